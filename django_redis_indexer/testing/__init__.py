@@ -1,0 +1,1 @@
+"""Tools for testing projects that use Redis indexes."""

@@ -1,0 +1,29 @@
+"""Private servers on free loopback ports, for tests and benchmarks. Each is a context manager."""
+
+from django_redis_indexer.testing.server import RedisServer, free_port
+
+from .base import find_program, wait_until
+from .cluster import RedisCluster
+from .faults import hang, hung, kill, resume
+from .mariadb import MariaDBServer
+from .node import RedisNode
+from .postgres import PostgresServer
+from .proxy import DelayProxy
+from .sentinel import RedisSentinel
+
+__all__ = [
+    "DelayProxy",
+    "MariaDBServer",
+    "PostgresServer",
+    "RedisCluster",
+    "RedisNode",
+    "RedisSentinel",
+    "RedisServer",
+    "find_program",
+    "free_port",
+    "hang",
+    "hung",
+    "kill",
+    "resume",
+    "wait_until",
+]

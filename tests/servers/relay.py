@@ -1,0 +1,81 @@
+"""The process behind `DelayProxy`: `python relay.py LISTENER_FD TARGET_PORT SECONDS`."""
+
+import contextlib
+import os
+import queue
+import socket
+import sys
+import threading
+import time
+
+# A sleep overshoots by a tenth of a millisecond or so, hence its end is spent spinning.
+SPIN = 0.0003
+
+
+def in_background(function, *args):
+    thread = threading.Thread(target=function, args=args, daemon=True)
+    thread.start()
+    return thread
+
+
+def chunks(source):
+    with contextlib.suppress(OSError):
+        while data := source.recv(1 << 16):
+            yield data
+
+
+def send(target, pieces):
+    with contextlib.suppress(OSError):
+        for data in pieces:
+            target.sendall(data)
+    with contextlib.suppress(OSError):
+        target.shutdown(socket.SHUT_WR)
+
+
+def wait_for(moment):
+    if (rest := moment - time.perf_counter() - SPIN) > 0:
+        time.sleep(rest)
+    while time.perf_counter() < moment:
+        # Lets the other connections' threads run.
+        os.sched_yield()
+
+
+def delayed(source, seconds):
+    """Yield each chunk `seconds` after it arrived, so that the delays of a burst overlap."""
+    arrivals = queue.SimpleQueue()
+
+    def receive():
+        for data in chunks(source):
+            arrivals.put((time.perf_counter() + seconds, data))
+        arrivals.put(None)
+
+    in_background(receive)
+    for due, data in iter(arrivals.get, None):
+        wait_for(due)
+        yield data
+
+
+def relay(client, port, seconds):
+    with (
+        client,
+        contextlib.suppress(OSError),
+        socket.create_connection(("127.0.0.1", port)) as server,
+    ):
+        for end in (client, server):
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        requests = in_background(send, server, delayed(client, seconds))
+        send(client, chunks(server))
+        requests.join()
+
+
+def serve(listener, port, seconds):
+    while True:
+        in_background(relay, listener.accept()[0], port, seconds)
+
+
+if __name__ == "__main__":
+    in_background(
+        serve, socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]), float(sys.argv[3])
+    )
+    # Ends when the parent does, however that happens.
+    sys.stdin.read()
