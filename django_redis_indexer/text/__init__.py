@@ -1,0 +1,1 @@
+"""Words from text: analysis, query syntax, typing mistakes and highlighting."""

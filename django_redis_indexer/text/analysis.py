@@ -1,0 +1,90 @@
+"""Analyzers, which turn stored text and query text alike into the words of an index."""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+from hashlib import blake2b
+
+from django_redis_indexer.exceptions import QueryTooLarge
+from django_redis_indexer.text.folding import fold
+from django_redis_indexer.text.snowball import Snowball
+from django_redis_indexer.text.words import ASCII_WORD, folded_word, is_unspaced
+
+Analyzer = Callable[[str], Iterable[str]]
+
+MAX_QUERY_LENGTH = 1000
+MAX_QUERY_WORDS = 64
+MAX_WORD_LENGTH = 100
+
+
+def analyze(text: str) -> list[str]:
+    """The words of a text in order, without case or accents.
+
+    In scripts written without spaces, such as Chinese and Thai, each character is a word.
+    """
+    if text.isascii():
+        words = ASCII_WORD.findall(text.lower())
+    else:
+        text = fold(text)
+        words = folded_word().findall(text)
+    if len(text) > MAX_WORD_LENGTH and max(map(len, words), default=0) > MAX_WORD_LENGTH:
+        return [_shorten(word) for word in words]
+    return words
+
+
+def _shorten(word: str) -> str:
+    """Keep the start, for prefix searches, and a digest, to tell long words apart."""
+    if len(word) <= MAX_WORD_LENGTH:
+        return word
+    digest = blake2b(word.encode(), digest_size=8).hexdigest()
+    return word[: MAX_WORD_LENGTH - len(digest)] + digest
+
+
+@cache
+def stemming(language: str) -> Analyzer:
+    """``analyze``, then the Snowball stemmer for a language such as "english" or "en"."""
+    snowball = Snowball(language.lower())
+
+    def analyze_and_stem(text: str) -> list[str]:
+        return [snowball.stem(word) for word in analyze(text)]
+
+    return analyze_and_stem
+
+
+def word_groups(text: str, analyzer: Analyzer) -> list[tuple[str, ...]]:
+    """The distinct words of a query, with those that must be adjacent in the data together.
+
+    A run of characters from an unspaced script is one group. Any other word stands alone.
+    """
+    check_query_length(text)
+    words = analyzer(text)
+    groups = list(dict.fromkeys(zip(words) if text.isascii() else _join_runs(words, fold(text))))
+    check_query_words(len(groups))
+    return groups
+
+
+def _join_runs(words: Iterable[str], folded: str) -> list[tuple[str, ...]]:
+    """Group the unspaced words that touch in the text. An analyzer gives no offsets."""
+    groups: list[tuple[str, ...]] = []
+    end, in_run = 0, False
+    for word in words:
+        start = folded.find(word, end) if word and is_unspaced(word[0]) else -1
+        if in_run and start == end:
+            groups[-1] += (word,)
+        else:
+            groups.append((word,))
+        in_run = start >= 0
+        if in_run:
+            end = start + len(word)
+    return groups
+
+
+def check_query_length(text: str) -> None:
+    if len(text) > MAX_QUERY_LENGTH:
+        raise QueryTooLarge(
+            f"The query has {len(text)} characters, and the limit is {MAX_QUERY_LENGTH}."
+        )
+
+
+def check_query_words(count: int) -> None:
+    if count > MAX_QUERY_WORDS:
+        raise QueryTooLarge(f"The query has {count} words, and the limit is {MAX_QUERY_WORDS}.")

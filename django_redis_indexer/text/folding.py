@@ -1,0 +1,100 @@
+"""Reduce text to the characters that tell one word from another."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+
+# Letters that Unicode does not decompose, but that people type as plainer ones.
+_PLAIN = {
+    **dict(zip("łđðøıħŧŋəǝɛɔɓɗƙƴƒɨʉǥ", "lddoihtneeeobdkyfiug", strict=True)),
+    "æ": "ae",
+    "œ": "oe",
+    "þ": "th",
+    "\N{ARABIC LETTER ALEF WASLA}": "\N{ARABIC LETTER ALEF}",
+    "\N{ARABIC LETTER ALEF MAKSURA}": "\N{ARABIC LETTER YEH}",
+    "\N{ARABIC LETTER FARSI YEH}": "\N{ARABIC LETTER YEH}",
+    "\N{ARABIC LETTER KEHEH}": "\N{ARABIC LETTER KAF}",
+    "\N{ARABIC LETTER TEH MARBUTA}": "\N{ARABIC LETTER HEH}",
+    "\N{ARABIC TATWEEL}": "",
+    # The signs of romanised names, as in Hawaiʻi and Ṣanʿāʾ.
+    **dict.fromkeys("ʹʺʻʽʾʿ", ""),
+    # Unicode calls these a letter and a format character, but both end a word.
+    "\N{MODIFIER LETTER APOSTROPHE}": " ",
+    "\N{ZERO WIDTH SPACE}": " ",
+    # For c++ and c#.
+    "+": "+",
+    "#": "#",
+}
+
+# Marks that writers may leave out. All others, such as Indic vowel signs, spell the word.
+_OPTIONAL_MARK_BLOCKS = re.compile(
+    "[\u0300-\u077f"  # Latin, Greek, Cyrillic, Hebrew, Arabic and Syriac
+    "\u0870-\u08ff\u1ab0-\u1aff\u1dc0-\u1dff\u20d0-\u20ff\u2de0-\u2dff\ua66f-\ua69f\ufb1e"
+    "\u302a-\u302f"  # CJK tones
+    "\u180b-\u180f\ufe00-\ufe2f\U000e0100-\U000e01ef]"  # variation selectors
+)
+
+_POSSIBLE_MARKS = re.compile(r"[^\w\s]{100}")
+_MAX_TABLE_SIZE = 50_000
+
+
+class LazyTable(dict[int, str]):
+    """A ``str.translate`` table that works out each character when it first meets it."""
+
+    def __init__(self, convert: Callable[[str], str]) -> None:
+        self._convert = convert
+
+    def __missing__(self, code: int) -> str:
+        converted = self._convert(chr(code))
+        if len(self) < _MAX_TABLE_SIZE:
+            self[code] = converted
+        return converted
+
+
+def fold(text: str) -> str:
+    """Drop case and accents, and turn whatever separates words into spaces."""
+    # Composing first tells й from an accented и. Composing last mends kana and Hangul.
+    return _compose(_compose(text).translate(_FOLDED))
+
+
+def _compose(text: str) -> str:
+    if len(text) > 1000:
+        # Normalising takes time quadratic in the length of a run of marks, so break such runs.
+        text = _POSSIBLE_MARKS.sub(r"\g<0> ", text)
+    return unicodedata.normalize("NFC", text)
+
+
+def _fold_character(char: str) -> str:
+    if char in "йЙ":
+        return "й"
+    parts = unicodedata.normalize("NFKD", char)
+    # Marks go before case does, as casefold() turns the Greek iota subscript into a letter.
+    bare = "".join(part for part in parts if not _is_optional_mark(part))
+    folded = "".join(map(_fold_part, bare.casefold()))
+    if len(parts) > 1 and unicodedata.category(char) in ("So", "Sc", "No"):
+        # Acme™ is not "acmetm", and 1½ does not begin with eleven.
+        return f" {folded} "
+    return folded
+
+
+def is_mark(char: str) -> bool:
+    return unicodedata.category(char)[0] == "M"
+
+
+def _is_optional_mark(char: str) -> bool:
+    return is_mark(char) and _OPTIONAL_MARK_BLOCKS.match(char) is not None
+
+
+def _fold_part(char: str) -> str:
+    if char in _PLAIN:
+        return _PLAIN[char]
+    category = unicodedata.category(char)
+    if category == "Nd":
+        return str(unicodedata.decimal(char))
+    if category == "Cf":
+        return ""
+    # The range keeps Han characters that are newer than this Python's Unicode tables.
+    return char if category[0] in "LMN" or "\U00020000" <= char <= "\U0003ffff" else " "
+
+
+_FOLDED = LazyTable(_fold_character)

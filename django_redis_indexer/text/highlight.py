@@ -1,0 +1,99 @@
+"""Snippets of HTML that show why a text matched a search."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from django.utils.html import escape
+from django.utils.safestring import SafeString
+
+from django_redis_indexer.text.analysis import Analyzer, analyze, stemming
+from django_redis_indexer.text.matching import Match, Token, find_matches, tokenize
+from django_redis_indexer.text.syntax import Term
+
+ELLIPSIS = "…"
+
+
+def highlight(
+    text: str | None,
+    query: str,
+    *,
+    length: int | None = 200,
+    language: str | None = None,
+    analyzer: Analyzer | None = None,
+    fuzzy: bool = False,
+) -> SafeString:
+    """An escaped snippet of ``text`` with the matches for ``query`` in ``<mark>``.
+
+    It holds up to ``length`` characters from around the best cluster of matches, or the whole
+    text if ``length`` is None. Give the index's ``language`` or ``analyzer``, and the search's
+    ``fuzzy``, to mark the words that the search found.
+    """
+    if length is not None and length < 1:
+        raise ValueError(f"length must be at least 1, or None for the whole text, not {length}.")
+    if language and analyzer:
+        raise ValueError("Give either language or analyzer, not both.")
+    analyzer = stemming(language) if language else analyzer or analyze
+    text = text or ""
+    tokens = tokenize(text, analyzer)
+    matches = find_matches(text, tokens, query, analyzer, fuzzy)
+    start, end = 0, len(text)
+    if length is not None and length < len(text):
+        start, end = _window(_best_cluster(matches, length), tokens, length, len(text))
+    return SafeString("".join(_render(text, matches, start, end)))
+
+
+def _best_cluster(matches: list[Match], length: int) -> tuple[int, int]:
+    """The first stretch that fits with the most distinct terms, and then the most matches."""
+    best, best_score = (0, 0), (0, 0)
+    inside: Counter[Term] = Counter()
+    first = 0
+    for last, match in enumerate(matches):
+        inside[match.term] += 1
+        while first < last and match.end - matches[first].start > length:
+            inside[matches[first].term] -= 1
+            first += 1
+        score = (len(+inside), last - first + 1)
+        if score > best_score:
+            best, best_score = (matches[first].start, match.end), score
+    return best
+
+
+def _window(
+    cluster: tuple[int, int], tokens: list[Token], length: int, total: int
+) -> tuple[int, int]:
+    """Centre the cluster, then draw each cut inwards to the edge of a word, if there is one."""
+    first, last = cluster
+    margin = max(0, length - (last - first)) // 2
+    start = max(0, min(first - margin, total - length))
+    end = start + length
+    if start > 0:
+        start = min((t.start for t in tokens if start <= t.start <= first), default=start)
+    if end < total:
+        end = max((t.end for t in tokens if last <= t.end <= end), default=end)
+    return start, end
+
+
+def _render(text: str, matches: list[Match], start: int, end: int) -> Iterator[str]:
+    if start > 0:
+        yield ELLIPSIS
+    position = start
+    for first, last in _marks(matches, start, end):
+        yield f"{escape(text[position:first])}<mark>{escape(text[first:last])}</mark>"
+        position = last
+    yield escape(text[position:end])
+    if end < len(text):
+        yield ELLIPSIS
+
+
+def _marks(matches: list[Match], start: int, end: int) -> list[tuple[int, int]]:
+    """The matches cut to the window, with those that touch or overlap made one."""
+    marks: list[tuple[int, int]] = []
+    for match in matches:
+        first, last = max(match.start, start), min(match.end, end)
+        if first >= last:
+            continue
+        if marks and first <= marks[-1][1]:
+            marks[-1] = (marks[-1][0], max(marks[-1][1], last))
+        else:
+            marks.append((first, last))
+    return marks

@@ -1,0 +1,95 @@
+"""The search box syntax: words, "phrases", OR, -word and prefix*. No text is a syntax error."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from django_redis_indexer.text.analysis import (
+    MAX_QUERY_WORDS,
+    analyze,
+    check_query_length,
+    check_query_words,
+    word_groups,
+)
+
+
+class Term(NamedTuple):
+    """A word or phrase as it was typed. An analyzer may find several words in it, or none."""
+
+    text: str
+    phrase: bool
+    prefix: bool
+
+
+class Clause(NamedTuple):
+    """A row must match one of the options or, if the clause is negated, none."""
+
+    options: tuple[Term, ...]
+    negated: bool
+
+
+_OR = Term("OR", False, False)
+_QUOTES = '"“”„‟«»＂'
+_OPERATOR = re.compile(f"[-*{_QUOTES}]|OR")
+_TOKEN = re.compile(
+    rf"""
+    (?P<minus> (?<!\S) -+ )?+
+    (?: [{_QUOTES}] (?P<phrase> [^{_QUOTES}]* ) [{_QUOTES}]? (?P<star> \** )
+      | (?P<word> [^\s{_QUOTES}]+
+          # A last quote that follows a word opens no phrase: it is the inch sign in 5" nail.
+          (?: [{_QUOTES}] (?! [^{_QUOTES}]* [{_QUOTES}] ) \S* )?
+        )
+    )
+    """,
+    re.VERBOSE,
+)
+
+
+def parse(text: str) -> list[Clause]:
+    """The distinct clauses of a query, all of which must hold.
+
+    OR binds tighter than the space between clauses. An unclosed phrase runs to the end, and an
+    operator with nothing to act on is dropped, as is an OR beside a negated term.
+    """
+    check_query_length(text)
+    if _OPERATOR.search(text):
+        clauses = list(dict.fromkeys(_clauses(list(_terms(text)))))
+    else:
+        clauses = [Clause((Term(w, False, False),), False) for w in dict.fromkeys(text.split())]
+    if len(text) > MAX_QUERY_WORDS:
+        _check_size(clauses)
+    return clauses
+
+
+def _terms(text: str) -> Iterator[tuple[Term, bool]]:
+    """Each term, and whether it is negated."""
+    for minus, phrase, star, word in _TOKEN.findall(text):
+        if word:
+            term = Term(word.rstrip("*"), False, word.endswith("*"))
+        else:
+            term = Term(phrase.strip(), True, bool(star))
+        if term.text.strip("-"):
+            yield term, bool(minus)
+
+
+def _clauses(terms: list[tuple[Term, bool]]) -> list[Clause]:
+    clauses: list[Clause] = []
+    joining = False
+    for term, negated in terms:
+        # On its own, OR is more likely Oregon than an operator.
+        if term == _OR and not negated and len(terms) > 1:
+            joining = bool(clauses) and not clauses[-1].negated
+            continue
+        if not joining or negated:
+            clauses.append(Clause((term,), negated))
+        elif term not in clauses[-1].options:
+            clauses[-1] = Clause((*clauses[-1].options, term), False)
+        joining = False
+    return clauses
+
+
+def _check_size(clauses: list[Clause]) -> None:
+    texts = [term.text for clause in clauses for term in clause.options]
+    check_query_words(len(texts))
+    # One term can hold many words, as a phrase or joined by punctuation.
+    check_query_words(len({group for text in texts for group in word_groups(text, analyze)}))

@@ -1,0 +1,166 @@
+import random
+import sqlite3
+import string
+import sys
+import unicodedata
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+from django.core.exceptions import ImproperlyConfigured
+
+from django_redis_indexer.exceptions import QueryTooLarge
+from django_redis_indexer.text.analysis import analyze, stemming, word_groups
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("d'Arc likes north-west C++", "d arc likes north west c++"),
+        ("d’Arc dʼArc snake_case", "d arc d arc snake case"),
+        ("C#, c++11 a++b page#top bug#12 #tag 1+1", "c# c++ 11 a b page top bug 12 tag 1 1"),
+        ("Name <a@example.com>", "name a example com"),
+        ("to be or not to be", "to be or not to be"),
+        ("!!! ❤️ ++", ""),
+        ("a\0b\ud800c", "a b c"),
+        ("Vélo Straße STRAẞE Łódź Đà Nẵng", "velo strasse strasse lodz da nang"),
+        ("Ærø Œuvre Þórður Hawaiʻi", "aero oeuvre thordur hawaii"),
+        ("İSTANBUL Diyarbakır", "istanbul diyarbakir"),
+        ("ﬁne Ｃ＋＋ 𝐁old m² Acme™ 1½", "fine c++ bold m2 acme tm 1 1 2"),
+        ("Οδός ΟΔΟΣ ᾠδή", "οδοσ οδοσ ωδη"),
+        ("Москва́ Ёлка МОЙ мои", "москва елка мой мои"),
+        ("مُحَمَّد محـــمد أحمد إسلام ٱلله", "محمد محمد احمد اسلام الله"),
+        ("שָׁלוֹם בית־ספר", "שלום בית ספר"),
+        ("co\u00adoperate a\u200cb\u200dc d\u200be", "cooperate abc d e"),
+        ("١٢٣ १२३ ๑๒๓", "123 123 123"),
+        ("हिन्दी काम कम। தமிழ்", "हिन्दी काम कम தமிழ்"),
+        ("我喜欢音乐。iPhone手机 C#和", "我 喜 欢 音 乐 iphone 手 机 c# 和"),
+        ("がか ｶﾞｽ・パ", "が か ガ ス パ"),
+        ("서울", "서 울"),
+        ("ที่นี่ ລາວ ខ្មែរ မြန်", "ที่ นี่ ລ າ ວ ខ្ មែ រ မြ န်"),
+    ],
+)
+@pytest.mark.parametrize("form", ["NFC", "NFD"])
+def test_words(text, words, form):
+    assert analyze(unicodedata.normalize(form, text)) == words.split()
+
+
+def random_texts(alphabet, count):
+    rng = random.Random(1)
+    return ["".join(rng.choices(alphabet, k=rng.randrange(30))) for _ in range(count)]
+
+
+def test_ascii_is_split_the_same_beside_other_scripts():
+    for text in random_texts(string.printable + "+#" * 20, 2000):
+        assert analyze(text + " é") == [*analyze(text), "e"]
+
+
+def test_ascii_is_split_as_fts5_splits_it():
+    texts = random_texts(string.printable.replace("+", "").replace("#", ""), 500)
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.execute("CREATE VIRTUAL TABLE texts USING fts5(body)")
+        db.execute("CREATE VIRTUAL TABLE words USING fts5vocab(texts, instance)")
+        db.executemany("INSERT INTO texts VALUES (?)", zip(texts))
+        expected = db.execute("SELECT doc, term FROM words ORDER BY doc, offset").fetchall()
+    assert [(n, word) for n, text in enumerate(texts, 1) for word in analyze(text)] == expected
+
+
+def test_every_character_gives_words_that_are_encodable_and_already_folded():
+    words = analyze(" ".join(map(chr, range(0x20100))))
+    assert analyze(" ".join(words).encode().decode()) == words
+
+
+@pytest.mark.parametrize("letter", ["a", "я"])
+def test_long_words_stay_distinct_and_short(letter):
+    start = letter * 5000
+    first, second, again = analyze(f"{start}x {start}y {start.upper()}X")
+    assert first == again != second
+    assert len(first) == 100
+    assert first.startswith(letter * 80)
+    assert analyze(letter * 100 + " b") == [letter * 100, "b"]
+
+
+def test_a_flood_of_marks_leaves_the_words():
+    assert analyze("a" + "\u0301\u0323" * 100_000 + " b") == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("language", "forms"),
+    [
+        ("english", "run running Runs"),
+        ("en", "café cafes"),
+        ("french", "aimer aimé aimée aimées aimait"),
+        ("fr", "premier première premières"),
+        ("fr", "différent différente différents"),
+        ("fr", "possible possibles"),
+        ("fr", "université universités"),
+        ("german", "Haus Häuser Häusern"),
+        ("russian", "красный красная красного"),
+        ("ru", "ёлка ёлки елкой"),
+        ("spanish", "comer comía comió comerán"),
+        ("es", "diferencia diferente"),
+        ("portuguese", "informação informações informar"),
+        ("greek", "δρόμος δρόμοι ΔΡΟΜΟΥ"),
+        ("arabic", "مدرسة المدرسة"),
+    ],
+)
+def test_forms_share_a_stem_with_or_without_accents(language, forms):
+    stems = stemming(language)(forms)
+    assert len(set(stems)) == 1
+    assert stemming(language)(" ".join(analyze(forms))) == stems
+
+
+def test_stemming_leaves_other_words_alone():
+    assert stemming("en")("c++ 音乐 1990 \ud800") == ["c++", "音", "乐", "1990"]
+
+
+def test_stemming_in_threads():
+    texts = [f"running{n} jumped houses" for n in range(200)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(stemming("en"), texts))
+    assert results == [[f"running{n}", "jump", "hous"] for n in range(200)]
+
+
+@pytest.mark.parametrize("language", ["klingon", "français", ""])
+def test_unknown_language(language):
+    with pytest.raises(ImproperlyConfigured, match="english, "):
+        stemming(language)
+
+
+def test_missing_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "Stemmer", None)
+    stemming.cache_clear()
+    with pytest.raises(ImproperlyConfigured, match=r"\[stemming\]"):
+        stemming("english")
+
+
+@pytest.mark.parametrize(
+    ("text", "groups"),
+    [
+        ("Old old north-west", [("old",), ("north",), ("west",)]),
+        ("音乐", [("音", "乐")]),
+        ("音乐 电影，音乐 音", [("音", "乐"), ("电", "影"), ("音",)]),
+        ("新iPhone手机 é", [("新",), ("iphone",), ("手", "机"), ("e",)]),
+        ("ｶﾞｽ ที่นี่", [("ガ", "ス"), ("ที่", "นี่")]),
+        ("!!!", []),
+    ],
+)
+def test_groups(text, groups):
+    assert word_groups(text, analyze) == groups
+
+
+def test_groups_follow_a_custom_analyzer():
+    def bigrams(text):
+        return (text[i : i + 2] for i in range(len(text) - 1))
+
+    assert word_groups("A-b 音乐 x电影", str.split) == [("A-b",), ("音乐",), ("x电影",)]
+    assert word_groups("音乐会场", bigrams) == [("音乐",), ("乐会",), ("会场",)]
+    assert word_groups("running 音乐", stemming("en")) == [("run",), ("音", "乐")]
+
+
+def test_query_limits():
+    assert len(word_groups(" ".join(map(str, range(64))).ljust(1000), analyze)) == 64
+    with pytest.raises(QueryTooLarge, match="65 words"):
+        word_groups(" ".join(map(str, range(65))), analyze)
+    with pytest.raises(QueryTooLarge, match="1001 characters"):
+        word_groups("a" * 1001, analyze)

@@ -1,0 +1,71 @@
+import random
+
+import pytest
+
+from django_redis_indexer.exceptions import QueryTooLarge
+from django_redis_indexer.text.syntax import Clause, Term, parse
+
+
+def show(clauses):
+    def term(t):
+        return (f"<{t.text}>" if t.phrase else t.text) + "…" * t.prefix
+
+    return ["NOT " * c.negated + "|".join(map(term, c.options)) for c in clauses]
+
+
+def test_structure():
+    assert parse('Old OR ne* -"a b"') == [
+        Clause((Term("Old", False, False), Term("ne", False, True)), False),
+        Clause((Term("a b", True, False),), True),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("", []),
+        (" old  town old ", ["old", "town"]),
+        ('harbour "old town" -castle', ["harbour", "<old town>", "NOT castle"]),
+        ("a b OR c OR d e", ["a", "b|c|d", "e"]),
+        ("a or b ORE", ["a", "or", "b", "ORE"]),
+        ("OR a OR OR b OR", ["a|b"]),
+        ("OR", ["OR"]),
+        ('a "OR" -OR', ["a", "<OR>", "NOT OR"]),
+        ("a OR -b OR c", ["a", "NOT b", "c"]),
+        ('north-west "a"-b', ["north-west", "<a>", "-b"]),
+        ('ha** "old to"* --ca*', ["ha…", "<old to>…", "NOT ca…"]),
+        ('- * -- -* "" -" "', []),
+        ('a "old town', ["a", "<old town>"]),
+        ("“a b” „c d“ « e f »", ["<a b>", "<c d>", "<e f>"]),
+        ('5" nail gun', ['5"', "nail", "gun"]),
+        ('title:"a b"', ["title:", "<a b>"]),
+        ("Name <a@example.com> !!!", ["Name", "<a@example.com>", "!!!"]),
+    ],
+)
+def test_syntax(text, expected):
+    assert show(parse(text)) == expected
+
+
+@pytest.mark.parametrize("separator", [" ", " OR ", "-", " -"])
+def test_word_limit(separator):
+    assert parse(separator.join(map(str, range(64))))
+    with pytest.raises(QueryTooLarge, match="65 words"):
+        parse(separator.join(map(str, range(65))))
+
+
+def test_length_limit():
+    assert parse(" " * 1000) == []
+    with pytest.raises(QueryTooLarge, match="1001 characters"):
+        parse(" " * 1001)
+
+
+def test_any_string_is_accepted():
+    rng = random.Random(1)
+    pieces = [*'""“”«--**   \n\0\ud800()\\\'ab音é', "OR", " OR "]
+    for _ in range(5000):
+        alphabet = [*pieces, chr(rng.randrange(0x110000))]
+        text = "".join(rng.choices(alphabet, k=rng.randrange(40)))
+        for clause in parse(text):
+            assert clause.options
+            assert not clause.negated or len(clause.options) == 1
+            assert all(term.text and term.text in text for term in clause.options)
