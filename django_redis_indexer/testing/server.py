@@ -18,10 +18,14 @@ START_TIMEOUT = 30
 
 
 def free_port() -> int:
-    """Return a loopback port that nothing listens on."""
-    with socket.socket() as probe:
-        probe.bind((HOST, 0))
-        return int(probe.getsockname()[1])
+    """Return a free loopback port, for a server that sets `SO_REUSEADDR` as nearly all do."""
+    with socket.create_server((HOST, 0)) as listener:
+        port: int = listener.getsockname()[1]
+        # A closed connection lingers on the port, which keeps the system from offering it to
+        # the next caller, in any process, before the server has bound it.
+        with socket.create_connection((HOST, port)):
+            listener.accept()[0].close()
+    return port
 
 
 class RedisServer:
