@@ -1,0 +1,1 @@
+"""Each package here is an installed app without migrations."""

@@ -1,0 +1,1 @@
+"""Fixtures that know the library."""
