@@ -1,0 +1,89 @@
+"""
+Run the project from a fresh clone, with nothing installed but Python 3.11 or newer.
+
+    python run.py test [pytest arguments]
+    python run.py demo [arguments]
+    python run.py benchmark [arguments]
+
+What each needs is installed in .venv, beside this file.
+"""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+# Written last, so an interrupted installation is done again.
+RECEIPT = VENV / "installed-extras.txt"
+
+COMMANDS = {
+    "test": ["-m", "pytest"],
+    "demo": ["example_project/demo.py"],
+    "benchmark": ["-m", "benchmarks"],
+}
+
+
+def extras_for(command):
+    extras = {command}
+    if command == "test":
+        database = os.environ.get("TEST_DATABASE")
+        if database in ("postgresql", "mysql"):
+            extras.add(f"{database}-test")
+        if shutil.which("chromium"):
+            extras.add("site-test")
+    return extras
+
+
+def fingerprint():
+    """What an installation depends on. An editable one is tied to its folder."""
+    return hashlib.sha256(bytes(ROOT) + (ROOT / "pyproject.toml").read_bytes()).hexdigest()
+
+
+def installed_extras():
+    recorded = RECEIPT.read_text().split() if RECEIPT.exists() and PYTHON.exists() else []
+    return set(recorded[1:]) if recorded[:1] == [fingerprint()] else set()
+
+
+def install(extras):
+    installed = installed_extras()
+    if extras <= installed:
+        return
+    if not (RECEIPT.exists() and PYTHON.exists()):
+        venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
+    requirement = f".[{','.join(sorted(extras))}]"
+    print(f"Installing {requirement} in {VENV}", file=sys.stderr)
+    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    if subprocess.call([*pip, "--editable", requirement]):
+        sys.exit(f"pip could not install {requirement}.")
+    RECEIPT.write_text(" ".join([fingerprint(), *sorted(installed | extras)]))
+
+
+def run(arguments):
+    if os.name == "nt":
+        # Windows has no true exec: the shell would get its prompt back at once.
+        sys.exit(subprocess.call([PYTHON, *arguments]))
+    # Replacing this process lets signals reach the program, which has servers to stop.
+    os.execv(PYTHON, [PYTHON, *arguments])
+
+
+def main(command=None, *arguments):
+    if command in ("-h", "--help"):
+        print(__doc__.strip())
+        return
+    if command not in COMMANDS:
+        sys.exit(f"The command must be one of: {', '.join(COMMANDS)}.\n{__doc__}")
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit(f"Python 3.11 or newer is needed, and this is {sys.version.split()[0]}.")
+    os.chdir(ROOT)
+    install(extras_for(command))
+    run([*COMMANDS[command], *arguments])
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
