@@ -1,0 +1,79 @@
+"""The rows that every side loads, and what the hand-built indexes derive from them."""
+
+import math
+from collections import Counter
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from django_redis_indexer.text.analysis import analyze
+from example_project import datasets
+
+EARTH_RADIUS = 6_371_008.8
+LONGEST_PREFIX = 4
+
+
+class NetworkRow(NamedTuple):
+    id: int
+    start: int
+    end: int
+    country: str
+
+
+class Data:
+    """Every `step`th row of each data set, read when it is first needed."""
+
+    def __init__(self, step):
+        self.step = step
+
+    @cached_property
+    def places(self):
+        return datasets.places()[:: self.step]
+
+    @cached_property
+    def networks(self):
+        rows = list(enumerate(datasets.networks(4), start=1))[:: self.step]
+        return [NetworkRow(pk, int(row.start), int(row.end), row.country) for pk, row in rows]
+
+    @cached_property
+    def definitions(self):
+        return list(datasets.definitions())[:: self.step]
+
+    @cached_property
+    def name_words(self):
+        """How many places have each word in their name."""
+        return Counter(word for place in self.places for word in dict.fromkeys(words(place.name)))
+
+    @cached_property
+    def commonest_words(self):
+        counts = Counter(word for row in self.definitions for word in words(row.text))
+        return [word for word, _ in counts.most_common(5)]
+
+    @cached_property
+    def unpopulated(self):
+        return sum(place.population == 0 for place in self.places)
+
+
+# Every side is given the library's words, so that all of them can find the same rows.
+words = cache(analyze)
+
+
+def prefixes(name):
+    """What may be typed to complete to `name`."""
+    return sorted({word[:n] for word in words(name) for n in range(1, LONGEST_PREFIX + 1)})
+
+
+def rank(population, pk=0):
+    """One exact score that sorts by population and then by key, as the workload asks."""
+    return population * 2**24 + pk
+
+
+def rank_bounds(low, high):
+    return rank(low), rank(high + 1) - 1
+
+
+def metres(place, lat, lon):
+    lat1, lat2 = math.radians(place.latitude), math.radians(lat)
+    across = (
+        math.cos(lat1) * math.cos(lat2) * math.sin(math.radians(place.longitude - lon) / 2) ** 2
+    )
+    return 2 * EARTH_RADIUS * math.asin(math.sqrt(math.sin((lat1 - lat2) / 2) ** 2 + across))

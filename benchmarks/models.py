@@ -1,0 +1,88 @@
+from django.db import models
+
+from django_redis_indexer import (
+    AutocompleteIndex,
+    GeoIndex,
+    IntervalIndex,
+    LexIndex,
+    RedisManager,
+    ScoreIndex,
+    SetIndex,
+    WordIndex,
+)
+
+
+def place_manager(*more, suffix=False, substring=False, partitions=1):
+    """One index of each of the six kinds that suit a place."""
+    return RedisManager(
+        SetIndex("country"),
+        LexIndex("name", suffix=suffix, substring=substring),
+        ScoreIndex("population"),
+        WordIndex("name"),
+        AutocompleteIndex("name", rank_by="population"),
+        GeoIndex("location", lat="latitude", lon="longitude"),
+        *more,
+        store="__all__",
+        partitions=partitions,
+    )
+
+
+class PlaceFields(models.Model):
+    name = models.CharField(max_length=200)
+    country = models.CharField(max_length=2)
+    population = models.IntegerField()
+    latitude = models.FloatField()
+    longitude = models.FloatField()
+    timezone = models.CharField(max_length=40)
+
+    class Meta:
+        abstract = True
+
+
+class Place(PlaceFields):
+    redis_objects = place_manager(
+        ScoreIndex("population", per="country"), suffix=True, substring=True
+    )
+
+
+class BarePlace(PlaceFields):
+    pass
+
+
+class StandardPlace(PlaceFields):
+    redis_objects = place_manager()
+
+
+class PartitionedPlace(PlaceFields):
+    redis_objects = place_manager(partitions=6)
+
+
+class LargePlace(PlaceFields):
+    redis_objects = place_manager()
+
+
+class Prefix(models.Model):
+    """SQL's autocomplete index: no index on the name gives word prefixes in population order."""
+
+    text = models.CharField(max_length=4)
+    population = models.IntegerField()
+    place = models.ForeignKey(Place, models.DO_NOTHING, db_constraint=False, db_index=False)
+
+
+class Network(models.Model):
+    # Integers, because SQLite, rom and walrus cannot order addresses.
+    start = models.BigIntegerField()
+    end = models.BigIntegerField()
+    country = models.CharField(max_length=2)
+
+    redis_objects = RedisManager(IntervalIndex("block", start="start", end="end"), store="__all__")
+
+
+class Definition(models.Model):
+    word = models.CharField(max_length=100)
+    text = models.TextField()
+
+    redis_objects = RedisManager(WordIndex("text"), store="__all__")
+
+
+TABLES = {"places": Place, "networks": Network, "definitions": Definition}

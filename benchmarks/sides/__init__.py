@@ -1,0 +1,37 @@
+"""Each side loads the data its own way and answers the workload's queries as well as it can."""
+
+import math
+
+# Answers are compared with those of the first side in a run. SQL comes before the library because
+# it adds columns to the tables that both read.
+SIDES = {
+    "postgresql": "benchmarks.sides.postgresql.PostgreSQL",
+    "library": "benchmarks.sides.library.Library",
+    "floor": "benchmarks.sides.floor.Floor",
+    "sqlite": "benchmarks.sides.sqlite.SQLite",
+    "rom": "benchmarks.sides.rom.Rom",
+    "walrus": "benchmarks.sides.walrus.Walrus",
+}
+
+
+class Side:
+    """A subclass has `load_<table>(rows)` for each table, and a method for each query it can do."""
+
+    # Seconds after which a turn ends early, for sides whose slowest queries would fill the run.
+    turn_limit = math.inf
+
+    def __init__(self, servers, cleanup):
+        self.servers = servers
+        self.cleanup = cleanup
+
+    def server_cpu(self):
+        return 0.0
+
+    def search_one(self, word):
+        return self.search(word)
+
+    def search_two(self, *words):
+        return self.search(*words)
+
+    def search_common(self, word):
+        return self.search(word)
