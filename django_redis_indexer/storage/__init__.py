@@ -1,0 +1,1 @@
+"""Keys, encodings and connections: everything that knows Redis and nothing of indexes."""

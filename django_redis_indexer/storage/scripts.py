@@ -1,0 +1,27 @@
+"""Lua scripts, kept in files beside the Python that calls them."""
+
+from hashlib import sha1
+from importlib.resources import files
+from typing import Any
+
+Command = tuple[Any, ...]
+
+_sources: dict[str, str] = {}
+
+
+class Script:
+    """The named files of a package's ``lua`` folder, joined into one script."""
+
+    def __init__(self, package: str, *names: str) -> None:
+        folder = files(package) / "lua"
+        source = "\n".join((folder / f"{name}.lua").read_text("utf-8") for name in names)
+        self.sha = sha1(source.encode(), usedforsecurity=False).hexdigest()
+        _sources[self.sha] = source
+
+    def __call__(self, key: str, *args: Any) -> Command:
+        return ("EVALSHA", self.sha, 1, key, *args)
+
+
+def with_source(command: Command) -> Command:
+    """Return the EVAL for an EVALSHA that the server did not know. Running it caches the script."""
+    return ("EVAL", _sources[command[1]], *command[2:])

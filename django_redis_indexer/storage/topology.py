@@ -1,0 +1,216 @@
+"""From the URL setting to the server that holds a partition."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+from urllib.parse import unquote
+from weakref import WeakKeyDictionary
+
+import redis
+from django.core.exceptions import ImproperlyConfigured
+from redis.connection import parse_url
+
+from ..conf import Config, config
+from .keys import slot_of
+from .server import RedisFailure, Server
+
+TIMEOUT = 0.5  # For reads and syncs, which someone is waiting for.
+PATIENT_TIMEOUT = 10.0  # For rebuilds and checks, which should outlast a busy moment.
+
+_GROUP_URL = re.compile(
+    r"redis(?P<tls>s?)\+(?P<mode>cluster|sentinel)://((?P<username>[^:@/]*):(?P<password>.*)@)?"
+    r"(?P<hosts>[^/@,]+:\d+(,[^/@,]+:\d+)*)(/(?P<service>[^/?]*)(/(?P<db>\d+))?)?"
+)
+Address = tuple[str, int]
+
+
+class Topology:
+    """One server, or a list of them. Partitions go to the servers in turn."""
+
+    in_memory = False
+    discovers = False
+
+    def __init__(self, servers: Sequence[Server]) -> None:
+        self.servers = list(servers)
+
+    def placement(self) -> list[str]:
+        """Return what a generation must remember to find its partitions again."""
+        return [server.address for server in self.servers]
+
+    def reaches(self, placement: Sequence[str]) -> bool:
+        # Equal lengths will do: two machines may know one server by different names.
+        return len(placement) == len(self.servers) or set(placement) <= set(self.placement())
+
+    def locate(self, key: str, partition: int, placement: Sequence[str]) -> Server:
+        position = partition % len(placement)
+        known = {server.address: server for server in self.servers}
+        if known.keys() >= set(placement):
+            return known[placement[position]]
+        return self.servers[position]
+
+    def discover(self) -> None:
+        """Ask where the data is now."""
+
+    def identity(self, server: Server) -> dict[str, str]:
+        return server.identity()
+
+    def was_migrated(self, built_on: str, server: Server, age: float) -> bool:
+        """Tell whether keys last seen ``age`` seconds ago on ``built_on`` came here whole."""
+        return False
+
+
+class Memory(Topology):
+    in_memory = True
+
+    def identity(self, server: Server) -> dict[str, str]:
+        return {"master_replid": "memory"}
+
+
+class Discovered(Topology):
+    """Servers that are found by asking the hosts in the URL."""
+
+    discovers = True
+
+    def __init__(self, seeds: list[Address], options: dict[str, Any]) -> None:
+        super().__init__([])
+        self.seeds = seeds
+        self.options = options
+        self._known: dict[Address, Server] = {}
+
+    def placement(self) -> list[str]:
+        return [type(self).__name__.lower()]
+
+    def reaches(self, placement: Sequence[str]) -> bool:
+        return len(placement) == 1
+
+    def server_at(self, host: str, port: int) -> Server:
+        if (host, port) not in self._known:
+            self._known[host, port] = _server({**self.options, "host": host, "port": port})
+        return self._known[host, port]
+
+    @staticmethod
+    def ask(servers: Sequence[Server], *command: Any) -> tuple[Server, Any]:
+        failures = []
+        for server in servers:
+            try:
+                if reply := server.call(*command):
+                    return server, reply
+                failures.append(f"{server.address} has no answer to {' '.join(command)}.")
+            except RedisFailure as failure:
+                failures.append(str(failure))
+        raise RedisFailure(" ".join(failures))
+
+
+class Cluster(Discovered):
+    slots: Sequence[tuple[int, int, Server]] = ()
+
+    def discover(self) -> None:
+        seeds = [self.server_at(*seed) for seed in self.seeds]
+        asked, reply = self.ask([*self.servers, *seeds], "CLUSTER", "SLOTS")
+        self.slots = [
+            (first, last, self.server_at(master[0] or asked.options["host"], master[1]))
+            for first, last, master, *_ in reply
+        ]
+        self.servers = list(dict.fromkeys(server for *_, server in self.slots))
+
+    def locate(self, key: str, partition: int, placement: Sequence[str]) -> Server:
+        slot = slot_of(key)
+        for first, last, server in self.slots:
+            if first <= slot <= last:
+                return server
+        raise RedisFailure(f"No node of the cluster serves slot {slot}.")
+
+    def was_migrated(self, built_on: str, server: Server, age: float) -> bool:
+        # The old owner is still a master, and the new one has neither restarted nor been promoted.
+        info = server.identity()
+        return (
+            not info["master_replid2"].strip("0")
+            and int(info["uptime_in_seconds"]) + 1 >= age
+            and any(other.identity()["master_replid"] == built_on for other in self.servers)
+        )
+
+
+class Sentinel(Discovered):
+    def __init__(self, seeds: list[Address], options: dict[str, Any], service: str) -> None:
+        own = options.pop("sentinel_kwargs", None)
+        super().__init__(seeds, options)
+        self.service = service
+        shared = {key: value for key, value in options.items() if key != "db"}
+        anonymous = shared | {"username": None, "password": None, "credential_provider": None}
+        # Sentinels either have no password or, by Redis's advice, that of the data servers.
+        logins = [anonymous | own] if own is not None else [anonymous, shared]
+        self.sentinels = [
+            _server({**login, "host": host, "port": port})
+            for login in logins
+            for host, port in seeds
+        ]
+
+    def discover(self) -> None:
+        question = ("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self.service)
+        asked, (host, port) = self.ask(self.sentinels, *question)
+        self.sentinels = sorted(self.sentinels, key=lambda sentinel: sentinel is not asked)
+        self.servers = [self.server_at(host, int(port))]
+
+    def locate(self, key: str, partition: int, placement: Sequence[str]) -> Server:
+        return self.servers[0]
+
+
+_topologies: WeakKeyDictionary[Config, dict[bool, Topology]] = WeakKeyDictionary()
+
+
+def topology(patient: bool = False) -> Topology:
+    """Return the servers of the current settings. Nothing connects until a call is made."""
+    settings = config()
+    made = _topologies.setdefault(settings, {})
+    if patient not in made:
+        timeouts = ("socket_timeout", "socket_connect_timeout")
+        options = dict.fromkeys(timeouts, TIMEOUT) | settings.options
+        if patient:
+            options |= dict.fromkeys(timeouts, PATIENT_TIMEOUT)
+        made[patient] = _parse(settings.urls, options)
+    return made[patient]
+
+
+def _parse(urls: Sequence[str], options: dict[str, Any]) -> Topology:
+    if list(urls) == ["memory://"]:
+        return Memory([_memory_server()])
+    if len(urls) == 1 and (url := _GROUP_URL.fullmatch(urls[0])):
+        pairs = [host.rpartition(":") for host in url["hosts"].split(",")]
+        seeds = [(host.strip("[]"), int(port)) for host, _, port in pairs]
+        options |= {name: unquote(url[name]) for name in ("username", "password") if url[name]}
+        options |= {"ssl": True} if url["tls"] else {}
+        if url["mode"] == "cluster":
+            return Cluster(seeds, options)
+        if url["service"]:
+            return Sentinel(seeds, options | {"db": int(url["db"] or 0)}, unquote(url["service"]))
+    try:
+        return Topology([_server(options | parse_url(url)) for url in urls])  # type: ignore[no-untyped-call]
+    except ValueError:
+        # Not chained, and without the URL: both could show a password.
+        raise ImproperlyConfigured(
+            "REDIS_INDEXER's URL must be redis://, rediss:// or unix:// (or a list of those), "
+            "redis+cluster://host:port[,host:port], "
+            "redis+sentinel://host:port[,host:port]/service[/db] or memory://."
+        ) from None
+
+
+def _server(options: dict[str, Any]) -> Server:
+    options = options | {"protocol": 2, "decode_responses": True}
+    options.pop("max_connections", None)  # A connection is held only for the length of a call.
+    default = redis.SSLConnection if options.pop("ssl", False) else redis.Connection
+    connection_class = options.pop("connection_class", default)
+    place = options.get("path") or f"{options.get('host', 'localhost')}:{options.get('port', 6379)}"
+    return Server(f"{place}/{options.get('db', 0)}", connection_class, options)
+
+
+@cache
+def _memory_server() -> Server:
+    try:
+        import fakeredis
+    except ImportError as error:
+        raise ImproperlyConfigured(
+            "memory:// needs fakeredis: install django-redis-indexer[memory]."
+        ) from error
+    options = {"server": fakeredis.FakeServer(), "protocol": 2, "decode_responses": True}
+    return Server("memory", fakeredis.FakeRedisConnection, options)
