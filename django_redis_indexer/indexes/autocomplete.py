@@ -1,0 +1,56 @@
+from typing import TYPE_CHECKING, Any
+
+from ..storage.encoding import SEP, equal_to, starting_with
+from ..text.analysis import analyze, word_groups
+from .base import Cell, Cells, Index, Scan, SortKey
+from .filters import NOTHING, And, Contains, Lookup, Node
+from .wordcells import needle, word_cell, words_in
+
+if TYPE_CHECKING:
+    from .schema import Schema
+
+# Prefixes up to this long have entries of their own, in the order of the rank. A longer one is
+# either rare, and all its words are read, or common, and soon met among those entries.
+SHORT = 2
+
+
+class AutocompleteIndex(Index):
+    """Rows in which each typed word begins some word of the value."""
+
+    def __init__(self, field: str, *, rank_by: str | None = None) -> None:
+        super().__init__(field, rank_by=rank_by)
+
+    def bind(self, schema: "Schema") -> None:
+        column = self.column(schema, self.field, ("text",))
+        self.cell = word_cell(schema, f"words:{column.path}", column, analyze)
+        self.rank: tuple[Cell, ...] = ()
+        if rank_by := self.options["rank_by"]:
+            rank = self.single_column(schema, rank_by)
+            self.rank = (schema.value_cell(rank),)
+            schema.orderings[rank.path] = self.rank[0]
+        name = ",".join([column.path, *(cell.name for cell in self.rank)])
+        self.prefixes = schema.sorted_set(f"prefixes:{name}", self._prefixes)
+        self.words = schema.sorted_set(f"completions:{column.path}", self._long_words)
+        schema.answer(column.path, None, autocomplete=self._lookup)
+
+    def _prefixes(self, cells: Cells) -> set[str]:
+        rank = SEP + cells[self.rank[0].position] if self.rank else ""
+        words = words_in(cells[self.cell.position])
+        return {word[:size] + rank for word in words for size in range(1, SHORT + 1)}
+
+    def _long_words(self, cells: Cells) -> list[str]:
+        return [word for word in words_in(cells[self.cell.position]) if len(word) > SHORT]
+
+    def _lookup(self, value: Any) -> Node:
+        if value is None:
+            raise ValueError("Cannot use None as a query value")
+        found = [self._typed(words) for words in word_groups(str(value), analyze)]
+        return found[0] if len(found) == 1 else And(found) if found else NOTHING
+
+    def _typed(self, words: tuple[str, ...]) -> Lookup:
+        exact = len(words) == 1 and len(words[0]) <= SHORT
+        scans = [Scan(self.prefixes, [equal_to(word[:SHORT])], self.rank, exact) for word in words]
+        if len(words[-1]) > SHORT:
+            scans.append(Scan(self.words, [starting_with(words[-1])]))
+        best_first = tuple(SortKey(cell, True) for cell in self.rank)
+        return Lookup(Contains(self.cell, needle(words, prefix=True)), None, scans, best_first)

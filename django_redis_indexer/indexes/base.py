@@ -1,0 +1,103 @@
+"""What an index kind is made of. docs/architecture.md shows how to add one."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..storage.encoding import Range
+from .columns import Column, InvalidDeclaration
+
+if TYPE_CHECKING:
+    from .schema import Schema
+
+Values = dict[str, Any]  # A row from the database, by path. A to-many path has a list.
+Cells = Sequence[str]  # A row as Redis holds it. The first cell is its id.
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """One string in every row's record. Filters test cells, and entries derive from them."""
+
+    name: str
+    position: int
+    compute: Callable[[Values], str]
+    column: Column | None = None  # Set if the cell is just that column's encoded value.
+    group: str | None = None  # Set if the cell has one value for each related row.
+
+
+@dataclass(frozen=True, eq=False)
+class SortedSet:
+    """Members are an entry, SEP and the row's id. All scores are 0, so they sort by bytes."""
+
+    name: str
+    entries: Callable[[Cells], Iterable[str]]
+    parts: tuple[Cell, ...] = ()  # Set if an entry is just these cells, which the planner can use.
+
+
+class Scan(NamedTuple):
+    """Ranges of a sorted set that hold at least every row that a lookup matches."""
+
+    sorted_set: SortedSet
+    ranges: Sequence[Range]
+    order: tuple[Cell, ...] | None = None  # What the members sort by before their id, if known.
+    exact: bool = False  # They hold each matching row once, and no other row.
+    spellings: Any = None  # Stands in for the ranges: see casing.py.
+
+
+class Measure:
+    """A number that a query computes for each row, and sets on its instance as ``name``."""
+
+    name: str
+
+    def lua(self) -> list[Any]:
+        raise NotImplementedError
+
+    def sql(self) -> Any:
+        """Return the expression for the number, or None if only Python can compute it."""
+
+    @staticmethod
+    def present(number: float) -> Any:
+        return number
+
+
+class SortKey(NamedTuple):
+    by: Cell | Measure
+    descending: bool = False
+
+
+class Index:
+    """A declaration. Each model that has it binds a copy of its own."""
+
+    def __init__(self, field: str, **options: Any) -> None:
+        if not isinstance(field, str):
+            raise TypeError(f"{type(self).__name__} takes the name of a field, not {field!r}.")
+        self.field = field
+        self.options = options
+
+    def __repr__(self) -> str:
+        given = [f"{name}={value!r}" for name, value in self.options.items() if value]
+        return f"{type(self).__name__}({', '.join([repr(self.field), *given])})"
+
+    def bind(self, schema: "Schema") -> None:
+        """Add this index's cells, sorted sets and lookups to the schema."""
+        raise NotImplementedError
+
+    def column(self, schema: "Schema", path: str, kinds: Sequence[str] = ()) -> Column:
+        column = schema.column(path)
+        if kinds and column.codec.kind not in kinds:
+            raise InvalidDeclaration(
+                "E002",
+                f"{self!r} cannot use {path!r}, which holds {column.codec.kind} values.",
+                f"It takes these: {', '.join(kinds)}.",
+            )
+        return column
+
+    def single_column(self, schema: "Schema", path: str, kinds: Sequence[str] = ()) -> Column:
+        column = self.column(schema, path, kinds)
+        if column.group or column.zoned:
+            raise InvalidDeclaration(
+                "E003",
+                f"{self!r} needs {path!r} to have one value for each row.",
+                "Use a path with no to-many relation and no part of a datetime.",
+            )
+        return column

@@ -1,0 +1,78 @@
+"""SQL that treats text as the indexes do, whatever the database's collation."""
+
+import re
+from typing import Any
+
+from django.db.models import BooleanField, F, Func, Q
+
+from .casing import unfoldings
+
+CASEFOLD = "redis_indexer_casefold"
+_COMPARISONS = {"exact": "=", "gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
+_PATTERNS = {"startswith": "{1}{0}", "endswith": "{0}{1}", "contains": "{0}{1}{0}"}
+_BYTES = {
+    "postgresql": '({})::text COLLATE "C"',
+    "sqlite": "{} COLLATE BINARY",
+    "mysql": "CAST(CONVERT({} USING utf8mb4) AS BINARY)",
+}
+SQL = tuple[str, Any]
+
+
+def register_functions(connection: Any) -> None:
+    if connection.vendor == "sqlite":
+        connection.connection.create_function(CASEFOLD, 1, _casefold, deterministic=True)
+
+
+def _casefold(text: object) -> str | None:
+    return None if text is None else str(text).casefold()
+
+
+class Bytewise(Func):
+    """Text that compares by code point."""
+
+    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
+        sql, params = compiler.compile(self.get_source_expressions()[0])
+        return _BYTES[connection.vendor].format(sql), params
+
+
+class TextMatch(Func):
+    """A text lookup that is false for NULL, so that its negation keeps those rows."""
+
+    output_field = BooleanField()
+
+    def __init__(self, path: str, lookup: str, value: Any, folded: bool = False) -> None:
+        super().__init__(F(path))
+        self.lookup, self.value, self.folded = lookup, value, folded
+
+    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
+        column, column_params = compiler.compile(self.get_source_expressions()[0])
+        text, params = _BYTES[connection.vendor].format(column), list(column_params)
+        if self.folded:
+            text, params = self._fold(text, params, connection.vendor)
+        test, values = self._test(connection.vendor)
+        return f"({text} {test} AND {column} IS NOT NULL)", (*params, *values, *column_params)
+
+    def _fold(self, text: str, params: list[Any], vendor: str) -> SQL:
+        if vendor == "sqlite":
+            return f"{CASEFOLD}({text})", params
+        # LOWER() follows the locale. Only characters that fold into the value's can matter.
+        letters = set(self.value)
+        for options in unfoldings().values():
+            for character, folded in options:
+                if letters.intersection(folded):
+                    text, params = f"REPLACE({text}, %s, %s)", [*params, character, folded]
+        return text, params
+
+    def _test(self, vendor: str) -> SQL:
+        if self.lookup == "in":
+            return f"IN ({', '.join(['%s'] * len(self.value))})", self.value
+        if self.lookup in _COMPARISONS:
+            return f"{_COMPARISONS[self.lookup]} %s", [self.value]
+        pattern = _PATTERNS[self.lookup]
+        if vendor == "sqlite":  # Its LIKE ignores case.
+            return "GLOB %s", [pattern.format("*", re.sub(r"[*?\[]", r"[\g<0>]", self.value))]
+        return "LIKE %s ESCAPE '!'", [pattern.format("%", re.sub("[%_!]", r"!\g<0>", self.value))]
+
+
+def where(path: str, lookup: str, value: Any) -> Q:
+    return Q((f"{path}__{lookup}", value))

@@ -1,0 +1,185 @@
+"""The filter tree. Each node judges a row's cells, here and in query/lua/filters.lua alike."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import Q
+
+from ..storage.encoding import PAST, SEP, Range
+from .base import Cell, Cells, Scan, SortKey
+
+
+class Node:
+    __slots__ = ()
+
+    def holds(self, cells: Cells) -> bool:
+        raise NotImplementedError
+
+    def lua(self) -> list[Any]:
+        """Return the name of the Lua function that makes this test, and its arguments."""
+        raise NotImplementedError
+
+    def below(self) -> Sequence["Node"]:
+        return ()
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for child in self.below():
+            yield from child.walk()
+
+
+@dataclass(slots=True, eq=False)
+class Test(Node):
+    cell: Cell
+
+
+@dataclass(slots=True, eq=False)
+class Between(Test):
+    ranges: Sequence[Range]  # In order, and apart.
+
+    def holds(self, cells: Cells) -> bool:
+        value = cells[self.cell.position]
+        found = bisect_right(self.ranges, value, key=lambda span: span[0])
+        return found > 0 and value < self.ranges[found - 1][1]
+
+    def lua(self) -> list[Any]:
+        if all(high == low + PAST for low, high in self.ranges):
+            return ["among", self.cell.position, [low for low, _ in self.ranges]]
+        return ["between", self.cell.position, self.ranges]
+
+
+@dataclass(slots=True, eq=False)
+class Contains(Test):
+    text: str
+
+    def holds(self, cells: Cells) -> bool:
+        return self.text in cells[self.cell.position]
+
+    def lua(self) -> list[Any]:
+        return ["contains", self.cell.position, self.text]
+
+
+@dataclass(slots=True, eq=False)
+class EndsWith(Test):
+    text: str
+
+    def holds(self, cells: Cells) -> bool:
+        return cells[self.cell.position].endswith(self.text)
+
+    def lua(self) -> list[Any]:
+        return ["ends", self.cell.position, self.text]
+
+
+@dataclass(slots=True, eq=False)
+class Branch(Node):
+    children: Sequence[Node]
+
+    def below(self) -> Sequence[Node]:
+        return self.children
+
+    def lua(self) -> list[Any]:
+        return [type(self).__name__, [child.lua() for child in self.children]]
+
+
+class And(Branch):
+    def holds(self, cells: Cells) -> bool:
+        return all(child.holds(cells) for child in self.children)
+
+
+class Or(Branch):
+    def holds(self, cells: Cells) -> bool:
+        return any(child.holds(cells) for child in self.children)
+
+
+class Xor(Branch):
+    def holds(self, cells: Cells) -> bool:
+        return sum(child.holds(cells) for child in self.children) % 2 == 1
+
+
+@dataclass(slots=True, eq=False)
+class Wrapper(Node):
+    child: Node
+
+    def below(self) -> Sequence[Node]:
+        return (self.child,)
+
+    def holds(self, cells: Cells) -> bool:
+        return self.child.holds(cells)
+
+    def lua(self) -> list[Any]:
+        return self.child.lua()
+
+
+class Not(Wrapper):
+    def holds(self, cells: Cells) -> bool:
+        return not self.child.holds(cells)
+
+    def lua(self) -> list[Any]:
+        return ["Not", self.child.lua()]
+
+
+@dataclass(slots=True, eq=False)
+class Related(Wrapper):
+    """Holds if the child does for one related row, as with a join. ``cells`` are that row's."""
+
+    cells: Sequence[Cell]
+
+    def holds(self, cells: Cells) -> bool:
+        # Other relations' cells stay whole, for the Related nodes further down.
+        row = list(cells)
+        for values in zip(*(cells[cell.position].split(SEP) for cell in self.cells), strict=True):
+            for cell, value in zip(self.cells, values, strict=True):
+                row[cell.position] = value
+            if self.child.holds(_Joined(row, getattr(cells, "whole", cells))):
+                return True
+        return False
+
+    def lua(self) -> list[Any]:
+        return ["Related", [cell.position for cell in self.cells], self.child.lua()]
+
+
+class Unjoined(Wrapper):
+    """Sees all related rows again, as a negated lookup does in the ORM."""
+
+    def holds(self, cells: Cells) -> bool:
+        return self.child.holds(getattr(cells, "whole", cells))
+
+    def lua(self) -> list[Any]:
+        return ["Unjoined", self.child.lua()]
+
+
+class _Joined(list[str]):
+    def __init__(self, cells: Cells, whole: Cells) -> None:
+        super().__init__(cells)
+        self.whole = whole
+
+
+ToSQL = Callable[[str], Q | None]  # Takes the vendor. None means that it has no such lookup.
+
+
+@dataclass(slots=True, eq=False)
+class Lookup(Wrapper):
+    """What an index makes of one argument of filter()."""
+
+    sql: ToSQL | None = None
+    scans: Sequence[Scan] = ()  # A Between needs none: the planner finds its sorted sets.
+    order: tuple[SortKey, ...] = ()  # The order to use if the query asks for none.
+    group: str | None = None  # The to-many relation that it goes through.
+
+
+@dataclass(slots=True, eq=False)
+class Late(Node):
+    """A lookup that is known only when the query runs: by a subquery, or the active time zone.
+
+    ``resolve`` returns None if only SQL can answer it.
+    """
+
+    resolve: Callable[[], Node | None]
+    sql: ToSQL | None
+    group: str | None = None
+    is_self: bool = False  # It is pk=OuterRef("pk").
+
+
+NOTHING = Or(())

@@ -1,0 +1,145 @@
+from dataclasses import dataclass
+from functools import reduce
+from math import cos, radians
+from typing import TYPE_CHECKING, Any
+
+from django.contrib.gis.measure import D
+from django.db.models import F, FloatField, Model, Q
+from django.db.models.functions import Cast, Cos, Power, Radians, Sin
+from django.db.models.lookups import LessThanOrEqual
+
+from ..storage.encoding import NULL, union
+from . import geometry
+from .base import Cells, Index, Measure, Scan, Values
+from .expressions import where
+from .filters import Contains, Lookup, Test
+from .geometry import Box, Point
+
+if TYPE_CHECKING:
+    from .schema import Schema
+
+
+def _position(cell: str) -> tuple[float, float]:
+    lat, lon = cell.split(" ")
+    return float(lat), float(lon)
+
+
+@dataclass(slots=True, eq=False)
+class InCircle(Test):
+    centre: Point
+    reach: float  # As a haversine.
+
+    def holds(self, cells: Cells) -> bool:
+        cell = cells[self.cell.position]
+        return cell != NULL and geometry.haversine(self.centre, *_position(cell)) <= self.reach
+
+    def lua(self) -> list[Any]:
+        return ["circle", self.cell.position, self.centre.lat, self.centre.lon, self.reach]
+
+
+@dataclass(slots=True, eq=False)
+class InBox(Test):
+    box: Box
+
+    def holds(self, cells: Cells) -> bool:
+        cell, box = cells[self.cell.position], self.box
+        if cell == NULL:
+            return False
+        lat, lon = _position(cell)
+        sides = (lon >= box.west) + (lon <= box.east)
+        return box.south <= lat <= box.north and sides >= (1 if box.west > box.east else 2)
+
+    def lua(self) -> list[Any]:
+        box = self.box
+        return ["box", self.cell.position, box.south, box.west, box.north, box.east]
+
+
+class Distance(Measure):
+    def __init__(self, index: "GeoIndex", centre: Point, name: str = "distance") -> None:
+        self.index, self.centre, self.name = index, centre, name
+
+    def lua(self) -> list[Any]:
+        index, centre = self.index, self.centre
+        return ["distance", index.cell.position, index.squares.name, centre.lat, centre.lon]
+
+    def sql(self) -> Any:
+        lat, lon = (Cast(F(column.path), FloatField()) for column in self.index.columns)
+        north = Power(Sin(Radians(lat - self.centre.lat) / 2.0), 2.0)
+        east = Power(Sin(Radians(lon - self.centre.lon) / 2.0), 2.0)
+        return north + cos(radians(self.centre.lat)) * Cos(Radians(lat)) * east
+
+    @staticmethod
+    def present(number: float) -> D:
+        return D(m=geometry.to_metres(number))
+
+
+class GeoIndex(Index):
+    """Circles, boxes and nearest rows. A row whose coordinates are NULL or invalid is nowhere."""
+
+    def __init__(self, name: str, *, lat: str, lon: str) -> None:
+        super().__init__(name, lat=lat, lon=lon)
+
+    def bind(self, schema: "Schema") -> None:
+        kinds = ("float", "decimal", "integer")
+        self.columns = [self.single_column(schema, path, kinds) for path in self.options.values()]
+        name = f"geo:{','.join(column.path for column in self.columns)}"
+        self.cell = schema.cell(name, self._compute)
+        self.squares = schema.sorted_set(name, self._entries)
+        schema.answer_name(self, distance_lte=self._distance_lte, within=self._within)
+
+    def _compute(self, values: Values) -> str:
+        lat, lon = values[self.columns[0].path], values[self.columns[1].path]
+        if lat is None or lon is None or not (abs(float(lat)) <= 90 and abs(float(lon)) <= 180):
+            return NULL
+        return f"{float(lat)!r} {float(lon)!r}"
+
+    def _entries(self, cells: Cells) -> list[str]:
+        cell = cells[self.cell.position]
+        return [] if cell == NULL else [geometry.quadkey(*_position(cell))]
+
+    def point(self, place: Any) -> Point:
+        if isinstance(place, Point):
+            return place
+        if not isinstance(place, Model):
+            raise TypeError(f"Expected a Point(lat=..., lon=...) or an instance, not {place!r}.")
+        paths = (path.split("__") for path in self.options.values())
+        found: list[Any] = [reduce(lambda at, to: at and getattr(at, to), p, place) for p in paths]
+        if None in found:
+            raise ValueError(f"{place!r} has no {self.field}.")
+        return Point(lat=found[0], lon=found[1])
+
+    def located(self) -> Lookup:
+        scan = Scan(self.squares, [("", NULL)], exact=True)
+        return Lookup(Contains(self.cell, " "), lambda _: self._box_sql(-90, -180, 90, 180), [scan])
+
+    def _distance_lte(self, value: Any) -> Lookup:
+        if not (isinstance(value, tuple | list) and len(value) == 2 and isinstance(value[1], D)):
+            raise TypeError(f"distance_lte takes a centre and a D, such as D(km=5), not {value!r}.")
+        centre, metres = self.point(value[0]), value[1].m
+        if not metres >= 0:
+            raise ValueError(f"A distance must be 0 or more, not {value[1]}.")
+        box, reach = geometry.box_around(centre, metres), geometry.from_metres(metres)
+
+        def sql(vendor: str) -> Q:
+            return self._box_sql(*box) & Q(LessThanOrEqual(Distance(self, centre).sql(), reach))
+
+        return Lookup(InCircle(self.cell, centre, reach), sql, self._scans(*box))
+
+    def _within(self, box: Any) -> Lookup:
+        if not isinstance(box, Box):
+            raise TypeError(f"within takes a Box(south=, west=, north=, east=), not {box!r}.")
+        edges = box.south, box.west, box.north, box.east
+        return Lookup(InBox(self.cell, box), lambda _: self._box_sql(*edges), self._scans(*edges))
+
+    def _scans(self, *edges: float) -> list[Scan]:
+        return [Scan(self.squares, union(geometry.cover_box(*edges)))]
+
+    def _box_sql(self, south: float, west: float, north: float, east: float) -> Q:
+        if west > east:
+            return self._box_sql(south, west, north, 180) | self._box_sql(south, -180, north, east)
+        (lat, lon), found = self.columns, Q()
+        for column, low, high in ((lat, south, north), (lon, west, east)):
+            # As text, a decimal column gets the digits that were typed and is not rounded.
+            cast = repr if column.codec.kind == "decimal" else float
+            found &= where(column.path, "gte", cast(low)) & where(column.path, "lte", cast(high))
+        return found

@@ -1,0 +1,144 @@
+from collections.abc import Callable
+from contextlib import suppress
+from ipaddress import IPv4Address, IPv6Address, ip_address
+from math import floor
+from typing import TYPE_CHECKING, Any
+
+from django.db.models import Q
+
+from ..storage.encoding import (
+    NULL,
+    PAST,
+    decode_decimal,
+    decode_float,
+    decode_int,
+    encode_float,
+    encode_int,
+)
+from .base import Cells, Index, Scan, SortKey, Values
+from .columns import InvalidDeclaration
+from .comparisons import sorts_in_sql
+from .expressions import where
+from .filters import And, Between, Lookup
+
+if TYPE_CHECKING:
+    from .schema import Schema
+
+IPV4_END = 2**32
+_FAR = 2**120
+
+
+def _scaled(number: Any, scale: int) -> int:
+    return floor(max(-_FAR, min(number * scale, _FAR))) if number == number else _FAR
+
+
+# For each kind, a whole number that never falls as a key rises, and its hexadecimal digits.
+_POSITIONS: dict[str, tuple[Callable[[str], int], int]] = {
+    "integer": (decode_int, 16),
+    "date": (decode_int, 6),
+    "time": (decode_int, 10),
+    "datetime": (decode_int, 15),
+    "duration": (decode_int, 17),
+    "float": (lambda key: _scaled(decode_float(key), 2**32), 31),
+    "ip": (lambda key: int(key[1:], 16), 32),
+}
+
+
+class IntervalIndex(Index):
+    """The rows whose range holds a value, narrowest first.
+
+    Ranges are classed by the number of hexadecimal digits in their width. In each class, only
+    those that start a little before the value can hold it, however wide the other classes are.
+    """
+
+    def __init__(self, name: str, *, start: str, end: str) -> None:
+        super().__init__(name, start=start, end=end)
+
+    def bind(self, schema: "Schema") -> None:
+        kinds = (*_POSITIONS, "decimal")
+        self.columns = [self.single_column(schema, path, kinds) for path in self.options.values()]
+        first, last = self.columns
+        self.kind = first.codec.kind
+        if last.codec.kind != self.kind:
+            raise InvalidDeclaration(
+                "E002", f"The ends of {self!r} differ in type.", "Give both fields one type."
+            )
+        if self.kind == "decimal":
+            scale = 10 ** max(first.field.decimal_places, last.field.decimal_places)
+            self.position: Callable[[str], int] = lambda key: _scaled(decode_decimal(key), scale)
+            self.digits = 31
+        else:
+            self.position, self.digits = _POSITIONS[self.kind]
+        self.start, self.end = schema.value_cell(first), schema.value_cell(last)
+        name = f"{first.path},{last.path}"
+        self.width = schema.cell(f"width:{name}", self._width)
+        self.starts = schema.sorted_set(f"intervals:{name}", self._entries)
+        schema.answer_name(self, contains=self._contains)
+
+    def _width(self, values: Values) -> str:
+        start, end = self.start.compute(values), self.end.compute(values)
+        if NULL in (start, end):
+            return NULL
+        if self.kind == "float":
+            return encode_float(decode_float(end) - decode_float(start))
+        if self.kind == "decimal":
+            return self.columns[0].codec.encode(decode_decimal(end) - decode_decimal(start))
+        return encode_int(self.position(end) - self.position(start))
+
+    def _family(self, key: str) -> str:
+        return key[0] if self.kind == "ip" else ""
+
+    def _entries(self, cells: Cells) -> list[str]:
+        start, end = cells[self.start.position], cells[self.end.position]
+        if not start <= end < NULL or self._family(start) != self._family(end):
+            return []
+        first = self.position(start)
+        digits = len(f"{self.position(end) - first:x}")
+        return [f"{self._family(start)}{chr(64 + digits)}{encode_int(first)}"]
+
+    def _contains(self, value: Any) -> Lookup:
+        if value is None:
+            raise ValueError("Cannot use None as a query value")
+        first, last = self.columns
+        address = self._address(value)
+        if address is not None:
+            value = str(address) if self.kind == "ip" else int(address)
+        # Between two whole numbers, a range must hold both.
+        split = self.kind == "integer" and not isinstance(value, str) and value != floor(value)
+        below, above = (floor(value), floor(value) + 1) if split else (value, value)
+        bounds = [(first.path, "lte", below), (last.path, "gte", above)]
+        key = first.encode(first.prepare(below))
+        family = self._family(key)
+        low, high = key if not split else last.encode(above), family + NULL
+        if address is not None and self.kind == "ip":
+            edges = (
+                ("0.0.0.0", "255.255.255.255") if family == "4" else ("::", "ffff:" * 7 + "ffff")
+            )
+            bounds += [(first.path, "gte", edges[0]), (last.path, "lte", edges[1])]
+        elif address is not None:
+            # On number columns, a range is IPv4 if it ends within IPv4's numbers.
+            edge = last.encode(last.prepare(IPV4_END))
+            low, high = (low, edge) if address.version == 4 else (max(low, edge), high)
+            bounds.append((last.path, "lt" if address.version == 4 else "gte", IPV4_END))
+
+        def sql(vendor: str) -> Q | None:
+            return Q(*(where(*bound) for bound in bounds)) if sorts_in_sql(first, vendor) else None
+
+        ends = Between(self.end, [(low, high)]), Between(self.start, [(family, key + PAST)])
+        return Lookup(And(ends), sql, [self._scan(key)], (SortKey(self.width),))
+
+    def _address(self, value: Any) -> IPv4Address | IPv6Address | None:
+        if self.kind == "ip":
+            return ip_address(value.strip() if isinstance(value, str) else value)
+        if self.kind in ("integer", "decimal") and isinstance(value, str):
+            with suppress(ValueError):
+                return ip_address(value.strip())
+        return value if isinstance(value, IPv4Address | IPv6Address) else None
+
+    def _scan(self, key: str) -> Scan:
+        family, position = self._family(key), self.position(key)
+        end, ranges = encode_int(position) + PAST, []
+        for digits in range(1, (8 if family == "4" else self.digits) + 1):
+            lead = family + chr(64 + digits)
+            ranges.append((lead + encode_int(position - 16**digits), lead + end))
+        return Scan(self.starts, ranges)

@@ -1,0 +1,116 @@
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from django.db.models import Q
+
+from ..storage.encoding import NULL, SEP, decode_text, encode_text, equal_to, starting_with
+from .base import Cells, Scan
+from .casing import spellings
+from .expressions import TextMatch
+from .filters import Between, Contains, EndsWith, Lookup, Node
+from .sorted import SortedIndex
+
+if TYPE_CHECKING:
+    from .schema import Schema
+
+# Longer values are told apart by testing the rows that share this much.
+KEY_LENGTH = 40
+GRAM_LENGTH = 3
+GRAMS_COUNTED = 8
+
+
+class LexIndex(SortedIndex):
+    """Prefixes, comparisons and ordering of text. Options add suffixes and substrings."""
+
+    def __init__(
+        self, field: str, *, per: str | None = None, suffix: bool = False, substring: bool = False
+    ) -> None:
+        super().__init__(field, per=per, suffix=suffix, substring=substring)
+
+    def bind(self, schema: "Schema") -> None:
+        extras = self.options["suffix"] or self.options["substring"]
+        self.column(schema, self.field, ("text",) if extras else ("text", "uuid", "ip", "binary"))
+        super().bind(schema)
+        self.bind_order(schema)
+        if self.source.codec.kind != "text":
+            return
+        path = self.source.path
+        self.folded = schema.mapped_cell(
+            f"folded:{path}", self.source, lambda text: encode_text(text.casefold())
+        )
+        self._answer(schema, "startswith", self._startswith)
+        schema.answer(path, iexact=self._iexact)
+        if self.options["suffix"]:
+            self.endings = schema.sorted_set(f"endings:{path}", self._endings)
+            self._answer(schema, "endswith", self._endswith)
+        if self.options["substring"]:
+            self.grams = schema.sorted_set(f"grams:{path}", self._grams)
+            self._answer(schema, "contains", self._contains)
+
+    def _folded_values(self, cells: Cells) -> list[str]:
+        return [decode_text(key) for key in cells[self.folded.position].split(SEP) if key != NULL]
+
+    def _endings(self, cells: Cells) -> Iterator[str]:
+        return map(_backwards, self._folded_values(cells))
+
+    def _grams(self, cells: Cells) -> Iterator[str]:
+        for text in self._folded_values(cells):
+            # The short grams at the end let one or two letters be found as a prefix.
+            yield from map(encode_text, {text[n : n + GRAM_LENGTH] for n in range(len(text))})
+
+    def _answer(
+        self, schema: "Schema", name: str, make: Callable[[str, bool], tuple[Node, Sequence[Scan]]]
+    ) -> None:
+        def lookup(folded: bool, value: Any) -> Lookup:
+            if value is None:
+                raise ValueError("Cannot use None as a query value")
+            text = str(value).casefold() if folded else str(value)
+            if not text:
+                return self.comparisons.isnull(False)
+            test, scans = make(text, folded)
+            return Lookup(test, partial(self._sql, name, text, folded), scans)
+
+        lookups = {name: partial(lookup, False), f"i{name}": partial(lookup, True)}
+        schema.answer(self.source.path, **lookups)
+
+    def _sql(self, name: str, text: str, folded: bool, vendor: str) -> Q:
+        return Q(TextMatch(self.source.path, name, text, folded))
+
+    def _startswith(self, text: str, folded: bool) -> tuple[Node, Sequence[Scan]]:
+        test = Between(self.folded if folded else self.cell, (starting_with(encode_text(text)),))
+        return test, self._any_case(text, whole=False) if folded else ()
+
+    def _iexact(self, value: Any) -> Lookup:
+        if value is None:
+            return self.comparisons.isnull(True)
+        text = str(value).casefold()
+        test = Between(self.folded, (equal_to(encode_text(text)),))
+        return Lookup(test, partial(self._sql, "exact", text, True), self._any_case(text, True))
+
+    def _any_case(self, text: str, whole: bool) -> list[Scan]:
+        if self.sorted_set.parts != (self.cell,):
+            return []
+        short = len(text) <= KEY_LENGTH
+        steps = spellings(text[:KEY_LENGTH], whole and short), whole and short
+        single = not self.source.group
+        return [
+            Scan(self.sorted_set, (), (self.cell,) if single else None, short and single, steps)
+        ]
+
+    def _endswith(self, text: str, folded: bool) -> tuple[Node, Sequence[Scan]]:
+        test = EndsWith(self.folded if folded else self.cell, encode_text(text))
+        return test, [Scan(self.endings, [starting_with(_backwards(text.casefold()))])]
+
+    def _contains(self, text: str, folded: bool) -> tuple[Node, Sequence[Scan]]:
+        test = Contains(self.folded if folded else self.cell, encode_text(text))
+        text = text.casefold()
+        if len(text) < GRAM_LENGTH:
+            return test, [Scan(self.grams, [starting_with(encode_text(text))])]
+        starts = range(0, len(text) - GRAM_LENGTH + 1, len(text) // GRAMS_COUNTED + 1)
+        grams = dict.fromkeys(encode_text(text[n : n + GRAM_LENGTH]) for n in starts)
+        return test, [Scan(self.grams, [equal_to(gram)], order=()) for gram in grams]
+
+
+def _backwards(text: str) -> str:
+    return encode_text(text[: -KEY_LENGTH - 1 : -1])

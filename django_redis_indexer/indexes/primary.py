@@ -1,0 +1,71 @@
+"""The primary key, which every model has an index on without declaring one."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ..storage.encoding import NOT_NULL, SEP, decode_text, encode_text, equal_to, union
+from .base import Values
+from .columns import canonical_path
+from .comparisons import BOUNDS, Comparisons
+from .expressions import where
+from .filters import Between, Lookup
+
+if TYPE_CHECKING:
+    from .schema import Schema
+
+
+class PrimaryKey:
+    """Turns keys into ids: strings that sort as the keys do, and hold no delimiter."""
+
+    def __init__(self, schema: "Schema") -> None:
+        self.fields: Sequence[Any] = schema.model._meta.pk_fields
+        paths = [canonical_path(schema.model, field.name) for field in self.fields]
+        self.columns = [schema.column(path) for path in paths]
+        self.composite = len(self.columns) > 1
+        if self.composite:
+            self.cell = schema.cell("pk", self._compute)
+            schema.answer("pk", None, exact=partial(self._compare, "exact"), isnull=self._isnull)
+            schema.answer("pk", None, **{name: partial(self._compare, name) for name in BOUNDS})
+            schema.answer("pk", None, **{"in": self._among})
+        else:
+            self.cell = schema.value_cell(self.columns[0])
+            single = Comparisons(self.columns[0], self.cell, self.columns[0].codec.encode)
+            lookups = {name: partial(single.compare, name) for name in BOUNDS}
+            schema.answer("pk", range=single.range, **lookups)
+        schema.orderings["pk"] = self.cell
+
+    def id_of(self, key: Sequence[Any]) -> str:
+        """``key`` has a value for each column, as the database holds it."""
+        if not self.composite:
+            return self.columns[0].encode(key[0])
+        parts = (column.encode(value) for column, value in zip(self.columns, key, strict=True))
+        return encode_text(SEP.join(parts))
+
+    def key_of(self, row_id: str) -> tuple[Any, ...]:
+        parts = decode_text(row_id).split(SEP) if self.composite else [row_id]
+        return tuple(c.codec.decode(part) for c, part in zip(self.columns, parts, strict=True))
+
+    def id_for(self, pk: Any) -> str:
+        """``pk`` is as an instance or a caller has it."""
+        if not self.composite:
+            pk = (pk,)
+        elif not isinstance(pk, tuple | list) or len(pk) != len(self.columns):
+            raise ValueError(f"The primary key is a tuple of {len(self.columns)}, not {pk!r}.")
+        return self.id_of([c.prepare(value) for c, value in zip(self.columns, pk, strict=True)])
+
+    def _compute(self, values: Values) -> str:
+        return self.id_of([values[column.path] for column in self.columns])
+
+    def _compare(self, lookup: str, pk: Any) -> Lookup:
+        span = BOUNDS.get(lookup, equal_to)(self.id_for(pk))
+        return Lookup(Between(self.cell, [span]), lambda _: where("pk", lookup, pk))
+
+    def _among(self, pks: Iterable[Any]) -> Lookup:
+        pks = list(pks)
+        ranges = union(equal_to(self.id_for(pk)) for pk in pks)
+        return Lookup(Between(self.cell, ranges), lambda _: where("pk", "in", pks))
+
+    def _isnull(self, value: bool) -> Lookup:
+        test = Between(self.cell, [] if value else [NOT_NULL])
+        return Lookup(test, lambda _: where("pk", "isnull", value))

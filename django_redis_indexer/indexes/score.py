@@ -1,0 +1,80 @@
+from collections.abc import Callable
+from datetime import date, datetime, time, timedelta
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from django.conf import settings
+from django.db.models import DateField, IntegerField
+from django.utils import timezone
+
+from ..storage.encoding import NULL, Range, union
+from .expressions import where
+from .filters import Between, Late, Lookup, Node
+from .sorted import SortedIndex
+
+if TYPE_CHECKING:
+    from .schema import Schema
+
+# From the keys at which a period starts and the next one does.
+_PERIOD_BOUNDS: dict[str, Callable[[str, str], Range]] = {
+    "exact": lambda start, end: (start, end),
+    "gt": lambda start, end: (end, NULL),
+    "gte": lambda start, end: (start, NULL),
+    "lt": lambda start, end: ("", start),
+    "lte": lambda start, end: ("", end),
+}
+_PERIOD_FIELDS: dict[str, Any] = {"year": IntegerField(), "date": DateField()}
+
+
+class ScoreIndex(SortedIndex):
+    """Comparisons and ordering of numbers, dates, times and durations."""
+
+    kinds = (
+        *("integer", "float", "decimal", "boolean"),
+        *("date", "datetime", "time", "duration", "ip"),
+    )
+
+    def __init__(self, field: str, *, per: str | None = None) -> None:
+        super().__init__(field, per=per)
+
+    def bind(self, schema: "Schema") -> None:
+        super().bind(schema)
+        self.bind_order(schema)
+        periods = {"date": ["year"], "datetime": ["year", "date"]}
+        for period in periods.get(self.source.codec.kind, ()):
+            names = [*_PERIOD_BOUNDS, "in", "range"]
+            lookups = {name: partial(self._period, period, name) for name in names}
+            schema.answer(f"{self.source.path}__{period}", self.source, **lookups)
+
+    def _period(self, period: str, lookup: str, value: Any) -> Node:
+        if value is None:
+            if lookup == "exact":
+                return self.comparisons.isnull(True)
+            raise ValueError("Cannot use None as a query value")
+        several = lookup in ("in", "range")
+        given = [item for item in (value if several else [value]) if item is not None]
+        values = [_PERIOD_FIELDS[period].get_prep_value(item) for item in given]
+
+        def sql(vendor: str) -> Any:
+            return where(f"{self.source.path}__{period}", lookup, values if several else values[0])
+
+        def resolve() -> Node:
+            spans = [self._span(item) for item in values]
+            if lookup == "range":
+                spans = [(spans[0][0], spans[1][1])] if len(spans) == 2 else []
+            elif lookup != "in":
+                spans = [_PERIOD_BOUNDS[lookup](*spans[0])]
+            return Lookup(Between(self.cell, union(spans)), sql)
+
+        return Late(resolve, sql) if self.source.codec.kind == "datetime" else resolve()
+
+    def _span(self, period: int | date) -> Range:
+        first = date(period, 1, 1) if isinstance(period, int) else period
+        last = date(period, 12, 31) if isinstance(period, int) else period
+        return self._start(first), NULL if last == date.max else self._start(last + timedelta(1))
+
+    def _start(self, day: date) -> str:
+        if self.source.codec.kind == "date":
+            return self.source.encode(day)
+        zone = timezone.get_current_timezone() if settings.USE_TZ else None
+        return self.source.encode(datetime.combine(day, time.min, zone))

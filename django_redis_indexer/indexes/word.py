@@ -1,0 +1,94 @@
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any
+
+from django.core.exceptions import ImproperlyConfigured
+
+from ..storage.encoding import SEP, encode_int, equal_to, starting_with
+from ..text.analysis import Analyzer, analyze, stemming, word_groups
+from .base import Cells, Index, Scan
+from .columns import InvalidDeclaration
+from .filters import NOTHING, And, Branch, Contains, Lookup, Node, Or
+from .wordcells import encode_words, length_of, needle, word_cell, words_in
+
+if TYPE_CHECKING:
+    from .schema import Schema
+
+_SAMPLE = "The QUICK foxes weren't running to north-west Łódź, C++ 3.14 a@b.example #1 音乐 Москвы"
+
+
+class WordIndex(Index):
+    """Whole words, and ranked search."""
+
+    def __init__(
+        self,
+        field: str,
+        *,
+        weight: float = 1,
+        language: str | None = None,
+        analyzer: Analyzer | None = None,
+    ) -> None:
+        if not 0 < weight <= 1e6:
+            raise ValueError(f"A WordIndex weight is over 0 and at most 1e6, not {weight!r}.")
+        if language and analyzer:
+            raise ValueError("A WordIndex takes a language or an analyzer, not both.")
+        super().__init__(field, language=language, analyzer=analyzer)
+        self.weight = weight
+
+    def bind(self, schema: "Schema") -> None:
+        column = self.column(schema, self.field, ("text",))
+        self.analyzer, variant = self._analysis()
+        self.name = f"words:{column.path}{variant}"
+        self.cell = word_cell(schema, self.name, column, self.analyzer)
+        self.postings = schema.sorted_set(self.name, self._postings)
+        self.total = f"length:{self.name}"
+        schema.totals[self.total] = lambda cells: length_of(cells[self.cell.position])
+        schema.answer(
+            column.path,
+            None,
+            contains_word=partial(self._lookup, And),
+            contains_any_word=partial(self._lookup, Or),
+        )
+
+    def _analysis(self) -> tuple[Analyzer, str]:
+        """Return the analyzer, and a name that changes when it does."""
+        language, analyzer = self.options["language"], self.options["analyzer"]
+        if language:
+            try:
+                return stemming(language), f":{language.lower()}"
+            except (ImproperlyConfigured, ValueError) as error:
+                raise InvalidDeclaration("E004", f"{self!r} cannot stem.", str(error)) from None
+        if analyzer is None:
+            return analyze, ""
+        name = getattr(analyzer, "__qualname__", type(analyzer).__qualname__)
+        return analyzer, ":" + sha256(repr((name, list(analyzer(_SAMPLE)))).encode()).hexdigest()[
+            :8
+        ]
+
+    def _postings(self, cells: Cells) -> list[str]:
+        """Among the rows that have a word equally often, the shortest and so the best is last."""
+        words = words_in(cells[self.cell.position])
+        length = encode_int(-len(words))
+        return [f"{word}{SEP}{count}{SEP}{length}" for word, count in Counter(words).items()]
+
+    def _lookup(self, combine: Callable[[Sequence[Node]], Branch], value: Any) -> Node:
+        if value is None:
+            raise ValueError("Cannot use None as a query value")
+        texts = value if isinstance(value, list | tuple | set | frozenset) else [value]
+        found = [self.phrase(words) for words in self.groups(" ".join(map(str, texts)))]
+        return found[0] if len(found) == 1 else combine(found) if found else NOTHING
+
+    def groups(self, text: str) -> list[list[str]]:
+        encoded = map(encode_words, word_groups(text, self.analyzer))
+        return [words for words in encoded if words]
+
+    def phrase(self, words: Sequence[str], prefix: bool = False) -> Lookup:
+        """Match the words side by side. With ``prefix``, the last may go on."""
+        ranges = [equal_to(word) for word in words]
+        if prefix:
+            ranges[-1] = starting_with(words[-1])
+        exact = len(words) == 1 and not prefix
+        scans = [Scan(self.postings, [span], exact=exact) for span in dict.fromkeys(ranges)]
+        return Lookup(Contains(self.cell, needle(words, prefix)), None, scans)

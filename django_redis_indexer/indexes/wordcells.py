@@ -1,0 +1,51 @@
+"""A text's words as one cell, such as ``"2 old town "``: their number, then each and a space.
+
+Looking for `` old `` finds a word, `` old town `` a phrase and `` ol`` a prefix.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from ..storage.encoding import PAST, encode_text
+from ..text.analysis import Analyzer, analyze
+from .base import Cell, Values
+from .columns import Column
+
+if TYPE_CHECKING:
+    from .schema import Schema
+
+GAP = PAST  # Stands between the texts of related rows, so that no phrase spans two.
+_SPACE = "\x02\x05\x03"  # An escape that encode_text() leaves free.
+
+
+def encode_words(words: Iterable[str]) -> list[str]:
+    return [encode_text(word).replace(" ", _SPACE) for word in words if word]
+
+
+def words_in(cell: str) -> list[str]:
+    return [word for word in cell.split(" ")[1:-1] if word != GAP]
+
+
+def length_of(cell: str) -> int:
+    return int(cell[: cell.index(" ")])
+
+
+def needle(words: Sequence[str], prefix: bool = False) -> str:
+    return f" {' '.join(words)}{'' if prefix else ' '}"
+
+
+def word_cell(schema: "Schema", name: str, column: Column, analyzer: Analyzer) -> Cell:
+    def words_of(text: str | None) -> list[str]:
+        if not text:
+            return []
+        return analyze(text) if analyzer is analyze else encode_words(analyzer(text))
+
+    def compute(values: Values) -> str:
+        value = values[column.path]
+        if column.group:
+            words = [word for text in value for word in (*words_of(text), GAP)]
+            return " ".join([str(len(words) - len(value)), *words, ""])
+        words = words_of(value)
+        return " ".join([str(len(words)), *words, ""])
+
+    return schema.cell(name, compute)
