@@ -1,0 +1,152 @@
+"""One generation of an index, found on its servers."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+from ..exceptions import IndexUnavailable
+from ..storage import keys
+from ..storage.scripts import Script
+from ..storage.server import Server, exchange
+from ..storage.topology import Topology, topology
+from .state import Generation, State
+
+_PROBE = Script(__package__, "probe")
+_MARK = Script(__package__, "mark")
+
+
+class Lost(IndexUnavailable):
+    """Redis does not have all that was written to it, so the index must be built again."""
+
+
+class Partition(NamedTuple):
+    server: Server
+    key: str
+
+
+class Probe(NamedTuple):
+    now: int
+    built_on: str | None
+    position: int
+    last_seen: int
+    damaged: str | None
+
+
+def namespace_of(state: State, prefix: str) -> str:
+    return keys.namespace(prefix, state.database, state.label, state.epoch)
+
+
+class Copy:
+    def __init__(self, state: State, generation: Generation, patient: bool = False) -> None:
+        self.label, self.epoch, self.generation = state.label, state.epoch, generation
+        self.topology = topology(patient)
+        if not self.topology.reaches(generation.placement):
+            raise IndexUnavailable(
+                f"{self.label} is on servers that URL does not name: run `redis_index rebuild`."
+            )
+        self.topology.discover()
+        namespace, count = namespace_of(state, generation.prefix), generation.partitions
+        names = [keys.partition_key(namespace, generation.number, n, count) for n in range(count)]
+        self.partitions = [
+            Partition(self.topology.locate(key, number, generation.placement), key)
+            for number, key in enumerate(names)
+        ]
+
+    def is_live_in(self, state: State | None) -> bool:
+        return state is not None and (state.epoch, state.live) == (self.epoch, self.generation)
+
+    def by_partition(self, ids: Iterable[str]) -> dict[Partition, list[str]]:
+        if len(self.partitions) == 1:
+            return {self.partitions[0]: list(ids)}
+        found: dict[Partition, list[str]] = {}
+        for row_id in ids:
+            number = keys.partition_of(row_id, len(self.partitions))
+            found.setdefault(self.partitions[number], []).append(row_id)
+        return found
+
+    def each(self, name: str, suffix: str, *args: Any) -> list[Any]:
+        """Run a command on one key of every partition."""
+        return exchange([(server, (name, key + suffix, *args)) for server, key in self.partitions])
+
+    def probe(self, sorted_sets: Iterable[str] = ()) -> list[Probe]:
+        calls = [(server, _PROBE(key, *sorted_sets)) for server, key in self.partitions]
+        return [Probe(*reply) for reply in exchange(calls)]
+
+    def mark(self, field: str, values: Sequence[int]) -> None:
+        pairs = zip(self.partitions, values, strict=True)
+        exchange([(server, _MARK(key, field, value)) for (server, key), value in pairs])
+
+    def mark_dirty(self, seconds: float = 0) -> None:
+        """Make readers look at the database before they trust this copy, for so long."""
+        delay = int(seconds * 1000)
+        exchange([(server, _MARK(key, "dirty", "now", delay)) for server, key in self.partitions])
+
+    def position(self) -> int:
+        return min(int(position or 0) for position in self.each("HGET", "", "position"))
+
+    def identities(self) -> dict[Server, str]:
+        """Return each server's replication id, which a restart or a failover changes."""
+        found = {}
+        for server in {partition.server for partition in self.partitions}:
+            info = self.topology.identity(server)
+            policy = info.get("maxmemory_policy", "")
+            if policy.startswith("allkeys") and int(info["maxmemory"]):
+                raise IndexUnavailable(
+                    f"Redis at {server.address} has the eviction policy {policy}, which drops "
+                    "index keys unseen. Use noeviction or a volatile-* policy."
+                )
+            found[server] = info["master_replid"]
+        return found
+
+    def begin(self) -> None:
+        identities = self.identities()
+        for (server, key), probe in zip(self.partitions, self.probe(), strict=True):
+            server.call("HSET", key, "born", probe.now, "rows", 0)
+            server.call("SET", f"{key}:built", identities[server])
+
+    def examine(self, sorted_sets: Iterable[str]) -> list[Probe]:
+        """Raise Lost unless every partition still has all that was written to it."""
+        probes, identities = self.probe(sorted_sets), self.identities()
+        for (server, key), probe in zip(self.partitions, probes, strict=True):
+            if probe.built_on is None:
+                raise Lost(f"Redis at {server.address} does not have {self.label}.")
+            if probe.damaged:
+                raise Lost(f"The key {key}:{probe.damaged} is lost or damaged.")
+            if probe.built_on != identities[server]:
+                age = (probe.now - probe.last_seen) / 1000
+                if not self.topology.was_migrated(probe.built_on, server, age):
+                    raise Lost(f"Redis at {server.address} has restarted or failed over.")
+                server.call("SET", f"{key}:built", identities[server], "XX")
+        return probes
+
+    def records(self, ids: Sequence[str]) -> dict[str, str]:
+        homes = self.by_partition(ids)
+        replies = exchange([(s, ("HMGET", f"{key}:rows", *own)) for (s, key), own in homes.items()])
+        pairs = zip(chain(*homes.values()), chain(*replies), strict=True)
+        return {row_id: record for row_id, record in pairs if record is not None}
+
+    def every_id(self, batch: int) -> Iterator[list[str]]:
+        """Yield the id of each record and of each member of the ids set, some more than once."""
+        for server, key in self.partitions:
+            for command, name in (("HSCAN", "rows"), ("ZSCAN", "ids")):
+                for found in scan(server, command, f"{key}:{name}", batch=batch):
+                    yield found[::2]
+
+
+def scan(server: Server, *command: str, batch: int, match: str = "*") -> Iterator[list[str]]:
+    cursor = None
+    while cursor != "0":
+        cursor, found = server.call(*command, cursor or 0, "MATCH", match, "COUNT", batch)
+        if found:
+            yield found
+
+
+def sweep(servers: Topology, namespace: str, doomed: Callable[[int], bool]) -> None:
+    """Delete the keys of some generations. Readers notice before any of their data is gone."""
+    servers.discover()
+    for pattern in (f"{namespace}:*}}:built", f"{namespace}:*"):
+        for server in servers.servers:
+            for found in scan(server, "SCAN", batch=1000, match=pattern):
+                numbered = ((key, keys.generation_of(key, namespace)) for key in found)
+                # One command for each, since a cluster refuses keys of several slots in one.
+                exchange([(server, ("UNLINK", key)) for key, n in numbered if n and doomed(n)])

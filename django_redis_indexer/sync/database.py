@@ -1,0 +1,95 @@
+"""Connections and statements for the library's own tables."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from copy import deepcopy
+from typing import Any
+
+from django.db import DatabaseError, connections
+
+Connection = Any  # Django's DatabaseWrapper, whose subclasses differ by vendor.
+LOCK_SECONDS = 1
+
+
+def execute(connection: Connection, sql: str, params: Sequence[Any] | None = None) -> list[Any]:
+    """Run bookkeeping unseen by the query log, where it would make assertNumQueries() flaky."""
+    connection.ensure_connection()
+    with connection.wrap_database_errors, closing(connection.create_cursor()) as cursor:
+        cursor.execute(sql, params)
+        return list(cursor.fetchall()) if cursor.description else []
+
+
+def placeholders(count: int) -> str:
+    return ", ".join(["%s"] * count)
+
+
+def in_transaction(connection: Connection) -> bool:
+    """Also true after a BEGIN sent as raw SQL, which Django does not know of."""
+    driver = connection.connection
+    if driver is None:
+        return not connection.settings_dict["AUTOCOMMIT"]
+    if connection.in_atomic_block or not connection.autocommit:
+        return True
+    if connection.vendor == "postgresql":
+        return not driver.closed and driver.info.transaction_status != 0
+    if connection.vendor == "sqlite":
+        return bool(driver.in_transaction)
+    return bool(getattr(connection, "redis_indexer_began", False))  # See tracking.py.
+
+
+def in_test_case(connection: Connection) -> bool:
+    return any(block._from_testcase for block in connection.atomic_blocks)
+
+
+def is_in_memory(connection: Connection) -> bool:
+    return bool(connection.vendor == "sqlite" and connection.is_in_memory_db())
+
+
+@contextmanager
+def private(alias: str, lock_seconds: float = LOCK_SECONDS) -> Iterator[Connection]:
+    """Open a connection that is outside the caller's transaction, and never waits long for it."""
+    shared: Connection = connections[alias]
+    if is_in_memory(shared):  # No other connection could find it, or write to it.
+        yield shared
+        return
+    settings = deepcopy(shared.settings_dict) | {"AUTOCOMMIT": True}
+    settings["OPTIONS"].pop("pool", None)  # The caller may hold the pool's last connection.
+    if shared.vendor == "sqlite":
+        settings["OPTIONS"]["timeout"] = lock_seconds
+    connection = type(shared)(settings, alias)
+    try:
+        connection.ensure_connection()
+        if connection.vendor == "mysql":
+            execute(connection, "SET SESSION lock_wait_timeout = %s", [max(1, int(lock_seconds))])
+        yield connection
+    finally:
+        connection.close()
+
+
+@contextmanager
+def committed(alias: str) -> Iterator[Connection]:
+    """Yield a connection on which each statement sees all that is committed, and nothing else."""
+    connection = connections[alias]
+    if in_transaction(connection):
+        with private(alias, lock_seconds=0.2) as own:
+            yield own
+    else:
+        yield connection
+
+
+@contextmanager
+def transaction(connection: Connection) -> Iterator[None]:
+    """A transaction that gives up on a lock before it holds up those who queue behind it.
+
+    atomic() finds its connection by alias, so it cannot serve a private one.
+    """
+    execute(connection, "BEGIN IMMEDIATE" if connection.vendor == "sqlite" else "BEGIN")
+    try:
+        if connection.vendor == "postgresql":
+            execute(connection, "SET LOCAL lock_timeout = '200ms'")
+        yield
+        execute(connection, "COMMIT")
+    except BaseException:
+        with suppress(DatabaseError):
+            execute(connection, "ROLLBACK")
+        raise

@@ -1,0 +1,148 @@
+"""Apply the journal to Redis, and only then settle the entries that were applied."""
+
+import json
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain
+from math import inf
+
+from django.core.exceptions import ValidationError
+from django.db import OperationalError
+
+from ..exceptions import IndexUnavailable
+from ..signals import rows_synced
+from . import journal, writer
+from .copies import Copy, Lost
+from .database import Connection, is_in_memory, private
+from .journal import Entry
+from .mirror import Mirror
+from .sources import sources_of
+from .state import State, read
+
+BATCH = 900
+
+
+class Behind(IndexUnavailable):
+    """The journal holds more than the caller should wait for."""
+
+
+class Drain:
+    """``budget`` is the number of rows to sync before giving up with Behind."""
+
+    def __init__(
+        self, mirror: Mirror, connection: Connection, budget: float = inf, patient: bool = False
+    ) -> None:
+        self.mirror, self.connection, self.budget, self.patient = (
+            mirror,
+            connection,
+            budget,
+            patient,
+        )
+        self.label, self.loader = mirror.schema.label, mirror.loader(connection)
+        self.serial = journal.is_serial(connection)
+        self.state: State | None = None
+        self.synced = 0
+
+    def live_copy(self) -> Copy:
+        """Find the live generation anew, and check that Redis has all of it."""
+        self.state = read(self.connection, self.label)
+        live = self.mirror.live(self.state)
+        assert self.state is not None
+        copy = Copy(self.state, live, self.patient)
+        self.probes = copy.examine(self.mirror.schema.sorted_sets)
+        return copy
+
+    def run(self, copy: Copy | None, may_write: bool = True) -> Copy:
+        """Bring the live generation up to date with all that was committed before this call."""
+        started = time.perf_counter()
+        copy = copy or self.live_copy()
+        while True:
+            try:
+                if self._apply_to(copy, may_write):
+                    break
+            except Lost:
+                if copy.is_live_in(read(self.connection, self.label)):
+                    raise
+            copy = self.live_copy()  # A rebuild has switched generations.
+        if self.synced:
+            rows_synced.send_robust(
+                self.mirror.schema.model,
+                using=self.mirror.alias,
+                rows=self.synced,
+                duration=time.perf_counter() - started,
+            )
+        return copy
+
+    def _apply_to(self, copy: Copy, may_write: bool) -> bool:
+        after = copy.position() if self.serial else 0
+        while True:
+            self.state, entries = journal.read(
+                self.connection, self.label, BATCH, after, copy.generation.number
+            )
+            if not (self.state and copy.is_live_in(self.state)):
+                return False
+            building = self.state.building
+            if entries:
+                self.apply(copy, entries)
+                after = max(entry.id for entry in entries)
+                if self.serial:
+                    copy.mark("position", [after] * len(copy.partitions))
+                else:
+                    ids = [entry.id for entry in entries]
+                    journal.settle(self.connection, self.label, ids, building and building.number)
+            if self.serial and may_write and after:
+                # While a generation builds, this deletes nothing and only tests the snapshot.
+                self._trim(copy, entries, 0 if building else after)
+            if len(entries) < BATCH:
+                return True
+
+    def _trim(self, copy: Copy, entries: Sequence[Entry], position: int) -> None:
+        try:
+            journal.trim(self.connection, self.label, position)
+        except OperationalError:
+            # Another writer is at work. If an open cursor has held this connection to an old
+            # snapshot, what was just read may be older than what it replaced.
+            if entries and not is_in_memory(self.connection):
+                with private(self.mirror.alias) as fresh:
+                    Drain(self.mirror, fresh).apply(copy, entries)
+
+    def apply(self, copy: Copy, entries: Sequence[Entry]) -> None:
+        load = partial(self.loader.records, self.connection)
+        for ids in self._affected(copy, entries):
+            self._spend(len(ids))
+            writer.sync(self.mirror.schema, copy, ids, load)
+            self.synced += len(ids)
+
+    def _spend(self, rows: int) -> None:
+        self.budget -= rows
+        if self.budget < 0:
+            raise Behind(f"{self.label} is catching up with a large change.")
+
+    def _affected(self, copy: Copy, entries: Sequence[Entry]) -> Iterator[list[str]]:
+        ids = self.named_rows(entries)
+        if ids is not None:
+            return iter([ids])
+        if self.budget < inf:
+            rows = sum(copy.each("HLEN", ":rows")) + self.loader.count(self.connection, BATCH * 10)
+            self._spend(rows)
+            self.budget = inf
+        return chain(self.loader.every_id(self.connection, BATCH), copy.every_id(BATCH))
+
+    def named_rows(self, entries: Sequence[Entry]) -> list[str] | None:
+        """Return the ids that the entries affect, or None if that may be any row."""
+        keys = defaultdict(set)
+        for entry in entries:
+            keys[entry.source].add(entry.key)
+            if entry.key == journal.EVERY_ROW:
+                return None
+        ids: set[str] = set(map(json.loads, keys.get(journal.BY_ID, ())))
+        for source in sources_of(self.mirror.schema):
+            try:
+                values = [source.parse(key) for key in keys.get(source.name, ())]
+            except (ValueError, TypeError, ArithmeticError, ValidationError):
+                return None  # The key's type has changed, or another program wrote a strange one.
+            if values := [value for value in values if None not in value]:
+                ids.update(self.loader.affected(self.connection, source, values))
+        return sorted(ids)

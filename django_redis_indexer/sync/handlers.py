@@ -1,0 +1,102 @@
+"""Model signal handlers, which do the triggers' work when TRIGGERS is off.
+
+They are connected only then, since a delete handler stops Django from deleting in bulk.
+"""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from django.apps import apps
+from django.db import connections
+from django.db.models import Q, QuerySet, signals
+
+from ..indexes.columns import InvalidDeclaration
+from ..indexes.registry import schemas
+from ..indexes.schema import Schema
+from .journal import BY_ID
+from .mirror import mirror_of
+from .rows import Select
+from .sources import Source, sources_of
+from .tracking import tracker_of
+
+_watched: dict[Any, list[tuple[Schema, Source]]] = {}
+
+
+def _before_change(sender: Any, instance: Any, using: str, signal: Any, **kwargs: Any) -> None:
+    """Note the rows that this one leaves, while the database still says which they are."""
+    for schema, source in _watched[sender]:
+        moves = signal is signals.pre_delete or not _is_keyed(source)
+        if moves and instance._is_pk_set():
+            _note(schema, source, Q(pk=_key_in(source, instance)), using)
+
+
+def _after_save(sender: Any, instance: Any, using: str, **kwargs: Any) -> None:
+    for schema, source in _watched[sender]:
+        if source.path == "pk" and _is_keyed(source):
+            _note_ids(schema, [schema.key.id_for(_key_in(source, instance))], using)
+        else:
+            _note(schema, source, Q(pk=_key_in(source, instance)), using)
+    tracker_of(connections[using]).schedule()
+
+
+def _links_changed(sender: Any, instance: Any, action: str, using: str, **kwargs: Any) -> None:
+    if action in ("post_add", "pre_remove", "pre_clear"):
+        ends = [field for field in sender._meta.fields if field.is_relation]
+        own = [(end.name, instance) for end in ends if isinstance(instance, end.related_model)]
+        for schema, source in _watched[sender]:
+            _note(schema, source, Q(*own, _connector=Q.OR), using)
+        tracker_of(connections[using]).schedule()
+
+
+def _is_keyed(source: Source) -> bool:
+    return source.fields == tuple(source.model._meta.pk_fields)
+
+
+def _key_in(source: Source, instance: Any) -> Any:
+    values = [getattr(instance, field.attname) for field in source.model._meta.pk_fields]
+    return values[0] if len(values) == 1 else tuple(values)
+
+
+def _note(schema: Schema, source: Source, which: Q, using: str) -> None:
+    connection = connections[using]
+    paths = [field.name for field in source.fields]
+    keys = Select(QuerySet(source.model).filter(which), paths, connection).rows(connection)
+    if keys := [key for key in keys if None not in key]:
+        loader = mirror_of(schema, using).loader(connection)
+        _note_ids(schema, loader.affected(connection, source, keys), using)
+
+
+def _note_ids(schema: Schema, ids: list[str], using: str) -> None:
+    pending = tracker_of(connections[using]).changes()
+    for row_id in ids:
+        pending.add_entry(schema, BY_ID, json.dumps(row_id))
+
+
+_HANDLERS: dict[Any, Any] = {
+    signals.pre_save: _before_change,
+    signals.post_save: _after_save,
+    signals.pre_delete: _before_change,
+    signals.m2m_changed: _links_changed,
+}
+
+
+def connect() -> None:
+    """Listen to each model that writes a source's table: proxies and children too."""
+    disconnect()
+    for schema in schemas():
+        with suppress(InvalidDeclaration):
+            for source in sources_of(schema):
+                for model in apps.get_models(include_auto_created=True):
+                    if issubclass(model, source.model):
+                        _watched.setdefault(model, []).append((schema, source))
+    for model in _watched:
+        for signal, handler in _HANDLERS.items():
+            signal.connect(handler, model)
+
+
+def disconnect() -> None:
+    for model in _watched:
+        for signal, handler in _HANDLERS.items():
+            signal.disconnect(handler, model)
+    _watched.clear()

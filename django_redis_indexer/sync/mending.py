@@ -1,0 +1,119 @@
+"""Bring an index up to date, whatever has happened to it."""
+
+import logging
+import threading
+import time
+from contextlib import suppress
+
+from django.db import connections
+
+from ..exceptions import IndexUnavailable
+from ..storage.server import RedisFailure
+from ..storage.topology import topology
+from . import journal, lease, tables, triggers
+from .copies import Copy, Lost
+from .database import Connection, execute, is_in_memory, private
+from .drain import Drain
+from .mirror import Mirror, NotBuilt
+from .rebuild import rebuild
+from .state import read
+
+logger = logging.getLogger("django_redis_indexer.sync")
+RETRY_SECONDS = 1
+
+
+def bring_up_to_date(drain: Drain, may_write: bool = True) -> Copy:
+    """Check the live generation, apply the journal, and stamp it as fresh."""
+    connection, label = drain.connection, drain.label
+    live = drain.mirror.live(read(connection, label))
+    if triggers.missing(connection, label, live.sources):
+        raise NotBuilt(
+            f"A trigger of {label} is missing or disabled: "
+            "run `manage.py migrate` or `manage.py redis_index rebuild`."
+        )
+    copy = drain.live_copy()
+    if connection.vendor == "mysql":
+        _notice_truncation(drain, copy)
+    copy = drain.run(copy, may_write)
+    # The stamp is a time from before the journal was read. A full Redis refuses it, and then
+    # every read comes here.
+    with suppress(RedisFailure):
+        copy.mark("stamp", [probe.now for probe in drain.probes])
+    if drain.state and drain.state.building and (may_write or not drain.serial):
+        lease.clear_if_abandoned(connection, drain.state)
+    return copy
+
+
+def _notice_truncation(drain: Drain, copy: Copy) -> None:
+    """TRUNCATE fires no trigger on MySQL. It shows as rows that changed with no journal entry."""
+    ends = copy.each("ZRANGE", ":ids", 0, 0) + copy.each("ZRANGE", ":ids", -1, -1)
+    picked = copy.each("ZRANDMEMBER", ":ids", 4)
+    ids = sorted({row_id for found in ends + picked for row_id in found})
+
+    def drifted() -> bool:
+        held = copy.records(ids)
+        rows = drain.loader.records(drain.connection, ids, execute)
+        if rows == held:
+            return False
+        # A write since then has either left an entry, or been synced and changed the record.
+        _, entries = journal.read(drain.connection, drain.label, 1, 0, copy.generation.number)
+        return not entries and held == copy.records(ids)
+
+    if ids and drifted():
+        journal.add(drain.connection, drain.label, "", [journal.EVERY_ROW])
+
+
+def mend(mirror: Mirror) -> None:
+    """Catch up, or build again if Redis has lost data."""
+    build = topology().in_memory  # Which alone is built unasked.
+    with private(mirror.alias, lock_seconds=10) as connection:
+        drain = Drain(mirror, connection, patient=True)
+        try:
+            require_tables(connection)
+            with lease.held(drain.live_copy(), "catch-up") as ours:
+                if ours:
+                    bring_up_to_date(drain, may_write=not drain.serial)
+            return
+        except (Lost, NotBuilt) as failure:
+            if isinstance(failure, NotBuilt) and not build:
+                raise
+            logger.log(logging.INFO if build else logging.WARNING, "Rebuilding: %s", failure)
+    rebuild(mirror, replacing=drain.state, wait=False)
+
+
+def sync(mirror: Mirror) -> int:
+    """Like mend(), but wait until it is done. Return the number of rows that were synced."""
+    connection = connections[mirror.alias]
+    require_tables(connection)
+    drain = Drain(mirror, connection, patient=True)
+    try:
+        bring_up_to_date(drain)
+    except Lost as failure:
+        logger.warning("Rebuilding: %s", failure)
+        return rebuild(mirror, replacing=drain.state, wait=True)
+    return drain.synced
+
+
+def require_tables(connection: Connection) -> None:
+    if not tables.exist(connection):
+        raise NotBuilt("No index is built in this database: run `manage.py redis_index rebuild`.")
+
+
+def start(mirror: Mirror) -> None:
+    """Mend in a thread, unless this process is already doing so."""
+    busy = time.monotonic() < mirror.next_mend or (mirror.mender and mirror.mender.is_alive())
+    if busy or is_in_memory(connections[mirror.alias]):
+        return
+    mirror.next_mend = time.monotonic() + RETRY_SECONDS
+    mirror.mender = threading.Thread(
+        target=_mend_and_log, args=[mirror], name="redis-indexer-mend", daemon=True
+    )
+    mirror.mender.start()
+
+
+def _mend_and_log(mirror: Mirror) -> None:
+    try:
+        mend(mirror)
+    except Exception as error:
+        unexpected = not isinstance(error, IndexUnavailable)
+        logger.warning("Could not mend %s: %s", mirror.schema.label, error, exc_info=unexpected)

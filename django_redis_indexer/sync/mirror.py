@@ -1,0 +1,82 @@
+"""One index of one database, as this process knows it."""
+
+import os
+import threading
+from functools import cached_property
+
+from ..conf import Config, config
+from ..exceptions import IndexUnavailable
+from ..indexes.schema import Schema
+from ..storage.keys import LAYOUT_VERSION
+from .copies import Copy
+from .database import Connection
+from .rows import Loader
+from .sources import fingerprint, trigger_sources
+from .state import Generation, State
+
+
+class NotBuilt(IndexUnavailable):
+    """No generation is live that this code can use."""
+
+
+class Mirror:
+    def __init__(self, schema: Schema, alias: str, settings: Config) -> None:
+        self.schema, self.alias, self.settings = schema, alias, settings
+        self.copy: Copy | None = None  # The live generation when last seen. Redis says if it is.
+        self.written: Copy | None = None  # The same for writers, whom the state table tells.
+        self.lock = threading.Lock()
+        self.refreshed = 0.0  # When the last refresh began.
+        self.failure: IndexUnavailable | None = None  # What it ended with.
+        self.mender: threading.Thread | None = None
+        self.next_mend = 0.0
+        self._loader: Loader | None = None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.schema)
+
+    def loader(self, connection: Connection) -> Loader:
+        self._loader = self._loader or Loader(self.schema, connection)
+        return self._loader
+
+    def sources(self, connection: Connection) -> tuple[str, ...]:
+        return trigger_sources(self.schema, connection.vendor) if self.settings.triggers else ()
+
+    def live(self, state: State | None) -> Generation:
+        """Return the live generation, if it is what this code would build."""
+        live, label = state and state.live, self.schema.label
+        if not live:
+            raise NotBuilt(f"{label} is not built: run `manage.py redis_index rebuild`.")
+        built_as = live.layout, live.fingerprint, live.prefix, bool(live.sources)
+        if built_as != (
+            LAYOUT_VERSION,
+            self.fingerprint,
+            self.settings.prefix,
+            self.settings.triggers,
+        ):
+            raise NotBuilt(
+                f"{label} was built from another declaration or settings: "
+                "run `manage.py redis_index rebuild`."
+            )
+        return live
+
+    def forget(self) -> None:
+        self.copy = self.written = self.failure = None
+
+
+_mirrors: dict[tuple[Schema, str], Mirror] = {}
+
+
+def mirror_of(schema: Schema, alias: str) -> Mirror:
+    mirror = _mirrors.get((schema, alias))
+    if mirror is None or mirror.settings is not config():
+        mirror = _mirrors[schema, alias] = Mirror(schema, alias, config())
+    return mirror
+
+
+def mirrors() -> list[Mirror]:
+    return list(_mirrors.values())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_mirrors.clear)  # Another thread may have held a lock.

@@ -1,0 +1,181 @@
+"""Read rows from the database, as records. The SQL is compiled once for each index."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
+from typing import Any
+
+from django.db.backends.base.operations import BaseDatabaseOperations
+from django.db.models import F, Lookup, Q, QuerySet
+from django.db.models.expressions import Col
+from django.utils import timezone
+
+from ..indexes.base import Values
+from ..indexes.columns import split_path
+from ..indexes.schema import Schema
+from .database import Connection, execute, placeholders
+from .sources import Source, paths_of
+
+_KEYS = "redis_indexer_keys"  # Marks the place of the test for the wanted keys.
+Run = Callable[[Connection, str, Sequence[Any]], list[Any]]
+
+
+def indexed_rows(schema: Schema) -> QuerySet[Any]:
+    """Return the rows that meet the condition, whatever the model's own managers hide."""
+    return meeting_condition(schema, QuerySet(schema.model))
+
+
+def meeting_condition(schema: Schema, rows: QuerySet[Any]) -> QuerySet[Any]:
+    if not schema.condition:
+        return rows
+    steps = [step for path in paths_of(schema) for step in split_path(schema.model, path)[0]]
+    if any(step.one_to_many or step.many_to_many for step in steps):
+        return rows.filter(pk__in=QuerySet(schema.model).filter(schema.condition).values("pk"))
+    return rows.filter(schema.condition)
+
+
+def _logged(connection: Connection, sql: str, params: Sequence[Any]) -> list[Any]:
+    with connection.cursor() as cursor:
+        cursor.execute(sql, params)
+        return list(cursor.fetchall())
+
+
+def is_backend_converter(converter: Any) -> bool:
+    """Most fields list only their from_db_value(), but DurationField lists the backend's too."""
+    return isinstance(getattr(converter, "__self__", None), BaseDatabaseOperations)
+
+
+def _converters(expression: Any, connection: Connection) -> list[Any]:
+    own = expression.get_db_converters(connection)
+    kept = filter(is_backend_converter, own) if isinstance(expression, Col) else own
+    return [*connection.ops.get_db_converters(expression), *kept]
+
+
+class _KeysMarker(Lookup):  # type: ignore[type-arg]
+    """A lookup, since MySQL's compiler compares any other condition with TRUE."""
+
+    prepare_rhs = False
+
+    def as_sql(self, compiler: Any, connection: Any) -> Any:
+        return f"({_KEYS})", ()
+
+
+class Select:
+    """A compiled query whose values are as the database holds them, without from_db_value()."""
+
+    def __init__(
+        self, rows: QuerySet[Any], paths: Sequence[str], connection: Connection, limit: Any = None
+    ) -> None:
+        self.paths = paths
+        compiler = (
+            rows.values_list(*paths).order_by()[:limit].query.get_compiler(None, connection, False)
+        )
+        with timezone.override(timezone.get_default_timezone()):
+            self.sql, self.params = compiler.as_sql()
+        self.converters = [
+            (position, converter, expression)
+            for position, (expression, _, _) in enumerate(compiler.select)
+            for converter in _converters(expression, connection)
+        ]
+
+    def rows(
+        self, connection: Connection, test: str = "", keys: Sequence[Any] = (), run: Run = _logged
+    ) -> list[Any]:
+        rows = run(connection, self.sql.replace(_KEYS, test), (*self.params, *keys))
+        if self.converters:
+            rows = [list(row) for row in rows]
+            for position, converter, expression in self.converters:
+                for row in rows:
+                    row[position] = converter(row[position], expression, connection)
+        return rows
+
+
+class Loader:
+    def __init__(self, schema: Schema, connection: Connection) -> None:
+        self.schema = schema
+        self.key_paths = [column.path for column in schema.key.columns]
+        quote, table = connection.ops.quote_name, schema.model._meta.db_table
+        self.key_columns = [f"{quote(table)}.{quote(field.column)}" for field in schema.key.fields]
+        groups: dict[str | None, list[str]] = {None: [item.path for item in schema.stored]}
+        for column in schema.columns.values():
+            groups.setdefault(column.group, []).append(column.path)
+        marked = _KeysMarker(F(self.key_paths[0]), _KEYS)
+        rows = indexed_rows(schema).filter(marked)
+        self.main, *self.related = (
+            Select(rows, list(dict.fromkeys([*self.key_paths, *paths])), connection)
+            for paths in groups.values()
+        )
+        self.key_list = Select(QuerySet(schema.model).filter(marked), self.key_paths, connection)
+
+    def records(
+        self, connection: Connection, ids: Sequence[str], run: Run = _logged
+    ) -> dict[str, str]:
+        """Return the records of those rows that exist and meet the condition."""
+        size = len(self.key_paths)
+        keys = [value for row_id in ids for value in self._params(connection, row_id)]
+        if size == 1:
+            test = f"{self.key_columns[0]} IN ({placeholders(len(ids))})"
+        else:
+            one = " AND ".join(f"{column} = %s" for column in self.key_columns)
+            test = " OR ".join([f"({one})"] * len(ids))
+        found: dict[tuple[Any, ...], Values] = {
+            tuple(row[:size]): dict(zip(self.main.paths, row, strict=True))
+            for row in self.main.rows(connection, test, keys, run)
+        }
+        for select in self.related:
+            self._add_related(found, select.paths[size:], select.rows(connection, test, keys, run))
+        return {self.schema.key.id_of(key): self.schema.record(row) for key, row in found.items()}
+
+    def _add_related(self, found: dict[Any, Values], paths: Sequence[str], rows: list[Any]) -> None:
+        size = len(self.key_paths)
+        related: dict[tuple[Any, ...], list[Any]] = {}
+        for row in rows:
+            related.setdefault(tuple(row[:size]), []).append(row[size:])
+        encoders = [self.schema.columns[path].encode for path in paths]
+        for key, values in found.items():
+            # Sorted, so that a record is the same whichever plan the database chose.
+            ordered = sorted(
+                related.get(key, [[None] * len(paths)]),
+                key=lambda row: [
+                    encode(value) for encode, value in zip(encoders, row, strict=True)
+                ],
+            )
+            values.update(zip(paths, map(list, zip(*ordered, strict=True)), strict=True))
+
+    def _params(self, connection: Connection, row_id: str) -> list[Any]:
+        key = self.schema.key
+        pairs = zip(key.columns, key.key_of(row_id), strict=True)
+        return [database_value(column.field, value, connection) for column, value in pairs]
+
+    def every_id(self, connection: Connection, batch: int) -> Iterator[list[str]]:
+        """Yield the table's ids in batches. Each starts after the last key, with no OFFSET."""
+        columns = ", ".join(self.key_columns)
+        sql, test = self.key_list.sql, "1 = 1"
+        select = copy(self.key_list)
+        last: list[Any] = []
+        select.sql = f"{sql} ORDER BY {columns} LIMIT {batch:d}"
+        while ids := [self.schema.key.id_of(row) for row in select.rows(connection, test, last)]:
+            yield ids
+            last = self._params(connection, ids[-1])
+            test = f"({columns}) > ({placeholders(len(last))})"
+
+    def count(self, connection: Connection, at_most: int | None = None) -> int:
+        rows = self.key_list.sql.replace(_KEYS, "1 = 1") + (f" LIMIT {at_most}" if at_most else "")
+        return int(execute(connection, f"SELECT COUNT(*) FROM ({rows}) counted", ())[0][0])
+
+    def affected(self, connection: Connection, source: Source, keys: Iterable[Any]) -> list[str]:
+        """Return the ids of the rows that a change to these keys of a source may have changed."""
+        key = self.schema.key
+        if source.path == "pk" or [source.path] == [field.name for field in key.fields]:
+            return [key.id_of(values) for values in keys]
+        values = [value for (value,) in keys]
+        rows: QuerySet[Any] = QuerySet(self.schema.model)
+        rows = rows.filter(Q((f"{source.path}__in", values)))
+        select = Select(rows, self.key_paths, connection)
+        return [key.id_of(row) for row in select.rows(connection)]
+
+
+def database_value(field: Any, value: Any, connection: Connection) -> Any:
+    """Adapt a value for the driver. get_prep_value() has already been applied to it."""
+    if field.get_internal_type() == "DecimalField":
+        return connection.ops.adapt_decimalfield_value(value, None, None)
+    return field.get_db_prep_value(value, connection, prepared=True)

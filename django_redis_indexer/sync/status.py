@@ -1,0 +1,106 @@
+"""The state, size and backlog of each index. Looking changes nothing."""
+
+from contextlib import suppress
+from typing import Any
+
+from django.db import connections
+
+from ..exceptions import IndexUnavailable
+from ..storage.server import RedisFailure
+from . import journal, lease, state, tables, triggers
+from .copies import Copy, Lost
+from .database import Connection
+from .mirror import Mirror, NotBuilt
+
+SAMPLES = 500  # Of each key's members, for MEMORY USAGE.
+
+
+def status(mirror: Mirror) -> dict[str, Any]:
+    connection, label = connections[mirror.alias], mirror.schema.label
+    found = _blank(label, mirror.alias, "not built")
+    current = state.read(connection, label) if tables.exist(connection) else None
+    if not current:
+        return found
+    found["backlog"] = journal.backlog(connection, label)
+    try:
+        found["rebuilding"] = lease.is_building(current)
+        if current.live:
+            found |= _measure(mirror, connection, current)
+    except NotBuilt as error:
+        found |= {"state": "outdated", "detail": str(error)}
+    except Lost as error:
+        found |= {"state": "lost", "detail": str(error)}
+    except IndexUnavailable as error:
+        found |= {"state": "unavailable", "detail": str(error)}
+    return found
+
+
+def undeclared_status(label: str, alias: str) -> dict[str, Any]:
+    detail = f"No model declares it. Remove it with `manage.py redis_index drop {label}`."
+    backlog = journal.backlog(connections[alias], label)
+    return _blank(label, alias, "undeclared") | {"backlog": backlog, "detail": detail}
+
+
+def _blank(label: str, alias: str, name: str) -> dict[str, Any]:
+    sizes: dict[str, Any] = {
+        "rows": None,
+        "memory": None,
+        "backlog": 0,
+        "indexes": [],
+        "partitions": [],
+    }
+    return {
+        "model": label,
+        "database": alias,
+        "state": name,
+        "detail": "",
+        "rebuilding": False,
+    } | sizes
+
+
+def _measure(mirror: Mirror, connection: Connection, current: state.State) -> dict[str, Any]:
+    schema, live = mirror.schema, mirror.live(current)
+    if triggers.missing(connection, schema.label, live.sources):
+        raise NotBuilt("A trigger is missing or disabled: run `manage.py redis_index rebuild`.")
+    copy = Copy(current, live)
+    position = min(probe.position for probe in copy.examine(schema.sorted_sets))
+    rows = copy.each("HLEN", ":rows")
+    entries = {"rows": rows} | {name: copy.each("ZCARD", f":{name}") for name in schema.sorted_sets}
+    memory = {name: _memory(copy, name) for name in entries}
+    backlog = journal.backlog(connection, schema.label, position)
+    return {
+        "state": "ready",
+        "backlog": backlog,
+        "rows": sum(rows),
+        "memory": _total([size for sizes in memory.values() for size in sizes]),
+        "indexes": [
+            {
+                "name": name,
+                "declaration": repr(schema.owners[name]) if name in schema.owners else "",
+                "entries": sum(counts),
+                "memory": _total(memory[name]),
+            }
+            for name, counts in entries.items()
+        ],
+        "partitions": [
+            {
+                "server": server.address,
+                "rows": rows[number],
+                "memory": _total([sizes[number] for sizes in memory.values()]),
+            }
+            for number, (server, _) in enumerate(copy.partitions)
+        ],
+    }
+
+
+def _memory(copy: Copy, name: str) -> list[int | None]:
+    with suppress(RedisFailure):  # fakeredis and some ACLs have no MEMORY command.
+        return [
+            server.call("MEMORY", "USAGE", f"{key}:{name}", "SAMPLES", SAMPLES) or 0
+            for server, key in copy.partitions
+        ]
+    return [None] * len(copy.partitions)
+
+
+def _total(sizes: list[Any]) -> int | None:
+    return None if None in sizes else sum(sizes)

@@ -1,0 +1,126 @@
+"""Compare an index with the database, row by row and entry by entry."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from ..storage.encoding import END, SEP
+from . import journal, writer
+from .copies import Copy, Lost, scan
+from .database import private
+from .drain import BATCH, Drain
+from .mending import bring_up_to_date, require_tables
+from .mirror import Mirror, NotBuilt
+from .rebuild import Progress, rebuild
+
+EXAMPLES = 10
+
+
+@dataclass
+class Report:
+    rows: int = 0
+    drift: Counter[str] = field(default_factory=Counter)  # Missing, stale and orphaned rows.
+    examples: dict[str, list[Any]] = field(default_factory=dict)  # The first keys of each.
+    damage: str | None = None  # What is wrong with the index as a whole.
+
+    @property
+    def clean(self) -> bool:
+        return not self.drift and not self.damage
+
+    def __str__(self) -> str:
+        counts = [
+            f"{self.drift[kind]:,} {kind}"
+            + (f" (keys {', '.join(map(repr, self.examples[kind]))})" if self.drift[kind] else "")
+            for kind in ("missing", "stale", "orphaned")
+        ]
+        return self.damage or f"{self.rows:,} rows: {', '.join(counts)}"
+
+
+def verify(mirror: Mirror, repair: bool = False, progress: Progress = lambda rows: None) -> Report:
+    """Return what was found. With ``repair``, it has been put right."""
+    with private(mirror.alias, lock_seconds=10) as connection:
+        check = _Check(Drain(mirror, connection, patient=True), repair)
+        try:
+            require_tables(connection)
+            check.run(progress)
+        except (Lost, NotBuilt) as error:
+            check.report.damage = str(error)
+    if repair and check.report.damage:
+        rebuild(mirror)
+    return check.report
+
+
+class _Check:
+    copy: Copy
+
+    def __init__(self, drain: Drain, repair: bool) -> None:
+        self.drain, self.repair, self.report = drain, repair, Report()
+        self.schema, self.connection = drain.mirror.schema, drain.connection
+        self.load = partial(drain.loader.records, self.connection)
+
+    def run(self, progress: Progress) -> None:
+        self.copy = bring_up_to_date(self.drain)
+        if self.drain.serial and self.copy.position() > journal.last_id(self.connection):
+            raise Lost("The database was restored to a time before Redis's last sync.")
+        for ids in self.drain.loader.every_id(self.connection, BATCH):
+            self._compare(ids, ("missing", "stale"))
+            progress(len(ids))
+        for server, key in self.copy.partitions:
+            for found in scan(server, "HSCAN", f"{key}:rows", batch=BATCH):
+                self._compare(found[::2], ("orphaned",))
+                self._check_members(key, server, found[::2])
+        self.copy.examine(self.schema.sorted_sets)
+        self.report.rows = sum(self.copy.each("HLEN", ":rows"))
+
+    def _differences(self, ids: Sequence[str]) -> dict[str, tuple[str | None, str | None]]:
+        held, rows = self.copy.records(ids), self.load(ids)
+        if any(record.count(END) != len(self.schema.cells) for record in held.values()):
+            raise Lost(f"A record of {self.schema.label} is damaged.")
+        return {i: (held.get(i), rows.get(i)) for i in ids if held.get(i) != rows.get(i)}
+
+    def _compare(self, ids: Sequence[str], kinds: Sequence[str]) -> None:
+        suspects = self._differences(ids)
+        # A write in flight differs too, but not in the same way after the journal is applied.
+        for _ in range(2):
+            if suspects:
+                self._catch_up()
+                again = self._differences(list(suspects))
+                suspects = {i: pair for i, pair in suspects.items() if again.get(i) == pair}
+        drifted = []
+        for row_id, (held, row) in suspects.items():
+            kind = "missing" if held is None else "orphaned" if row is None else "stale"
+            if kind in kinds:
+                self._count(kind, row_id)
+                drifted.append(row_id)
+        if self.repair and drifted:
+            writer.sync(self.schema, self.copy, drifted, self.load)
+
+    def _catch_up(self) -> None:
+        self.copy = self.drain.run(self.copy)
+
+    def _count(self, kind: str, row_id: str) -> None:
+        self.report.drift[kind] += 1
+        examples = self.report.examples.setdefault(kind, [])
+        if len(examples) < EXAMPLES:
+            key = self.schema.key.key_of(row_id)
+            examples.append(key if key[1:] else key[0])
+
+    def _check_members(self, key: str, server: Any, ids: Sequence[str]) -> None:
+        """With every entry present and the sizes right, there can be no spare entry either."""
+        records = self.copy.records(ids)
+        wanted: dict[str, list[str]] = {}
+        try:
+            for record in records.values():
+                for name, members in self.schema.members(record.split(END)).items():
+                    wanted.setdefault(name, []).extend(members)
+        except (ValueError, IndexError):
+            raise Lost(f"The key {key}:rows has a damaged record.") from None
+        for name, every in wanted.items():
+            for batch in writer.batches(every, writer.ENTRIES_PER_CALL):
+                scores = server.call("ZMSCORE", f"{key}:{name}", *batch)
+                pairs = zip(batch, scores, strict=True)
+                odd = [member.rpartition(SEP)[2] for member, score in pairs if score != "0"]
+                if odd and any(records[i] == now for i, now in self.copy.records(odd).items()):
+                    raise Lost(f"The key {key}:{name} lacks entries.")
