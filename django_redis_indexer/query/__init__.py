@@ -1,0 +1,1 @@
+"""Answer a QuerySet: follow queryset.py, then reading.py, planner.py and executor.py."""

@@ -1,0 +1,20 @@
+-- Starts every read, and answers nil if the partition may be stale. ARGV[1] is "1" if the
+-- caller has just made sure that it is not.
+local call, meta = redis.call, KEYS[1]
+local stamp, dirty, changes, row_count, bytes = unpack(
+  call("HMGET", meta, "stamp", "dirty", "changes", "rows", "bytes"))
+if ARGV[1] == "1" then
+  if call("EXISTS", meta .. ":built") == 0 then return false end
+else
+  local time = call("TIME")
+  local age = time[1] * 1000 + time[2] / 1000 - (stamp or 0)
+  if age < 0 or age > 1000 or (dirty and dirty + 0 >= stamp + 0) then return false end
+end
+
+-- The number of rows that one call may read, which keeps it to about 10 ms.
+local budget = math.max(10, math.min(2000, math.floor(1e6 * (row_count + 1) / ((bytes or 0) + 1))))
+local match = string.match
+
+local function id_of(member)
+  return match(member, "^.*\1(.*)") or member
+end

@@ -1,0 +1,12 @@
+-- The records of a slice of one range, or 0 if they are too many for one call.
+-- ARGV: trusted, sorted set, low, high, skip, limit (-1 for all), reverse.
+local key, low, high, skip, limit = meta .. ":" .. ARGV[2], ARGV[3], ARGV[4], ARGV[5] + 0, ARGV[6] + 0
+if limit < 0 or limit > budget then
+  local rest = call("ZLEXCOUNT", key, low, high) - skip
+  if rest > budget then return 0 end
+  limit = math.max(rest, 0)
+end
+local ids = slice(key, low, high, skip, limit, ARGV[7] == "1")
+if #ids == 0 then return ids end
+for i = 1, #ids do ids[i] = id_of(ids[i]) end
+return call("HMGET", meta .. ":rows", unpack(ids))

@@ -1,0 +1,145 @@
+-- BM25, as in indexes/search.py. A field is {cell, postings, total, weight}, a term is a list of
+-- parts, and a part is {field, kind, words}.
+local function rank_statistics(fields, terms)
+  local numbers = {row_count + 0}
+  for _, field in ipairs(fields) do
+    numbers[#numbers + 1] = (call("HGET", meta, field[3]) or 0) + 0
+  end
+  for _, term in ipairs(terms) do
+    for _, part in ipairs(term) do
+      local key, words = meta .. ":" .. fields[part[1] + 1][2], part[3]
+      for i, word in ipairs(words) do
+        local past = part[2] == "prefix" and i == #words and "\244\143\191\191" or "\2"
+        numbers[#numbers + 1] = call("ZLEXCOUNT", key, "[" .. word, "(" .. word .. past)
+      end
+    end
+  end
+  return numbers
+end
+
+local function counter(kind, words)
+  if kind == "any" then
+    local set = set_of(words)
+    return function(cell)
+      local count = 0
+      for word in string.gmatch(cell, " ([^ ]+)") do
+        if set[word] then count = count + 1 end
+      end
+      return count
+    end
+  end
+  local text = " " .. table.concat(words, " ") .. (kind == "prefix" and "" or " ")
+  return function(cell)
+    local count, at = 0, find(cell, text, 1, true)
+    while at do count, at = count + 1, find(cell, text, at + 1, true) end
+    return count
+  end
+end
+
+local function rank_parts(fields, terms, numbers)
+  local parts, rows, at = {}, max(numbers[1], 1), 1 + #fields
+  for number, term in ipairs(terms) do
+    local having = 0
+    for _, part in ipairs(term) do
+      local count = part[2] == "any" and 0 or rows
+      for _ = 1, #part[3] do
+        at = at + 1
+        count = part[2] == "any" and count + numbers[at] or min(count, numbers[at])
+      end
+      having = min(having + count, rows)
+    end
+    local idf = math.log(1 + (rows - having + 0.5) / (having + 0.5))
+    for _, part in ipairs(term) do
+      local field, average = fields[part[1] + 1], max(numbers[part[1] + 2], 1) / rows
+      local top = field[4] * idf * (1.2 + 1)
+      parts[#parts + 1] = {
+        term = number, kind = part[2], word = part[3][1], key = meta .. ":" .. field[2], top = top,
+        slot = slot_of(field[1]), count = counter(part[2], part[3]),
+        score = function(count, length)
+          return top * count / (count + 1.2 * (1 - 0.75 + 0.75 * length / average))
+        end,
+      }
+    end
+  end
+  return parts
+end
+
+-- Postings with one word and one count are in the order of their score. Reads the best of those
+-- runs until the last hit beats any row that is still unread.
+local function walk_postings(parts, slot, allowance)
+  local function point(run, member)
+    run.member, run.score = member, 0
+    if member then
+      local size, digits = match(member, "^(.)(%x+)", #run.prefix + 1)
+      run.score = run.part.score(run.count, 16 ^ (80 - byte(size)) - tonumber(digits, 16))
+    end
+  end
+  for _, part in ipairs(parts) do
+    local high = "(" .. part.word .. "\2"
+    part.runs = {}
+    while spent <= allowance do
+      local member = call("ZREVRANGEBYLEX", part.key, high, "[" .. part.word, "LIMIT", "0", "1")[1]
+      if not member then break end
+      local prefix, count = match(member, "^([^\1]*\1(%d+)\1)")
+      local run = {part = part, prefix = prefix, count = count + 0}
+      point(run, member)
+      part.runs[#part.runs + 1], high, spent = run, "(" .. prefix, spent + 0.5
+    end
+  end
+  local ties_by_id, step = #order == 2 and order[2].descending, math.ceil(need / 2)
+  while spent <= allowance do
+    local limit, best = 0, nil
+    for _, part in ipairs(parts) do
+      local top = 0
+      for _, run in ipairs(part.runs) do
+        top = max(top, run.score)
+        if run.member and (not best or run.score > best.score
+            or run.score == best.score and less(id_of(best.member), id_of(run.member))) then
+          best = run
+        end
+      end
+      limit = limit + top
+    end
+    local last = hits[need]
+    if not best or last and (last[slot] > limit or last[slot] == limit and ties_by_id
+        and less(id_of(best.member), last[order[2].slot])) then
+      return true
+    end
+    local members = call(
+      "ZREVRANGEBYLEX", best.part.key, "[" .. best.member, "[" .. best.prefix, "LIMIT", "0", step + 1)
+    point(best, members[step + 1])
+    members[step + 1] = nil
+    examine(members)
+    step = max(step, min(math.floor(spent / 8), 100))
+  end
+  return false
+end
+
+function measures.rank(fields, terms, fuzzy)
+  local numbers = q.statistics or resume and resume.statistics or rank_statistics(fields, terms)
+  local parts, ceiling, plain = rank_parts(fields, terms, numbers), 0, #terms > 0 and not fuzzy
+  for _, part in ipairs(parts) do
+    ceiling, plain = ceiling + part.top, plain and part.kind == "word"
+  end
+  -- With several words, the walk seldom ends before the rarest has been read.
+  local meter = {descending = true, statistics = numbers, worth = #terms > 1 and 40 or 3}
+
+  function meter.value(row)
+    local score, exact, counted = 0, 0, nil
+    for i = 1, #parts do
+      local part = parts[i]
+      local cell = row[part.slot]
+      local count = part.count(cell)
+      if count > 0 then
+        score = score + part.score(count, match(cell, "^%d+") + 0)
+        if part.kind ~= "any" and part.term ~= counted then exact, counted = exact + 1, part.term end
+      end
+    end
+    return fuzzy and score + exact * ceiling or score
+  end
+
+  if plain then
+    function meter.walk(allowance) return walk_postings(parts, meter.slot, allowance) end
+  end
+  return meter
+end

@@ -1,0 +1,75 @@
+-- Finds a query's rows by the cheapest way. ARGV: trusted, the request, and to go on with a scan
+-- that was too long for one call, what that call returned. See query/scan.py for the reply.
+if q.want == "statistics" then return rank_statistics(unpack(q.measures[1], 2)) end
+
+test = q.test and compile(q.test)
+for i, measure in ipairs(q.measures) do
+  meters[i] = measures[measure[1]](unpack(measure, 2))
+  meters[i].slot = new_slot()
+end
+for i, key in ipairs(q.order) do
+  local meter = key[1] < 0 and meters[-key[1]]
+  order[i] = {slot = meter and meter.slot or slot_of(key[1]), meter = meter, descending = key[2]}
+end
+local id_slot, cell_slot = q.want ~= "rows" and slot_of(0), q.cell and slot_of(q.cell)
+budget = max(10, budget / q.cost)
+changes = (changes or 0) + 0
+
+local way, smallest, changed, earlier, done = nil, nil, {}, 0, false
+if resume then
+  -- A row that changed between calls may have moved to where the scan has been.
+  local count = changes - resume.changes
+  changed = count > 0 and call("LRANGE", meta .. ":changes", -count, -1) or {}
+  if #changed ~= count then return 0 end
+  examine(changed)
+  way, smallest, found, earlier, spent = resume.way, resume.smallest, resume.found, resume.spent, 0
+else
+  local first = order[1]
+  local meter = keep and first.meter and first.meter.descending == first.descending and first.meter
+  for _, other in ipairs(q.ways) do
+    prepare(other, #q.ways > 1 or meter or q.want == "plan" or other.exact and q.want == "count")
+    if other.exact and q.want == "count" then return {other.size} end
+    if not smallest or other.size < smallest.size then smallest = other end
+    if need and other.sorted > 0 and (not way or other.size - other.sorted < way.size - way.sorted) then
+      way = other
+    end
+  end
+  -- If the smallest way's rows all match, this is how far a walk in order has to go.
+  if not way or way.size > smallest.size and need * way.size > smallest.size ^ 2 then way = smallest end
+  local best_first = meter and meter.walk and smallest.size > meter.worth * need
+  if q.want == "plan" then
+    local chosen, sizes = 0, {}
+    for i, other in ipairs(q.ways) do chosen, sizes[i] = other == way and i or chosen, other.size end
+    return {chosen, best_first and 1 or 0, sizes}
+  end
+  done = best_first and meter.walk(min(budget, smallest.size + 50))
+  if way.size <= smallest.size then smallest = nil end
+end
+
+-- A walk in order that has cost as much as reading the smallest way would gives up for that.
+if smallest and not done then
+  done = read(way, min(budget, smallest.size - earlier))
+  if not done and earlier + spent >= smallest.size then
+    way, smallest = smallest, nil
+    way.sorted = 0
+  end
+end
+done = done or read(way, budget)
+
+local whole = done and not resume
+if whole and q.want == "count" then return {#hits} end
+local in_order = whole and (keep or way.sorted == 2)
+local rows, values = {}, {}
+for i = in_order and q.skip + 1 or 1, in_order and need and min(need, #hits) or #hits do
+  local row = hits[i]
+  rows[#rows + 1] = cell_slot and row[id_slot] .. "\0" .. row[cell_slot] or row[id_slot or 1]
+  for m = 1, #meters do values[#values + 1] = string.format("%.17g", row[meters[m].slot]) end
+end
+if whole then return {rows, values, in_order and 1 or 0} end
+
+local statistics
+for _, meter in ipairs(meters) do statistics = meter.statistics or statistics end
+return {rows, values, 0, changed, not done and cjson.encode({
+  way = way, smallest = smallest, found = found, spent = earlier + spent, changes = changes,
+  statistics = statistics,
+})}

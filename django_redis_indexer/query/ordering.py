@@ -1,0 +1,102 @@
+"""From the arguments of order_by() to sort keys."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+from django.db.models import F, OrderBy
+
+from ..exceptions import NotIndexed
+from ..indexes.base import Measure, SortKey
+from ..indexes.columns import canonical_path, split_path
+from ..indexes.filters import Lookup
+from ..indexes.schema import Schema
+from .advice import advise_ordering
+from .lookups import conjuncts
+from .spec import Spec
+
+Order = tuple[SortKey, ...]
+
+
+def parse_ordering(schema: Schema, items: Iterable[Any], measures: Mapping[str, Measure]) -> Order:
+    return tuple(key for item in items for key in _keys(schema, item, measures))
+
+
+def _keys(schema: Schema, item: Any, measures: Mapping[str, Measure]) -> Iterable[SortKey]:
+    if isinstance(item, str):
+        name = item.removeprefix("-")
+        if name in measures:
+            return [SortKey(measures[name], name != item)]
+        return _named(schema, name, name != item)
+    if origin := getattr(item, "origin", None):  # The admin passes on what it finds in .query.
+        return [origin.key]
+    order = item if isinstance(item, OrderBy) else OrderBy(item) if isinstance(item, F) else None
+    if order is None or not isinstance(order.expression, F):
+        raise NotIndexed(f"No index sorts by {item!r}. Use to_queryset().order_by() for it.")
+    name = order.expression.name  # type: ignore[attr-defined]
+    nulls_are_least = order.nulls_last if order.descending else order.nulls_first
+    if nulls_are_least and can_be_null(schema, name):
+        raise NotIndexed(
+            f"Indexes sort NULL after every value, so none answers {item!r}. "
+            "Use to_queryset().order_by() for it."
+        )
+    if name in measures:
+        return [SortKey(measures[name], order.descending)]
+    return [_column_key(schema, name, order.descending)]
+
+
+def can_be_null(schema: Schema, path: str) -> bool:
+    fields = split_path(schema.model, path)[0]
+    return any(field.null or getattr(field, "generated", False) for field in fields)
+
+
+@lru_cache(maxsize=4096)
+def _named(schema: Schema, name: str, descending: bool) -> Order:
+    if name == "?":
+        raise NotIndexed('No index sorts at random. Use to_queryset().order_by("?").')
+    fields, rest = split_path(schema.model, name)
+    by_relation = fields and fields[-1].is_relation and not rest
+    inherited = by_relation and fields[-1].related_model._meta.ordering
+    if inherited and name.rpartition("__")[2] == fields[-1].name:
+        return tuple(_through(schema, name, inherited, descending))
+    return (_column_key(schema, name, descending),)
+
+
+def _through(schema: Schema, relation: str, items: Any, descending: bool) -> Iterator[SortKey]:
+    """As in the ORM, a relation sorts by its model's Meta.ordering."""
+    for item in items:
+        if not isinstance(item, str) or relation.count("__") > 8:
+            raise NotIndexed(f"No index sorts by the Meta.ordering of {relation!r}. Name a field.")
+        name = f"{relation}__{item.removeprefix('-')}"
+        yield from _named(schema, name, descending != item.startswith("-"))
+
+
+def _column_key(schema: Schema, name: str, descending: bool) -> SortKey:
+    cell = schema.orderings.get(canonical_path(schema.model, name))
+    if cell is None:
+        if any(step.one_to_many or step.many_to_many for step in split_path(schema.model, name)[0]):
+            raise NotIndexed(f"No index sorts by {name!r}, which has several values for a row.")
+        raise NotIndexed(advise_ordering(schema, name))
+    return SortKey(cell, descending)
+
+
+def asked_order(spec: Spec, model: Any) -> Order:
+    """Return the order that the caller, a lookup or the model asks for, if any does."""
+    if spec.order:
+        return spec.order
+    for node in conjuncts(spec.filters):
+        if type(node) is Lookup and node.order:
+            return node.order
+    if spec.order is None and model._meta.ordering:
+        return parse_ordering(spec.schema, model._meta.ordering, {})
+    return ()
+
+
+def total_order(schema: Schema, order: Order, reverse: bool) -> Order:
+    """Break ties by primary key, in the direction of the last key."""
+    keys = []
+    for by, descending in order:
+        keys.append(SortKey(by, descending != reverse))
+        if by is schema.key.cell:
+            return tuple(keys)
+    return (*keys, SortKey(schema.key.cell, keys[-1].descending if keys else reverse))

@@ -1,0 +1,41 @@
+"""Calls to the partitions of a live generation, each of which first checks that it is fresh."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..storage.keys import partition_of
+from ..storage.scripts import Script
+from ..storage.steps import Steps
+from ..sync.copies import Copy, Partition
+from .planner import Plan, are_points
+
+
+class Stale(Exception):
+    """A partition may lack a committed change, or is gone."""
+
+
+class Reader:
+    __slots__ = ("partitions", "trusted")
+
+    def __init__(self, copy: Copy, trusted: bool) -> None:
+        self.partitions, self.trusted = copy.partitions, trusted
+
+    def holding(self, plan: Plan) -> Sequence[Partition]:
+        """Return the partitions that may have the plan's rows."""
+        partitions = self.partitions
+        keys = plan.bounds.get(plan.schema.key.cell) if len(partitions) > 1 else None
+        if not keys or not are_points(keys):
+            return partitions
+        return [partitions[n] for n in {partition_of(key, len(partitions)) for key, _ in keys}]
+
+    def call(self, script: Script, jobs: Sequence[tuple[Partition, Sequence[Any]]]) -> Steps[Any]:
+        flag = "1" if self.trusted else "0"
+        replies = yield [(server, script(key, flag, *args)) for (server, key), args in jobs]
+        if None in replies:
+            raise Stale
+        # The later calls of a long read must not fail for the time that it has taken.
+        self.trusted = True
+        return replies
+
+    def ask(self, script: Script, partitions: Sequence[Partition], *args: Any) -> Steps[Any]:
+        return self.call(script, [(partition, args) for partition in partitions])

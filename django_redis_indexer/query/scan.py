@@ -1,0 +1,143 @@
+"""Run query/lua/scan.lua to its end, in as many calls as it needs, on every partition at once."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from ..exceptions import IndexUnavailable
+from ..indexes.base import Cell, Measure
+from ..indexes.filters import And, Between, Test
+from ..indexes.geo import Distance, InCircle
+from ..storage.encoding import END
+from ..storage.scripts import Script
+from ..storage.steps import Steps
+from .planner import Plan, Way
+from .reader import Reader
+
+SCAN = Script(__package__, "guard", "rows", "filters", "hits", "geo", "rank", "ways", "scan")
+MAX_VALUES = 20_000  # That one call is sent. Lua reads them in about 10 ms.
+ROW_COST = 1  # Divides the rows that one call may read.
+ATTEMPTS = 6
+Hit = tuple[Any, ...]  # A record, or as much of it as was wanted, then its measures.
+dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+
+
+class Found:
+    """The hits, or for a count their number too. ``is_page`` if Lua has sorted and sliced them."""
+
+    def __init__(self) -> None:
+        self.hits: list[Hit] = []
+        self.count = 0
+        self.is_page = False
+
+
+def request(plan: Plan, want: str, measures: Sequence[Measure] = ()) -> dict[str, Any]:
+    ways = plan.best_ways()
+    made: dict[str, Any] = {
+        "want": want,
+        "ways": [_way(plan, way) for way in ways],
+        "measures": [measure.lua() for measure in measures],
+        "order": [
+            (by.position if isinstance(by, Cell) else -1 - measures.index(by), descending)
+            for by, descending in plan.order
+        ],
+        "skip": 0,
+        "cost": ROW_COST * (1.5 if measures else 1),
+    }
+    if plan.filters:
+        test = plan.filters[0] if len(plan.filters) == 1 else And(plan.filters)
+        leaves = [node for node in test.walk() if isinstance(node, Test)]
+        if sum(len(node.ranges) for node in leaves if type(node) is Between) > MAX_VALUES:
+            raise IndexUnavailable(f"The filter has more than {MAX_VALUES:,} values to test.")
+        made["test"] = test.lua()
+        made["cost"] += len(leaves) // 4
+        _add_reach(made, plan)
+    return made
+
+
+def _add_reach(made: dict[str, Any], plan: Plan) -> None:
+    """A search for the nearest rows need not leave a circle around the same centre."""
+    if plan.order and type(nearest := plan.order[0].by) is Distance:
+        for node in plan.others:
+            for test in node.below() if hasattr(node, "scans") else ():
+                if type(test) is InCircle and (test.cell, test.centre) == (
+                    nearest.index.cell,
+                    nearest.centre,
+                ):
+                    made["reach"] = test.reach
+
+
+def _way(plan: Plan, way: Way) -> dict[str, Any]:
+    made = {
+        "ranges": [
+            (scan.sorted_set.name, "[" + low, "(" + high)
+            for scan in way.scans
+            for low, high in scan.ranges
+        ],
+        "sorted": plan.sortedness(way),
+        "exact": way.exact,
+    }
+    if spellings := [(s.sorted_set.name, *s.spellings) for s in way.scans if s.spellings]:
+        made["spellings"] = spellings
+    return made
+
+
+def scan(
+    reader: Reader,
+    plan: Plan,
+    want: str,
+    measures: Sequence[Measure] = (),
+    start: int = 0,
+    stop: int | None = None,
+    **extra: Any,
+) -> Steps[Found]:
+    """Find at least the first ``stop`` rows. ``want`` is "rows", "cells" or "count"."""
+    pieces = [(piece, request(piece, want, measures) | extra) for piece in plan.pieces()]
+    spare = 0
+    for _ in range(ATTEMPTS):
+        homes = [(home, made) for piece, made in pieces for home in reader.holding(piece)]
+        for _, made in pieces:
+            made["skip"] = start if len(homes) == 1 else 0
+            if stop is not None:
+                made["need"] = stop + spare
+        jobs = [(home, (dumps(made),)) for home, made in homes]
+        found, dropped = yield from _run(reader, jobs, len(measures))
+        # Each row that was passed over had `need` rows before it, of which these may be gone.
+        if found and (stop is None or dropped <= spare):
+            if found.is_page and spare:
+                del found.hits[(stop or 0) - start :]
+            return found
+        spare = 4 * dropped + 16
+    raise IndexUnavailable("The index changed too quickly for a long scan to finish.")
+
+
+def _run(reader: Reader, jobs: list[Any], size: int) -> Steps[tuple[Found | None, int]]:
+    found, dropped, alone = Found(), 0, len(jobs) == 1
+    partial_of: dict[Any, dict[str, Hit]] = {}
+    while jobs:
+        replies = yield from reader.call(SCAN, jobs)
+        unfinished = []
+        for (home, args), reply in zip(jobs, replies, strict=True):
+            if reply == 0:  # More rows changed since the last call than Redis lists.
+                return None, dropped
+            if len(reply) == 1:
+                found.count += reply[0]
+                continue
+            rows, values, is_page, *more = reply
+            numbers = list(map(float, values))
+            hits = zip(rows, *(numbers[n::size] for n in range(size)), strict=True)
+            if not more:
+                found.hits += hits
+                found.is_page = alone and is_page
+                continue
+            changed, resume = more
+            own = partial_of.setdefault((home, args[0]), {})
+            dropped += sum(own.pop(row_id, None) is not None for row_id in changed)
+            own.update((hit[0].partition(END)[0], hit) for hit in hits)
+            if resume:
+                unfinished.append((home, (args[0], resume)))
+        jobs = unfinished
+    for own in partial_of.values():
+        found.hits += own.values()
+    found.count += len(found.hits)
+    return found, dropped

@@ -1,0 +1,31 @@
+"""What a QuerySet has been asked for so far."""
+
+from typing import NamedTuple
+
+from ..indexes.base import Measure, SortKey
+from ..indexes.filters import Node
+from ..indexes.schema import Schema
+
+
+class Spec(NamedTuple):
+    schema: Schema
+    filters: tuple[Node, ...] = ()  # All must hold.
+    order: tuple[SortKey, ...] | None = None  # None leaves it to the lookups and Meta.ordering.
+    reverse: bool = False
+    start: int = 0
+    stop: int | None = None
+    measures: tuple[Measure, ...] = ()
+    late: bool = False  # Some filter has a Late node.
+
+    @property
+    def sliced(self) -> bool:
+        return self.start > 0 or self.stop is not None
+
+    def slice(self, start: int, stop: int | None) -> "Spec":
+        """Narrow the current slice."""
+        stop = self.stop if stop is None else self.start + stop
+        start += self.start
+        if stop is not None:
+            stop = stop if self.stop is None else min(stop, self.stop)
+            start = min(start, stop)
+        return Spec(*self[:4], start, stop, *self[6:])

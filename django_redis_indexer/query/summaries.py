@@ -1,0 +1,127 @@
+"""Facets and aggregates, which both come from a tally of a column's values."""
+
+from collections import Counter
+from collections.abc import Mapping
+from decimal import Context, localcontext
+from math import fsum
+from typing import Any
+
+from django.db.models import Avg, Count, F, Max, Min, QuerySet, Sum
+from django.db.models.expressions import Star
+
+from ..exceptions import NotIndexed
+from ..indexes.base import Cell, SortKey
+from ..indexes.columns import canonical_path
+from ..indexes.expressions import Bytewise
+from ..indexes.filters import Between
+from ..indexes.schema import Schema
+from ..storage.encoding import END, NOT_NULL, NULL
+from ..storage.steps import Steps
+from . import executor
+from .advice import advise_facet
+from .ordering import can_be_null
+from .planner import Plan
+from .reader import Reader
+from .results import decoder
+from .spec import Spec
+
+_SUMMABLE = ("integer", "float", "decimal", "duration")
+_EXACT = Context(prec=2000)
+
+
+def facet_cell(schema: Schema, name: str) -> Cell:
+    cell = schema.cells.get(canonical_path(schema.model, name))
+    if not (cell and cell.column):
+        raise NotIndexed(advise_facet(schema, name))
+    return cell
+
+
+def largest_first(schema: Schema, cell: Cell, alias: str, counts: Counter[str]) -> dict[Any, int]:
+    decode = decoder(schema, cell.name, alias)
+    keys = sorted(sorted(counts), key=counts.__getitem__, reverse=True)
+    return {decode(key): counts[key] for key in keys}
+
+
+def tally_in_sql(rows: QuerySet[Any], schema: Schema, cell: Cell) -> Counter[str]:
+    column = cell.column
+    assert column
+    if cell.group:  # A fresh join, whatever the filter has joined.
+        rows = QuerySet(schema.model, using=rows.db).filter(pk__in=rows.values("pk"))
+    if column.codec.kind == "text":  # A collation may group texts that differ.
+        rows = rows.annotate(facet_bytes=Bytewise(column.path))
+    groups = rows.order_by().values_list(column.path, *rows.query.annotation_select)
+    counted = groups.annotate(facet_rows=Count("pk", distinct=True) if cell.group else Count("*"))
+    counts: Counter[str] = Counter()
+    for value, *_, count in counted:
+        counts[NULL if value is None else column.encode(column.prepare(value))] += count
+    return counts
+
+
+def aggregated_cell(schema: Schema, aggregate: Any) -> Cell | None:
+    """Return the cell that a simple aggregate is over, or None if it is for SQL to compute."""
+    if type(aggregate) not in (Count, Min, Max, Sum, Avg):
+        return None
+    source, *more = aggregate.get_source_expressions()
+    typed = "output_field" in aggregate._constructor_args[1]
+    if any(more) or typed or hasattr(aggregate.default, "resolve_expression"):
+        return None
+    if isinstance(source, Star):
+        return schema.key.cell
+    name: Any = source.name if type(source) is F else ""  # type: ignore[attr-defined]
+    cell = schema.cells.get(canonical_path(schema.model, name))
+    if not (cell and cell.column) or cell.group or cell.column.zoned:
+        return None
+    return (
+        None if type(aggregate) in (Sum, Avg) and cell.column.codec.kind not in _SUMMABLE else cell
+    )
+
+
+def aggregate(reader: Reader, spec: Spec, alias: str, aggregates: Mapping[str, Any]) -> Steps[Any]:
+    schema, found = spec.schema, {}
+    tallies: dict[Cell, Counter[str]] = {}
+    for name, function in aggregates.items():
+        cell: Any = aggregated_cell(schema, function)
+        not_null = [Between(cell, [NOT_NULL])] if can_be_null(schema, cell.name) else []
+        present = Plan(schema, [*spec.filters, *not_null])
+        if type(function) is Count and not function.distinct:  # type: ignore[attr-defined]
+            value: Any = yield from executor.count(reader, present)
+        elif type(function) in (Min, Max):
+            present.sort((SortKey(cell, type(function) is Max),))
+            hits = yield from executor.rows(reader, present, (), 0, 1)
+            decode = decoder(schema, cell.name, alias)
+            value = decode(hits[0][0].split(END)[cell.position]) if hits else None
+        else:
+            if cell not in tallies:
+                tallies[cell] = yield from executor.tally(reader, present, cell)
+            value = _total(function, cell, tallies[cell])
+        found[name] = function.default if value is None else value
+    return found
+
+
+def _total(function: Any, cell: Any, counts: Counter[str]) -> Any:
+    if type(function) is Count:
+        return len(counts)
+    if not counts:
+        return None
+    decode, kind = cell.column.codec.decode, cell.column.codec.kind
+    pairs = [(decode(key), 1 if function.distinct else count) for key, count in counts.items()]
+    with localcontext(_EXACT):
+        parts = [value * count for value, count in pairs]
+        total = fsum(parts) if kind == "float" else sum(parts[1:], parts[0])
+    return total if type(function) is Sum else total / sum(count for _, count in pairs)
+
+
+def aggregate_in_sql(rows: QuerySet[Any], schema: Schema, aggregates: Mapping[str, Any]) -> Any:
+    """Text is tallied and compared here, since SQL would compare it by a collation."""
+    found = {}
+    for name, function in aggregates.items():
+        cell: Any = aggregated_cell(schema, function)
+        kind = cell.column and cell.column.codec.kind
+        compares = type(function) in (Min, Max) or function.distinct
+        if compares and kind in ("text", "ip", "uuid", "boolean"):
+            keys = tally_in_sql(rows, schema, cell).keys() - {NULL}
+            pick = min if type(function) is Min else max
+            best = decoder(schema, cell.name, rows.db)(pick(keys)) if keys else function.default
+            found[name] = len(keys) if function.distinct else best
+    found |= rows.aggregate(**{k: v for k, v in aggregates.items() if k not in found})
+    return {name: found[name] for name in aggregates}
