@@ -1,0 +1,34 @@
+"""Redis secondary indexes for Django models."""
+
+from .exceptions import IndexUnavailable, NotIndexed, QueryTooLarge
+from .indexes.autocomplete import AutocompleteIndex
+from .indexes.geo import GeoIndex
+from .indexes.geometry import Box, Point
+from .indexes.interval import IntervalIndex
+from .indexes.lex import LexIndex
+from .indexes.score import ScoreIndex
+from .indexes.set import SetIndex
+from .indexes.word import WordIndex
+from .manager import RedisManager
+from .query.queryset import RedisQuerySet
+from .sync.tracking import deferred_sync
+from .text.highlight import highlight
+
+__all__ = [
+    "AutocompleteIndex",
+    "Box",
+    "GeoIndex",
+    "IndexUnavailable",
+    "IntervalIndex",
+    "LexIndex",
+    "NotIndexed",
+    "Point",
+    "QueryTooLarge",
+    "RedisManager",
+    "RedisQuerySet",
+    "ScoreIndex",
+    "SetIndex",
+    "WordIndex",
+    "deferred_sync",
+    "highlight",
+]

@@ -1,1 +1,72 @@
-"""Tools for testing projects that use Redis indexes."""
+"""Helpers for a project's own tests. docs/testing.md shows how to use them."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from django.conf import settings
+from django.db import connections, router
+from django.db.models import Model
+from django.test import TransactionTestCase, override_settings
+
+from ..indexes.registry import declarations, schemas
+from ..sync import lifecycle
+from ..sync.database import in_transaction
+from ..sync.mirror import Mirror, mirror_of
+from ..sync.rebuild import rebuild
+from ..sync.verify import verify
+
+__all__ = ["RedisIndexTestCase", "assert_index_matches", "redis_indexes"]
+
+
+def _mirrors(models: Any, using: str | None) -> list[Mirror]:
+    chosen = []
+    for model in models:
+        own = [found.schema(model) for owner, found in declarations() if owner is model]
+        if not own:
+            raise ValueError(f"{model!r} is not a model with a RedisManager.")
+        chosen += own
+    mirrors = [mirror_of(s, using or router.db_for_write(s.model)) for s in chosen or schemas()]
+    if any(in_transaction(connections[mirror.alias]) for mirror in mirrors):
+        raise RuntimeError(
+            "Redis sees only committed rows, and this test runs in a transaction. Use "
+            "TransactionTestCase, or pytest.mark.django_db(transaction=True)."
+        )
+    return list(dict.fromkeys(mirrors))
+
+
+@contextmanager
+def redis_indexes(
+    *models: type[Model], url: str | None = None, using: str | None = None
+) -> Iterator[None]:
+    """Build the indexes of these models, or of all, and drop them at the end.
+
+    FALLBACK is off meanwhile, so a test cannot pass on an answer from SQL. The keys hold a random
+    epoch, so tests and parallel workers may share a server.
+    """
+    changes = {"FALLBACK": False} | ({"URL": url} if url else {})
+    with ExitStack() as stack:
+        own = getattr(settings, "REDIS_INDEXER", {}) | changes
+        stack.enter_context(override_settings(REDIS_INDEXER=own))
+        for mirror in _mirrors(models, using):
+            stack.callback(lifecycle.drop, mirror.schema.label, mirror.alias)
+            rebuild(mirror)
+        yield
+
+
+def assert_index_matches(*models: type[Model], using: str | None = None) -> None:
+    """Fail unless Redis holds just what the database does, for these models or for all."""
+    for mirror in _mirrors(models, using):
+        if not (report := verify(mirror)).clean:
+            raise AssertionError(f"{mirror.schema.label} differs from the database. {report}")
+
+
+class RedisIndexTestCase(TransactionTestCase):
+    """Each test has indexes of its own, for ``indexed_models`` or for all, at ``redis_url``."""
+
+    indexed_models: tuple[type[Model], ...] = ()
+    redis_url: str | None = None
+
+    def setUp(self) -> None:
+        super().setUp()
+        self.enterContext(redis_indexes(*self.indexed_models, url=self.redis_url))

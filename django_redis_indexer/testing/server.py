@@ -60,7 +60,7 @@ class RedisServer:
 
     def client(self, **options: Any) -> redis.Redis:
         """Return a new client. It never retries, so a dead server shows at once."""
-        defaults = {"socket_timeout": 10, "retry": Retry(NoBackoff(), 0)}
+        defaults: dict[str, Any] = {"socket_timeout": 10, "retry": Retry(NoBackoff(), 0)}
         return redis.Redis(HOST, self.port, **(defaults | options))
 
     def start(self) -> Self:

@@ -1,0 +1,49 @@
+from typing import Any
+
+from django.apps import AppConfig
+from django.conf import settings
+from django.core import checks
+from django.core.signals import setting_changed
+from django.db import connections
+from django.db.backends.signals import connection_created
+from django.db.models.signals import post_migrate
+
+from .checks import check_declarations, check_settings
+from .indexes.expressions import register_functions
+from .sync import handlers, lifecycle, tables, tracking
+
+
+class RedisIndexerConfig(AppConfig):
+    name = "django_redis_indexer"
+    verbose_name = "Redis indexes"
+
+    def ready(self) -> None:
+        checks.register(check_settings)
+        checks.register(check_declarations, checks.Tags.models)
+        connection_created.connect(_watch)
+        for connection in connections.all(initialized_only=True):
+            if connection.connection is not None:
+                _watch(connection)
+        setting_changed.connect(_connect_handlers)
+        _connect_handlers("REDIS_INDEXER")
+        post_migrate.connect(_restore_triggers, self)
+
+
+def _watch(connection: Any, **kwargs: Any) -> None:
+    if connection.vendor in tables.VENDORS:
+        register_functions(connection)
+        tracking.tracker_of(connection)
+
+
+def _connect_handlers(setting: str, **kwargs: Any) -> None:
+    # Not config(), since wrong settings are for the system check to report.
+    if setting == "REDIS_INDEXER":
+        given = getattr(settings, setting, {})
+        if isinstance(given, dict) and given.get("TRIGGERS") is False:
+            handlers.connect()
+        else:
+            handlers.disconnect()
+
+
+def _restore_triggers(using: str, **kwargs: Any) -> None:
+    lifecycle.restore_triggers(using)

@@ -1,0 +1,78 @@
+"""System checks, none of which needs Redis. docs/commands.md lists the ids."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from django.core import checks
+from django.core.exceptions import FieldError, ImproperlyConfigured, ValidationError
+from django.db import connections, router
+
+from .indexes.columns import InvalidDeclaration
+from .indexes.registry import declarations
+from .indexes.schema import Schema
+from .query.ordering import parse_ordering
+from .storage.topology import Cluster, topology
+from .sync import tables
+from .sync.rows import indexed_rows
+from .sync.sources import sources_of
+
+Message = checks.CheckMessage
+
+
+def _message(check_id: str, text: str, hint: str | None, obj: Any = None) -> Message:
+    level = checks.ERROR if check_id.startswith("E") else checks.WARNING
+    return Message(level, text, hint, obj, f"django_redis_indexer.{check_id}")
+
+
+def check_settings(**kwargs: Any) -> list[Message]:
+    try:
+        topology()
+    except ImproperlyConfigured as error:
+        return [_message("E100", str(error), "See the settings page of the manual.")]
+    return []
+
+
+def check_declarations(app_configs: Sequence[Any] | None = None, **kwargs: Any) -> list[Message]:
+    found: list[Message] = []
+    for model, declaration in declarations():
+        if app_configs is None or model._meta.app_config in app_configs:
+            try:
+                schema = declaration.schema(model)
+                _check_condition(schema)
+                found += [*_check_ordering(schema, model), *_check_placement(schema, model)]
+            except InvalidDeclaration as error:
+                found.append(_message(error.check_id, error.message, error.hint, model))
+    return found
+
+
+def _check_condition(schema: Schema) -> None:
+    try:
+        indexed_rows(schema)
+        sources_of(schema)
+    except (FieldError, ValueError, TypeError, ValidationError) as error:
+        raise InvalidDeclaration(
+            "E007", "The condition is not a valid filter.", str(error)
+        ) from None
+
+
+def _check_ordering(schema: Schema, model: Any) -> Iterator[Message]:
+    try:
+        parse_ordering(schema, model._meta.ordering, {})
+    except FieldError as error:
+        text = "Meta.ordering has no index, so queries with no order_by() raise NotIndexed."
+        yield _message("W001", text, str(error), model)
+
+
+def _check_placement(schema: Schema, model: Any) -> Iterator[Message]:
+    connection = connections[router.db_for_write(model)]
+    if connection.vendor not in (*tables.VENDORS, "unknown"):
+        text = f"The {connection.display_name} database is not supported."
+        yield _message("E008", text, "Use PostgreSQL, MySQL, MariaDB or SQLite.", model)
+    if check_settings():
+        return
+    servers = topology()
+    # A cluster has at least three masters, and counting them would need a connection.
+    count = 3 if isinstance(servers, Cluster) else len(servers.servers)
+    if count > 1 and schema.partitions < 2 * count:
+        text = f"partitions={schema.partitions} cannot spread well over {count} servers."
+        yield _message("W002", text, f"Set partitions to {2 * count} or more.", model)

@@ -1,0 +1,180 @@
+import json
+import time
+from argparse import ArgumentParser
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from django.core.management import BaseCommand, CommandError
+from django.db import DatabaseError, InterfaceError, connections, router
+from django.template.defaultfilters import filesizeformat
+from tqdm import tqdm
+
+from ...exceptions import IndexUnavailable
+from ...indexes.registry import declarations, schemas
+from ...sync import lifecycle, mending
+from ...sync.database import in_transaction
+from ...sync.mirror import Mirror, mirror_of
+from ...sync.rebuild import Progress, rebuild
+from ...sync.replicas import primary_of
+from ...sync.status import status, undeclared_status
+from ...sync.verify import verify
+
+WATCH_SECONDS = 0.25
+ACTIONS = {
+    "rebuild": "build the indexes anew, beside the live ones, and switch to them",
+    "verify": "compare the indexes with the database, and exit 1 if they differ",
+    "status": "show each index's state, rows, memory and backlog",
+    "sync": "apply the journal, and rebuild what Redis has lost",
+    "drop": "remove the indexes' keys, triggers and journal entries",
+}
+
+
+class Command(BaseCommand):
+    help = "Build, check and remove the Redis indexes of RedisManager declarations."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        about = "; ".join(f"{name}: {text}" for name, text in ACTIONS.items())
+        add = parser.add_argument
+        add("action", choices=ACTIONS, help=about)
+        add("labels", nargs="*", metavar="app_label[.Model]", help="default: every index")
+        add("--database", choices=tuple(connections), help="default: where each model is written")
+        add("--workers", type=int, default=1, help="rebuild: the number of processes")
+        add("--repair", action="store_true", help="verify: put right what is found")
+        add("--json", action="store_true", help="status: print JSON")
+        add("--watch", action="store_true", help="sync: go on until interrupted")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        self.options, action = options, options["action"]
+        for option, owner in {"repair": "verify", "json": "status", "watch": "sync"}.items():
+            if options[option] and action != owner:
+                raise CommandError(f"--{option} goes with {owner}, not with {action}.")
+        if options["workers"] < 1 or (options["workers"] > 1 and action != "rebuild"):
+            raise CommandError("--workers goes with rebuild, and is 1 or more.")
+        mirrors, undeclared = self.select(options["labels"], options["database"])
+        if action != "status" and any(in_transaction(connections[m.alias]) for m in mirrors):
+            raise CommandError(
+                f"{action} cannot run in a transaction. In tests, use TransactionTestCase."
+            )
+        try:
+            getattr(self, action)(mirrors, undeclared)
+        except IndexUnavailable as error:
+            raise CommandError(error) from error
+
+    def select(self, labels: Sequence[str], alias: str | None) -> tuple[list[Mirror], list[Any]]:
+        """Return the declared indexes, and the label and alias of those that no longer are."""
+        declared = {}
+        for schema in schemas():
+            own = primary_of(schema, alias) if alias else router.db_for_write(schema.model)
+            if not alias or router.allow_migrate_model(own, schema.model):
+                declared[schema.label] = mirror_of(schema, own)
+        aliases = (
+            {alias} if alias else {mirror.alias for mirror in declared.values()} or {"default"}
+        )
+        listed = self.options["action"] in ("status", "drop")
+        stored = [(label, a) for a in aliases if listed for label in lifecycle.known_labels(a)]
+        undeclared = [pair for pair in stored if pair[0] not in {s.label for s in schemas()}]
+        known = [*declared, *(label for label, _ in undeclared)]
+        chosen = set() if labels else set(known)
+        for label in labels:
+            found = {name for name in known if f"{name}.".startswith(f"{_shared(label)}.")}
+            if not found:
+                raise CommandError(f"{label} has no index. These do: {', '.join(known) or 'none'}.")
+            chosen |= found
+        return (
+            [mirror for label, mirror in declared.items() if label in chosen],
+            [pair for pair in undeclared if pair[0] in chosen],
+        )
+
+    def say(self, label: str, text: str) -> None:
+        if self.options["verbosity"]:
+            self.stdout.write(f"{label}: {text}")
+
+    @contextmanager
+    def progress_bar(self, mirror: Mirror) -> Iterator[Progress]:
+        if not self.options["verbosity"]:
+            yield lambda rows: None
+            return
+        connection = connections[mirror.alias]
+        total = mirror.loader(connection).count(connection)
+        stream = self.stderr._out
+        interval = 0.1 if stream.isatty() else 30  # Each update is a line in a log.
+        with tqdm(
+            desc=mirror.schema.label, total=total, unit=" rows", file=stream, mininterval=interval
+        ) as bar:
+            yield bar.update
+
+    def rebuild(self, mirrors: list[Mirror], undeclared: list[Any]) -> None:
+        for mirror in mirrors:
+            started = time.monotonic()
+            with self.progress_bar(mirror) as progress:
+                rows = rebuild(mirror, workers=self.options["workers"], progress=progress)
+            self.say(mirror.schema.label, f"{rows:,} rows in {time.monotonic() - started:.1f} s")
+
+    def verify(self, mirrors: list[Mirror], undeclared: list[Any]) -> None:
+        drifted, repair = [], self.options["repair"]
+        for mirror in mirrors:
+            with self.progress_bar(mirror) as progress:
+                report = verify(mirror, repair, progress)
+            verdict = "clean" if report.clean else "repaired" if repair else "drifted"
+            self.say(mirror.schema.label, f"{verdict}. {report}")
+            drifted += [mirror.schema.label] if verdict == "drifted" else []
+        if drifted:
+            raise CommandError(f"Drift in {', '.join(drifted)}. Run verify --repair.")
+
+    def status(self, mirrors: list[Mirror], undeclared: list[Any]) -> None:
+        found = [*map(status, mirrors), *(undeclared_status(*pair) for pair in undeclared)]
+        if self.options["json"]:
+            self.stdout.write(json.dumps(found, indent=2))
+        else:
+            self.stdout.write("\n".join(line for index in found for line in _describe(index)))
+
+    def sync(self, mirrors: list[Mirror], undeclared: list[Any]) -> None:
+        failures: dict[Mirror, str] = {}
+        while self.options["watch"]:
+            for mirror in mirrors:
+                try:
+                    mending.sync(mirror)
+                    failures.pop(mirror, None)
+                except (IndexUnavailable, DatabaseError, InterfaceError) as error:
+                    connections[mirror.alias].close()
+                    if failures.get(mirror) != str(error):
+                        self.stderr.write(f"{mirror.schema.label}: {error}")
+                    failures[mirror] = str(error)
+            time.sleep(WATCH_SECONDS)
+        for mirror in mirrors:
+            self.say(mirror.schema.label, f"{mending.sync(mirror):,} rows synced")
+
+    def drop(self, mirrors: list[Mirror], undeclared: list[Any]) -> None:
+        for label, alias in [(m.schema.label, m.alias) for m in mirrors] + undeclared:
+            lifecycle.drop(label, alias)
+            self.say(label, "dropped")
+
+
+def _shared(label: str) -> str:
+    """Return the label as indexes have it. A proxy stands for the index that it shares."""
+    for model, declaration in declarations():
+        if model._meta.proxy and model._meta.label_lower == label.lower():
+            return declaration.schema(model).label
+    app, dot, rest = label.partition(".")
+    return app + dot + rest.lower()
+
+
+def _describe(index: dict[str, Any]) -> Iterator[str]:
+    facts = [index["state"] + (", rebuilding" if index["rebuilding"] else "")]
+    if index["rows"] is not None:
+        facts.append(_size(index["rows"], "rows", index["memory"]))
+    facts.append(f"backlog {index['backlog']:,}")
+    yield f"{index['model']} ({index['database']}): {', '.join(facts)}"
+    if index["detail"]:
+        yield f"  {index['detail']}"
+    for part in index["indexes"]:
+        size = _size(part["entries"], "entries", part["memory"])
+        yield f"  {part['name']:<32} {size}  {part['declaration']}".rstrip()
+    for number, part in enumerate(index["partitions"]):
+        size = _size(part["rows"], "rows", part["memory"])
+        yield f"  partition {number} on {part['server']}: {size}"
+
+
+def _size(count: int, unit: str, memory: int | None) -> str:
+    return f"{count:,} {unit}" + ("" if memory is None else f", {filesizeformat(memory)}")
