@@ -1,1 +1,52 @@
 """Fixtures that know the library."""
+
+import re
+from contextlib import ExitStack, contextmanager
+
+import pytest
+from django.core.management import call_command
+from django.db import connections
+from django.test.utils import CaptureQueriesContext
+
+from django_redis_indexer.exceptions import IndexUnavailable
+from django_redis_indexer.sync import lifecycle, mirror
+
+
+def forget_indexes():
+    """Remove what a test built, even if it has stopped its Redis."""
+    for known in mirror.mirrors():
+        if known.mender:
+            known.mender.join()
+    for alias in connections:
+        if connections[alias].connection is not None:
+            for label in lifecycle.known_labels(alias):
+                try:
+                    lifecycle.drop(label, alias)
+                except IndexUnavailable:
+                    lifecycle.state.delete(connections[alias], label)
+
+
+@pytest.fixture
+def build(transactional_db, monkeypatch):
+    """`build(Model, ...)` rebuilds indexes, which are dropped after the test."""
+
+    def build(*models, partitions=None, **options):
+        for model in models if partitions else ():
+            monkeypatch.setattr(model.redis_objects.schema, "partitions", partitions)
+        labels = [model._meta.label for model in models]
+        call_command("redis_index", "rebuild", *labels, verbosity=0, **options)
+
+    yield build
+    forget_indexes()
+
+
+@contextmanager
+def no_sql_on(model):
+    """Fail if the block reads the model's table."""
+    with ExitStack() as stack:
+        opened = connections.all(initialized_only=True)
+        used = [connection for connection in opened if connection.connection is not None]
+        logs = [stack.enter_context(CaptureQueriesContext(connection)) for connection in used]
+        yield
+    table = re.compile(rf"\b{model._meta.db_table}\b")
+    assert [query["sql"] for log in logs for query in log if table.search(query["sql"])] == []
