@@ -1,0 +1,50 @@
+from django.db import models
+
+from django_redis_indexer import (
+    AutocompleteIndex,
+    GeoIndex,
+    IntervalIndex,
+    LexIndex,
+    RedisManager,
+    ScoreIndex,
+    SetIndex,
+    WordIndex,
+)
+
+
+class Place(models.Model):
+    name = models.CharField(max_length=200)
+    country = models.CharField(max_length=2)
+    population = models.IntegerField()
+    latitude = models.FloatField()
+    longitude = models.FloatField()
+    timezone = models.CharField(max_length=40)
+
+    redis_objects = RedisManager(
+        SetIndex("country"),
+        LexIndex("name"),
+        ScoreIndex("population"),
+        ScoreIndex("population", per="country"),
+        WordIndex("name"),
+        AutocompleteIndex("name", rank_by="population"),
+        GeoIndex("location", lat="latitude", lon="longitude"),
+        store="__all__",
+    )
+
+    def __str__(self):
+        return f"{self.name} ({self.country})"
+
+
+class Network(models.Model):
+    start = models.GenericIPAddressField()
+    end = models.GenericIPAddressField()
+    country = models.CharField(max_length=2, blank=True)
+    purpose = models.CharField(max_length=40, blank=True)
+
+    redis_objects = RedisManager(
+        IntervalIndex("block", start="start", end="end"),
+        store="__all__",
+    )
+
+    def __str__(self):
+        return f"{self.start} to {self.end}"
