@@ -2,7 +2,7 @@
 Run the project from a fresh clone, with nothing installed but Python 3.11 or newer.
 
     python run.py test [pytest arguments]
-    python run.py demo [arguments]
+    python run.py demo [--serve] [--full] [--help]
     python run.py benchmark [arguments]
 
 What each needs is installed in .venv, beside this file.
@@ -24,7 +24,8 @@ RECEIPT = VENV / "installed-extras.txt"
 
 COMMANDS = {
     "test": ["-m", "pytest"],
-    "demo": ["example_project/demo.py"],
+    # -B, so that the demo leaves no __pycache__ in the clone.
+    "demo": ["-B", "-m", "example_project.demo"],
     "benchmark": ["-m", "benchmarks"],
 }
 

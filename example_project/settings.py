@@ -14,6 +14,7 @@ INSTALLED_APPS = ["django.contrib.humanize", "django_redis_indexer", "example_pr
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "django.middleware.common.CommonMiddleware",
+    "example_project.places.middleware.own_content_only",
 ]
 TEMPLATES = [{"BACKEND": "django.template.backends.django.DjangoTemplates", "APP_DIRS": True}]
 
@@ -24,7 +25,7 @@ DATABASES = {
         "OPTIONS": {"init_command": "PRAGMA journal_mode=WAL"},
     }
 }
-REDIS_INDEXER = {"URL": os.environ.get("EXAMPLE_REDIS_URL", "redis://127.0.0.1:6379/0")}
+REDIS_INDEXER = {"URL": os.environ.get("EXAMPLE_REDIS_URL", "memory://")}
 
 # Without DEBUG, Django would print neither a view's error nor the warning about a fallback to SQL.
 LOGGING = {

@@ -1,3 +1,5 @@
+from ipaddress import ip_address
+
 from django.db import models
 
 from django_redis_indexer import (
@@ -10,6 +12,7 @@ from django_redis_indexer import (
     SetIndex,
     WordIndex,
 )
+from example_project.datasets import country_name
 
 
 class Place(models.Model):
@@ -34,6 +37,10 @@ class Place(models.Model):
     def __str__(self):
         return f"{self.name} ({self.country})"
 
+    @property
+    def country_name(self):
+        return country_name(self.country)
+
 
 class Network(models.Model):
     start = models.GenericIPAddressField()
@@ -48,3 +55,11 @@ class Network(models.Model):
 
     def __str__(self):
         return f"{self.start} to {self.end}"
+
+    @property
+    def country_name(self):
+        return country_name(self.country)
+
+    @property
+    def size(self):
+        return int(ip_address(self.end)) - int(ip_address(self.start)) + 1

@@ -1,6 +1,6 @@
 from itertools import chain, islice
 
-from django.core.management import BaseCommand, call_command
+from django.core.management import BaseCommand, CommandError, call_command
 from django.db import connection, transaction
 
 from example_project import datasets
@@ -18,16 +18,20 @@ class Command(BaseCommand):
             default=15000,
             help="which GeoNames list to load; 500 is the full set (default: %(default)s)",
         )
+        parser.add_argument("--largest", type=int, metavar="N", help="keep only the N largest")
         parser.add_argument(
             "--tor",
             action="store_true",
             help="also load the countries of IP ranges from Debian's tor-geoipdb, if installed",
         )
 
-    def handle(self, *, min_population, tor, **options):
+    def handle(self, *, min_population, largest, tor, **options):
+        if largest is not None and largest < 1:
+            raise CommandError(f"--largest must be 1 or more, not {largest}.")
+        places = sorted(datasets.places(min_population), key=lambda row: -row.population)
         # Building once at the end is quicker than following every row as it arrives.
         call_command("redis_index", "drop", "places", verbosity=0)
-        self.replace(Place, (Place(*row) for row in datasets.places(min_population)))
+        self.replace(Place, (Place(*row) for row in places[:largest]))
         self.replace(Network, (network(row) for row in self.network_rows(tor)))
         call_command("redis_index", "rebuild", "places", stdout=self.stdout)
 
