@@ -42,6 +42,7 @@ class Scan(NamedTuple):
     order: tuple[Cell, ...] | None = None  # What the members sort by before their id, if known.
     exact: bool = False  # They hold each matching row once, and no other row.
     spellings: Any = None  # Stands in for the ranges: see casing.py.
+    sieve: Sequence[Any] = ()  # Rules out members unread: see `sieves` in query/lua/filters.lua.
 
 
 class Measure:

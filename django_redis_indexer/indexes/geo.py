@@ -8,7 +8,7 @@ from django.db.models import F, FloatField, Model, Q
 from django.db.models.functions import Cast, Cos, Power, Radians, Sin
 from django.db.models.lookups import LessThanOrEqual
 
-from ..storage.encoding import NULL, union
+from ..storage.encoding import NULL, SEP
 from . import geometry
 from .base import Cells, Index, Measure, Scan, Values
 from .expressions import where
@@ -95,7 +95,10 @@ class GeoIndex(Index):
 
     def _entries(self, cells: Cells) -> list[str]:
         cell = cells[self.cell.position]
-        return [] if cell == NULL else [geometry.quadkey(*_position(cell))]
+        if cell == NULL:
+            return []
+        lat, lon = _position(cell)
+        return [geometry.quadkey(lat, lon) + SEP + geometry.rough_position(lat, lon)]
 
     def point(self, place: Any) -> Point:
         if isinstance(place, Point):
@@ -123,16 +126,16 @@ class GeoIndex(Index):
         def sql(vendor: str) -> Q:
             return self._box_sql(*box) & Q(LessThanOrEqual(Distance(self, centre).sql(), reach))
 
-        return Lookup(InCircle(self.cell, centre, reach), sql, self._scans(*box))
+        sieve = "circle", centre.lat, centre.lon, reach
+        scan = Scan(self.squares, geometry.cover_box(*box), sieve=sieve)
+        return Lookup(InCircle(self.cell, centre, reach), sql, [scan])
 
     def _within(self, box: Any) -> Lookup:
         if not isinstance(box, Box):
             raise TypeError(f"within takes a Box(south=, west=, north=, east=), not {box!r}.")
         edges = box.south, box.west, box.north, box.east
-        return Lookup(InBox(self.cell, box), lambda _: self._box_sql(*edges), self._scans(*edges))
-
-    def _scans(self, *edges: float) -> list[Scan]:
-        return [Scan(self.squares, union(geometry.cover_box(*edges)))]
+        scan = Scan(self.squares, geometry.cover_box(*edges))
+        return Lookup(InBox(self.cell, box), lambda _: self._box_sql(*edges), [scan])
 
     def _box_sql(self, south: float, west: float, north: float, east: float) -> Q:
         if west > east:

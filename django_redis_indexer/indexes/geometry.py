@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from math import asin, cos, degrees, pi, radians, sin, sqrt
 
-from ..storage.encoding import PAST, Range
+from ..storage.encoding import PAST, Range, union
 
 EARTH_RADIUS = 6371008.8  # The mean radius in metres, which PostGIS uses too.
 LEVELS = 20  # The smallest square is about 38 by 19 metres.
 _SIDE = 1 << LEVELS
 _SPREAD = [int(f"{n:b}", 4) for n in range(1024)]  # Puts a zero before each bit.
+_DIGITS = bytes.maketrans(bytes(range(64)), bytes(range(48, 112)))
 _MARGIN = 1e-7  # Degrees added to a circle's box, for rounding.
 
 
@@ -75,10 +76,17 @@ def quadkey(lat: float, lon: float) -> str:
     return f"{_interleave(_column(lon), _row(lat)):010x}"
 
 
+def rough_position(lat: float, lon: float) -> str:
+    """Return each coordinate as four digits of base 64, which Lua reads with no parsing."""
+    y, x = (min(int(share * 2**24), 2**24 - 1) for share in ((lat + 90) / 180, (lon + 180) / 360))
+    digits = y >> 18, y >> 12 & 63, y >> 6 & 63, y & 63, x >> 18, x >> 12 & 63, x >> 6 & 63, x & 63
+    return bytes(digits).translate(_DIGITS).decode()
+
+
 def cover_box(south: float, west: float, north: float, east: float) -> list[Range]:
     """Return the ranges of a few squares that together hold the box."""
     if west > east:
-        return cover_box(south, -180, north, east) + cover_box(south, west, north, 180)
+        return union(cover_box(south, -180, north, east) + cover_box(south, west, north, 180))
     left, right, bottom, top = _column(west), _column(east), _row(south), _row(north)
     shift = max(0, max(right - left, top - bottom).bit_length() - 1)
     squares = sorted(

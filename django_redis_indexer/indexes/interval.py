@@ -9,6 +9,7 @@ from django.db.models import Q
 from ..storage.encoding import (
     NULL,
     PAST,
+    SEP,
     decode_decimal,
     decode_float,
     decode_int,
@@ -32,15 +33,11 @@ def _scaled(number: Any, scale: int) -> int:
     return floor(max(-_FAR, min(number * scale, _FAR))) if number == number else _FAR
 
 
-# For each kind, a whole number that never falls as a key rises, and its hexadecimal digits.
-_POSITIONS: dict[str, tuple[Callable[[str], int], int]] = {
-    "integer": (decode_int, 16),
-    "date": (decode_int, 6),
-    "time": (decode_int, 10),
-    "datetime": (decode_int, 15),
-    "duration": (decode_int, 17),
-    "float": (lambda key: _scaled(decode_float(key), 2**32), 31),
-    "ip": (lambda key: int(key[1:], 16), 32),
+# For each kind, a whole number that never falls as a key rises.
+_POSITIONS: dict[str, Callable[[str], int]] = {
+    **dict.fromkeys(("integer", "date", "time", "datetime", "duration"), decode_int),
+    "float": lambda key: _scaled(decode_float(key), 2**32),
+    "ip": lambda key: int(key[1:], 16),
 }
 
 
@@ -66,9 +63,8 @@ class IntervalIndex(Index):
         if self.kind == "decimal":
             scale = 10 ** max(first.field.decimal_places, last.field.decimal_places)
             self.position: Callable[[str], int] = lambda key: _scaled(decode_decimal(key), scale)
-            self.digits = 31
         else:
-            self.position, self.digits = _POSITIONS[self.kind]
+            self.position = _POSITIONS[self.kind]
         self.start, self.end = schema.value_cell(first), schema.value_cell(last)
         name = f"{first.path},{last.path}"
         self.width = schema.cell(f"width:{name}", self._width)
@@ -94,7 +90,7 @@ class IntervalIndex(Index):
             return []
         first = self.position(start)
         digits = len(f"{self.position(end) - first:x}")
-        return [f"{self._family(start)}{chr(64 + digits)}{encode_int(first)}"]
+        return [f"{self._family(start)}{chr(64 + digits)}{encode_int(first)}{SEP}{end}"]
 
     def _contains(self, value: Any) -> Lookup:
         if value is None:
@@ -137,8 +133,12 @@ class IntervalIndex(Index):
 
     def _scan(self, key: str) -> Scan:
         family, position = self._family(key), self.position(key)
-        end, ranges = encode_int(position) + PAST, []
-        for digits in range(1, (8 if family == "4" else self.digits) + 1):
-            lead = family + chr(64 + digits)
-            ranges.append((lead + encode_int(position - 16**digits), lead + end))
-        return Scan(self.starts, ranges)
+        end = encode_int(position) + PAST
+        # Ranges wider than both 2**32 and the value are rare, so their classes are read as one.
+        classes = 32 if family == "6" else max(8, len(f"{abs(position):x}"))
+        leads = [family + chr(64 + digits) for digits in range(1, classes + 2)]
+        ranges = [
+            (lead + encode_int(position - (16 << 4 * n)), lead + end)
+            for n, lead in enumerate(leads[:-1])
+        ]
+        return Scan(self.starts, [*ranges, (leads[-1], family + NULL)], sieve=("second", key))

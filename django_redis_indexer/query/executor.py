@@ -8,7 +8,7 @@ from typing import Any
 from ..indexes.base import Cell, Measure, SortKey
 from ..indexes.filters import Between
 from ..indexes.search import Search
-from ..storage.encoding import END, EVERYTHING, SEP
+from ..storage.encoding import END, SEP
 from ..storage.scripts import Script
 from ..storage.steps import Steps
 from ..sync.copies import Partition
@@ -60,7 +60,8 @@ class _Span:
         self.reverse = int(bool(plan.order) and plan.order[0].descending)
 
     def as_way(self) -> dict[str, object]:
-        return {"ranges": [(self.name, self.low, self.high)], "sorted": SORTED, "exact": True}
+        ranges = [(self.name, self.low, self.high)]
+        return {"ranges": ranges, "sorted": SORTED, "exact": True, "reverse": bool(self.reverse)}
 
     def page(
         self, reader: Reader, partitions: Sequence[Partition], start: int, size: int | None
@@ -131,8 +132,8 @@ def tally(reader: Reader, plan: Plan, cell: Cell) -> Steps[Counter[str]]:
     if (args := _tally_arguments(plan, cell)) and 0 not in (
         replies := (yield from reader.ask(TALLY, reader.partitions, *args))
     ):
-        for reply in replies:
-            counts.update(dict(zip(reply[::2], reply[1::2], strict=True)))
+        for values, numbers in replies:
+            counts.update({key: n for key, n in zip(values, numbers, strict=True) if n})
         if ranges := plan.bounds.get(cell):
             test, row = Between(cell, ranges), cell.position + 1
             return Counter({key: n for key, n in counts.items() if test.holds([key] * row)})
@@ -146,7 +147,7 @@ def tally(reader: Reader, plan: Plan, cell: Cell) -> Steps[Counter[str]]:
 def _tally_arguments(plan: Plan, cell: Cell) -> list[str] | None:
     """Find a sorted set in which the rows of each value are a few ranges."""
     rest = [other for other in plan.bounds if other is not cell or cell.group]
-    inner = plan.bounds[rest[0]] if rest else [EVERYTHING]
+    inner = plan.bounds[rest[0]] if rest else []
     if plan.others or len(inner) > 10:
         return None
     for sorted_set in plan.schema.sorted_sets.values():

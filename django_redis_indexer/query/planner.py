@@ -176,6 +176,14 @@ class Plan:
                 break
         return SORTED
 
+    def way_through_ties(self, way: Way) -> "tuple[Plan, Way] | None":
+        """Return a way over all rows in the order of the keys after the first, and its plan."""
+        if len(way.order or ()) > 1:
+            return None
+        rest = Plan(self.schema, ()).sort(self.order[1:])
+        found = [way for way in rest.ways if len(way.order or ()) == 1 and rest.sortedness(way)]
+        return (rest, found[0]) if found else None
+
     def pieces(self) -> list["Plan"]:
         """Split a very long `in` list into plans whose matches are apart."""
         for cell, ranges in self.bounds.items():

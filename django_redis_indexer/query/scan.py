@@ -6,12 +6,12 @@ from typing import Any
 
 from ..exceptions import IndexUnavailable
 from ..indexes.base import Cell, Measure
-from ..indexes.filters import And, Between, Test
+from ..indexes.filters import And, Between, Contains, Lookup, Node
 from ..indexes.geo import Distance, InCircle
 from ..storage.encoding import END
 from ..storage.scripts import Script
 from ..storage.steps import Steps
-from .planner import Plan, Way
+from .planner import SORTED_BUT_FOR_TIES, Plan, Way
 from .reader import Reader
 
 SCAN = Script(__package__, "guard", "rows", "filters", "hits", "geo", "rank", "ways", "scan")
@@ -32,13 +32,12 @@ class Found:
 
 
 def request(plan: Plan, want: str, measures: Sequence[Measure] = ()) -> dict[str, Any]:
-    ways = plan.best_ways()
     made: dict[str, Any] = {
         "want": want,
-        "ways": [_way(plan, way) for way in ways],
+        "ways": [_way(plan, way) for way in plan.best_ways()],
         "measures": [measure.lua() for measure in measures],
         "order": [
-            (by.position if isinstance(by, Cell) else -1 - measures.index(by), descending)
+            (by.position if type(by) is Cell else -1 - measures.index(by), descending)  # type: ignore[arg-type]
             for by, descending in plan.order
         ],
         "skip": 0,
@@ -46,39 +45,52 @@ def request(plan: Plan, want: str, measures: Sequence[Measure] = ()) -> dict[str
     }
     if plan.filters:
         test = plan.filters[0] if len(plan.filters) == 1 else And(plan.filters)
-        leaves = [node for node in test.walk() if isinstance(node, Test)]
-        if sum(len(node.ranges) for node in leaves if type(node) is Between) > MAX_VALUES:
-            raise IndexUnavailable(f"The filter has more than {MAX_VALUES:,} values to test.")
         made["test"] = test.lua()
-        made["cost"] += len(leaves) // 4
-        _add_reach(made, plan)
+        made["cost"] += _size(test) // 8
+        _add_hints(made, plan)
     return made
 
 
-def _add_reach(made: dict[str, Any], plan: Plan) -> None:
-    """A search for the nearest rows need not leave a circle around the same centre."""
+def _size(test: Node) -> int:
+    nodes, values = [test], 0
+    for node in nodes:
+        nodes += node.below()
+        values += len(node.ranges) if type(node) is Between else 0
+    if values > MAX_VALUES:
+        raise IndexUnavailable(f"The filter has more than {MAX_VALUES:,} values to test.")
+    return len(nodes)
+
+
+def _add_hints(made: dict[str, Any], plan: Plan) -> None:
+    tests = [node.child for node in plan.others if type(node) is Lookup]
+    # Texts that every match's record holds, which are quicker to find than its cells.
+    made["needles"] = [test.text for test in tests if type(test) is Contains]
     if plan.order and type(nearest := plan.order[0].by) is Distance:
-        for node in plan.others:
-            for test in node.below() if hasattr(node, "scans") else ():
-                if type(test) is InCircle and (test.cell, test.centre) == (
-                    nearest.index.cell,
-                    nearest.centre,
-                ):
-                    made["reach"] = test.reach
+        # A search for the nearest rows need not leave a circle around the same centre.
+        around = nearest.index.cell, nearest.centre
+        for test in tests:
+            if type(test) is InCircle and (test.cell, test.centre) == around:
+                made["reach"] = test.reach
 
 
 def _way(plan: Plan, way: Way) -> dict[str, Any]:
-    made = {
+    scans, sortedness = way.scans, plan.sortedness(way)
+    made: dict[str, Any] = {
         "ranges": [
-            (scan.sorted_set.name, "[" + low, "(" + high)
-            for scan in way.scans
-            for low, high in scan.ranges
+            (s.sorted_set.name, "[" + low, "(" + high) for s in scans for low, high in s.ranges
         ],
-        "sorted": plan.sortedness(way),
+        "sorted": sortedness,
         "exact": way.exact,
     }
-    if spellings := [(s.sorted_set.name, *s.spellings) for s in way.scans if s.spellings]:
+    if sortedness and plan.order and plan.order[0].descending:
+        made["reverse"] = True
+    if spellings := [(s.sorted_set.name, *s.spellings) for s in scans if s.spellings]:
         made["spellings"] = spellings
+    if len(scans) == 1 and scans[0].sieve:
+        made["sieve"] = scans[0].sieve
+    if sortedness == SORTED_BUT_FOR_TIES and (second := plan.way_through_ties(way)):
+        # Lua tells ties by the first key alone, so the second way has no second of its own.
+        made["second"] = _way(*second) | {"exact": False, "second": False}
     return made
 
 

@@ -1,6 +1,13 @@
 -- The tests of indexes/filters.py. Each function makes one that takes a row.
 local tests = {}
 
+-- Each of these makes a test of a member, which is false only if its row cannot match.
+local sieves = {}
+
+function sieves.second(low)
+  return function(member) return not less(match(member, "\1([^\1]*)"), low) end
+end
+
 local function compile(node)
   return tests[node[1]](unpack(node, 2))
 end

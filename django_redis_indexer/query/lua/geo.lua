@@ -12,6 +12,27 @@ local function haversine_from(lat, lon)
   end
 end
 
+-- A member has its position to about a metre. This gives the root of the haversine, which obeys
+-- the triangle inequality, and so is never wrong by more than ROUGH.
+local ROUGH, STEP = 1.5e-7, math.pi / 2 ^ 24
+
+local function rough_from(lat, lon)
+  local cos_lat, sqrt, zero = cos(lat * RADIAN), math.sqrt, 48 * (64 ^ 3 + 64 ^ 2 + 64 + 1) - 0.5
+  lat, lon = lat * RADIAN, (lon + 180) * RADIAN / 2
+  return function(member)
+    local a, b, c, d, e, f, g, h = byte(member, 12, 19)
+    local y = (((a * 64 + b) * 64 + c) * 64 + d - zero) * STEP - 90 * RADIAN
+    local north = sin((y - lat) / 2)
+    local east = sin((((e * 64 + f) * 64 + g) * 64 + h - zero) * STEP - lon)
+    return sqrt(north * north + cos_lat * cos(y) * east * east)
+  end
+end
+
+function sieves.circle(lat, lon, reach)
+  local rough, limit = rough_from(lat, lon), math.sqrt(reach) + ROUGH
+  return function(member) return rough(member) <= limit end
+end
+
 function tests.circle(position, lat, lon, reach)
   local slot, haversine = slot_of(position), haversine_from(lat, lon)
   return function(row) return haversine(row[slot]) <= reach end
@@ -29,52 +50,96 @@ function tests.box(position, south, west, north, east)
   end
 end
 
+-- Returns the `want` members that are roughly nearest, with any that may be as near, and how far
+-- the last is. Goes down the quadtree, nearest square first, and leaves out squares beyond them.
+local function nearest_members(key, lat, lon, want, allowance)
+  local rough, cos_lat, format, abs = rough_from(lat, lon), cos(lat * RADIAN), string.format, math.abs
+  local members, distances, n, best, limit = {}, {}, 0, {}, math.sqrt(q.reach or 2) + ROUGH
+  local leaf, sparse = max(2 * want, 24), 2 ^ 40 * want / (row_count + 1) * 4
+
+  local function take(found)
+    for i = 1, #found do
+      local distance = rough(found[i])
+      if distance <= limit then
+        n = n + 1
+        members[n], distances[n], best[#best + 1] = found[i], distance, distance
+      end
+    end
+    if #best >= want then
+      table.sort(best)
+      for i = #best, want + 1, -1 do best[i] = nil end
+      limit = min(limit, best[want] + 2 * ROUGH)
+    end
+  end
+
+  -- These give the two terms of the least haversine to a square.
+  local function north_term(south, height)
+    local away = sin(max(south - lat, lat - south - height, 0) * RADIAN / 2)
+    return away * away, cos_lat * cos(max(-south, south + height) * RADIAN)
+  end
+
+  local function east_term(west, height)
+    local away = sin(max(180 - abs(abs(lon - west - height) - 180) - height, 0) * RADIAN / 2)
+    return away * away
+  end
+
+  -- A large square around the centre is split uncounted, since it seldom has few members.
+  local function visit(first, size, south, west, height, least)
+    if least > 0 or size <= sparse or size == 1 then
+      local low, high = format("[%010x", first), format("(%010x\2", first + size - 1)
+      local count = call("ZLEXCOUNT", key, low, high)
+      local whole = count <= leaf or size == 1
+      spent = spent + 1 + (whole and count / 4 or 0)
+      if spent > allowance then return false end
+      if whole and count > 0 then take(call("ZRANGEBYLEX", key, low, high)) end
+      if whole then return true end
+    end
+    size, height = size / 4, height / 2
+    local top, right = south + height, west + 2 * height
+    local lower, lower_scale = north_term(south, height)
+    local upper, upper_scale = north_term(top, height)
+    local left_term, right_term = east_term(west, height), east_term(right, height)
+    local bounds = {
+      lower + lower_scale * left_term, lower + lower_scale * right_term,
+      upper + upper_scale * left_term, upper + upper_scale * right_term,
+    }
+    while true do
+      local at = bounds[2] < bounds[1] and 2 or 1
+      if bounds[3] < bounds[at] then at = 3 end
+      if bounds[4] < bounds[at] then at = 4 end
+      local bound = bounds[at]
+      if bound > limit * limit then return true end
+      bounds[at] = 9
+      local y, x = at > 2 and top or south, at % 2 == 0 and right or west
+      if not visit(first + (at - 1) * size, size, y, x, height, bound) then return false end
+    end
+  end
+
+  if not visit(0, 2 ^ 40, -90, -180, 180, 0) then return nil end
+  local chosen = {}
+  for i = 1, n do
+    if distances[i] <= limit then chosen[#chosen + 1] = members[i] end
+  end
+  return chosen, best[want]
+end
+
 function measures.distance(position, name, lat, lon)
-  local slot, haversine, cos_lat = slot_of(position), haversine_from(lat, lon), cos(lat * RADIAN)
-  local meter = {descending = false, worth = 3}
+  local slot, haversine = slot_of(position), haversine_from(lat, lon)
+  local meter = {descending = false, worth = 2}
 
   function meter.value(row) return haversine(row[slot]) end
 
-  -- No point of the square is nearer than this.
-  local function bound(south, west, height)
-    local dy = max(south - lat, lat - south - height, 0)
-    local dx = max(180 - math.abs(math.abs(lon - west - height) - 180) - height, 0)
-    local north, east = sin(dy * RADIAN / 2), sin(dx * RADIAN / 2)
-    local narrowest = cos(max(-south, south + height) * RADIAN)
-    return (north * north + cos_lat * narrowest * east * east) * 0.999999 - 1e-20
-  end
-
-  -- Goes down the quadtree, nearest square first, and leaves out those beyond the last hit.
+  -- Looks further each time that the filter leaves too few.
   function meter.walk(allowance)
-    local key, leaf = meta .. ":" .. name, max(need, 8)
-    local function visit(first, size, south, west, height)
-      local low, high = string.format("[%010x", first), string.format("(%010x\2", first + size - 1)
-      local count = call("ZLEXCOUNT", key, low, high)
-      spent = spent + 0.5
-      if count <= leaf or size == 1 then
-        if spent + count > allowance then return false end
-        if count > 0 then examine(call("ZRANGEBYLEX", key, low, high)) end
-        return true
-      end
-      size, height = size / 4, height / 2
-      local top, right = south + height, west + 2 * height
-      local bounds = {
-        bound(south, west, height), bound(south, right, height),
-        bound(top, west, height), bound(top, right, height),
-      }
-      for _ = 1, 4 do
-        local best = 1
-        for i = 2, 4 do
-          if bounds[i] < bounds[best] then best = i end
-        end
-        if bounds[best] > (hits[need] and hits[need][meter.slot] or q.reach or 2) then break end
-        bounds[best] = 9
-        local y, x = best > 2 and top or south, best % 2 == 0 and right or west
-        if not visit(first + (best - 1) * size, size, y, x, height) then return false end
-      end
-      return true
+    local want = need
+    while true do
+      local members, radius = nearest_members(meta .. ":" .. name, lat, lon, want, allowance)
+      if not members or spent + #members > allowance then return false end
+      examine(members, {})
+      local last = hits[need]
+      if not radius or last and last[meter.slot] <= (radius + ROUGH) ^ 2 then return true end
+      want = want * 4
     end
-    return visit(0, 2 ^ 40, -90, -180, 180)
   end
 
   return meter

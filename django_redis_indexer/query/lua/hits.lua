@@ -31,26 +31,36 @@ local function offer(row)
   end
 end
 
--- Tests the rows of these members. Returns the member that made the matches enough, if one did.
-local function examine(members, exact)
-  local ids, places, n, enough = {}, {}, 0, nil
+-- Tests the rows of these members. Returns the member that made the matches enough, if one did,
+-- and its row. The way's hints spare most rows that cannot match from being read or parsed.
+local function examine(members, way)
+  local ids, n, sieve, among = {}, 0, way.sieve, way.among
+  sieve = sieve and sieves[sieve[1]](unpack(sieve, 2))
   for i = 1, #members do
-    local id = id_of(members[i])
-    if not seen[id] then
-      n = n + 1
-      seen[id], ids[n], places[n] = true, id, i
+    local member = members[i]
+    if not sieve or sieve(member) then
+      local id = match(member, "^.*\1(.*)") or member
+      if not seen[id] and (not among or among[id]) then
+        n = n + 1
+        seen[id], ids[n] = member, id
+      end
     end
   end
-  spent = spent + #members
+  spent = spent + n + (#members - n) / 8
   local records = n > 0 and call("HMGET", meta .. ":rows", unpack(ids))
+  local check, needles, tie, enough, last = not way.exact and test, q.needles, way.tie, nil, nil
   for i = 1, n do
-    local row = records[i] and parse(records[i])
-    if row and (exact or not test or test(row)) then
+    local record = records[i]
+    for j = 1, check and #needles or 0 do
+      if record and not find(record, needles[j], 1, true) then record = false end
+    end
+    local row = record and parse(record)
+    if row and (not tie or row[order[1].slot] == tie) and (not check or check(row)) then
       for m = 1, #meters do row[meters[m].slot] = meters[m].value(row) end
       offer(row)
       found = found + 1
-      if found == need then enough = members[places[i]] end
+      if found == need then enough, last = seen[ids[i]], row end
     end
   end
-  return enough
+  return enough, last
 end

@@ -64,53 +64,78 @@ local function rank_parts(fields, terms, numbers)
   return parts
 end
 
--- Postings with one word and one count are in the order of their score. Reads the best of those
--- runs until the last hit beats any row that is still unread.
-local function walk_postings(parts, slot, allowance)
-  local function point(run, member)
-    run.member, run.score = member, 0
-    if member then
-      local size, digits = match(member, "^(.)(%x+)", #run.prefix + 1)
-      run.score = run.part.score(run.count, 16 ^ (80 - byte(size)) - tonumber(digits, 16))
-    end
+-- Postings with one word and one count are a run, in the order of their score.
+local function advance(run)
+  run.at = run.at + 1
+  if run.at > #run.members then
+    local size = min(max(need + 1, 2 * #run.members), 200)
+    run.members, run.at = call(
+      "ZREVRANGEBYLEX", run.part.key, "(" .. run.member, "[" .. run.prefix, "LIMIT", "0", size), 1
   end
-  for _, part in ipairs(parts) do
-    local high = "(" .. part.word .. "\2"
-    part.runs = {}
-    while spent <= allowance do
-      local member = call("ZREVRANGEBYLEX", part.key, high, "[" .. part.word, "LIMIT", "0", "1")[1]
-      if not member then break end
-      local prefix, count = match(member, "^([^\1]*\1(%d+)\1)")
-      local run = {part = part, prefix = prefix, count = count + 0}
-      point(run, member)
-      part.runs[#part.runs + 1], high, spent = run, "(" .. prefix, spent + 0.5
-    end
+  run.member = run.members[run.at]
+end
+
+local function weigh(run)
+  run.score = 0
+  if run.member then
+    local size, digits = match(run.member, "^(.)(%x+)", #run.prefix + 1)
+    run.score = run.part.score(run.count, 16 ^ (80 - byte(size)) - tonumber(digits, 16))
   end
-  local ties_by_id, step = #order == 2 and order[2].descending, math.ceil(need / 2)
+end
+
+local function runs_of(part, allowance)
+  local runs, low, high = {}, "[" .. part.word, "(" .. part.word .. "\2"
   while spent <= allowance do
-    local limit, best = 0, nil
-    for _, part in ipairs(parts) do
-      local top = 0
-      for _, run in ipairs(part.runs) do
-        top = max(top, run.score)
-        if run.member and (not best or run.score > best.score
-            or run.score == best.score and less(id_of(best.member), id_of(run.member))) then
-          best = run
-        end
+    local member = call("ZREVRANGEBYLEX", part.key, high, low, "LIMIT", "0", "1")[1]
+    if not member then break end
+    local prefix, count = match(member, "^([^\1]*\1(%d+)\1)")
+    runs[#runs + 1] = {
+      part = part, prefix = prefix, count = count + 0, member = member, members = {}, at = 0, score = 0,
+    }
+    weigh(runs[#runs])
+    if count == "1" then break end -- Which sorts first.
+    high, spent = "(" .. prefix, spent + 0.5
+  end
+  return runs
+end
+
+-- Returns the run with the best posting, and the most that an unread row can score.
+local function best_run(lists)
+  local limit, best = 0, nil
+  for i = 1, #lists do
+    local runs, top = lists[i], 0
+    for j = 1, #runs do
+      local run = runs[j]
+      if run.score > top then top = run.score end
+      if run.member and (not best or run.score > best.score
+          or run.score == best.score and less(id_of(best.member), id_of(run.member))) then
+        best = run
       end
-      limit = limit + top
     end
-    local last = hits[need]
+    limit = limit + top
+  end
+  return best, limit
+end
+
+-- Reads the best postings until the last hit beats any row that is still unread.
+local function walk_postings(parts, slot, allowance)
+  local lists, ties_by_id = {}, #order == 2 and order[2].descending
+  for i = 1, #parts do lists[i] = runs_of(parts[i], allowance) end
+  local best, limit = best_run(lists)
+  while spent <= allowance do
+    local last, members = hits[need], {}
     if not best or last and (last[slot] > limit or last[slot] == limit and ties_by_id
         and less(id_of(best.member), last[order[2].slot])) then
       return true
     end
-    local members = call(
-      "ZREVRANGEBYLEX", best.part.key, "[" .. best.member, "[" .. best.prefix, "LIMIT", "0", step + 1)
-    point(best, members[step + 1])
-    members[step + 1] = nil
-    examine(members)
-    step = max(step, min(math.floor(spent / 8), 100))
+    for i = 1, max(need - #hits, min(spent / 2, 100), 1) do
+      members[i] = best.member
+      advance(best)
+      weigh(best)
+      best, limit = best_run(lists)
+      if not best then break end
+    end
+    examine(members, {})
   end
   return false
 end
@@ -122,7 +147,7 @@ function measures.rank(fields, terms, fuzzy)
     ceiling, plain = ceiling + part.top, plain and part.kind == "word"
   end
   -- With several words, the walk seldom ends before the rarest has been read.
-  local meter = {descending = true, statistics = numbers, worth = #terms > 1 and 40 or 3}
+  local meter = {descending = true, statistics = numbers, worth = #terms > 1 and 300 or 1.5}
 
   function meter.value(row)
     local score, exact, counted = 0, 0, nil

@@ -15,50 +15,54 @@ local id_slot, cell_slot = q.want ~= "rows" and slot_of(0), q.cell and slot_of(q
 budget = max(10, budget / q.cost)
 changes = (changes or 0) + 0
 
-local way, smallest, changed, earlier, done = nil, nil, {}, 0, false
-if resume then
-  -- A row that changed between calls may have moved to where the scan has been.
-  local count = changes - resume.changes
-  changed = count > 0 and call("LRANGE", meta .. ":changes", -count, -1) or {}
-  if #changed ~= count then return 0 end
-  examine(changed)
-  way, smallest, found, earlier, spent = resume.way, resume.smallest, resume.found, resume.spent, 0
-else
-  local first = order[1]
+-- Returns the way to read, and a measure whose own walk is worth trying first.
+local function choose(ways)
+  local first, way, smallest = order[1], nil, nil
   local meter = keep and first.meter and first.meter.descending == first.descending and first.meter
-  for _, other in ipairs(q.ways) do
-    prepare(other, #q.ways > 1 or meter or q.want == "plan" or other.exact and q.want == "count")
-    if other.exact and q.want == "count" then return {other.size} end
+  for _, other in ipairs(ways) do
+    prepare(other, #ways > 1 or meter or q.want == "plan" or other.exact and q.want == "count")
     if not smallest or other.size < smallest.size then smallest = other end
     if need and other.sorted > 0 and (not way or other.size - other.sorted < way.size - way.sorted) then
       way = other
     end
   end
   -- If the smallest way's rows all match, this is how far a walk in order has to go.
-  if not way or way.size > smallest.size and need * way.size > smallest.size ^ 2 then way = smallest end
-  local best_first = meter and meter.walk and smallest.size > meter.worth * need
+  if not way or way.size > smallest.size and need * way.size > smallest.size ^ 2 then
+    way = smallest
+  elseif way.size > smallest.size then
+    way.limit, way.instead, smallest.sorted = smallest.size, smallest, 0
+  end
+  return way, meter and meter.walk and smallest.size > meter.worth * need and meter
+end
+
+local way, meter, changed = nil, nil, {}
+if resume then
+  -- A row that changed between calls may have moved to where the scan has been.
+  local count = changes - resume.changes
+  changed = count > 0 and call("LRANGE", meta .. ":changes", -count, -1) or {}
+  if #changed ~= count then return 0 end
+  examine(changed, {})
+  way, found, spent = resume.way, resume.found, 0
+else
+  way, meter = choose(q.ways)
   if q.want == "plan" then
     local chosen, sizes = 0, {}
     for i, other in ipairs(q.ways) do chosen, sizes[i] = other == way and i or chosen, other.size end
-    return {chosen, best_first and 1 or 0, sizes}
+    return {chosen, meter and 1 or 0, sizes}
   end
-  done = best_first and meter.walk(min(budget, smallest.size + 50))
-  if way.size <= smallest.size then smallest = nil end
-end
-
--- A walk in order that has cost as much as reading the smallest way would gives up for that.
-if smallest and not done then
-  done = read(way, min(budget, smallest.size - earlier))
-  if not done and earlier + spent >= smallest.size then
-    way, smallest = smallest, nil
-    way.sorted = 0
+  if way.exact and q.want == "count" then return {way.size} end
+  if meter and meter.walk(min(budget, way.size + 100)) then
+    way = nil
+  elseif not (need and way.sorted > 0) then
+    narrow(way, q.ways)
   end
 end
-done = done or read(way, budget)
+local rest = way and read(way)
+if rest then rest.among = nil end
 
-local whole = done and not resume
+local whole = not rest and not resume
 if whole and q.want == "count" then return {#hits} end
-local in_order = whole and (keep or way.sorted == 2)
+local in_order = whole and (keep or way.sorted == 2 and (way.limit or 1) > 0)
 local rows, values = {}, {}
 for i = in_order and q.skip + 1 or 1, in_order and need and min(need, #hits) or #hits do
   local row = hits[i]
@@ -69,7 +73,5 @@ if whole then return {rows, values, in_order and 1 or 0} end
 
 local statistics
 for _, meter in ipairs(meters) do statistics = meter.statistics or statistics end
-return {rows, values, 0, changed, not done and cjson.encode({
-  way = way, smallest = smallest, found = found, spent = earlier + spent, changes = changes,
-  statistics = statistics,
-})}
+return {rows, values, 0, changed,
+  rest ~= nil and cjson.encode({way = rest, found = found, changes = changes, statistics = statistics})}
