@@ -29,6 +29,10 @@ class RedisFailure(IndexUnavailable):
         super().__init__(message)
         self.moved = moved
 
+    @property
+    def full(self) -> bool:
+        return "used memory > 'maxmemory'" in str(self)
+
 
 class Server:
     def __init__(self, address: str, connection_class: type[Any], options: dict[str, Any]) -> None:
@@ -37,6 +41,7 @@ class Server:
         self.options = options
         self.idle: list[Any] = []
         self.hung = False
+        self.last_wanted = 0.0  # When a caller last found it hung.
         _servers.add(self)
 
     def call(self, *command: Any) -> Any:
@@ -51,21 +56,21 @@ class Server:
 
     def check_breaker(self) -> None:
         if self.hung:
+            self.last_wanted = time.monotonic()
             raise RedisFailure(f"Redis at {self.address} timed out and has not answered since.")
 
     def failure(self, error: Exception) -> RedisFailure:
         """Translate an error. A timeout opens the breaker; a refusal costs nothing to repeat."""
         if isinstance(error, errors.TimeoutError) and not self.hung:
-            self.hung = True
+            self.hung, self.last_wanted = True, time.monotonic()
             threading.Thread(target=self._probe, name="redis-indexer-probe", daemon=True).start()
         moved = isinstance(error, _REDIRECTS) or "non local key" in str(error)
         return RedisFailure(f"Redis at {self.address} failed: {error}", moved)
 
     def _probe(self) -> None:
         """Wait for the server in the background, so that no caller pays for a second timeout."""
-        deadline = time.monotonic() + PROBE_SECONDS
         try:
-            while time.monotonic() < deadline and self._times_out():
+            while time.monotonic() < self.last_wanted + PROBE_SECONDS and self._times_out():
                 time.sleep(0.05)
         finally:
             self.hung = False

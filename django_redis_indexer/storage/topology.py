@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
 from functools import cache
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 from weakref import WeakKeyDictionary
 
 import redis
@@ -38,9 +40,12 @@ class Topology:
         """Return what a generation must remember to find its partitions again."""
         return [server.address for server in self.servers]
 
+    def names(self, placement: Sequence[str]) -> bool:
+        return set(placement) <= set(self.placement())
+
     def reaches(self, placement: Sequence[str]) -> bool:
         # Equal lengths will do: two machines may know one server by different names.
-        return len(placement) == len(self.servers) or set(placement) <= set(self.placement())
+        return len(placement) == len(self.placement()) or self.names(placement)
 
     def locate(self, key: str, partition: int, placement: Sequence[str]) -> Server:
         position = partition % len(placement)
@@ -71,48 +76,64 @@ class Discovered(Topology):
     """Servers that are found by asking the hosts in the URL."""
 
     discovers = True
+    informants: list[Server]  # Those to ask. The last one that answered is first.
 
     def __init__(self, seeds: list[Address], options: dict[str, Any]) -> None:
         super().__init__([])
-        self.seeds = seeds
-        self.options = options
+        self.seeds, self.options = seeds, options
+        self.name = ",".join(f"{host}:{port}" for host, port in sorted(seeds))
         self._known: dict[Address, Server] = {}
 
     def placement(self) -> list[str]:
-        return [type(self).__name__.lower()]
-
-    def reaches(self, placement: Sequence[str]) -> bool:
-        return len(placement) == 1
+        return [f"{type(self).__name__.lower()} {self.name}"]
 
     def server_at(self, host: str, port: int) -> Server:
         if (host, port) not in self._known:
             self._known[host, port] = _server({**self.options, "host": host, "port": port})
         return self._known[host, port]
 
-    @staticmethod
-    def ask(servers: Sequence[Server], *command: Any) -> tuple[Server, Any]:
-        failures = []
-        for server in servers:
+    def ask(self, *command: str) -> tuple[Server, Any]:
+        """Ask one informant, and then the others at once, so that their timeouts do not add up."""
+        first, *others = self.informants
+        try:
+            return _answer(first, command)
+        except RedisFailure as failure:
+            failures = {str(failure)}
+        pool = ThreadPoolExecutor(len(others) or 1, "redis-indexer-ask")
+        asking = [pool.submit(_answer, server, command) for server in others]
+        pool.shutdown(wait=False)
+        for done in as_completed(asking):
             try:
-                if reply := server.call(*command):
-                    return server, reply
-                failures.append(f"{server.address} has no answer to {' '.join(command)}.")
+                asked, reply = done.result()
             except RedisFailure as failure:
-                failures.append(str(failure))
-        raise RedisFailure(" ".join(failures))
+                failures.add(str(failure))
+            else:
+                self.informants = list(dict.fromkeys([asked, *self.informants]))
+                return asked, reply
+        raise RedisFailure(" ".join(sorted(failures)))
+
+
+def _answer(server: Server, command: Sequence[str]) -> tuple[Server, Any]:
+    if reply := server.call(*command):
+        return server, reply
+    raise RedisFailure(f"{server.address} has no answer to {' '.join(command)}.")
 
 
 class Cluster(Discovered):
     slots: Sequence[tuple[int, int, Server]] = ()
 
+    def __init__(self, seeds: list[Address], options: dict[str, Any]) -> None:
+        super().__init__(seeds, options)
+        self.informants = [self.server_at(*seed) for seed in seeds]
+
     def discover(self) -> None:
-        seeds = [self.server_at(*seed) for seed in self.seeds]
-        asked, reply = self.ask([*self.servers, *seeds], "CLUSTER", "SLOTS")
+        asked, reply = self.ask("CLUSTER", "SLOTS")
         self.slots = [
             (first, last, self.server_at(master[0] or asked.options["host"], master[1]))
             for first, last, master, *_ in reply
         ]
         self.servers = list(dict.fromkeys(server for *_, server in self.slots))
+        self.informants = list(dict.fromkeys([*self.informants, *self.servers]))
 
     def locate(self, key: str, partition: int, placement: Sequence[str]) -> Server:
         slot = slot_of(key)
@@ -136,20 +157,19 @@ class Sentinel(Discovered):
         own = options.pop("sentinel_kwargs", None)
         super().__init__(seeds, options)
         self.service = service
+        self.name += f"/{service}/{options['db']}"
         shared = {key: value for key, value in options.items() if key != "db"}
         anonymous = shared | {"username": None, "password": None, "credential_provider": None}
         # Sentinels either have no password or, by Redis's advice, that of the data servers.
         logins = [anonymous | own] if own is not None else [anonymous, shared]
-        self.sentinels = [
+        self.informants = [
             _server({**login, "host": host, "port": port})
             for login in logins
             for host, port in seeds
         ]
 
     def discover(self) -> None:
-        question = ("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self.service)
-        asked, (host, port) = self.ask(self.sentinels, *question)
-        self.sentinels = sorted(self.sentinels, key=lambda sentinel: sentinel is not asked)
+        _, (host, port) = self.ask("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self.service)
         self.servers = [self.server_at(host, int(port))]
 
     def locate(self, key: str, partition: int, placement: Sequence[str]) -> Server:
@@ -167,7 +187,7 @@ def topology(patient: bool = False) -> Topology:
         timeouts = ("socket_timeout", "socket_connect_timeout")
         options = dict.fromkeys(timeouts, TIMEOUT) | settings.options
         if patient:
-            options |= dict.fromkeys(timeouts, PATIENT_TIMEOUT)
+            options |= {name: max(options[name] or 0, PATIENT_TIMEOUT) for name in timeouts}
         made[patient] = _parse(settings.urls, options)
     return made[patient]
 
@@ -180,26 +200,41 @@ def _parse(urls: Sequence[str], options: dict[str, Any]) -> Topology:
         seeds = [(host.strip("[]"), int(port)) for host, _, port in pairs]
         options |= {name: unquote(url[name]) for name in ("username", "password") if url[name]}
         options |= {"ssl": True} if url["tls"] else {}
-        if url["mode"] == "cluster":
+        if url["mode"] == "cluster" and url["service"] in (None, "", "0") and not url["db"]:
             return Cluster(seeds, options)
-        if url["service"]:
+        if url["mode"] == "sentinel" and url["service"]:
             return Sentinel(seeds, options | {"db": int(url["db"] or 0)}, unquote(url["service"]))
-    try:
-        return Topology([_server(options | parse_url(url)) for url in urls])  # type: ignore[no-untyped-call]
-    except ValueError:
-        # Not chained, and without the URL: both could show a password.
-        raise ImproperlyConfigured(
-            "REDIS_INDEXER's URL must be redis://, rediss:// or unix:// (or a list of those), "
-            "redis+cluster://host:port[,host:port], "
-            "redis+sentinel://host:port[,host:port]/service[/db] or memory://."
-        ) from None
+    with suppress(ValueError):
+        return Topology([_server(options | _options_in(url)) for url in urls])
+    # Not chained, and without the URL: both could show a password.
+    raise ImproperlyConfigured(
+        "REDIS_INDEXER's URL must be redis://host[:port][/db], rediss:// or unix:// (or a list of "
+        "those), redis+cluster://host:port[,host:port], "
+        "redis+sentinel://host:port[,host:port]/service[/db] or memory://. "
+        "Percent-encode any / ? # or @ in a password."
+    )
+
+
+def _options_in(url: str) -> dict[str, Any]:
+    """Refuse what redis-py would read as database 0, or with part of a password as the address."""
+    parts = urlsplit(url)
+    path = r"/.+" if parts.scheme == "unix" else r"/?\d*"
+    if "#" in url or not re.fullmatch(path, parts.path) or re.match(r"[^=]*@", parts.query):
+        raise ValueError
+    return dict(parse_url(url))  # type: ignore[no-untyped-call]
 
 
 def _server(options: dict[str, Any]) -> Server:
-    options = options | {"protocol": 2, "decode_responses": True}
+    options = options | {"protocol": 2, "decode_responses": True, "encoding": "utf-8"}
     options.pop("max_connections", None)  # A connection is held only for the length of a call.
     default = redis.SSLConnection if options.pop("ssl", False) else redis.Connection
     connection_class = options.pop("connection_class", default)
+    try:
+        connection_class(**options)  # Does not connect.
+    except (TypeError, redis.RedisError) as error:
+        raise ImproperlyConfigured(
+            f"redis-py refuses REDIS_INDEXER's OPTIONS for this kind of URL: {error}"
+        ) from None
     place = options.get("path") or f"{options.get('host', 'localhost')}:{options.get('port', 6379)}"
     return Server(f"{place}/{options.get('db', 0)}", connection_class, options)
 

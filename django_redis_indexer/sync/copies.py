@@ -1,13 +1,14 @@
 """One generation of an index, found on its servers."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any, NamedTuple
 
 from ..exceptions import IndexUnavailable
 from ..storage import keys
 from ..storage.scripts import Script
-from ..storage.server import Server, exchange
+from ..storage.server import RedisFailure, Server, exchange
 from ..storage.topology import Topology, topology
 from .state import Generation, State
 
@@ -70,7 +71,12 @@ class Copy:
 
     def probe(self, sorted_sets: Iterable[str] = ()) -> list[Probe]:
         calls = [(server, _PROBE(key, *sorted_sets)) for server, key in self.partitions]
-        return [Probe(*reply) for reply in exchange(calls)]
+        try:
+            return [Probe(*reply) for reply in exchange(calls)]
+        except RedisFailure as failure:
+            if "WRONGTYPE" in str(failure):
+                raise Lost(f"A key of {self.label} is damaged: it has another type.") from failure
+            raise
 
     def mark(self, field: str, values: Sequence[int]) -> None:
         pairs = zip(self.partitions, values, strict=True)
@@ -78,8 +84,9 @@ class Copy:
 
     def mark_dirty(self, seconds: float = 0) -> None:
         """Make readers look at the database before they trust this copy, for so long."""
-        delay = int(seconds * 1000)
-        exchange([(server, _MARK(key, "dirty", "now", delay)) for server, key in self.partitions])
+        for server, key in self.partitions:
+            with suppress(RedisFailure):  # A read by key needs only its own server.
+                server.call(*_MARK(key, "dirty", "now", int(seconds * 1000)))
 
     def position(self) -> int:
         return min(int(position or 0) for position in self.each("HGET", "", "position"))
@@ -89,12 +96,7 @@ class Copy:
         found = {}
         for server in {partition.server for partition in self.partitions}:
             info = self.topology.identity(server)
-            policy = info.get("maxmemory_policy", "")
-            if policy.startswith("allkeys") and int(info["maxmemory"]):
-                raise IndexUnavailable(
-                    f"Redis at {server.address} has the eviction policy {policy}, which drops "
-                    "index keys unseen. Use noeviction or a volatile-* policy."
-                )
+            _refuse_if_unsafe(server, info)
             found[server] = info["master_replid"]
         return found
 
@@ -133,6 +135,21 @@ class Copy:
                     yield found[::2]
 
 
+def _refuse_if_unsafe(server: Server, info: dict[str, str]) -> None:
+    policy = info.get("maxmemory_policy", "")
+    if policy.startswith("allkeys") and info.get("maxmemory") != "0":
+        raise IndexUnavailable(
+            f"Redis at {server.address} has the eviction policy {policy}, which drops "
+            "index keys unseen. Use noeviction or a volatile-* policy."
+        )
+    if info.get("role") == "slave":
+        raise RedisFailure(f"Redis at {server.address} is a replica, which may lag.", moved=True)
+    if "master_replid" not in info:
+        raise IndexUnavailable(
+            f"Redis at {server.address} has no master_replid in INFO, so a restart would go unseen."
+        )
+
+
 def scan(server: Server, *command: str, batch: int, match: str = "*") -> Iterator[list[str]]:
     cursor = None
     while cursor != "0":
@@ -141,12 +158,25 @@ def scan(server: Server, *command: str, batch: int, match: str = "*") -> Iterato
             yield found
 
 
-def sweep(servers: Topology, namespace: str, doomed: Callable[[int], bool]) -> None:
-    """Delete the keys of some generations. Readers notice before any of their data is gone."""
+def keys_by_generation(servers: Topology, namespace: str) -> dict[int, list[tuple[Server, str]]]:
+    """Return an index's keys. Leases are left out, since they expire."""
     servers.discover()
-    for pattern in (f"{namespace}:*}}:built", f"{namespace}:*"):
-        for server in servers.servers:
-            for found in scan(server, "SCAN", batch=1000, match=pattern):
-                numbered = ((key, keys.generation_of(key, namespace)) for key in found)
-                # One command for each, since a cluster refuses keys of several slots in one.
-                exchange([(server, ("UNLINK", key)) for key, n in numbered if n and doomed(n)])
+    found: dict[int, list[tuple[Server, str]]] = {}
+    for server in servers.servers:
+        for key in chain.from_iterable(scan(server, "SCAN", batch=1000, match=f"{namespace}:*")):
+            if (number := keys.generation_of(key, namespace)) and "}:lease:" not in key:
+                found.setdefault(number, []).append((server, key))
+    return found
+
+
+def sweep(servers: Topology, namespace: str, doomed: Callable[[int], bool]) -> None:
+    """Delete the keys of some generations. ``doomed`` is asked after the keys have been listed."""
+    for _ in range(2):  # Until it lost its ``built`` key, a writer could add others.
+        listed = keys_by_generation(servers, namespace)
+        found = [pair for number, pairs in listed.items() if doomed(number) for pair in pairs]
+        if not found:
+            return
+        # Writers and readers check these keys, and so notice before any data is gone.
+        found.sort(key=lambda pair: not pair[1].endswith(("}", "}:built")))
+        for server, key in found:
+            server.call("UNLINK", key)

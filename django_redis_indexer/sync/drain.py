@@ -4,6 +4,7 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from math import inf
@@ -13,15 +14,18 @@ from django.db import OperationalError
 
 from ..exceptions import IndexUnavailable
 from ..signals import rows_synced
-from . import journal, writer
+from ..storage.server import RedisFailure
+from . import journal, lease, writer
 from .copies import Copy, Lost
-from .database import Connection, is_in_memory, private
+from .database import Connection, execute, is_in_memory, private
 from .journal import Entry
 from .mirror import Mirror
 from .sources import sources_of
 from .state import State, read
+from .tables import JOURNAL
 
 BATCH = 900
+ENTRIES_PER_ROW = 4  # More than a change to one row usually leaves in the journal.
 
 
 class Behind(IndexUnavailable):
@@ -34,12 +38,8 @@ class Drain:
     def __init__(
         self, mirror: Mirror, connection: Connection, budget: float = inf, patient: bool = False
     ) -> None:
-        self.mirror, self.connection, self.budget, self.patient = (
-            mirror,
-            connection,
-            budget,
-            patient,
-        )
+        self.mirror, self.connection = mirror, connection
+        self.budget, self.patient = budget, patient
         self.label, self.loader = mirror.schema.label, mirror.loader(connection)
         self.serial = journal.is_serial(connection)
         self.state: State | None = None
@@ -47,25 +47,40 @@ class Drain:
 
     def live_copy(self) -> Copy:
         """Find the live generation anew, and check that Redis has all of it."""
-        self.state = read(self.connection, self.label)
-        live = self.mirror.live(self.state)
-        assert self.state is not None
-        copy = Copy(self.state, live, self.patient)
-        self.probes = copy.examine(self.mirror.schema.sorted_sets)
-        return copy
+        while True:
+            self.state = read(self.connection, self.label)
+            live = self.mirror.live(self.state)
+            assert self.state is not None
+            copy = Copy(self.state, live, self.patient)
+            with self.unless_replaced(copy):
+                self.probes = copy.examine(self.mirror.schema.sorted_sets)
+                return copy
 
-    def run(self, copy: Copy | None, may_write: bool = True) -> Copy:
+    @contextmanager
+    def unless_replaced(self, copy: Copy) -> Iterator[None]:
+        """Keys that are gone are no loss if a rebuild has switched generations meanwhile."""
+        try:
+            yield
+        except Lost:
+            if copy.is_live_in(read(self.connection, self.label)):
+                raise
+
+    def run(self, known: Copy | None, may_write: bool = True) -> Copy:
         """Bring the live generation up to date with all that was committed before this call."""
         started = time.perf_counter()
-        copy = copy or self.live_copy()
+        copy = known or self.live_copy()
         while True:
             try:
-                if self._apply_to(copy, may_write):
-                    break
-            except Lost:
-                if copy.is_live_in(read(self.connection, self.label)):
+                with self.unless_replaced(copy):
+                    if self._apply_to(copy, may_write):
+                        break
+            except RedisFailure:
+                # A cluster or Sentinel may by now name another server.
+                if copy is not known or not copy.topology.discovers:
                     raise
-            copy = self.live_copy()  # A rebuild has switched generations.
+            copy = self.live_copy()
+        if self.state and self.state.building and (may_write or not self.serial):
+            lease.clear_if_abandoned(self.connection, self.state)
         if self.synced:
             rows_synced.send_robust(
                 self.mirror.schema.model,
@@ -84,6 +99,8 @@ class Drain:
             if not (self.state and copy.is_live_in(self.state)):
                 return False
             building = self.state.building
+            if len(entries) == BATCH and not self.synced:
+                self._refuse_long_backlog(after, copy.generation.number)
             if entries:
                 self.apply(copy, entries)
                 after = max(entry.id for entry in entries)
@@ -97,6 +114,16 @@ class Drain:
                 self._trim(copy, entries, 0 if building else after)
             if len(entries) < BATCH:
                 return True
+
+    def _refuse_long_backlog(self, after: int, number: int) -> None:
+        """Give up at once, or every caller would spend its whole budget before it did."""
+        if self.budget < inf and execute(
+            self.connection,
+            f"SELECT 1 FROM {JOURNAL} WHERE label = %s AND id > %s "
+            "AND (kept_for IS NULL OR kept_for = %s) LIMIT 1 OFFSET %s",
+            [self.label, after, number, int(self.budget) * ENTRIES_PER_ROW],
+        ):
+            self._spend(inf)
 
     def _trim(self, copy: Copy, entries: Sequence[Entry], position: int) -> None:
         try:
@@ -115,7 +142,7 @@ class Drain:
             writer.sync(self.mirror.schema, copy, ids, load)
             self.synced += len(ids)
 
-    def _spend(self, rows: int) -> None:
+    def _spend(self, rows: float) -> None:
         self.budget -= rows
         if self.budget < 0:
             raise Behind(f"{self.label} is catching up with a large change.")

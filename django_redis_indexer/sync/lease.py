@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 
 from ..exceptions import IndexUnavailable
 from ..storage.server import RedisFailure
+from ..storage.topology import topology
 from . import journal
 from .copies import Copy
 from .database import Connection
@@ -26,7 +27,7 @@ def held(copy: Copy, purpose: str) -> Iterator[bool]:
     def renew() -> None:
         while not done.wait(SECONDS / 5):
             with suppress(RedisFailure):
-                server.call("EXPIRE", key, SECONDS)
+                server.call("SET", key, "", "EX", SECONDS)
 
     renewer = threading.Thread(target=renew, name="redis-indexer-lease", daemon=True)
     renewer.start()
@@ -40,14 +41,27 @@ def held(copy: Copy, purpose: str) -> Iterator[bool]:
 
 
 def is_building(state: State) -> bool:
-    if not state.building:
+    return _has(state, "lease:build")
+
+
+def _has(state: State, name: str) -> bool:
+    if not state.building or not topology().reaches(state.building.placement):
         return False
     server, key = Copy(state, state.building).partitions[0]
-    return bool(server.call("EXISTS", f"{key}:lease:build"))
+    return bool(server.call("EXISTS", f"{key}:{name}"))
 
 
 def clear_if_abandoned(connection: Connection, state: State) -> None:
     """Stop keeping journal entries for a builder that has died."""
-    with suppress(IndexUnavailable):  # It may be building on servers that only it knows.
-        if state.building and not is_building(state) and swap(connection, state, building=None):
-            journal.delete_where(connection, state.label, f"kept_for = {state.building.number:d}")
+    with suppress(IndexUnavailable):
+        if state.building and not is_building(state):
+            # A builder that has another URL may be alive on servers that only it knows.
+            ours = topology().names(state.building.placement) or _has(state, "built")
+            if ours:
+                clear(connection, state)
+
+
+def clear(connection: Connection, state: State) -> None:
+    """Give up the generation that is building, unless the state has changed."""
+    if state.building and swap(connection, state, building=None):
+        journal.delete_where(connection, state.label, f"kept_for = {state.building.number:d}")

@@ -3,7 +3,8 @@
 import logging
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from django.db import connections
 
@@ -20,18 +21,20 @@ from .state import read
 
 logger = logging.getLogger("django_redis_indexer.sync")
 RETRY_SECONDS = 1
+REST_FACTOR = 20
 
 
 def bring_up_to_date(drain: Drain, may_write: bool = True) -> Copy:
     """Check the live generation, apply the journal, and stamp it as fresh."""
     connection, label = drain.connection, drain.label
-    live = drain.mirror.live(read(connection, label))
-    if triggers.missing(connection, label, live.sources):
+    copy = drain.live_copy()
+    missing = triggers.missing(connection, label, copy.generation.sources)
+    # A rebuild removes the triggers that only the generation it replaced had use for.
+    if missing and copy.is_live_in(read(connection, label)):
         raise NotBuilt(
             f"A trigger of {label} is missing or disabled: "
             "run `manage.py migrate` or `manage.py redis_index rebuild`."
         )
-    copy = drain.live_copy()
     if connection.vendor == "mysql":
         _notice_truncation(drain, copy)
     copy = drain.run(copy, may_write)
@@ -39,8 +42,6 @@ def bring_up_to_date(drain: Drain, may_write: bool = True) -> Copy:
     # every read comes here.
     with suppress(RedisFailure):
         copy.mark("stamp", [probe.now for probe in drain.probes])
-    if drain.state and drain.state.building and (may_write or not drain.serial):
-        lease.clear_if_abandoned(connection, drain.state)
     return copy
 
 
@@ -113,7 +114,22 @@ def start(mirror: Mirror) -> None:
 
 def _mend_and_log(mirror: Mirror) -> None:
     try:
-        mend(mirror)
+        with resting_if_full(mirror):
+            mend(mirror)
     except Exception as error:
         unexpected = not isinstance(error, IndexUnavailable)
         logger.warning("Could not mend %s: %s", mirror.schema.label, error, exc_info=unexpected)
+
+
+@contextmanager
+def resting_if_full(mirror: Mirror) -> Iterator[None]:
+    """An index that does not fit in Redis must not keep the database busy with rebuilds."""
+    started = time.monotonic()
+    try:
+        yield
+    except RedisFailure as failure:
+        if failure.full:
+            mirror.next_mend = started + max(
+                REST_FACTOR * (time.monotonic() - started), RETRY_SECONDS
+            )
+        raise

@@ -1,31 +1,34 @@
 """Build a new generation beside the live one, then switch to it.
 
 Only the builder writes the new generation. Meanwhile writers sync the live one, and keep their
-journal entries, which the builder applies after it has copied the table.
+journal entries, which the builder applies between stretches of the table.
 """
 
 import time
 from array import array
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from itertools import chain
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain, islice
+
+from django.db import Error
 
 from ..exceptions import IndexUnavailable
 from ..storage.keys import LAYOUT_VERSION
 from ..storage.server import RedisFailure
 from ..storage.topology import topology
 from . import journal, lease, state, tables, triggers
-from .copies import Copy, Lost, namespace_of, sweep
+from .copies import Copy, Lost, keys_by_generation, namespace_of, sweep
 from .database import Connection, private
 from .drain import BATCH, Drain
 from .mirror import Mirror
 from .state import Generation, State
-from .workers import Workers
+from .workers import Progress, Workers
 from .writer import batches
 
 ATTEMPTS = 3
+RETRY_SECONDS = 1
+STRETCH = 50  # Batches between two looks at the kept entries, which every sync has to pass over.
 SWITCH_SECONDS = 15  # Longer than the statement that switches may wait for a lock.
-Progress = Callable[[int], object]
 
 
 class Superseded(IndexUnavailable):
@@ -42,36 +45,40 @@ def rebuild(
 ) -> int:
     """Return the number of rows. ``wait`` is for another builder to end.
 
-    With ``replacing``, do nothing once that state's live generation has been replaced.
+    ``replacing`` has a live generation that is lost. Nothing is done once that has been replaced.
     """
+    label, failures = mirror.schema.label, 0
     with Workers(mirror, workers) as pool, private(mirror.alias, lock_seconds=10) as connection:
         tables.create(connection)
-        failures = 0
+        first = replacing or state.ensure(connection, label)
         while True:
-            current = (state.read if replacing else state.ensure)(connection, mirror.schema.label)
-            if not current or (replacing and current.live != replacing.live):
+            current = state.read(connection, label)
+            if replacing and (not current or current.live != replacing.live):
                 return 0
+            if not current or current.epoch != first.epoch or (first.live and not current.live):
+                raise Superseded(f"{label} was dropped while it was being rebuilt.")
             try:
-                build = _Build(mirror, connection, current)
-                if not _is_taken(current) and build.run(pool, progress):
-                    return sum(build.copy.each("HLEN", ":rows"))
-            except (Superseded, Lost, RedisFailure):
-                if (failures := failures + 1) == ATTEMPTS or not wait:
+                if current.building and not lease.is_building(current):
+                    lease.clear(connection, current)
+                    continue
+                build = _Build(mirror, connection, current, lost=bool(replacing))
+                if not current.building and build.run(pool, progress):
+                    return build.rows
+            except (Superseded, Lost, RedisFailure) as failure:
+                failures += 1
+                if failures == ATTEMPTS or not wait or getattr(failure, "full", False):
                     raise
+                time.sleep(RETRY_SECONDS)
             if not wait:
                 return 0
             time.sleep(0.1)
 
 
-def _is_taken(current: State) -> bool:
-    reachable = current.building and topology().reaches(current.building.placement)
-    return bool(reachable) and lease.is_building(current)
-
-
 class _Build:
-    def __init__(self, mirror: Mirror, connection: Connection, current: State) -> None:
+    def __init__(self, mirror: Mirror, connection: Connection, current: State, lost: bool) -> None:
         self.mirror, self.connection, self.state = mirror, connection, current
-        self.label, self.sorted_sets = current.label, mirror.schema.sorted_sets
+        self.label, self.lost = current.label, current.live if lost else None
+        self.drain = Drain(mirror, connection, patient=True)
         self.generation = Generation(
             number=current.counter + 1,
             layout=LAYOUT_VERSION,
@@ -82,77 +89,98 @@ class _Build:
             sources=mirror.sources(connection),
         )
         self.copy = Copy(current, self.generation, patient=True)
+        self.namespace = namespace_of(current, self.generation.prefix)
+        self.position = 0  # In a serial journal.
 
     def run(self, pool: Workers, progress: Progress) -> bool:
         """Return False if another builder started first."""
+        old = self.state
         self.copy.identities()  # Refuses an unsafe server before the database is touched.
+        self._refuse_if_moved()
+        self._sweep()  # Before the lease, which a full Redis would refuse.
         with lease.held(self.copy, "build") as ours:
-            if not ours:
+            if not ours or not self._claim():
                 return False
-            old, alias = self.state, self.mirror.alias
-            triggers.install(alias, self.label, self.generation.sources, catch_up=self._has_gap())
-            if not (claimed := state.swap(self.connection, old, building=self.generation)):
-                return False
-            self.state = claimed
-            self._sweep()
-            self.copy.begin()
-            # The copy covers these entries, but the live generation needs them until the switch.
-            covered = array(
-                "q", chain.from_iterable(journal.id_batches(self.connection, self.label))
-            )
-            self._copy_table(pool, progress)
-            self._apply_kept_entries(covered)
-            self._switch()
+            with self._undone_on_failure():
+                self.copy.begin()
+                # The copy covers these entries, but the live generation needs them until the end.
+                ids = journal.id_batches(self.connection, self.label)
+                covered = array("q", chain.from_iterable(ids))
+                self.position = max(covered, default=0) if self.drain.serial else 0
+                self._copy_table(pool, progress)
+                self._switch()
         self.mirror.forget()
-        for ids in batches(covered, BATCH):
-            journal.settle(self.connection, self.label, ids, None)
-        Drain(self.mirror, self.connection, patient=True).run(None)
+        for batch in batches(covered, BATCH):
+            journal.settle(self.connection, self.label, batch, None)
+        live = Drain(self.mirror, self.connection, patient=True).run(None)
+        self.rows = sum(live.each("HLEN", ":rows"))
         self._clean_up(old)
         return True
 
-    def _clean_up(self, old: State) -> None:
-        self._sweep()
-        if old.live and old.live.prefix != self.generation.prefix:
-            sweep(self.copy.topology, namespace_of(old, old.live.prefix), lambda number: True)
-        with suppress(IndexUnavailable):  # Spare triggers only cost time.
-            self._check_state()
-            triggers.remove(self.mirror.alias, self.label, keep=self.generation.sources)
-        earlier = f"kept_for < {self.generation.number:d}"
-        journal.delete_where(self.connection, self.label, earlier)
+    def _refuse_if_moved(self) -> None:
+        """Processes with an old URL must not take an index back from the servers it moved to."""
+        live, servers = self.lost, self.copy.topology
+        if live and not servers.names(live.placement):
+            if any(number < live.number for number in keys_by_generation(servers, self.namespace)):
+                raise IndexUnavailable(
+                    f"{self.label} has moved to {', '.join(live.placement)}. "
+                    "Change URL, or run `manage.py redis_index rebuild` to bring it back."
+                )
+            self.lost = None  # Those who know its servers may still have all of it.
 
-    def _has_gap(self) -> bool:
-        """Tell whether the live generation may have missed writes, for want of a trigger."""
+    def _claim(self) -> bool:
         live = self.state.live
-        return bool(live and triggers.missing(self.connection, self.label, live.sources))
+        # For want of a trigger, the live generation may have missed writes.
+        gap = bool(live and triggers.missing(self.connection, self.label, live.sources))
+        triggers.install(self.mirror.alias, self.label, self.generation.sources, catch_up=gap)
+        claimed = state.swap(self.connection, self.state, building=self.generation)
+        self.state = claimed or self.state
+        return bool(claimed)
 
-    def _check_state(self) -> None:
-        if state.read(self.connection, self.label) != self.state:
-            raise Superseded(f"Another process took over or dropped {self.label}.")
+    @contextmanager
+    def _undone_on_failure(self) -> Iterator[None]:
+        """Half a copy may be what fills Redis, and nothing would apply its triggers' entries."""
+        try:
+            yield
+        except BaseException:
+            with suppress(IndexUnavailable, Error):
+                self._remove_spare_triggers()
+                if not self.state.live:
+                    journal.delete_where(self.connection, self.label)
+            with suppress(IndexUnavailable, Error):
+                lease.clear(self.connection, self.state)
+                self._sweep()
+            raise
 
     def _copy_table(self, pool: Workers, progress: Progress) -> None:
-        ids = self.mirror.loader(self.connection).every_id(self.connection, BATCH)
-        for rows in pool.fill(self.connection, self.state, ids):
+        def report(rows: int) -> None:
             self._check_state()
             progress(rows)
 
-    def _apply_kept_entries(self, covered: Sequence[int]) -> None:
+        ids = self.drain.loader.every_id(self.connection, BATCH)
+        for first in ids:
+            stretch = chain([first], islice(ids, STRETCH * pool.count - 1))
+            pool.fill(self.connection, self.state, self.copy, stretch, report)
+            self._apply_kept_entries()
+
+    def _apply_kept_entries(self) -> None:
         """Leave little for the switch. Entries that nobody has kept yet wait until after it."""
         connection, number = self.connection, self.generation.number
-        drain = Drain(self.mirror, connection, patient=True)
-        after = max(covered, default=0) if drain.serial else 0
         while True:
-            entries = journal.kept(connection, self.label, number, after, BATCH)
-            drain.apply(self.copy, entries)
-            after = max((entry.id for entry in entries), default=after)
-            if drain.serial:
-                self.copy.mark("position", [after] * len(self.copy.partitions))
+            entries = journal.kept(connection, self.label, number, self.position, BATCH)
+            self.drain.apply(self.copy, entries)
+            if entries and self.drain.serial:
+                self.position = entries[-1].id
             elif entries:
                 journal.settle(connection, self.label, [entry.id for entry in entries], None)
             if len(entries) < BATCH:
                 return
 
     def _switch(self) -> None:
-        self.copy.examine(self.sorted_sets)
+        self.copy.mark("position", [self.position] * len(self.copy.partitions))
+        self.copy.examine(self.mirror.schema.sorted_sets)
+        if triggers.missing(self.connection, self.label, self.generation.sources):
+            raise Superseded(f"A trigger of {self.label} was removed while it was being rebuilt.")
         # Writers will stop syncing the old generation, so its readers must watch the state.
         if self.state.live:
             with suppress(IndexUnavailable):
@@ -162,7 +190,29 @@ class _Build:
             raise Superseded(f"Another process took over or dropped {self.label}.")
         self.state = switched
 
+    def _clean_up(self, old: State) -> None:
+        self._sweep()
+        if old.live and old.live.prefix != self.generation.prefix:
+            sweep(self.copy.topology, namespace_of(old, old.live.prefix), self._is_dead)
+        with suppress(IndexUnavailable):  # Spare triggers only cost time.
+            self._remove_spare_triggers()
+        earlier = f"kept_for < {self.generation.number:d}"
+        journal.delete_where(self.connection, self.label, earlier)
+
+    def _remove_spare_triggers(self) -> None:
+        self._check_state()
+        live = self.state.live
+        triggers.remove(self.mirror.alias, self.label, keep=live.sources if live else ())
+
+    def _check_state(self) -> None:
+        if state.read(self.connection, self.label) != self.state:
+            raise Superseded(f"Another process took over or dropped {self.label}.")
+
     def _sweep(self) -> None:
-        live, own = self.state.live and self.state.live.number, self.generation.number
-        namespace = namespace_of(self.state, self.generation.prefix)
-        sweep(self.copy.topology, namespace, lambda number: number < own and number != live)
+        sweep(self.copy.topology, self.namespace, self._is_dead)
+
+    def _is_dead(self, number: int) -> bool:
+        """A builder claims its number before it writes, so keys of any other are never used."""
+        now = state.read(self.connection, self.label)
+        used = (now.live, now.building) if now and now.epoch == self.state.epoch else ()
+        return not any(g and g != self.lost and g.number == number for g in used)

@@ -7,13 +7,15 @@ from functools import partial
 from typing import Any
 
 from ..storage.encoding import END, SEP
+from ..storage.server import Server
 from . import journal, writer
 from .copies import Copy, Lost, scan
 from .database import private
 from .drain import BATCH, Drain
 from .mending import bring_up_to_date, require_tables
 from .mirror import Mirror, NotBuilt
-from .rebuild import Progress, rebuild
+from .rebuild import rebuild
+from .workers import Progress
 
 EXAMPLES = 10
 
@@ -41,15 +43,12 @@ class Report:
 def verify(mirror: Mirror, repair: bool = False, progress: Progress = lambda rows: None) -> Report:
     """Return what was found. With ``repair``, it has been put right."""
     with private(mirror.alias, lock_seconds=10) as connection:
-        check = _Check(Drain(mirror, connection, patient=True), repair)
-        try:
-            require_tables(connection)
-            check.run(progress)
-        except (Lost, NotBuilt) as error:
-            check.report.damage = str(error)
-    if repair and check.report.damage:
+        report = None
+        while not report:
+            report = _Check(Drain(mirror, connection, patient=True), repair).run(progress)
+    if repair and report.damage:
         rebuild(mirror)
-    return check.report
+    return report
 
 
 class _Check:
@@ -60,8 +59,20 @@ class _Check:
         self.schema, self.connection = drain.mirror.schema, drain.connection
         self.load = partial(drain.loader.records, self.connection)
 
-    def run(self, progress: Progress) -> None:
-        self.copy = bring_up_to_date(self.drain)
+    def run(self, progress: Progress) -> Report | None:
+        """Return None if a rebuild replaced the generation that was being checked."""
+        try:
+            require_tables(self.connection)
+            self.copy = bring_up_to_date(self.drain)
+            with self.drain.unless_replaced(self.copy):
+                self._check(progress)
+                return self.report
+        except (Lost, NotBuilt) as error:
+            self.report.damage = str(error)
+            return self.report
+        return None
+
+    def _check(self, progress: Progress) -> None:
         if self.drain.serial and self.copy.position() > journal.last_id(self.connection):
             raise Lost("The database was restored to a time before Redis's last sync.")
         for ids in self.drain.loader.every_id(self.connection, BATCH):
@@ -98,7 +109,10 @@ class _Check:
             writer.sync(self.schema, self.copy, drifted, self.load)
 
     def _catch_up(self) -> None:
-        self.copy = self.drain.run(self.copy)
+        copy = self.drain.run(self.copy)
+        if copy.generation != self.copy.generation:
+            raise Lost(f"{self.schema.label} was rebuilt.")
+        self.copy = copy
 
     def _count(self, kind: str, row_id: str) -> None:
         self.report.drift[kind] += 1
@@ -107,7 +121,7 @@ class _Check:
             key = self.schema.key.key_of(row_id)
             examples.append(key if key[1:] else key[0])
 
-    def _check_members(self, key: str, server: Any, ids: Sequence[str]) -> None:
+    def _check_members(self, key: str, server: Server, ids: Sequence[str]) -> None:
         """With every entry present and the sizes right, there can be no spare entry either."""
         records = self.copy.records(ids)
         wanted: dict[str, list[str]] = {}

@@ -2,23 +2,28 @@
 
 import multiprocessing
 import os
+import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, wait
 from contextlib import ExitStack
 from typing import Any, Self
 
 from django.db import connections
 
+from ..exceptions import IndexUnavailable
 from ..indexes.schema import Schema
+from ..storage.server import RedisFailure
 from ..storage.topology import topology
 from . import writer
 from .copies import Copy
-from .database import Connection, is_in_memory, private
+from .database import Connection, execute, is_in_memory, private
 from .mirror import Mirror, mirror_of
 from .state import State
+
+Progress = Callable[[int], object]
 
 
 class Workers:
@@ -27,59 +32,82 @@ class Workers:
         shared = connections[mirror.alias]
         self.count = 1 if topology().in_memory or is_in_memory(shared) else count
         if self.count > 1:
+            if not hasattr(os, "fork"):
+                raise IndexUnavailable("Several workers need fork(), which this system lacks.")
             shared.close()  # SQLite's locks do not survive a fork.
             context = multiprocessing.get_context("fork")
-            self.pool = ProcessPoolExecutor(count, context, _start, (mirror.alias,))
+            self.pool = ProcessPoolExecutor(count, context, _start, (mirror.alias, os.getpid()))
             self.pool.submit(int).result()  # Forks now, before the lease's thread exists.
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, *_: object) -> None:
         if self.pool:
             self.pool.shutdown(cancel_futures=True)
+        if isinstance(error, BrokenExecutor):
+            raise IndexUnavailable("A worker process died, so the rebuild has stopped.") from error
 
     def fill(
-        self, connection: Connection, state: State, batches: Iterable[Sequence[str]]
-    ) -> Iterator[int]:
-        """Yield the size of each batch that is done."""
-        schema, alias = self.mirror.schema, self.mirror.alias
+        self,
+        connection: Connection,
+        state: State,
+        copy: Copy,
+        batches: Iterable[Sequence[str]],
+        progress: Progress,
+    ) -> None:
+        """Report the size of each batch that is done. No worker is writing when this ends."""
         if not self.pool:
-            yield from (_fill(self.mirror, connection, state, ids) for ids in batches)
+            for ids in batches:
+                progress(_fill(self.mirror, connection, copy, ids))
             return
+        job = self.mirror.schema, self.mirror.alias, state, _addresses(copy)
         running: deque[Future[int]] = deque()
-        for ids in batches:
-            running.append(self.pool.submit(_fill_in_worker, schema, alias, state, ids))
-            if len(running) > 2 * self.count:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)
+        try:
+            for ids in batches:
+                running.append(self.pool.submit(_fill_in_worker, *job, ids))
+                if len(running) > 2 * self.count:
+                    progress(running.popleft().result())
+            while running:
+                progress(running.popleft().result())
+        finally:
+            wait(running)
 
 
-def _fill(mirror: Mirror, connection: Connection, state: State, ids: Sequence[str]) -> int:
-    assert state.building
-    records = mirror.loader(connection).records(connection, ids)
+def _addresses(copy: Copy) -> list[str]:
+    return [server.address for server, _ in copy.partitions]
+
+
+def _fill(mirror: Mirror, connection: Connection, copy: Copy, ids: Sequence[str]) -> int:
+    records = mirror.loader(connection).records(connection, ids, execute)
     # A database that ignores case in keys may return a row of another batch.
     own = {row_id: records[row_id] for row_id in ids if row_id in records}
     if own:
-        writer.fill(mirror.schema, Copy(state, state.building, patient=True), own)
+        writer.fill(mirror.schema, copy, own)
     return len(ids)
 
 
 _worker: dict[str, Any] = {}
 
 
-def _start(alias: str) -> None:
+def _start(alias: str, parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C for all.
     _worker["stack"] = stack = ExitStack()
     _worker["connection"] = stack.enter_context(private(alias, lock_seconds=10))
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    threading.Thread(target=_end_with, args=[parent], daemon=True).start()
 
 
-def _end_with_parent() -> None:
-    parent = os.getppid()
+def _end_with(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(0.5)
     os._exit(1)
 
 
-def _fill_in_worker(schema: Schema, alias: str, state: State, ids: Sequence[str]) -> int:
-    return _fill(mirror_of(schema, alias), _worker["connection"], state, ids)
+def _fill_in_worker(
+    schema: Schema, alias: str, state: State, addresses: list[str], ids: Sequence[str]
+) -> int:
+    assert state.building
+    copy = Copy(state, state.building, patient=True)
+    if _addresses(copy) != addresses:  # Half of the rows would be on a former master.
+        raise RedisFailure(f"{schema.label} moved to another server as it was built.", moved=True)
+    return _fill(mirror_of(schema, alias), _worker["connection"], copy, ids)

@@ -58,6 +58,8 @@ class Difference:
         if record is None:
             return {}
         cells = record.split(END)
+        if len(cells) != len(self.schema.cells) + 1:
+            raise Lost(f"A record of {self.schema.label} is damaged.")
         self.totals["rows"] += sign
         self.totals["bytes"] += sign * len(record)
         for name, measure in self.schema.totals.items():
@@ -134,13 +136,13 @@ def _attempt(schema: Schema, partition: Partition, ids: Sequence[str], load: Loa
 
 
 def fill(schema: Schema, copy: Copy, records: Mapping[str, str]) -> None:
-    """Add rows to a generation that only its builder writes, and so needs no WATCH."""
+    """Write rows to a generation that only its builder writes, and so needs no WATCH."""
     for (server, key), own in copy.by_partition(records).items():
         with Session(server) as session:
-            session.call([("PING",)])  # Only a session's first call is ever sent twice.
+            (held,) = session.call([("HMGET", f"{key}:rows", *own)])
             difference = Difference(schema)
-            for row_id in own:
-                difference.replace(row_id, None, records[row_id])
+            for row_id, old in zip(own, held, strict=True):
+                difference.replace(row_id, old, records[row_id])
                 if difference.size >= ENTRIES_PER_CALL or row_id is own[-1]:
                     session.call(difference.commands(key))
                     difference = Difference(schema)

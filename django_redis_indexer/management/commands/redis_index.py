@@ -1,12 +1,14 @@
 import json
 import time
 from argparse import ArgumentParser
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
+from django.core.exceptions import ImproperlyConfigured
 from django.core.management import BaseCommand, CommandError
-from django.db import DatabaseError, InterfaceError, connections, router
+from django.db import Error, connections, router
 from django.template.defaultfilters import filesizeformat
 from tqdm import tqdm
 
@@ -15,12 +17,14 @@ from ...indexes.registry import declarations, schemas
 from ...sync import lifecycle, mending
 from ...sync.database import in_transaction
 from ...sync.mirror import Mirror, mirror_of
-from ...sync.rebuild import Progress, rebuild
+from ...sync.rebuild import rebuild
 from ...sync.replicas import primary_of
 from ...sync.status import status, undeclared_status
 from ...sync.verify import verify
+from ...sync.workers import Progress
 
 WATCH_SECONDS = 0.25
+NO_INDEXES = "No installed model declares a RedisManager."
 ACTIONS = {
     "rebuild": "build the indexes anew, beside the live ones, and switch to them",
     "verify": "compare the indexes with the database, and exit 1 if they differ",
@@ -43,6 +47,8 @@ class Command(BaseCommand):
         add("--repair", action="store_true", help="verify: put right what is found")
         add("--json", action="store_true", help="status: print JSON")
         add("--watch", action="store_true", help="sync: go on until interrupted")
+        # Before Python 3.12, `rebuild --workers 2 shop` would be refused for the order.
+        parser.parse_args = parser.parse_intermixed_args  # type: ignore[method-assign, assignment]
 
     def handle(self, *args: Any, **options: Any) -> None:
         self.options, action = options, options["action"]
@@ -56,10 +62,29 @@ class Command(BaseCommand):
             raise CommandError(
                 f"{action} cannot run in a transaction. In tests, use TransactionTestCase."
             )
-        try:
-            getattr(self, action)(mirrors, undeclared)
-        except IndexUnavailable as error:
-            raise CommandError(error) from error
+        if action == "status":
+            self.status(mirrors, undeclared)
+        elif options["watch"]:
+            with suppress(KeyboardInterrupt):
+                self.watch(mirrors)
+        else:
+            jobs = [(m.schema.label, partial(getattr(self, action), m)) for m in mirrors]
+            self.run_each(jobs + [(pair[0], partial(_drop, *pair)) for pair in undeclared])
+
+    def run_each(self, jobs: Sequence[tuple[str, Callable[[], str]]]) -> None:
+        """One index that fails does not keep the others waiting."""
+        failures = []
+        for label, job in jobs:
+            try:
+                self.say(label, job())
+            except (CommandError, ImproperlyConfigured, IndexUnavailable, Error) as error:
+                if self.options["traceback"]:
+                    raise
+                failures.append(f"{label}: {error}")
+        if failures:
+            raise CommandError("\n".join(failures))
+        if not jobs and self.options["verbosity"]:
+            self.stdout.write(NO_INDEXES)
 
     def select(self, labels: Sequence[str], alias: str | None) -> tuple[list[Mirror], list[Any]]:
         """Return the declared indexes, and the label and alias of those that no longer are."""
@@ -104,51 +129,54 @@ class Command(BaseCommand):
         ) as bar:
             yield bar.update
 
-    def rebuild(self, mirrors: list[Mirror], undeclared: list[Any]) -> None:
-        for mirror in mirrors:
-            started = time.monotonic()
-            with self.progress_bar(mirror) as progress:
-                rows = rebuild(mirror, workers=self.options["workers"], progress=progress)
-            self.say(mirror.schema.label, f"{rows:,} rows in {time.monotonic() - started:.1f} s")
+    def rebuild(self, mirror: Mirror) -> str:
+        started = time.monotonic()
+        with self.progress_bar(mirror) as progress:
+            rows = rebuild(mirror, workers=self.options["workers"], progress=progress)
+        return f"{rows:,} rows in {time.monotonic() - started:.1f} s"
 
-    def verify(self, mirrors: list[Mirror], undeclared: list[Any]) -> None:
-        drifted, repair = [], self.options["repair"]
-        for mirror in mirrors:
-            with self.progress_bar(mirror) as progress:
-                report = verify(mirror, repair, progress)
-            verdict = "clean" if report.clean else "repaired" if repair else "drifted"
-            self.say(mirror.schema.label, f"{verdict}. {report}")
-            drifted += [mirror.schema.label] if verdict == "drifted" else []
-        if drifted:
-            raise CommandError(f"Drift in {', '.join(drifted)}. Run verify --repair.")
+    def verify(self, mirror: Mirror) -> str:
+        with self.progress_bar(mirror) as progress:
+            report = verify(mirror, self.options["repair"], progress)
+        if report.clean or self.options["repair"]:
+            return f"{'clean' if report.clean else 'repaired'}. {report}"
+        self.say(mirror.schema.label, f"drifted. {report}")
+        raise CommandError("Drift was found. Run verify --repair.")
+
+    def sync(self, mirror: Mirror) -> str:
+        return f"{mending.sync(mirror):,} rows synced"
+
+    def drop(self, mirror: Mirror) -> str:
+        return _drop(mirror.schema.label, mirror.alias)
 
     def status(self, mirrors: list[Mirror], undeclared: list[Any]) -> None:
         found = [*map(status, mirrors), *(undeclared_status(*pair) for pair in undeclared)]
-        if self.options["json"]:
-            self.stdout.write(json.dumps(found, indent=2))
-        else:
-            self.stdout.write("\n".join(line for index in found for line in _describe(index)))
+        lines = [line for index in found for line in _describe(index)] or [NO_INDEXES]
+        self.stdout.write(json.dumps(found, indent=2) if self.options["json"] else "\n".join(lines))
 
-    def sync(self, mirrors: list[Mirror], undeclared: list[Any]) -> None:
+    def watch(self, mirrors: list[Mirror]) -> None:
+        """Outlast every outage, and report each failure once."""
         failures: dict[Mirror, str] = {}
-        while self.options["watch"]:
+        while True:
             for mirror in mirrors:
+                if time.monotonic() < mirror.next_mend:
+                    continue
                 try:
-                    mending.sync(mirror)
+                    with mending.resting_if_full(mirror):
+                        mending.sync(mirror)
                     failures.pop(mirror, None)
-                except (IndexUnavailable, DatabaseError, InterfaceError) as error:
-                    connections[mirror.alias].close()
+                except (IndexUnavailable, Error) as error:
+                    if isinstance(error, Error):
+                        connections[mirror.alias].close()
                     if failures.get(mirror) != str(error):
                         self.stderr.write(f"{mirror.schema.label}: {error}")
                     failures[mirror] = str(error)
             time.sleep(WATCH_SECONDS)
-        for mirror in mirrors:
-            self.say(mirror.schema.label, f"{mending.sync(mirror):,} rows synced")
 
-    def drop(self, mirrors: list[Mirror], undeclared: list[Any]) -> None:
-        for label, alias in [(m.schema.label, m.alias) for m in mirrors] + undeclared:
-            lifecycle.drop(label, alias)
-            self.say(label, "dropped")
+
+def _drop(label: str, alias: str) -> str:
+    lifecycle.drop(label, alias)
+    return "dropped"
 
 
 def _shared(label: str) -> str:

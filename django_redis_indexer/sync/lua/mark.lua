@@ -1,6 +1,6 @@
 -- Raises a field of the metadata. ARGV: the field, then a value, or "now" and milliseconds to add.
 local meta, field, value = KEYS[1], ARGV[1], tonumber(ARGV[2])
-if redis.call("EXISTS", meta .. ":built") == 0 then return false end
+if redis.call("EXISTS", meta) == 0 then return false end
 local time = redis.call("TIME")
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 value = value or now + ARGV[3]

@@ -7,10 +7,10 @@ local position, stamp, born, rows = unpack(
   redis.call("HMGET", meta, "position", "stamp", "born", "rows"))
 
 local function damaged()
-  if redis.pcall("HLEN", meta .. ":rows") ~= tonumber(rows) then return "rows" end
+  if redis.call("HLEN", meta .. ":rows") ~= tonumber(rows) then return "rows" end
   for _, name in ipairs(ARGV) do
     local expected = tonumber(redis.call("HGET", meta, "size:" .. name)) or 0
-    if redis.pcall("ZCARD", meta .. ":" .. name) ~= expected then return name end
+    if redis.call("ZCARD", meta .. ":" .. name) ~= expected then return name end
   end
   return false
 end
