@@ -11,7 +11,6 @@ MAX_POPULATION = 2_000_000_000
 
 
 class SuggestForm(forms.Form):
-    # Short enough to stay within the library's limit on the number of words.
     q = forms.CharField(label="Search", required=False, max_length=60)
 
 

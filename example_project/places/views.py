@@ -11,7 +11,6 @@ from example_project.places.forms import AddressForm, BackdropForm, PlacesForm, 
 from example_project.places.models import Network, Place
 from example_project.places.timing import measure
 
-FACETS = 10
 SUGGESTIONS = 8
 EXAMPLE_ADDRESSES = ("192.0.0.5", "172.20.1.1", "2001:db8::1", "74.125.43.99")
 
@@ -41,15 +40,13 @@ def places(request):
         (number, place, *view.xy(place.latitude, place.longitude))
         for number, place in enumerate(page, page.start_index())
     ]
-    counts = finder.countries()
     context = {
         "asked": asked,
         "page": page,
         "pins": pins,
         "map": view,
         "country_name": country_name(asked["country"]),
-        "facets": facets(counts, asked["country"]),
-        "country_count": len(counts),
+        "facets": facets(finder.countries(), asked["country"]),
         "guessed": finder.guessed,
         "timings": finder.timings,
     }
@@ -57,10 +54,9 @@ def places(request):
 
 
 def facets(counts, chosen):
-    codes = list(counts)[:FACETS]
-    if chosen and chosen not in codes:
-        codes.append(chosen)
-    return [(code, country_name(code), counts.get(code, 0)) for code in codes]
+    """The chosen country comes first, so that it is never among those folded away."""
+    codes = sorted(counts, key=lambda code: code != chosen)
+    return [(code, country_name(code), counts[code]) for code in codes]
 
 
 @require_safe
