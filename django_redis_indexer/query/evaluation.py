@@ -9,6 +9,7 @@ from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, router
 from django.db.models import QuerySet
 
+from ..indexes.filters import NOTHING
 from ..signals import query_executed
 from ..storage.steps import Steps
 from ..sync.replicas import primary_of
@@ -20,7 +21,7 @@ from .ordering import Order, asked_order, total_order
 from .planner import Plan
 from .reader import Reader
 from .reading import FromRedis, OnlySQL, answer
-from .results import Results
+from .results import Results, runs_user_code
 from .scan import Hit
 from .shapes import Shape
 from .spec import Spec
@@ -71,15 +72,20 @@ class Evaluation:
         translation = Translation(self.spec._replace(measures=()), self.find_alias(), use_redis)
         return translation.filter(QuerySet(self.model, using=self.alias))
 
-    def _answer(self, name: str, redis: FromRedis[T], sql: Callable[[bool], T]) -> Steps[Any]:
+    def _answer(
+        self, name: str, redis: FromRedis[T] | None, sql: Callable[[bool], T]
+    ) -> Steps[Any]:
         started = time.perf_counter()
         if not self.alias:
             self.alias = (yield self.find_alias) if self.queryset._db else self.find_alias()
-        result, source = yield from answer(self.spec, self.alias, redis, sql)
+        if redis is None or NOTHING in self.spec.filters:  # The ORM runs no query for none().
+            result, source = (yield partial(sql, True)), "sql"
+        else:
+            result, source = yield from answer(self.spec, self.alias, redis, sql)
         if query_executed.receivers:
             duration = time.perf_counter() - started
             details = {"queryset": self.queryset, "operation": name, "duration": duration}
-            query_executed.send_robust(self.model, source=source, **details)
+            yield partial(query_executed.send_robust, self.model, source=source, **details)
         return result, source
 
     def _plan(self, spec: Spec) -> Plan:
@@ -109,7 +115,8 @@ class Evaluation:
         if not hits:
             return []
         results = Results(self.spec.schema, self.model, self.alias, self.spec.measures, self.shape)
-        rows = results.from_records(hits)
+        make = partial(results.from_records, hits)
+        rows = (yield make) if runs_user_code(self.model) else make()  # Which may use SQL.
         return (yield partial(results.from_database, hits)) if rows is None else rows
 
     def fetch(self, ordered: bool = True) -> Steps[list[Any]]:
@@ -163,7 +170,10 @@ class Evaluation:
         schema, every = self.spec.schema, [*args, *named.values()]
         simple = all(summaries.aggregated_cell(schema, function) for function in every)
         if not simple or self.spec.sliced or not self.shape.only_fields:
-            return (yield lambda: self.in_sql().aggregate(*args, **named))
+            found, _ = yield from self._answer(
+                "aggregate", None, lambda use: self.in_sql(use).aggregate(*args, **named)
+            )
+            return found
         functions = {function.default_alias: function for function in args} | dict(named)
         found, _ = yield from self._answer(
             "aggregate",

@@ -1,31 +1,34 @@
 """From hits to what a QuerySet yields: out of their records if those suffice, else by one query."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
-from django.db import connections
-from django.db.models import Model, QuerySet, signals
+from django.db import connections, models
+from django.db.models import F, Model, QuerySet, signals
 from django.db.models.base import ModelState
 from django.db.models.query import (
     FlatValuesListIterable,
     ModelIterable,
     NamedValuesListIterable,
     ValuesIterable,
+    ValuesListIterable,
 )
 from django.db.models.utils import create_namedtuple_class
+from django.utils.inspect import func_supports_parameter
 
 from ..indexes.base import Measure
 from ..indexes.columns import canonical_path
 from ..indexes.schema import Schema
 from ..storage.encoding import END, NULL
-from ..sync.rows import is_backend_converter
+from ..sync.rows import is_backend_converter, meeting_condition
 from .keysets import ByKey, key_in, known
 from .scan import Hit
 from .shapes import Shape
 
 Convert = Callable[[Any], Any]
+FETCH_ONE = getattr(models, "FETCH_ONE", None)  # From Django 6.1.
 
 
 def _from_db(field: Any, alias: str) -> list[Convert]:
@@ -77,7 +80,6 @@ def decoder(schema: Schema, path: str, alias: str) -> Convert:
 
 @lru_cache(maxsize=1024)
 def _is_ordinary(model: Any) -> bool:
-    """Tell whether making an instance runs no code of the user's, so that it can be skipped."""
     setters = (
         getattr(type(getattr(model, f.attname, None)), "__set__", None) for f in model._meta.fields
     )
@@ -90,10 +92,18 @@ def _is_ordinary(model: Any) -> bool:
     )
 
 
+def runs_user_code(model: Any) -> bool:
+    """Tell whether making an instance does more than set its attributes."""
+    inits = signals.pre_init, signals.post_init
+    return not _is_ordinary(model) or any(s.receivers and s.has_listeners(model) for s in inits)
+
+
 def _instances(model: Any, alias: str, names: Sequence[str], rows: list[Any]) -> list[Any]:
-    listeners = signals.pre_init.has_listeners(model) or signals.post_init.has_listeners(model)
-    if listeners or not _is_ordinary(model):
-        return [model.from_db(alias, names, row) for row in rows]
+    if runs_user_code(model):
+        from_db = model.from_db
+        if FETCH_ONE and func_supports_parameter(from_db, "fetch_mode"):
+            from_db = partial(from_db, fetch_mode=FETCH_ONE)
+        return [from_db(alias, names, row) for row in rows]
     made, new = [], object.__new__
     for row in rows:
         instance, state = new(model), new(ModelState)
@@ -139,8 +149,9 @@ class Results:
 
     def _measured(self, instances: list[Any], hits: Sequence[Hit]) -> list[Any]:
         for position, measure in enumerate(self.measures, 1):
+            name, present = measure.name, measure.present
             for instance, hit in zip(instances, hits, strict=True):
-                setattr(instance, measure.name, measure.present(hit[position]))
+                setattr(instance, name, present(hit[position]))
         return instances
 
     def _values(self, hits: Sequence[Hit]) -> list[Any] | None:
@@ -172,17 +183,39 @@ class Results:
         return [decode(hit[0].split(END, cell.position + 1)[cell.position]) for hit in hits]
 
     def from_database(self, hits: Sequence[Hit]) -> list[Any]:
-        """A row that was deleted a moment ago is left out."""
-        schema, ids = self.schema, [hit[0].partition(END)[0] for hit in hits]
-        rows: QuerySet[Any] = QuerySet(self.model, using=self.alias)
-        rows = rows.filter(key_in(schema, partial(known, ids))).order_by()
-
-        def by_key(numbers: Any) -> ByKey:
-            return ByKey(schema, partial(known, dict(zip(ids, numbers, strict=True))))
-
-        numbers = {m: by_key(hit[n] for hit in hits) for n, m in enumerate(self.measures, 1)}
+        """A row that was deleted or hidden a moment ago is left out."""
+        schema, sample = self.schema, self.shape.sample
+        by_id = {hit[0].partition(END)[0]: hit for hit in hits}
+        rows = meeting_condition(schema, QuerySet(self.model, using=self.alias))
+        rows = rows.filter(key_in(schema, partial(known, list(by_id)))).order_by()
+        instances = sample is None or sample._iterable_class is ModelIterable
+        # Measures go through SQL, which is slow for many rows, only if it may compute with them.
+        computed = set(self.shape.annotations()) - {measure.name for measure in self.measures}
+        in_sql = self.measures if computed or not instances else ()
+        numbers = {
+            measure: ByKey(schema, partial(known, {i: hit[n] for i, hit in by_id.items()}))
+            for n, measure in enumerate(in_sql, 1)
+        }
         rows = self.shape.apply(rows, numbers)
-        if rows._iterable_class is not ModelIterable:
-            return list(rows.order_by(by_key(range(len(ids)))))
-        found = {schema.key.id_for(instance.pk): instance for instance in rows}
-        return [found[row_id] for row_id in ids if row_id in found]
+        keyed = ((row.pk, row) for row in rows) if instances else self._keyed_values(rows)
+        found = {schema.key.id_for(pk): row for pk, row in keyed}
+        kept = [row_id for row_id in by_id if row_id in found]
+        made = [found[row_id] for row_id in kept]
+        return self._measured(made, [by_id[i] for i in kept]) if instances else made
+
+    def _keyed_values(self, rows: Any) -> Iterator[tuple[Any, Any]]:
+        """Yield the primary key of each row of values() or values_list(), and that row."""
+        kind, query = rows._iterable_class, rows.query
+        names = rows._fields or [*query.values_select, *query.annotation_select]
+        names = [*names, *(name for name in query.annotation_select if name not in names)]
+        keys = {f"redis_key_{n}": F(field.name) for n, field in enumerate(self.schema.key.fields)}
+        rows = rows.annotate(**keys)
+        rows._iterable_class = ValuesIterable if kind is ValuesIterable else ValuesListIterable
+        for row in rows:
+            if kind is ValuesIterable:
+                key = tuple(row.pop(name) for name in keys)
+            else:
+                row, key = row[: -len(keys)], row[-len(keys) :]
+            if kind is NamedValuesListIterable:
+                row = create_namedtuple_class(*names)._make(row)
+            yield key if key[1:] else key[0], row[0] if kind is FlatValuesListIterable else row

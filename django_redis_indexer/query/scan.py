@@ -37,7 +37,7 @@ def request(plan: Plan, want: str, measures: Sequence[Measure] = ()) -> dict[str
         "ways": [_way(plan, way) for way in plan.best_ways()],
         "measures": [measure.lua() for measure in measures],
         "order": [
-            (by.position if type(by) is Cell else -1 - measures.index(by), descending)  # type: ignore[arg-type]
+            (by.position if type(by) is Cell else -1 - measures.index(by), descending)
             for by, descending in plan.order
         ],
         "skip": 0,

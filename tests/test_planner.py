@@ -1,0 +1,110 @@
+"""How much Redis reads for a query, counted from the commands that it runs."""
+
+import random
+import socket
+from itertools import takewhile
+
+import pytest
+from django.contrib.gis.measure import D
+
+from django_redis_indexer import Point
+from django_redis_indexer.query.reader import Reader
+from tests.apps.catalog.models import Item
+from tests.marks import once
+from tests.random_queries import metres
+
+pytestmark = once
+R = Item.redis_objects
+ROWS = 5000
+PARIS = Point(lat=48.85, lon=2.35)
+
+
+@pytest.fixture
+def items(redis_server, build):
+    rng = random.Random(0)
+    items = Item.objects.bulk_create(
+        Item(
+            name=f"name {rng.randrange(10**6)}",
+            kind="rare" if n % 1000 == 7 else rng.choice("abc"),
+            number=rng.randrange(10**6),
+            stock=0 if n % 2 else rng.randrange(1000),
+            title=f"common {'unusual' if n % 1000 == 9 else 'filler ' * rng.randrange(9)}",
+            lat=rng.uniform(40, 55),
+            lon=rng.uniform(-5, 15),
+        )
+        for n in range(ROWS)
+    )
+    build(Item)
+    return items
+
+
+def work_of(server, monkeypatch, evaluate):
+    """Return the answer, the round trips that it took, and the records that Redis read."""
+    trips, call = [], Reader.call
+
+    def counted(*args):
+        replies = yield from call(*args)
+        trips.append(args)  # Not one that found the stamp old, which depends on the clock.
+        return replies
+
+    with (
+        socket.create_connection(("127.0.0.1", server.port)) as monitor,
+        monitor.makefile("rb") as lines,
+        server.client() as client,
+        monkeypatch.context() as patch,
+    ):
+        patch.setattr(Reader, "call", counted)
+        monitor.sendall(b"MONITOR\r\n")
+        lines.readline()
+        answer = evaluate()
+        client.echo("the end")
+        log = list(takewhile(lambda line: b"the end" not in line, lines))
+    reads = [line for line in log if b'lua] "HMGET"' in line and b':rows" ' in line]
+    return answer, len(trips), sum(line.count(b'" "') - 1 for line in reads)
+
+
+def test_ordinary_queries_take_one_trip_and_read_little(items, redis_server, monkeypatch):
+    def expect(rows, expected, most):
+        evaluate = rows if callable(rows) else lambda: list(rows)
+        answer, trips, read = work_of(redis_server, monkeypatch, evaluate)
+        assert (answer, trips) == (expected, 1)
+        assert read <= most
+
+    by_number = sorted(items, key=lambda item: (item.number, item.pk))
+    by_distance = sorted(items, key=lambda item: metres(item.lat, item.lon, PARIS))
+    rare = [item for item in by_number if item.kind == "rare"]
+    low = [item for item in by_number if item.number < 900_000]
+
+    expect(R.order_by("number")[4000:4020], by_number[4000:4020], 20)
+    expect(R.order_by("-number")[4000:4020], by_number[::-1][4000:4020], 20)
+    expect(R.filter(number__lt=900_000).count, len(low), 0)
+    expect(lambda: R.get(pk=items[9].pk), items[9], 1)
+    expect(lambda: R.facets("kind")["kind"]["rare"], 5, 0)
+    # The same query starts from the kind when that is rare, and from the order when it is not.
+    expect(R.filter(kind="rare").order_by("number")[:3], rare[:3], 5)
+    common = [item for item in by_number if item.kind == "a"]
+    expect(R.filter(kind="a").order_by("number")[:10], common[:10], 80)
+    unusual = [item for item in low if "unusual" in item.title]
+    expect(
+        R.filter(title__contains_word="unusual", number__lt=900_000).order_by("number"), unusual, 5
+    )
+    ties = sorted(items, key=lambda item: (item.stock, item.name, item.pk))
+    expect(R.order_by("stock", "name")[:10], ties[:10], 80)
+    expect(
+        R.filter(name__istartswith="NAME").order_by("name")[:1],
+        [min(items, key=lambda i: i.name)],
+        1,
+    )
+    expect(R.nearest("location", PARIS)[:10], by_distance[:10], 12)
+    near = [item for item in by_distance if metres(item.lat, item.lon, PARIS) <= 50_000]
+    expect(R.filter(location__distance_lte=(PARIS, D(km=50))).count, len(near), len(near) + 1)
+    shortest = [item for item in items[::-1] if item.title == "common "]
+    expect(R.search("common")[:10], shortest[:10], 10)
+
+
+def test_explain_names_the_way_that_the_counts_choose(items):
+    rare, common = (R.filter(kind=kind).order_by("number")[:3].explain() for kind in ("rare", "a"))
+    assert "Read by:kind: 5 entries, to be sorted, all match." in rare
+    assert f"Pass over by:number: {ROWS:,} entries" in rare
+    assert f"Read by:number: {ROWS:,} entries, in the wanted order" in common
+    assert "Order: number, pk." in common
