@@ -1,10 +1,10 @@
-"""System checks, none of which needs Redis. docs/commands.md lists the ids."""
+"""System checks, none of which needs Redis. docs/checks.md lists the ids."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from django.core import checks
-from django.core.exceptions import FieldError, ImproperlyConfigured, ValidationError
+from django.core.exceptions import FieldError, ImproperlyConfigured
 from django.db import connections, router
 
 from .indexes.columns import InvalidDeclaration
@@ -13,7 +13,6 @@ from .indexes.schema import Schema
 from .query.ordering import parse_ordering
 from .storage.topology import Cluster, topology
 from .sync import tables
-from .sync.rows import indexed_rows
 from .sync.sources import sources_of
 
 Message = checks.CheckMessage
@@ -38,21 +37,11 @@ def check_declarations(app_configs: Sequence[Any] | None = None, **kwargs: Any) 
         if app_configs is None or model._meta.app_config in app_configs:
             try:
                 schema = declaration.schema(model)
-                _check_condition(schema)
+                sources_of(schema)  # Refuses a condition that can change with no write.
                 found += [*_check_ordering(schema, model), *_check_placement(schema, model)]
             except InvalidDeclaration as error:
                 found.append(_message(error.check_id, error.message, error.hint, model))
     return found
-
-
-def _check_condition(schema: Schema) -> None:
-    try:
-        indexed_rows(schema)
-        sources_of(schema)
-    except (FieldError, ValueError, TypeError, ValidationError) as error:
-        raise InvalidDeclaration(
-            "E007", "The condition is not a valid filter.", str(error)
-        ) from None
 
 
 def _check_ordering(schema: Schema, model: Any) -> Iterator[Message]:

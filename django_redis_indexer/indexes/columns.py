@@ -1,14 +1,25 @@
 """The values that an index reads: a field, a path through relations, or a transform of one."""
 
 from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
 from typing import Any
 
 from django.core.exceptions import FieldDoesNotExist, FieldError, ImproperlyConfigured
-from django.db.models import Model
+from django.db import connections, router
+from django.db.models import ForeignKey, ManyToManyField, Model
+from django.db.models.query_utils import check_rel_lookup_compatibility
 from django.db.models.sql import Query
 
 from ..storage.codecs import Codec, codec_for, value_field
 from ..storage.encoding import NULL
+
+RELATIONS_HINT = "Use only ForeignKey, OneToOneField and ManyToManyField relations."
+# The kinds whose fields leave it to the database driver to refuse a value of the wrong type.
+_UNCHECKED: dict[str, tuple[type, ...]] = {
+    "duration": (timedelta,),
+    "binary": (bytes, bytearray, memoryview),
+}
 
 
 class InvalidDeclaration(ImproperlyConfigured):
@@ -24,20 +35,41 @@ class Column:
     path: str
     field: Any  # Decides the type of the values: for a foreign key, the field it points to.
     codec: Codec
-    related_model: type[Model] | None  # Whose instances may stand for a value.
+    relation: Any  # Set if the path ends in one, whose instances may then stand for a value.
     group: str | None  # The first to-many relation on the path. Its columns are read together.
     zoned: bool  # A part of a datetime, such as its month, which depends on the time zone.
 
     def prepare(self, value: Any) -> Any:
         """Coerce or refuse a lookup's value as the ORM does."""
-        if isinstance(value, Model) and self.related_model:
-            if not isinstance(value, self.related_model._meta.concrete_model or ()):
-                wanted = self.related_model._meta.object_name
-                raise ValueError(f'Cannot query "{value}": Must be "{wanted}" instance.')
-            if value.pk is None:
-                raise ValueError("Model instances passed to related filters must be saved.")
-            value = getattr(value, self.field.attname)
-        return self.field.get_prep_value(value)
+        if self.relation and isinstance(value, Model):
+            value = self._key_of(value)
+        value = self.field.get_prep_value(value)
+        if self._converts_late:
+            connection = connections[router.db_for_write(self.field.model)]
+            value = self.field.get_db_prep_value(value, connection, prepared=True)
+        if isinstance(value, str):
+            value = str.__str__(value)  # An enum that is a str would format as its name.
+        types = _UNCHECKED.get(self.codec.kind)
+        if types and value is not None and not isinstance(value, types):
+            raise TypeError(f"Field {self.path!r} expected {types[0].__name__} but got {value!r}.")
+        return value
+
+    @cached_property
+    def _converts_late(self) -> bool:
+        """Tell whether a custom field makes its column's value only in get_db_prep_value()."""
+        custom = not type(self.field).get_db_prep_value.__module__.startswith("django.")
+        return custom and self.codec.kind in ("text", "integer", "float")
+
+    def _key_of(self, instance: Model) -> Any:
+        wanted = self.relation.related_model._meta
+        if not check_rel_lookup_compatibility(instance._meta.model, wanted, self.relation):
+            raise ValueError(f'Cannot query "{instance}": Must be "{wanted.object_name}" instance.')
+        if instance.pk is None:
+            raise ValueError("Model instances passed to related filters must be saved.")
+        target = self.relation.target_field
+        return (
+            getattr(instance, target.attname) if isinstance(instance, target.model) else instance.pk
+        )
 
     def encode(self, value: Any) -> str:
         return NULL if value is None else self.codec.encode(value)
@@ -73,14 +105,26 @@ def _is_primary_key(model: type[Model], field: Any) -> bool:
     return getattr(field, "primary_key", False) and value_field(field) is value_field(key)
 
 
+def can_follow(field: Any) -> bool:
+    """A GenericRelation or a ForeignObject has no one column that says which rows it joins."""
+    kinds = ForeignKey, ManyToManyField
+    return not field.is_relation or isinstance(getattr(field, "field", field), kinds)
+
+
 def resolve_column(model: type[Model], path: str) -> Column:
     fields, transforms = split_path(model, path)
     try:
         expression: Any = Query(model).resolve_ref(path)
-    except FieldError as error:
+    except (FieldError, FieldDoesNotExist) as error:
         raise InvalidDeclaration(
             "E001", f"{path!r} is not a field of {model._meta.label}.", str(error)
         ) from None
+    if not all(map(can_follow, fields)):
+        raise InvalidDeclaration(
+            "E003",
+            f"{path!r} goes through a relation that an index cannot follow.",
+            RELATIONS_HINT,
+        )
     field = value_field(expression.output_field)
     codec = codec_for(field)
     if codec is None or codec.kind == "json":
@@ -94,7 +138,7 @@ def resolve_column(model: type[Model], path: str) -> Column:
         path,
         field,
         codec,
-        related_model=None if transforms else fields[-1].related_model,
+        relation=fields[-1] if fields[-1].is_relation and not transforms else None,
         group="__".join(step.name for step in fields[: many[0]]) if many else None,
         zoned=bool(transforms) and value_field(fields[-1]).get_internal_type() == "DateTimeField",
     )

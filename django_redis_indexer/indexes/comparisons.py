@@ -56,16 +56,17 @@ class Comparisons:
         return Lookup(test, lambda vendor: where(self.column.path, "isnull", value))
 
     def compare(self, lookup: str, value: Any) -> Lookup:
-        rounded = value
-        if isinstance(value, float) and self.column.codec.kind == "integer":
-            rounded = math.ceil(value) if lookup in ("gte", "lt") else math.floor(value)
-        test = Between(self.cell, (BOUNDS[lookup](self._key(rounded)),))
-        return Lookup(test, lambda vendor: self._order_sql(vendor, (lookup, rounded)))
+        # The ORM rounds a float up for these two, and otherwise drops its fraction.
+        rounds = isinstance(value, float) and lookup in ("gte", "lt") and not self.column.relation
+        if rounds and self.column.codec.kind == "integer":
+            value = math.ceil(value)
+        test = Between(self.cell, (BOUNDS[lookup](self._key(value)),))
+        return Lookup(test, lambda vendor: self._order_sql(vendor, (lookup, value)))
 
     def range(self, bounds: Iterable[Any]) -> Lookup:
         low, high = bounds
-        if low is None or high is None:
-            return self.among(())
+        if self.column.codec.kind == "integer":  # So that gte does not round it up in SQL.
+            low = int(low) if isinstance(low, float) else low
         start, end = self._key(low), self._key(high) + PAST
         test = Between(self.cell, ((start, end),) if start < end else ())
         return Lookup(test, lambda vendor: self._order_sql(vendor, ("gte", low), ("lte", high)))
@@ -76,6 +77,11 @@ class Comparisons:
         return self.encode(self.column.prepare(value))
 
     def _equal_sql(self, lookup: str, value: Any, prepared: Any, vendor: str) -> Q:
+        if vendor == "sqlite" and lookup == "in" and self.column.codec.kind == "integer":
+            # Its driver refuses a number past 64 bits, which no row can have.
+            value = [
+                v for v, n in zip(value, prepared, strict=True) if -(2**63) <= (n or 0) < 2**63
+            ]
         plain = where(self.column.path, lookup, value)  # Lets the database use its own indexes.
         if self.column.codec.kind != "text" or prepared == []:
             return plain
@@ -89,4 +95,8 @@ class Comparisons:
             return Q(*(TextMatch(column.path, op, column.prepare(value)) for op, value in bounds))
         if column.codec.kind == "uuid" and vendor == "mysql":
             return None  # MariaDB sorts a UUID by its last part first.
-        return Q(*(where(column.path, *bound) for bound in bounds))
+        found = Q(*(where(column.path, *bound) for bound in bounds))
+        # The ORM drops a bound that is past an integer column's range, and so lets NULL in.
+        return (
+            found & where(column.path, "isnull", False) if column.codec.kind == "integer" else found
+        )

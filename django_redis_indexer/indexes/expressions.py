@@ -1,5 +1,6 @@
 """SQL that treats text as the indexes do, whatever the database's collation."""
 
+import json
 import re
 from typing import Any
 
@@ -15,6 +16,7 @@ _BYTES = {
     "sqlite": "{} COLLATE BINARY",
     "mysql": "CAST(CONVERT({} USING utf8mb4) AS BINARY)",
 }
+_SQLITE_VARIABLES = 900  # Past this a list goes as one, to leave the query's limit to the ORM.
 SQL = tuple[str, Any]
 
 
@@ -64,6 +66,8 @@ class TextMatch(Func):
         return text, params
 
     def _test(self, vendor: str) -> SQL:
+        if self.lookup == "in" and vendor == "sqlite" and len(self.value) > _SQLITE_VARIABLES:
+            return "IN (SELECT value FROM json_each(%s))", [json.dumps(self.value)]
         if self.lookup == "in":
             return f"IN ({', '.join(['%s'] * len(self.value))})", self.value
         if self.lookup in _COMPARISONS:

@@ -1,8 +1,10 @@
 """The primary key, which every model has an index on without declaring one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
+
+from django.db.models import Q
 
 from ..storage.encoding import NOT_NULL, SEP, decode_text, encode_text, equal_to, union
 from .base import Values
@@ -59,13 +61,32 @@ class PrimaryKey:
 
     def _compare(self, lookup: str, pk: Any) -> Lookup:
         span = BOUNDS.get(lookup, equal_to)(self.id_for(pk))
-        return Lookup(Between(self.cell, [span]), lambda _: where("pk", lookup, pk))
+        return Lookup(Between(self.cell, [span]), partial(self._sql, lookup, pk))
 
-    def _among(self, pks: Iterable[Any]) -> Lookup:
-        pks = list(pks)
-        ranges = union(equal_to(self.id_for(pk)) for pk in pks)
-        return Lookup(Between(self.cell, ranges), lambda _: where("pk", "in", pks))
+    def _sql(self, lookup: str, pk: Any, vendor: str) -> Q | None:
+        """Compare column by column, since SQL would compare a tuple's text by its collation."""
+        found: Any = None
+        for column, value in reversed(list(zip(self.columns, pk, strict=True))):
+            part: Any = Comparisons(column, self.cell, column.codec.encode)
+            equal = part.exact(value).sql(vendor)
+            if lookup == "exact":
+                found = equal & (found or Q())
+            elif past := part.compare(lookup[:2] if found else lookup, value).sql(vendor):
+                found = past | (equal & found) if found else past
+            else:
+                return None
+        return Q(found)
+
+    def _among(self, pks: Sequence[Any]) -> Lookup:
+        def sql(vendor: str) -> Q:
+            if pks and vendor == "mysql" and any(c.codec.kind == "text" for c in self.columns):
+                return Q(*(self._sql("exact", pk, vendor) for pk in pks), _connector=Q.OR)
+            return where("pk", "in", pks)
+
+        return Lookup(Between(self.cell, union(equal_to(self.id_for(pk)) for pk in pks)), sql)
 
     def _isnull(self, value: bool) -> Lookup:
+        if not isinstance(value, bool):
+            raise ValueError("The QuerySet value for an isnull lookup must be True or False.")
         test = Between(self.cell, [] if value else [NOT_NULL])
         return Lookup(test, lambda _: where("pk", "isnull", value))

@@ -6,12 +6,14 @@ from functools import cache
 from typing import Any, Literal
 
 from django.apps import apps
+from django.core import checks
 from django.db.models import Model, Q
 from django.db.models.signals import class_prepared
+from django.db.models.sql import Query
 
 from ..storage.codecs import codec_for
 from .base import Index
-from .columns import InvalidDeclaration
+from .columns import RELATIONS_HINT, InvalidDeclaration, can_follow
 from .schema import Schema
 
 MAX_PARTITIONS = 1024
@@ -30,7 +32,8 @@ class Declaration:
         for index in indexes:
             if not isinstance(index, Index):
                 raise TypeError(f'Expected an index, such as SetIndex("name"), not {index!r}.')
-        if isinstance(store, str) and store != "__all__":
+        names = isinstance(store, list | tuple) and all(isinstance(name, str) for name in store)
+        if not names and store != "__all__":
             raise TypeError(f'store is "__all__" or a list of field names, not {store!r}.')
         if not isinstance(condition, Q | None):
             raise TypeError(f"condition is a Q object, not {condition!r}.")
@@ -41,6 +44,8 @@ class Declaration:
         self._schemas: dict[type[Model], Schema] = {}
 
     def contribute_to_class(self, model: type[Model], name: str) -> None:
+        if name == "objects":  # Django would put its own Manager in this one's place.
+            raise ValueError('A RedisManager cannot be named "objects". Use "redis_objects".')
         self.name = name
         setattr(model, name, self)
 
@@ -50,15 +55,42 @@ class Declaration:
             model = model._meta.proxy_for_model
         if model not in self._schemas:
             store = self._every_field(model) if self.store == "__all__" else self.store
-            schema = Schema(model, self.name, self.indexes, store, self.condition, self.partitions)
-            self._schemas.setdefault(model, schema)
+            self._schemas.setdefault(model, self._bind(model, store))
         return self._schemas[model]
+
+    def _bind(self, model: type[Model], store: Sequence[str]) -> Schema:
+        if self.condition:
+            _check_condition(model, self.condition)
+        try:
+            return Schema(model, self.name, self.indexes, store, self.condition, self.partitions)
+        except InvalidDeclaration:
+            raise
+        except Exception as error:  # Binding runs the project's code, and must fail no write.
+            text = f"{model._meta.label}.{self.name} cannot be set up: {error!r}."
+            hint = "Check the arguments of its indexes, and any analyzer or index kind of your own."
+            raise InvalidDeclaration("E009", text, hint) from error
 
     def _is_on(self, model: type[Model]) -> bool:
         return _declared_on(model).get(self.name) is self
 
     def _every_field(self, model: type[Model]) -> list[str]:
         return [field.name for field in model._meta.concrete_fields if codec_for(field)]
+
+
+def _check_condition(model: type[Model], condition: Q) -> None:
+    query: Any = Query(model)
+    try:
+        query.add_q(condition)
+    except Exception as error:  # Each field has its own way to refuse a value.
+        text = "The condition is not a valid filter."
+        raise InvalidDeclaration("E007", text, str(error)) from None
+    joined = [join.join_field for join in query.alias_map.values() if join.join_type]
+    if not all(map(can_follow, joined)):
+        text = "The condition goes through a relation that an index cannot follow."
+        raise InvalidDeclaration("E007", text, RELATIONS_HINT)
+    if query.where.contains_aggregate or query.where.contains_over_clause:
+        text = "The condition has an aggregate or a window, which depends on other rows."
+        raise InvalidDeclaration("E007", text, "Use only fields, relations and constants.")
 
 
 def _declared_on(model: type[Model]) -> dict[str, Declaration]:
@@ -88,3 +120,13 @@ def _forget(sender: type[Model], **kwargs: Any) -> None:
 
 
 class_prepared.connect(_forget)
+
+
+@checks.register
+def check_installed(**kwargs: Any) -> list[checks.CheckMessage]:
+    """The other checks are registered by the app, and so cannot tell that it is missing."""
+    if apps.is_installed("django_redis_indexer") or not any(declarations()):
+        return []
+    text = "A model has a RedisManager, but the app that keeps it in step is not installed."
+    hint = 'Add "django_redis_indexer" to INSTALLED_APPS, and migrate.'
+    return [checks.Error(text, hint, id="django_redis_indexer.E101")]

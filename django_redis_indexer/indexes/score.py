@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from datetime import date, datetime, time, timedelta
+from datetime import MAXYEAR, MINYEAR, date, datetime, time, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -43,7 +43,8 @@ class ScoreIndex(SortedIndex):
         periods = {"date": ["year"], "datetime": ["year", "date"]}
         for period in periods.get(self.source.codec.kind, ()):
             names = [*_PERIOD_BOUNDS, "in", "range"]
-            lookups = {name: partial(self._period, period, name) for name in names}
+            lookups: dict[str, Any] = {name: partial(self._period, period, name) for name in names}
+            lookups["isnull"] = self.comparisons.isnull
             schema.answer(f"{self.source.path}__{period}", self.source, **lookups)
 
     def _period(self, period: str, lookup: str, value: Any) -> Node:
@@ -52,8 +53,9 @@ class ScoreIndex(SortedIndex):
                 return self.comparisons.isnull(True)
             raise ValueError("Cannot use None as a query value")
         several = lookup in ("in", "range")
-        given = [item for item in (value if several else [value]) if item is not None]
-        values = [_PERIOD_FIELDS[period].get_prep_value(item) for item in given]
+        values = list(map(_PERIOD_FIELDS[period].get_prep_value, value if several else [value]))
+        if period == "year" and not several and not MINYEAR <= values[0] <= MAXYEAR:
+            raise ValueError(f"year {values[0]} is out of range")
 
         def sql(vendor: str) -> Any:
             return where(f"{self.source.path}__{period}", lookup, values if several else values[0])
@@ -61,7 +63,7 @@ class ScoreIndex(SortedIndex):
         def resolve() -> Node:
             spans = [self._span(item) for item in values]
             if lookup == "range":
-                spans = [(spans[0][0], spans[1][1])] if len(spans) == 2 else []
+                spans = [(spans[0][0], spans[1][1])]
             elif lookup != "in":
                 spans = [_PERIOD_BOUNDS[lookup](*spans[0])]
             return Lookup(Between(self.cell, union(spans)), sql)
@@ -69,6 +71,8 @@ class ScoreIndex(SortedIndex):
         return Late(resolve, sql) if self.source.codec.kind == "datetime" else resolve()
 
     def _span(self, period: int | date) -> Range:
+        if isinstance(period, int) and not MINYEAR <= period <= MAXYEAR:
+            return ("", "") if period < MINYEAR else (NULL, NULL)
         first = date(period, 1, 1) if isinstance(period, int) else period
         last = date(period, 12, 31) if isinstance(period, int) else period
         return self._start(first), NULL if last == date.max else self._start(last + timedelta(1))

@@ -41,7 +41,8 @@ class Part(NamedTuple):
 
     def frequency(self, cell: str) -> int:
         if self.kind == "any":
-            return sum(word in self.words for word in words_in(cell))
+            found = words_in(cell)
+            return sum(map(found.count, set(found).intersection(self.words)))
         text, count, at = needle(self.words, self.kind == "prefix"), 0, -1
         while (at := cell.find(text, at + 1)) >= 0:
             count += 1
@@ -67,6 +68,9 @@ class Search(Measure):
         self.fields = [index for index in schema.indexes if isinstance(index, WordIndex)]
         if not self.fields:
             raise NotIndexed(f"search() needs a WordIndex on {schema.model._meta.label}.")
+        self.for_prefixes = len(self.fields)  # The fields from here on answer only prefixes.
+        if "*" in text:
+            self.fields += [field.unstemmed for field in self.fields if field.unstemmed]
         self.terms: list[list[Part]] = []  # The parts of a term share one idf.
         clauses: list[Node] = []
         for clause in parse(text):
@@ -89,13 +93,15 @@ class Search(Measure):
 
     def _parts(self, number: int, term: Term) -> list[Part]:
         field = self.fields[number]
+        if number >= self.for_prefixes and not term.prefix:
+            return []
         groups = (
             [encode_words(field.analyzer(term.text))] if term.phrase else field.groups(term.text)
         )
         parts = [
             Part(number, "phrase" if words[1:] else "word", words) for words in groups if words
         ]
-        if parts and term.prefix:
+        if parts and term.prefix and not field.unstemmed:
             parts[-1] = parts[-1]._replace(kind="prefix")
         return parts
 

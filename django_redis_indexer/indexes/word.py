@@ -34,6 +34,8 @@ class WordIndex(Index):
             raise ValueError(f"A WordIndex weight is over 0 and at most 1e6, not {weight!r}.")
         if language and analyzer:
             raise ValueError("A WordIndex takes a language or an analyzer, not both.")
+        if not (analyzer is None or callable(analyzer)):
+            raise TypeError(f"An analyzer is a function from a text to words, not {analyzer!r}.")
         super().__init__(field, language=language, analyzer=analyzer)
         self.weight = weight
 
@@ -51,6 +53,11 @@ class WordIndex(Index):
             contains_word=partial(self._lookup, And),
             contains_any_word=partial(self._lookup, Or),
         )
+        # Stems cannot answer prefix*: "running" is held as "run", which runn* would miss.
+        self.unstemmed: WordIndex | None = None
+        if self.options["language"]:
+            self.unstemmed = WordIndex(self.field, weight=self.weight)
+            self.unstemmed.bind(schema)
 
     def _analysis(self) -> tuple[Analyzer, str]:
         """Return the analyzer, and a name that changes when it does."""
@@ -63,9 +70,13 @@ class WordIndex(Index):
         if analyzer is None:
             return analyze, ""
         name = getattr(analyzer, "__qualname__", type(analyzer).__qualname__)
-        return analyzer, ":" + sha256(repr((name, list(analyzer(_SAMPLE)))).encode()).hexdigest()[
-            :8
-        ]
+        found = analyzer(_SAMPLE)
+        words = list(found)
+        if isinstance(found, str | set) or not all(isinstance(word, str) for word in words):
+            hint = "An analyzer returns a list of strings, in the order of the text."
+            raise InvalidDeclaration("E004", f"The analyzer of {self!r} gave {found!r}.", hint)
+        digest = sha256(repr((name, words)).encode()).hexdigest()
+        return analyzer, f":{digest[:8]}"
 
     def _postings(self, cells: Cells) -> list[str]:
         """Among the rows that have a word equally often, the shortest and so the best is last."""

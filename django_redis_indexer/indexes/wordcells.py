@@ -19,7 +19,9 @@ _SPACE = "\x02\x05\x03"  # An escape that encode_text() leaves free.
 
 
 def encode_words(words: Iterable[str]) -> list[str]:
-    return [encode_text(word).replace(" ", _SPACE) for word in words if word]
+    # A query may hold a lone surrogate, which cannot be sent and is in no stored text.
+    sendable = (word.encode(errors="backslashreplace").decode() for word in words if word)
+    return [encode_text(word).replace(" ", _SPACE) for word in sendable]
 
 
 def words_in(cell: str) -> list[str]:

@@ -1,65 +1,86 @@
 """The message of NotIndexed, which names the declaration to add."""
 
+from contextlib import suppress
 from typing import Any
 
+from django.db.models import Q
 from django.db.models.sql import Query
 
-from ..indexes.columns import split_path
+from ..indexes.columns import Column, InvalidDeclaration, resolve_column, split_path
 from ..indexes.schema import Schema
-from ..storage.codecs import codec_for
+from ..indexes.score import ScoreIndex
 
-_ORDERED = ("gt", "gte", "lt", "lte", "range")
-_DECLARATIONS = {
-    **dict.fromkeys(("exact", "in", "isnull"), "SetIndex({!r})"),
+_EQUALITY = ("exact", "in", "isnull")
+_ORDER = ("gt", "gte", "lt", "lte", "range")
+_FOR_TEXT = {
     **dict.fromkeys(("startswith", "istartswith", "iexact"), "LexIndex({!r})"),
     **dict.fromkeys(("endswith", "iendswith"), "LexIndex({!r}, suffix=True)"),
     **dict.fromkeys(("contains", "icontains"), "LexIndex({!r}, substring=True)"),
     **dict.fromkeys(("contains_word", "contains_any_word"), "WordIndex({!r})"),
-    **dict.fromkeys(("distance_lte", "within"), "GeoIndex({!r}, lat=..., lon=...)"),
     "autocomplete": "AutocompleteIndex({!r})",
 }
+_FOR_NAMES = {
+    **dict.fromkeys(("distance_lte", "within"), "GeoIndex({!r}, lat=..., lon=...)"),
+    "contains": "IntervalIndex({!r}, start=..., end=...)",
+}
+_PERIODS = {"date": ("year",), "datetime": ("year", "date")}
 
 
 def advise(schema: Schema, key: str) -> str:
-    """Raises the ORM's FieldError if ``key`` starts with no field or index at all."""
-    path, _, lookup = key.rpartition("__")
-    fields, rest = split_path(schema.model, key)
-    name = key.partition("__")[0]
+    """Raises the ORM's FieldError if it does not know ``key`` either."""
+    name, _, after = key.partition("__")
     if name in schema.named:
         return f"{schema.named[name]!r} answers {', '.join(schema.lookups[name])}, not {key!r}."
-    if not fields and lookup == "contains":
-        return _add(schema, repr(key), f"IntervalIndex({path!r}, start=..., end=...)")
-    if not fields and lookup not in ("distance_lte", "within"):
-        Query(schema.model).names_to_path([name], schema.model._meta, fail_on_missing=True)
-    if lookup not in (*_DECLARATIONS, *_ORDERED) or not rest:
-        if rest and not fields[-1].get_transform(rest[0]):
-            return f"No index answers the lookup in {key!r}. Use to_queryset().filter() for it."
+    fields, rest = split_path(schema.model, key)
+    if not fields and after in _FOR_NAMES:
+        advice = _advice(schema, repr(key), _FOR_NAMES[after].format(name), "filter")
+        return f"{schema.model._meta.object_name} has no field {name!r}. {advice}"
+    path, _, lookup = key.rpartition("__")
+    if not rest or lookup not in (*_EQUALITY, *_ORDER, *_FOR_TEXT):
         path, lookup = key, "exact"
-    if path.endswith(("__year", "__date")) and rest[0] in ("year", "date"):
-        return _add(schema, repr(key), f"ScoreIndex({path.rpartition('__')[0]!r})")
-    if lookup in _ORDERED:
-        return _add(schema, repr(key), _sorted_kind(schema, path))
-    return _add(schema, repr(key), _DECLARATIONS[lookup].format(path))
+    if not (declaration := _for_lookup(schema, path, lookup)):
+        with suppress(ValueError, TypeError):  # The value is not the point.
+            Query(schema.model).add_q(Q((key, None)))
+    return _advice(schema, repr(key), declaration, "filter")
 
 
 def advise_ordering(schema: Schema, path: str) -> str:
-    return _add(schema, f"ordering by {path!r}", _sorted_kind(schema, path))
+    Query(schema.model).resolve_ref(path)
+    column = _column(schema, path)
+    return _advice(schema, f"ordering by {path!r}", column and _sorted(column), "order_by")
 
 
 def advise_facet(schema: Schema, path: str) -> str:
     Query(schema.model).resolve_ref(path)
-    return _add(schema, f"a facet of {path!r}", f"SetIndex({path!r})")
+    declaration = _column(schema, path) and f"SetIndex({path!r})"
+    return _advice(schema, f"a facet of {path!r}", declaration, "values")
 
 
-def _sorted_kind(schema: Schema, path: str) -> str:
-    field: Any = Query(schema.model).resolve_ref(path).output_field
-    codec = codec_for(field)
-    return (
-        f"{'Lex' if codec and codec.kind in ('text', 'uuid', 'binary') else 'Score'}Index({path!r})"
-    )
+def _column(schema: Schema, path: str) -> Column | None:
+    try:
+        return resolve_column(schema.model, path)
+    except InvalidDeclaration:
+        return None
 
 
-def _add(schema: Schema, need: str, declaration: str) -> str:
+def _for_lookup(schema: Schema, path: str, lookup: str) -> str | None:
+    if not (column := _column(schema, path)):
+        return None
+    if lookup in _FOR_TEXT:
+        return _FOR_TEXT[lookup].format(path) if column.codec.kind == "text" else None
+    whole, _, part = path.rpartition("__")
+    if whole and (dated := _column(schema, whole)) and part in _PERIODS.get(dated.codec.kind, ()):
+        return _sorted(dated)
+    return _sorted(column) if lookup in _ORDER else f"SetIndex({path!r})"
+
+
+def _sorted(column: Column) -> str:
+    return f"{'Score' if column.codec.kind in ScoreIndex.kinds else 'Lex'}Index({column.path!r})"
+
+
+def _advice(schema: Schema, need: str, declaration: Any, method: str) -> str:
+    if not declaration:
+        return f"No kind of index answers {need}. Use to_queryset().{method}() for it."
     manager = f"{schema.model._meta.object_name}.{schema.name}"
     text = declaration.replace("'", '"')
     return f"No index answers {need}. Add {text} to {manager}, and rebuild."

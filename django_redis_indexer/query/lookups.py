@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 import django
+from django.conf import settings
 from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery, Value
 from django.utils import timezone
 
@@ -32,7 +33,8 @@ def find_answer(schema: Schema, key: str) -> tuple[Answer, str]:
 
 def in_default_zone() -> bool:
     """Parts of datetimes are indexed in the default time zone."""
-    return timezone.get_current_timezone_name() == timezone.get_default_timezone_name()
+    current, default = timezone.get_current_timezone_name(), timezone.get_default_timezone_name()
+    return current == default or not settings.USE_TZ
 
 
 class Builder:
@@ -42,26 +44,27 @@ class Builder:
         self.schema, self.late, self.count, self.joins = schema, False, 0, False
 
     def build(self, children: Iterable[Any], negated: bool) -> list[Node]:
-        nodes = [node for child in children if (node := self._node(child, negated, 0))]
+        nodes = [node for child in children if (node := self._node(child, int(negated), 0))]
         if negated:
             return [Not(nodes[0] if len(nodes) == 1 else And(nodes))] if nodes else []
         return self._join(nodes) if self.joins else nodes
 
-    def _node(self, child: Any, negated: bool, depth: int) -> Node | None:
+    def _node(self, child: Any, nots: int, depth: int) -> Node | None:
+        """``nots`` is the number of negations around the child."""
         if type(child) is tuple:
-            return self._lookup(child[0], child[1], negated)
+            return self._lookup(child[0], child[1], nots)
         if not isinstance(child, Q):
             return self._expression(child)
         if depth == MAX_DEPTH:
             raise QueryTooLarge(f"The filter is nested more than {MAX_DEPTH} deep.")
-        negated |= child.negated
-        nodes = [node for part in child.children if (node := self._node(part, negated, depth + 1))]
+        nots += child.negated
+        nodes = [node for part in child.children if (node := self._node(part, nots, depth + 1))]
         if not nodes:
             return None
         node = nodes[0] if len(nodes) == 1 else _BRANCHES[child.connector](nodes)
         return Not(node) if child.negated else node
 
-    def _lookup(self, key: str, value: Any, negated: bool) -> Node:
+    def _lookup(self, key: str, value: Any, nots: int) -> Node:
         self.count += 1
         if self.count > MAX_LOOKUPS:
             raise QueryTooLarge(f"The filter has more than {MAX_LOOKUPS} lookups. Use __in.")
@@ -71,12 +74,12 @@ class Builder:
             node = self._unknown_value(key, lookup, value, make)
         else:
             value = value.value if isinstance(value, Value) else value
-            if lookup == "in" and negated and django.VERSION >= (6, 1):
-                value = list(value)
-                if any(item is None for item in value):  # As the ORM has it from 6.1.
-                    isnull = f"{key.removesuffix('__in')}__isnull", True
-                    known = key, [item for item in value if item is not None]
-                    return Or([self._lookup(k, v, negated) for k, v in (known, isnull)])
+            if lookup in ("in", "range"):
+                value = _items(key, lookup, value)
+                if any(item is None for item in value):
+                    others = _without_none(key.rpartition("__")[0], lookup, value, nots % 2 == 1)
+                    nodes = [self._lookup(*other, nots) for other in others]
+                    return nodes[0] if len(nodes) == 1 else Or(nodes)
             node = make(value)
         if column and column.zoned:
             node = _in_zone(node)
@@ -85,7 +88,7 @@ class Builder:
         if not (column and column.group):
             return node
         node.group = column.group  # type: ignore[attr-defined]
-        if negated:
+        if nots:
             return Unjoined(self._related(column.group, node))
         self.joins = True
         return node
@@ -99,9 +102,7 @@ class Builder:
         if isinstance(value, OuterRef | Subquery):
             return Late(lambda: None, sql, is_self=key == "pk" and value == OuterRef("pk"))
         if not isinstance(value, QuerySet) or lookup not in ("in", "exact"):
-            raise NotIndexed(
-                f"No index can compare {key} with {value!r}. Use to_queryset().filter() for it."
-            )
+            raise _no_comparison(key, value)
         QuerySet(self.schema.model).filter(sql(""))  # Raises the ORM's errors.
         if value._fields is None:  # type: ignore[attr-defined]
             value = value.values_list(_target_name(self.schema, key))
@@ -141,6 +142,42 @@ class Builder:
 
     def _related(self, group: str, node: Node) -> Related:
         return Related(node, [cell for cell in self.schema.cells.values() if cell.group == group])
+
+
+def _items(key: str, lookup: str, given: Any) -> list[Any]:
+    if given is None:
+        raise ValueError("Cannot use None as a query value")
+    items = list(given)
+    if lookup == "range" and len(items) != 2:
+        raise ValueError(f"{key} takes two values, not {len(items)}.")
+    if any(hasattr(kind, "resolve_expression") for kind in set(map(type, items))):
+        items = [item.value if isinstance(item, Value) else item for item in items]
+        for item in items:
+            if hasattr(item, "resolve_expression"):
+                raise _no_comparison(key, item)
+    return items
+
+
+def _without_none(path: str, lookup: str, items: list[Any], negated: bool) -> list[tuple[str, Any]]:
+    """Return lookups, any of which may hold, that do what a list with None does in the ORM."""
+    if lookup == "in":
+        known = f"{path}__in", [item for item in items if item is not None]
+        return (
+            [known, (f"{path}__isnull", True)] if negated and django.VERSION >= (6, 1) else [known]
+        )
+    # A comparison with NULL is unknown, so such a range is never true, but may be false.
+    if not negated:
+        return [(f"{path}__in", [])]
+    low, high = items
+    if low is None and high is None:
+        return [(f"{path}__isnull", False)]
+    return [(f"{path}__lte", high) if low is None else (f"{path}__gte", low)]
+
+
+def _no_comparison(key: str, value: Any) -> NotIndexed:
+    return NotIndexed(
+        f"No index can compare {key} with {value!r}. Use to_queryset().filter() for it."
+    )
 
 
 def conjuncts(nodes: Iterable[Node]) -> Iterator[Node]:

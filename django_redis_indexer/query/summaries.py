@@ -6,13 +6,13 @@ from decimal import Context, localcontext
 from math import fsum
 from typing import Any
 
-from django.db.models import Avg, Count, F, Max, Min, QuerySet, Sum
+from django.db.models import Avg, BinaryField, Count, F, Max, Min, OrderBy, QuerySet, Sum
 from django.db.models.expressions import Star
 
 from ..exceptions import NotIndexed
 from ..indexes.base import Cell, SortKey
 from ..indexes.columns import canonical_path
-from ..indexes.expressions import Bytewise
+from ..indexes.expressions import Bytewise, where
 from ..indexes.filters import Between
 from ..indexes.schema import Schema
 from ..storage.encoding import END, NOT_NULL, NULL
@@ -30,6 +30,8 @@ _EXACT = Context(prec=2000)
 
 
 def facet_cell(schema: Schema, name: str) -> Cell:
+    if not isinstance(name, str):
+        raise TypeError(f"facets() takes the names of fields, one to an argument, not {name!r}.")
     cell = schema.cells.get(canonical_path(schema.model, name))
     if not (cell and cell.column):
         raise NotIndexed(advise_facet(schema, name))
@@ -48,7 +50,7 @@ def tally_in_sql(rows: QuerySet[Any], schema: Schema, cell: Cell) -> Counter[str
     if cell.group:  # A fresh join, whatever the filter has joined.
         rows = QuerySet(schema.model, using=rows.db).filter(pk__in=rows.values("pk"))
     if column.codec.kind == "text":  # A collation may group texts that differ.
-        rows = rows.annotate(facet_bytes=Bytewise(column.path))
+        rows = rows.annotate(facet_bytes=Bytewise(column.path, output_field=BinaryField()))
     groups = rows.order_by().values_list(column.path, *rows.query.annotation_select)
     counted = groups.annotate(facet_rows=Count("pk", distinct=True) if cell.group else Count("*"))
     counts: Counter[str] = Counter()
@@ -71,9 +73,11 @@ def aggregated_cell(schema: Schema, aggregate: Any) -> Cell | None:
     cell = schema.cells.get(canonical_path(schema.model, name))
     if not (cell and cell.column) or cell.group or cell.column.zoned:
         return None
-    return (
-        None if type(aggregate) in (Sum, Avg) and cell.column.codec.kind not in _SUMMABLE else cell
+    # The ORM passes a total through the field's from_db_value(), whatever that makes of it.
+    adds_up = cell.column.codec.kind in _SUMMABLE and not hasattr(
+        cell.column.field, "from_db_value"
     )
+    return cell if adds_up or type(aggregate) not in (Sum, Avg) else None
 
 
 def aggregate(reader: Reader, spec: Spec, alias: str, aggregates: Mapping[str, Any]) -> Steps[Any]:
@@ -94,8 +98,18 @@ def aggregate(reader: Reader, spec: Spec, alias: str, aggregates: Mapping[str, A
             if cell not in tallies:
                 tallies[cell] = yield from executor.tally(reader, present, cell)
             value = _total(function, cell, tallies[cell])
-        found[name] = function.default if value is None else value
+        found[name] = _default(function, cell) if value is None else value
     return found
+
+
+def _default(function: Any, cell: Any) -> Any:
+    """Give the default the type of the result, as the database would."""
+    kind = cell.column.codec.kind
+    if function.default is None or kind not in ("integer", "float", "decimal"):
+        return function.default
+    if kind == "decimal":
+        return cell.column.field.to_python(function.default)
+    return float(function.default) if kind == "float" or type(function) is Avg else function.default
 
 
 def _total(function: Any, cell: Any, counts: Counter[str]) -> Any:
@@ -107,21 +121,38 @@ def _total(function: Any, cell: Any, counts: Counter[str]) -> Any:
     pairs = [(decode(key), 1 if function.distinct else count) for key, count in counts.items()]
     with localcontext(_EXACT):
         parts = [value * count for value, count in pairs]
-        total = fsum(parts) if kind == "float" else sum(parts[1:], parts[0])
+        total = _float_sum(parts) if kind == "float" else sum(parts[1:], parts[0])
     return total if type(function) is Sum else total / sum(count for _, count in pairs)
 
 
+def _float_sum(parts: list[float]) -> float:
+    try:
+        return fsum(parts)
+    except (ValueError, OverflowError):  # The sum is NaN or infinite.
+        return sum(parts)
+
+
 def aggregate_in_sql(rows: QuerySet[Any], schema: Schema, aggregates: Mapping[str, Any]) -> Any:
-    """Text is tallied and compared here, since SQL would compare it by a collation."""
+    """Some kinds are compared here, since SQL would use a collation, or has no MIN for them."""
     found = {}
     for name, function in aggregates.items():
         cell: Any = aggregated_cell(schema, function)
         kind = cell.column and cell.column.codec.kind
         compares = type(function) in (Min, Max) or function.distinct
-        if compares and kind in ("text", "ip", "uuid", "boolean"):
+        if compares and kind == "text":
+            found[name] = _text_aggregate(rows, cell.column.path, function)
+        elif compares and kind in ("ip", "uuid", "boolean", "binary"):
             keys = tally_in_sql(rows, schema, cell).keys() - {NULL}
             pick = min if type(function) is Min else max
             best = decoder(schema, cell.name, rows.db)(pick(keys)) if keys else function.default
             found[name] = len(keys) if function.distinct else best
     found |= rows.aggregate(**{k: v for k, v in aggregates.items() if k not in found})
     return {name: found[name] for name in aggregates}
+
+
+def _text_aggregate(rows: QuerySet[Any], path: str, function: Any) -> Any:
+    if type(function) is Count:
+        return rows.aggregate(texts=Count(Bytewise(path), distinct=True))["texts"]
+    order = OrderBy(Bytewise(path), descending=type(function) is Max)
+    present = rows.filter(where(path, "isnull", False)).order_by(order)
+    return next(iter(present.values_list(path, flat=True)[:1]), function.default)

@@ -10,6 +10,7 @@ from uuid import UUID
 
 from django.conf import settings
 from django.db.models import Field
+from django.utils import timezone
 from django.utils.ipv6 import clean_ipv6_address
 
 from . import encoding
@@ -32,6 +33,8 @@ class Codec:
 
 
 def _encode_datetime(moment: datetime) -> str:
+    if moment.tzinfo and not settings.USE_TZ:  # The column holds times of the default zone.
+        moment = timezone.make_naive(moment, timezone.get_default_timezone())
     return encode_int((moment - (UTC_EPOCH if moment.tzinfo else EPOCH)) // MICROSECOND)
 
 
@@ -43,12 +46,15 @@ def _encode_ip(address: str) -> str:
     version, family = ("6", socket.AF_INET6) if ":" in address else ("4", socket.AF_INET)
     try:
         return version + socket.inet_pton(family, address).hex()
-    except OSError:
-        raise ValueError(f"{address!r} is not an IPv4 or IPv6 address.") from None
+    except (OSError, ValueError):
+        # save() validates nothing, and only PostgreSQL refuses other text. It sorts last.
+        return "7" + f" {address}".encode().hex()
 
 
 def _decode_ip(key: str) -> str:
     packed = bytes.fromhex(key[1:])
+    if key[0] == "7":
+        return packed[1:].decode()
     if key[0] == "4":
         return socket.inet_ntop(socket.AF_INET, packed)
     return str(clean_ipv6_address(socket.inet_ntop(socket.AF_INET6, packed)))

@@ -1,0 +1,1 @@
+"""Values, lookups and search, from Redis and from the SQL fallback."""

@@ -1,0 +1,88 @@
+import pytest
+from django.apps import apps
+from django.db import connection
+
+from django_redis_indexer.indexes.registry import schemas
+from django_redis_indexer.signals import query_executed
+from tests.fixtures import forget_indexes
+from tests.values.scratch import fill, model_of
+
+
+@pytest.fixture
+def transactional_db(django_db_setup, django_db_blocker):
+    """These tests drop the tables that they fill, which is far quicker than a flush of all."""
+    with django_db_blocker.unblock():
+        yield
+
+
+@pytest.fixture(autouse=True)
+def forget_models():
+    yield
+    apps.all_models["scratch"].clear()
+    apps.clear_cache()
+    schemas.cache_clear()
+
+
+@pytest.fixture
+def create(transactional_db, forget_models):
+    """`create(Model)` makes its table, and works as a class decorator."""
+    made = []
+
+    def create(model):
+        with connection.schema_editor() as editor:
+            editor.create_model(model)
+        made.append(model)
+        return model
+
+    yield create
+    forget_indexes()
+    with connection.schema_editor() as editor:
+        for model in reversed(made):
+            editor.delete_model(model)
+
+
+@pytest.fixture(params=["redis", "sql"])
+def source(request):
+    """Who must answer. Parametrize it to choose one."""
+    return request.param
+
+
+@pytest.fixture
+def answered(create):
+    """Who answered each read so far."""
+    sources = []
+
+    def note(source, **kwargs):
+        sources.append(source)
+
+    query_executed.connect(note)
+    yield sources
+    query_executed.disconnect(note)
+
+
+@pytest.fixture
+def serve(source, answered, build, settings):
+    """`serve(Model)` builds its index, or leaves it to the fallback, and checks who answers."""
+    settings.REDIS_INDEXER = settings.REDIS_INDEXER | {"FALLBACK": source == "sql"}
+    if source == "sql":  # memory:// would build itself. Nothing listens at this path.
+        settings.REDIS_INDEXER = settings.REDIS_INDEXER | {"URL": "unix:///not-started/redis"}
+
+    def serve(model, **options):
+        if source == "redis":
+            build(model, **options)
+        return model.redis_objects
+
+    yield serve
+    assert set(answered) <= {source}
+
+
+@pytest.fixture
+def rows_of(create, serve):
+    """`rows_of(field, values, *indexes)` serves a model whose one field is `value`."""
+
+    def rows_of(field, values, *indexes, **options):
+        model = create(model_of(*indexes, value=field))
+        fill(model, "value", values)
+        return serve(model, **options)
+
+    return rows_of

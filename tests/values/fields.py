@@ -1,0 +1,49 @@
+"""Fields of the kinds that projects write for themselves."""
+
+import enum
+from dataclasses import dataclass
+
+from django.db import models
+
+
+@dataclass(frozen=True)
+class Code:
+    text: str
+
+
+class CodeField(models.CharField):
+    """Its values are not strings, and the column holds them with a prefix."""
+
+    def from_db_value(self, value, expression, connection):
+        return value and Code(value.removeprefix("#"))
+
+    def to_python(self, value):
+        return Code(value) if isinstance(value, str) else value
+
+    def get_prep_value(self, value):
+        return value and f"#{self.to_python(value).text}"
+
+
+class CentsField(models.IntegerField):
+    """It converts only on the way to the driver."""
+
+    def from_db_value(self, value, expression, connection):
+        return None if value is None else value // 100
+
+    def get_db_prep_value(self, value, connection, prepared=False):
+        return None if value is None else int(value) * 100
+
+
+class Colour(models.TextChoices):
+    BLUE = "b"
+    RED = "r"
+
+
+class Size(models.IntegerChoices):
+    SMALL = 1
+    LARGE = 20
+
+
+class Plain(str, enum.Enum):  # noqa: UP042 - Unlike a StrEnum, it formats as "Plain.BLUE".
+    BLUE = "b"
+    RED = "r"

@@ -1,0 +1,150 @@
+"""Search and ranges on whole public data sets. Run with -s to see the figures."""
+
+import random
+import re
+import sqlite3
+from bisect import bisect_right
+from contextlib import closing
+from itertools import pairwise
+from statistics import fmean
+from string import ascii_lowercase
+
+from django.db import connection, models, transaction
+
+from django_redis_indexer import IntervalIndex, WordIndex
+from example_project import datasets
+from tests.marks import missing, needs_redis_server, slow
+from tests.values.scratch import model_of
+
+pytestmark = [slow, needs_redis_server]
+
+
+def load(model, rows):
+    """Faster than bulk_create(), which would take most of the test's time."""
+    names = ", ".join(connection.ops.quote_name(field.column) for field in model._meta.fields)
+    marks = ", ".join(["%s"] * len(model._meta.fields))
+    with transaction.atomic(), connection.cursor() as cursor:
+        cursor.executemany(f"INSERT INTO {model._meta.db_table} ({names}) VALUES ({marks})", rows)
+
+
+def words_of(text):
+    return re.findall("[a-z0-9]+", text.lower())
+
+
+def sampled_queries(pick, texts):
+    """Yield 200 queries from the words of random texts, in this syntax and in FTS5's."""
+    long = [words for text in pick.sample(texts, 1000) if len(words := words_of(text)) >= 3]
+    for number, words in enumerate(long[:200]):
+        (a, b, c), at = pick.sample(words, 3), pick.randrange(len(words) - 1)
+        other, phrase = pick.choice(pick.choice(long)), f'"{words[at]} {words[at + 1]}"'
+        start = max(a, b, c, key=len)[:4]
+        yield [
+            *[(a, f'"{a}"')] * 3,
+            *[(f"{a} {b}", " ".join(f'"{word}"' for word in {a, b}))] * 2,
+            (f"{a} {b} {c}", " ".join(f'"{word}"' for word in {a, b, c})),
+            (phrase, phrase),
+            (f"{a} OR {other}", " OR ".join(f'"{word}"' for word in {a, other})),
+            (f"{a} -{other}", f'"{a}" NOT "{other}"'),
+            (f"{start}*", f'"{start}"*'),
+        ][number % 10]
+
+
+def compare_with_fts5(rows, texts):
+    worth = {}
+    with closing(sqlite3.connect(":memory:")) as fts:
+        fts.execute("CREATE VIRTUAL TABLE texts USING fts5(text)")
+        fts.executemany("INSERT INTO texts (rowid, text) VALUES (?, ?)", enumerate(texts, 1))
+        for number, (ours, theirs) in enumerate(sampled_queries(random.Random(0), texts)):
+            ask = "SELECT rowid, -bm25(texts) FROM texts WHERE texts MATCH ?"
+            scores = dict(fts.execute(ask, [theirs]))
+            found = rows.search(ours).values_list("pk", flat=True)
+            assert set(found.order_by("pk")) == scores.keys(), ours
+            best = sum(sorted(scores.values())[-10:])
+            worth[number, ours] = sum(scores[pk] for pk in found[:10]) / best if best else 1
+    mean, worst = fmean(worth.values()), min(worth, key=worth.get)
+    print(f"\n{len(worth)} queries have FTS5's matches. Top ten: {mean:.2%} of its worth,")
+    print(f"and {worth[worst]:.2%} at worst, for {worst[1]!r}.")
+    assert len(worth) == 200
+    assert mean >= 0.98
+
+
+def mistype(pick, word):
+    at, letter = pick.randrange(len(word) - 1), pick.choice(ascii_lowercase)
+    head, tail = word[:at], word[at:]
+    slips = [tail[1:], letter + tail, letter + tail[1:], tail[1] + tail[0] + tail[2:]]
+    return head + pick.choice([slip for slip in slips if slip != tail])
+
+
+def check_typing_mistakes(rows, texts):
+    pick = random.Random(0)
+    used = [word for text in texts for word in words_of(text) if len(word) >= 5 and word.isalpha()]
+    for name, words in (("running text", used), ("the vocabulary", sorted(set(used)))):
+        hits = 0
+        for word in pick.sample(words, 500):
+            top = rows.search(mistype(pick, word), fuzzy=True)[:10]
+            hits += any(word in words_of(row.text) for row in top)
+        print(f"Fuzzy search finds {hits / 500:.1%} of 500 mistyped words from {name}.")
+        assert hits >= 450
+
+
+def check_commonest_word(rows, redis_server):
+    having, client = rows.filter(text__contains_word="a").count(), redis_server.client()
+    with client.monitor() as monitor:
+        assert len(rows.search("a")[:10]) == 10
+        client.echo("done")
+        commands = []
+        for seen in monitor.listen():
+            if seen["command"] == "ECHO done":
+                break
+            commands.append(seen["command"].split())
+    read = sum(len(command) - 2 for command in commands if command[0] == "HMGET")
+    ranges = [command for command in commands if "RANGE" in command[0]]
+    entries = sum(int(command[-1]) for command in ranges)
+    print(f"Ten of {having:,} rows with 'a': {len(commands)} commands, which read")
+    print(f"at most {entries} entries and {read} records.")
+    assert all("LIMIT" in command for command in ranges)
+    assert 10 <= read <= entries < having / 100
+
+
+def test_wordnet(redis_server, create, build):
+    if not datasets.has_wordnet():
+        missing("wordnet-base")
+    texts = [row.text for row in datasets.definitions()]
+    model = create(model_of(WordIndex("text"), text=models.TextField()))
+    load(model, list(enumerate(texts, 1)))
+    build(model)
+    check_commonest_word(model.redis_objects, redis_server)
+    check_typing_mistakes(model.redis_objects, texts)
+    compare_with_fts5(model.redis_objects, texts)
+
+
+def sampled_addresses(pick, networks, count):
+    """Yield ends, their neighbours, addresses inside ranges and addresses in gaps."""
+    gaps = [(a.end + 1, b.start - 1) for a, b in pairwise(networks) if a.end + 1 < b.start]
+    for number in range(count):
+        start, end = pick.choice(gaps) if number % 5 == 0 else pick.choice(networks)[:2]
+        inside = start + pick.randint(0, int(end) - int(start))
+        yield pick.choice([start, end, start - 1, end + 1, inside, inside])
+
+
+def test_tor_tables(redis_server, create, build):
+    if not datasets.has_tor_tables():
+        missing("tor-geoipdb")
+    tables = [list(datasets.networks(version)) for version in (4, 6)]
+    ends = {name: models.GenericIPAddressField() for name in ("low", "high")}
+    model = create(model_of(IntervalIndex("block", start="low", end="high"), **ends))
+    every = enumerate([*tables[0], *tables[1]], 1)
+    load(model, [(pk, str(row.start), str(row.end)) for pk, row in every])
+    build(model)
+    pick, in_gaps = random.Random(0), 0
+    for first_pk, networks in ((1, tables[0]), (1 + len(tables[0]), tables[1])):
+        starts = [row.start for row in networks]
+        for address in sampled_addresses(pick, networks, 5000):
+            at = bisect_right(starts, address) - 1
+            expected = [first_pk + at] if at >= 0 and address <= networks[at].end else []
+            found = model.redis_objects.filter(block__contains=pick.choice([address, str(address)]))
+            assert [row.pk for row in found] == expected, address
+            in_gaps += not expected
+    sizes = " and ".join(f"{len(table):,}" for table in tables)
+    print(f"\n10,000 addresses, {in_gaps:,} in gaps, agree on {sizes} IPv4 and IPv6 ranges.")
+    assert in_gaps > 1000
