@@ -153,7 +153,9 @@ class Search(Measure):
         for number, term in enumerate(self.terms):
             each = [(sum if p.kind == "any" else min)(islice(counts, len(p.words))) for p in term]
             having = min(sum(each), rows)
-            idf = log(1 + (rows - having + 0.5) / (having + 0.5))
+            odds = (rows - having + 0.5) / (having + 0.5)
+            # A word that half the rows have would otherwise score nothing, or less.
+            idf = max(log(odds), 0.001 * log(1 + odds))
             tops += [
                 (number, part, self.fields[part.field].weight * idf * (K1 + 1)) for part in term
             ]

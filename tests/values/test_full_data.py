@@ -65,7 +65,7 @@ def compare_with_fts5(rows, texts):
     print(f"\n{len(worth)} queries have FTS5's matches. Top ten: {mean:.2%} of its worth,")
     print(f"and {worth[worst]:.2%} at worst, for {worst[1]!r}.")
     assert len(worth) == 200
-    assert mean >= 0.98
+    assert worth[worst] >= 0.98
 
 
 def mistype(pick, word):

@@ -90,7 +90,8 @@ def test_the_rank_is_bm25(texts):
 
     def bm25(text, word):
         having, count = sum(word in value for value in values), text.split().count(word)
-        idf = log(1 + (5 - having + 0.5) / (having + 0.5))
+        odds = (5 - having + 0.5) / (having + 0.5)
+        idf = max(log(odds), 0.001 * log(1 + odds))
         return idf * count * 2.2 / (count + 1.2 * (0.25 + 0.75 * len(text.split()) / 2))
 
     expected = {text: bm25(text, "cat") + bm25(text, "bird") for text in values[:3]}

@@ -48,7 +48,8 @@ local function rank_parts(fields, terms, numbers)
       end
       having = min(having + count, rows)
     end
-    local idf = math.log(1 + (rows - having + 0.5) / (having + 0.5))
+    local odds = (rows - having + 0.5) / (having + 0.5)
+    local idf = max(math.log(odds), 0.001 * math.log(1 + odds))
     for _, part in ipairs(term) do
       local field, average = fields[part[1] + 1], max(numbers[part[1] + 2], 1) / rows
       local top = field[4] * idf * (1.2 + 1)
