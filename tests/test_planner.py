@@ -97,7 +97,7 @@ def test_ordinary_queries_take_one_trip_and_read_little(items, redis_server, mon
     )
     expect(R.nearest("location", PARIS)[:10], by_distance[:10], 12)
     near = [item for item in by_distance if metres(item.lat, item.lon, PARIS) <= 50_000]
-    expect(R.filter(location__distance_lte=(PARIS, D(km=50))).count, len(near), len(near) + 1)
+    expect(R.filter(location__distance_lte=(PARIS, D(km=50))).count, len(near), 1)
     shortest = [item for item in items[::-1] if item.title == "common "]
     expect(R.search("common")[:10], shortest[:10], 10)
 

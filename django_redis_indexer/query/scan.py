@@ -88,6 +88,7 @@ def _way(plan: Plan, way: Way) -> dict[str, Any]:
         made["spellings"] = spellings
     if len(scans) == 1 and scans[0].sieve:
         made["sieve"] = scans[0].sieve
+        made["alone"] = len(plan.filters) == 1 and type(plan.filters[0]) is Lookup
     if sortedness == SORTED_BUT_FOR_TIES and (second := plan.way_through_ties(way)):
         # Lua tells ties by the first key alone, so the second way has no second of its own.
         made["second"] = _way(*second) | {"exact": False, "second": False}

@@ -1,7 +1,8 @@
 -- The tests of indexes/filters.py. Each function makes one that takes a row.
 local tests = {}
 
--- Each of these makes a test of a member, which is false only if its row cannot match.
+-- Each of these makes a test of a member, which is false only if its row cannot match the lookup.
+-- A second result of true says that it surely does.
 local sieves = {}
 
 function sieves.second(low)

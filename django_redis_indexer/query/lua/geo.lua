@@ -29,8 +29,11 @@ local function rough_from(lat, lon)
 end
 
 function sieves.circle(lat, lon, reach)
-  local rough, limit = rough_from(lat, lon), math.sqrt(reach) + ROUGH
-  return function(member) return rough(member) <= limit end
+  local rough, radius = rough_from(lat, lon), math.sqrt(reach)
+  return function(member)
+    local distance = rough(member)
+    return distance <= radius + ROUGH, distance < radius - ROUGH
+  end
 end
 
 function tests.circle(position, lat, lon, reach)

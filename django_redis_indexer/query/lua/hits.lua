@@ -3,6 +3,7 @@ local measures, meters, order = {}, {}, {}
 local hits, seen, need = {}, {}, q.need
 local keep = need and need <= 256 and #q.order > 0
 local test, found, spent = nil, 0, 0
+local id_slot = q.want ~= "rows" and slot_of(0)
 
 local function before(a, b)
   for i = 1, #order do
@@ -35,12 +36,17 @@ end
 -- and its row. The way's hints spare most rows that cannot match from being read or parsed.
 local function examine(members, way)
   local ids, n, sieve, among = {}, 0, way.sieve, way.among
+  local counting = q.want == "count" and way.alone
   sieve = sieve and sieves[sieve[1]](unpack(sieve, 2))
   for i = 1, #members do
     local member = members[i]
-    if not sieve or sieve(member) then
+    local maybe, surely = true, false
+    if sieve then maybe, surely = sieve(member) end
+    if maybe then
       local id = match(member, "^.*\1(.*)") or member
-      if not seen[id] and (not among or among[id]) then
+      if surely and counting and not seen[id] then
+        hits[#hits + 1] = {[id_slot] = id}
+      elseif not seen[id] and (not among or among[id]) then
         n = n + 1
         seen[id], ids[n] = member, id
       end

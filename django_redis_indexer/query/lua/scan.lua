@@ -11,7 +11,7 @@ for i, key in ipairs(q.order) do
   local meter = key[1] < 0 and meters[-key[1]]
   order[i] = {slot = meter and meter.slot or slot_of(key[1]), meter = meter, descending = key[2]}
 end
-local id_slot, cell_slot = q.want ~= "rows" and slot_of(0), q.cell and slot_of(q.cell)
+local cell_slot = q.cell and slot_of(q.cell)
 budget = max(10, budget / q.cost)
 changes = (changes or 0) + 0
 
