@@ -20,9 +20,9 @@ class BoundManager(Manager.from_queryset(RedisQuerySet)):  # type: ignore[misc]
         self._every_row = RedisQuerySet.of(model, schema)
 
     def get_queryset(self) -> RedisQuerySet[Any]:
-        rows: Any = self._every_row._with(self._every_row._spec)
-        rows._db, rows._hints = self._db, dict(self._hints)
-        return rows  # type: ignore[no-any-return]
+        rows = self._every_row._with(self._every_row._spec)
+        rows._db, rows._hints = self._db, self._hints
+        return rows
 
 
 class RedisManager(Declaration):

@@ -1,4 +1,4 @@
-"""The part of RedisQuerySet that lets Django treat it as any QuerySet.
+"""The state of a RedisQuerySet, and what lets Django treat it as any QuerySet.
 
 Building Django's Query takes as long as Redis takes to answer, so it is built only when
 something asks for it. Code that then changes it, as prefetching does, gets plain SQL.
@@ -11,19 +11,28 @@ from typing import Any, Self, TypeVar
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 from django.db.models import Model, QuerySet
 
-from ..indexes.base import SortKey
 from ..indexes.schema import Schema
 from .evaluation import Evaluation
+from .ordering import Order
 from .shapes import Shape
 from .spec import Spec
 
 M = TypeVar("M", bound=Model)
 Method = TypeVar("Method", bound=Callable[..., Any])
 
+# The parts of a Query that Django, or code like it, changes in place.
+_WATCHED = (
+    *("low_mark", "high_mark", "order_by", "default_ordering", "standard_ordering", "group_by"),
+    *("distinct", "distinct_fields", "combinator", "select_for_update", "select_related"),
+    *("values_select", "deferred_loading"),
+)
+
 
 def unless_changed(method: Method) -> Method:
+    """Leave the call to Django's own method if ``query`` has been changed."""
+
     @wraps(method)
-    def guarded(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def guarded(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if self._built is not None and self._became_plain():
             return getattr(self, method.__name__)(*args, **kwargs)
         return method(self, *args, **kwargs)
@@ -33,49 +42,22 @@ def unless_changed(method: Method) -> Method:
     return guarded  # type: ignore[return-value]
 
 
-def _in_sql(name: str, writes: bool = False) -> Any:
-    @wraps(getattr(QuerySet, name))
-    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        evaluation = Evaluation(self)
-        if not writes:
-            return getattr(evaluation.in_sql(order=self._stated_order()), name)(*args, **kwargs)
-        self._result_cache = None
-        rows = evaluation.in_sql() if self._shape.calls else evaluation.unordered_sql()
-        return getattr(rows, name)(*args, **kwargs)
-
-    return unless_changed(method)
-
-
-def _shaping(name: str) -> Any:
-    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        shape = self._shape.then(self.model, self._spec.measures, name, args, kwargs)
-        if not shape.keeps_rows():
-            return getattr(Evaluation(self).in_sql(order=self._stated_order()), name)(
-                *args, **kwargs
-            )
-        other = self._with(self._spec)
-        other._shape, other._fields = shape, shape.sample._fields
-        other._iterable_class = shape.sample._iterable_class
-        return other
-
-    method.__name__ = name
-    return unless_changed(method)
-
-
 def _snapshot(query: Any) -> tuple[Any, ...]:
     sizes = map(len, (query.where.children, query.annotations, query.extra))
-    marks = query.low_mark, query.high_mark, query.order_by, query.standard_ordering
-    flags = query.distinct, query.combinator, query.select_for_update, query.select_related
-    return id(query.where), *sizes, *marks, *flags, query.values_select, query.deferred_loading
+    return id(query.where), *sizes, *(getattr(query, name) for name in _WATCHED)
 
 
 class LazyQuerySet(QuerySet[M]):
     _spec: Spec
+    _shape = Shape()
+    _distinct = False  # No row is ever repeated, but its values() may be.
+    _built: tuple[Any, tuple[Any, ...]] | None = None  # The Query, and how it was when built.
+
     _db: str | None
     _fields: tuple[str, ...] | None
-    _shape = Shape()
-    _built: Any = None
-    _as_built: tuple[Any, ...]
+    _hints: dict[str, Any]
+    _prefetch_done: bool
+    _prefetch_related_lookups: tuple[Any, ...]
 
     @classmethod
     def of(cls, model: type[M], schema: Schema) -> Self:
@@ -89,7 +71,14 @@ class LazyQuerySet(QuerySet[M]):
         other.__dict__ = fields = self.__dict__.copy()
         fields["_spec"], fields["_prefetch_done"] = spec, False
         fields["_result_cache"] = fields["_built"] = None
+        if "_fetch_all" in fields:  # REST framework forbids a view's own QuerySet to be evaluated.
+            del fields["_fetch_all"]
         return other
+
+    def _unsliced(self, verb: str) -> Spec:
+        if self._spec.sliced:
+            raise TypeError(f"Cannot {verb} a query once a slice has been taken.")
+        return self._spec
 
     @unless_changed
     def _clone(self) -> Self:
@@ -104,55 +93,69 @@ class LazyQuerySet(QuerySet[M]):
     @unless_changed
     def __reduce_ex__(self, protocol: Any) -> Any:
         """Pickle the rows, as Django does, in a plain QuerySet."""
-        plain: Any = Evaluation(self).in_sql()
+        plain = self._plain()
         plain._result_cache, plain._prefetch_done = list(self), True
         return object.__new__, (QuerySet,), plain.__getstate__()
 
-    def _stated_order(self) -> tuple[SortKey, ...] | None:
+    def _add_hints(self, **hints: Any) -> None:
+        """Django calls this as it begins to prefetch with a QuerySet."""
+        self._hints = self._hints | hints
+        if self._built is not None and not self._became_plain():
+            self._built = None
+
+    def _not_support_combined_queries(self, operation_name: str) -> None:
+        """Spare building the Query for this check, since union() returns a plain QuerySet."""
+        if self._built is not None and self._became_plain():
+            self._not_support_combined_queries(operation_name)
+
+    def to_queryset(self) -> QuerySet[M]:
+        """Return a plain QuerySet of the same rows, in the same order."""
+        if self._built is not None and self._became_plain():
+            return self.all()
+        return self._plain()  # type: ignore[no-any-return]
+
+    def _plain(self, order: Order | None = None) -> Any:
+        rows = Evaluation(self).in_sql(order=order)
+        rows.query.distinct = self._distinct
+        return rows
+
+    def _as_stated(self) -> Any:
         """Leave out the key that breaks ties, which would change a distinct() or a grouping."""
-        spec = self._spec
-        if spec.sliced:
-            return None
-        return tuple(SortKey(by, descending != spec.reverse) for by, descending in spec.order or ())
+        rows = self._plain(self._spec.order or ())
+        rows.query.standard_ordering = not self._spec.reverse
+        return rows
+
+    def _as_part(self) -> Any:
+        """Return the plain QuerySet that stands for this one within another."""
+        whole_order = self._spec.sliced or "instance" in self._hints
+        return self._plain() if whole_order else self._as_stated()
 
     @property
     def query(self) -> Any:
-        if self._built is None:
-            self._built = Evaluation(self).in_sql(order=self._stated_order()).query
-            self._as_built = _snapshot(self._built)
-        return self._built
+        built = self._built
+        if built is None:
+            # One assignment, since threads share the QuerySets that views and forms declare.
+            query = self._as_part().query
+            built = self._built = query, _snapshot(query)
+        return built[0]
 
     @query.setter
     def query(self, query: Any) -> None:
-        self._built, self._as_built = query, ()
+        self._built = query, ()
         self._became_plain()
         self.query = query
 
     _query = query
 
     def _became_plain(self) -> bool:
-        if _snapshot(self._built) == self._as_built:
+        built, fields = self._built, vars(self)
+        if built is None or _snapshot(built[0]) == built[1]:
             return False
-        fields = vars(self)
         self.__class__ = QuerySet  # type: ignore[assignment]
-        fields["_query"] = fields.pop("_built")
-        for name in ("_spec", "_shape", "_as_built"):
+        # Django changes these in place, and every QuerySet of the manager has shared them.
+        for name in fields.keys() & {"_hints", "_known_related_objects"}:
+            fields[name] = dict(fields[name])
+        for name in ("_spec", "_shape", "_distinct", "_built"):
             fields.pop(name, None)
+        fields["_query"] = built[0]
         return True
-
-    values, values_list = _shaping("values"), _shaping("values_list")
-    only, defer = _shaping("only"), _shaping("defer")
-    annotate, alias = _shaping("annotate"), _shaping("alias")
-    select_related = _shaping("select_related")
-    if hasattr(QuerySet, "fetch_mode"):
-        fetch_mode = _shaping("fetch_mode")
-
-    union, intersection = _in_sql("union"), _in_sql("intersection")
-    difference, select_for_update = _in_sql("difference"), _in_sql("select_for_update")
-    dates, datetimes, extra, raw = map(_in_sql, ("dates", "datetimes", "extra", "raw"))
-
-    # Writes choose their rows in SQL, as they are at that moment.
-    update, delete = _in_sql("update", True), _in_sql("delete", True)
-    create, bulk_create = _in_sql("create", True), _in_sql("bulk_create", True)
-    bulk_update, get_or_create = _in_sql("bulk_update", True), _in_sql("get_or_create", True)
-    update_or_create = _in_sql("update_or_create", True)

@@ -1,6 +1,7 @@
 """Helpers for a project's own tests. docs/testing.md shows how to use them."""
 
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -15,8 +16,9 @@ from ..sync.database import in_transaction
 from ..sync.mirror import Mirror, mirror_of
 from ..sync.rebuild import rebuild
 from ..sync.verify import verify
+from .server import RedisServer
 
-__all__ = ["RedisIndexTestCase", "assert_index_matches", "redis_indexes"]
+__all__ = ["RedisIndexTestCase", "assert_index_matches", "private_redis", "redis_indexes"]
 
 
 def _mirrors(models: Any, using: str | None) -> list[Mirror]:
@@ -36,6 +38,16 @@ def _mirrors(models: Any, using: str | None) -> list[Mirror]:
 
 
 @contextmanager
+def private_redis() -> Iterator[str]:
+    """Yield the URL of a new redis-server, or ``memory://`` if that program is not installed."""
+    if shutil.which("redis-server"):
+        with RedisServer() as server:
+            yield server.url
+    else:
+        yield "memory://"
+
+
+@contextmanager
 def redis_indexes(
     *models: type[Model], url: str | None = None, using: str | None = None
 ) -> Iterator[None]:
@@ -49,9 +61,15 @@ def redis_indexes(
         own = getattr(settings, "REDIS_INDEXER", {}) | changes
         stack.enter_context(override_settings(REDIS_INDEXER=own))
         for mirror in _mirrors(models, using):
-            stack.callback(lifecycle.drop, mirror.schema.label, mirror.alias)
+            stack.callback(_drop, mirror)
             rebuild(mirror)
         yield
+
+
+def _drop(mirror: Mirror) -> None:
+    if mirror.mender:
+        mirror.mender.join()
+    lifecycle.drop(mirror.schema.label, mirror.alias)
 
 
 def assert_index_matches(*models: type[Model], using: str | None = None) -> None:
@@ -62,11 +80,21 @@ def assert_index_matches(*models: type[Model], using: str | None = None) -> None
 
 
 class RedisIndexTestCase(TransactionTestCase):
-    """Each test has indexes of its own, for ``indexed_models`` or for all, at ``redis_url``."""
+    """Each test has indexes of its own, for ``indexed_models`` or for all.
 
-    indexed_models: tuple[type[Model], ...] = ()
+    They are at ``redis_url``, or else in a private Redis that lasts as long as the class.
+    """
+
+    indexed_models: Sequence[type[Model]] = ()
     redis_url: str | None = None
+    _url: str
 
-    def setUp(self) -> None:
-        super().setUp()
-        self.enterContext(redis_indexes(*self.indexed_models, url=self.redis_url))
+    @classmethod
+    def setUpClass(cls) -> None:
+        super().setUpClass()
+        cls._url = cls.redis_url or cls.enterClassContext(private_redis())
+
+    def _callSetUp(self) -> None:
+        # Not setUp(): a subclass that forgot super() would pass on answers from SQL.
+        self.enterContext(redis_indexes(*self.indexed_models, url=self._url))
+        super()._callSetUp()  # type: ignore[misc]
