@@ -1,8 +1,9 @@
-"""``exchange()`` over redis.asyncio, with one pool for each event loop."""
+"""``exchange()`` over redis.asyncio, with a pool for each event loop and server."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from typing import Any
+import os
+from collections.abc import AsyncIterator, Awaitable, Sequence
+from typing import Any, TypeVar
 
 import redis
 import redis.asyncio
@@ -12,19 +13,21 @@ from redis import exceptions as errors
 from .scripts import Command, with_source
 from .server import Call, Server, by_server, exchange, pack
 
+T = TypeVar("T")
+MAX_CONNECTIONS = 32  # Of one pool. More tasks than this queue, and cannot use up the descriptors.
+TICKS = 4
+
 _ASYNC_CLASSES: dict[type[Any], type[Any]] = {
     redis.Connection: redis.asyncio.Connection,
     redis.SSLConnection: redis.asyncio.SSLConnection,
     redis.UnixDomainSocketConnection: redis.asyncio.UnixDomainSocketConnection,
 }
 _BLOCKING_OPTIONS = ("retry", "redis_connect_func", "parser_class")
-_Pool = dict[Server, list[Any]]
-_pools: dict[asyncio.AbstractEventLoop, tuple[_Pool, AsyncIterator[None]]] = {}
 
 
 async def aexchange(calls: Sequence[Call]) -> list[Any]:
     pipelines = by_server(calls)
-    if any(server.connection_class not in _ASYNC_CLASSES for server in pipelines):
+    if not all(map(_has_async_form, pipelines)):
         return await sync_to_async(exchange, thread_sensitive=False)(calls)
     if len(pipelines) == 1:
         return await _call(*pipelines.popitem())
@@ -33,60 +36,117 @@ async def aexchange(calls: Sequence[Call]) -> list[Any]:
     return [next(replies[server]) for server, _ in calls]
 
 
+def _has_async_form(server: Server) -> bool:
+    return server.connection_class in _ASYNC_CLASSES
+
+
 async def _call(server: Server, commands: Sequence[Command]) -> list[Any]:
-    server.check_breaker()
-    idle = (await _pool()).setdefault(server, [])
-    reused = bool(idle)
-    connection = idle.pop() if reused else _connect(server)
-    try:
-        replies = await _pipeline(connection, commands)
-    except BaseException as error:
-        await connection.disconnect(nowait=True)
-        if reused and isinstance(error, errors.ConnectionError):
-            return await _call(server, commands)
-        if isinstance(error, errors.RedisError):
-            raise server.failure(error) from error
-        raise
-    idle.append(connection)
-    return replies
-
-
-async def _pipeline(connection: Any, commands: Sequence[Command]) -> list[Any]:
-    await connection.send_packed_command(pack(commands), check_health=False)
-    replies: list[Any] = [None] * len(commands)
-    unknown = []
-    for position in range(len(commands)):
+    pools = await _pools_of_this_loop()
+    pool = pools.get(server) or pools.setdefault(server, _Pool(server))
+    async with pool.turns:
+        server.check_breaker()
         try:
-            replies[position] = await connection.read_response()
-        except errors.NoScriptError:
-            unknown.append(position)
-    for position in unknown:
-        (replies[position],) = await _pipeline(connection, [with_source(commands[position])])
-    return replies
+            return await pool.call(commands)
+        except errors.RedisError as error:
+            raise server.failure(error) from error
 
 
-def _connect(server: Server) -> Any:
-    options = {key: value for key, value in server.options.items() if key not in _BLOCKING_OPTIONS}
-    return _ASYNC_CLASSES[server.connection_class](**options)
+class _Pool:
+    def __init__(self, server: Server) -> None:
+        self.connection_class = _ASYNC_CLASSES[server.connection_class]
+        options = {k: v for k, v in server.options.items() if k not in _BLOCKING_OPTIONS}
+        self.timeout = options.get("socket_timeout")
+        connecting = options.get("socket_connect_timeout") or self.timeout
+        self.connect_timeout = self.timeout and self.timeout + connecting  # And the handshake.
+        self.options = options | {"socket_timeout": None, "socket_connect_timeout": None}
+        self.turns = asyncio.Semaphore(MAX_CONNECTIONS)
+        self.idle: list[Any] = []
+
+    async def call(self, commands: Sequence[Command]) -> list[Any]:
+        reused = bool(self.idle)
+        connection = self.idle.pop() if reused else self.connection_class(**self.options)
+        try:
+            if not reused:
+                await _within(self.connect_timeout, connection.connect())
+            replies = await self._pipeline(connection, commands)
+        except BaseException as error:
+            await connection.disconnect(nowait=True)  # It may hold unread replies.
+            if reused and isinstance(error, errors.ConnectionError):
+                return await self.call(commands)  # The server may have closed it while it was idle.
+            raise
+        self.idle.append(connection)
+        return replies
+
+    async def _pipeline(self, connection: Any, commands: Sequence[Command]) -> list[Any]:
+        replies = [await _within(self.timeout, _send_and_read(connection, commands))]
+        replies += [await _within(self.timeout, _read(connection)) for _ in commands[1:]]
+        for position, reply in enumerate(replies):
+            if reply is errors.NoScriptError:
+                again = [with_source(commands[position])]
+                (replies[position],) = await self._pipeline(connection, again)
+        return replies
+
+    async def close(self) -> None:
+        while self.idle:
+            await self.idle.pop().disconnect(nowait=True)
 
 
-async def _pool() -> _Pool:
-    loop = asyncio.get_running_loop()
-    if loop not in _pools:
-        for ended in [other for other in list(_pools) if other.is_closed()]:
-            _pools.pop(ended, None)
-        closer = _close_with_loop(loop)
-        _pools[loop] = {}, closer
+async def _send_and_read(connection: Any, commands: Sequence[Command]) -> Any:
+    await connection.send_packed_command(pack(commands), check_health=False)
+    return await _read(connection)
+
+
+async def _read(connection: Any) -> Any:
+    try:
+        return await connection.read_response()
+    except errors.NoScriptError:
+        return errors.NoScriptError
+
+
+async def _within(seconds: float | None, work: Awaitable[T]) -> T:
+    """Count the time in ticks, so that other code that blocks the loop is not blamed on Redis."""
+    if seconds is None:
+        return await work
+    loop, step = asyncio.get_running_loop(), seconds / TICKS
+    timer: asyncio.TimerHandle
+
+    def tick(left: int) -> None:
+        nonlocal timer
+        if left:
+            timer = loop.call_later(step, tick, left - 1)
+        else:
+            limit.reschedule(loop.time())
+
+    timer = loop.call_later(step, tick, TICKS - 1)
+    try:
+        async with asyncio.timeout(None) as limit:
+            return await work
+    except TimeoutError:
+        raise errors.TimeoutError(f"No answer within {seconds} seconds.") from None
+    finally:
+        timer.cancel()
+
+
+# By process too: a forked child must neither use its parent's connections nor close them.
+_loops: dict[tuple[int, asyncio.AbstractEventLoop], tuple[dict[Server, _Pool], Any]] = {}
+
+
+async def _pools_of_this_loop() -> dict[Server, _Pool]:
+    owner = os.getpid(), asyncio.get_running_loop()
+    if owner not in _loops:
+        for ended in [other for other in list(_loops) if other[1].is_closed()]:
+            _loops.pop(ended, None)
+        closer = _close_with_loop(owner)
+        _loops[owner] = {}, closer
         await anext(closer)
-    return _pools[loop][0]
+    return _loops[owner][0]
 
 
-async def _close_with_loop(loop: asyncio.AbstractEventLoop) -> AsyncIterator[None]:
+async def _close_with_loop(owner: tuple[int, asyncio.AbstractEventLoop]) -> AsyncIterator[None]:
     """A loop closes its asynchronous generators as it shuts down, and offers no other hook."""
     try:
         yield
     finally:
-        if not loop.is_closed():
-            for idle in _pools.pop(loop)[0].values():
-                for connection in idle:
-                    await connection.disconnect(nowait=True)
+        if owner[0] == os.getpid() and not owner[1].is_closed():
+            for pool in _loops.pop(owner)[0].values():
+                await pool.close()
