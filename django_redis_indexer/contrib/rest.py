@@ -1,0 +1,93 @@
+"""Filter backends for Django REST framework."""
+
+from collections.abc import Mapping
+from math import isfinite
+from typing import Any
+
+from django.contrib.gis.measure import D
+from django.core.exceptions import ImproperlyConfigured
+from django.template import loader
+from rest_framework import serializers
+from rest_framework.filters import BaseFilterBackend, SearchFilter
+
+from ..exceptions import QueryTooLarge
+from ..indexes.geometry import Point
+from ..manager import BoundManager
+from ..query.queryset import RedisQuerySet
+
+__all__ = ["DistanceFilter", "RankedSearchFilter"]
+
+
+def _indexed(queryset: Any, view: Any) -> RedisQuerySet[Any]:
+    if not isinstance(queryset, RedisQuerySet | BoundManager):
+        raise ImproperlyConfigured(
+            f"{type(view).__name__} needs a queryset from a RedisManager, such as "
+            f"{queryset.model.__name__}.redis_objects.all()."
+        )
+    return queryset.all()
+
+
+class RankedSearchFilter(SearchFilter):
+    """``?search=text`` keeps the matches, best first. A view may set ``search_fuzzy``."""
+
+    def filter_queryset(self, request: Any, queryset: Any, view: Any) -> Any:
+        rows, text = _indexed(queryset, view), request.query_params.get(self.search_param, "")
+        if not text.strip():
+            return rows
+        try:
+            return rows.search(text, fuzzy=getattr(view, "search_fuzzy", False))
+        except QueryTooLarge as error:
+            raise serializers.ValidationError({self.search_param: [str(error)]}) from None
+
+    def to_html(self, request: Any, queryset: Any, view: Any) -> str:
+        term = request.query_params.get(self.search_param, "")
+        return loader.render_to_string(self.template, {"param": self.search_param, "term": term})
+
+
+class _FiniteField(serializers.FloatField):
+    def to_internal_value(self, data: Any) -> float:
+        number = super().to_internal_value(data)
+        if not isfinite(number):
+            self.fail("invalid")
+        return number
+
+
+class _Circle(serializers.Serializer[Any]):
+    lat = _FiniteField(min_value=-90, max_value=90, help_text="The centre's latitude.")
+    lon = _FiniteField(min_value=-180, max_value=180, help_text="The centre's longitude.")
+    radius = _FiniteField(min_value=0, required=False, help_text="The greatest distance, in km.")
+
+
+class DistanceFilter(BaseFilterBackend):
+    """``?lat=&lon=`` sorts nearest first, and ``&radius=`` keeps the rows within so many km.
+
+    The view names its GeoIndex in ``distance_index``.
+    """
+
+    def filter_queryset(self, request: Any, queryset: Any, view: Any) -> Any:
+        rows, name = _indexed(queryset, view), getattr(view, "distance_index", None)
+        if not name:
+            raise ImproperlyConfigured(
+                f"{type(view).__name__} needs distance_index, the name of a GeoIndex."
+            )
+        if not (circle := self.get_circle(request)):
+            return rows
+        centre = Point(lat=circle["lat"], lon=circle["lon"])
+        if "radius" in circle:
+            rows = rows.filter(**{f"{name}__distance_lte": (centre, D(km=circle["radius"]))})
+        return rows.nearest(name, centre)
+
+    def get_circle(self, request: Any) -> Mapping[str, float]:
+        """Return ``lat``, ``lon`` and perhaps ``radius``, or nothing if none of them is given."""
+        asked = request.query_params
+        given = {name: asked[name] for name in _Circle._declared_fields if asked.get(name)}
+        if not given:
+            return {}
+        circle = _Circle(data=given)
+        circle.is_valid(raise_exception=True)
+        return dict(circle.validated_data)
+
+    def get_schema_operation_parameters(self, view: Any) -> list[dict[str, Any]]:
+        shared = {"required": False, "in": "query", "schema": {"type": "number"}}
+        fields = _Circle._declared_fields.items()
+        return [{"name": name, "description": field.help_text} | shared for name, field in fields]

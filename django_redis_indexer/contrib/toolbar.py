@@ -1,0 +1,84 @@
+"""A panel for django-debug-toolbar."""
+
+from contextvars import ContextVar
+from typing import Any
+
+from debug_toolbar.panels import Panel
+from django.core.exceptions import FieldError
+from django.template.defaultfilters import pluralize
+
+from ..exceptions import IndexUnavailable
+from ..signals import fallback_used, query_executed
+
+__all__ = ["RedisIndexPanel"]
+
+# Signals reach the panels of all the requests that are being served.
+_recording: ContextVar["RedisIndexPanel | None"] = ContextVar("redis_index_panel", default=None)
+_NOT_A_FAILURE = "Nothing failed. SQL answers after a transaction's own writes, for example."
+
+
+class RedisIndexPanel(Panel):
+    """Shows each query of a RedisManager: who answered, in what time and by what plan."""
+
+    title = "Redis indexes"
+    template = "django_redis_indexer/panel.html"
+    is_async = True
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._queries: list[dict[str, Any]] = []
+        self._reasons: dict[Any, str] = {}
+
+    @property
+    def nav_subtitle(self) -> str:
+        stats = self.get_stats()
+        count, from_sql = len(stats.get("queries", ())), stats.get("from_sql")
+        text = f"{count} quer{pluralize(count, 'y,ies')} in {stats.get('time', 0):.2f} ms"
+        return f"{text}, {from_sql} by SQL" if from_sql else text
+
+    def enable_instrumentation(self) -> None:
+        _recording.set(self)
+        query_executed.connect(self._record_query)
+        fallback_used.connect(self._record_fallback)
+
+    def disable_instrumentation(self) -> None:
+        query_executed.disconnect(self._record_query)
+        fallback_used.disconnect(self._record_fallback)
+        _recording.set(None)
+
+    def _record_fallback(self, sender: Any, reason: str, **kwargs: Any) -> None:
+        if _recording.get() is self:
+            self._reasons[sender._meta.concrete_model] = reason
+
+    def _record_query(
+        self, sender: Any, queryset: Any, operation: str, source: str, duration: float, **more: Any
+    ) -> None:
+        if _recording.get() is self:
+            reason = self._reasons.pop(sender._meta.concrete_model, _NOT_A_FAILURE)
+            self._queries.append(
+                {
+                    "index": queryset._spec.schema.label,
+                    "operation": operation,
+                    "source": "Redis" if source == "redis" else "SQL",
+                    "time": duration * 1000,
+                    "plan": _plan(queryset, operation) if source == "redis" else reason,
+                }
+            )
+
+    def generate_stats(self, request: Any, response: Any) -> None:
+        time = sum(query["time"] for query in self._queries)
+        from_sql = sum(query["source"] == "SQL" for query in self._queries)
+        self.record_stats({"queries": self._queries, "time": time, "from_sql": from_sql})
+
+    def generate_server_timing(self, request: Any, response: Any) -> None:
+        self.record_server_timing("time", self.title, self.get_stats().get("time", 0))
+
+
+def _plan(queryset: Any, operation: str) -> str:
+    """Only a fetch has an order to plan for."""
+    if operation != "fetch":
+        queryset = queryset._with(queryset._spec._replace(order=(), start=0, stop=None))
+    try:
+        return str(queryset.explain())
+    except (IndexUnavailable, FieldError) as error:
+        return f"The plan is not available: {error}"

@@ -1,0 +1,111 @@
+"""The filter backends for REST framework."""
+
+import pytest
+from django.core.exceptions import ImproperlyConfigured
+from rest_framework import filters, generics, pagination, serializers
+from rest_framework.request import Request
+from rest_framework.test import APIRequestFactory
+
+from django_redis_indexer.contrib.rest import DistanceFilter, RankedSearchFilter
+from tests.apps.bookshop.models import Book
+from tests.apps.bookshop.stock import shop, transactional_db  # noqa: F401
+from tests.fixtures import no_sql_on
+
+
+class BookSerializer(serializers.ModelSerializer):
+    rank = serializers.FloatField(source="search_rank", read_only=True)
+    km = serializers.FloatField(source="distance.km", read_only=True)
+
+    class Meta:
+        model = Book
+        fields = ["id", "rank", "km"]
+
+
+class Books(generics.ListAPIView):
+    authentication_classes = []
+    queryset = Book.redis_objects.order_by("pk")
+    serializer_class = BookSerializer
+    pagination_class = pagination.LimitOffsetPagination
+    filter_backends = [RankedSearchFilter, DistanceFilter, filters.OrderingFilter]
+    ordering_fields = ["pages"]
+    distance_index = "setting"
+    search_fuzzy = False
+
+
+def get(params, **options):
+    with no_sql_on(Book):
+        return Books.as_view(**options)(APIRequestFactory().get("/", params))
+
+
+def ids(params, **options):
+    return [row["id"] for row in get(params, **options).data]
+
+
+def test_no_parameters_change_nothing():
+    assert get({"search": " ", "lat": "", "lon": ""}).data == [{"id": n} for n in range(1, 26)]
+
+
+def test_search_puts_the_best_first():
+    rows = get({"search": "castle"}).data
+    assert [row["id"] % 4 for row in rows] == [2] * 6 + [1] * 7
+    assert rows[0]["rank"] > rows[-1]["rank"] > 0
+    page = get({"search": "castle", "limit": 2, "offset": 5}).data
+    assert (page["count"], page["results"]) == (13, rows[5:7])
+    assert sorted(ids({"search": '"old harbour" -castle'})) == [4, 8, 12, 16, 20, 24]
+
+
+def test_fuzzy_search():
+    assert ids({"search": "rivre"}) == []
+    assert len(ids({"search": "rivre"}, search_fuzzy=True, queryset=Book.redis_objects)) == 6
+
+
+@pytest.mark.parametrize("text", ['"', "!!!", "\0", "OR", "<script>"])
+def test_any_text_is_a_search(text):
+    assert ids({"search": text}) == []
+
+
+def test_distance():
+    rows = get({"lat": 0.52, "lon": 0, "radius": 20}).data
+    assert [(row["id"], round(row["km"])) for row in rows] == [(5, 2), (6, 9), (4, 13)]
+    assert ids({"lat": "90", "lon": "180"}) == list(range(24, 0, -1))
+    assert ids({"lat": 0.5, "lon": 0, "radius": 0}) == [5]
+
+
+def test_backends_combine_and_the_last_order_stands():
+    both = {"search": "castle", "lat": 0, "lon": 0, "radius": 70}
+    assert ids(both) == [1, 2, 5, 6] and get(both).data[0].keys() == {"id", "rank", "km"}
+    assert ids(both | {"ordering": "-pages"}) == [2, 6, 1, 5]
+
+
+@pytest.mark.parametrize(
+    "params, blamed",
+    [
+        ({"lat": 1}, ["lon"]),
+        ({"radius": 5}, ["lat", "lon"]),
+        ({"lat": 90.1, "lon": -180.1}, ["lat", "lon"]),
+        ({"lat": "north", "lon": "nan"}, ["lat", "lon"]),
+        ({"lat": 0, "lon": 0, "radius": -1}, ["radius"]),
+        ({"lat": 0, "lon": 0, "radius": "inf"}, ["radius"]),
+        ({"lat": "1" * 5000, "lon": "\0"}, ["lat", "lon"]),
+        ({"search": "word " * 5000}, ["search"]),
+    ],
+)
+def test_bad_parameters_give_a_400(params, blamed):
+    response = get(params)
+    assert (response.status_code, list(response.data)) == (400, blamed)
+
+
+def test_a_view_that_is_set_up_wrongly_says_how():
+    with pytest.raises(ImproperlyConfigured, match=r"Book\.redis_objects"):
+        get({}, queryset=Book.objects.all())
+    with pytest.raises(ImproperlyConfigured, match="distance_index"):
+        get({}, distance_index=None)
+
+
+def test_schema_and_search_box(settings):
+    backends = RankedSearchFilter(), DistanceFilter()
+    described = [p["name"] for b in backends for p in b.get_schema_operation_parameters(Books())]
+    assert described == ["search", "lat", "lon", "radius"]
+    settings.INSTALLED_APPS = [*settings.INSTALLED_APPS, "rest_framework"]
+    request = Request(APIRequestFactory().get("/", {"search": "<b>"}))
+    assert 'value="&lt;b&gt;"' in backends[0].to_html(request, Books.queryset, Books())
