@@ -10,6 +10,7 @@ from django.db.models.signals import post_migrate
 
 from .checks import check_declarations, check_settings
 from .indexes.expressions import register_functions
+from .indexes.registry import schemas
 from .sync import handlers, lifecycle, tables, tracking
 
 
@@ -24,6 +25,7 @@ class RedisIndexerConfig(AppConfig):
         for connection in connections.all(initialized_only=True):
             if connection.connection is not None:
                 _watch(connection)
+        setting_changed.connect(_forget_models)
         setting_changed.connect(_connect_handlers)
         _connect_handlers("REDIS_INDEXER")
         post_migrate.connect(_restore_triggers, self)
@@ -33,6 +35,12 @@ def _watch(connection: Any, **kwargs: Any) -> None:
     if connection.vendor in tables.VENDORS:
         register_functions(connection)
         tracking.tracker_of(connection)
+        connection.redis_indexer_began = False
+
+
+def _forget_models(setting: str, **kwargs: Any) -> None:
+    if setting == "INSTALLED_APPS":  # Also sent for a test's available_apps.
+        schemas.cache_clear()
 
 
 def _connect_handlers(setting: str, **kwargs: Any) -> None:

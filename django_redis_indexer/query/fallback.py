@@ -15,6 +15,7 @@ from ..indexes.comparisons import sorts_in_sql
 from ..indexes.expressions import Bytewise
 from ..indexes.filters import NOTHING, And, Late, Lookup, Node, Not, Or, Related, Unjoined, Xor
 from ..indexes.schema import Schema
+from ..sync.replicas import primary_of
 from ..sync.rows import indexed_rows, meeting_condition
 from .keysets import ByKey, key_in
 from .lookups import conjuncts
@@ -110,19 +111,24 @@ class Translation:
             *(part for part in parts.values() if part is not None)
         )
         spec = self.spec._replace(filters=tuple(parts), order=None)
-        found = Matches(spec, self.alias, narrowed, self.use_redis)
+        found = Matches(spec, self._alias_for(compiler), narrowed, self.use_redis)
+        best_first = found.search and self.spec.order and self.spec.order[0] == (found.search, True)
+        if best_first and spec.stop and not (spec.reverse or spec.late):
+            found.keep_best(spec.stop)
         if compiler is not None:
             self._matches[compiler] = found
         return found
+
+    def _alias_for(self, compiler: Any) -> str:
+        """using(), or an outer query, may have taken the SQL to another database."""
+        alias = self.alias if compiler is None else compiler.connection.alias
+        return alias if alias == self.alias else primary_of(self.schema, alias)
 
     def _ids(self, compiler: Any) -> list[str]:
         return [cells[0] for cells in self._found(compiler).rows]
 
     def _scores(self, compiler: Any) -> dict[str, float]:
-        found = self._found(compiler)
-        assert found.search
-        score = found.search.scorer(found.statistics)
-        return {cells[0]: score(cells) for cells in found.rows}
+        return self._found(compiler).scores()
 
     def _ranks(self, cell: Cell, compiler: Any) -> dict[str, float]:
         values = {cells[0]: cells[cell.position] for cells in self._found(compiler).rows}

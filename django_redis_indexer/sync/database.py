@@ -1,7 +1,7 @@
 """Connections and statements for the library's own tables."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from copy import deepcopy
 from typing import Any
 
@@ -66,15 +66,19 @@ def private(alias: str, lock_seconds: float = LOCK_SECONDS) -> Iterator[Connecti
         connection.close()
 
 
-@contextmanager
-def committed(alias: str) -> Iterator[Connection]:
-    """Yield a connection on which each statement sees all that is committed, and nothing else."""
+def committed(alias: str) -> AbstractContextManager[Connection]:
+    """Give a connection on which each statement sees all that is committed, and nothing else."""
     connection = connections[alias]
+    # In WAL mode an open cursor, as in iterator(), holds its connection to an old snapshot.
+    if connection.vendor == "sqlite" and execute(connection, "PRAGMA journal_mode") == [("wal",)]:
+        return private(alias, lock_seconds=0.2)
+    return outside_transaction(connection)
+
+
+def outside_transaction(connection: Connection) -> AbstractContextManager[Connection]:
     if in_transaction(connection):
-        with private(alias, lock_seconds=0.2) as own:
-            yield own
-    else:
-        yield connection
+        return private(connection.alias, lock_seconds=0.2)
+    return nullcontext(connection)
 
 
 @contextmanager

@@ -4,23 +4,27 @@ They are connected only then, since a delete handler stops Django from deleting 
 """
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from django.apps import apps
 from django.db import connections
-from django.db.models import Q, QuerySet, signals
+from django.db.models import CASCADE, Q, QuerySet, signals
 
-from ..indexes.columns import InvalidDeclaration
+from ..indexes.columns import InvalidDeclaration, split_path
 from ..indexes.registry import schemas
 from ..indexes.schema import Schema
+from .drain import BATCH
 from .journal import BY_ID
 from .mirror import mirror_of
 from .rows import Select
-from .sources import Source, sources_of
+from .sources import Source, paths_of, sources_of
 from .tracking import tracker_of
+from .writer import batches
 
 _watched: dict[Any, list[tuple[Schema, Source]]] = {}
+_pointed_at: dict[Any, list[tuple[Schema, Source, Any]]] = {}
 
 
 def _before_change(sender: Any, instance: Any, using: str, signal: Any, **kwargs: Any) -> None:
@@ -29,6 +33,12 @@ def _before_change(sender: Any, instance: Any, using: str, signal: Any, **kwargs
         moves = signal is signals.pre_delete or not _is_keyed(source)
         if moves and instance._is_pk_set():
             _note(schema, source, Q(pk=_key_in(source, instance)), using)
+
+
+def _before_target_goes(sender: Any, instance: Any, using: str, **kwargs: Any) -> None:
+    """Rows that point to this one are cleared, and its links removed, with no signal."""
+    for schema, source, field in _pointed_at[sender]:
+        _note(schema, source, Q((field.name, instance)), using)
 
 
 def _after_save(sender: Any, instance: Any, using: str, **kwargs: Any) -> None:
@@ -46,6 +56,8 @@ def _links_changed(sender: Any, instance: Any, action: str, using: str, **kwargs
         own = [(end.name, instance) for end in ends if isinstance(instance, end.related_model)]
         for schema, source in _watched[sender]:
             _note(schema, source, Q(*own, _connector=Q.OR), using)
+            if action == "post_add" and len(own) > 1:  # Links the other way are yet to be added.
+                _note_keys(schema, source, [(key,) for key in kwargs["pk_set"]], using)
         tracker_of(connections[using]).schedule()
 
 
@@ -62,9 +74,14 @@ def _note(schema: Schema, source: Source, which: Q, using: str) -> None:
     connection = connections[using]
     paths = [field.name for field in source.fields]
     keys = Select(QuerySet(source.model).filter(which), paths, connection).rows(connection)
-    if keys := [key for key in keys if None not in key]:
+    _note_keys(schema, source, [key for key in keys if None not in key], using)
+
+
+def _note_keys(schema: Schema, source: Source, keys: list[Any], using: str) -> None:
+    connection = connections[using]
+    for batch in batches(keys, BATCH):
         loader = mirror_of(schema, using).loader(connection)
-        _note_ids(schema, loader.affected(connection, source, keys), using)
+        _note_ids(schema, loader.affected(connection, source, batch), using)
 
 
 def _note_ids(schema: Schema, ids: list[str], using: str) -> None:
@@ -81,22 +98,47 @@ _HANDLERS: dict[Any, Any] = {
 }
 
 
+def _writers(table: Any) -> list[Any]:
+    """Return each model that writes to a model's table: proxies and children too."""
+    every = apps.get_models(include_auto_created=True)
+    return [model for model in every if issubclass(model, table._meta.concrete_model)]
+
+
+def _silent_keys(schema: Schema, source: Source) -> Iterator[Any]:
+    """Yield the foreign keys through which a delete may change the index with no signal."""
+    read = {field for path in paths_of(schema) for field in split_path(schema.model, path)[0]}
+    for field in source.model._meta.local_concrete_fields:
+        on_delete = getattr(field.remote_field, "on_delete", None)
+        is_link = source.model._meta.auto_created
+        in_python = on_delete is not CASCADE and field in read
+        if on_delete and (is_link or in_python or getattr(on_delete, "operation", None)):
+            yield field
+
+
+def _watch(schema: Schema, source: Source) -> None:
+    for model in _writers(source.model):
+        _watched.setdefault(model, []).append((schema, source))
+        for signal, handler in _HANDLERS.items():
+            signal.connect(handler, model)
+    for field in _silent_keys(schema, source):
+        for model in _writers(field.related_model):
+            _pointed_at.setdefault(model, []).append((schema, source, field))
+            signals.pre_delete.connect(_before_target_goes, model)
+
+
 def connect() -> None:
-    """Listen to each model that writes a source's table: proxies and children too."""
     disconnect()
     for schema in schemas():
         with suppress(InvalidDeclaration):
             for source in sources_of(schema):
-                for model in apps.get_models(include_auto_created=True):
-                    if issubclass(model, source.model):
-                        _watched.setdefault(model, []).append((schema, source))
-    for model in _watched:
-        for signal, handler in _HANDLERS.items():
-            signal.connect(handler, model)
+                _watch(schema, source)
 
 
 def disconnect() -> None:
     for model in _watched:
         for signal, handler in _HANDLERS.items():
             signal.disconnect(handler, model)
+    for model in _pointed_at:
+        signals.pre_delete.disconnect(_before_target_goes, model)
     _watched.clear()
+    _pointed_at.clear()

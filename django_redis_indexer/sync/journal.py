@@ -63,6 +63,17 @@ def backlog(connection: Connection, label: str, after: int = 0) -> int:
     return int(execute(connection, sql, [label, after])[0][0])
 
 
+def has_only_keys(connection: Connection, label: str, at_most: int) -> bool:
+    """Tell whether the entries still to be applied are so few, and each names its row."""
+    ((count, sweeping),) = execute(
+        connection,
+        f"SELECT COUNT(*), COUNT(CASE row_key WHEN %s THEN 1 END) FROM (SELECT row_key "
+        f"FROM {JOURNAL} WHERE label = %s AND kept_for IS NULL LIMIT {at_most + 1:d}) few",
+        [EVERY_ROW, label],
+    )
+    return bool(count <= at_most and not sweeping)
+
+
 def last_id(connection: Connection) -> int:
     """Return the highest id that a serial journal has ever given out."""
     rows = execute(connection, "SELECT seq FROM sqlite_sequence WHERE name = %s", [JOURNAL])

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from contextlib import suppress
 
 from django.db import DatabaseError, connections
 
@@ -9,7 +10,7 @@ from ..conf import config
 from ..exceptions import IndexUnavailable
 from ..storage.topology import topology
 from . import journal, state, tables, triggers
-from .copies import namespace_of, sweep
+from .copies import Copy, namespace_of, sweep
 from .database import execute, in_transaction
 from .mirror import mirrors
 
@@ -50,10 +51,12 @@ def restore_triggers(alias: str) -> None:
         current = state.read(connection, label)
         sources = current.live.sources if current and current.live else ()
         try:
-            if all(_exists(alias, *json.loads(source)) for source in sources):
-                triggers.install(alias, label, sources, catch_up=True)
-            else:
+            if not all(_exists(alias, *json.loads(source)) for source in sources):
                 triggers.remove(alias, label)  # Nothing could ever apply their entries.
+            elif triggers.install(alias, label, sources, catch_up=True):
+                assert current and current.live
+                with suppress(IndexUnavailable):  # Readers look by themselves within a second.
+                    Copy(current, current.live).mark_dirty()
         except IndexUnavailable as error:
             logger.warning("SQL will answer for %s until it is rebuilt: %s", label, error)
 

@@ -12,7 +12,7 @@ from ..indexes.schema import Schema
 from ..storage.topology import topology
 from . import journal, mending, tables
 from .copies import Copy, Lost
-from .database import Connection
+from .database import Connection, outside_transaction
 from .drain import Behind, Drain
 from .mirror import Mirror, NotBuilt, mirror_of
 
@@ -22,11 +22,12 @@ OTHERS_BUDGET = 5000  # Rows beyond its own that a writer syncs before it leaves
 
 class Pending:
     def __init__(self) -> None:
-        self.rows: defaultdict[Schema, float] = defaultdict(int)
+        # The number of journal entries to expect.
+        self.rows: defaultdict[Schema, int] = defaultdict(int)
         # Journal entries that no trigger writes, as keys by source.
         self.unlogged: defaultdict[Schema, dict[str, set[str]]] = defaultdict(dict)
 
-    def add(self, schema: Schema, rows: float) -> None:
+    def add(self, schema: Schema, rows: int) -> None:
         self.rows[schema] += rows
 
     def add_entry(self, schema: Schema, source: str, key: str) -> None:
@@ -34,8 +35,8 @@ class Pending:
         self.unlogged[schema].setdefault(source, set()).add(key)
 
     def absorb(self, other: "Pending") -> None:
-        for schema in other.rows:
-            self.rows[schema] = inf
+        for schema, rows in other.rows.items():
+            self.add(schema, rows)
         for schema, sources in other.unlogged.items():
             for source, keys in sources.items():
                 self.unlogged[schema].setdefault(source, set()).update(keys)
@@ -44,10 +45,10 @@ class Pending:
         """Never raises: the write has been committed, and the journal keeps what fails here."""
         for schema, rows in self.rows.items():
             try:
-                mirror = mirror_of(schema, connection.alias)
-                for source, keys in self.unlogged.get(schema, {}).items():
-                    journal.add(connection, schema.label, source, keys)
-                _sync(mirror, connection, 2 * rows + OTHERS_BUDGET)
+                with outside_transaction(connection) as outside:
+                    for source, keys in self.unlogged.get(schema, {}).items():
+                        journal.add(outside, schema.label, source, keys)
+                    _sync(mirror_of(schema, connection.alias), outside, rows)
             except Exception as error:
                 if isinstance(error, DatabaseError) and _has_no_tables(connection):
                     continue
@@ -62,10 +63,10 @@ def _has_no_tables(connection: Connection) -> bool:
         return False
 
 
-def _sync(mirror: Mirror, connection: Connection, budget: float) -> None:
-    drain = Drain(mirror, connection, budget)
+def _sync(mirror: Mirror, connection: Connection, entries: int) -> None:
+    drain = Drain(mirror, connection, 2 * entries + OTHERS_BUDGET)
     try:
-        copy = drain.run(mirror.written)
+        copy = _drain(drain, entries)
     except Exception as error:
         known, mirror.written = mirror.written, None
         _warn_readers(drain, known)
@@ -76,6 +77,17 @@ def _sync(mirror: Mirror, connection: Connection, budget: float) -> None:
             raise
     else:
         mirror.written = copy
+
+
+def _drain(drain: Drain, entries: int) -> Copy:
+    """One entry, for a renamed band, may affect any number of rows. Its own writer syncs them."""
+    try:
+        return drain.run(drain.mirror.written)
+    except Behind:
+        if not journal.has_only_keys(drain.connection, drain.label, at_most=entries):
+            raise
+    drain.budget = inf
+    return drain.run(drain.mirror.written)
 
 
 def _warn_readers(drain: Drain, known: Copy | None) -> None:

@@ -5,15 +5,16 @@ from copy import copy
 from typing import Any
 
 from django.db.backends.base.operations import BaseDatabaseOperations
-from django.db.models import F, Lookup, Q, QuerySet
+from django.db.models import DateTimeField, Exists, F, IntegerField, Lookup, OuterRef, QuerySet
 from django.db.models.expressions import Col
 from django.utils import timezone
 
 from ..indexes.base import Values
 from ..indexes.columns import split_path
 from ..indexes.schema import Schema
+from ..storage.codecs import value_field
 from .database import Connection, execute, placeholders
-from .sources import Source, paths_of
+from .sources import Source, built_in, condition_paths
 
 _KEYS = "redis_indexer_keys"  # Marks the place of the test for the wanted keys.
 Run = Callable[[Connection, str, Sequence[Any]], list[Any]]
@@ -27,10 +28,26 @@ def indexed_rows(schema: Schema) -> QuerySet[Any]:
 def meeting_condition(schema: Schema, rows: QuerySet[Any]) -> QuerySet[Any]:
     if not schema.condition:
         return rows
-    steps = [step for path in paths_of(schema) for step in split_path(schema.model, path)[0]]
-    if any(step.one_to_many or step.many_to_many for step in steps):
-        return rows.filter(pk__in=QuerySet(schema.model).filter(schema.condition).values("pk"))
+    paths = [split_path(schema.model, path) for path in condition_paths(schema)]
+    meeting: QuerySet[Any] = QuerySet(schema.model)
+    if any(_is_zoned(*path) for path in paths):
+        return rows.filter(_InDefaultZone(meeting.filter(schema.condition, pk=OuterRef("pk"))))
+    if any(step.one_to_many or step.many_to_many for steps, _ in paths for step in steps):
+        return rows.filter(pk__in=meeting.filter(schema.condition).values("pk"))
     return rows.filter(schema.condition)
+
+
+def _is_zoned(fields: Sequence[Any], rest: Sequence[str]) -> bool:
+    moment = value_field(fields[-1]) if fields and rest and fields[-1].concrete else None
+    return isinstance(moment, DateTimeField) and moment.get_transform(rest[0]) is not None
+
+
+class _InDefaultZone(Exists):
+    """A condition on a part of a datetime means the same whichever time zone is active."""
+
+    def as_sql(self, *args: Any, **kwargs: Any) -> Any:
+        with timezone.override(timezone.get_default_timezone()):
+            return super().as_sql(*args, **kwargs)
 
 
 def _logged(connection: Connection, sql: str, params: Sequence[Any]) -> list[Any]:
@@ -57,6 +74,18 @@ class _KeysMarker(Lookup):  # type: ignore[type-arg]
 
     def as_sql(self, compiler: Any, connection: Any) -> Any:
         return f"({_KEYS})", ()
+
+
+class _Among(Lookup):  # type: ignore[type-arg]
+    """Like ``__in``, for values as the database holds them, which must not be prepared again."""
+
+    prepare_rhs = False
+
+    def as_sql(self, compiler: Any, connection: Any) -> Any:
+        field = value_field(self.lhs.output_field)
+        values = [database_value(field, value, connection) for value in self.rhs]
+        column, params = compiler.compile(self.lhs)
+        return f"{column} IN ({placeholders(len(values))})", (*params, *values)
 
 
 class Select:
@@ -165,17 +194,24 @@ class Loader:
     def affected(self, connection: Connection, source: Source, keys: Iterable[Any]) -> list[str]:
         """Return the ids of the rows that a change to these keys of a source may have changed."""
         key = self.schema.key
-        if source.path == "pk" or [source.path] == [field.name for field in key.fields]:
+        if source.path == "pk" or _spells_key(source, key.fields):
             return [key.id_of(values) for values in keys]
         values = [value for (value,) in keys]
-        rows: QuerySet[Any] = QuerySet(self.schema.model)
-        rows = rows.filter(Q((f"{source.path}__in", values)))
+        rows: QuerySet[Any] = QuerySet(self.schema.model).filter(_Among(F(source.path), values))
         select = Select(rows, self.key_paths, connection)
         return [key.id_of(row) for row in select.rows(connection)]
+
+
+def _spells_key(source: Source, key_fields: Sequence[Any]) -> bool:
+    """Text will not do, since under some collations "abc" may refer to the row "ABC"."""
+    is_key = [source.path] == [field.name for field in key_fields]
+    return is_key and isinstance(value_field(source.fields[0]), IntegerField)
 
 
 def database_value(field: Any, value: Any, connection: Connection) -> Any:
     """Adapt a value for the driver. get_prep_value() has already been applied to it."""
     if field.get_internal_type() == "DecimalField":
         return connection.ops.adapt_decimalfield_value(value, None, None)
-    return field.get_db_prep_value(value, connection, prepared=True)
+    # A subclass that converts here would convert a plain value for the second time.
+    adapter = built_in(field) if isinstance(value, str | int | float) else type(field)
+    return adapter.get_db_prep_value(field, value, connection, prepared=True)

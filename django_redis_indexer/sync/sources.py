@@ -37,6 +37,11 @@ class Source(NamedTuple):
         return tuple(_parse(value_field(f), v) for f, v in zip(self.fields, values, strict=True))
 
 
+def built_in(field: Any) -> Any:
+    """Return Django's own class, since a subclass may convert to and from what the column holds."""
+    return next(base for base in type(field).__mro__ if base.__module__.startswith("django."))
+
+
 def _parse(field: Any, value: Any) -> Any:
     kind = field.get_internal_type()
     if value is None or kind.endswith(("AutoField", "IntegerField")):
@@ -45,9 +50,7 @@ def _parse(field: Any, value: Any) -> Any:
         return bytes.fromhex(value.removeprefix("\\x"))
     if kind == "DurationField" and isinstance(value, int):
         return field.to_python(str(Decimal(value).scaleb(-6)))
-    # The built-in class, since a subclass's to_python() may not give what the column holds.
-    plain: Any = next(base for base in type(field).__mro__ if base.__module__.startswith("django."))
-    value = plain.to_python(field, value)
+    value = built_in(field).to_python(field, value)
     naive = isinstance(value, datetime) and not value.tzinfo and settings.USE_TZ
     return value.replace(tzinfo=UTC) if naive else value
 
@@ -63,8 +66,11 @@ def sources_of(schema: Schema) -> tuple[Source, ...]:
 
 
 def paths_of(schema: Schema) -> list[str]:
-    condition = _referenced(schema.condition) if schema.condition else ()
-    return [*schema.columns, *(item.path for item in schema.stored), *condition]
+    return [*schema.columns, *(item.path for item in schema.stored), *condition_paths(schema)]
+
+
+def condition_paths(schema: Schema) -> Iterator[str]:
+    return _referenced(schema.condition)
 
 
 def _referenced(node: Any) -> Iterator[str]:
@@ -73,6 +79,9 @@ def _referenced(node: Any) -> Iterator[str]:
             yield from (
                 [child[0], *_referenced(child[1])] if type(child) is tuple else _referenced(child)
             )
+    elif isinstance(node, list | tuple):
+        for part in node:
+            yield from _referenced(part)
     elif isinstance(node, F):
         yield node.name  # type: ignore[attr-defined]
     elif isinstance(node, Now | RawSQL | Subquery) or hasattr(node, "query"):
@@ -97,10 +106,7 @@ def _joins(model: type[Model], path: str) -> Iterator[Source]:
         steps = steps[:-1]  # The key is in the table that points, so nothing is joined for it.
     for number, step in enumerate(steps):
         at = next(n for n, length in enumerate(lengths) if length > number)
-        if step.direct:
-            far, near = step.join_field.target_field, step.join_field
-        else:
-            far, near = step.join_field.field, step.join_field.field.target_field
+        near, far = step.join_field.get_joining_fields()[0]
         forward = step.direct and number == lengths[at] - 1 and fields[at].is_relation
         near_path = names[: at + 1] if forward else [*names[:at], near.name]
         yield Source(far.model._meta.concrete_model, (far,), "__".join(near_path))

@@ -20,20 +20,28 @@ _VERB = re.compile(rf"{_COMMENTS} (\w+)", _FLAGS)
 _TARGET = re.compile(r'(?:INSERT(?: OR)?(?: IGNORE)? INTO|UPDATE|DELETE FROM) ["`]([^"`]+)["`] ')
 _WRITES = {"INSERT", "UPDATE", "DELETE", "REPLACE", "MERGE", "COPY", "LOAD", "TRUNCATE"}
 _OPAQUE = {"CALL", "DO", "EXECUTE"}
+_WRAPPERS = {"WITH", "BEGIN", "START"}  # Which may have a write further on.
+_INNER_WRITE = re.compile(r"\b(insert|delete|merge|update(?!\s+(of|nowait|skip)\b|\s*$))\b")
+_BEGIN = re.compile(r"\s* (BEGIN (?!\s+NOT) | START\s+TRANSACTION) [^;]* ;? \s*", _FLAGS)
+_END = re.compile(r"\s* (COMMIT | END | ROLLBACK) (\s+ (WORK | TRANSACTION))? [\s;]*", _FLAGS)
+_NEW_VALUES = re.compile(r"\b(type|modify|change|rename|(add|drop) column|expression)\b")
+_NEW_ROWS = re.compile(r"\b((attach|detach|drop|truncate|exchange) partition|convert to)\b")
 
 
 class Effect(NamedTuple):
-    verb: str
+    verb: str = ""  # BEGIN and END stand for every way to start and finish a transaction.
     changed: Sequence[Schema] = ()
     rewritten: Sequence[Schema] = ()  # Changed in a way that fires no trigger.
 
 
 @lru_cache(maxsize=1)
 def _watched(known: tuple[Schema, ...]) -> dict[str, list[Schema]]:
+    """List an index under a table once for each journal entry that one changed row makes."""
     found: dict[str, list[Schema]] = {}
     for schema in known:
         with suppress(InvalidDeclaration):
-            for model in {source.model for source in sources_of(schema)} | cascading_models(schema):
+            models = {source.name: source.model for source in sources_of(schema)}.values()
+            for model in [*models, *cascading_models(schema).difference(models)]:
                 found.setdefault(model._meta.db_table.strip('"').lower(), []).append(schema)
     return found
 
@@ -42,20 +50,28 @@ def effect_of(sql: str, vendor: str) -> Effect:
     watched = _watched(schemas())
     if target := _TARGET.match(sql):  # As the ORM writes it.
         return Effect("", watched.get(target[1].lower(), ()))
-    verb = (_VERB.match(sql) or ["", ""])[1].upper()
+    if _BEGIN.fullmatch(sql):
+        return Effect("BEGIN")
+    if _END.fullmatch(sql):
+        return Effect("END")
+    verb, text = (_VERB.match(sql) or ["", ""])[1].upper(), sql[:100_000].lower()
     if verb in _OPAQUE:
-        return Effect(verb, [schema for found in watched.values() for schema in found])
-    text = sql[:100_000].lower()
-    if verb == "WITH" and re.search(r"\b(insert|delete|update(?!\s*(of|nowait|skip|$)))\b", text):
-        verb = "UPDATE"
-    if verb not in _WRITES and verb != "ALTER":
-        return Effect(verb)
+        return Effect("", [schema for found in watched.values() for schema in found])
+    if not (
+        verb in _WRITES or verb == "ALTER" or (verb in _WRAPPERS and _INNER_WRITE.search(text))
+    ):
+        return Effect()
     named = [s for table, found in watched.items() if _names(text, table) for s in found]
     if verb == "ALTER":
-        changing = [s for s in named if any(_names(text, column) for column in _columns(s))]
-        keeps_values = re.search(r"constraint|not null$|default$|rename", text)
-        return Effect(verb, (), () if keeps_values else changing)
-    return Effect(verb, named, named if verb == "TRUNCATE" and vendor == "mysql" else ())
+        return Effect(verb, (), [schema for schema in named if _is_rewritten(schema, text)])
+    return Effect("", named, named if verb == "TRUNCATE" and vendor == "mysql" else ())
+
+
+def _is_rewritten(schema: Schema, alter: str) -> bool:
+    keywords = re.sub(r'"[^"]*"|`[^`]*`', "", alter)
+    if _NEW_VALUES.search(keywords) and any(_names(alter, name) for name in _columns(schema)):
+        return True
+    return _NEW_ROWS.search(keywords) is not None
 
 
 def _names(text: str, name: str) -> bool:

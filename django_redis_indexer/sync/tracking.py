@@ -1,8 +1,9 @@
 """Notice each write on a connection, and sync when it commits."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 from weakref import WeakSet, ref
 
@@ -33,48 +34,44 @@ class Tracker:
     def __call__(
         self, execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any
     ) -> Any:
-        if not isinstance(sql, str) or READS.match(sql):
-            return execute(sql, params, many, context)
         connection, cursor = self.connection, context["cursor"]
-        effect = effect_of(sql, connection.vendor)
-        if effect.verb == "ALTER" and connection.vendor == "sqlite":
-            triggers.sqlite.make_way(connection, sql)
+        text = sql if isinstance(sql, str) else _text_of(sql, cursor)
+        if READS.match(text):
+            return execute(sql, params, many, context)
+        effect, sqlite = effect_of(text, connection.vendor), connection.vendor == "sqlite"
+        if effect.verb == "ALTER" and sqlite:
+            triggers.sqlite.make_way(connection, text)
         result = execute(sql, params, many, context)
-        if effect.verb in ("BEGIN", "START", "COMMIT", "END", "ROLLBACK"):
-            self._follow_raw_transaction(effect.verb, sql)
+        if effect.verb in ("BEGIN", "END"):
+            connection.redis_indexer_began = effect.verb == "BEGIN"
         for schema in effect.rewritten:
             self.changes().add_entry(schema, "", journal.EVERY_ROW)
-        if effect.changed and cursor.description and connection.vendor == "sqlite":
+        if effect.changed and sqlite and cursor.description:
             self._wait_for_close(cursor, effect.changed)
-        elif effect.changed or effect.rewritten:
+        elif effect.changed or effect.rewritten or (effect.verb == "END" and self.pending.rows):
             self._count(effect.changed, cursor.rowcount)
         return result
 
-    def _follow_raw_transaction(self, verb: str, sql: str) -> None:
-        if "SAVEPOINT" not in sql.upper():
-            self.connection.redis_indexer_began = verb in ("BEGIN", "START")
-            if verb in ("COMMIT", "END"):
-                self.schedule()
-
-    def _wait_for_close(self, cursor: Any, schemas: Any) -> None:
-        """SQLite commits a statement that returns rows only after they have been read."""
-        inner = cursor.cursor
+    def _wait_for_close(self, cursor: Any, schemas: Sequence[Schema]) -> None:
+        """SQLite counts and commits a statement that returns rows only after they are read."""
+        # Weak, since a cycle would keep a cursor that the user drops open, and its write undone.
+        inner, outer = cursor.cursor, ref(cursor)
 
         def close() -> None:
-            vars(cursor).pop("close", None)
+            if wrapper := outer():
+                vars(wrapper).pop("close", None)
             rows = inner.rowcount
             inner.close()
             self._count(schemas, rows)
 
+        cursor.close = close
         if in_transaction(self.connection):
-            self._count(schemas, 1000)  # The rows are not counted yet, and a batch has fewer.
-        else:
-            cursor.close = close
+            self._count(schemas, 0)
 
-    def _count(self, schemas: Any, rows: int) -> None:
+    def _count(self, schemas: Sequence[Schema], rows: int) -> None:
         pending = self.changes()
         for schema in schemas:
-            pending.add(schema, max(rows, 1))
+            pending.add(schema, max(rows, 0))
         self.schedule()
 
     def changes(self) -> Pending:
@@ -85,11 +82,22 @@ class Tracker:
         connection = self.connection
         if not in_transaction(connection):
             self.flush()
-        elif connection.in_atomic_block and not in_test_case(connection):
+        elif not (connection.in_atomic_block and connection.commit_on_exit):
+            # on_commit() does not work for a transaction that the user ends by hand.
+            for name in ("commit", "rollback"):
+                setattr(connection, name, partial(self._end_by_hand, name))
+        elif not in_test_case(connection):
             # First, so that the user's own hooks find the index current and cannot cancel this.
             hooks = connection.run_on_commit
             if not hooks or hooks[0][1] != self.flush:
                 hooks.insert(0, (set(), self.flush, True))
+
+    def _end_by_hand(self, name: str) -> None:
+        connection = self.connection
+        getattr(type(connection), name)(connection)
+        del connection.commit, connection.rollback
+        connection.redis_indexer_began = False
+        self.flush()
 
     def flush(self) -> None:
         pending, self.pending = self.pending, Pending()
@@ -102,12 +110,19 @@ class Tracker:
     def has_written(self, schema: Schema) -> bool:
         connection = self.connection
         if not in_transaction(connection):
-            self.flush()  # The transaction was rolled back, or committed by hand.
+            self.flush()  # The transaction was rolled back.
         elif connection.in_atomic_block and connection.commit_on_exit:
             hooked = connection.run_on_commit and connection.run_on_commit[0][1] == self.flush
             if not hooked and not in_test_case(connection):
                 return False  # What is pending is from a transaction that was rolled back.
         return schema in self.pending.rows
+
+
+def _text_of(sql: Any, cursor: Any) -> str:
+    """Drivers also take bytes, and psycopg its own composed statements."""
+    if isinstance(sql, bytes):
+        return sql.decode(errors="replace")
+    return str(sql.as_string(cursor.cursor)) if hasattr(sql, "as_string") else ""
 
 
 def tracker_of(connection: Connection) -> Tracker:
@@ -132,10 +147,19 @@ def has_own_writes(schema: Schema, alias: str) -> bool:
     return deferred is not None and schema in deferred.rows
 
 
+def _unsynced(alias: str) -> list[Pending]:
+    deferred = (_deferred.get() or {}).get(alias)
+    return [tracker_of(connections[alias]).pending, *([deferred] if deferred else [])]
+
+
+def own_entries(schema: Schema, alias: str) -> int:
+    """Return about how many entries the caller's unsynced writes have made."""
+    return sum(pending.rows.get(schema, 0) for pending in _unsynced(alias))
+
+
 def unlogged_entries(schema: Schema, alias: str) -> list[journal.Entry]:
     """Return the entries that the caller has yet to write to the journal."""
-    waiting = [tracker_of(connections[alias]).pending, (_deferred.get() or {}).get(alias)]
-    sources = [pending.unlogged.get(schema, {}) for pending in waiting if pending]
+    sources = [pending.unlogged.get(schema, {}) for pending in _unsynced(alias)]
     return [journal.Entry(0, name, key) for s in sources for name in s for key in s[name]]
 
 

@@ -12,6 +12,7 @@ from hashlib import sha256
 from typing import Any
 
 from django.db import DatabaseError
+from django.db.backends.utils import split_identifier
 
 from ...exceptions import IndexUnavailable
 from .. import journal
@@ -48,30 +49,36 @@ def installed(connection: Connection, label: str | None = None) -> dict[str, tup
 
 def missing(connection: Connection, label: str, sources: Iterable[str]) -> dict[str, Any]:
     wanted = _wanted(connection, label, sources)
-    working = (
-        {name for name, (_, on) in installed(connection, label).items() if on} if wanted else ()
-    )
-    return {name: details for name, details in wanted.items() if name not in working}
+    found = installed(connection, label) if wanted else {}
+    return {name: each for name, each in wanted.items() if not _works(found.get(name), each[0])}
 
 
-def install(alias: str, label: str, sources: Iterable[str], catch_up: bool) -> None:
-    """Add the missing triggers. ``catch_up`` journals that writes may have gone unseen."""
+def _works(trigger: tuple[str, bool] | None, source: str) -> bool:
+    """A trigger follows its table when that is renamed, and another may then take the name."""
+    table = split_identifier(json.loads(source)[0])[1]
+    # PostgreSQL cuts long names, and MySQL may lower them.
+    return trigger is not None and trigger[1] and trigger[0][:63].lower() == table[:63].lower()
+
+
+def install(alias: str, label: str, sources: Iterable[str], catch_up: bool) -> bool:
+    """Add the missing triggers, if any. ``catch_up`` journals that writes may have gone unseen."""
     with private(alias) as connection:
-        for name, (source, event) in missing(connection, label, sources).items():
+        lacking = missing(connection, label, sources)
+        for name, (source, event) in lacking.items():
             create = partial(_create, connection, name, label, source, event, catch_up)
             _persist(connection, create, f"install a trigger on {json.loads(source)[0]}")
+    return bool(lacking)
 
 
 def _create(
     connection: Connection, name: str, label: str, source: str, event: str, catch_up: bool
 ) -> None:
-    dialect, (table, *columns) = _DIALECTS[connection.vendor], json.loads(source)
-    old_table, enabled = installed(connection, label).get(name, (None, False))
-    if enabled:  # Another process was quicker.
-        return
-    if old_table:
-        execute(connection, dialect.drop(connection, name, old_table))
-    for statement in dialect.create(connection, name, table, columns, event, label, source):
+    dialect = _DIALECTS[connection.vendor]
+    if old := installed(connection, label).get(name):
+        if _works(old, source):  # Another process was quicker.
+            return
+        execute(connection, dialect.drop(name))
+    for statement in dialect.create(connection, name, event, label, source):
         execute(connection, statement)
     if catch_up:
         journal.add(connection, label, source, [journal.EVERY_ROW])
@@ -82,15 +89,13 @@ def remove(alias: str, label: str, keep: Iterable[str] = ()) -> None:
         wanted, drop = _wanted(connection, label, keep), _DIALECTS[connection.vendor].drop
         for name, (table, _) in installed(connection, label).items():
             if name not in wanted:
-                remove_one = partial(execute, connection, drop(connection, name, table))
+                remove_one = partial(execute, connection, drop(name))
                 _persist(connection, remove_one, f"remove a trigger from {table}")
 
 
 def removal_statements(connection: Connection) -> list[str]:
     """Return the SQL that removes every trigger of the library, and what they call."""
-    dialect = _DIALECTS[connection.vendor]
-    found = installed(connection).items()
-    return [*(dialect.drop(connection, name, on) for name, (on, _) in found), *dialect.CLEAN_UP]
+    return [_DIALECTS[connection.vendor].drop(name) for name in installed(connection)]
 
 
 def _persist(connection: Connection, change: Callable[[], object], aim: str) -> None:

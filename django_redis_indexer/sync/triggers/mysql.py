@@ -1,7 +1,7 @@
 import json
 from collections.abc import Sequence
 
-from ..database import Connection
+from ..database import Connection, execute
 from ..tables import JOURNAL
 from .sqlite import ROWS
 
@@ -9,7 +9,6 @@ INSTALLED = """
     SELECT trigger_name, event_object_table, 1 FROM information_schema.triggers
     WHERE trigger_schema = DATABASE()
 """
-CLEAN_UP: list[str] = []
 _UNKNOWN_COLUMN, _UNKNOWN_TABLE = 1054, 1146
 
 
@@ -22,17 +21,20 @@ def _literal(text: str) -> str:
     return f"_utf8mb4 X'{text.encode().hex()}'"  # Reads the same in every sql_mode.
 
 
-def create(
-    connection: Connection,
-    name: str,
-    table: str,
-    columns: Sequence[str],
-    event: str,
-    label: str,
-    source: str,
-) -> list[str]:
+def _binary_columns(connection: Connection, table: str) -> set[str]:
+    sql = (
+        "SELECT column_name FROM information_schema.columns WHERE table_schema = DATABASE() "
+        "AND table_name = %s AND data_type REGEXP 'binary|blob'"
+    )
+    return {column for (column,) in execute(connection, sql, [table])}
+
+
+def create(connection: Connection, name: str, event: str, label: str, source: str) -> list[str]:
+    (table, *columns), quote = json.loads(source), connection.ops.quote_name
+    binary = _binary_columns(connection, table)
+
     def key(row: str) -> str:
-        values = (f"{row}.{connection.ops.quote_name(column)}" for column in columns)
+        values = (("HEX({})" if c in binary else "{}").format(f"{row}.{quote(c)}") for c in columns)
         return f"CONVERT(JSON_ARRAY({', '.join(values)}) USING utf8mb4)" if columns else "'*'"
 
     def log(key: str) -> str:
@@ -46,11 +48,11 @@ def create(
     everything = log("'*'")
     # The handlers keep writes working after the key is renamed or the journal is dropped.
     return [
-        f"CREATE TRIGGER {name} AFTER {event} ON {connection.ops.quote_name(table)} FOR EACH ROW "
+        f"CREATE TRIGGER {name} AFTER {event} ON {quote(table)} FOR EACH ROW "
         f"BEGIN DECLARE EXIT HANDLER FOR {_UNKNOWN_TABLE} BEGIN END; "
         f"BEGIN DECLARE EXIT HANDLER FOR {_UNKNOWN_COLUMN} {everything} {body} END; END"
     ]
 
 
-def drop(connection: Connection, name: str, table: str) -> str:
+def drop(name: str) -> str:
     return f"DROP TRIGGER IF EXISTS {name}"

@@ -1,94 +1,71 @@
 """One trigger for each statement, which costs a bulk write far less than one for each row."""
 
+import json
 from collections.abc import Sequence
 
 from ..database import Connection, execute
 from ..tables import JOURNAL
 
-FUNCTION = "redis_indexer_log"
-INSTALLED = """
-    SELECT tgname, tgrelid::regclass::text, tgenabled IN ('O', 'A') FROM pg_trigger
-    JOIN pg_proc ON pg_proc.oid = tgfoid
-    WHERE proname = 'redis_indexer_log' AND pg_function_is_visible(tgfoid)
+# Each trigger has a function of its own name, which stays behind when its table is dropped.
+INSTALLED = r"""
+    SELECT proname, coalesce(relname, ''), tgenabled IN ('O', 'A') FROM pg_proc
+    LEFT JOIN pg_trigger ON tgfoid = pg_proc.oid LEFT JOIN pg_class ON pg_class.oid = tgrelid
+    WHERE proname LIKE 'redis\_indexer\_%' AND pg_function_is_visible(pg_proc.oid)
 """
-CLEAN_UP = [f"DROP FUNCTION IF EXISTS {FUNCTION}()"]
-
-_TRANSITIONS = {
-    "INSERT": "REFERENCING NEW TABLE AS new_rows",
-    "UPDATE": "REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows",
-    "DELETE": "REFERENCING OLD TABLE AS old_rows",
-    "TRUNCATE": "",
-}
-# to_jsonb() outlives a change to the key's type. If its column is renamed, the key is '*'.
+_AGES = {"INSERT": ["new"], "UPDATE": ["old", "new"], "DELETE": ["old"], "TRUNCATE": []}
+# If a key column is renamed, its name means the outer column, whose value no key can have.
 _KEYS = """
-    SELECT TG_ARGV[0], TG_ARGV[1], coalesce('[' || CASE WHEN TG_NARGS = 3
-        THEN (to_jsonb(r.*) -> TG_ARGV[2])::text
-        ELSE (SELECT string_agg((to_jsonb(r.*) -> c)::text, ',') FROM unnest(TG_ARGV[2:]) c)
-    END || ']', '*') FROM {} r
+    SELECT CASE WHEN k @> '[{{}}]' THEN '*' ELSE k::text END
+    FROM (SELECT {stand_ins}) renamed,
+    LATERAL (SELECT jsonb_build_array({columns}) AS k FROM {age}_rows) found
 """
-# SECURITY DEFINER lets a role write that has no rights on the journal.
-_FUNCTION = """
-CREATE FUNCTION {schema}.{function}() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $body$
+_BODY = """
+#variable_conflict use_column
 BEGIN
-    IF to_regclass({journal_name}) IS NULL THEN
-        NULL;
-    ELSIF TG_OP = 'INSERT' THEN
-        {insert} {new};
-    ELSIF TG_OP = 'UPDATE' THEN
-        {insert} {new} UNION {old};
-    ELSIF TG_OP = 'DELETE' THEN
-        {insert} {old};
-    ELSE
-        {insert} VALUES (TG_ARGV[0], TG_ARGV[1], '*');
+    IF to_regclass({journal_name}) IS NOT NULL THEN
+        INSERT INTO {journal} (label, source, row_key)
+        SELECT {label}, {source}, * FROM ({keys}) changed;
     END IF;
     RETURN NULL;
-END $body$
+END
 """
 
 
 def events(source: str) -> Sequence[str]:
-    return list(_TRANSITIONS)
+    return list(_AGES)
 
 
 def _literal(text: str) -> str:
     return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
-def _function(connection: Connection) -> list[str]:
-    ((schema, exists),) = execute(
-        connection,
-        "SELECT relnamespace::regnamespace::text, to_regproc(%s) IS NOT NULL "
-        "FROM pg_class WHERE oid = %s::regclass",
-        [FUNCTION, JOURNAL],
-    )
-    create = _FUNCTION.format(
-        schema=schema,
-        function=FUNCTION,
+def _keys(columns: Sequence[str], event: str) -> str:
+    stand_ins = ", ".join(f"'{{}}'::jsonb AS {column}" for column in columns)
+    names = {"stand_ins": stand_ins, "columns": ", ".join(columns)}
+    return " UNION ".join(_KEYS.format(age=age, **names) for age in _AGES[event]) or "SELECT '*'"
+
+
+def create(connection: Connection, name: str, event: str, label: str, source: str) -> list[str]:
+    table, *columns = map(connection.ops.quote_name, json.loads(source))
+    where = "SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = %s::regclass"
+    ((schema,),) = execute(connection, where, [JOURNAL])
+    body = _BODY.format(
+        journal=f"{schema}.{JOURNAL}",
         journal_name=_literal(f"{schema}.{JOURNAL}"),
-        insert=f"INSERT INTO {schema}.{JOURNAL} (label, source, row_key)",
-        new=_KEYS.format("new_rows"),
-        old=_KEYS.format("old_rows"),
+        label=_literal(label),
+        source=_literal(source),
+        keys=_keys(columns, event),
     )
-    return [] if exists else [create, f"REVOKE ALL ON FUNCTION {schema}.{FUNCTION}() FROM PUBLIC"]
-
-
-def create(
-    connection: Connection,
-    name: str,
-    table: str,
-    columns: Sequence[str],
-    event: str,
-    label: str,
-    source: str,
-) -> list[str]:
-    arguments = ", ".join(map(_literal, [label, source, *columns]))
+    rows = " ".join(f"{age} TABLE AS {age}_rows" for age in _AGES[event])
     return [
-        *_function(connection),
-        f"CREATE TRIGGER {name} AFTER {event} ON {connection.ops.quote_name(table)} "
-        f"{_TRANSITIONS[event]} FOR EACH STATEMENT EXECUTE FUNCTION {FUNCTION}({arguments})",
+        # SECURITY DEFINER lets a role write that has no rights on the journal.
+        f"CREATE FUNCTION {schema}.{name}() RETURNS trigger LANGUAGE plpgsql "
+        f"SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS {_literal(body)}",
+        f"REVOKE ALL ON FUNCTION {schema}.{name}() FROM PUBLIC",
+        f"CREATE TRIGGER {name} AFTER {event} ON {table} {rows and f'REFERENCING {rows}'} "
+        f"FOR EACH STATEMENT EXECUTE FUNCTION {schema}.{name}()",
     ]
 
 
-def drop(connection: Connection, name: str, table: str) -> str:
-    return f"DROP TRIGGER IF EXISTS {name} ON {table}"
+def drop(name: str) -> str:
+    return f"DROP FUNCTION IF EXISTS {name}() CASCADE"

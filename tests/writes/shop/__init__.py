@@ -1,0 +1,1 @@
+"""The app of the project that test_project.py runs."""
