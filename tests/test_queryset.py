@@ -181,6 +181,12 @@ def test_one_query_by_key_unless_stored(ask):
     lambda r: r.order_by("title").values("title", "author__name"),
     lambda r: r.order_by("title").values("year", loud=Upper("title")),
     lambda r: r.order_by("title").values_list(Upper("title"), "year"),
+    lambda r: r.order_by("title").values_list("year", "pk", "year"),
+    lambda r: r.order_by("title").values("printed__year", "id", "note"),
+    lambda r: r.order_by("title").annotate(loud=Upper("title")).values(),
+    lambda r: r.order_by("title").annotate(loud=Upper("title")).values_list(named=True),
+    lambda r: r.order_by("title").values("year").annotate(loud=Upper("title")),
+    lambda r: r.order_by("title").values_list("year", flat=True).annotate(loud=Upper("title")),
     lambda r: r.order_by("title").values_list(F("pages") + 1, flat=True),
     lambda r: r.order_by("title").values_list("year", Upper("title"), named=True),
     lambda r: r.order_by("title").values_list("year").annotate(loud=Upper("title")),
@@ -275,7 +281,6 @@ def test_postgresql_only(ask):
 @cases(
     lambda r: r.values("title").in_bulk([1, 2, 5]),
     lambda r: r.values_list("title", flat=True).in_bulk(),
-    lambda r: r.order_by("pk").values_list("year", "year"),
     lambda r: [b._state.fetch_mode for b in r.fetch_mode(models.FETCH_PEERS)[:2]],
     lambda r: r.first()._state.fetch_mode,
     lambda r: (r.all().totally_ordered, r.order_by("pk").totally_ordered),
@@ -347,6 +352,7 @@ def test_refuses_what_the_orm_refuses(ask):
     lambda r: r.search("castle").filter(search_rank__gt=1),
     lambda r: r.nearest("setting", ORIGIN).filter(distance__lt=1),
     lambda r: r.filter(pages__gt=F("year")),
+    lambda r: r.filter(Exists(r.filter(pk=OuterRef("pk")).to_queryset().filter(note="x"))),
 )
 def test_nothing_is_silently_ignored(ask):
     with pytest.raises(NotIndexed, match=r"Add \w+Index|to_queryset"):
@@ -458,6 +464,8 @@ def test_special_lookups_go_wherever_a_queryset_goes(special):
         lambda r: sorted(keys(R.filter(year=1991) ^ r)),
         lambda r: sorted(keys(R.filter(year=1991) & r)),
         lambda r: sorted(r.in_bulk()),
+        lambda r: sorted(keys(R.filter(year=1991).exclude(pk__in=r))),
+        lambda r: r.annotate(n=Count("genres")).order_by("pk").values_list("pk", "n"),
     ):
         assert plain(ask(special[0].all())) == plain(ask(special[1].all())), inspect.getsource(ask)
 
@@ -555,8 +563,9 @@ def test_prefetch_through_a_relation_with_no_index():
 
 def test_prefetch_a_slice_for_each_parent():
     for rows in (R.order_by("-title"), R.search("harbour"), R.nearest("setting", ORIGIN)):
-        for genre in Genre.objects.prefetch_related(Prefetch("books", rows[:2], "top")):
-            assert keys(genre.top) == keys(rows.filter(genres__name=genre.name)[:2])
+        for part in (rows[:2], rows[:2].to_queryset()):
+            for genre in Genre.objects.prefetch_related(Prefetch("books", part, "top")):
+                assert keys(genre.top) == keys(rows.filter(genres__name=genre.name)[:2])
 
 
 def test_prefetch_keeps_a_reversed_meta_ordering():

@@ -16,16 +16,16 @@ def test_using(build):
             Book.objects.using(alias).create(pk=pk, isbn=pk, author_id=pk)
         build(Author, database=alias)
     adas = Author.redis_objects.filter(name__autocomplete="ad")
-    with no_sql_on(Author):
-        assert keys(adas) == [1]
-        assert [(a.pk, a._state.db) for a in adas.using("other")] == [(2, "other")]
-        assert Author.redis_objects.db_manager("other").get(name="ada").pk == 2
-        assert async_to_sync(adas.using("other").aget)().pk == 2
 
     async def distinct_names():
         return [row async for row in adas.using("other").values_list("name").distinct()]
 
     assert async_to_sync(distinct_names)() == [("ada",)]
+    with no_sql_on(Author):
+        assert keys(adas) == [1]
+        assert [(a.pk, a._state.db) for a in adas.using("other")] == [(2, "other")]
+        assert Author.redis_objects.db_manager("other").get(name="ada").pk == 2
+        assert async_to_sync(adas.using("other").aget)().pk == 2
     assert keys(adas.using("other").to_queryset()) == [2]
     assert keys(adas.to_queryset().using("other")) == [2]
     assert keys(Book.objects.using("other").filter(author__in=adas)) == [2]

@@ -13,6 +13,7 @@ from django.db.models import Model, QuerySet
 
 from ..indexes.schema import Schema
 from .evaluation import Evaluation
+from .fallback import Origin
 from .ordering import Order
 from .shapes import Shape
 from .spec import Spec
@@ -116,7 +117,7 @@ class LazyQuerySet(QuerySet[M]):
 
     def _plain(self, order: Order | None = None) -> Any:
         rows = Evaluation(self).in_sql(order=order)
-        rows.query.distinct = self._distinct
+        rows.query.distinct, rows.query.origin = self._distinct, None
         return rows
 
     def _as_stated(self) -> Any:
@@ -136,6 +137,7 @@ class LazyQuerySet(QuerySet[M]):
         if built is None:
             # One assignment, since threads share the QuerySets that views and forms declare.
             query = self._as_part().query
+            query.origin = Origin(spec=self._spec)
             built = self._built = query, _snapshot(query)
         return built[0]
 
@@ -157,5 +159,5 @@ class LazyQuerySet(QuerySet[M]):
             fields[name] = dict(fields[name])
         for name in ("_spec", "_shape", "_distinct", "_built"):
             fields.pop(name, None)
-        fields["_query"] = built[0]
+        fields["_query"], built[0].origin = built[0], None
         return True
