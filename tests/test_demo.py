@@ -29,9 +29,10 @@ def demo(*arguments, **environment):
     return subprocess.run([*DEMO, *arguments], capture_output=True, **options)
 
 
-def answers_in(output):
-    """Each title's lines of results. A query that SQL answered is left out."""
-    found = re.findall(r"^(.+): [\d.]+ ms from Redis\n(?:>>> .*\n)+((?:    .*\n)+)", output, re.M)
+def answers_in(output, source):
+    """Each title's lines of results. A query that another source answered is left out."""
+    answer = rf"^(.+): [\d.]+ ms from {source}\n(?:>>> .*\n)+((?:    .*\n)+)"
+    found = re.findall(answer, output, re.M)
     return {title: [line.strip() for line in lines.splitlines()] for title, lines in found}
 
 
@@ -83,7 +84,7 @@ def assert_redis_has_stopped(output):
 def test_on_a_private_server(expected, tmp_path):
     done = demo(f"--largest={LARGEST}", TMPDIR=str(tmp_path))
     assert done.returncode == 0, done.stderr
-    assert answers_in(done.stdout) == expected
+    assert answers_in(done.stdout, "Redis") == expected
     assert_redis_has_stopped(done.stdout)
     assert f"SQLite: {tmp_path}" in done.stdout
     assert list(tmp_path.iterdir()) == []
@@ -93,7 +94,7 @@ def test_with_no_redis_server_installed(expected, tmp_path):
     done = demo(f"--largest={LARGEST}", TMPDIR=str(tmp_path), PATH=str(tmp_path))
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith("Redis: memory://")
-    assert answers_in(done.stdout) == expected
+    assert answers_in(done.stdout, "memory://") == expected
     assert list(tmp_path.iterdir()) == []
 
 

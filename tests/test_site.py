@@ -21,7 +21,7 @@ pytestmark = once
 in_chromium = needs_program("chromium")
 
 HOSTILE = "<script>alert(1)</script><img src=x>"
-TIME = re.compile(r"\d\.\d\d ms from Redis$")
+TIME = re.compile(r"\d\.\d\d ms from (Redis|memory://)$")
 
 
 class Site(NamedTuple):

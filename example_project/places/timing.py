@@ -4,6 +4,7 @@ import time
 from contextvars import ContextVar
 from typing import NamedTuple
 
+from django.conf import settings
 from django.db.models import QuerySet
 from django.dispatch import receiver
 
@@ -21,7 +22,8 @@ class Timing(NamedTuple):
 
 @receiver(query_executed)
 def _note_source(source, **kwargs):
-    _source.set({"redis": "Redis", "sql": "SQL"}[source])
+    imitation = settings.REDIS_INDEXER["URL"] == "memory://"
+    _source.set("SQL" if source == "sql" else "memory://" if imitation else "Redis")
 
 
 def measure(label, code, ask):
