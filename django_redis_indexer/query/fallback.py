@@ -113,8 +113,10 @@ class Translation:
         spec = self.spec._replace(filters=tuple(parts), order=None)
         found = Matches(spec, self._alias_for(compiler), narrowed, self.use_redis)
         best_first = found.search and self.spec.order and self.spec.order[0] == (found.search, True)
-        if best_first and spec.stop and not (spec.reverse or spec.late):
-            found.keep_best(spec.stop)
+        # The query's own limit, since prefetching replaces a slice with one for each parent.
+        stop = spec.stop and compiler is not None and compiler.query.high_mark
+        if best_first and stop and not (spec.reverse or spec.late):
+            found.keep_best(stop)
         if compiler is not None:
             self._matches[compiler] = found
         return found
@@ -122,7 +124,7 @@ class Translation:
     def _alias_for(self, compiler: Any) -> str:
         """using(), or an outer query, may have taken the SQL to another database."""
         alias = self.alias if compiler is None else compiler.connection.alias
-        return alias if alias == self.alias else primary_of(self.schema, alias)
+        return primary_of(self.schema, alias)
 
     def _ids(self, compiler: Any) -> list[str]:
         return [cells[0] for cells in self._found(compiler).rows]

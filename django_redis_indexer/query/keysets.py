@@ -66,7 +66,7 @@ def key_in(schema: Schema, find: Callable[[Any], Sequence[str]]) -> Any:
     return _Holds(_KeyIn(schema, find), None)
 
 
-class _Holds(Lookup):  # type: ignore[type-arg]
+class _Holds(Lookup):
     """MySQL's compiler compares any other condition with TRUE, which rules out the index."""
 
     prepare_rhs = False

@@ -27,12 +27,18 @@ _watched: dict[Any, list[tuple[Schema, Source]]] = {}
 _pointed_at: dict[Any, list[tuple[Schema, Source, Any]]] = {}
 
 
-def _before_change(sender: Any, instance: Any, using: str, signal: Any, **kwargs: Any) -> None:
-    """Note the rows that this one leaves, while the database still says which they are."""
+def _before_save(sender: Any, instance: Any, using: str, **kwargs: Any) -> None:
+    """Find the rows that this one leaves. They must not be synced until it has left them."""
+    moving = [pair for pair in _watched[sender] if instance._is_pk_set() and not _is_keyed(pair[1])]
+    instance._state.redis_indexer_leaves = [
+        (schema, _affected(schema, source, Q(pk=_key_in(source, instance)), using))
+        for schema, source in moving
+    ]
+
+
+def _before_delete(sender: Any, instance: Any, using: str, **kwargs: Any) -> None:
     for schema, source in _watched[sender]:
-        moves = signal is signals.pre_delete or not _is_keyed(source)
-        if moves and instance._is_pk_set():
-            _note(schema, source, Q(pk=_key_in(source, instance)), using)
+        _note(schema, source, Q(pk=_key_in(source, instance)), using)
 
 
 def _before_target_goes(sender: Any, instance: Any, using: str, **kwargs: Any) -> None:
@@ -42,6 +48,8 @@ def _before_target_goes(sender: Any, instance: Any, using: str, **kwargs: Any) -
 
 
 def _after_save(sender: Any, instance: Any, using: str, **kwargs: Any) -> None:
+    for schema, ids in vars(instance._state).pop("redis_indexer_leaves", ()):
+        _note_ids(schema, ids, using)
     for schema, source in _watched[sender]:
         if source.path == "pk" and _is_keyed(source):
             _note_ids(schema, [schema.key.id_for(_key_in(source, instance))], using)
@@ -57,7 +65,8 @@ def _links_changed(sender: Any, instance: Any, action: str, using: str, **kwargs
         for schema, source in _watched[sender]:
             _note(schema, source, Q(*own, _connector=Q.OR), using)
             if action == "post_add" and len(own) > 1:  # Links the other way are yet to be added.
-                _note_keys(schema, source, [(key,) for key in kwargs["pk_set"]], using)
+                keys = [(key,) for key in kwargs["pk_set"]]
+                _note_ids(schema, _ids_for(schema, source, keys, using), using)
         tracker_of(connections[using]).schedule()
 
 
@@ -70,18 +79,22 @@ def _key_in(source: Source, instance: Any) -> Any:
     return values[0] if len(values) == 1 else tuple(values)
 
 
-def _note(schema: Schema, source: Source, which: Q, using: str) -> None:
+def _affected(schema: Schema, source: Source, which: Q, using: str) -> list[str]:
+    """Return the ids of the rows that now read some rows of a source."""
     connection = connections[using]
     paths = [field.name for field in source.fields]
     keys = Select(QuerySet(source.model).filter(which), paths, connection).rows(connection)
-    _note_keys(schema, source, [key for key in keys if None not in key], using)
+    return _ids_for(schema, source, [key for key in keys if None not in key], using)
 
 
-def _note_keys(schema: Schema, source: Source, keys: list[Any], using: str) -> None:
+def _ids_for(schema: Schema, source: Source, keys: list[Any], using: str) -> list[str]:
     connection = connections[using]
-    for batch in batches(keys, BATCH):
-        loader = mirror_of(schema, using).loader(connection)
-        _note_ids(schema, loader.affected(connection, source, batch), using)
+    find = mirror_of(schema, using).loader(connection).affected
+    return [row_id for batch in batches(keys, BATCH) for row_id in find(connection, source, batch)]
+
+
+def _note(schema: Schema, source: Source, which: Q, using: str) -> None:
+    _note_ids(schema, _affected(schema, source, which, using), using)
 
 
 def _note_ids(schema: Schema, ids: list[str], using: str) -> None:
@@ -91,9 +104,9 @@ def _note_ids(schema: Schema, ids: list[str], using: str) -> None:
 
 
 _HANDLERS: dict[Any, Any] = {
-    signals.pre_save: _before_change,
+    signals.pre_save: _before_save,
     signals.post_save: _after_save,
-    signals.pre_delete: _before_change,
+    signals.pre_delete: _before_delete,
     signals.m2m_changed: _links_changed,
 }
 

@@ -67,7 +67,7 @@ def _converters(expression: Any, connection: Connection) -> list[Any]:
     return [*connection.ops.get_db_converters(expression), *kept]
 
 
-class _KeysMarker(Lookup):  # type: ignore[type-arg]
+class _KeysMarker(Lookup):
     """A lookup, since MySQL's compiler compares any other condition with TRUE."""
 
     prepare_rhs = False
@@ -76,7 +76,7 @@ class _KeysMarker(Lookup):  # type: ignore[type-arg]
         return f"({_KEYS})", ()
 
 
-class _Among(Lookup):  # type: ignore[type-arg]
+class _Among(Lookup):
     """Like ``__in``, for values as the database holds them, which must not be prepared again."""
 
     prepare_rhs = False
@@ -213,5 +213,5 @@ def database_value(field: Any, value: Any, connection: Connection) -> Any:
     if field.get_internal_type() == "DecimalField":
         return connection.ops.adapt_decimalfield_value(value, None, None)
     # A subclass that converts here would convert a plain value for the second time.
-    adapter = built_in(field) if isinstance(value, str | int | float) else type(field)
+    adapter = built_in(field) if isinstance(value, str | bytes | int | float) else type(field)
     return adapter.get_db_prep_value(field, value, connection, prepared=True)

@@ -15,7 +15,8 @@ _STATE_COLUMNS = """
     database_name text NOT NULL,
     counter integer NOT NULL,
     live text NULL,
-    building text NULL
+    building text NULL,
+    table_ids text NULL
 """
 _JOURNAL_COLUMNS = """
     label varchar(190) NOT NULL,

@@ -8,6 +8,7 @@ from typing import Any
 from weakref import WeakSet, ref
 
 from django.db import connections
+from django.utils.asyncio import async_unsafe
 
 from ..indexes.schema import Schema
 from . import journal, triggers
@@ -163,9 +164,15 @@ def unlogged_entries(schema: Schema, alias: str) -> list[journal.Entry]:
     return [journal.Entry(0, name, key) for s in sources for name in s for key in s[name]]
 
 
+@async_unsafe("deferred_sync() blocks as it ends. Use it inside a sync_to_async() function.")
+def _refuse_event_loop() -> None:
+    """Fail at the start of the block, before it has writes that could not be synced."""
+
+
 @contextmanager
 def deferred_sync() -> Iterator[None]:
     """Sync the writes of this block when it ends, in batches. Until then SQL answers its reads."""
+    _refuse_event_loop()
     if _deferred.get() is not None:
         yield
         return

@@ -68,7 +68,7 @@ def test_python_sifts_only_so_many_rows(cast, configure, monkeypatch):
     monkeypatch.setattr(sifting, "MAX_SIFTED", 3)
     assert words.count() == 2
     monkeypatch.setattr(sifting, "MAX_SIFTED", 2)
-    with pytest.raises(IndexUnavailable, match="rebuild.* sift more than 2 rows"):
+    with pytest.raises(IndexUnavailable, match=r"rebuild.* sift more than 2 rows"):
         words.count()
     # What SQL can test does not count, and narrows the rest.
     assert R.filter(year__gt=0).count() == 3

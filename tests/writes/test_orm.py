@@ -8,6 +8,7 @@ from asgiref.sync import async_to_sync
 from django.core.management import call_command
 from django.db import IntegrityError, connection, transaction
 from django.db.models import F
+from django.db.models.signals import pre_save
 
 from django_redis_indexer.sync import journal, pending
 from tests.apps.music.models import Band, Label, Musician, Star, Tag
@@ -123,6 +124,20 @@ def test_write_without_triggers(configure, lasting_indexes, cast, name):
     check(SIGNALLED[name], cast)
 
 
+def test_without_triggers_a_receiver_may_write_in_the_middle_of_a_save(configure, built):
+    def audit(**kwargs):
+        Tag.objects.create(text="moved")
+
+    configure(TRIGGERS=False)
+    rebuild(Musician, Band)
+    pre_save.connect(audit, Musician)
+    try:
+        saved(built.john, band=built.who)
+    finally:
+        pre_save.disconnect(audit, Musician)
+    assert_synced(Musician, Band)
+
+
 def test_a_rejected_row_is_not_indexed(built):
     rows = [Musician(name="Impostor", email="john"), Musician(name="Ringo", email="ringo")]
     M.bulk_create(rows, ignore_conflicts=True)
@@ -162,7 +177,10 @@ def test_commit_hooks_find_the_index_current_and_cannot_cancel_the_sync(built):
         M.create(name="Ringo")
 
 
-def test_a_fixture_that_refers_to_a_later_row(built, tmp_path):
+@pytest.mark.parametrize("triggers", [True, False])
+def test_a_fixture_that_refers_to_a_later_row(configure, built, tmp_path, triggers):
+    configure(TRIGGERS=triggers)
+    rebuild(Musician, Band)
     rows = [
         {"model": "music.musician", "pk": 90, "fields": {"name": "Mick", "band": 91, "tags": [92]}},
         {"model": "music.band", "pk": 91, "fields": {"name": "Stones"}},

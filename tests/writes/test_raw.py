@@ -155,6 +155,17 @@ def test_another_program_truncates(another_program):
     assert_seen_in_time()
 
 
+@vendor("postgresql", "mysql")
+def test_another_program_truncates_links_and_adds_others(built, another_program):
+    Musician.objects.bulk_create(Musician(name="Untagged") for _ in range(200))
+    another_program(
+        "TRUNCATE music_musician_tags; INSERT INTO music_musician_tags (musician_id, tag_id) "
+        f"VALUES ({built.pete.pk}, {built.bass.pk})"
+    )
+    wait_out_the_stamp()
+    assert names(R.filter(tags__text="bass")) == ["Pete"]
+
+
 @vendor("postgresql")
 def test_copy():
     sql = "COPY music_musician (name, plays, bio, retired) FROM STDIN"

@@ -1,9 +1,11 @@
 """A transaction sees its own writes, and nobody else does."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 
 import pytest
+from django.core.exceptions import SynchronousOnlyOperation
 from django.db import connection, connections, transaction
 from django.http import JsonResponse
 from django.urls import path
@@ -13,7 +15,7 @@ from django_redis_indexer.query import sifting
 from django_redis_indexer.signals import rows_synced
 from django_redis_indexer.sync import journal
 from tests.apps.music.models import Band, Label, Musician
-from tests.marks import slow
+from tests.marks import once, slow
 
 from .helpers import (
     answered_by,
@@ -176,7 +178,7 @@ def test_autocommit_off(either_way, built, in_atomic):
     try:
         # SQLite would commit a savepoint that begins a transaction.
         Label.objects.create(code="emi")
-        with transaction.atomic() if in_atomic else suppress():
+        with transaction.atomic() if in_atomic else nullcontext():
             change_guitarists(built)
         assert guitarists() == ["George", "Pete"]
         assert elsewhere(guitarists) == ["John", "Pete"]
@@ -242,6 +244,16 @@ def test_a_deferred_block_in_a_transaction(either_way, built):
             change_guitarists(built)
         assert guitarists() == ["George", "Pete"]
     assert_synced(Musician)
+
+
+@once
+def test_deferred_sync_refuses_an_event_loop():
+    async def load():
+        with deferred_sync():
+            await M.acreate()
+
+    with pytest.raises(SynchronousOnlyOperation, match="sync_to_async"):
+        asyncio.run(load())
 
 
 def test_a_users_execute_wrapper_does_not_remove_ours(built):

@@ -234,6 +234,28 @@ def test_a_role_with_rights_on_one_table(indexes, cast):
     assert names(Musician.redis_objects.filter(year=1)) == ["John", "Paul"]
 
 
+@vendor("postgresql", "mysql")
+def test_a_site_whose_role_may_only_read_and_write_rows(indexes, cast, monkeypatch):
+    def write_and_read():
+        with closing(connections["default"]):
+            Musician.objects.update(year=1)
+            assert_synced(Musician)
+
+    rebuild(Musician)
+    postgres = connection.vendor == "postgresql"
+    site, every_table = (
+        ("site", "ALL TABLES IN SCHEMA public") if postgres else ("site@localhost", "*")
+    )
+    run_sql(f"CREATE USER {site}")
+    try:
+        run_sql(f"GRANT SELECT, INSERT, UPDATE, DELETE ON {every_table} TO {site}")
+        with monkeypatch.context() as patch, ThreadPoolExecutor() as pool:
+            patch.setitem(connection.settings_dict, "USER", "site")
+            pool.submit(write_and_read).result()
+    finally:
+        run_sql(f"DROP OWNED BY site; DROP USER {site}" if postgres else f"DROP USER {site}")
+
+
 @vendor("postgresql")
 def test_another_search_path(indexes, cast, another_program):
     rebuild(Musician)

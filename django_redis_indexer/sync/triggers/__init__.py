@@ -6,7 +6,7 @@ migrations, and it fails no write: docs/guarantees.md has the details.
 
 import json
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from hashlib import sha256
 from typing import Any
@@ -15,7 +15,7 @@ from django.db import DatabaseError
 from django.db.backends.utils import split_identifier
 
 from ...exceptions import IndexUnavailable
-from .. import journal
+from .. import journal, truncation
 from ..database import Connection, execute, private, transaction
 from . import mysql, postgresql, sqlite
 
@@ -60,13 +60,14 @@ def _works(trigger: tuple[str, bool] | None, source: str) -> bool:
     return trigger is not None and trigger[1] and trigger[0][:63].lower() == table[:63].lower()
 
 
-def install(alias: str, label: str, sources: Iterable[str], catch_up: bool) -> bool:
+def install(alias: str, label: str, sources: Sequence[str], catch_up: bool) -> bool:
     """Add the missing triggers, if any. ``catch_up`` journals that writes may have gone unseen."""
     with private(alias) as connection:
         lacking = missing(connection, label, sources)
         for name, (source, event) in lacking.items():
             create = partial(_create, connection, name, label, source, event, catch_up)
             _persist(connection, create, f"install a trigger on {json.loads(source)[0]}")
+        truncation.notice(connection, label, sources)
     return bool(lacking)
 
 

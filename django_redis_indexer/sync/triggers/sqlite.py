@@ -22,7 +22,7 @@ def _literal(text: str) -> str:
 
 
 def _unique_keys(connection: Connection, table: str) -> list[dict[str, str]]:
-    """Return each key's columns and collations. Unlike an index, these last as long as the table."""
+    """Return each key's columns and collations. Unlike an index, a key lasts with its table."""
     keys: dict[str, dict[str, str]] = {}
     for name, column, collation in execute(
         connection,
