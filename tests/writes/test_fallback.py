@@ -11,7 +11,7 @@ from django_redis_indexer.signals import fallback_used
 from tests import random_queries
 from tests.apps.catalog.models import Item
 from tests.apps.music.models import Musician
-from tests.marks import needs_redis_server
+from tests.marks import require_redis_server
 
 from .helpers import APPS, answered_by, assert_same_rows, committing, names, rebuild
 
@@ -19,13 +19,13 @@ pytestmark = committing
 R = Musician.redis_objects
 
 
-@pytest.fixture(
-    params=["not built", "declared anew", pytest.param("stopped", marks=needs_redis_server)]
-)
-def reason(request, indexes, cast, configure):
+@pytest.fixture(params=["not built", "declared anew", "stopped"])
+def reason(request, indexes, cast, configure, stopped_redis):
     """Put the index out of reach, and return what the warning should say."""
     if request.param == "not built":
+        configure(URL=stopped_redis)  # memory:// would build it.
         return "built"
+    require_redis_server()
     if request.param == "declared anew":
         rebuild(Musician)
         request.getfixturevalue("settings").USE_TZ = False
@@ -61,9 +61,9 @@ def test_with_fallback_off_every_read_raises(reason):
     assert Musician.objects.count() == 3
 
 
-def test_python_sifts_only_so_many_rows(cast, configure, monkeypatch):
+def test_python_sifts_only_so_many_rows(cast, configure, stopped_redis, monkeypatch):
     assert sifting.MAX_SIFTED == 10_000
-    configure(FALLBACK=True)
+    configure(FALLBACK=True, URL=stopped_redis)
     words = R.filter(bio__contains_word="guitar")
     monkeypatch.setattr(sifting, "MAX_SIFTED", 3)
     assert words.count() == 2
@@ -82,8 +82,8 @@ def world(request, transactional_db, monkeypatch):
 
 
 @pytest.mark.django_db(transaction=True, available_apps=[*APPS, "tests.apps.catalog"])
-def test_random_queries_with_no_index(world, configure):
-    configure(FALLBACK=True)
+def test_random_queries_with_no_index(world, configure, stopped_redis):
+    configure(FALLBACK=True, URL=stopped_redis)
     with answered_by("sql"):
         world.exercise(50)
 

@@ -74,6 +74,7 @@ def test_own_writes(either_way, built, monkeypatch):
         assert names(R.filter(bio__contains_word="guitar", band__name="High Numbers")) == ["Pete"]
         assert R.exclude(bio__contains_word="guitar").facets("year") == {"year": {1990: 2}}
         assert [row.name for row in R.search("guitar")[1:2]] == ["Pete"]
+        assert names(R.search("guiter", fuzzy=True)) == names(R.search("guitar"))
         inside = ranked("guitar OR plays")
         assert elsewhere(guitarists) == ["John", "Pete"]
     assert_synced(Musician)

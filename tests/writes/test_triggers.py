@@ -157,9 +157,8 @@ def test_a_deleted_model_leaves_no_trigger(shop):
     assert triggers.installed(connection) == {}
 
 
-def test_sql_answers_when_a_table_is_swapped_for_one_with_no_triggers(
-    shop, another_program, configure
-):
+@needs_redis_server
+def test_a_table_that_is_swapped_for_one_with_no_triggers(shop, another_program):
     another_program(
         "ALTER TABLE music_disc_genres RENAME TO music_old;"
         "CREATE TABLE music_disc_genres AS SELECT * FROM music_old WHERE 1 = 0"
@@ -183,6 +182,7 @@ def test_migrate_with_redis_stopped(shop, redis_server, configure):
     assert shop.Disc.redis_objects.filter(name="Renamed").count() == 2
 
 
+@needs_redis_server
 def test_reversing_our_own_migration(indexes, cast, configure):
     configure(FALLBACK=True)
     rebuild(Musician)
