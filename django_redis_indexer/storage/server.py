@@ -5,6 +5,7 @@ and its retries can apply a MULTI twice.
 """
 
 import os
+import re
 import threading
 import time
 from collections.abc import Sequence
@@ -20,10 +21,11 @@ from .scripts import Command, with_source
 
 PROBE_SECONDS = 30
 _REDIRECTS = (errors.AskError, errors.TryAgainError, errors.ExecAbortError, errors.ReadOnlyError)
+_GONE = re.compile("non local key|WRONGTYPE")
 
 
 class RedisFailure(IndexUnavailable):
-    """A call failed. ``moved`` tells that the keys may now be on another server."""
+    """A call failed. ``moved`` tells that the keys are not as expected, and must be found anew."""
 
     def __init__(self, message: str, moved: bool = False) -> None:
         super().__init__(message)
@@ -64,7 +66,7 @@ class Server:
         if isinstance(error, errors.TimeoutError) and not self.hung:
             self.hung, self.last_wanted = True, time.monotonic()
             threading.Thread(target=self._probe, name="redis-indexer-probe", daemon=True).start()
-        moved = isinstance(error, _REDIRECTS) or "non local key" in str(error)
+        moved = isinstance(error, _REDIRECTS) or bool(_GONE.search(str(error)))
         return RedisFailure(f"Redis at {self.address} failed: {error}", moved)
 
     def _probe(self) -> None:

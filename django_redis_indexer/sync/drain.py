@@ -155,7 +155,14 @@ class Drain:
             rows = sum(copy.each("HLEN", ":rows")) + self.loader.count(self.connection, BATCH * 10)
             self._spend(rows)
             self.budget = inf
-        return chain(self.loader.every_id(self.connection, BATCH), copy.every_id(BATCH))
+        return chain(self.table_ids(BATCH), copy.every_id(BATCH))
+
+    def table_ids(self, batch: int) -> Iterator[list[str]]:
+        """Stop at the first short batch, or steady inserts would keep the end out of reach."""
+        for ids in self.loader.every_id(self.connection, batch):
+            yield ids
+            if len(ids) < batch:
+                return
 
     def named_rows(self, entries: Sequence[Entry]) -> list[str] | None:
         """Return the ids that the entries affect, or None if that may be any row."""

@@ -11,7 +11,7 @@ from django.db import connections
 from ..exceptions import IndexUnavailable
 from ..storage.server import RedisFailure
 from ..storage.topology import topology
-from . import journal, lease, tables, triggers
+from . import journal, lease, tables, triggers, truncation
 from .copies import Copy, Lost
 from .database import Connection, execute, is_in_memory, private
 from .drain import Drain
@@ -35,9 +35,11 @@ def bring_up_to_date(drain: Drain, may_write: bool = True) -> Copy:
             f"A trigger of {label} is missing or disabled: "
             "run `manage.py migrate` or `manage.py redis_index rebuild`."
         )
-    if connection.vendor == "mysql":
-        _notice_truncation(drain, copy)
+    truncation.notice(connection, label, copy.generation.sources)
     copy = drain.run(copy, may_write)
+    if connection.vendor == "mysql" and _a_sample_has_drifted(drain, copy):
+        journal.add(connection, label, "", [journal.EVERY_ROW])
+        copy = drain.run(copy, may_write)
     # The stamp is a time from before the journal was read. A full Redis refuses it, and then
     # every read comes here.
     with suppress(RedisFailure):
@@ -45,23 +47,18 @@ def bring_up_to_date(drain: Drain, may_write: bool = True) -> Copy:
     return copy
 
 
-def _notice_truncation(drain: Drain, copy: Copy) -> None:
-    """TRUNCATE fires no trigger on MySQL. It shows as rows that changed with no journal entry."""
+def _a_sample_has_drifted(drain: Drain, copy: Copy) -> bool:
+    """On MySQL, TRUNCATE shows to any role as rows that changed with no journal entry."""
     ends = copy.each("ZRANGE", ":ids", 0, 0) + copy.each("ZRANGE", ":ids", -1, -1)
     picked = copy.each("ZRANDMEMBER", ":ids", 4)
     ids = sorted({row_id for found in ends + picked for row_id in found})
-
-    def drifted() -> bool:
-        held = copy.records(ids)
-        rows = drain.loader.records(drain.connection, ids, execute)
-        if rows == held:
-            return False
-        # A write since then has either left an entry, or been synced and changed the record.
-        _, entries = journal.read(drain.connection, drain.label, 1, 0, copy.generation.number)
-        return not entries and held == copy.records(ids)
-
-    if ids and drifted():
-        journal.add(drain.connection, drain.label, "", [journal.EVERY_ROW])
+    if not ids or (held := copy.records(ids)) == drain.loader.records(
+        drain.connection, ids, execute
+    ):
+        return False
+    # A write since then has either left an entry, or been synced and changed the record.
+    state, entries = journal.read(drain.connection, drain.label, 1, 0, copy.generation.number)
+    return copy.is_live_in(state) and not entries and held == copy.records(ids)
 
 
 def mend(mirror: Mirror) -> None:

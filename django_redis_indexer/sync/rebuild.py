@@ -157,7 +157,7 @@ class _Build:
             self._check_state()
             progress(rows)
 
-        ids = self.drain.loader.every_id(self.connection, BATCH)
+        ids = self.drain.table_ids(BATCH)
         for first in ids:
             stretch = chain([first], islice(ids, STRETCH * pool.count - 1))
             pool.fill(self.connection, self.state, self.copy, stretch, report)

@@ -75,7 +75,7 @@ class _Check:
     def _check(self, progress: Progress) -> None:
         if self.drain.serial and self.copy.position() > journal.last_id(self.connection):
             raise Lost("The database was restored to a time before Redis's last sync.")
-        for ids in self.drain.loader.every_id(self.connection, BATCH):
+        for ids in self.drain.table_ids(BATCH):
             self._compare(ids, ("missing", "stale"))
             progress(len(ids))
         for server, key in self.copy.partitions:

@@ -92,6 +92,7 @@ _worker: dict[str, Any] = {}
 
 def _start(alias: str, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C for all.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # With which the pool ends its workers.
     _worker["stack"] = stack = ExitStack()
     _worker["connection"] = stack.enter_context(private(alias, lock_seconds=10))
     threading.Thread(target=_end_with, args=[parent], daemon=True).start()

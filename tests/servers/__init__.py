@@ -4,7 +4,7 @@ from django_redis_indexer.testing.server import RedisServer, free_port
 
 from .base import find_program, wait_until
 from .cluster import RedisCluster
-from .faults import hang, hung, kill, resume
+from .faults import flushed, full, hang, hung, kill, resume, stopped
 from .mariadb import MariaDBServer
 from .node import RedisNode
 from .postgres import PostgresServer
@@ -20,10 +20,13 @@ __all__ = [
     "RedisSentinel",
     "RedisServer",
     "find_program",
+    "flushed",
     "free_port",
+    "full",
     "hang",
     "hung",
     "kill",
     "resume",
+    "stopped",
     "wait_until",
 ]

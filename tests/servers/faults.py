@@ -29,3 +29,25 @@ def hung(server):
         yield
     finally:
         resume(server)
+
+
+@contextmanager
+def stopped(server):
+    server.stop()
+    yield
+    server.start()
+
+
+@contextmanager
+def flushed(server):
+    with server.client() as client:
+        client.flushall()
+    yield
+
+
+@contextmanager
+def full(server):
+    with server.client() as client:
+        client.config_set("maxmemory", 1)
+        yield
+        client.config_set("maxmemory", 0)

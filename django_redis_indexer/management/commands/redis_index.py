@@ -48,7 +48,7 @@ class Command(BaseCommand):
         add("--json", action="store_true", help="status: print JSON")
         add("--watch", action="store_true", help="sync: go on until interrupted")
         # Before Python 3.12, `rebuild --workers 2 shop` would be refused for the order.
-        parser.parse_args = parser.parse_intermixed_args  # type: ignore[method-assign, assignment]
+        parser.parse_args = parser.parse_intermixed_args  # type: ignore[method-assign]
 
     def handle(self, *args: Any, **options: Any) -> None:
         self.options, action = options, options["action"]
