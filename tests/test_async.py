@@ -1,6 +1,8 @@
 """The async methods, which must give what the blocking ones do without holding up the loop."""
 
 import asyncio
+import gc
+import threading
 import time
 from functools import wraps
 
@@ -24,7 +26,7 @@ from tests.apps.bookshop.stock import (  # noqa: F401
 )
 from tests.fixtures import no_sql_on
 from tests.marks import needs_program, needs_redis_server, once
-from tests.servers import RedisNode, free_port, hung
+from tests.servers import RedisNode, free_port, hang, hung, resume
 
 R = Book.redis_objects
 
@@ -72,15 +74,11 @@ def check_every_method(rows):
 
 @pytest.mark.parametrize("manager", [R, Book.on_sale], ids=["stored", "partly-stored"])
 def test_every_method_agrees_with_its_blocking_form(manager):
-    queries = [
-        manager.filter(year__lt=1992).order_by("-title"),
-        manager.search("harbor", fuzzy=True),
-        manager.filter(pk__in=Book.objects.filter(year=1990)).nearest("setting", ORIGIN),
-    ]
-    for rows in queries:
-        check_every_method(rows)
+    check_every_method(manager.filter(year__lt=1992).order_by("-title"))
+    inner = Book.objects.filter(year=1990)
+    check_every_method(manager.filter(pk__in=inner).nearest("setting", ORIGIN))
     with own_writes():
-        check_every_method(queries[1])
+        check_every_method(manager.search("harbour"))
 
 
 def test_no_sql_when_redis_holds_everything():
@@ -123,6 +121,7 @@ async def test_steps_that_need_sql():
     years = R.search("castle").values_list("year").annotate(Count("pk")).order_by("year")
     assert await listed(years) == [(1991, 7), (1992, 6)]
     assert await R.aaggregate(n=Count("note")) == {"n": 25}
+    assert await R.search("rivre", fuzzy=True).acount() == 6
     assert (await CuriousAuthor.redis_objects.aget(pk=1)).written == 4
 
 
@@ -208,9 +207,18 @@ def on_its_own_server(test):
 
 @needs_program("openssl")
 @pytest.mark.parametrize("node", [{"tls": True, "username": "me", "password": "p"}], indirect=True)
-@on_its_own_server
-async def test_tls_and_a_password(node):
-    assert await ask("ACL", "WHOAMI") == "me"
+@once
+@needs_redis_server
+def test_tls_and_a_password(node):
+    async def ask_and_leave():
+        assert await ask("ACL", "WHOAMI") == "me"
+        hang(node)
+        late.start()
+
+    late = threading.Timer(0.1, resume, [node])  # So that closing takes a while.
+    asyncio.run(ask_and_leave())
+    late.join()
+    gc.collect()  # A socket that was left open warns, which fails the test.
 
 
 @on_its_own_server
@@ -219,6 +227,14 @@ async def test_connections_are_bounded_and_replaced_when_closed(node):
     assert 1 < len(set(used)) <= aio.MAX_CONNECTIONS
     node.call("CLIENT", "KILL", "TYPE", "normal")
     assert await ask("CLIENT", "ID") not in used
+
+
+@on_its_own_server
+async def test_replies_of_several_servers_keep_their_order(node, settings):
+    with RedisNode() as second:
+        settings.REDIS_INDEXER = {"URL": [node.url, second.url]}
+        calls = [(topology().servers[n % 2], ("ECHO", n)) for n in range(5)]
+        assert await aio.aexchange(calls) == list("01234")
 
 
 @on_its_own_server
@@ -248,8 +264,9 @@ async def test_a_hung_server_costs_one_timeout_and_does_not_block_the_loop(node)
 @on_its_own_server
 async def test_a_blocked_loop_is_not_blamed_on_redis(node):
     await ask("PING")
-    waiting = asyncio.create_task(ask("ECHO", "patient"))
-    await asyncio.sleep(0)
+    with hung(node):
+        waiting = asyncio.create_task(ask("ECHO", "patient"))
+        await asyncio.sleep(0.02)
     time.sleep(0.6)
     assert await waiting == "patient"
 

@@ -20,7 +20,10 @@ THREADS = 150
 
 
 @needs_redis_server
-def test_many_threads_share_a_queryset():
+def test_many_threads_share_a_queryset(settings):
+    # So many threads may keep Redis from its turn on a small machine.
+    settings.REDIS_INDEXER = settings.REDIS_INDEXER | {"OPTIONS": {"socket_timeout": 30}}
+    assert R.count() == 25
     shared = R.filter(pages__gte=0).order_by("pk")
     barrier = threading.Barrier(THREADS)
 

@@ -87,8 +87,10 @@ class _Pool:
         return replies
 
     async def close(self) -> None:
-        while self.idle:
-            await self.idle.pop().disconnect(nowait=True)
+        """TLS has a handshake to close with, which must end before the loop does."""
+        idle, self.idle = self.idle, []
+        closing = (_within(self.timeout, connection.disconnect()) for connection in idle)
+        await asyncio.gather(*closing, return_exceptions=True)
 
 
 async def _send_and_read(connection: Any, commands: Sequence[Command]) -> Any:
