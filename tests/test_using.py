@@ -3,19 +3,22 @@
 import pytest
 from asgiref.sync import async_to_sync
 
+from django_redis_indexer.sync import replicas
 from tests.apps.bookshop.models import Author, Book
 from tests.apps.bookshop.stock import keys
 from tests.fixtures import no_sql_on
 
 
 @pytest.mark.django_db(transaction=True, databases=["default", "other"])
-def test_using(build):
+def test_using(build, monkeypatch):
     for alias, names in (("default", ["ada", "ben"]), ("other", ["ben", "ada"])):
         for pk, name in enumerate(names, 1):
             Author.objects.using(alias).create(pk=pk, name=name)
             Book.objects.using(alias).create(pk=pk, isbn=pk, author_id=pk)
         build(Author, database=alias)
     adas = Author.redis_objects.filter(name__autocomplete="ad")
+
+    monkeypatch.setattr(replicas, "_known", {})  # As in a process that has just started.
 
     async def distinct_names():
         return [row async for row in adas.using("other").values_list("name").distinct()]

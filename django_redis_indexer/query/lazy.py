@@ -116,7 +116,10 @@ class LazyQuerySet(QuerySet[M]):
         return self._plain()  # type: ignore[no-any-return]
 
     def _plain(self, order: Order | None = None) -> Any:
-        rows = Evaluation(self).in_sql(order=order)
+        evaluation = Evaluation(self)
+        # As given: telling a replica from a primary takes a query, and callers may be async.
+        evaluation.alias = self._db or evaluation.alias
+        rows: Any = evaluation.in_sql(order=order)
         rows.query.distinct, rows.query.origin = self._distinct, None
         return rows
 
