@@ -137,6 +137,6 @@ def test_with_pytest_in_parallel(project, tmp_path):
     installed.mkdir()
     (installed / "METADATA").write_text("Name: stand-in\nVersion: 1\n")
     (installed / "entry_points.txt").write_text(f"[pytest11]\n{name} = {module}\n")
-    assert "7 passed" in project("pytest", "-n", "2", "-W", "error")
+    assert "7 passed" in project("pytest", "-n", "2", "-W", "error", "--assert=plain")
     (tmp_path / "conftest.py").write_text(f"pytest_plugins = [{module!r}]")
     assert "1 passed" in project("pytest", "-W", "error", "-k", "from_redis and not Tests")
