@@ -1,5 +1,6 @@
 from collections.abc import Callable
 from contextlib import suppress
+from decimal import Context, localcontext
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from math import floor
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from ..storage.encoding import (
     decode_decimal,
     decode_float,
     decode_int,
+    encode_decimal,
     encode_float,
     encode_int,
 )
@@ -26,11 +28,13 @@ if TYPE_CHECKING:
     from .schema import Schema
 
 IPV4_END = 2**32
-_FAR = 2**120
+_FAR = 2**150  # Past every IPv6 address, and within what encode_int() tells apart.
+_EXACT = Context(prec=2000, traps=[])
 
 
 def _scaled(number: Any, scale: int) -> int:
-    return floor(max(-_FAR, min(number * scale, _FAR))) if number == number else _FAR
+    with localcontext(_EXACT):
+        return floor(max(-_FAR, min(number * scale, _FAR))) if number == number else _FAR
 
 
 # For each kind, a whole number that never falls as a key rises.
@@ -78,7 +82,7 @@ class IntervalIndex(Index):
         if self.kind == "float":
             return encode_float(decode_float(end) - decode_float(start))
         if self.kind == "decimal":
-            return self.columns[0].codec.encode(decode_decimal(end) - decode_decimal(start))
+            return encode_decimal(_EXACT.subtract(decode_decimal(end), decode_decimal(start)))
         return encode_int(self.position(end) - self.position(start))
 
     def _family(self, key: str) -> str:
