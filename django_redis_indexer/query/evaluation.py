@@ -15,7 +15,7 @@ from ..storage.steps import Steps
 from ..sync.replicas import primary_of
 from . import executor, summaries
 from .explain import explain
-from .fallback import Origin, Translation
+from .fallback import Translation
 from .lookups import in_default_zone
 from .ordering import Order, asked_order, total_order
 from .planner import Plan
@@ -34,7 +34,8 @@ class Evaluation:
         self.queryset, self.model = queryset, queryset.model
         self.spec: Spec = queryset._spec
         self.shape: Shape = queryset._shape
-        self.alias: str = DEFAULT_DB_ALIAS if len(settings.DATABASES) == 1 else ""
+        alone = len(settings.DATABASES) == 1 and queryset._db in (None, DEFAULT_DB_ALIAS)
+        self.alias: str = DEFAULT_DB_ALIAS if alone else ""
 
     def find_alias(self) -> str:
         """The primary answers, since a replica may lag behind the index."""
@@ -62,7 +63,6 @@ class Evaluation:
         if order or spec.order is not None:
             rows = rows.order_by(*translation.order(order))
         rows = rows[spec.start : spec.stop] if spec.sliced else rows
-        rows.query.origin = Origin(spec=spec)  # type: ignore[attr-defined]
         return rows.prefetch_related(*queryset._prefetch_related_lookups)
 
     def unordered_sql(self, use_redis: bool = True) -> QuerySet[Any]:
