@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from django.core.exceptions import FieldDoesNotExist, FieldError, ImproperlyConfigured
-from django.db import connections, router
+from django.db import connection
 from django.db.models import ForeignKey, ManyToManyField, Model
 from django.db.models.query_utils import check_rel_lookup_compatibility
 from django.db.models.sql import Query
@@ -45,10 +45,11 @@ class Column:
             value = self._key_of(value)
         value = self.field.get_prep_value(value)
         if self._converts_late:
-            connection = connections[router.db_for_write(self.field.model)]
             value = self.field.get_db_prep_value(value, connection, prepared=True)
-        if isinstance(value, str):
-            value = str.__str__(value)  # An enum that is a str would format as its name.
+            value = getattr(value, "obj", value)  # A driver's wrapper around bytes.
+        if self.codec.kind == "text" and value is not None:
+            # str() of an enum that is a str would give its name.
+            return str.__str__(value) if isinstance(value, str) else str(value)
         types = _UNCHECKED.get(self.codec.kind)
         if types and value is not None and not isinstance(value, types):
             raise TypeError(f"Field {self.path!r} expected {types[0].__name__} but got {value!r}.")
@@ -58,7 +59,7 @@ class Column:
     def _converts_late(self) -> bool:
         """Tell whether a custom field makes its column's value only in get_db_prep_value()."""
         custom = not type(self.field).get_db_prep_value.__module__.startswith("django.")
-        return custom and self.codec.kind in ("text", "integer", "float")
+        return custom and self.codec.kind in ("text", "integer", "float", "binary")
 
     def _key_of(self, instance: Model) -> Any:
         wanted = self.relation.related_model._meta

@@ -29,6 +29,18 @@ def _casefold(text: object) -> str | None:
     return None if text is None else str(text).casefold()
 
 
+def _foldings(value: str) -> list[tuple[str, str]]:
+    """Return each character that folds into one of the value's, and its folding."""
+    letters = set(value)
+    pairs = (pair for options in unfoldings().values() for pair in options)
+    return [(character, folded) for character, folded in pairs if letters.intersection(folded)]
+
+
+def can_fold(value: str, vendor: str) -> bool:
+    """Each folding nests a call, and MySQL's stack holds only so many."""
+    return vendor != "mysql" or len(_foldings(value)) <= 200
+
+
 class Bytewise(Func):
     """Text that compares by code point."""
 
@@ -57,12 +69,8 @@ class TextMatch(Func):
     def _fold(self, text: str, params: list[Any], vendor: str) -> SQL:
         if vendor == "sqlite":
             return f"{CASEFOLD}({text})", params
-        # LOWER() follows the locale. Only characters that fold into the value's can matter.
-        letters = set(self.value)
-        for options in unfoldings().values():
-            for character, folded in options:
-                if letters.intersection(folded):
-                    text, params = f"REPLACE({text}, %s, %s)", [*params, character, folded]
+        for pair in _foldings(self.value):  # LOWER() would follow the locale.
+            text, params = f"REPLACE({text}, %s, %s)", [*params, *pair]
         return text, params
 
     def _test(self, vendor: str) -> SQL:

@@ -7,7 +7,7 @@ from django.db.models import Q
 from ..storage.encoding import NULL, SEP, decode_text, encode_text, equal_to, starting_with
 from .base import Cells, Scan
 from .casing import spellings
-from .expressions import TextMatch
+from .expressions import TextMatch, can_fold
 from .filters import Between, Contains, EndsWith, Lookup, Node
 from .sorted import SortedIndex
 
@@ -74,7 +74,9 @@ class LexIndex(SortedIndex):
         lookups = {name: partial(lookup, False), f"i{name}": partial(lookup, True)}
         schema.answer(self.source.path, **lookups)
 
-    def _sql(self, name: str, text: str, folded: bool, vendor: str) -> Q:
+    def _sql(self, name: str, text: str, folded: bool, vendor: str) -> Q | None:
+        if folded and not can_fold(text, vendor):
+            return None
         return Q(TextMatch(self.source.path, name, text, folded))
 
     def _startswith(self, text: str, folded: bool) -> tuple[Node, Sequence[Scan]]:

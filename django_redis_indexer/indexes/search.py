@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from math import log
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from .word import WordIndex
 from .wordcells import encode_words, length_of, needle, words_in
 
 K1, B = 1.2, 0.75  # The usual BM25 constants, also in query/lua/rank.lua.
+MAX_FORGIVEN = 10  # Words of one query, since each has hundreds of near misses to look up.
 
 
 @dataclass(slots=True, eq=False)
@@ -71,6 +73,7 @@ class Search(Measure):
         self.for_prefixes = len(self.fields)  # The fields from here on answer only prefixes.
         if "*" in text:
             self.fields += [field.unstemmed for field in self.fields if field.unstemmed]
+        self.forgiven: set[str] = set()
         self.terms: list[list[Part]] = []  # The parts of a term share one idf.
         clauses: list[Node] = []
         for clause in parse(text):
@@ -117,9 +120,12 @@ class Search(Measure):
         field = self.fields[part.field]
         # A mistake is one edit from the word as it is spelled, and may be more from its stem.
         typed = [w for w in analyze(term.text) if encode_words(field.analyzer(w)) == part.words]
-        misses = {miss for word in typed for miss in near_misses(word)}
-        if field.analyzer is not analyze:
-            misses = {word for miss in misses for word in encode_words(field.analyzer(miss))}
+        misses: set[str] = set()
+        for word in typed:
+            allowed = word in self.forgiven or len(self.forgiven) < MAX_FORGIVEN
+            if allowed and (found := _misses(field, word)):
+                self.forgiven.add(word)
+                misses |= found
         kept = {miss for miss in misses if self.known is None or miss in self.known}
         return Part(part.field, "any", sorted({*kept, *part.words}))
 
@@ -173,6 +179,14 @@ class Search(Measure):
             return total + len(exact) * bonus
 
         return score
+
+
+@lru_cache(maxsize=4 * MAX_FORGIVEN)  # A fuzzy search is made twice: see ``known``.
+def _misses(field: WordIndex, word: str) -> set[str]:
+    misses = near_misses(word)
+    if field.analyzer is analyze:
+        return misses
+    return {found for miss in misses for found in encode_words(field.analyzer(miss))}
 
 
 def _join(branch: type[And] | type[Or], nodes: Sequence[Node]) -> Node:

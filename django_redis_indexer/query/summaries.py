@@ -6,6 +6,7 @@ from decimal import Context, localcontext
 from math import fsum
 from typing import Any
 
+from django.db import connections
 from django.db.models import Avg, BinaryField, Count, F, Max, Min, OrderBy, QuerySet, Sum
 from django.db.models.expressions import Star
 
@@ -55,7 +56,8 @@ def tally_in_sql(rows: QuerySet[Any], schema: Schema, cell: Cell) -> Counter[str
     counted = groups.annotate(facet_rows=Count("pk", distinct=True) if cell.group else Count("*"))
     counts: Counter[str] = Counter()
     for value, *_, count in counted:
-        counts[NULL if value is None else column.encode(column.prepare(value))] += count
+        converted = value is not None and hasattr(column.field, "from_db_value")
+        counts[column.encode(column.prepare(value) if converted else value)] += count
     return counts
 
 
@@ -71,6 +73,8 @@ def aggregated_cell(schema: Schema, aggregate: Any) -> Cell | None:
         return schema.key.cell
     name: Any = source.name if type(source) is F else ""  # type: ignore[attr-defined]
     cell = schema.cells.get(canonical_path(schema.model, name))
+    if cell is schema.key.cell and not aggregate.distinct and type(aggregate) is Count:
+        return cell  # Even a composite key, which is no one column.
     if not (cell and cell.column) or cell.group or cell.column.zoned:
         return None
     # The ORM passes a total through the field's from_db_value(), whatever that makes of it.
@@ -146,8 +150,17 @@ def aggregate_in_sql(rows: QuerySet[Any], schema: Schema, aggregates: Mapping[st
             pick = min if type(function) is Min else max
             best = decoder(schema, cell.name, rows.db)(pick(keys)) if keys else function.default
             found[name] = len(keys) if function.distinct else best
+        elif type(function) is Avg and kind != "float" and connections[rows.db].vendor == "mysql":
+            found[name] = _exact_average(rows, cell.column.path, function)
     found |= rows.aggregate(**{k: v for k, v in aggregates.items() if k not in found})
     return {name: found[name] for name in aggregates}
+
+
+def _exact_average(rows: QuerySet[Any], path: str, function: Any) -> Any:
+    """MySQL's AVG keeps only four more decimal places than the column has."""
+    parts = Sum(path, distinct=function.distinct), Count(path, distinct=function.distinct)
+    total, count = rows.aggregate(*parts).values()
+    return total / count if count else rows.aggregate(default=function)["default"]
 
 
 def _text_aggregate(rows: QuerySet[Any], path: str, function: Any) -> Any:

@@ -52,8 +52,9 @@ def answered(create):
     """Who answered each read so far."""
     sources = []
 
-    def note(source, **kwargs):
-        sources.append(source)
+    def note(source, queryset, **kwargs):
+        if source == "redis" or not queryset.to_queryset().query.is_empty():
+            sources.append(source)
 
     query_executed.connect(note)
     yield sources

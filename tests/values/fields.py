@@ -2,6 +2,7 @@
 
 import enum
 from dataclasses import dataclass
+from uuid import UUID
 
 from django.db import models
 
@@ -32,6 +33,22 @@ class CentsField(models.IntegerField):
 
     def get_db_prep_value(self, value, connection, prepared=False):
         return None if value is None else int(value) * 100
+
+
+class PackedUUIDField(models.Field):
+    """A UUID in 16 bytes, a common key on MySQL."""
+
+    def get_internal_type(self):
+        return "BinaryField"
+
+    def db_type(self, connection):
+        return "binary(16)" if connection.vendor == "mysql" else super().db_type(connection)
+
+    def from_db_value(self, value, expression, connection):
+        return value and UUID(bytes=bytes(value))
+
+    def get_db_prep_value(self, value, connection, prepared=False):
+        return value and connection.Database.Binary(value.bytes)
 
 
 class Colour(models.TextChoices):

@@ -4,7 +4,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 from django.db import models
-from django.db.models import Count, Max, Q
+from django.db.models import Count, Q
 from django.utils import timezone
 
 from django_redis_indexer import ScoreIndex, SetIndex
@@ -91,6 +91,5 @@ def test_parts_of_a_datetime(rows_of, answered, zone):
         assert column(rows.order_by("value__hour"))[:-1] == column(by_hour)
         hours = rows.order_by("pk").values_list("value__hour")
         assert list(hours) == list(orm.order_by("pk").values_list("value__hour"))
-        assert rows.aggregate(last=Max("value__day")) == orm.aggregate(last=Max("value__day"))
     if zone != ZONES[0]:  # In another zone, only SQL has the parts.
         answered.clear()

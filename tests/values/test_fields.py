@@ -189,6 +189,17 @@ def test_nan_and_infinity(rows_of):
     assert sum(rows.facets("value")["value"].values()) == 5
 
 
+@vendor("postgresql")
+def test_a_decimal_nan_written_by_another_program(rows_of):
+    field = models.DecimalField(max_digits=5, decimal_places=2)
+    rows = rows_of(field, [1, 2], ScoreIndex("value"))
+    with connection.cursor() as cursor:
+        cursor.execute("UPDATE scratch_row SET value = 'NaN' WHERE id = 1")
+    assert column(rows.order_by("value"), "pk") == [2, 1]
+    assert list(map(str, rows.facets("value")["value"])) == ["2.00", "NaN"]
+    assert rows.aggregate(total=Sum("value"))["total"].is_nan()
+
+
 @vendor("postgresql", "mysql")
 def test_decimals_with_more_digits_than_a_float(rows_of):
     values = [Decimal("1" * 40 + f".{'0' * 19}{last}") for last in (1, 2)]

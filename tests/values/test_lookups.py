@@ -20,7 +20,7 @@ from django_redis_indexer import (
     WordIndex,
 )
 from django_redis_indexer.testing import assert_index_matches
-from tests.marks import once
+from tests.marks import needs_redis_server, once
 from tests.values.scratch import column, fill, keys, model_of
 
 NOON = datetime(2021, 6, 1, 12, tzinfo=UTC)
@@ -172,6 +172,20 @@ def test_text_lookups_mind_accents_and_take_wildcards_as_they_are(rows_of):
                 assert column(rows.filter((f"value__{mark}{lookup}", part))) == expected, part
 
 
+def test_ignoring_the_case_of_hundreds_of_letters(rows_of):
+    text = "".join(filter(str.isupper, map(chr, range(0x2000))))
+    rows = rows_of(models.TextField(), [text, text[1:]], LexIndex("value"))
+    assert column(rows.filter(value__iexact=text.lower())) == [text]
+
+
+def test_subqueries_as_values(rows_of):
+    rows = rows_of(models.IntegerField(), [1, 2, 3], ScoreIndex("value")).order_by("value")
+    values = rows.model.objects.order_by("-value").values("value")
+    assert column(rows.filter(value__in=values.filter(value__gt=1))) == [2, 3]
+    assert column(rows.filter(value=values[:1])) == [3]
+    assert column(rows.exclude(pk__in=rows.filter(value=2))) == [1, 3]
+
+
 def test_none_and_what_looks_like_it_are_distinct(create, serve):
     fields = {"text": models.TextField(null=True), "year": models.IntegerField(null=True)}
     model = create(model_of(SetIndex("text"), ScoreIndex("year"), **fields))
@@ -207,7 +221,8 @@ def test_pages_of_tied_rows(rows_of, partitions):
         assert [row.pk for page in pages for row in page] == list(expected)
 
 
-def test_many_matches_and_huge_lists(create, serve, source, answered, settings):
+@needs_redis_server
+def test_many_matches_and_huge_lists(create, serve, source):
     fields = {"value": models.IntegerField(), "text": models.CharField(max_length=9)}
     model = create(model_of(ScoreIndex("value"), SetIndex("text"), **fields))
     model.objects.bulk_create((model(value=n, text=n) for n in range(12_000)), batch_size=400)

@@ -10,6 +10,7 @@ from django.db import models
 
 from django_redis_indexer import GeoIndex, IntervalIndex, Point, RedisManager, SetIndex
 from django_redis_indexer.testing import assert_index_matches
+from tests.marks import vendor
 from tests.values.scratch import Scratch, column, model_of
 
 SPAN = IntervalIndex("span", start="low", end="high")
@@ -73,6 +74,11 @@ def test_the_nearest_among_the_filtered(place, serve):
     assert column(nearest[:5], "lon") == column(german[:5], "lon")
 
 
+def entries_read(rows):
+    (entries,) = re.findall(r"Read .*: ([\d,]+) entries", rows.explain())
+    return int(entries.replace(",", ""))
+
+
 def ranges(create, kind, **options):
     return create(model_of(SPAN, **{end: kind(null=True, **options) for end in ("low", "high")}))
 
@@ -109,6 +115,18 @@ def test_gaps_and_nested_networks(create, serve, kind, convert):
             rows.filter(span__contains=wrong)
 
 
+@vendor("postgresql", "mysql")
+def test_ipv6_as_numbers(create, serve, source):
+    model = ranges(create, models.DecimalField, max_digits=39, decimal_places=0)
+    base = int(ip_address("2001:db8::"))
+    spans = [(base, base + 2**100 + 1), (base, base + 2**100)]
+    spans += [(base + n, base + n + 8) for n in range(0, 5000, 10)]
+    model.objects.bulk_create(model(low=low, high=high) for low, high in spans)
+    found = serve(model).filter(span__contains=ip_address(base + 2504))
+    assert column(found, "pk") == [253, 2, 1]
+    assert source == "sql" or entries_read(found) < 40
+
+
 @pytest.mark.parametrize("name", KINDS)
 def test_random_ranges(create, serve, name):
     kind, options, value = KINDS[name]
@@ -134,5 +152,4 @@ def test_one_wide_range_does_not_make_lookups_scan(create, serve, name):
     model.objects.bulk_create(model(low=value(low), high=value(high)) for low, high in spans)
     found = serve(model).filter(span__contains=value(2504))
     assert column(found, "pk") == [252, 1]
-    (entries,) = re.findall(r"Read .*: ([\d,]+) entries", found.explain())
-    assert int(entries) < 40
+    assert entries_read(found) < 40

@@ -9,7 +9,7 @@ from django.db import models
 
 from django_redis_indexer import LexIndex, RedisManager, ScoreIndex, SetIndex, WordIndex
 from django_redis_indexer.testing import assert_index_matches
-from tests.values.fields import Code, CodeField
+from tests.values.fields import CentsField, Code, CodeField, PackedUUIDField
 from tests.values.scratch import Scratch, column, model_of
 
 NOON = datetime(2021, 6, 1, 12, tzinfo=UTC)
@@ -49,6 +49,8 @@ CASES = {
     "float": (models.FloatField, {}, [-1.5, 0.0, 0.1 + 0.2, 1e300]),
     "binary": (ShortBinaryField, {}, [b"\0", b"12", b"a", b"\xff\xfe"]),
     "address": (models.GenericIPAddressField, {}, ["9.0.0.0", "10.0.0.0", "::1", "2001:db8::1"]),
+    "packed": (PackedUUIDField, {}, [UUID(int=n) for n in (0, 255, 2**64, 2**128 - 1)]),
+    "scaled": (CentsField, {}, [-1, 1, 2, 100]),
     "custom": (CodeField, {"max_length": 9}, [*map(Code, "BCad")]),
 }
 
@@ -125,6 +127,8 @@ def test_a_composite_key_minds_case_and_its_parts_are_fields(create, serve):
     assert not rows.filter(pk=("A", 2)) and not rows.filter(pk__in=[("A", 2)])
     assert rows.get(row="a", number="2").pk == rows.get(pk=["a", "2"]).pk == ("a", 2)
     assert column(rows.order_by("number"), "row") == ["b", "a"]
+    assert rows.aggregate(seats=models.Count("pk")) == {"seats": 2}
+    assert rows.filter(pk__in=Seat.objects.filter(row="b")).get().pk == ("b", 1)
     assert rows.in_bulk([("b", 1)]) == Seat.objects.in_bulk([("b", 1)])
     with pytest.raises(ValueError, match="tuple of 2"):
         rows.filter(pk=1)

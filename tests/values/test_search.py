@@ -14,6 +14,7 @@ from django_redis_indexer import (
     SetIndex,
     WordIndex,
 )
+from tests.marks import once
 from tests.values.scratch import Scratch, column, fill, keys, model_of
 
 
@@ -122,6 +123,25 @@ def test_weights_and_several_fields(create, serve):
     assert not rows.search('"old town"')
 
 
+def test_words_of_related_rows(create, serve):
+    @create
+    class Book(Scratch):
+        redis_objects = RedisManager(WordIndex("review__text"))
+
+    @create
+    class Review(Scratch):
+        book = models.ForeignKey(Book, models.CASCADE)
+        text = models.TextField()
+
+    first, second, unread = (Book.objects.create() for _ in range(3))
+    given = [(first, "very long"), (first, "story"), (first, "very long"), (second, "long story")]
+    Review.objects.bulk_create(Review(book=book, text=text) for book, text in given)
+    rows = serve(Book)
+    assert keys(rows.search("long story")) == [first.pk, second.pk]
+    assert list(rows.search('"long story" OR "story very"')) == [second]
+    assert list(rows.exclude(review__text__contains_word="story")) == [unread]
+
+
 def test_stemming(texts):
     rows = texts("running shoes", "she runs", "a runner", "the university", language="english")
     assert found(rows, "run") == found(rows, "RUNNING") == {"running shoes", "she runs"}
@@ -163,6 +183,7 @@ def test_fuzzy_puts_exact_matches_first(texts):
     assert rows.search("harbor", fuzzy=True).count() == 3
 
 
+@once
 @pytest.mark.parametrize("source", ["redis"])
 @pytest.mark.parametrize("options", [{}, {"language": "english"}, {"analyzer": str.split}])
 def test_any_string_is_a_query(texts, options):
@@ -180,7 +201,7 @@ def test_any_string_is_a_query(texts, options):
 
     storable = [text().replace("\0", "").replace("\ud800", "") for _ in range(30)]
     rows, matched = texts(*storable, **options), 0
-    for _ in range(80):
+    for _ in range(150):
         query, fuzzy = text(), pick.random() < 0.1
         results = rows.search(query, fuzzy=fuzzy)
         assert list(results[:3]) == list(results.to_queryset()[:3]), query
@@ -194,7 +215,9 @@ def test_limits_of_a_query(texts):
     rows = texts(" ".join(words), "音" * 1000)
     for query in (" ".join(words), " OR ".join(words), "* ".join(words), "音" * 1000):
         assert len(rows.search(query)) == 1
-    assert len(rows.search(" ".join(words[:16]), fuzzy=True)) == 1
+    mistyped = [word.replace("word", "wrod") for word in words]
+    assert len(rows.search(" ".join(mistyped[:10] + words[10:]), fuzzy=True)) == 1
+    assert len(rows.search(" ".join(mistyped[:11]), fuzzy=True)) == 0
     for query, limit in ((" ".join([*words, "more"]), 64), ("a" * 1001, 1000)):
         with pytest.raises(QueryTooLarge, match=f"the limit is {limit}"):
             rows.search(query)

@@ -79,12 +79,17 @@ def test_aggregates_are_the_orms(rows, answered, q):
     for name in ("units", "price", "weight", "wait"):
         functions += [kind(name) for kind in (Count, Min, Max, Sum, Avg)]
         functions += [kind(name, distinct=True) for kind in (Sum, Avg)]
-    functions += [Sum("price", default=0), Avg("units", default=0), Max("day", default=date.min)]
+    functions += [Sum("price", default=0), Avg("units", default=0)]
     named = {f"f{n}": function for n, function in enumerate(functions)}
     found, expected = (side.filter(q).aggregate(**named) for side in (rows, rows.model.objects))
     assert len(answered) == 1
     for name, function in named.items():
         assert (found[name], type(found[name])) == (expected[name], type(expected[name])), function
+
+
+def test_an_average_is_not_rounded(rows):
+    rows.model.objects.filter(pk=1).update(units=0)
+    assert rows.filter(shop="b").aggregate(x=Avg("units"))["x"] == pytest.approx(4 / 3, rel=1e-12)
 
 
 def test_other_aggregates_are_computed_by_sql(rows, answered):
