@@ -4,7 +4,16 @@ from typing import TYPE_CHECKING, Any
 
 from django.db.models import Q
 
-from ..storage.encoding import NULL, SEP, decode_text, encode_text, equal_to, starting_with
+from ..storage.encoding import (
+    NULL,
+    PAST,
+    SEP,
+    Range,
+    decode_text,
+    encode_text,
+    equal_to,
+    starting_with,
+)
 from .base import Cells, Scan
 from .casing import spellings
 from .expressions import TextMatch, can_fold
@@ -16,7 +25,10 @@ if TYPE_CHECKING:
 
 # Longer values are told apart by testing the rows that share this much.
 KEY_LENGTH = 40
-GRAM_LENGTH = 3
+# A substring is found by the pieces that start at each character. Long pieces are more selective,
+# but a long text has too many different ones, so its pieces are short, and marked as such.
+GRAM_LENGTH, SHORT_GRAM_LENGTH, LONG_TEXT = 6, 3, 500
+SHORT_GRAM = PAST + "\x05"  # No encoded text starts like this.
 GRAMS_COUNTED = 8
 
 
@@ -56,8 +68,10 @@ class LexIndex(SortedIndex):
 
     def _grams(self, cells: Cells) -> Iterator[str]:
         for text in self._folded_values(cells):
-            # The short grams at the end let one or two letters be found as a prefix.
-            yield from map(encode_text, {text[n : n + GRAM_LENGTH] for n in range(len(text))})
+            long = len(text) > LONG_TEXT
+            mark, size = (SHORT_GRAM, SHORT_GRAM_LENGTH) if long else ("", GRAM_LENGTH)
+            for gram in {text[n : n + size] for n in range(len(text))}:
+                yield mark + encode_text(gram)
 
     def _answer(
         self, schema: "Schema", name: str, make: Callable[[str, bool], tuple[Node, Sequence[Scan]]]
@@ -75,7 +89,7 @@ class LexIndex(SortedIndex):
         schema.answer(self.source.path, **lookups)
 
     def _sql(self, name: str, text: str, folded: bool, vendor: str) -> Q | None:
-        if folded and not can_fold(text, vendor):
+        if "\0" in text or (folded and not can_fold(text, vendor)):  # SQL patterns end at NUL.
             return None
         return Q(TextMatch(self.source.path, name, text, folded))
 
@@ -107,11 +121,13 @@ class LexIndex(SortedIndex):
     def _contains(self, text: str, folded: bool) -> tuple[Node, Sequence[Scan]]:
         test = Contains(self.folded if folded else self.cell, encode_text(text))
         text = text.casefold()
-        if len(text) < GRAM_LENGTH:
-            return test, [Scan(self.grams, [starting_with(encode_text(text))])]
-        starts = range(0, len(text) - GRAM_LENGTH + 1, len(text) // GRAMS_COUNTED + 1)
-        grams = dict.fromkeys(encode_text(text[n : n + GRAM_LENGTH]) for n in starts)
-        return test, [Scan(self.grams, [equal_to(gram)], order=()) for gram in grams]
+        starts = range(0, max(1, len(text) - SHORT_GRAM_LENGTH), len(text) // GRAMS_COUNTED + 2)
+        return test, [Scan(self.grams, _gram_ranges(text[start:])) for start in starts]
+
+
+def _gram_ranges(text: str) -> list[Range]:
+    grams = SHORT_GRAM + encode_text(text[:SHORT_GRAM_LENGTH]), encode_text(text[:GRAM_LENGTH])
+    return [starting_with(gram) for gram in grams]
 
 
 def _backwards(text: str) -> str:

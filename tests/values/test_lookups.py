@@ -258,6 +258,15 @@ def test_a_very_long_value(create, serve, source):
         assert_index_matches(model)
 
 
+def test_substrings_of_every_length_in_short_and_long_texts(rows_of):
+    ending = "abcdefghijk\x01l"
+    values = [ending, "x" * 600 + ending, "abcdefXhijk", "a"]
+    rows = rows_of(models.TextField(), values, EVERY_TEXT_LOOKUP)
+    for part in [*(ending[start:] for start in range(len(ending))), "a", "abcdefg", "a\0b"]:
+        found = rows.filter(value__contains=part).order_by("pk")
+        assert [row.value for row in found] == [value for value in values if part in value]
+
+
 def test_limits_of_a_filter(rows_of):
     rows = rows_of(models.IntegerField(), [1, 999, 1000], ScoreIndex("value"))
 
