@@ -156,7 +156,6 @@ def test_sync_applies_the_journal_and_goes_on_past_an_index_that_fails(build):
 
 
 def manage(*args):
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.stderr = sys.stdout
     try:
         execute_from_command_line(["manage.py", "redis_index", "--skip-checks", *args])

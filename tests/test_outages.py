@@ -231,16 +231,25 @@ def test_an_unsafe_policy_is_noticed_later_too(client, players):
 
 @once
 @needs_redis_server
-def test_a_replica_is_never_read(build, settings):
+def test_a_new_replica_costs_no_rebuild_and_is_never_trusted(build, settings):
     with RedisNode() as master, RedisNode() as replica:
+        configure(settings, URL=master.url)
+        add_players()
+        build(Player)
         replica.call("REPLICAOF", "127.0.0.1", master.port)
         master.wait_for_replica()
-        configure(settings, URL=master.url)
-        build(Player)
-        master.wait_for_replica()
+        assert in_redis() == in_sql()
+
         configure(settings, URL=replica.url)
         with pytest.raises(IndexUnavailable, match="is a replica"):
             in_redis()
+
+        # There and back: the same process is master again, and may have lost writes meanwhile.
+        replica.call("REPLICAOF", "NO", "ONE")
+        master.call("REPLICAOF", "127.0.0.1", replica.port)
+        master.call("REPLICAOF", "NO", "ONE")
+        configure(settings, URL=master.url)
+        assert "restarted or failed over" in command("status", LABEL)
 
 
 def test_script_flush_and_dropped_connections_go_unnoticed(client, players, caplog):

@@ -286,6 +286,15 @@ def test_a_rebuild_that_does_not_fit_gives_its_memory_back(redis_server, build):
     assert Player.redis_objects.get(score=99).pk == 1
 
 
+@pytest.mark.vendor("sqlite")
+def test_a_value_that_its_field_forbids_gives_a_clear_error(players):
+    with connection.cursor() as cursor:
+        cursor.execute("UPDATE league_player SET score = 'many' WHERE id = 7")
+    for action in ("rebuild", "verify", "sync"):
+        with pytest.raises(CommandError, match=r"Row 7 of league\.player.*many"):
+            command(action, LABEL)
+
+
 def test_a_rebuild_outlasts_a_flush(redis_server, players, monkeypatch):
     monkeypatch.setattr(rebuild, "RETRY_SECONDS", 0)
     with redis_server.client() as client:

@@ -62,7 +62,8 @@ def use_everything(build):
     assert in_redis() == in_sql()
     assert count_async() == Player.objects.count()
     output = "".join(command(action, LABEL) for action in ("verify", "sync", "status"))
-    assert json.loads(status := command("status", LABEL, "--json"))[0]["memory"]
+    status = command("status", LABEL, "--json")
+    assert json.loads(status)[0]["memory"]
     return output + status
 
 

@@ -51,7 +51,7 @@ class Server:
         with Session(self) as session:
             return session.call([command])[0]
 
-    def identity(self) -> dict[str, str]:
+    def info(self) -> dict[str, str]:
         """Return the fields of INFO, which tell a restart, a failover and the eviction policy."""
         lines = self.call("INFO").splitlines()
         return dict(line.split(":", 1) for line in lines if ":" in line)

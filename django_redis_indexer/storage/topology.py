@@ -57,18 +57,30 @@ class Topology:
     def discover(self) -> None:
         """Ask where the data is now."""
 
-    def identity(self, server: Server) -> dict[str, str]:
-        return server.identity()
+    def info(self, server: Server) -> dict[str, str]:
+        return server.info()
 
-    def was_migrated(self, built_on: str, server: Server, age: float) -> bool:
-        """Tell whether keys last seen ``age`` seconds ago on ``built_on`` came here whole."""
-        return False
+    def kept_every_write(self, built_on: str, info: dict[str, str], age: float) -> bool:
+        """Tell whether keys last seen ``age`` seconds ago under another identity are whole.
+
+        Redis also takes a new replication id when it gets its first replica, which loses nothing.
+        """
+        return built_on.partition(" ")[2] == info.get("run_id") and not _was_promoted(info)
+
+
+def identity(info: dict[str, str]) -> str:
+    """Return what a restart or a failover changes."""
+    return f"{info['master_replid']} {info.get('run_id', '')}"
+
+
+def _was_promoted(info: dict[str, str]) -> bool:
+    return info.get("master_replid2") != "0" * 40
 
 
 class Memory(Topology):
     in_memory = True
 
-    def identity(self, server: Server) -> dict[str, str]:
+    def info(self, server: Server) -> dict[str, str]:
         return {"master_replid": "memory"}
 
 
@@ -142,13 +154,12 @@ class Cluster(Discovered):
                 return server
         raise RedisFailure(f"No node of the cluster serves slot {slot}.")
 
-    def was_migrated(self, built_on: str, server: Server, age: float) -> bool:
-        # The old owner is still a master, and the new one has neither restarted nor been promoted.
-        info = server.identity()
-        return (
-            not info["master_replid2"].strip("0")
+    def kept_every_write(self, built_on: str, info: dict[str, str], age: float) -> bool:
+        # A migration: the old owner is still a master, and the new one has been one all along.
+        return super().kept_every_write(built_on, info, age) or (
+            not _was_promoted(info)
             and int(info["uptime_in_seconds"]) + 1 >= age
-            and any(other.identity()["master_replid"] == built_on for other in self.servers)
+            and any(identity(other.info()) == built_on for other in self.servers)
         )
 
 

@@ -9,7 +9,7 @@ from ..exceptions import IndexUnavailable
 from ..storage import keys
 from ..storage.scripts import Script
 from ..storage.server import RedisFailure, Server, exchange
-from ..storage.topology import Topology, topology
+from ..storage.topology import Topology, identity, topology
 from .state import Generation, State
 
 _PROBE = Script(__package__, "probe")
@@ -91,34 +91,32 @@ class Copy:
     def position(self) -> int:
         return min(int(position or 0) for position in self.each("HGET", "", "position"))
 
-    def identities(self) -> dict[Server, str]:
-        """Return each server's replication id, which a restart or a failover changes."""
-        found = {}
-        for server in {partition.server for partition in self.partitions}:
-            info = self.topology.identity(server)
+    def check_servers(self) -> dict[Server, dict[str, str]]:
+        """Return each server's INFO, unless it shows that the server could lose writes unseen."""
+        found = {server: self.topology.info(server) for server in dict(self.partitions)}
+        for server, info in found.items():
             _refuse_if_unsafe(server, info)
-            found[server] = info["master_replid"]
         return found
 
     def begin(self) -> None:
-        identities = self.identities()
+        infos = self.check_servers()
         for (server, key), probe in zip(self.partitions, self.probe(), strict=True):
             server.call("HSET", key, "born", probe.now, "rows", 0)
-            server.call("SET", f"{key}:built", identities[server])
+            server.call("SET", f"{key}:built", identity(infos[server]))
 
     def examine(self, sorted_sets: Iterable[str]) -> list[Probe]:
         """Raise Lost unless every partition still has all that was written to it."""
-        probes, identities = self.probe(sorted_sets), self.identities()
+        probes, infos = self.probe(sorted_sets), self.check_servers()
         for (server, key), probe in zip(self.partitions, probes, strict=True):
             if probe.built_on is None:
                 raise Lost(f"Redis at {server.address} does not have {self.label}.")
             if probe.damaged:
                 raise Lost(f"The key {key}:{probe.damaged} is lost or damaged.")
-            if probe.built_on != identities[server]:
+            if probe.built_on != identity(infos[server]):
                 age = (probe.now - probe.last_seen) / 1000
-                if not self.topology.was_migrated(probe.built_on, server, age):
+                if not self.topology.kept_every_write(probe.built_on, infos[server], age):
                     raise Lost(f"Redis at {server.address} has restarted or failed over.")
-                server.call("SET", f"{key}:built", identities[server], "XX")
+                server.call("SET", f"{key}:built", identity(infos[server]), "XX")
         return probes
 
     def records(self, ids: Sequence[str]) -> dict[str, str]:

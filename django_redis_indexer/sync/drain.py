@@ -136,7 +136,7 @@ class Drain:
                     Drain(self.mirror, fresh).apply(copy, entries)
 
     def apply(self, copy: Copy, entries: Sequence[Entry]) -> None:
-        load = partial(self.loader.records, self.connection)
+        load = partial(self.mirror.records, self.connection)
         for ids in self._affected(copy, entries):
             self._spend(len(ids))
             writer.sync(self.mirror.schema, copy, ids, load)

@@ -24,7 +24,7 @@ RETRY_SECONDS = 1
 REST_FACTOR = 20
 
 
-def bring_up_to_date(drain: Drain, may_write: bool = True) -> Copy:
+def bring_up_to_date(drain: Drain, may_write: bool = True, sample: bool = True) -> Copy:
     """Check the live generation, apply the journal, and stamp it as fresh."""
     connection, label = drain.connection, drain.label
     copy = drain.live_copy()
@@ -37,7 +37,7 @@ def bring_up_to_date(drain: Drain, may_write: bool = True) -> Copy:
         )
     truncation.notice(connection, label, copy.generation.sources)
     copy = drain.run(copy, may_write)
-    if connection.vendor == "mysql" and _a_sample_has_drifted(drain, copy):
+    if sample and connection.vendor == "mysql" and _a_sample_has_drifted(drain, copy):
         journal.add(connection, label, "", [journal.EVERY_ROW])
         copy = drain.run(copy, may_write)
     # The stamp is a time from before the journal was read. A full Redis refuses it, and then

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Sequence
 from functools import cached_property
 
 from ..conf import Config, config
@@ -10,7 +11,7 @@ from ..indexes.schema import Schema
 from ..storage.keys import LAYOUT_VERSION
 from .copies import Copy
 from .database import Connection
-from .rows import Loader
+from .rows import Loader, Run
 from .sources import fingerprint, trigger_sources
 from .state import Generation, State
 
@@ -38,6 +39,18 @@ class Mirror:
     def loader(self, connection: Connection) -> Loader:
         self._loader = self._loader or Loader(self.schema, connection)
         return self._loader
+
+    def records(self, connection: Connection, ids: Sequence[str], *run: Run) -> dict[str, str]:
+        """Load rows, and name the one at fault if the database let a wrong value into it."""
+        try:
+            return self.loader(connection).records(connection, ids, *run)
+        except (TypeError, ValueError, AttributeError, ArithmeticError) as error:
+            for row_id in ids if len(ids) > 1 else ():
+                self.records(connection, [row_id], *run)
+            key = ", ".join(map(repr, self.schema.key.key_of(ids[0])))
+            raise IndexUnavailable(
+                f"Row {key} of {self.schema.label} holds a value that its field forbids: {error}"
+            ) from error
 
     def sources(self, connection: Connection) -> tuple[str, ...]:
         return trigger_sources(self.schema, connection.vendor) if self.settings.triggers else ()

@@ -95,7 +95,7 @@ class _Build:
     def run(self, pool: Workers, progress: Progress) -> bool:
         """Return False if another builder started first."""
         old = self.state
-        self.copy.identities()  # Refuses an unsafe server before the database is touched.
+        self.copy.check_servers()  # Refuses an unsafe server before the database is touched.
         self._refuse_if_moved()
         self._sweep()  # Before the lease, which a full Redis would refuse.
         with lease.held(self.copy, "build") as ours:

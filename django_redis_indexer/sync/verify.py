@@ -57,13 +57,13 @@ class _Check:
     def __init__(self, drain: Drain, repair: bool) -> None:
         self.drain, self.repair, self.report = drain, repair, Report()
         self.schema, self.connection = drain.mirror.schema, drain.connection
-        self.load = partial(drain.loader.records, self.connection)
+        self.load = partial(drain.mirror.records, self.connection)
 
     def run(self, progress: Progress) -> Report | None:
         """Return None if a rebuild replaced the generation that was being checked."""
         try:
             require_tables(self.connection)
-            self.copy = bring_up_to_date(self.drain)
+            self.copy = bring_up_to_date(self.drain, sample=False)  # It would hide the drift.
             with self.drain.unless_replaced(self.copy):
                 self._check(progress)
                 return self.report

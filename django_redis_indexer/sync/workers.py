@@ -79,7 +79,7 @@ def _addresses(copy: Copy) -> list[str]:
 
 
 def _fill(mirror: Mirror, connection: Connection, copy: Copy, ids: Sequence[str]) -> int:
-    records = mirror.loader(connection).records(connection, ids, execute)
+    records = mirror.records(connection, ids, execute)
     # A database that ignores case in keys may return a row of another batch.
     own = {row_id: records[row_id] for row_id in ids if row_id in records}
     if own:

@@ -1,8 +1,10 @@
 import json
+import signal
+import threading
 import time
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -65,8 +67,8 @@ class Command(BaseCommand):
         if action == "status":
             self.status(mirrors, undeclared)
         elif options["watch"]:
-            with suppress(KeyboardInterrupt):
-                self.watch(mirrors)
+            with _until_interrupted() as interrupted:
+                self.watch(mirrors, interrupted)
         else:
             jobs = [(m.schema.label, partial(getattr(self, action), m)) for m in mirrors]
             self.run_each(jobs + [(pair[0], partial(_drop, *pair)) for pair in undeclared])
@@ -154,10 +156,10 @@ class Command(BaseCommand):
         lines = [line for index in found for line in _describe(index)] or [NO_INDEXES]
         self.stdout.write(json.dumps(found, indent=2) if self.options["json"] else "\n".join(lines))
 
-    def watch(self, mirrors: list[Mirror]) -> None:
+    def watch(self, mirrors: list[Mirror], interrupted: list[int]) -> None:
         """Outlast every outage, and report each failure once."""
         failures: dict[Mirror, str] = {}
-        while True:
+        while not interrupted:
             for mirror in mirrors:
                 if time.monotonic() < mirror.next_mend:
                     continue
@@ -172,6 +174,22 @@ class Command(BaseCommand):
                         self.stderr.write(f"{mirror.schema.label}: {error}")
                     failures[mirror] = str(error)
             time.sleep(WATCH_SECONDS)
+
+
+@contextmanager
+def _until_interrupted() -> Iterator[list[int]]:
+    """Yield the signals received, since a driver may turn KeyboardInterrupt into its own error."""
+    received: list[int] = []
+
+    def interrupt(number: int, frame: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    with ExitStack() as stack, suppress(KeyboardInterrupt):
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                stack.callback(signal.signal, number, signal.signal(number, interrupt))
+        yield received
 
 
 def _drop(label: str, alias: str) -> str:
