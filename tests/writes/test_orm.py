@@ -10,7 +10,7 @@ from django.db import IntegrityError, connection, transaction
 from django.db.models import F
 from django.db.models.signals import pre_save
 
-from django_redis_indexer.sync import journal, pending
+from django_redis_indexer.sync import journal, pending, triggers
 from tests.apps.music.models import Band, Label, Musician, Star, Tag
 
 from .helpers import assert_synced, committing, held, names, rebuild
@@ -108,7 +108,8 @@ def check(write, cast):
 
 @pytest.fixture
 def built(lasting_indexes, cast):
-    rebuild(Musician, Band)
+    if not triggers.installed(connection):  # Otherwise they have kept up since the last test.
+        rebuild(Musician, Band)
     return cast
 
 
@@ -177,9 +178,9 @@ def test_commit_hooks_find_the_index_current_and_cannot_cancel_the_sync(built):
         M.create(name="Ringo")
 
 
-@pytest.mark.parametrize("triggers", [True, False])
-def test_a_fixture_that_refers_to_a_later_row(configure, built, tmp_path, triggers):
-    configure(TRIGGERS=triggers)
+@pytest.mark.parametrize("on", [True, False], ids=["triggers", "signals"])
+def test_a_fixture_that_refers_to_a_later_row(configure, built, tmp_path, on):
+    configure(TRIGGERS=on)
     rebuild(Musician, Band)
     rows = [
         {"model": "music.musician", "pk": 90, "fields": {"name": "Mick", "band": 91, "tags": [92]}},
