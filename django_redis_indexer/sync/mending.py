@@ -52,9 +52,8 @@ def _a_sample_has_drifted(drain: Drain, copy: Copy) -> bool:
     ends = copy.each("ZRANGE", ":ids", 0, 0) + copy.each("ZRANGE", ":ids", -1, -1)
     picked = copy.each("ZRANDMEMBER", ":ids", 4)
     ids = sorted({row_id for found in ends + picked for row_id in found})
-    if not ids or (held := copy.records(ids)) == drain.loader.records(
-        drain.connection, ids, execute
-    ):
+    held = copy.records(ids) if ids else {}
+    if not ids or held == drain.mirror.records(drain.connection, ids, execute):
         return False
     # A write since then has either left an entry, or been synced and changed the record.
     state, entries = journal.read(drain.connection, drain.label, 1, 0, copy.generation.number)

@@ -67,7 +67,7 @@ _real_path = lru_cache(os.path.realpath)
 def _file_name(connection: Connection) -> str:
     if is_in_memory(connection):  # Each parallel test worker has a copy, under one name.
         return f"memory-{os.getpid()}"
-    return _real_path(connection.settings_dict["NAME"])
+    return str(_real_path(connection.settings_dict["NAME"]))
 
 
 def read(connection: Connection, label: str) -> State | None:

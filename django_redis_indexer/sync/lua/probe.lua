@@ -1,5 +1,5 @@
--- Returns the time in milliseconds, the replication id that the partition was built on, its
--- position in a serial journal, when it was last known whole, and the name of a damaged key.
+-- Returns the time in milliseconds, the identity of the server that the partition was built on,
+-- its position in a serial journal, when it was last known whole, and the name of a damaged key.
 -- ARGV: the names of its sorted sets.
 local meta = KEYS[1]
 local time = redis.call("TIME")
