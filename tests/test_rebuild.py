@@ -14,6 +14,8 @@ from django.db.backends.utils import CursorWrapper
 from django.db.models import F
 
 from django_redis_indexer import IndexUnavailable
+from django_redis_indexer.query import reading
+from django_redis_indexer.storage.server import Server
 from django_redis_indexer.sync import copies, drain, lease, rebuild, state, triggers
 from django_redis_indexer.testing import assert_index_matches
 from tests.apps.league.models import Player, PlayerState
@@ -28,6 +30,7 @@ from tests.league import (
     generations_in_redis,
     in_redis,
     in_sql,
+    live_copy,
     mirror,
     rebuild_in_steps,
 )
@@ -171,6 +174,22 @@ def test_a_reader_that_meets_the_switch_at_any_step_has_its_answer(players, owne
     with patch.object(owner, name, switch_first):
         assert in_redis() == in_sql()
     assert current_state().live != before
+
+
+def test_a_reader_that_has_just_checked_the_old_keys_has_its_answer_as_they_go(players):
+    def read_after_each_deletion(server, *args):
+        reply = call(server, *args)
+        if args[0] == "UNLINK":
+            mirror().copy, answers = None, iter([old, live_copy()])
+            with patch.object(reading, "refresh", lambda mirror: next(answers)):
+                found.append(in_redis())
+        return reply
+
+    old, call, found = live_copy(), Server.call, []
+    with patch.object(Server, "call", read_after_each_deletion):
+        rebuild.rebuild(mirror())
+    assert len(found) > 5
+    assert all(answer == in_sql() for answer in found)
 
 
 @needs_redis_server

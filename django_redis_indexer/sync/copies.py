@@ -175,6 +175,6 @@ def sweep(servers: Topology, namespace: str, doomed: Callable[[int], bool]) -> N
         if not found:
             return
         # Writers and readers check these keys, and so notice before any data is gone.
-        found.sort(key=lambda pair: not pair[1].endswith(("}", "}:built")))
+        found.sort(key=lambda pair: (not pair[1].endswith("}:built"), not pair[1].endswith("}")))
         for server, key in found:
             server.call("UNLINK", key)

@@ -74,6 +74,8 @@ def mend(mirror: Mirror) -> None:
         except (Lost, NotBuilt) as failure:
             if isinstance(failure, NotBuilt) and not build:
                 raise
+            if drain.state and lease.is_building(drain.state):
+                return
             logger.log(logging.INFO if build else logging.WARNING, "Rebuilding: %s", failure)
     rebuild(mirror, replacing=drain.state, wait=False)
 
