@@ -14,9 +14,11 @@ from django.db.models import F
 
 from django_redis_indexer import IndexUnavailable
 from django_redis_indexer.storage import server
-from django_redis_indexer.sync import freshness, mending, triggers, writer
+from django_redis_indexer.sync import freshness, journal, mending, triggers, writer
+from django_redis_indexer.sync.database import execute
 from django_redis_indexer.sync.pending import Pending
 from django_redis_indexer.sync.rows import Loader
+from django_redis_indexer.sync.tables import JOURNAL
 from django_redis_indexer.testing import assert_index_matches
 from tests.apps.league.models import Player
 from tests.league import (
@@ -162,6 +164,24 @@ def test_a_large_backlog_is_left_to_one_thread(players, monkeypatch):
     before = current_state()
     wait_for_the_right_answer()
     assert current_state() == before
+
+
+@pytest.mark.vendor("postgresql")
+def test_settling_a_backlog_is_linear_after_the_journal_was_seen_empty(players):
+    def scans():
+        sql = "SELECT seq_scan + idx_scan FROM pg_stat_xact_user_tables WHERE relname = %s"
+        return execute(connection, sql, [JOURNAL])[0][0]
+
+    add_players(300, first=100)
+    execute(connection, f"VACUUM (ANALYZE, TRUNCATE false) {JOURNAL}")
+    with behind_its_back():
+        add_players(300, first=400)
+    ids = next(journal.id_batches(connection, LABEL))
+    with transaction.atomic():
+        before = scans()
+        journal.settle(connection, LABEL, ids, None)
+        assert scans() - before < 5 * len(ids)
+    assert backlog() == 0
 
 
 @pytest.mark.parametrize("change", ["update", "delete", "change back"])
