@@ -168,20 +168,27 @@ def test_a_large_backlog_is_left_to_one_thread(players, monkeypatch):
 
 @pytest.mark.vendor("postgresql")
 def test_settling_a_backlog_is_linear_after_the_journal_was_seen_empty(players):
-    def scans():
-        sql = "SELECT seq_scan + idx_scan FROM pg_stat_xact_user_tables WHERE relname = %s"
-        return execute(connection, sql, [JOURNAL])[0][0]
+    def entries_read():
+        sql = "SELECT pg_stat_get_xact_tuples_returned(%s::regclass)"
+        return sum(execute(connection, sql, [name])[0][0] for name in (JOURNAL, f"{JOURNAL}_pkey"))
 
-    add_players(300, first=100)
+    with transaction.atomic():
+        execute(
+            connection,
+            f"INSERT INTO {JOURNAL} (label, source, row_key) "
+            "SELECT %s, '', '' FROM generate_series(1, 20000)",
+            [LABEL],
+        )
+        execute(connection, f"DELETE FROM {JOURNAL}")
     execute(connection, f"VACUUM (ANALYZE, TRUNCATE false) {JOURNAL}")
     with behind_its_back():
-        add_players(300, first=400)
-    ids = next(journal.id_batches(connection, LABEL))
+        add_players(2000, first=400)
+    ids = next(journal.id_batches(connection, LABEL))[:100]
     with transaction.atomic():
-        before = scans()
+        before = entries_read()
         journal.settle(connection, LABEL, ids, None)
-        assert scans() - before < 5 * len(ids)
-    assert backlog() == 0
+        assert entries_read() - before < 5 * len(ids)
+    assert backlog() == 1900
 
 
 @pytest.mark.parametrize("change", ["update", "delete", "change back"])
