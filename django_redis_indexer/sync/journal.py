@@ -83,20 +83,22 @@ def last_id(connection: Connection) -> int:
 def settle(connection: Connection, label: str, ids: Sequence[int], keep_for: int | None) -> None:
     """Delete exactly these entries, or mark them as still due to a generation that is building."""
     which = f"label = %s AND id IN ({placeholders(len(ids))})"
-    table = JOURNAL
+    table, params = JOURNAL, [label, *ids]
     if connection.vendor == "postgresql":
         # Losing this statement in a crash only repeats a sync, so it need not wait for the disk.
+        # ARRAY() runs once. IN would run for each entry, if the journal was empty when analyzed.
         which = (
-            f"(label, id) IN (SELECT label, id FROM {JOURNAL} WHERE {which} FOR UPDATE SKIP LOCKED)"
-            " AND set_config('synchronous_commit', 'off', true) IS NOT NULL"
+            f"label = %s AND id = ANY (ARRAY(SELECT id FROM {JOURNAL} WHERE {which} "
+            "FOR UPDATE SKIP LOCKED)) AND set_config('synchronous_commit', 'off', true) IS NOT NULL"
         )
+        params.insert(0, label)
     elif connection.vendor == "mysql":
         table += " FORCE INDEX (PRIMARY)"  # A scan would wait for entries not yet committed.
     if keep_for:
         change = f"UPDATE {table} SET kept_for = {keep_for:d}"
     else:
         change = f"DELETE {JOURNAL if connection.vendor == 'mysql' else ''} FROM {table}"
-    execute(connection, f"{change} WHERE {which}", [label, *ids])
+    execute(connection, f"{change} WHERE {which}", params)
 
 
 def trim(connection: Connection, label: str, position: int) -> None:
