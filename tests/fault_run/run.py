@@ -110,9 +110,10 @@ class Run:
             with path.open("rb") as log:
                 log.seek(self.offsets[path])
                 for line in log:
-                    if line.endswith(b"\n"):
-                        self.offsets[path] += len(line)
-                        self._judge(path.name, **json.loads(line))
+                    if not line.endswith(b"\n"):  # It is still being written.
+                        break
+                    self.offsets[path] += len(line)
+                    self._judge(path.name, **json.loads(line))
 
     def _judge(self, actor, started, took, error=None, committed=None, rows=None, source=None):
         if error:
