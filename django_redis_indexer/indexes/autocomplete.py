@@ -30,16 +30,19 @@ class AutocompleteIndex(Index):
             schema.orderings[rank.path] = self.rank[0]
         name = ",".join([column.path, *(cell.name for cell in self.rank)])
         self.prefixes = schema.sorted_set(f"prefixes:{name}", self._prefixes)
-        self.words = schema.sorted_set(f"completions:{column.path}", self._long_words)
+        self.words = schema.sorted_set(f"completions:{name}", self._long_words)
         schema.answer(column.path, None, autocomplete=self._lookup)
 
     def _prefixes(self, cells: Cells) -> set[str]:
-        rank = SEP + cells[self.rank[0].position] if self.rank else ""
-        words = words_in(cells[self.cell.position])
+        rank, words = self._rank(cells), words_in(cells[self.cell.position])
         return {word[:size] + rank for word in words for size in range(1, SHORT + 1)}
 
     def _long_words(self, cells: Cells) -> list[str]:
-        return [word for word in words_in(cells[self.cell.position]) if len(word) > SHORT]
+        rank, words = self._rank(cells), words_in(cells[self.cell.position])
+        return [word + rank for word in words if len(word) > SHORT]
+
+    def _rank(self, cells: Cells) -> str:
+        return SEP + cells[self.rank[0].position] if self.rank else ""
 
     def _lookup(self, value: Any) -> Node:
         if value is None:
@@ -49,8 +52,9 @@ class AutocompleteIndex(Index):
 
     def _typed(self, words: tuple[str, ...]) -> Lookup:
         exact = len(words) == 1 and len(words[0]) <= SHORT
-        scans = [Scan(self.prefixes, [equal_to(word[:SHORT])], self.rank, exact) for word in words]
+        scans = [Scan(self.prefixes, [equal_to(word[:SHORT])], self.rank, exact, probed=True) for word in words]
         if len(words[-1]) > SHORT:
-            scans.append(Scan(self.words, [starting_with(words[-1])]))
+            rank = self.rank[0] if self.rank else None
+            scans.append(Scan(self.words, [starting_with(words[-1])], carries=rank))
         best_first = tuple(SortKey(cell, True) for cell in self.rank)
         return Lookup(Contains(self.cell, needle(words, prefix=True)), None, scans, best_first)

@@ -43,6 +43,8 @@ class Scan(NamedTuple):
     exact: bool = False  # They hold each matching row once, and no other row.
     spellings: Any = None  # Stands in for the ranges: see casing.py.
     sieve: Sequence[Any] = ()  # Rules out members unread: see `sieves` in query/lua/filters.lua.
+    probed: bool = False  # A row's members differ only in their first part, so can be looked up.
+    carries: Cell | None = None  # The second part of each member is this cell.
 
 
 class Measure:

@@ -60,7 +60,8 @@ class Distance(Measure):
 
     def lua(self) -> list[Any]:
         index, centre = self.index, self.centre
-        return ["distance", index.cell.position, index.squares.name, centre.lat, centre.lon]
+        square = int(geometry.quadkey(centre.lat, centre.lon), 16)
+        return ["distance", index.cell.position, index.squares.name, centre.lat, centre.lon, square]
 
     def sql(self) -> Any:
         lat, lon = (Cast(F(column.path), FloatField()) for column in self.index.columns)

@@ -142,7 +142,10 @@ class Search(Measure):
         return [(self.fields[p.field].postings.name, word) for p in near for word in p.words]
 
     def lua(self) -> list[Any]:
-        fields = [[f.cell.position, f.postings.name, f.total, f.weight] for f in self.fields]
+        fields = [
+            (field.cell.position, field.postings.name, field.total, field.weight, field.repeats.name)
+            for field in self.fields
+        ]
         return ["rank", fields, self.terms, self.fuzzy]
 
     def statistics(self, rows: Sequence[Cells]) -> list[int]:

@@ -45,6 +45,7 @@ class WordIndex(Index):
         self.name = f"words:{column.path}{variant}"
         self.cell = word_cell(schema, self.name, column, self.analyzer)
         self.postings = schema.sorted_set(self.name, self._postings)
+        self.repeats = schema.sorted_set(f"repeats:{column.path}{variant}", self._repeats)
         self.total = f"length:{self.name}"
         schema.totals[self.total] = lambda cells: length_of(cells[self.cell.position])
         schema.answer(
@@ -79,10 +80,18 @@ class WordIndex(Index):
         return analyzer, f":{digest[:8]}"
 
     def _postings(self, cells: Cells) -> list[str]:
-        """Among the rows that have a word equally often, the shortest and so the best is last."""
+        """Among the rows that have a word, the shortest and so the best is last."""
         words = words_in(cells[self.cell.position])
+        length = SEP + encode_int(-len(words))
+        return [word + length for word in words]
+
+    def _repeats(self, cells: Cells) -> list[str]:
+        """A row scores more for a word that it repeats, so it is also listed by how often."""
+        words = words_in(cells[self.cell.position])
+        if len(set(words)) == len(words):
+            return []
         length = encode_int(-len(words))
-        return [f"{word}{SEP}{count}{SEP}{length}" for word, count in Counter(words).items()]
+        return [f"{word}{SEP}{n}{SEP}{length}" for word, n in Counter(words).items() if n > 1]
 
     def _lookup(self, combine: Callable[[Sequence[Node]], Branch], value: Any) -> Node:
         if value is None:
@@ -101,5 +110,5 @@ class WordIndex(Index):
         if prefix:
             ranges[-1] = starting_with(words[-1])
         exact = len(words) == 1 and not prefix
-        scans = [Scan(self.postings, [span], exact=exact) for span in dict.fromkeys(ranges)]
+        scans = [Scan(self.postings, [span], exact=exact, probed=True) for span in dict.fromkeys(ranges)]
         return Lookup(Contains(self.cell, needle(words, prefix)), None, scans)

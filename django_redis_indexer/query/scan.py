@@ -11,7 +11,7 @@ from ..indexes.geo import Distance, InCircle
 from ..storage.encoding import END
 from ..storage.scripts import Script
 from ..storage.steps import Steps
-from .planner import SORTED_BUT_FOR_TIES, Plan, Way
+from .planner import SORTED_BUT_FOR_TIES, Plan, Way, is_point
 from .reader import Reader
 
 SCAN = Script(__package__, "guard", "rows", "filters", "hits", "geo", "rank", "ways", "scan")
@@ -89,10 +89,24 @@ def _way(plan: Plan, way: Way) -> dict[str, Any]:
     if len(scans) == 1 and scans[0].sieve:
         made["sieve"] = scans[0].sieve
         made["alone"] = len(plan.filters) == 1 and type(plan.filters[0]) is Lookup
+    if len(scans) == 1 and plan.order and scans[0].carries is plan.order[0].by:
+        made["carried"] = True
+    if (head := _head(way)) is not None:
+        same = (other for other in plan.ways if other.scans[0:1] and other is not way)
+        heads = [_head(o) for o in same if o.scans[0].sorted_set is scans[0].sorted_set]
+        if probes := [other for other in heads if other not in (None, head)]:
+            made |= {"set": scans[0].sorted_set.name, "head": head, "probes": probes}
     if sortedness == SORTED_BUT_FOR_TIES and (second := plan.way_through_ties(way)):
         # Lua tells ties by the first key alone, so the second way has no second of its own.
         made["second"] = _way(*second) | {"exact": False, "second": False}
     return made
+
+
+def _head(way: Way) -> str | None:
+    """Return the first part of all the way's members, if others can be looked up from them."""
+    if len(way.scans) == 1 and way.scans[0].probed and is_point(way.scans[0].ranges):
+        return way.scans[0].ranges[0][0]
+    return None
 
 
 def scan(

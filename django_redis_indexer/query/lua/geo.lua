@@ -53,80 +53,106 @@ function tests.box(position, south, west, north, east)
   end
 end
 
--- Returns the `want` members that are roughly nearest, with any that may be as near, and how far
--- the last is. Goes down the quadtree, nearest square first, and leaves out squares beyond them.
-local function nearest_members(key, lat, lon, want, allowance)
+-- Returns the `want` members that are roughly nearest, with any that may be as near, in order, and
+-- how far the last is. Starts from the small square of the quadtree that holds the centre, then
+-- takes in the squares beside each larger one until those are too far.
+local function nearest_members(key, lat, lon, centre, want, allowance)
   local rough, cos_lat, format, abs = rough_from(lat, lon), cos(lat * RADIAN), string.format, math.abs
-  local members, distances, n, best, limit = {}, {}, 0, {}, math.sqrt(q.reach or 2) + ROUGH
-  local leaf, sparse = max(2 * want, 24), 2 ^ 40 * want / (row_count + 1) * 4
+  local at, best, limit, leaf = {}, {}, math.sqrt(q.reach or 2) + ROUGH, max(1.5 * want, 16)
 
-  local function take(found)
-    for i = 1, #found do
-      local distance = rough(found[i])
+  local function take(members)
+    local n = #best
+    for i = 1, #members do
+      local distance = rough(members[i])
       if distance <= limit then
-        n = n + 1
-        members[n], distances[n], best[#best + 1] = found[i], distance, distance
+        local same = at[distance]
+        if type(same) == "string" then same = {same} end
+        if same then same[#same + 1] = members[i] end
+        at[distance], best[n + 1], n = same or members[i], distance, n + 1
       end
     end
-    if #best >= want then
+    if n >= want then
       table.sort(best)
-      for i = #best, want + 1, -1 do best[i] = nil end
       limit = min(limit, best[want] + 2 * ROUGH)
+      while best[n] > limit do best[n], n = nil, n - 1 end
     end
   end
 
-  -- These give the two terms of the least haversine to a square.
-  local function north_term(south, height)
-    local away = sin(max(south - lat, lat - south - height, 0) * RADIAN / 2)
-    return away * away, cos_lat * cos(max(-south, south + height) * RADIAN)
+  -- No point of the square has a smaller haversine than this.
+  local function least(south, west, height)
+    local north = sin(max(south - lat, lat - south - height, 0) * RADIAN / 2)
+    local east = sin(max(180 - abs(abs(lon - west - height) - 180) - height, 0) * RADIAN / 2)
+    return north * north + cos_lat * cos(max(-south, south + height) * RADIAN) * east * east
   end
 
-  local function east_term(west, height)
-    local away = sin(max(180 - abs(abs(lon - west - height) - 180) - height, 0) * RADIAN / 2)
-    return away * away
-  end
+  local visit
 
-  -- A large square around the centre is split uncounted, since it seldom has few members.
-  local function visit(first, size, south, west, height, least)
-    if least > 0 or size <= sparse or size == 1 then
-      local low, high = format("[%010x", first), format("(%010x\2", first + size - 1)
-      local count = call("ZLEXCOUNT", key, low, high)
-      local whole = count <= leaf or size == 1
-      spent = spent + 1 + (whole and count / 4 or 0)
-      if spent > allowance then return false end
-      if whole and count > 0 then take(call("ZRANGEBYLEX", key, low, high)) end
-      if whole then return true end
-    end
+  -- Visits the quarters of a square, nearest first, but for one that is done.
+  local function split(first, size, south, west, height, done)
     size, height = size / 4, height / 2
     local top, right = south + height, west + 2 * height
-    local lower, lower_scale = north_term(south, height)
-    local upper, upper_scale = north_term(top, height)
-    local left_term, right_term = east_term(west, height), east_term(right, height)
     local bounds = {
-      lower + lower_scale * left_term, lower + lower_scale * right_term,
-      upper + upper_scale * left_term, upper + upper_scale * right_term,
+      least(south, west, height), least(south, right, height),
+      least(top, west, height), least(top, right, height),
     }
-    while true do
-      local at = bounds[2] < bounds[1] and 2 or 1
-      if bounds[3] < bounds[at] then at = 3 end
-      if bounds[4] < bounds[at] then at = 4 end
-      local bound = bounds[at]
-      if bound > limit * limit then return true end
-      bounds[at] = 9
-      local y, x = at > 2 and top or south, at % 2 == 0 and right or west
-      if not visit(first + (at - 1) * size, size, y, x, height, bound) then return false end
+    if done then bounds[done] = 9 end
+    while spent <= allowance do
+      local n = bounds[2] < bounds[1] and 2 or 1
+      if bounds[3] < bounds[n] then n = 3 end
+      if bounds[4] < bounds[n] then n = 4 end
+      if bounds[n] > limit * limit then return end
+      bounds[n] = 9
+      visit(first + (n - 1) * size, size, n > 2 and top or south, n % 2 == 0 and right or west, height)
     end
   end
 
-  if not visit(0, 2 ^ 40, -90, -180, 180, 0) then return nil end
+  function visit(first, size, south, west, height)
+    local most = math.ceil(size == 1 and allowance * 4 or leaf) + 1
+    local members = call("ZRANGEBYLEX", key, format("[%010x", first),
+      format("(%010x\2", first + size - 1), "LIMIT", "0", most)
+    spent = spent + 1 + #members / 4
+    if #members < most then take(members) elseif size > 1 then split(first, size, south, west, height) end
+  end
+
+  -- The members on each side of the centre in the key's order show how small a square is needed.
+  local middle = format("[%010x", centre)
+  local steps = math.ceil(leaf / 2)
+  local before = call("ZREVRANGEBYLEX", key, middle, "-", "LIMIT", steps, "1")[1]
+  local after = call("ZRANGEBYLEX", key, middle, "+", "LIMIT", steps, "1")[1]
+  before = before and tonumber(sub(before, 1, 5), 16) * 2 ^ 20 + tonumber(sub(before, 6, 10), 16) or -1
+  after = after and tonumber(sub(after, 1, 5), 16) * 2 ^ 20 + tonumber(sub(after, 6, 10), 16) or 2 ^ 40
+  local size = 1
+  while size < 2 ^ 40 do
+    local first = centre - centre % (size * 4)
+    if first <= before and after < first + size * 4 then break end
+    size = size * 4
+  end
+
+  local height = 180 * math.sqrt(size) / 2 ^ 20
+  local row = min(math.floor((lat + 90) / height), 180 / height - 1)
+  local column = min(math.floor((lon + 180) / height / 2), 180 / height - 1)
+  visit(centre - centre % size, size, row * height - 90, column * height * 2 - 180, height)
+  while size < 2 ^ 40 and spent <= allowance do
+    local south, west = row * height - 90, column * height * 2 - 180
+    local across = min(lon - west, west + 2 * height - lon, 90) * RADIAN
+    local edge = min(min(lat - south, south + height - lat) * RADIAN, cos_lat * sin(across))
+    if sin(edge / 2) > limit then break end
+    local done = row % 2 * 2 + column % 2 + 1
+    size, height, row, column = size * 4, height * 2, (row - row % 2) / 2, (column - column % 2) / 2
+    split(centre - centre % size, size, row * height - 90, column * height * 2 - 180, height, done)
+  end
+  if spent > allowance then return nil end
+
   local chosen = {}
-  for i = 1, n do
-    if distances[i] <= limit then chosen[#chosen + 1] = members[i] end
+  table.sort(best)
+  for i = 1, #best do
+    local here = at[best[i]]
+    chosen[i] = type(here) == "string" and here or table.remove(here)
   end
   return chosen, best[want]
 end
 
-function measures.distance(position, name, lat, lon)
+function measures.distance(position, name, lat, lon, centre)
   local slot, haversine = slot_of(position), haversine_from(lat, lon)
   local meter = {descending = false, worth = 2}
 
@@ -136,7 +162,7 @@ function measures.distance(position, name, lat, lon)
   function meter.walk(allowance)
     local want = need
     while true do
-      local members, radius = nearest_members(meta .. ":" .. name, lat, lon, want, allowance)
+      local members, radius = nearest_members(meta .. ":" .. name, lat, lon, centre, want, allowance)
       if not members or spent + #members > allowance then return false end
       examine(members, {})
       local last = hits[need]

@@ -32,27 +32,54 @@ local function offer(row)
   end
 end
 
--- Tests the rows of these members. Returns the member that made the matches enough, if one did,
--- and its row. The way's hints spare most rows that cannot match from being read or parsed.
-local function examine(members, way)
+-- Keeps the members whose rows also have a member under each of the way's probes.
+local function probe(members, way)
+  local key, from = meta .. ":" .. way.set, #way.head + 1
+  for _, head in ipairs(way.probes) do
+    local others, kept = {}, {}
+    for i = 1, #members do others[i] = head .. sub(members[i], from) end
+    local scores = #others > 0 and call("ZMSCORE", key, unpack(others))
+    for i = 1, #others do
+      if scores[i] then kept[#kept + 1] = members[i] end
+    end
+    members, spent = kept, spent + #others / 4
+  end
+  return members
+end
+
+-- Makes a sieve for members that carry the first sort key, which must not be past the last hit's.
+local function could_beat(last)
+  local worst, descending = last[order[1].slot], order[1].descending
+  return function(member)
+    local value = match(member, "\1([^\1]*)")
+    return value == worst or less(value, worst) ~= descending
+  end
+end
+
+-- Returns the ids of the members whose rows have to be read. The way's hints rule out others.
+local function unread(members, way)
   local ids, n, sieve, among = {}, 0, way.sieve, way.among
   local counting = q.want == "count" and way.alone
   sieve = sieve and sieves[sieve[1]](unpack(sieve, 2))
+    or way.carried and keep and hits[need] and could_beat(hits[need])
+  members = way.probes and probe(members, way) or members
   for i = 1, #members do
-    local member = members[i]
-    local maybe, surely = true, false
+    local member, maybe, surely = members[i], true, false
     if sieve then maybe, surely = sieve(member) end
-    if maybe then
-      local id = match(member, "^.*\1(.*)") or member
-      if surely and counting and not seen[id] then
-        hits[#hits + 1] = {[id_slot] = id}
-      elseif not seen[id] and (not among or among[id]) then
-        n = n + 1
-        seen[id], ids[n] = member, id
-      end
+    local id = maybe and (match(member, "^.*\1(.*)") or member)
+    if id and not seen[id] and (not among or among[id]) then
+      seen[id] = member
+      if surely and counting then hits[#hits + 1] = {[id_slot] = id} else n, ids[n + 1] = n + 1, id end
     end
   end
-  spent = spent + n + (#members - n) / 8
+  spent = spent + n + (#members - n) / 6
+  return ids, n
+end
+
+-- Tests the rows of these members. Returns the member that made the matches enough, if one did,
+-- and its row.
+local function examine(members, way)
+  local ids, n = unread(members, way)
   local records = n > 0 and call("HMGET", meta .. ":rows", unpack(ids))
   local check, needles, tie, enough, last = not way.exact and test, q.needles, way.tie, nil, nil
   for i = 1, n do

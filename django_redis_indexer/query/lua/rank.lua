@@ -1,4 +1,4 @@
--- BM25, as in indexes/search.py. A field is {cell, postings, total, weight}, a term is a list of
+-- BM25, as in indexes/search.py. A field is {cell, postings, total, weight, repeats}, a term is a list of
 -- parts, and a part is {field, kind, words}.
 local function rank_statistics(fields, terms)
   local numbers = {row_count + 0}
@@ -54,7 +54,7 @@ local function rank_parts(fields, terms, numbers)
       local field, average = fields[part[1] + 1], max(numbers[part[1] + 2], 1) / rows
       local top = field[4] * idf * (1.2 + 1)
       parts[#parts + 1] = {
-        term = number, kind = part[2], word = part[3][1], key = meta .. ":" .. field[2], top = top,
+        term = number, kind = part[2], word = part[3][1], field = field, top = top,
         slot = slot_of(field[1]), count = counter(part[2], part[3]),
         score = function(count, length)
           return top * count / (count + 1.2 * (1 - 0.75 + 0.75 * length / average))
@@ -71,7 +71,7 @@ local function advance(run)
   if run.at > #run.members then
     local size = min(max(need + 1, 2 * #run.members), 200)
     run.members, run.at = call(
-      "ZREVRANGEBYLEX", run.part.key, "(" .. run.member, "[" .. run.prefix, "LIMIT", "0", size), 1
+      "ZREVRANGEBYLEX", run.key, "(" .. run.member, "[" .. run.prefix, "LIMIT", "0", size), 1
   end
   run.member = run.members[run.at]
 end
@@ -86,15 +86,22 @@ end
 
 local function runs_of(part, allowance)
   local runs, low, high = {}, "[" .. part.word, "(" .. part.word .. "\2"
-  while spent <= allowance do
-    local member = call("ZREVRANGEBYLEX", part.key, high, low, "LIMIT", "0", "1")[1]
-    if not member then break end
-    local prefix, count = match(member, "^([^\1]*\1(%d+)\1)")
+  local function add(key, prefix, count, members)
     runs[#runs + 1] = {
-      part = part, prefix = prefix, count = count + 0, member = member, members = {}, at = 0, score = 0,
+      part = part, key = key, prefix = prefix, count = count, members = members, at = 1,
+      member = members[1], score = 0,
     }
     weigh(runs[#runs])
-    if count == "1" then break end -- Which sorts first.
+  end
+  -- This run also has the rows that repeat the word. They are met sooner in their own runs.
+  local key = meta .. ":" .. part.field[2]
+  add(key, part.word .. "\1", 1, call("ZREVRANGEBYLEX", key, high, low, "LIMIT", "0", need + 1))
+  key = meta .. ":" .. part.field[5]
+  while spent <= allowance do
+    local members = call("ZREVRANGEBYLEX", key, high, low, "LIMIT", "0", "1")
+    if #members == 0 then break end
+    local prefix, count = match(members[1], "^([^\1]*\1(%d+)\1)")
+    add(key, prefix, count + 0, members)
     high, spent = "(" .. prefix, spent + 0.5
   end
   return runs

@@ -27,10 +27,11 @@ local function choose(ways)
     end
   end
   -- If the smallest way's rows all match, this is how far a walk in order has to go.
-  if not way or way.size > smallest.size and need * way.size > smallest.size ^ 2 then
+  local cost = smallest.size * (smallest.carried and keep and 0.3 or 1)
+  if not way or way.size > smallest.size and need * way.size > smallest.size * cost then
     way = smallest
   elseif way.size > smallest.size then
-    way.limit, way.instead, smallest.sorted = smallest.size, smallest, 0
+    way.limit, way.instead, smallest.sorted = cost, smallest, 0
   end
   return way, meter and meter.walk and smallest.size > meter.worth * need and meter
 end

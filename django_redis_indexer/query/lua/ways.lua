@@ -41,7 +41,7 @@ local function narrow(way, ways)
   for _, other in ipairs(ways) do
     if other ~= way and (not second or other.size < second.size) then second = other end
   end
-  if not second or way.exact or way.size < 20 or second.size > min(5 * way.size, 4 * budget) then
+  if not second or way.exact or way.probes or way.carried or way.size < 20 or second.size > min(5 * way.size, 4 * budget) then
     return
   end
   way.among, spent = {}, spent + second.size / 8
@@ -65,7 +65,8 @@ end
 -- Reads until the answer is complete, or `spent` reaches the budget and it returns the way to go
 -- on by. A way that has cost its `limit` gives up for its `instead`.
 local function read(way)
-  local step = need and way.sorted > 0 and need + (way.exact and way.sorted == 2 and 0 or 2) or 500
+  local paced = need and (way.sorted > 0 or way.carried)
+  local step = paced and need + (way.exact and way.sorted == 2 and 0 or 2) or 500
   local ranges, from = way.ranges, way.reverse and 3 or 2
   while #ranges > 0 do
     if way.instead and way.limit <= 0 then return read(way.instead) end
@@ -85,7 +86,6 @@ local function read(way)
     end
     way.limit = way.limit and way.limit - (spent - already)
     -- Aim for the rows still needed, at the rate so far.
-    step = need and way.sorted > 0 and min(2 * step, 4 + (need - found) * spent / max(found, 0.5)) or 500
-    step = max(step, 4)
+    step = min(2 * step, way.sorted > 0 and need and 4 + (need - found) * spent / max(found, 0.5) or 500)
   end
 end
