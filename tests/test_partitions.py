@@ -149,6 +149,18 @@ def test_a_deep_page_does_not_fetch_the_rows_before_it(layout, build, order):
     assert strings([replies for kind, _, replies in events if kind == "receive"]) < 600
 
 
+@on("three-servers")
+def test_a_deep_page_of_any_other_query_fetches_only_sort_keys_before_it(layout, build):
+    add_players(1000)
+    build(Player, partitions=6)
+    expected = list(Player.objects.exclude(team="team 1").order_by("score", "-pk")[500:510])
+    rows = Player.redis_objects.exclude(team="team 1").order_by("score", "-pk")
+    with always_fresh(), traffic() as events:
+        assert list(rows[500:510]) == expected
+    received = repr([replies for kind, _, replies in events if kind == "receive"])
+    assert received.count(r"\x00[") == len(expected) == 10  # Where a record's JSON starts.
+
+
 @pytest.mark.parametrize("fault", [stopped, hung, flushed])
 def test_one_server_down_gives_the_fallback_and_never_a_part(build, settings, caplog, fault):
     questions = [

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from django_redis_indexer.query import scan
+from django_redis_indexer.query import executor, scan
 from django_redis_indexer.testing import assert_index_matches
 from tests.apps.catalog.models import Item
 from tests.marks import missing, needs_redis_server, once
@@ -19,6 +19,7 @@ from tests.servers import RedisServer
 @pytest.mark.parametrize("row_cost", [1, 1000], ids=["one-call", "many-calls"])
 def test_random_queries(build, monkeypatch, seed, partitions, row_cost):
     monkeypatch.setattr(scan, "ROW_COST", row_cost)
+    monkeypatch.setattr(executor, "DEEP", 5)
     world = World(f"{seed} {partitions} {row_cost}")
     build(Item, partitions=partitions)
     world.exercise(150)

@@ -52,7 +52,10 @@ class AutocompleteIndex(Index):
 
     def _typed(self, words: tuple[str, ...]) -> Lookup:
         exact = len(words) == 1 and len(words[0]) <= SHORT
-        scans = [Scan(self.prefixes, [equal_to(word[:SHORT])], self.rank, exact, probed=True) for word in words]
+        scans = [
+            Scan(self.prefixes, [equal_to(word[:SHORT])], self.rank, exact, probed=True)
+            for word in words
+        ]
         if len(words[-1]) > SHORT:
             rank = self.rank[0] if self.rank else None
             scans.append(Scan(self.words, [starting_with(words[-1])], carries=rank))

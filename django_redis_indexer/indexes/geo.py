@@ -1,5 +1,7 @@
+from collections import UserList
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from math import cos, radians
 from typing import TYPE_CHECKING, Any
 
@@ -8,15 +10,19 @@ from django.db.models import F, FloatField, Model, Q
 from django.db.models.functions import Cast, Cos, Power, Radians, Sin
 from django.db.models.lookups import LessThanOrEqual
 
-from ..storage.encoding import NULL, SEP
+from ..storage.encoding import END, NULL, SEP, Range
 from . import geometry
 from .base import Cells, Index, Measure, Scan, Values
 from .expressions import where
-from .filters import Contains, Lookup, Test
+from .filters import Contains, Lookup, Node, Test
 from .geometry import Box, Point
 
 if TYPE_CHECKING:
     from .schema import Schema
+
+
+ANYWHERE = 2.0  # Past every haversine.
+_NO_DISTANCE = D(m=0)
 
 
 def _position(cell: str) -> tuple[float, float]:
@@ -63,6 +69,18 @@ class Distance(Measure):
         square = int(geometry.quadkey(centre.lat, centre.lon), 16)
         return ["distance", index.cell.position, index.squares.name, centre.lat, centre.lon, square]
 
+    def of(self, records: Iterable[str]) -> list[float]:
+        centre, at, haversine = self.centre, self.index.cell.position, geometry.haversine
+        cells = (record.split(END, at + 1)[at].split(" ") for record in records)
+        return [haversine(centre, float(lat), float(lon)) for lat, lon in cells]
+
+    def reach_of(self, node: Node) -> float | None:
+        """Return how far from the centre a filter reaches, if it says no more than that."""
+        test = node.child if type(node) is Lookup else None
+        if type(test) is InCircle and test.cell is self.index.cell and test.centre == self.centre:
+            return test.reach
+        return ANYWHERE if node is self.index.located else None
+
     def sql(self) -> Any:
         lat, lon = (Cast(F(column.path), FloatField()) for column in self.index.columns)
         north = Power(Sin(Radians(lat - self.centre.lat) / 2.0), 2.0)
@@ -71,7 +89,20 @@ class Distance(Measure):
 
     @staticmethod
     def present(number: float) -> D:
-        return D(m=geometry.to_metres(number))
+        made = object.__new__(D)  # Several times quicker than D(m=...).
+        made.__dict__ = vars(_NO_DISTANCE) | {"m": geometry.to_metres(number)}
+        return made
+
+
+class _Cover(UserList[Range]):
+    """The ranges that hold a box, worked out on first use: nearest() seldom needs them."""
+
+    def __init__(self, box: tuple[float, float, float, float]) -> None:
+        self.box = box
+
+    @cached_property
+    def data(self) -> list[Range]:  # type: ignore[override]
+        return geometry.cover_box(*self.box)
 
 
 class GeoIndex(Index):
@@ -112,6 +143,7 @@ class GeoIndex(Index):
             raise ValueError(f"{place!r} has no {self.field}.")
         return Point(lat=found[0], lon=found[1])
 
+    @cached_property
     def located(self) -> Lookup:
         scan = Scan(self.squares, [("", NULL)], exact=True)
         return Lookup(Contains(self.cell, " "), lambda _: self._box_sql(-90, -180, 90, 180), [scan])
@@ -128,7 +160,7 @@ class GeoIndex(Index):
             return self._box_sql(*box) & Q(LessThanOrEqual(Distance(self, centre).sql(), reach))
 
         sieve = "circle", centre.lat, centre.lon, reach
-        scan = Scan(self.squares, geometry.cover_box(*box), sieve=sieve)
+        scan = Scan(self.squares, _Cover(box), sieve=sieve)
         return Lookup(InCircle(self.cell, centre, reach), sql, [scan])
 
     def _within(self, box: Any) -> Lookup:

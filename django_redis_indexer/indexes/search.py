@@ -143,7 +143,13 @@ class Search(Measure):
 
     def lua(self) -> list[Any]:
         fields = [
-            (field.cell.position, field.postings.name, field.total, field.weight, field.repeats.name)
+            (
+                field.cell.position,
+                field.postings.name,
+                field.total,
+                field.weight,
+                field.repeats.name,
+            )
             for field in self.fields
         ]
         return ["rank", fields, self.terms, self.fuzzy]

@@ -110,5 +110,7 @@ class WordIndex(Index):
         if prefix:
             ranges[-1] = starting_with(words[-1])
         exact = len(words) == 1 and not prefix
-        scans = [Scan(self.postings, [span], exact=exact, probed=True) for span in dict.fromkeys(ranges)]
+        scans = [
+            Scan(self.postings, [span], exact=exact, probed=True) for span in dict.fromkeys(ranges)
+        ]
         return Lookup(Contains(self.cell, needle(words, prefix)), None, scans)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
-from ..indexes.base import Cell, Measure, SortKey
+from ..indexes.base import Cell, Measure, Scan, SortKey
 from ..indexes.filters import Between
 from ..indexes.search import Search
-from ..storage.encoding import END, SEP
+from ..storage.encoding import END, SEP, equal_to
 from ..storage.scripts import Script
 from ..storage.steps import Steps
 from ..sync.copies import Partition
@@ -16,6 +16,7 @@ from ..sync.writer import batches
 from .planner import MAX_RANGES, SORTED, Plan
 from .reader import Reader, Stale
 from .scan import SCAN, Hit, dumps, scan
+from .shortcuts import shortcut
 from .spec import Spec
 
 PAGE = Script(__package__, "guard", "ranks", "page")
@@ -23,33 +24,82 @@ MEMBER = Script(__package__, "guard", "ranks", "member")
 SIZES = Script(__package__, "guard", "sizes")
 TALLY = Script(__package__, "guard", "tally")
 SHALLOW = 60  # An offset up to this is cheaper to fetch from every partition than to locate.
+DEEP = 100  # Past this offset, a second trip costs less than the records before the page.
 
 
 def rows(
     reader: Reader, plan: Plan, measures: Sequence[Measure], start: int, stop: int | None
 ) -> Steps[list[Hit]]:
-    ways, partitions = plan.best_ways(), reader.holding(plan)
     if plan.is_empty or start == stop:
         return []
-    way = ways[0]
-    extra: dict[str, Any] = {}
-    one_range = len(ways) == 1 and way.exact and len(way.scans[0].ranges) == 1
-    if one_range and not measures and plan.sortedness(way) == SORTED:
-        ((low, high),) = way.scans[0].ranges
-        span = _Span(way.scans[0].sorted_set.name, "[" + low, "(" + high, plan)
-        size = None if stop is None else stop - start
-        if len(partitions) > 1:
-            start = yield from span.skip(reader, partitions, start)
-        if (page := (yield from span.page(reader, partitions, start, size))) is not None:
-            return page
-        start = yield from span.skip(reader, partitions, start)
-        stop, extra = None if size is None else start + size, {"ways": [span.as_way()]}
-    elif len(reader.partitions) > 1:
-        for search in measures:
-            if isinstance(search, Search):
-                extra = {"statistics": (yield from statistics(reader, search))}
-    found = yield from scan(reader, plan, "rows", measures, start, stop, **extra)
+    if plan.others and (hits := (yield from shortcut(reader, plan, measures, stop))) is not None:
+        return sort(hits, plan.order, measures)[start:stop]
+    ways = plan.best_ways()
+    one_range = len(ways) == 1 and ways[0].exact and len(ways[0].scans[0].ranges) == 1
+    if one_range and not measures and plan.sortedness(ways[0]) == SORTED:
+        return (yield from _by_rank(reader, plan, ways[0].scans[0], start, stop))
+    extra = {}
+    for search in measures if len(reader.partitions) > 1 else ():
+        if isinstance(search, Search):
+            extra["statistics"] = yield from statistics(reader, search)
+    deep = start > DEEP and stop is not None and len(reader.partitions) > 1
+    if (
+        deep
+        and (page := (yield from _by_keys(reader, plan, measures, start, stop, extra))) is not None
+    ):
+        return page
+    return (yield from _scanned(reader, plan, "rows", measures, start, stop, extra))
+
+
+def _scanned(
+    reader: Reader,
+    plan: Plan,
+    want: str,
+    measures: Sequence[Measure],
+    start: int,
+    stop: int | None,
+    extra: dict[str, Any],
+) -> Steps[list[Hit]]:
+    found = yield from scan(reader, plan, want, measures, start, stop, **extra)
     return found.hits if found.is_page else sort(found.hits, plan.order, measures)[start:stop]
+
+
+def _by_rank(
+    reader: Reader, plan: Plan, only: Scan, start: int, stop: int | None
+) -> Steps[list[Hit]]:
+    ((low, high),), partitions = only.ranges, reader.holding(plan)
+    span = _Span(only.sorted_set.name, "[" + low, "(" + high, plan)
+    size = None if stop is None else stop - start
+    if len(partitions) > 1:
+        start = yield from span.skip(reader, partitions, start)
+    if (page := (yield from span.page(reader, partitions, start, size))) is not None:
+        return page
+    start = yield from span.skip(reader, partitions, start)
+    stop, extra = None if size is None else start + size, {"ways": [span.as_way()]}
+    return (yield from _scanned(reader, plan, "rows", (), start, stop, extra))
+
+
+def _by_keys(
+    reader: Reader,
+    plan: Plan,
+    measures: Sequence[Measure],
+    start: int,
+    stop: int | None,
+    extra: dict[str, Any],
+) -> Steps[list[Hit] | None]:
+    """Pass the rows before a page by their sort keys alone. Return None if its own rows move."""
+    keys = yield from _scanned(reader, plan, "keys", measures, start, stop, extra)
+    ids = sorted(hit[0].partition(END)[0] for hit in keys)
+    own = Between(plan.schema.key.cell, [equal_to(row_id) for row_id in ids])
+    page = Plan(plan.schema, [own, *plan.filters])
+    page.order = plan.order
+    hits = (yield from _scanned(reader, page, "rows", measures, 0, None, extra)) if ids else []
+    return hits if _sort_cells(hits, plan) == _sort_cells(keys, plan) else None
+
+
+def _sort_cells(hits: list[Hit], plan: Plan) -> list[list[str]]:
+    positions = [by.position for by, _ in plan.order if isinstance(by, Cell)]
+    return [[cells[n] for n in positions] for cells in (hit[0].split(END) for hit in hits)]
 
 
 class _Span:

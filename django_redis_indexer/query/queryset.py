@@ -75,7 +75,7 @@ class RedisQuerySet(Fetching[M], Handoff[M]):
         """Keep the rows that have a location, nearest first, each with its distance as a D."""
         index = self._geo_index(name)
         distance = Distance(index, index.point(centre), to_attr)
-        return self._measured(distance, index.located(), descending=False)
+        return self._measured(distance, index.located, descending=False)
 
     def distance(self, name: str, first: Any, second: Any) -> D:
         """Return the distance between two points or instances."""

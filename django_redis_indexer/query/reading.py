@@ -60,7 +60,9 @@ def resolved(spec: Spec) -> Spec:
 def read(mirror: Mirror, spec: Spec, from_redis: FromRedis[T]) -> Steps[T]:
     copy = mirror.copy
     for attempt in range(ATTEMPTS):
-        reader = Reader(copy or (yield partial(_refresh, mirror)), trusted=not copy)
+        reader = Reader(
+            copy or (yield partial(_refresh, mirror, time.monotonic())), trusted=not copy
+        )
         try:
             now = (yield from without_unknown_guesses(reader, spec)) if spec.measures else spec
             return (yield from from_redis(reader, now))
@@ -76,10 +78,10 @@ def read(mirror: Mirror, spec: Spec, from_redis: FromRedis[T]) -> Steps[T]:
     raise IndexUnavailable(f"{mirror.schema.label} is being replaced, or is damaged.")
 
 
-def _refresh(mirror: Mirror) -> Copy:
+def _refresh(mirror: Mirror, asked: float) -> Copy:
     if in_test_case(connections[mirror.alias]):
         raise OnlySQL
-    return refresh(mirror)
+    return refresh(mirror, asked)
 
 
 def allow_fallback(schema: Schema, alias: str, failure: IndexUnavailable) -> None:

@@ -7,14 +7,15 @@ from typing import Any
 from ..exceptions import IndexUnavailable
 from ..indexes.base import Cell, Measure
 from ..indexes.filters import And, Between, Contains, Lookup, Node
-from ..indexes.geo import Distance, InCircle
+from ..indexes.geo import ANYWHERE, Distance
 from ..storage.encoding import END
 from ..storage.scripts import Script
 from ..storage.steps import Steps
 from .planner import SORTED_BUT_FOR_TIES, Plan, Way, is_point
 from .reader import Reader
 
-SCAN = Script(__package__, "guard", "rows", "filters", "hits", "geo", "rank", "ways", "scan")
+_PARTS = "guard", "order", "rows", "filters", "hits", "quadtree", "geo", "rank", "ways", "scan"
+SCAN = Script(__package__, *_PARTS)
 MAX_VALUES = 20_000  # That one call is sent. Lua reads them in about 10 ms.
 ROW_COST = 1  # Divides the rows that one call may read.
 ATTEMPTS = 6
@@ -66,11 +67,8 @@ def _add_hints(made: dict[str, Any], plan: Plan) -> None:
     # Texts that every match's record holds, which are quicker to find than its cells.
     made["needles"] = [test.text for test in tests if type(test) is Contains]
     if plan.order and type(nearest := plan.order[0].by) is Distance:
-        # A search for the nearest rows need not leave a circle around the same centre.
-        around = nearest.index.cell, nearest.centre
-        for test in tests:
-            if type(test) is InCircle and (test.cell, test.centre) == around:
-                made["reach"] = test.reach
+        reaches = [reach for node in plan.others if (reach := nearest.reach_of(node)) is not None]
+        made["reach"] = min(reaches, default=ANYWHERE)
 
 
 def _way(plan: Plan, way: Way) -> dict[str, Any]:
@@ -118,7 +116,7 @@ def scan(
     stop: int | None = None,
     **extra: Any,
 ) -> Steps[Found]:
-    """Find at least the first ``stop`` rows. ``want`` is "rows", "cells" or "count"."""
+    """Find at least the first ``stop`` rows. ``want`` is "rows", "keys", "cells" or "count"."""
     pieces = [(piece, request(piece, want, measures) | extra) for piece in plan.pieces()]
     spare = 0
     for _ in range(ATTEMPTS):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from decimal import Context, localcontext
+from decimal import Context, Decimal, localcontext
 from math import fsum
 from typing import Any
 
@@ -153,7 +153,14 @@ def aggregate_in_sql(rows: QuerySet[Any], schema: Schema, aggregates: Mapping[st
         elif type(function) is Avg and kind != "float" and connections[rows.db].vendor == "mysql":
             found[name] = _exact_average(rows, cell.column.path, function)
     found |= rows.aggregate(**{k: v for k, v in aggregates.items() if k not in found})
-    return {name: found[name] for name in aggregates}
+    return {name: _rounded(found[name], schema, aggregates[name]) for name in aggregates}
+
+
+def _rounded(value: Any, schema: Schema, function: Any) -> Any:
+    """SQLite adds decimals up as floats, which leaves digits that no row has."""
+    cell: Any = aggregated_cell(schema, function)
+    inexact = type(function) is Sum and isinstance(value, Decimal) and value != function.default
+    return cell.column.codec.decode(cell.column.encode(value)) if inexact else value
 
 
 def _exact_average(rows: QuerySet[Any], path: str, function: Any) -> Any:

@@ -16,16 +16,15 @@ READER_BUDGET = 5000  # The rows that a reader syncs itself, in about half a sec
 RETRY_SECONDS = 0.25  # In a transaction each try opens a connection, so failures are remembered.
 
 
-def refresh(mirror: Mirror) -> Copy:
-    """Return the live generation, with everything applied that was committed before this call."""
-    asked = time.monotonic()
+def refresh(mirror: Mirror, asked: float) -> Copy:
+    """Return the live generation, with everything applied that was committed before ``asked``."""
     known = mirror.failure if asked - mirror.refreshed < RETRY_SECONDS else None
     if known and in_transaction(connections[mirror.alias]):
         raise IndexUnavailable(*known.args)
     if not mirror.lock.acquire(timeout=60 if topology().in_memory else 2):
         raise IndexUnavailable(f"Another thread is still checking {mirror.schema.label}.")
     try:
-        # Threads that waited together share one refresh.
+        # Threads and tasks that waited together share one refresh.
         if mirror.refreshed > asked and (copy := mirror.copy):
             return copy
         mirror.refreshed, mirror.failure = time.monotonic(), None

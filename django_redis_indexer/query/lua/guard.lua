@@ -11,10 +11,18 @@ else
   if age < 0 or age > 1000 or (dirty and dirty + 0 >= stamp + 0) then return false end
 end
 
+local find, sub, byte, match = string.find, string.sub, string.byte, string.match
+local min, max = math.min, math.max
+
 -- The number of rows that one call may read, which keeps it to about 10 ms.
-local budget = math.max(10, math.min(2000, math.floor(1e6 * (row_count + 1) / ((bytes or 0) + 1))))
-local match = string.match
+local budget = max(10, min(2000, math.floor(1e6 * (row_count + 1) / ((bytes or 0) + 1))))
 
 local function id_of(member)
   return match(member, "^.*\1(.*)") or member
+end
+
+local function records_of(members)
+  if #members == 0 then return members end
+  for i = 1, #members do members[i] = id_of(members[i]) end
+  return call("HMGET", meta .. ":rows", unpack(members))
 end

@@ -6,7 +6,4 @@ if limit < 0 or limit > budget then
   if rest > budget then return 0 end
   limit = math.max(rest, 0)
 end
-local ids = slice(key, low, high, skip, limit, ARGV[7] == "1")
-if #ids == 0 then return ids end
-for i = 1, #ids do ids[i] = id_of(ids[i]) end
-return call("HMGET", meta .. ":rows", unpack(ids))
+return records_of(slice(key, low, high, skip, limit, ARGV[7] == "1"))

@@ -1,7 +1,6 @@
 -- The request, and rows as tables: the record, then a slot for each cell or measure in use.
 local q = cjson.decode(ARGV[2])
 local resume = ARGV[3] and cjson.decode(ARGV[3])
-local find, sub, byte, min, max = string.find, string.sub, string.byte, math.min, math.max
 local slots, width, last_cell = {}, 1, -1
 
 local function new_slot()
@@ -23,16 +22,4 @@ local function parse(record)
     from = to + 1
   end
   return row
-end
-
--- Lua's < follows the server's locale, and sorted sets compare bytes.
-local less = function(a, b) return a < b end
-if not ("B" < "a" and "z" < "\195\169" and "a b" < "aa") then
-  less = function(a, b)
-    for i = 1, min(#a, #b) do
-      local x, y = byte(a, i), byte(b, i)
-      if x ~= y then return x < y end
-    end
-    return #a < #b
-  end
 end

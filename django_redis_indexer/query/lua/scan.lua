@@ -61,13 +61,26 @@ end
 local rest = way and read(way)
 if rest then rest.among = nil end
 
+-- Returns the record, or as little of it as was asked for.
+local function wanted(row)
+  if q.want == "rows" then return row[1] end
+  if q.want == "count" then return row[id_slot] end
+  if q.want == "cells" then return row[id_slot] .. "\0" .. row[cell_slot] end
+  local cells = {}
+  for position = 0, last_cell do cells[position + 1] = "" end
+  for _, key in ipairs(q.order) do
+    if key[1] >= 0 then cells[key[1] + 1] = row[slots[key[1]]] end
+  end
+  return table.concat(cells, "\0")
+end
+
 local whole = not rest and not resume
 if whole and q.want == "count" then return {#hits} end
 local in_order = whole and (keep or way.sorted == 2 and (way.limit or 1) > 0)
 local rows, values = {}, {}
 for i = in_order and q.skip + 1 or 1, in_order and need and min(need, #hits) or #hits do
   local row = hits[i]
-  rows[#rows + 1] = cell_slot and row[id_slot] .. "\0" .. row[cell_slot] or row[id_slot or 1]
+  rows[#rows + 1] = wanted(row)
   for m = 1, #meters do values[#values + 1] = string.format("%.17g", row[meters[m].slot]) end
 end
 if whole then return {rows, values, in_order and 1 or 0} end
