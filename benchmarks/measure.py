@@ -15,6 +15,7 @@ CALLS_PER_TURN = 20
 class Result:
     seconds: dict = field(default_factory=dict)  # by the number of the call
     server_cpu: float = 0.0
+    client_cpu: float = 0.0
     wrong: list = field(default_factory=list)  # arguments for which the answer disagreed
 
     @property
@@ -51,6 +52,7 @@ def race(query, sides, data, options, compare=True):
 def take_turn(side, query, calls, result):
     method, answers = getattr(side, query.name), {}
     cpu, deadline = side.server_cpu(), time.perf_counter() + side.turn_limit
+    own_cpu = time.thread_time()
     for number, args in calls.items():
         start = time.perf_counter()
         answers[number] = method(*args)
@@ -58,6 +60,7 @@ def take_turn(side, query, calls, result):
         result.seconds[number] = end - start
         if end > deadline:
             break
+    result.client_cpu += time.thread_time() - own_cpu
     result.server_cpu += side.server_cpu() - cpu
     return answers
 

@@ -29,6 +29,9 @@ def run(servers, data, options):
         if "library" in sides and len(sides) > 1:
             yield ratios(results, [name for name in names if name != "library"])
         yield server_cost(results, [name for name in names if name != "sqlite"])
+        yield profile(
+            results, [name for name in ("postgresql", "library", "floor") if name in sides]
+        )
         if "postgresql" in sides:
             yield plans(sides["postgresql"], queries, data)
     if options.chart:
@@ -83,6 +86,16 @@ def server_cost(results, names):
     rows = [[query.title, *(rate(r.get(name)) for name in names)] for query, r in results.items()]
     note = "The library's includes the time that PostgreSQL spends on its freshness checks."
     return Table("Queries per second of server CPU time", ["Query", *names], rows, note)
+
+
+def profile(results, names):
+    def means(result):
+        seconds = (result.client_cpu, result.server_cpu) if result else ()
+        return [total / len(result.seconds) * 1e6 for total in seconds] or [None, None]
+
+    columns = [f"{name}: {place}" for name in names for place in ("Python", "server")]
+    rows = [[q.title, *(x for n in names for x in means(r.get(n)))] for q, r in results.items()]
+    return Table("Mean CPU time of a call, µs", ["Query", *columns], rows)
 
 
 def plans(postgresql, queries, data):
