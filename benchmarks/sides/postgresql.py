@@ -38,6 +38,7 @@ MORE_INDEXES = {
 
 
 def backend_cpu():
+    connection.ensure_connection()  # A rebuild with workers closes it.
     return process_cpu(connection.connection.info.backend_pid)
 
 
