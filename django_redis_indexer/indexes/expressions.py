@@ -16,7 +16,7 @@ _BYTES = {
     "sqlite": "{} COLLATE BINARY",
     "mysql": "CAST(CONVERT({} USING utf8mb4) AS BINARY)",
 }
-_SQLITE_VARIABLES = 900  # Past this a list goes as one, to leave the query's limit to the ORM.
+SQLITE_VARIABLES = 900  # Past this a list goes as one, to leave the query's limit to the ORM.
 SQL = tuple[str, Any]
 
 
@@ -74,7 +74,7 @@ class TextMatch(Func):
         return text, params
 
     def _test(self, vendor: str) -> SQL:
-        if self.lookup == "in" and vendor == "sqlite" and len(self.value) > _SQLITE_VARIABLES:
+        if self.lookup == "in" and vendor == "sqlite" and len(self.value) > SQLITE_VARIABLES:
             return "IN (SELECT value FROM json_each(%s))", [json.dumps(self.value)]
         if self.lookup == "in":
             return f"IN ({', '.join(['%s'] * len(self.value))})", self.value

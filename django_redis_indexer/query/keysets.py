@@ -8,12 +8,10 @@ from typing import Any
 from django.core.exceptions import EmptyResultSet
 from django.db.models import BooleanField, F, FloatField, Func, Lookup
 
+from ..indexes.expressions import SQL, SQLITE_VARIABLES
 from ..indexes.schema import Schema
 from ..sync.database import placeholders
 from ..sync.rows import database_value
-
-SQL = tuple[str, Any]
-SQLITE_VARIABLES = 900
 
 
 class _Keyed(Func):

@@ -98,16 +98,16 @@ class Session:
     """One connection, held for as long as a pipeline or a WATCH needs it.
 
     A pooled connection may have been closed by the server. The first call is then sent again on
-    a new one, unless ``repeatable`` is false.
+    a new one.
     """
 
     __slots__ = ("commands", "connection", "may_repeat", "server")
 
-    def __init__(self, server: Server, repeatable: bool = True) -> None:
+    def __init__(self, server: Server) -> None:
         server.check_breaker()
         self.server = server
         try:
-            self.connection, self.may_repeat = server.idle.pop(), repeatable
+            self.connection, self.may_repeat = server.idle.pop(), True
         except IndexError:
             self.connection, self.may_repeat = server.connection_class(**server.options), False
 

@@ -34,10 +34,14 @@ class State(NamedTuple):
     building: Generation | None
 
 
+def _here(connection: Connection) -> str:
+    """Return SQL for the database's name. SQLite has none, and goes by its file's."""
+    return {"postgresql": "current_database()", "mysql": "DATABASE()"}.get(connection.vendor, "''")
+
+
 def columns(connection: Connection) -> str:
     """Return the select list that parse() reads."""
-    here = {"postgresql": "current_database()", "mysql": "DATABASE()"}.get(connection.vendor, "''")
-    return f"s.label, s.epoch, s.database_name, s.counter, s.live, s.building, {here}"
+    return f"s.label, s.epoch, s.database_name, s.counter, s.live, s.building, {_here(connection)}"
 
 
 def parse(connection: Connection, row: Any) -> State | None:
@@ -83,8 +87,7 @@ def labels(connection: Connection) -> list[str]:
 def ensure(connection: Connection, label: str) -> State:
     """Return the state, starting a new epoch if this database has none of its own."""
     while (state := read(connection, label)) is None:
-        here = {"postgresql": "current_database()", "mysql": "DATABASE()"}.get(connection.vendor)
-        name = execute(connection, f"SELECT {here}")[0][0] if here else _file_name(connection)
+        name = execute(connection, f"SELECT {_here(connection)}")[0][0] or _file_name(connection)
         stale = f"DELETE FROM {STATE} WHERE label = %s AND database_name <> %s"
         execute(connection, stale, [label, name])
         with suppress(IntegrityError):
