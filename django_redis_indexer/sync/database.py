@@ -1,6 +1,6 @@
-"""Connections and statements for the library's own tables."""
+"""The connections and statements that the library uses for its own work."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from copy import deepcopy
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 from django.db import DatabaseError, connections
 
 Connection = Any  # Django's DatabaseWrapper, whose subclasses differ by vendor.
+Run = Callable[[Connection, str, Sequence[Any]], list[Any]]  # execute() or execute_logged().
 LOCK_SECONDS = 1
 
 
@@ -17,6 +18,12 @@ def execute(connection: Connection, sql: str, params: Sequence[Any] | None = Non
     with connection.wrap_database_errors, closing(connection.create_cursor()) as cursor:
         cursor.execute(sql, params)
         return list(cursor.fetchall()) if cursor.description else []
+
+
+def execute_logged(connection: Connection, sql: str, params: Sequence[Any]) -> list[Any]:
+    with connection.cursor() as cursor:
+        cursor.execute(sql, params)
+        return list(cursor.fetchall())
 
 
 def placeholders(count: int) -> str:

@@ -17,12 +17,11 @@ from ..signals import rows_synced
 from ..storage.server import RedisFailure
 from . import journal, lease, writer
 from .copies import Copy, Lost
-from .database import Connection, execute, is_in_memory, private
+from .database import Connection, is_in_memory, private
 from .journal import Entry
 from .mirror import Mirror
 from .sources import sources_of
 from .state import State, read
-from .tables import JOURNAL
 
 BATCH = 900
 ENTRIES_PER_ROW = 4  # More than a change to one row usually leaves in the journal.
@@ -117,12 +116,10 @@ class Drain:
 
     def _refuse_long_backlog(self, after: int, number: int) -> None:
         """Give up at once, or every caller would spend its whole budget before it did."""
-        if self.budget < inf and execute(
-            self.connection,
-            f"SELECT 1 FROM {JOURNAL} WHERE label = %s AND id > %s "
-            "AND (kept_for IS NULL OR kept_for = %s) LIMIT 1 OFFSET %s",
-            [self.label, after, number, int(self.budget) * ENTRIES_PER_ROW],
-        ):
+        if self.budget == inf:
+            return
+        limit = int(self.budget) * ENTRIES_PER_ROW
+        if journal.is_longer(self.connection, self.label, limit, after, number):
             self._spend(inf)
 
     def _trim(self, copy: Copy, entries: Sequence[Entry], position: int) -> None:

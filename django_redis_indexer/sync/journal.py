@@ -63,6 +63,15 @@ def backlog(connection: Connection, label: str, after: int = 0) -> int:
     return int(execute(connection, sql, [label, after])[0][0])
 
 
+def is_longer(connection: Connection, label: str, limit: int, after: int, kept_for: int) -> bool:
+    """Tell whether read() has more than ``limit`` entries to give, without counting them all."""
+    sql = (
+        f"SELECT 1 FROM {JOURNAL} WHERE label = %s AND id > %s "
+        "AND (kept_for IS NULL OR kept_for = %s) LIMIT 1 OFFSET %s"
+    )
+    return bool(execute(connection, sql, [label, after, kept_for, limit]))
+
+
 def has_only_keys(connection: Connection, label: str, at_most: int) -> bool:
     """Tell whether the entries still to be applied are so few, and each names its row."""
     ((count, sweeping),) = execute(

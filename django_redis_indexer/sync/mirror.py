@@ -10,8 +10,8 @@ from ..exceptions import IndexUnavailable
 from ..indexes.schema import Schema
 from ..storage.keys import LAYOUT_VERSION
 from .copies import Copy
-from .database import Connection
-from .rows import Loader, Run
+from .database import Connection, Run, execute_logged
+from .rows import Loader
 from .sources import fingerprint, trigger_sources
 from .state import Generation, State
 
@@ -40,13 +40,15 @@ class Mirror:
         self._loader = self._loader or Loader(self.schema, connection)
         return self._loader
 
-    def records(self, connection: Connection, ids: Sequence[str], *run: Run) -> dict[str, str]:
+    def records(
+        self, connection: Connection, ids: Sequence[str], run: Run = execute_logged
+    ) -> dict[str, str]:
         """Load rows, and name the one at fault if the database let a wrong value into it."""
         try:
-            return self.loader(connection).records(connection, ids, *run)
+            return self.loader(connection).records(connection, ids, run)
         except (TypeError, ValueError, AttributeError, ArithmeticError) as error:
             for row_id in ids if len(ids) > 1 else ():
-                self.records(connection, [row_id], *run)
+                self.records(connection, [row_id], run)
             key = ", ".join(map(repr, self.schema.key.key_of(ids[0])))
             raise IndexUnavailable(
                 f"Row {key} of {self.schema.label} holds a value that its field forbids: {error}"

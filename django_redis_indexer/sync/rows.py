@@ -1,6 +1,6 @@
 """Read rows from the database, as records. The SQL is compiled once for each index."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from typing import Any
 
@@ -13,11 +13,10 @@ from ..indexes.base import Values
 from ..indexes.columns import split_path
 from ..indexes.schema import Schema
 from ..storage.codecs import value_field
-from .database import Connection, execute, placeholders
+from .database import Connection, Run, execute, execute_logged, placeholders
 from .sources import Source, built_in, condition_paths
 
 _KEYS = "redis_indexer_keys"  # Marks the place of the test for the wanted keys.
-Run = Callable[[Connection, str, Sequence[Any]], list[Any]]
 
 
 def indexed_rows(schema: Schema) -> QuerySet[Any]:
@@ -48,12 +47,6 @@ class _InDefaultZone(Exists):
     def as_sql(self, *args: Any, **kwargs: Any) -> Any:
         with timezone.override(timezone.get_default_timezone()):
             return super().as_sql(*args, **kwargs)
-
-
-def _logged(connection: Connection, sql: str, params: Sequence[Any]) -> list[Any]:
-    with connection.cursor() as cursor:
-        cursor.execute(sql, params)
-        return list(cursor.fetchall())
 
 
 def is_backend_converter(converter: Any) -> bool:
@@ -107,7 +100,11 @@ class Select:
         ]
 
     def rows(
-        self, connection: Connection, test: str = "", keys: Sequence[Any] = (), run: Run = _logged
+        self,
+        connection: Connection,
+        test: str = "",
+        keys: Sequence[Any] = (),
+        run: Run = execute_logged,
     ) -> list[Any]:
         rows = run(connection, self.sql.replace(_KEYS, test), (*self.params, *keys))
         if self.converters:
@@ -136,7 +133,7 @@ class Loader:
         self.key_list = Select(QuerySet(schema.model).filter(marked), self.key_paths, connection)
 
     def records(
-        self, connection: Connection, ids: Sequence[str], run: Run = _logged
+        self, connection: Connection, ids: Sequence[str], run: Run = execute_logged
     ) -> dict[str, str]:
         """Return the records of those rows that exist and meet the condition."""
         size = len(self.key_paths)
