@@ -21,7 +21,7 @@ from .state import read
 
 logger = logging.getLogger("django_redis_indexer.sync")
 RETRY_SECONDS = 1
-REST_FACTOR = 20
+REST_FACTOR = 20  # A build that filled Redis is tried again after this many times its length.
 
 
 def bring_up_to_date(drain: Drain, may_write: bool = True, sample: bool = True) -> Copy:
@@ -62,7 +62,7 @@ def _a_sample_has_drifted(drain: Drain, copy: Copy) -> bool:
 
 def mend(mirror: Mirror) -> None:
     """Catch up, or build again if Redis has lost data."""
-    build = topology().in_memory  # Which alone is built unasked.
+    build = topology().in_memory  # Only memory:// is built without a `rebuild`.
     with private(mirror.alias, lock_seconds=10) as connection:
         drain = Drain(mirror, connection, patient=True)
         try:

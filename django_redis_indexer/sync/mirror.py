@@ -23,8 +23,8 @@ class NotBuilt(IndexUnavailable):
 class Mirror:
     def __init__(self, schema: Schema, alias: str, settings: Config) -> None:
         self.schema, self.alias, self.settings = schema, alias, settings
-        self.copy: Copy | None = None  # The live generation when last seen. Redis says if it is.
-        self.written: Copy | None = None  # The same for writers, whom the state table tells.
+        self.copy: Copy | None = None  # The live generation as readers last saw it.
+        self.written: Copy | None = None  # The same for writers, who check it in the state table.
         self.lock = threading.Lock()
         self.refreshed = 0.0  # When the last refresh began.
         self.failure: IndexUnavailable | None = None  # What it ended with.

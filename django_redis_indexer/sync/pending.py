@@ -70,10 +70,12 @@ def _sync(mirror: Mirror, connection: Connection, entries: int) -> None:
     except Exception as error:
         known, mirror.written = mirror.written, None
         _warn_readers(drain, known)
-        if isinstance(error, Lost | Behind) and not topology().in_memory:
-            mending.start(mirror)
         # memory:// starts empty in every process, and is built by the first read.
-        if not isinstance(error, (NotBuilt, Behind, Lost if topology().in_memory else NotBuilt)):
+        if isinstance(error, Lost | Behind) and topology().in_memory:
+            return
+        if isinstance(error, Lost | Behind):
+            mending.start(mirror)
+        if not isinstance(error, NotBuilt | Behind):
             raise
     else:
         mirror.written = copy

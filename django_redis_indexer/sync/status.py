@@ -42,20 +42,18 @@ def undeclared_status(label: str, alias: str) -> dict[str, Any]:
 
 
 def _blank(label: str, alias: str, name: str) -> dict[str, Any]:
-    sizes: dict[str, Any] = {
-        "rows": None,
-        "memory": None,
-        "backlog": 0,
-        "indexes": [],
-        "partitions": [],
-    }
     return {
         "model": label,
         "database": alias,
         "state": name,
         "detail": "",
         "rebuilding": False,
-    } | sizes
+        "rows": None,
+        "memory": None,
+        "backlog": 0,
+        "indexes": [],
+        "partitions": [],
+    }
 
 
 def _measure(mirror: Mirror, connection: Connection, current: state.State) -> dict[str, Any]:
