@@ -97,6 +97,15 @@ def test_a_full_redis_still_answers_while_nothing_changes(redis_server, players)
         assert in_redis() == in_sql()
 
 
+def test_a_write_that_a_full_redis_refuses_is_never_read_past(redis_server, players):
+    expire_stamps()
+    assert in_redis() == in_sql()
+    with full(redis_server):
+        Player.objects.create(pk=50)
+        with pytest.raises(IndexUnavailable, match="maxmemory"):
+            in_redis()
+
+
 @pytest.mark.parametrize("noticed_by", ["reader", "writer"])
 def test_a_flush_never_gives_an_empty_answer_and_is_mended(client, players, noticed_by):
     client.flushall()

@@ -7,6 +7,8 @@ value = value or now + ARGV[3]
 local old = tonumber(redis.call("HGET", meta, field)) or 0
 -- A stamp from the future means that the clock was set back.
 if value > old or (field == "stamp" and old > now) then
+  -- A full Redis refuses HSET, except from a script that has already written.
+  if field == "dirty" then redis.call("HDEL", meta, field) end
   redis.call("HSET", meta, field, string.format("%.0f", value))
 end
 return 1
