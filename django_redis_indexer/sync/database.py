@@ -54,7 +54,10 @@ def is_in_memory(connection: Connection) -> bool:
 
 @contextmanager
 def private(alias: str, lock_seconds: float = LOCK_SECONDS) -> Iterator[Connection]:
-    """Open a connection that is outside the caller's transaction, and never waits long for it."""
+    """Open a connection that is outside the caller's transaction.
+
+    On PostgreSQL only transaction() limits lock waits: a pooler would pass a session's limit on.
+    """
     shared: Connection = connections[alias]
     if is_in_memory(shared):  # No other connection could find it, or write to it.
         yield shared
@@ -73,13 +76,17 @@ def private(alias: str, lock_seconds: float = LOCK_SECONDS) -> Iterator[Connecti
         connection.close()
 
 
-def committed(alias: str) -> AbstractContextManager[Connection]:
+@contextmanager
+def committed(alias: str) -> Iterator[Connection]:
     """Give a connection on which each statement sees all that is committed, and nothing else."""
-    connection = connections[alias]
+    shared = connections[alias]
     # In WAL mode an open cursor, as in iterator(), holds its connection to an old snapshot.
-    if connection.vendor == "sqlite" and execute(connection, "PRAGMA journal_mode") == [("wal",)]:
-        return private(alias, lock_seconds=0.2)
-    return outside_transaction(connection)
+    wal = shared.vendor == "sqlite" and execute(shared, "PRAGMA journal_mode") == [("wal",)]
+    with private(alias, lock_seconds=0.2) if wal else outside_transaction(shared) as connection:
+        # The caller may hold a lock itself, and PostgreSQL would not see that as a deadlock.
+        beside = connection is not shared and connection.vendor == "postgresql"
+        with transaction(connection) if beside else nullcontext():
+            yield connection
 
 
 def outside_transaction(connection: Connection) -> AbstractContextManager[Connection]:
@@ -94,7 +101,8 @@ def transaction(connection: Connection) -> Iterator[None]:
 
     atomic() finds its connection by alias, so it cannot serve a private one.
     """
-    execute(connection, "BEGIN IMMEDIATE" if connection.vendor == "sqlite" else "BEGIN")
+    begin = {"sqlite": "BEGIN IMMEDIATE", "postgresql": "BEGIN ISOLATION LEVEL READ COMMITTED"}
+    execute(connection, begin.get(connection.vendor, "BEGIN"))
     try:
         if connection.vendor == "postgresql":
             execute(connection, "SET LOCAL lock_timeout = '200ms'")

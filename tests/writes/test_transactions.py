@@ -14,8 +14,9 @@ from django_redis_indexer import deferred_sync
 from django_redis_indexer.query import sifting
 from django_redis_indexer.signals import rows_synced
 from django_redis_indexer.sync import journal
+from django_redis_indexer.sync.mirror import mirror_of
 from tests.apps.music.models import Band, Label, Musician
-from tests.marks import once, slow
+from tests.marks import once, slow, vendor
 
 from .helpers import (
     answered_by,
@@ -129,6 +130,21 @@ def test_own_writes_beside_those_of_another_program(built, another_program):
     with transaction.atomic():
         change_guitarists(built)
         assert guitarists() == ["George", "Paul", "Pete"]
+
+
+@vendor("postgresql")
+def test_a_reader_does_not_wait_for_its_own_lock(
+    lasting_indexes, cast, another_program, configure, monkeypatch
+):
+    configure(FALLBACK=True)
+    rebuild(Musician)
+    another_program("UPDATE music_musician SET year = 1")
+    # Makes a failure of what would be a hang.
+    monkeypatch.setitem(connection.settings_dict["OPTIONS"], "options", "-c statement_timeout=5s")
+    with transaction.atomic(), answered_by("sql"):
+        run_sql("LOCK TABLE music_musician")
+        assert R.filter(year=1).count() == 3
+    assert "lock timeout" in str(mirror_of(R.schema, "default").failure)
 
 
 @slow
