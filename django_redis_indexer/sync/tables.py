@@ -8,6 +8,7 @@ from .database import Connection, execute
 
 STATE = "redis_indexer_state"
 JOURNAL = "redis_indexer_journal"
+LASTVAL = "redis_indexer_lastval"  # A sequence: see triggers/postgresql.py.
 
 _STATE_COLUMNS = """
     label varchar(190) NOT NULL PRIMARY KEY,
@@ -28,7 +29,10 @@ _CREATE_JOURNAL = {
     "postgresql": [
         f"""CREATE TABLE IF NOT EXISTS {JOURNAL} (
             id bigint GENERATED ALWAYS AS IDENTITY, {_JOURNAL_COLUMNS}, PRIMARY KEY (label, id)
-        )"""
+        )""",
+        f"CREATE SEQUENCE IF NOT EXISTS {LASTVAL} MINVALUE {-(2**63)} CYCLE "
+        f"OWNED BY {JOURNAL}.label",
+        f"GRANT USAGE, UPDATE ON SEQUENCE {LASTVAL} TO PUBLIC",
     ],
     # Without AUTOINCREMENT, SQLite would use the id of a deleted entry again.
     "sqlite": [

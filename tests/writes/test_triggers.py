@@ -257,6 +257,26 @@ def test_a_site_whose_role_may_only_read_and_write_rows(indexes, cast, monkeypat
 
 
 @vendor("postgresql")
+def test_lastval_is_still_the_id_of_the_inserted_row(indexes, cast):
+    rebuild(Musician)
+    run_sql("CREATE USER clerk")
+    try:
+        run_sql("GRANT ALL ON music_musician, music_musician_id_seq TO clerk")
+        with connect(USER="clerk") as limited, limited.cursor() as cursor:
+            cursor.execute("UPDATE music_musician SET year = 1")  # With no lastval() yet.
+            cursor.execute(
+                "INSERT INTO music_musician (name, plays, bio, retired) "
+                "VALUES ('Ringo', 0, '', false) RETURNING id"
+            )
+            inserted = cursor.fetchone()
+            cursor.execute("UPDATE music_musician SET year = 2")
+            cursor.execute("SELECT lastval()")
+            assert cursor.fetchone() == inserted
+    finally:
+        run_sql("DROP OWNED BY clerk; DROP USER clerk")
+
+
+@vendor("postgresql")
 def test_another_search_path(indexes, cast, another_program):
     rebuild(Musician)
     another_program(

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from ..database import Connection, execute
-from ..tables import JOURNAL
+from ..tables import JOURNAL, LASTVAL
 
 # Each trigger has a function of its own name, which stays behind when its table is dropped.
 INSTALLED = r"""
@@ -19,12 +19,23 @@ _KEYS = """
     FROM (SELECT {stand_ins}) renamed,
     LATERAL (SELECT jsonb_build_array({columns}) AS k FROM {age}_rows) found
 """
+# An entry's id would become the session's lastval(), by which some programs find the row that
+# they inserted. So a spare sequence is used last, and is set to the value from before.
 _BODY = """
 #variable_conflict use_column
+DECLARE
+    previous bigint;
 BEGIN
     IF to_regclass({journal_name}) IS NOT NULL THEN
+        BEGIN
+            previous := lastval();
+        EXCEPTION WHEN object_not_in_prerequisite_state OR insufficient_privilege THEN NULL;
+        END;
         INSERT INTO {journal} (label, source, row_key)
         SELECT {label}, {source}, * FROM ({keys}) changed;
+        IF previous IS NOT NULL THEN
+            PERFORM nextval({spare}), setval({spare}, previous);
+        END IF;
     END IF;
     RETURN NULL;
 END
@@ -52,6 +63,7 @@ def create(connection: Connection, name: str, event: str, label: str, source: st
     body = _BODY.format(
         journal=f"{schema}.{JOURNAL}",
         journal_name=_literal(f"{schema}.{JOURNAL}"),
+        spare=_literal(f"{schema}.{LASTVAL}"),
         label=_literal(label),
         source=_literal(source),
         keys=_keys(columns, event),
