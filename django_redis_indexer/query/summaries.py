@@ -159,7 +159,7 @@ def aggregate_in_sql(rows: QuerySet[Any], schema: Schema, aggregates: Mapping[st
 def _rounded(value: Any, schema: Schema, function: Any) -> Any:
     """SQLite adds decimals up as floats, which leaves digits that no row has."""
     cell: Any = aggregated_cell(schema, function)
-    inexact = type(function) is Sum and isinstance(value, Decimal) and value != function.default
+    inexact = isinstance(value, Decimal) and value != function.default and type(function) is Sum
     return cell.column.codec.decode(cell.column.encode(value)) if inexact else value
 
 
