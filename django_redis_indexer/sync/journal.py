@@ -96,8 +96,11 @@ def settle(connection: Connection, label: str, ids: Sequence[int], keep_for: int
     if connection.vendor == "postgresql":
         # Losing this statement in a crash only repeats a sync, so it need not wait for the disk.
         # ARRAY() runs once. IN would run for each entry, if the journal was empty when analyzed.
+        # The planner may then also leave a list out of the index scan, but never a range.
+        span = f"id BETWEEN {min(ids):d} AND {max(ids):d}"
         which = (
-            f"label = %s AND id = ANY (ARRAY(SELECT id FROM {JOURNAL} WHERE {which} "
+            f"label = %s AND {span} AND id = ANY (ARRAY("
+            f"SELECT id FROM {JOURNAL} WHERE {span} AND {which} "
             "FOR UPDATE SKIP LOCKED)) AND set_config('synchronous_commit', 'off', true) IS NOT NULL"
         )
         params.insert(0, label)
