@@ -67,3 +67,15 @@ def test_more_changes_than_redis_lists_give_no_answer(between_calls, monkeypatch
     between_calls(lambda: Item.objects.update(number=rng.randrange(11, 10**6)))
     with pytest.raises(IndexUnavailable, match="changed too quickly"):
         QUERIES["count"](Item.redis_objects)
+
+
+@pytest.mark.parametrize("partitions", [1, 2])
+@pytest.mark.parametrize("order", [("number", "pk"), ("-number", "-pk"), ("pk",), ("-pk",)])
+def test_a_write_to_a_row_before_the_offset_keeps_it_out(between_calls, order, partitions):
+    # Wide rows make a call read few, so that a hundred are too many for page.lua.
+    Item.objects.bulk_create(Item(number=n, extra="x" * 40_000) for n in range(200))
+    first = Item.objects.order_by(*order)[:1].get()
+    between_calls(lambda: Item.objects.filter(pk=first.pk).update(weight=0), partitions)
+    assert list(Item.redis_objects.order_by(*order)[130:]) == list(
+        Item.objects.order_by(*order)[130:]
+    )

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import dropwhile
 from operator import itemgetter
 from typing import Any
 
@@ -76,7 +77,17 @@ def _by_rank(
         return page
     start = yield from span.skip(reader, partitions, start)
     stop, extra = None if size is None else start + size, {"ways": [span.as_way()]}
-    return (yield from _scanned(reader, plan, "rows", (), start, stop, extra))
+    found = yield from scan(reader, plan, "rows", (), start, stop, **extra)
+    if found.is_page:
+        return found.hits
+
+    def skipped(hit: Hit) -> bool:
+        cells = hit[0].split(END)
+        members = [entry + SEP + cells[0] for entry in only.sorted_set.entries(cells)]
+        return not any(map(span.holds, members or cells[:1]))
+
+    # A long scan also returns any match that changed meanwhile, even one that skip() has passed.
+    return list(dropwhile(skipped, sort(found.hits, plan.order, ())))[start:stop]
 
 
 def _by_keys(
@@ -108,6 +119,9 @@ class _Span:
     def __init__(self, name: str, low: str, high: str, plan: Plan) -> None:
         self.name, self.low, self.high, self.order = name, low, high, plan.order
         self.reverse = int(bool(plan.order) and plan.order[0].descending)
+
+    def holds(self, member: str) -> bool:
+        return self.low[1:] <= member < self.high[1:] and "(" + member != self.low
 
     def as_way(self) -> dict[str, object]:
         ranges = [(self.name, self.low, self.high)]
