@@ -108,3 +108,12 @@ def test_explain_names_the_way_that_the_counts_choose(items):
     assert f"Pass over by:number: {ROWS:,} entries" in rare
     assert f"Read by:number: {ROWS:,} entries, in the wanted order" in common
     assert "Order: number, pk." in common
+
+
+def test_an_offset_past_the_end_reads_no_partition(redis_server, build, monkeypatch):
+    Item.objects.bulk_create(Item(number=n) for n in range(50))
+    build(Item, partitions=3)
+    for order in ("number", "-number"):
+        rows = R.order_by(order)[1000:1010]
+        answer, _, read = work_of(redis_server, monkeypatch, lambda rows=rows: list(rows))
+        assert (answer, read) == ([], 0)

@@ -155,7 +155,8 @@ class _Span:
             replies = yield from reader.ask(MEMBER, partitions, *args)
             members = [member for reply in replies for member in reply]
             if not members:
-                break  # Fewer rows than the offset are left, and page() will find none past it.
+                self.low = self.high = "("  # Fewer rows than the offset are left.
+                return 0
             pivot = (max if self.reverse else min)(members)
             passed = ("[" + pivot, self.high) if self.reverse else (self.low, "[" + pivot)
             sizes = yield from reader.ask(SIZES, partitions, self.name, *passed)
