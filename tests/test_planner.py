@@ -117,3 +117,12 @@ def test_an_offset_past_the_end_reads_no_partition(redis_server, build, monkeypa
         rows = R.order_by(order)[1000:1010]
         answer, _, read = work_of(redis_server, monkeypatch, lambda rows=rows: list(rows))
         assert (answer, read) == ([], 0)
+
+
+def test_a_long_list_may_be_narrowed_to_a_short_one(build, settings):
+    items = Item.objects.bulk_create(Item(number=n) for n in range(200))
+    build(Item, partitions=2)
+    settings.REDIS_INDEXER = settings.REDIS_INDEXER | {"FALLBACK": False}
+    rows = R.filter(pk__in=range(items[0].pk, items[0].pk + 21_000)).order_by("number")
+    assert list(rows[150:160]) == items[150:160]
+    assert list(rows.filter(pk__lt=items[20].pk)) == items[:20]

@@ -61,6 +61,7 @@ class Plan:
         self.schema, self.filters = schema, filters
         self.bounds: Bounds = {}
         self.others: list[Node] = []
+        self.listed: set[Cell] = set()  # Those with a long list, even if another filter cuts it.
         for node in conjuncts(filters):
             self._add(node)
         self.is_empty = not all(self.bounds.values())
@@ -74,6 +75,8 @@ class Plan:
             found = found if found and is_point(found[1]) and found[0] not in self.bounds else None
         else:
             found = ranges_of(node)
+        if found and len(found[1]) > MAX_RANGES:
+            self.listed.add(found[0])
         if found is None:
             self.others.append(node)
         elif found[0] in self.bounds:
@@ -188,7 +191,8 @@ class Plan:
         """Split a very long `in` list into plans whose matches are apart."""
         for cell, ranges in self.bounds.items():
             leads = any(s.parts[:1] == (cell,) for s in self.schema.sorted_sets.values())
-            if len(ranges) > MAX_RANGES and are_points(ranges) and leads:
+            long = cell in self.listed or len(ranges) > MAX_RANGES
+            if long and are_points(ranges) and leads:
                 rest = [
                     n for n in conjuncts(self.filters) if (ranges_of(n) or [None])[0] is not cell
                 ]
@@ -196,5 +200,5 @@ class Plan:
                 plans = [Plan(self.schema, [Between(cell, part), *rest]) for part in parts]
                 for plan in plans:
                     plan.order = self.order
-                return plans
+                return plans[0].pieces() if len(plans) == 1 else plans
         return [self]
