@@ -126,3 +126,11 @@ def test_a_long_list_may_be_narrowed_to_a_short_one(build, settings):
     rows = R.filter(pk__in=range(items[0].pk, items[0].pk + 21_000)).order_by("number")
     assert list(rows[150:160]) == items[150:160]
     assert list(rows.filter(pk__lt=items[20].pk)) == items[:20]
+
+
+def test_a_wide_circle_is_counted_in_short_calls(items, redis_server, monkeypatch):
+    rows = R.filter(location__distance_lte=(PARIS, D(km=5000)))
+    monkeypatch.setattr("django_redis_indexer.query.scan.ROW_COST", 1.5)
+    answer, trips, _ = work_of(redis_server, monkeypatch, rows.count)
+    assert answer == ROWS
+    assert trips > 1

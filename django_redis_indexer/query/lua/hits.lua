@@ -72,7 +72,7 @@ local function unread(members, way)
       if surely and counting then hits[#hits + 1] = {[id_slot] = id} else n, ids[n + 1] = n + 1, id end
     end
   end
-  spent = spent + n + (#members - n) / 6
+  spent = spent + n + (#members - n) / (way.sieve and 2.5 or 6)
   return ids, n
 end
 
