@@ -96,6 +96,22 @@ def outside_transaction(connection: Connection) -> AbstractContextManager[Connec
 
 
 @contextmanager
+def brief_lock_waits(connection: Connection) -> Iterator[None]:
+    """Fail a read of a table that someone has locked, and leave the connection as it was."""
+    if connection.vendor == "mysql":
+        ((usual,),) = execute(connection, "SELECT @@SESSION.lock_wait_timeout")
+        execute(connection, "SET SESSION lock_wait_timeout = 1")
+        try:
+            yield
+        finally:
+            execute(connection, f"SET SESSION lock_wait_timeout = {usual:d}")
+    else:
+        needed = connection.vendor == "postgresql" and not in_transaction(connection)
+        with transaction(connection) if needed else nullcontext():
+            yield
+
+
+@contextmanager
 def transaction(connection: Connection) -> Iterator[None]:
     """A transaction that gives up on a lock before it holds up those who queue behind it.
 

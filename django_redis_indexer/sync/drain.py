@@ -4,7 +4,7 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import chain
 from math import inf
@@ -17,7 +17,7 @@ from ..signals import rows_synced
 from ..storage.server import RedisFailure
 from . import journal, lease, writer
 from .copies import Copy, Lost
-from .database import Connection, is_in_memory, private
+from .database import Connection, brief_lock_waits, is_in_memory, private
 from .journal import Entry
 from .mirror import Mirror
 from .sources import sources_of
@@ -134,10 +134,13 @@ class Drain:
 
     def apply(self, copy: Copy, entries: Sequence[Entry]) -> None:
         load = partial(self.mirror.records, self.connection)
-        for ids in self._affected(copy, entries):
-            self._spend(len(ids))
-            writer.sync(self.mirror.schema, copy, ids, load)
-            self.synced += len(ids)
+        # A write must not wait for a table that only the index joins.
+        joins = not self.patient and len(sources_of(self.mirror.schema)) > 1
+        with brief_lock_waits(self.connection) if joins else nullcontext():
+            for ids in self._affected(copy, entries):
+                self._spend(len(ids))
+                writer.sync(self.mirror.schema, copy, ids, load)
+                self.synced += len(ids)
 
     def _spend(self, rows: float) -> None:
         self.budget -= rows

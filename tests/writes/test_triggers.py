@@ -216,6 +216,16 @@ def connect(**changes):
 
 
 @vendor("postgresql", "mysql")
+def test_a_write_does_not_wait_for_a_lock_on_a_related_table(indexes, cast):
+    rebuild(Musician)
+    postgres = connection.vendor == "postgresql"
+    with connect() as other, other.cursor() as cursor:
+        cursor.execute("BEGIN; LOCK TABLE music_tag" if postgres else "LOCK TABLES music_tag WRITE")
+        changed = Musician.objects.update(year=1)
+    assert Musician.redis_objects.filter(year=1).count() == changed > 0
+
+
+@vendor("postgresql", "mysql")
 def test_a_role_with_rights_on_one_table(indexes, cast):
     rebuild(Musician)
     postgres = connection.vendor == "postgresql"
@@ -272,6 +282,9 @@ def test_lastval_is_still_the_id_of_the_inserted_row(indexes, cast):
             cursor.execute("UPDATE music_musician SET year = 2")
             cursor.execute("SELECT lastval()")
             assert cursor.fetchone() == inserted
+        with connection.cursor() as cursor:
+            cursor.execute(f"SELECT last_value FROM {tables.LASTVAL}")
+            assert cursor.fetchone() == (0,)
     finally:
         run_sql("DROP OWNED BY clerk; DROP USER clerk")
 

@@ -20,7 +20,8 @@ _KEYS = """
     LATERAL (SELECT jsonb_build_array({columns}) AS k FROM {age}_rows) found
 """
 # An entry's id would become the session's lastval(), by which some programs find the row that
-# they inserted. So a spare sequence is used last, and is set to the value from before.
+# they inserted. So a spare sequence is used last, and is set to the value from before. The
+# last setval() hides that value from other sessions, and leaves lastval() alone.
 _BODY = """
 #variable_conflict use_column
 DECLARE
@@ -34,7 +35,7 @@ BEGIN
         INSERT INTO {journal} (label, source, row_key)
         SELECT {label}, {source}, * FROM ({keys}) changed;
         IF previous IS NOT NULL THEN
-            PERFORM nextval({spare}), setval({spare}, previous);
+            PERFORM nextval({spare}), setval({spare}, previous), setval({spare}, 0, false);
         END IF;
     END IF;
     RETURN NULL;
