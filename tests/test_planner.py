@@ -102,6 +102,28 @@ def test_ordinary_queries_take_one_trip_and_read_little(items, redis_server, mon
     expect(R.search("common")[:10], shortest[:10], 10)
 
 
+def test_long_pages_of_the_best_rows_do_not_read_the_table(items, redis_server, monkeypatch):
+    crowd = Item.objects.bulk_create(Item(lat=-30, lon=20) for _ in range(2100))
+    by_distance = sorted(items, key=lambda item: metres(item.lat, item.lon, PARIS))
+    shortest = sorted(items, key=lambda item: (len(item.title.split()), -item.pk))
+    for rows, expected, most in (
+        (R.nearest("location", PARIS)[300:310], by_distance[300:310], 320),
+        (R.nearest("location", PARIS)[600:610], by_distance[600:610], ROWS - 1),
+        (R.nearest("location", Point(lat=-30.1, lon=20))[:5], crowd[:5], len(crowd)),
+        (R.search("common")[300:310], shortest[300:310], 320),
+    ):
+        answer, _, read = work_of(redis_server, monkeypatch, rows.all().__iter__)
+        assert list(answer) == expected
+        assert read <= most
+
+
+def test_an_interval_near_zero_passes_over_far_and_wide_ranges(redis_server, build, monkeypatch):
+    Item.objects.bulk_create(Item(low=n << 40, high=(n + 1 << 40) - 1) for n in range(1000))
+    build(Item)
+    answer, _, read = work_of(redis_server, monkeypatch, R.filter(span__contains=5).__iter__)
+    assert ([item.low for item in answer], read) == ([0], 1)
+
+
 def test_explain_names_the_way_that_the_counts_choose(items):
     rare, common = (R.filter(kind=kind).order_by("number")[:3].explain() for kind in ("rare", "a"))
     assert "Read by:kind: 5 entries, to be sorted, all match." in rare

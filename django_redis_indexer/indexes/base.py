@@ -51,6 +51,7 @@ class Measure:
     """A number that a query computes for each row, and sets on its instance as ``name``."""
 
     name: str
+    cost = 1.5  # Of a row with this measure, beside one without.
 
     def lua(self) -> list[Any]:
         raise NotImplementedError

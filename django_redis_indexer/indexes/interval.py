@@ -1,6 +1,8 @@
+from collections import UserList
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Context, localcontext
+from functools import cached_property
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from math import floor
 from typing import TYPE_CHECKING, Any
@@ -11,6 +13,7 @@ from ..storage.encoding import (
     NULL,
     PAST,
     SEP,
+    Range,
     decode_decimal,
     decode_float,
     decode_int,
@@ -43,6 +46,30 @@ _POSITIONS: dict[str, Callable[[str], int]] = {
     "float": lambda key: _scaled(decode_float(key), 2**32),
     "ip": lambda key: int(key[1:], 16),
 }
+
+
+class Classes(UserList[Range]):
+    """For each class of width, the range of starts from which a position can be reached."""
+
+    def __init__(self, family: str, position: int) -> None:
+        self.family, self.position = family, position
+
+    @cached_property
+    def data(self) -> list[Range]:  # type: ignore[override]
+        return self._first(len(f"{2 * _FAR:x}"))
+
+    def likely(self) -> list[Range]:
+        """Return fewer ranges: widths past both 2**32 and the position are rare, so are one."""
+        count = max(8, len(f"{abs(self.position):x}"))
+        return [*self._first(count), (self.family + chr(65 + count), self.family + NULL)]
+
+    def _first(self, count: int) -> list[Range]:
+        position, end = self.position, encode_int(self.position) + PAST
+        leads = (self.family + chr(65 + n) for n in range(count))
+        return [
+            (lead + encode_int(position - (16 << 4 * n)), lead + end)
+            for n, lead in enumerate(leads)
+        ]
 
 
 class IntervalIndex(Index):
@@ -125,7 +152,8 @@ class IntervalIndex(Index):
             return Q(*(where(*bound) for bound in bounds)) if sorts_in_sql(first, vendor) else None
 
         ends = Between(self.end, [(low, high)]), Between(self.start, [(family, key + PAST)])
-        return Lookup(And(ends), sql, [self._scan(key)], (SortKey(self.width),))
+        scan = Scan(self.starts, Classes(family, self.position(key)), sieve=("second", key))
+        return Lookup(And(ends), sql, [scan], (SortKey(self.width),))
 
     def _address(self, value: Any) -> IPv4Address | IPv6Address | None:
         if self.kind == "ip":
@@ -134,15 +162,3 @@ class IntervalIndex(Index):
             with suppress(ValueError):
                 return ip_address(value.strip())
         return value if isinstance(value, IPv4Address | IPv6Address) else None
-
-    def _scan(self, key: str) -> Scan:
-        family, position = self._family(key), self.position(key)
-        end = encode_int(position) + PAST
-        # Ranges wider than both 2**32 and the value are rare, so their classes are read as one.
-        classes = 32 if family == "6" else max(8, len(f"{abs(position):x}"))
-        leads = [family + chr(64 + digits) for digits in range(1, classes + 2)]
-        ranges = [
-            (lead + encode_int(position - (16 << 4 * n)), lead + end)
-            for n, lead in enumerate(leads[:-1])
-        ]
-        return Scan(self.starts, [*ranges, (leads[-1], family + NULL)], sieve=("second", key))

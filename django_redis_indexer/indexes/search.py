@@ -73,6 +73,7 @@ class Search(Measure):
         self.for_prefixes = len(self.fields)  # The fields from here on answer only prefixes.
         if "*" in text:
             self.fields += [field.unstemmed for field in self.fields if field.unstemmed]
+        self.cost = 4 if fuzzy else Measure.cost  # Near misses are sought word by word.
         self.forgiven: set[str] = set()
         self.terms: list[list[Part]] = []  # The parts of a term share one idf.
         clauses: list[Node] = []

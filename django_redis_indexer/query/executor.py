@@ -17,7 +17,7 @@ from ..sync.writer import batches
 from .planner import MAX_RANGES, SORTED, Plan
 from .reader import Reader, Stale
 from .scan import SCAN, Hit, dumps, scan
-from .shortcuts import shortcut
+from .shortcuts import is_plain_nearest, shortcut
 from .spec import Spec
 
 PAGE = Script(__package__, "guard", "ranks", "page")
@@ -35,6 +35,11 @@ def rows(
         return []
     if plan.others and (hits := (yield from shortcut(reader, plan, measures, stop))) is not None:
         return sort(hits, plan.order, measures)[start:stop]
+    if len(measures) == 1 and stop and is_plain_nearest(plan):
+        circle = yield from _circle_around(reader, plan, stop)
+        hits = yield from _scanned(reader, circle, "rows", measures, 0, stop, {})
+        if len(hits) == stop or circle is plan:  # Otherwise rows have just left the circle.
+            return hits[start:]
     ways = plan.best_ways()
     one_range = len(ways) == 1 and ways[0].exact and len(ways[0].scans[0].ranges) == 1
     if one_range and not measures and plan.sortedness(ways[0]) == SORTED:
@@ -50,6 +55,18 @@ def rows(
     ):
         return page
     return (yield from _scanned(reader, plan, "rows", measures, start, stop, extra))
+
+
+def _circle_around(reader: Reader, plan: Plan, wanted: int) -> Steps[Plan]:
+    """Narrow a search for more nearest rows than one call finds to a circle that has enough."""
+    distance: Any = plan.order[0].by
+    for metres in (100 * 3**step for step in range(12)):
+        circle = Plan(plan.schema, [distance.within(metres)])
+        if (yield from count(reader, circle)) >= wanted:
+            narrowed = Plan(plan.schema, [*plan.filters, *circle.filters])
+            narrowed.order = plan.order
+            return narrowed
+    return plan
 
 
 def _scanned(

@@ -17,7 +17,7 @@ from .reader import Reader
 _PARTS = "guard", "order", "rows", "filters", "hits", "quadtree", "geo", "rank", "ways", "scan"
 SCAN = Script(__package__, *_PARTS)
 MAX_VALUES = 20_000  # That one call is sent. Lua reads them in about 10 ms.
-ROW_COST = 1  # Divides the rows that one call may read.
+ROW_COST = 1  # Divides the rows that one call may read. Tests raise it, to make scans long.
 ATTEMPTS = 6
 Hit = tuple[Any, ...]  # A record, or as much of it as was wanted, then its measures.
 dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
@@ -42,7 +42,7 @@ def request(plan: Plan, want: str, measures: Sequence[Measure] = ()) -> dict[str
             for by, descending in plan.order
         ],
         "skip": 0,
-        "cost": ROW_COST * (1.5 if measures else 1),
+        "cost": ROW_COST * max((measure.cost for measure in measures), default=1),
     }
     if plan.filters:
         test = plan.filters[0] if len(plan.filters) == 1 else And(plan.filters)

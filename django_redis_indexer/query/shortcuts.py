@@ -9,6 +9,7 @@ from typing import Any
 from ..indexes.base import Measure
 from ..indexes.filters import Lookup
 from ..indexes.geo import Distance
+from ..indexes.interval import Classes
 from ..storage.encoding import END
 from ..storage.scripts import Script
 from ..storage.steps import Steps
@@ -18,7 +19,7 @@ from .scan import Hit
 
 NEAREST = Script(__package__, "guard", "quadtree", "nearest")
 REACHING = Script(__package__, "guard", "order", "reaching")
-MAX_NEAREST = 256
+MAX_NEAREST = 500
 
 
 def shortcut(
@@ -27,20 +28,25 @@ def shortcut(
     """Return at least the first ``stop`` hits, in no order, or None if no shortcut applies."""
     if plan.bounds or not plan.others or not plan.order:
         return None
-    by, descending = plan.order[0]
-    if type(by) is Distance and not descending and len(measures) == 1 and stop:
-        return (yield from _nearest(reader, plan, by, stop)) if stop <= MAX_NEAREST else None
+    if len(measures) == 1 and stop and stop <= MAX_NEAREST and is_plain_nearest(plan):
+        return (yield from _nearest(reader, plan, stop))
     lookup = plan.others[0]
     if len(plan.others) == 1 and type(lookup) is Lookup and not measures:
         return (yield from _interval(reader, lookup))
     return None
 
 
-def _nearest(reader: Reader, plan: Plan, distance: Distance, stop: int) -> Steps[list[Hit] | None]:
-    reaches: list[Any] = [distance.reach_of(node) for node in plan.others]
-    if None in reaches:
-        return None
-    reach = min(reaches)
+def is_plain_nearest(plan: Plan) -> bool:
+    """Tell whether the plan is for the nearest rows, with no filter but on how far they are."""
+    if plan.bounds or not plan.order:
+        return False
+    by, descending = plan.order[0]
+    return type(by) is Distance and not descending and None not in map(by.reach_of, plan.others)
+
+
+def _nearest(reader: Reader, plan: Plan, stop: int) -> Steps[list[Hit] | None]:
+    distance: Any = plan.order[0].by
+    reach = min(map(distance.reach_of, plan.others))
     records = yield from _records(reader, NEAREST, *distance.lua()[2:], reach, stop)
     if not records:
         return records  # type: ignore[return-value]
@@ -49,9 +55,9 @@ def _nearest(reader: Reader, plan: Plan, distance: Distance, stop: int) -> Steps
 
 def _interval(reader: Reader, lookup: Lookup) -> Steps[list[Hit] | None]:
     scan = lookup.scans[0] if lookup.scans else None
-    if not scan or scan.sieve[:1] != ("second",):
+    if not scan or type(scan.ranges) is not Classes:
         return None
-    edges = [edge for low, high in scan.ranges for edge in ("[" + low, "(" + high)]
+    edges = [edge for low, high in scan.ranges.likely() for edge in ("[" + low, "(" + high)]
     records = yield from _records(reader, REACHING, scan.sorted_set.name, scan.sieve[1], *edges)
     return None if records is None else [(r,) for r in records if lookup.holds(r.split(END))]
 

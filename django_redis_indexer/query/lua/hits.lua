@@ -1,7 +1,7 @@
 -- The matching rows so far. For a short page only the best are kept, in order.
 local measures, meters, order = {}, {}, {}
 local hits, seen, need = {}, {}, q.need
-local keep = need and need <= 256 and #q.order > 0
+local keep = need and need <= 1000 and #q.order > 0
 local test, found, spent = nil, 0, 0
 local id_slot = q.want ~= "rows" and slot_of(0)
 
@@ -26,7 +26,7 @@ local function offer(row)
       if before(row, hits[middle]) then high = middle else low = middle + 1 end
     end
     table.insert(hits, low, row)
-    hits[need + 1] = nil
+    hits[need + 1], spent = nil, spent + (n - low) / 200
   elseif not keep or n < need then
     hits[n + 1] = row
   end

@@ -1,6 +1,6 @@
 -- The records of the members whose second part is at least a value, or 0 if there are too many.
 -- ARGV: trusted, sorted set, the value, then the low and high of each range.
-local key, least, kept, left = meta .. ":" .. ARGV[2], ARGV[3], {}, budget
+local key, least, kept, left = meta .. ":" .. ARGV[2], ARGV[3], {}, min(budget, 500)
 for i = 4, #ARGV, 2 do
   local members = call("ZRANGEBYLEX", key, ARGV[i], ARGV[i + 1], "LIMIT", "0", left)
   left = left - #members

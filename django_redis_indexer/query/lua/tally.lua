@@ -3,7 +3,7 @@
 local key, values, counts = meta .. ":" .. ARGV[2], {}, {}
 local member, rank = call("ZRANGE", key, "0", "0")[1], 0
 while member do
-  if #values * #ARGV > 6000 then return 0 end
+  if #values * #ARGV > 3000 then return 0 end
   local value, count = match(member, "^[^\1]*"), 0
   local low = "[" .. value .. "\1"
   member = call("ZRANGEBYLEX", key, "[" .. value .. "\2", "+", "LIMIT", "0", "1")[1]
