@@ -17,7 +17,8 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
-VENV = ROOT / ".venv"
+# tox and other tools may leave a file of that name, which points to an environment of theirs.
+VENV = ROOT / (".venv-run" if (ROOT / ".venv").is_file() else ".venv")
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 # Written last, so an interrupted installation is done again.
 RECEIPT = VENV / "installed-extras.txt"
