@@ -17,7 +17,8 @@ def execute(connection: Connection, sql: str, params: Sequence[Any] | None = Non
     connection.ensure_connection()
     with connection.wrap_database_errors, closing(connection.create_cursor()) as cursor:
         cursor.execute(sql, params)
-        return list(cursor.fetchall()) if cursor.description else []
+        # Looking first at the statement spares psycopg from describing every column.
+        return list(cursor.fetchall()) if sql.startswith("SELECT") or cursor.description else []
 
 
 def execute_logged(connection: Connection, sql: str, params: Sequence[Any]) -> list[Any]:

@@ -11,6 +11,8 @@ from .tables import JOURNAL, STATE
 
 EVERY_ROW = "*"  # The key of an entry for a change that names no rows, such as TRUNCATE.
 BY_ID = "id"  # The source of an entry whose key is a row's id, as the signal handlers write it.
+# Losing a settlement in a crash only repeats a sync, so it need not wait for PostgreSQL's disk.
+_UNHURRIED = "set_config('synchronous_commit', 'off', true) IS NOT NULL"
 
 
 class Entry(NamedTuple):
@@ -93,15 +95,16 @@ def settle(connection: Connection, label: str, ids: Sequence[int], keep_for: int
     """Delete exactly these entries, or mark them as still due to a generation that is building."""
     which = f"label = %s AND id IN ({placeholders(len(ids))})"
     table, params = JOURNAL, [label, *ids]
-    if connection.vendor == "postgresql":
-        # Losing this statement in a crash only repeats a sync, so it need not wait for the disk.
+    if connection.vendor == "postgresql" and len(ids) == 1:
+        which += f" AND {_UNHURRIED}"  # One row cannot deadlock, and this is quicker to plan.
+    elif connection.vendor == "postgresql":
         # ARRAY() runs once. IN would run for each entry, if the journal was empty when analyzed.
         # The planner may then also leave a list out of the index scan, but never a range.
         span = f"id BETWEEN {min(ids):d} AND {max(ids):d}"
         which = (
             f"label = %s AND {span} AND id = ANY (ARRAY("
             f"SELECT id FROM {JOURNAL} WHERE {span} AND {which} "
-            "FOR UPDATE SKIP LOCKED)) AND set_config('synchronous_commit', 'off', true) IS NOT NULL"
+            f"FOR UPDATE SKIP LOCKED)) AND {_UNHURRIED}"
         )
         params.insert(0, label)
     elif connection.vendor == "mysql":

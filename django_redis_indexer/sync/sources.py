@@ -19,6 +19,14 @@ from ..indexes.schema import Schema
 from ..storage.codecs import value_field
 
 
+_decode = json.JSONDecoder(parse_float=Decimal).decode
+
+
+@cache
+def _name(*parts: str) -> str:
+    return json.dumps(parts)
+
+
 class Source(NamedTuple):
     """A change to a row of ``model`` affects the indexed rows whose ``path`` equals ``fields``."""
 
@@ -29,11 +37,11 @@ class Source(NamedTuple):
     @property
     def name(self) -> str:
         """Return what journal entries and the state table call the table and its columns."""
-        return json.dumps([self.model._meta.db_table, *(field.column for field in self.fields)])
+        return _name(self.model._meta.db_table, *[field.column for field in self.fields])
 
     def parse(self, key: str) -> tuple[Any, ...]:
         """Return the values in a journal entry's key, which is a JSON array."""
-        values = json.loads(key, parse_float=Decimal)
+        values = _decode(key)
         return tuple(_parse(value_field(f), v) for f, v in zip(self.fields, values, strict=True))
 
 
