@@ -12,6 +12,11 @@ from benchmarks.sides import Side
 from benchmarks.workload import Query, same_values
 
 BULK_ROWS = 100_000
+# A virtual disk may confirm a flush at once, so commit_delay stands in for one that takes time.
+COMMITS = {
+    "1 ms added to each flush": ["commit_siblings = 0", "commit_delay = 1000"],
+    "default": ["commit_delay = 0"],
+}
 
 
 class Saver(Side):
@@ -40,8 +45,8 @@ def run(servers, data, options):
 
 def saves(data, options):
     sides, rows = {"bare": Saver(BarePlace), "indexed": Saver(StandardPlace)}, []
-    for commit in ("off", "on"):
-        tables.execute(f"SET synchronous_commit = {commit}")
+    for commit, settings in COMMITS.items():
+        tables.execute(*(f"SET {setting}" for setting in settings))
         for changed, draw in (("population", new_population), ("every field", new_everything)):
             # The title seeds the arguments, and a repeated save would change nothing.
             query = Query("save", f"{changed} {commit}", draw, same_values)
@@ -50,7 +55,7 @@ def saves(data, options):
             rows.append([changed, commit, *times, indexed.over(bare)])
     columns = [
         "Changed",
-        "synchronous_commit",
+        "Commit",
         "bare",
         "bare p95",
         "indexed",

@@ -29,8 +29,10 @@ class AutocompleteIndex(Index):
             self.rank = (schema.value_cell(rank),)
             schema.orderings[rank.path] = self.rank[0]
         name = ",".join([column.path, *(cell.name for cell in self.rank)])
-        self.prefixes = schema.sorted_set(f"prefixes:{name}", self._prefixes)
-        self.words = schema.sorted_set(f"completions:{name}", self._long_words)
+        self.prefixes = schema.sorted_set(f"prefixes:{name}", self._prefixes, self.cell, *self.rank)
+        self.words = schema.sorted_set(
+            f"completions:{name}", self._long_words, self.cell, *self.rank
+        )
         schema.answer(column.path, None, autocomplete=self._lookup)
 
     def _prefixes(self, cells: Cells) -> set[str]:

@@ -31,6 +31,7 @@ class SortedSet:
 
     name: str
     entries: Callable[[Cells], Iterable[str]]
+    reads: tuple[Cell, ...] = ()  # If given, a change to other cells leaves the entries alone.
     parts: tuple[Cell, ...] = ()  # Set if an entry is just these cells, which the planner can use.
 
 

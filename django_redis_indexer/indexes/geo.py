@@ -117,9 +117,10 @@ class GeoIndex(Index):
     def bind(self, schema: "Schema") -> None:
         kinds = ("float", "decimal", "integer")
         self.columns = [self.single_column(schema, path, kinds) for path in self.options.values()]
+        schema.unfiltered.update(column.path for column in self.columns)
         name = f"geo:{','.join(column.path for column in self.columns)}"
         self.cell = schema.cell(name, self._compute)
-        self.squares = schema.sorted_set(name, self._entries)
+        self.squares = schema.sorted_set(name, self._entries, self.cell)
         schema.answer_name(self, distance_lte=self._distance_lte, within=self._within)
 
     def _compute(self, values: Values) -> str:

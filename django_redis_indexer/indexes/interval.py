@@ -99,7 +99,7 @@ class IntervalIndex(Index):
         self.start, self.end = schema.value_cell(first), schema.value_cell(last)
         name = f"{first.path},{last.path}"
         self.width = schema.cell(f"width:{name}", self._width)
-        self.starts = schema.sorted_set(f"intervals:{name}", self._entries)
+        self.starts = schema.sorted_set(f"intervals:{name}", self._entries, self.start, self.end)
         schema.answer_name(self, contains=self._contains)
 
     def _width(self, values: Values) -> str:

@@ -54,10 +54,10 @@ class LexIndex(SortedIndex):
         self._answer(schema, "startswith", self._startswith)
         schema.answer(path, iexact=self._iexact)
         if self.options["suffix"]:
-            self.endings = schema.sorted_set(f"endings:{path}", self._endings)
+            self.endings = schema.sorted_set(f"endings:{path}", self._endings, self.folded)
             self._answer(schema, "endswith", self._endswith)
         if self.options["substring"]:
-            self.grams = schema.sorted_set(f"grams:{path}", self._grams)
+            self.grams = schema.sorted_set(f"grams:{path}", self._grams, self.folded)
             self._answer(schema, "contains", self._contains)
 
     def _folded_values(self, cells: Cells) -> list[str]:

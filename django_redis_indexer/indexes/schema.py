@@ -49,16 +49,19 @@ class Schema:
         self.totals: dict[str, Callable[[Cells], int]] = {}  # Summed over the rows of a partition.
         self.lookups: dict[str, dict[str, Answer]] = {}
         self.orderings: dict[str, Cell] = {}
+        self.unfiltered: set[str] = set()  # Columns that are not worth a cell of their own.
         self.named: dict[str, Index] = {}
         self.key = PrimaryKey(self)
-        self.ids = self.sorted_sets["ids"] = SortedSet("ids", lambda cells: (), (self.key.cell,))
+        pk = (self.key.cell,)
+        self.ids = self.sorted_sets["ids"] = SortedSet("ids", lambda cells: (), pk, pk)
         self.indexes = [copy(index) for index in indexes]
         self.owners: dict[str, Index] = {}
         for index in self.indexes:
             index.bind(self)
             self.owners |= dict.fromkeys(self.sorted_sets.keys() - {"ids", *self.owners}, index)
         for column in self.columns.values():
-            self._answer_equality(column)
+            if column.path in self.cells or column.path not in self.unfiltered:
+                self._answer_equality(column)
         self.stored = self._stored(store)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -94,9 +97,9 @@ class Schema:
         return self.mapped_cell(column.path, column, column.codec.encode, column=column)
 
     def sorted_set(
-        self, name: str, entries: Callable[[Cells], Iterable[str]], parts: tuple[Cell, ...] = ()
+        self, name: str, entries: Callable[[Cells], Iterable[str]], *reads: Cell
     ) -> SortedSet:
-        return self.sorted_sets.setdefault(name, SortedSet(name, entries, parts))
+        return self.sorted_sets.setdefault(name, SortedSet(name, entries, reads))
 
     def sorted_by(self, *parts: Cell) -> SortedSet:
         """Add a sorted set whose entries are these cells, like the columns of an SQL index."""
@@ -111,7 +114,8 @@ class Schema:
             return map(SEP.join, product(*(set(cells[at].split(SEP)) for at in positions)))
 
         name = "by:" + ",".join(cell.name for cell in parts)
-        return self.sorted_set(name, many if any(cell.group for cell in parts) else one, parts)
+        entries = many if any(cell.group for cell in parts) else one
+        return self.sorted_sets.setdefault(name, SortedSet(name, entries, parts, parts))
 
     def answer(self, path: str, column: Any = ..., /, **lookups: Callable[[Any], Node]) -> None:
         """Register lookups. Give ``column`` as None if their cells have one value for each row."""
@@ -168,15 +172,21 @@ class Schema:
         fields.append(_dumps(stored))
         return END.join(fields)
 
-    def members(self, cells: Cells) -> dict[str, set[str]]:
+    def members(self, cells: Cells, sorted_sets: Iterable[SortedSet]) -> dict[str, set[str]]:
         """Return the row's members, by the name of their sorted set."""
         tail = SEP + cells[0]
-        members = {
-            name: {entry + tail for entry in sorted_set.entries(cells)}
-            for name, sorted_set in self.sorted_sets.items()
-        }
-        members["ids"].add(cells[0])
+        members = {one.name: {entry + tail for entry in one.entries(cells)} for one in sorted_sets}
+        if "ids" in members:
+            members["ids"].add(cells[0])
         return members
+
+    def differing(self, old: Cells, new: Cells) -> Iterable[SortedSet]:
+        """Return the sorted sets in which two versions of a row may have different members."""
+        every = self.sorted_sets.values()
+        if not (old and new):
+            return every
+        same = {cell for cell in self.cells.values() if old[cell.position] == new[cell.position]}
+        return [one for one in every if not (one.reads and same.issuperset(one.reads))]
 
 
 def _digest(text: str) -> str:

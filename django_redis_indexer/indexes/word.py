@@ -44,8 +44,10 @@ class WordIndex(Index):
         self.analyzer, variant = self._analysis()
         self.name = f"words:{column.path}{variant}"
         self.cell = word_cell(schema, self.name, column, self.analyzer)
-        self.postings = schema.sorted_set(self.name, self._postings)
-        self.repeats = schema.sorted_set(f"repeats:{column.path}{variant}", self._repeats)
+        self.postings = schema.sorted_set(self.name, self._postings, self.cell)
+        self.repeats = schema.sorted_set(
+            f"repeats:{column.path}{variant}", self._repeats, self.cell
+        )
         self.total = f"length:{self.name}"
         schema.totals[self.total] = lambda cells: length_of(cells[self.cell.position])
         schema.answer(

@@ -30,8 +30,9 @@ _ESCAPES = {chr(n): f"\x02{chr(3 + n // 3)}{chr(3 + n % 3)}" for n in range(6)} 
 _UNESCAPES = {escape: character for character, escape in _ESCAPES.items()}
 _RESERVED = re.compile("|".join(_ESCAPES))
 _ESCAPED = re.compile("|".join(_UNESCAPES))
-_INT_LIMIT = 16**40 - 1  # Past any column's range, so clamping a query's value changes no answer.
+_INT_LIMIT = 64**27 - 1  # Past any column's range, so clamping a query's value changes no answer.
 _ZERO = ord("P")
+_PAIRS = [chr(48 + n // 64) + chr(48 + n % 64) for n in range(4096)]
 _NINES = str.maketrans("0123456789", "9876543210")
 
 
@@ -52,18 +53,28 @@ def decode_text(key: str) -> str:
 
 
 def encode_int(number: int) -> str:
-    """A letter that gives the sign and the length, then hexadecimal digits."""
-    if number >= 0:
-        digits = f"{min(number, _INT_LIMIT):x}"
-        return chr(_ZERO + len(digits)) + digits
-    number = max(number, -_INT_LIMIT)
-    size = len(f"{-number:x}")
-    return f"{chr(_ZERO - size)}{16**size + number:0{size}x}"
+    """A letter that gives the sign and the length, then digits in base 64, which save memory."""
+    if 0 <= number < 1 << 24:
+        digits = (_PAIRS[number >> 12] + _PAIRS[number & 4095]).lstrip("0")
+    elif number > 0:
+        digits = _digits(min(number, _INT_LIMIT))
+    else:
+        number = max(number, -_INT_LIMIT)
+        size = ((-number).bit_length() + 5) // 6
+        return chr(_ZERO - size) + _digits(64**size + number).rjust(size, "0")
+    return chr(_ZERO + len(digits)) + digits
+
+
+def _digits(number: int) -> str:
+    pairs = [_PAIRS[number >> shift & 4095] for shift in range(0, number.bit_length(), 12)]
+    return "".join(pairs[::-1]).lstrip("0")
 
 
 def decode_int(key: str) -> int:
-    size = _ZERO - ord(key[0])
-    return int(key[1:], 16) - (1 << 4 * size if size > 0 else 0)
+    number, size = 0, _ZERO - ord(key[0])
+    for digit in key[1:]:
+        number = number * 64 + ord(digit) - 48
+    return number - (1 << 6 * size if size > 0 else 0)
 
 
 def encode_float(number: float) -> str:

@@ -18,7 +18,6 @@ from ..indexes.columns import InvalidDeclaration, split_path
 from ..indexes.schema import Schema
 from ..storage.codecs import value_field
 
-
 _decode = json.JSONDecoder(parse_float=Decimal).decode
 
 

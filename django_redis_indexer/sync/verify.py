@@ -125,14 +125,15 @@ class _Check:
         """With every entry present and the sizes right, there can be no spare entry either."""
         records = self.copy.records(ids)
         wanted: dict[str, list[str]] = {}
+        every = self.schema.sorted_sets.values()
         try:
             for record in records.values():
-                for name, members in self.schema.members(record.split(END)).items():
+                for name, members in self.schema.members(record.split(END), every).items():
                     wanted.setdefault(name, []).extend(members)
         except (ValueError, IndexError):
             raise Lost(f"The key {key}:rows has a damaged record.") from None
-        for name, every in wanted.items():
-            for batch in writer.batches(every, writer.ENTRIES_PER_CALL):
+        for name, own in wanted.items():
+            for batch in writer.batches(own, writer.ENTRIES_PER_CALL):
                 scores = server.call("ZMSCORE", f"{key}:{name}", *batch)
                 pairs = zip(batch, scores, strict=True)
                 odd = [member.rpartition(SEP)[2] for member, score in pairs if score != "0"]

@@ -47,16 +47,21 @@ class Difference:
             self.deleted.append(row_id)
         else:
             self.records += row_id, new
-        before, after = self._members(old, -1), self._members(new, 1)
+        versions = self._cells(old, -1), self._cells(new, 1)
+        affected = self.schema.differing(*versions)
+        before, after = (
+            self.schema.members(cells, affected) if cells else {} for cells in versions
+        )
         for first, second, found in ((after, before, self.added), (before, after, self.removed)):
             for name, members in first.items():
                 if changed := members - second[name] if second else members:
                     found[name] += changed
                     self.size += len(changed)
 
-    def _members(self, record: str | None, sign: int) -> dict[str, set[str]]:
+    def _cells(self, record: str | None, sign: int) -> list[str]:
+        """Split a record, and add it to the totals or take it from them."""
         if record is None:
-            return {}
+            return []
         cells = record.split(END)
         if len(cells) != len(self.schema.cells) + 1:
             raise Lost(f"A record of {self.schema.label} is damaged.")
@@ -64,7 +69,7 @@ class Difference:
         self.totals["bytes"] += sign * len(record)
         for name, measure in self.schema.totals.items():
             self.totals[name] += sign * measure(cells)
-        return self.schema.members(cells)
+        return cells
 
     def commands(self, key: str) -> list[Command]:
         commands: list[Command] = []

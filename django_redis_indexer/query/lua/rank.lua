@@ -79,8 +79,10 @@ end
 local function weigh(run)
   run.score = 0
   if run.member then
-    local size, digits = match(run.member, "^(.)(%x+)", #run.prefix + 1)
-    run.score = run.part.score(run.count, 16 ^ (80 - byte(size)) - tonumber(digits, 16))
+    -- The length is negated: see encode_int() in storage/encoding.py.
+    local at, length = #run.prefix + 1, 1
+    for i = 1, 80 - byte(run.member, at) do length = length * 64 - byte(run.member, at + i) + 48 end
+    run.score = run.part.score(run.count, length)
   end
 end
 
