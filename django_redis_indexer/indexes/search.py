@@ -137,6 +137,13 @@ class Search(Measure):
         scan = Scan(field.postings, [equal_to(word) for word in part.words])
         return Lookup(AnyWord(field.cell, frozenset(part.words)), None, [scan])
 
+    def required_words(self) -> list[str]:
+        """Return the words if the search is for just those, all of them, in a single field."""
+        nodes = self.filter.below() if type(self.filter) is And else ()
+        parts = [part for term in self.terms for part in term if part.kind == "word"]
+        plain = len(self.fields) == 1 and len(parts) == len(self.terms) == len(nodes)
+        return [p.words[0] for p in parts] if plain and {Lookup} == set(map(type, nodes)) else []
+
     def guesses(self) -> list[tuple[str, str]]:
         """Return each near miss, after the name of the sorted set that may have it."""
         near = [part for parts in self.terms for part in parts if part.kind == "any"]

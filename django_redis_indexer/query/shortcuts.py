@@ -1,6 +1,6 @@
-"""Two common queries that scan.lua would take longer to set up than to answer.
+"""Three common queries that scan.lua would take longer to set up than to answer.
 
-A small script returns a few more records than match, and Python tests them.
+A small script returns a few more records than are wanted, and Python tests or ranks them.
 """
 
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from ..indexes.base import Measure
 from ..indexes.filters import Lookup
 from ..indexes.geo import Distance
 from ..indexes.interval import Classes
+from ..indexes.search import Search
 from ..storage.encoding import END
 from ..storage.scripts import Script
 from ..storage.steps import Steps
@@ -19,6 +20,7 @@ from .scan import Hit
 
 NEAREST = Script(__package__, "guard", "quadtree", "nearest")
 REACHING = Script(__package__, "guard", "order", "reaching")
+TOGETHER = Script(__package__, "guard", "together")
 MAX_NEAREST = 500
 
 
@@ -30,6 +32,8 @@ def shortcut(
         return None
     if len(measures) == 1 and stop and stop <= MAX_NEAREST and is_plain_nearest(plan):
         return (yield from _nearest(reader, plan, stop))
+    if len(measures) == 1 and type(search := measures[0]) is Search:
+        return (yield from _words_together(reader, plan, search))
     lookup = plan.others[0]
     if len(plan.others) == 1 and type(lookup) is Lookup and not measures:
         return (yield from _interval(reader, lookup))
@@ -60,6 +64,23 @@ def _interval(reader: Reader, lookup: Lookup) -> Steps[list[Hit] | None]:
     edges = [edge for low, high in scan.ranges.likely() for edge in ("[" + low, "(" + high)]
     records = yield from _records(reader, REACHING, scan.sorted_set.name, scan.sieve[1], *edges)
     return None if records is None else [(r,) for r in records if lookup.holds(r.split(END))]
+
+
+def _words_together(reader: Reader, plan: Plan, search: Search) -> Steps[list[Hit] | None]:
+    words = search.required_words()
+    if len(words) < 2 or len(plan.filters) > 1:
+        return None
+    (field,) = search.fields
+    replies = yield from reader.ask(
+        TOGETHER, reader.partitions, field.postings.name, field.total, *words
+    )
+    if 0 in replies:
+        return None
+    records = [record for _, found in replies for record in found]
+    if None in records:
+        raise Stale
+    score = search.scorer([sum(each) for each in zip(*(n for n, _ in replies), strict=True)])
+    return [(record, score(record.split(END))) for record in records]
 
 
 def _records(reader: Reader, script: Script, *args: Any) -> Steps[list[str] | None]:

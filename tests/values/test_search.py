@@ -151,6 +151,17 @@ def test_stemming(texts):
     assert found(rows, "univresity", fuzzy=True) == {"the university"}
 
 
+def test_several_words_rank_alike_whichever_script_finds_them(texts):
+    rng, words = random.Random(0), ["old", "older", "town", "sea", "hat", "a"]
+    rows = texts(*(" ".join(rng.choices(words, k=rng.randint(1, 8))) for _ in range(80)))
+    for text in ("old town", "sea a hat", "old absent", "old -town sea", "old OR a hat", "a a-sea"):
+        alone, beside_a_filter = rows.search(text), rows.filter(pk__gt=0).search(text)
+        ranks = [[(row.pk, row.search_rank) for row in each] for each in (alone, beside_a_filter)]
+        assert ranks[0] == ranks[1], text
+        assert list(rows.search(text)[2:5]) == list(alone)[2:5]
+    assert rows.search("old town").count() > 5
+
+
 def test_a_prefix_may_be_longer_than_the_stem(texts):
     rows = texts("running shoes", "she runs", "the university", "happy", language="english")
     for text in ("running", "university", "happy"):

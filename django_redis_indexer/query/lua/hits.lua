@@ -82,8 +82,15 @@ local function examine(members, way)
   local ids, n = unread(members, way)
   local records = n > 0 and call("HMGET", meta .. ":rows", unpack(ids))
   local check, needles, tie, enough, last = not way.exact and test, q.needles, way.tie, nil, nil
+  -- Once a page is full, most rows lose on the first key alone, which is quicker to find.
+  local first = n > 16 and keep and way.sorted == 0 and not order[1].meter and order[1]
+  local pattern = first and "^" .. string.rep("%Z*%z", q.order[1][1]) .. "(%Z*)"
   for i = 1, n do
     local record = records[i]
+    if first and record and hits[need] then
+      local value, worst = match(record, pattern), hits[need][first.slot]
+      if value ~= worst and less(value, worst) == first.descending then record = false end
+    end
     for j = 1, check and #needles or 0 do
       if record and not find(record, needles[j], 1, true) then record = false end
     end
