@@ -37,7 +37,7 @@ class InCircle(Test):
 
     def holds(self, cells: Cells) -> bool:
         cell = cells[self.cell.position]
-        return cell != NULL and geometry.haversine(self.centre, *_position(cell)) <= self.reach
+        return cell != NULL and geometry.haversine_from(self.centre)(*_position(cell)) <= self.reach
 
     def lua(self) -> list[Any]:
         return ["circle", self.cell.position, self.centre.lat, self.centre.lon, self.reach]
@@ -70,9 +70,9 @@ class Distance(Measure):
         return ["distance", index.cell.position, index.squares.name, centre.lat, centre.lon, square]
 
     def of(self, records: Iterable[str]) -> list[float]:
-        centre, at, haversine = self.centre, self.index.cell.position, geometry.haversine
-        cells = (record.split(END, at + 1)[at].split(" ") for record in records)
-        return [haversine(centre, float(lat), float(lon)) for lat, lon in cells]
+        haversine, at = geometry.haversine_from(self.centre), self.index.cell.position
+        cells = [record.split(END, at + 1)[at].split(" ") for record in records]
+        return [haversine(float(lat), float(lon)) for lat, lon in cells]
 
     def within(self, metres: float) -> Lookup:
         return self.index.circle(self.centre, metres)
@@ -98,14 +98,14 @@ class Distance(Measure):
 
 
 class _Cover(UserList[Range]):
-    """The ranges that hold a box, worked out on first use: nearest() seldom needs them."""
+    """The ranges that hold a circle, worked out on first use: nearest() seldom needs them."""
 
-    def __init__(self, box: tuple[float, float, float, float]) -> None:
-        self.box = box
+    def __init__(self, centre: Point, metres: float) -> None:
+        self.circle = centre, metres
 
     @cached_property
     def data(self) -> list[Range]:  # type: ignore[override]
-        return geometry.cover_box(*self.box)
+        return geometry.cover_box(*geometry.box_around(*self.circle))
 
 
 class GeoIndex(Index):
@@ -161,13 +161,14 @@ class GeoIndex(Index):
         return self.circle(centre, metres)
 
     def circle(self, centre: Point, metres: float) -> Lookup:
-        box, reach = geometry.box_around(centre, metres), geometry.from_metres(metres)
+        reach = geometry.from_metres(metres)
 
         def sql(vendor: str) -> Q:
+            box = geometry.box_around(centre, metres)
             return self._box_sql(*box) & Q(LessThanOrEqual(Distance(self, centre).sql(), reach))
 
         sieve = "circle", centre.lat, centre.lon, reach
-        scan = Scan(self.squares, _Cover(box), sieve=sieve)
+        scan = Scan(self.squares, _Cover(centre, metres), sieve=sieve)
         return Lookup(InCircle(self.cell, centre, reach), sql, [scan])
 
     def _within(self, box: Any) -> Lookup:

@@ -1,5 +1,6 @@
 """Points, boxes and circles on a sphere, and the quadtree that orders them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import asin, cos, degrees, pi, radians, sin, sqrt
 
@@ -7,6 +8,7 @@ from ..storage.encoding import PAST, Range, union
 
 EARTH_RADIUS = 6371008.8  # The mean radius in metres, which PostGIS uses too.
 LEVELS = 20  # The smallest square is about 38 by 19 metres.
+_RADIAN = pi / 180
 _SIDE = 1 << LEVELS
 _SPREAD = [int(f"{n:b}", 4) for n in range(1024)]  # Puts a zero before each bit.
 _DIGITS = bytes.maketrans(bytes(range(64)), bytes(range(48, 112)))
@@ -44,14 +46,19 @@ class Box:
             raise ValueError(f"south ({self.south}) must not be above north ({self.north}).")
 
 
-def haversine(centre: Point, lat: float, lon: float) -> float:
-    """Return a number from 0 to 1 that grows with the distance, and is cheaper to compute."""
-    north, east = sin(radians(lat - centre.lat) / 2), sin(radians(lon - centre.lon) / 2)
-    return north * north + cos(radians(centre.lat)) * cos(radians(lat)) * east * east
+def haversine_from(centre: Point) -> Callable[[float, float], float]:
+    """A haversine is from 0 to 1, grows with the distance, and is cheaper to compute."""
+    centre_lat, centre_lon, scale = centre.lat, centre.lon, cos(centre.lat * _RADIAN)
+
+    def haversine(lat: float, lon: float) -> float:
+        north, east = sin((lat - centre_lat) * _RADIAN / 2), sin((lon - centre_lon) * _RADIAN / 2)
+        return north * north + scale * cos(lat * _RADIAN) * east * east
+
+    return haversine
 
 
 def to_metres(haversine: float) -> float:
-    return 2 * EARTH_RADIUS * asin(min(1.0, sqrt(haversine)))
+    return 2 * EARTH_RADIUS * asin(sqrt(haversine) if haversine < 1 else 1)
 
 
 def from_metres(metres: float) -> float:

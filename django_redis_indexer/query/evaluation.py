@@ -16,15 +16,16 @@ from ..sync.replicas import primary_of
 from . import executor, summaries
 from .explain import explain
 from .fallback import Translation
+from .hits import Hit
 from .lookups import in_default_zone
 from .ordering import Order, asked_order, total_order
 from .planner import Plan
 from .reader import Reader
 from .reading import FromRedis, OnlySQL, answer
 from .results import Results, runs_user_code
-from .scan import Hit
 from .shapes import Shape
 from .spec import Spec
+from .tallies import tally
 
 T = TypeVar("T")
 
@@ -154,7 +155,7 @@ class Evaluation:
                 raise OnlySQL
             plan, found = Plan(schema, spec.filters), []
             for cell in cells:
-                found.append((yield from executor.tally(reader, plan, cell)))
+                found.append((yield from tally(reader, plan, cell)))
             return found
 
         def from_sql(use_redis: bool) -> Any:

@@ -7,8 +7,8 @@ from typing import Any
 from django.db.models import Model, QuerySet, prefetch_related_objects
 from django.db.models.query import MAX_GET_RESULTS
 
+from ..storage.batching import batches
 from ..storage.steps import Steps, arun, blocking, run
-from ..sync.writer import batches
 from .evaluation import Evaluation
 from .lazy import LazyQuerySet, M, unless_changed
 

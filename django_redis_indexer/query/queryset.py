@@ -80,7 +80,7 @@ class RedisQuerySet(Fetching[M], Handoff[M]):
     def distance(self, name: str, first: Any, second: Any) -> D:
         """Return the distance between two points or instances."""
         start, end = map(self._geo_index(name).point, (first, second))
-        return Distance.present(geometry.haversine(start, end.lat, end.lon))
+        return Distance.present(geometry.haversine_from(start)(end.lat, end.lon))
 
     def _geo_index(self, name: str) -> GeoIndex:
         index = self._spec.schema.named.get(name)

@@ -9,6 +9,8 @@ from ..storage.steps import Steps
 from ..sync.copies import Copy, Partition
 from .planner import Plan, are_points
 
+SIZES = Script(__package__, "guard", "sizes")
+
 
 class Stale(Exception):
     """A partition may lack a committed change, or is gone."""

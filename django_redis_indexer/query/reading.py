@@ -19,9 +19,9 @@ from ..sync.database import in_test_case
 from ..sync.freshness import refresh
 from ..sync.mirror import Mirror, mirror_of
 from ..sync.tracking import has_own_writes, may_have_own_writes
-from .executor import without_unknown_guesses
 from .lookups import resolve_late
 from .reader import Reader, Stale
+from .searching import without_unknown_guesses
 from .spec import Spec
 
 T = TypeVar("T")

@@ -23,8 +23,8 @@ from ..indexes.columns import canonical_path
 from ..indexes.schema import Schema
 from ..storage.encoding import END, NULL
 from ..sync.rows import is_backend_converter, meeting_condition
+from .hits import Hit
 from .keysets import ByKey, key_in, known
-from .scan import Hit
 from .shapes import Shape
 
 Convert = Callable[[Any], Any]

@@ -11,6 +11,7 @@ from ..indexes.geo import ANYWHERE, Distance
 from ..storage.encoding import END
 from ..storage.scripts import Script
 from ..storage.steps import Steps
+from .hits import Hit
 from .planner import SORTED_BUT_FOR_TIES, Plan, Way, is_point
 from .reader import Reader
 
@@ -19,7 +20,6 @@ SCAN = Script(__package__, *_PARTS)
 MAX_VALUES = 20_000  # That one call is sent. Lua reads them in about 10 ms.
 ROW_COST = 1  # Divides the rows that one call may read. Tests raise it, to make scans long.
 ATTEMPTS = 6
-Hit = tuple[Any, ...]  # A record, or as much of it as was wanted, then its measures.
 dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
 

@@ -14,9 +14,9 @@ from ..indexes.search import Search
 from ..storage.encoding import END
 from ..storage.scripts import Script
 from ..storage.steps import Steps
+from .hits import Hit
 from .planner import Plan
 from .reader import Reader, Stale
-from .scan import Hit
 
 NEAREST = Script(__package__, "guard", "quadtree", "nearest")
 REACHING = Script(__package__, "guard", "order", "reaching")

@@ -11,6 +11,7 @@ from ..exceptions import IndexUnavailable
 from ..indexes.base import Cells
 from ..indexes.filters import And
 from ..indexes.search import Search
+from ..storage.batching import batches
 from ..storage.encoding import END
 from ..storage.steps import Steps, run
 from ..sync import journal, triggers
@@ -21,8 +22,7 @@ from ..sync.mending import require_tables
 from ..sync.mirror import Mirror, NotBuilt, mirror_of
 from ..sync.rows import Select, indexed_rows
 from ..sync.tracking import has_own_writes, own_entries, unlogged_entries
-from ..sync.writer import batches
-from . import executor
+from . import executor, searching
 from .planner import Plan
 from .reader import Reader, Stale
 from .reading import OnlySQL, allow_fallback, read, resolved
@@ -88,7 +88,7 @@ class Matches:
             raise NotBuilt(f"A trigger of {self.schema.label} is missing.")
         reader = Reader(copy, trusted=True)
         try:
-            spec = yield from executor.without_unknown_guesses(reader, self.spec)
+            spec = yield from searching.without_unknown_guesses(reader, self.spec)
             return (yield from self._merge(copy, reader, spec))
         except Stale:
             return None
@@ -103,7 +103,7 @@ class Matches:
         if self.search:
             records = (copy.records(batch).values() for batch in batches(changed, BATCH))
             old = [record.split(END) for found in records for record in found]
-            held = yield from executor.statistics(reader, self.search)
+            held = yield from searching.statistics(reader, self.search)
             steps = held, self.search.statistics(current), self.search.statistics(old)
             self.statistics = [was + new - gone for was, new, gone in zip(*steps, strict=True)]
         ids, rows = set(changed), (hit[0].split(END) for hit in hits)

@@ -25,6 +25,7 @@ from .planner import Plan
 from .reader import Reader
 from .results import decoder
 from .spec import Spec
+from .tallies import tally
 
 _SUMMABLE = ("integer", "float", "decimal", "duration")
 _EXACT = Context(prec=2000)
@@ -100,7 +101,7 @@ def aggregate(reader: Reader, spec: Spec, alias: str, aggregates: Mapping[str, A
             value = decode(hits[0][0].split(END)[cell.position]) if hits else None
         else:
             if cell not in tallies:
-                tallies[cell] = yield from executor.tally(reader, present, cell)
+                tallies[cell] = yield from tally(reader, present, cell)
             value = _total(function, cell, tallies[cell])
         found[name] = _default(function, cell) if value is None else value
     return found

@@ -15,13 +15,13 @@ from django.db.models import CASCADE, Q, QuerySet, signals
 from ..indexes.columns import InvalidDeclaration, split_path
 from ..indexes.registry import schemas
 from ..indexes.schema import Schema
+from ..storage.batching import batches
 from .drain import BATCH
 from .journal import BY_ID
 from .mirror import mirror_of
 from .rows import Select
 from .sources import Source, paths_of, sources_of
 from .tracking import tracker_of
-from .writer import batches
 
 _watched: dict[Any, list[tuple[Schema, Source]]] = {}
 _pointed_at: dict[Any, list[tuple[Schema, Source, Any]]] = {}

@@ -13,6 +13,7 @@ from itertools import chain, islice
 from django.db import Error
 
 from ..exceptions import IndexUnavailable
+from ..storage.batching import batches
 from ..storage.keys import LAYOUT_VERSION
 from ..storage.server import RedisFailure
 from ..storage.topology import topology
@@ -23,7 +24,6 @@ from .drain import BATCH, Drain
 from .mirror import Mirror
 from .state import Generation, State
 from .workers import Progress, Workers
-from .writer import batches
 
 ATTEMPTS = 3
 RETRY_SECONDS = 1

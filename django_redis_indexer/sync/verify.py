@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from ..storage.batching import batches
 from ..storage.encoding import END, SEP
 from ..storage.server import Server
 from . import journal, writer
@@ -133,7 +134,7 @@ class _Check:
         except (ValueError, IndexError):
             raise Lost(f"The key {key}:rows has a damaged record.") from None
         for name, own in wanted.items():
-            for batch in writer.batches(own, writer.ENTRIES_PER_CALL):
+            for batch in batches(own, writer.ENTRIES_PER_CALL):
                 scores = server.call("ZMSCORE", f"{key}:{name}", *batch)
                 pairs = zip(batch, scores, strict=True)
                 odd = [member.rpartition(SEP)[2] for member, score in pairs if score != "0"]

@@ -5,8 +5,7 @@ one that read a row before another wrote it fails, and reads again.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Mapping, Sequence
 
 from ..exceptions import IndexUnavailable
 from ..indexes.schema import Schema
@@ -15,17 +14,12 @@ from ..storage.scripts import Command
 from ..storage.server import Session
 from .copies import Copy, Lost, Partition
 
-T = TypeVar("T")
 Load = Callable[[Sequence[str]], Mapping[str, str]]
 
 BATCH = 250  # The time that WATCH takes grows with the square of this.
 ENTRIES_PER_CALL = 3000  # About 10 ms of Redis's time.
 CHANGES_KEPT = 2000  # For reads that take several calls: see query/scan.py.
 ATTEMPTS = 100
-
-
-def batches(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 class Difference:
