@@ -25,7 +25,7 @@ def rows(
 ) -> Steps[list[Hit]]:
     if plan.is_empty or start == stop:
         return []
-    if plan.others and (hits := (yield from shortcut(reader, plan, measures, stop))) is not None:
+    if (hits := (yield from shortcut(reader, plan, measures, stop))) is not None:
         return sort(hits, plan.order, measures)[start:stop]
     if len(measures) == 1 and stop and is_plain_nearest(plan):
         circle = yield from _circle_around(reader, plan, stop)

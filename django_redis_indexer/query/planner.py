@@ -65,8 +65,15 @@ class Plan:
         for node in conjuncts(filters):
             self._add(node)
         self.is_empty = not all(self.bounds.values())
-        self.ways = [] if self.is_empty else list(self._ways())
         self.order: Order = ()
+        self._known_ways: list[Way] | None = None
+
+    @property
+    def ways(self) -> list[Way]:
+        """Listed on first use, since a shortcut needs none."""
+        if self._known_ways is None:
+            self._known_ways = [] if self.is_empty else [*self._ways(), *self._ways_in_order()]
+        return self._known_ways
 
     def _add(self, node: Node) -> None:
         if type(node) is Related:
@@ -133,7 +140,6 @@ class Plan:
         return ()
 
     def sort(self, order: Order, reverse: bool = False) -> "Plan":
-        """Set the order, and add the ways that go through all rows in it."""
         bounds, pk = self.bounds, self.schema.key.cell
         keys = total_order(self.schema, order, reverse)
         self.order = tuple(
@@ -141,13 +147,17 @@ class Plan:
             for key in keys
             if key.by is pk or not is_point(bounds.get(key.by, ()))  # type: ignore[arg-type]
         )
-        first = self.order[0].by
-        if not self.is_empty and first not in bounds:
+        if self._known_ways is not None and not self.is_empty:
+            self._known_ways += self._ways_in_order()
+        return self
+
+    def _ways_in_order(self) -> Iterator[Way]:
+        """Yield the ways that go through all rows by the first sort key."""
+        if self.order and (first := self.order[0].by) not in self.bounds:
             for sorted_set in self.schema.sorted_sets.values():
                 leads = sorted_set.parts and sorted_set.parts[0] is first
                 if leads and (way := self._way_over(sorted_set)):
-                    self.ways.append(way)
-        return self
+                    yield way
 
     def best_ways(self) -> Sequence[Way]:
         """Leave out the ways that no count could make better than an exact one."""
@@ -164,7 +174,7 @@ class Plan:
 
     def sortedness(self, way: Way) -> int:
         wanted, pk = self.order, self.schema.key.cell
-        if not wanted or (way.exact and is_point(self.bounds.get(pk, ()))):
+        if not wanted:
             return SORTED
         if way.order is None:
             return UNSORTED

@@ -1,4 +1,4 @@
-"""Three common queries that scan.lua would take longer to set up than to answer.
+"""Common queries that would take longer to plan and set up than to answer.
 
 A small script returns a few more records than are wanted, and Python tests or ranks them.
 """
@@ -15,9 +15,10 @@ from ..storage.encoding import END
 from ..storage.scripts import Script
 from ..storage.steps import Steps
 from .hits import Hit
-from .planner import Plan
+from .planner import Plan, is_point
 from .reader import Reader, Stale
 
+RECORD = Script(__package__, "guard", "record")
 NEAREST = Script(__package__, "guard", "quadtree", "nearest")
 REACHING = Script(__package__, "guard", "order", "reaching")
 TOGETHER = Script(__package__, "guard", "together")
@@ -28,7 +29,13 @@ def shortcut(
     reader: Reader, plan: Plan, measures: Sequence[Measure], stop: int | None
 ) -> Steps[list[Hit] | None]:
     """Return at least the first ``stop`` hits, in no order, or None if no shortcut applies."""
-    if plan.bounds or not plan.others or not plan.order:
+    if not plan.others:
+        keys = plan.bounds.get(plan.schema.key.cell, ())
+        if len(plan.bounds) > 1 or measures or not is_point(keys):
+            return None
+        (found,) = yield from reader.ask(RECORD, reader.holding(plan), keys[0][0])
+        return list(zip(found))
+    if plan.bounds or not plan.order:
         return None
     if len(measures) == 1 and stop and stop <= MAX_NEAREST and is_plain_nearest(plan):
         return (yield from _nearest(reader, plan, stop))
