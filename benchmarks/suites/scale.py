@@ -132,4 +132,5 @@ def slow_calls(client):
         (e["duration"] / 1000, e["command"].split()[0].decode()) for e in client.slowlog_get(-1)
     ]
     client.slowlog_reset()
+    calls = [call for call in calls if call[1] != "SLOWLOG"]  # Which this benchmark itself sent.
     return [sum(ms > 20 for ms, _ in calls), *max(calls, default=(None, None))]

@@ -17,7 +17,7 @@ from .copies import Copy, Lost, Partition
 Load = Callable[[Sequence[str]], Mapping[str, str]]
 
 BATCH = 250  # The time that WATCH takes grows with the square of this.
-ENTRIES_PER_CALL = 3000  # About 10 ms of Redis's time.
+ENTRIES_PER_CALL = 1000  # About 6 ms of Redis's time, at a million rows.
 CHANGES_KEPT = 2000  # For reads that take several calls: see query/scan.py.
 ATTEMPTS = 100
 
@@ -92,9 +92,10 @@ def sync(schema: Schema, copy: Copy, ids: Sequence[str], load: Load) -> None:
         size, failures = BATCH, 0
         while own:
             done = _attempt(schema, partition, own[:size], load)
-            own = own[done:]
+            own, whole = own[done:], done == size
             # A smaller batch soon leaves out the row that someone else keeps writing.
-            size, failures = (min(2 * done, BATCH), 0) if done else (-(-size // 4), failures + 1)
+            size = min(2 * size, BATCH) if whole else done or -(-size // 4)
+            failures = 0 if done else failures + 1
             if failures == ATTEMPTS:
                 raise IndexUnavailable(f"Other writers kept changing a row of {schema.label}.")
 
