@@ -14,7 +14,7 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 STATIC_URL = "/static/"
 # Tests bring their own, with `pytest.mark.urls`.
-ROOT_URLCONF = None
+ROOT_URLCONF = "tests.urls"
 
 CONTRIB_APPS = ["contenttypes", "auth", "sessions", "messages", "staticfiles", "admin"]
 INSTALLED_APPS = [

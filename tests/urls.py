@@ -1,0 +1,3 @@
+"""The default URLconf. Other packages' system checks need one."""
+
+urlpatterns = []
