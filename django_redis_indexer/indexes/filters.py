@@ -7,7 +7,7 @@ from typing import Any
 
 from django.db.models import Q
 
-from ..storage.encoding import PAST, SEP, Range
+from ..storage.encoding import SEP, Range, are_points
 from .base import Cell, Cells, Scan, SortKey
 
 
@@ -45,7 +45,7 @@ class Between(Test):
         return found > 0 and value < self.ranges[found - 1][1]
 
     def lua(self) -> list[Any]:
-        if all(high == low + PAST for low, high in self.ranges):
+        if are_points(self.ranges):
             return ["among", self.cell.position, [low for low, _ in self.ranges]]
         return ["between", self.cell.position, self.ranges]
 

@@ -7,7 +7,16 @@ from typing import NamedTuple
 from ..indexes.base import Cell, Scan, SortedSet, SortKey
 from ..indexes.filters import And, Between, Lookup, Node, Not, Or, Related, Unjoined, Xor
 from ..indexes.schema import Schema
-from ..storage.encoding import EVERYTHING, PAST, SEP, Range, complement, intersection, union
+from ..storage.encoding import (
+    EVERYTHING,
+    SEP,
+    Range,
+    are_points,
+    complement,
+    intersection,
+    is_point,
+    union,
+)
 from .lookups import conjuncts
 from .ordering import Order, total_order
 
@@ -23,14 +32,6 @@ class Way(NamedTuple):
     scans: Sequence[Scan]
     exact: bool = False  # They hold each match once, and nothing else.
     order: tuple[Cell, ...] | None = None
-
-
-def is_point(ranges: Sequence[Range]) -> bool:
-    return len(ranges) == 1 and ranges[0][1] == ranges[0][0] + PAST
-
-
-def are_points(ranges: Sequence[Range]) -> bool:
-    return all(high == low + PAST for low, high in ranges)
 
 
 def ranges_of(node: Node) -> tuple[Cell, Sequence[Range]] | None:

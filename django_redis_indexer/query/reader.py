@@ -1,19 +1,28 @@
 """Calls to the partitions of a live generation, each of which first checks that it is fresh."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ..storage.encoding import are_points
 from ..storage.keys import partition_of
 from ..storage.scripts import Script
 from ..storage.steps import Steps
 from ..sync.copies import Copy, Partition
-from .planner import Plan, are_points
+from .planner import Plan
 
 SIZES = Script(__package__, "guard", "sizes")
 
 
 class Stale(Exception):
     """A partition may lack a committed change, or is gone."""
+
+
+def gathered(replies: Iterable[Sequence[Any]]) -> list[str]:
+    """Join the partitions' records. An entry with no record means that a key is damaged."""
+    records = [record for reply in replies for record in reply]
+    if None in records:
+        raise Stale
+    return records
 
 
 class Reader:

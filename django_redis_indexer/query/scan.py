@@ -8,11 +8,11 @@ from ..exceptions import IndexUnavailable
 from ..indexes.base import Cell, Measure
 from ..indexes.filters import And, Between, Contains, Lookup, Node
 from ..indexes.geo import ANYWHERE, Distance
-from ..storage.encoding import END
+from ..storage.encoding import END, is_point
 from ..storage.scripts import Script
 from ..storage.steps import Steps
 from .hits import Hit
-from .planner import SORTED_BUT_FOR_TIES, Plan, Way, is_point
+from .planner import SORTED_BUT_FOR_TIES, Plan, Way
 from .reader import Reader
 
 _PARTS = "guard", "order", "rows", "filters", "hits", "quadtree", "geo", "rank", "ways", "scan"

@@ -11,12 +11,12 @@ from ..indexes.filters import Lookup
 from ..indexes.geo import Distance
 from ..indexes.interval import Classes
 from ..indexes.search import Search
-from ..storage.encoding import END
+from ..storage.encoding import END, is_point
 from ..storage.scripts import Script
 from ..storage.steps import Steps
 from .hits import Hit
-from .planner import Plan, is_point
-from .reader import Reader, Stale
+from .planner import Plan
+from .reader import Reader, gathered
 
 RECORD = Script(__package__, "guard", "record")
 NEAREST = Script(__package__, "guard", "quadtree", "nearest")
@@ -83,18 +83,11 @@ def _words_together(reader: Reader, plan: Plan, search: Search) -> Steps[list[Hi
     )
     if 0 in replies:
         return None
-    records = [record for _, found in replies for record in found]
-    if None in records:
-        raise Stale
+    records = gathered(found for _, found in replies)
     score = search.scorer([sum(each) for each in zip(*(n for n, _ in replies), strict=True)])
     return [(record, score(record.split(END))) for record in records]
 
 
 def _records(reader: Reader, script: Script, *args: Any) -> Steps[list[str] | None]:
     replies = yield from reader.ask(script, reader.partitions, *args)
-    if 0 in replies:
-        return None
-    records = [record for reply in replies for record in reply]
-    if None in records:
-        raise Stale
-    return records
+    return None if 0 in replies else gathered(replies)

@@ -7,7 +7,7 @@ from ..storage.steps import Steps
 from ..sync.copies import Partition
 from .hits import Hit, sort
 from .planner import SORTED, Plan
-from .reader import SIZES, Reader, Stale
+from .reader import SIZES, Reader, gathered
 
 PAGE = Script(__package__, "guard", "ranks", "page")
 MEMBER = Script(__package__, "guard", "ranks", "member")
@@ -38,12 +38,10 @@ class Span:
         replies = yield from reader.ask(PAGE, partitions, *args)
         if 0 in replies:
             return None
-        if any(None in records for records in replies):
-            raise Stale
+        hits: list[Hit] = list(zip(gathered(replies)))
         if alone:
-            return list(zip(replies[0]))
-        hits = sort([(record,) for records in replies for record in records], self.order, ())
-        return hits[start : None if size is None else start + size]
+            return hits
+        return sort(hits, self.order, ())[start : None if size is None else start + size]
 
     def skip(self, reader: Reader, partitions: Sequence[Partition], offset: int) -> Steps[int]:
         """Move the start of the range past most of the offset, and return what is left of it.

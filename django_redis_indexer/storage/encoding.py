@@ -40,6 +40,14 @@ def equal_to(key: str) -> Range:
     return key, key + PAST
 
 
+def is_point(ranges: Sequence[Range]) -> bool:
+    return len(ranges) == 1 and ranges[0][1] == ranges[0][0] + PAST
+
+
+def are_points(ranges: Sequence[Range]) -> bool:
+    return all(high == low + PAST for low, high in ranges)
+
+
 def starting_with(prefix: str) -> Range:
     return prefix, prefix + TOP
 
