@@ -1,16 +1,19 @@
 """System checks, none of which needs Redis. docs/checks.md lists the ids."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from django.core import checks
 from django.core.exceptions import FieldError, ImproperlyConfigured
-from django.db import connections, router
+from django.db import DatabaseError, connections, router
 
+from .exceptions import NotIndexed
 from .indexes.columns import InvalidDeclaration
 from .indexes.registry import declarations
 from .indexes.schema import Schema
 from .query.ordering import parse_ordering
+from .query.translate import translate
 from .storage.topology import Cluster, topology
 from .sync import tables
 from .sync.sources import sources_of
@@ -38,18 +41,39 @@ def check_declarations(app_configs: Sequence[Any] | None = None, **kwargs: Any) 
             try:
                 schema = declaration.schema(model)
                 sources_of(schema)  # Refuses a condition that can change with no write.
-                found += [*_check_ordering(schema, model), *_check_placement(schema, model)]
-            except InvalidDeclaration as error:
-                found.append(_message(error.check_id, error.message, error.hint, model))
+                found += _check_queries(getattr(model, declaration.name), model)
+                found += _check_placement(schema, model)
+            except InvalidDeclaration as first:
+                problems = first, *first.others
+                found += [
+                    _message(each.check_id, each.message, each.hint, model) for each in problems
+                ]
     return found
 
 
-def _check_ordering(schema: Schema, model: Any) -> Iterator[Message]:
+def _check_queries(manager: Any, model: Any) -> Iterator[Message]:
     try:
-        parse_ordering(schema, model._meta.ordering, {})
+        parse_ordering(manager.schema, model._meta.ordering, {})
     except FieldError as error:
-        text = "Meta.ordering has no index, so queries with no order_by() raise NotIndexed."
+        text = "Meta.ordering has no index, so Redis answers no query that has no order_by()."
         yield _message("W001", text, str(error), model)
+    try:
+        with ExitStack() as stack:
+            for connection in connections.all():
+                stack.enter_context(connection.execute_wrapper(_refuse))
+            rows = manager.get_queryset()
+            translate(manager.schema, rows.query, rows.db, ordered=bool(rows.query.order_by))
+    except NotIndexed as error:
+        text = (
+            f"The manager that {manager.name} starts from needs an index, so Redis answers nothing."
+        )
+        yield _message("W003", text, str(error), model)
+    except Exception:  # It may need a request or a database. The first query then warns.
+        return
+
+
+def _refuse(*args: Any) -> None:
+    raise DatabaseError("System checks do not use the database.")
 
 
 def _check_placement(schema: Schema, model: Any) -> Iterator[Message]:

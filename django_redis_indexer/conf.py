@@ -14,6 +14,7 @@ DEFAULTS: dict[str, Any] = {
     "URL": "redis://127.0.0.1:6379/0",
     "PREFIX": "dri",
     "FALLBACK": True,
+    "STRICT": False,
     "TRIGGERS": True,
     "OPTIONS": {},
 }
@@ -24,6 +25,7 @@ class Config:
     urls: tuple[str, ...]
     prefix: str
     fallback: bool
+    strict: bool  # A query that no index answers is refused.
     triggers: bool
     options: dict[str, Any]
 
@@ -46,10 +48,11 @@ def config() -> Config:
         isinstance(prefix, str) and re.fullmatch(r"[\w.:/@-]+", prefix) is not None,
         "needs a PREFIX made of letters, digits and the characters _ . : / @ -",
     )
-    for name in ("FALLBACK", "TRIGGERS"):
+    for name in ("FALLBACK", "STRICT", "TRIGGERS"):
         _require(isinstance(values[name], bool), f"needs True or False for {name}")
     _require(isinstance(values["OPTIONS"], dict), "needs a dict for OPTIONS")
-    return Config(tuple(urls), prefix, values["FALLBACK"], values["TRIGGERS"], values["OPTIONS"])
+    fallback, strict = values["FALLBACK"], values["STRICT"] or not values["FALLBACK"]
+    return Config(tuple(urls), prefix, fallback, strict, values["TRIGGERS"], values["OPTIONS"])
 
 
 def _require(holds: bool, complaint: str) -> None:

@@ -8,7 +8,9 @@ from django.core.exceptions import FieldError
 from django.template.defaultfilters import pluralize
 
 from ..exceptions import IndexUnavailable
+from ..query.evaluation import Evaluation
 from ..signals import fallback_used, query_executed
+from ..storage.steps import run
 
 __all__ = ["RedisIndexPanel"]
 
@@ -57,7 +59,7 @@ class RedisIndexPanel(Panel):
             reason = self._reasons.pop(sender._meta.concrete_model, _NOT_A_FAILURE)
             self._queries.append(
                 {
-                    "index": queryset._spec.schema.label,
+                    "index": queryset._schema.label,
                     "operation": operation,
                     "source": "Redis" if source == "redis" else "SQL",
                     "time": duration * 1000,
@@ -76,9 +78,7 @@ class RedisIndexPanel(Panel):
 
 def _plan(queryset: Any, operation: str) -> str:
     """Only a fetch has an order to plan for."""
-    if operation != "fetch":
-        queryset = queryset._with(queryset._spec._replace(order=(), start=0, stop=None))
     try:
-        return str(queryset.explain())
+        return run(Evaluation(queryset).explain(ordered=operation == "fetch"))
     except (IndexUnavailable, FieldError) as error:
         return f"The plan is not available: {error}"

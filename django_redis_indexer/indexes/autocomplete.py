@@ -1,7 +1,7 @@
 from typing import TYPE_CHECKING, Any
 
 from ..storage.encoding import SEP, equal_to, starting_with
-from ..text.analysis import analyze, word_groups
+from ..text.analysis import analyze, phrase_words, word_groups
 from .base import Cell, Cells, Index, Scan, SortKey
 from .filters import NOTHING, And, Contains, Lookup, Node
 from .wordcells import needle, word_cell, words_in
@@ -33,7 +33,9 @@ class AutocompleteIndex(Index):
         self.words = schema.sorted_set(
             f"completions:{name}", self._long_words, self.cell, *self.rank
         )
-        schema.answer(column.path, None, autocomplete=self._lookup)
+        schema.answer(
+            column.path, None, autocomplete=self._lookup, autocomplete_phrase=self._phrase
+        )
 
     def _prefixes(self, cells: Cells) -> set[str]:
         rank, words = self._rank(cells), words_in(cells[self.cell.position])
@@ -51,6 +53,10 @@ class AutocompleteIndex(Index):
             raise ValueError("Cannot use None as a query value")
         found = [self._typed(words) for words in word_groups(str(value), analyze)]
         return found[0] if len(found) == 1 else And(found) if found else NOTHING
+
+    def _phrase(self, value: Any) -> Node:
+        words = phrase_words(value, analyze)
+        return self._typed(tuple(words)) if words else NOTHING
 
     def _typed(self, words: tuple[str, ...]) -> Lookup:
         exact = len(words) == 1 and len(words[0]) <= SHORT

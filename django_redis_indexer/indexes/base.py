@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from django.db.models import FloatField
+
 from ..storage.encoding import Range
 from .columns import Column, InvalidDeclaration
 
 if TYPE_CHECKING:
+    from .filters import Node
     from .schema import Schema
 
 Values = dict[str, Any]  # A row from the database, by path. A to-many path has a list.
@@ -52,16 +55,29 @@ class Measure:
     """A number that a query computes for each row, and sets on its instance as ``name``."""
 
     name: str
+    schema: "Schema"
+    filter: "Node"  # The rows that have it.
     cost = 1.5  # Of a row with this measure, beside one without.
 
     def lua(self) -> list[Any]:
         raise NotImplementedError
 
     def sql(self) -> Any:
-        """Return the expression for the number, or None if only Python can compute it."""
+        """Return the expression for it, or None if only an index can compute it."""
+
+    @staticmethod
+    def field() -> Any:
+        """Return the output field of that expression."""
+        return FloatField()
+
+    @staticmethod
+    def to_sql(number: float) -> float:
+        """Turn the number that rows are sorted by into the one that SQL works with."""
+        return number
 
     @staticmethod
     def present(number: float) -> Any:
+        """Turn it into the value of the attribute."""
         return number
 
 

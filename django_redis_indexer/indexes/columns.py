@@ -1,9 +1,10 @@
 """The values that an index reads: a field, a path through relations, or a transform of one."""
 
+import re
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.core.exceptions import FieldDoesNotExist, FieldError, ImproperlyConfigured
 from django.db import connection
@@ -20,6 +21,15 @@ _UNCHECKED: dict[str, tuple[type, ...]] = {
     "duration": (timedelta,),
     "binary": (bytes, bytearray, memoryview),
 }
+# Collations that sort by code point, and those of PostgreSQL that at least call no two texts equal.
+_BYTEWISE = re.compile(r"c|posix|c\.utf-?8|ucs_basic|pg_c_utf8|pg_unicode_fast|binary|\w+_bin")
+_DETERMINISTIC = re.compile(r"default|unicode|[\w-]+-x-icu|[a-z]{2,3}_[a-z]{2}([.@][\w.@-]+)?")
+
+
+class Prepared(NamedTuple):
+    """A lookup's value that has been through the field's get_prep_value() already."""
+
+    value: Any
 
 
 class InvalidDeclaration(ImproperlyConfigured):
@@ -28,6 +38,7 @@ class InvalidDeclaration(ImproperlyConfigured):
     def __init__(self, check_id: str, message: str, hint: str) -> None:
         super().__init__(f"{message} {hint}")
         self.check_id, self.message, self.hint = check_id, message, hint
+        self.others: list[InvalidDeclaration] = []  # What else is wrong with the same manager.
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +54,7 @@ class Column:
         """Coerce or refuse a lookup's value as the ORM does."""
         if self.relation and isinstance(value, Model):
             value = self._key_of(value)
-        value = self.field.get_prep_value(value)
+        value = value.value if type(value) is Prepared else self.field.get_prep_value(value)
         if self._converts_late:
             value = self.field.get_db_prep_value(value, connection, prepared=True)
             value = getattr(value, "obj", value)  # A driver's wrapper around bytes.
@@ -60,6 +71,17 @@ class Column:
         """Tell whether a custom field makes its column's value only in get_db_prep_value()."""
         custom = not type(self.field).get_db_prep_value.__module__.startswith("django.")
         return custom and self.codec.kind in ("text", "integer", "float", "binary")
+
+    @cached_property
+    def collation(self) -> str:
+        """Return the collation that the field asks for, unless it sorts as an index does."""
+        name = getattr(self.field, "db_collation", None) or ""
+        return "" if _BYTEWISE.fullmatch(name.lower()) else name
+
+    @property
+    def has_loose_equality(self) -> bool:
+        """Tell whether texts that differ, as in case, may be equal under the collation."""
+        return bool(self.collation) and not _DETERMINISTIC.fullmatch(self.collation.lower())
 
     def _key_of(self, instance: Model) -> Any:
         wanted = self.relation.related_model._meta

@@ -1,32 +1,59 @@
-"""SQL that treats text as the indexes do, whatever the database's collation."""
+"""SQL that compares values as the indexes do, whatever the database's collation."""
 
-import json
 import re
+from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import BooleanField, F, Func, Q
+from django.db.models import BooleanField, Func, Q
 
+from ..storage.codecs import IP
 from .casing import unfoldings
+from .columns import Column
 
-CASEFOLD = "redis_indexer_casefold"
-_COMPARISONS = {"exact": "=", "gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
+CASEFOLD, ADDRESS = "redis_indexer_casefold", "redis_indexer_address"
 _PATTERNS = {"startswith": "{1}{0}", "endswith": "{0}{1}", "contains": "{0}{1}{0}"}
 _BYTES = {
-    "postgresql": '({})::text COLLATE "C"',
-    "sqlite": "{} COLLATE BINARY",
-    "mysql": "CAST(CONVERT({} USING utf8mb4) AS BINARY)",
+    "postgresql": '({0})::text COLLATE "C"',
+    "sqlite": "{0} COLLATE BINARY",
+    "mysql": "CAST(CONVERT({0} USING utf8mb4) AS BINARY)",
 }
-SQLITE_VARIABLES = 900  # Past this a list goes as one, to leave the query's limit to the ORM.
+# SQL that gives what the codec's encode() does, where the column itself sorts in another way.
+_ENCODED = {
+    ("ip", "sqlite"): ADDRESS + "({0})",
+    ("ip", "mysql"): "CAST(LOWER(COALESCE(CONCAT(IF(IS_IPV4({0}), '4', '6'), "
+    "HEX(INET6_ATON({0}))), CONCAT('720', HEX({0})))) AS BINARY)",
+    # MariaDB sorts a UUID by its last part first.
+    ("uuid", "mysql"): "CAST(REPLACE(CAST({0} AS CHAR), '-', '') AS BINARY)",
+}
 SQL = tuple[str, Any]
+
+
+@dataclass(frozen=True)
+class AsIndexed:
+    """Wraps a lookup's value, to have SQL compare it as an index of this kind of values does."""
+
+    value: Any
+    kind: str
+
+
+def where(column: Column, lookup: str, value: Any) -> Q:
+    """Return a test that is false, and never unknown, for NULL."""
+    test = f"{column.path}__{lookup}", AsIndexed(value, column.codec.kind)
+    return Q(test, (f"{column.path}__isnull", False))
 
 
 def register_functions(connection: Any) -> None:
     if connection.vendor == "sqlite":
         connection.connection.create_function(CASEFOLD, 1, _casefold, deterministic=True)
+        connection.connection.create_function(ADDRESS, 1, _address, deterministic=True)
 
 
 def _casefold(text: object) -> str | None:
     return None if text is None else str(text).casefold()
+
+
+def _address(text: object) -> str | None:
+    return None if text is None else IP.encode(str(text))
 
 
 def _foldings(value: str) -> list[tuple[str, str]]:
@@ -36,55 +63,55 @@ def _foldings(value: str) -> list[tuple[str, str]]:
     return [(character, folded) for character, folded in pairs if letters.intersection(folded)]
 
 
-def can_fold(value: str, vendor: str) -> bool:
-    """Each folding nests a call, and MySQL's stack holds only so many."""
-    return vendor != "mysql" or len(_foldings(value)) <= 200
+def can_match(lookup: str, text: str, vendor: str) -> bool:
+    """SQL patterns end at NUL. Each folding nests a call, and MySQL's stack holds only so many."""
+    folds = vendor == "mysql" and lookup.startswith("i")
+    return "\0" not in text and not (folds and len(_foldings(text.casefold())) > 200)
 
 
-class Bytewise(Func):
-    """Text that compares by code point."""
+def is_encoded(kind: str, vendor: str) -> bool:
+    """Tell whether Sortable gives encoded values, and not values of the column's own type."""
+    return (kind, vendor) in _ENCODED
+
+
+class Sortable(Func):
+    """A column in a form that sorts as its index does: text, for one, by code point."""
+
+    def __init__(self, column: Any, kind: str, **options: Any) -> None:
+        super().__init__(column, **options)
+        self.kind = kind
 
     def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
         sql, params = compiler.compile(self.get_source_expressions()[0])
-        return _BYTES[connection.vendor].format(sql), params
+        vendor = connection.vendor
+        form = _BYTES[vendor] if self.kind == "text" else _ENCODED.get((self.kind, vendor), "{0}")
+        return form.format(sql), tuple(params) * form.count("{0}")
 
 
 class TextMatch(Func):
-    """A text lookup that is false for NULL, so that its negation keeps those rows."""
+    """``iexact``, ``startswith``, ``endswith``, ``contains``, or the ``i`` form of one of these."""
 
     output_field = BooleanField()
 
-    def __init__(self, path: str, lookup: str, value: Any, folded: bool = False) -> None:
-        super().__init__(F(path))
-        self.lookup, self.value, self.folded = lookup, value, folded
+    def __init__(self, column: Any, lookup: str, text: str) -> None:
+        super().__init__(Sortable(column, "text"))
+        self.folded, self.lookup = lookup.startswith("i"), lookup.removeprefix("i")
+        self.text = text.casefold() if self.folded else text
 
     def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
-        column, column_params = compiler.compile(self.get_source_expressions()[0])
-        text, params = _BYTES[connection.vendor].format(column), list(column_params)
-        if self.folded:
-            text, params = self._fold(text, params, connection.vendor)
-        test, values = self._test(connection.vendor)
-        return f"({text} {test} AND {column} IS NOT NULL)", (*params, *values, *column_params)
+        sql, params = compiler.compile(self.get_source_expressions()[0])
+        if self.folded and connection.vendor == "sqlite":
+            sql = f"{CASEFOLD}({sql})"
+        elif self.folded:
+            for pair in _foldings(self.text):  # LOWER() would follow the locale.
+                sql, params = f"REPLACE({sql}, %s, %s)", (*params, *pair)
+        test, value = self._test(connection.vendor)
+        return f"{sql} {test}", (*params, value)
 
-    def _fold(self, text: str, params: list[Any], vendor: str) -> SQL:
-        if vendor == "sqlite":
-            return f"{CASEFOLD}({text})", params
-        for pair in _foldings(self.value):  # LOWER() would follow the locale.
-            text, params = f"REPLACE({text}, %s, %s)", [*params, *pair]
-        return text, params
-
-    def _test(self, vendor: str) -> SQL:
-        if self.lookup == "in" and vendor == "sqlite" and len(self.value) > SQLITE_VARIABLES:
-            return "IN (SELECT value FROM json_each(%s))", [json.dumps(self.value)]
-        if self.lookup == "in":
-            return f"IN ({', '.join(['%s'] * len(self.value))})", self.value
-        if self.lookup in _COMPARISONS:
-            return f"{_COMPARISONS[self.lookup]} %s", [self.value]
+    def _test(self, vendor: str) -> tuple[str, str]:
+        if self.lookup == "exact":
+            return "= %s", self.text
         pattern = _PATTERNS[self.lookup]
         if vendor == "sqlite":  # Its LIKE ignores case.
-            return "GLOB %s", [pattern.format("*", re.sub(r"[*?\[]", r"[\g<0>]", self.value))]
-        return "LIKE %s ESCAPE '!'", [pattern.format("%", re.sub("[%_!]", r"!\g<0>", self.value))]
-
-
-def where(path: str, lookup: str, value: Any) -> Q:
-    return Q((f"{path}__{lookup}", value))
+            return "GLOB %s", pattern.format("*", re.sub(r"[*?\[]", r"[\g<0>]", self.text))
+        return "LIKE %s ESCAPE '!'", pattern.format("%", re.sub("[%_!]", r"!\g<0>", self.text))

@@ -141,7 +141,7 @@ class Related(Wrapper):
 
 
 class Unjoined(Wrapper):
-    """Sees all related rows again, as a negated lookup does in the ORM."""
+    """Sees all related rows again, as a subquery does."""
 
     def holds(self, cells: Cells) -> bool:
         return self.child.holds(getattr(cells, "whole", cells))
@@ -156,17 +156,14 @@ class _Joined(list[str]):
         self.whole = whole
 
 
-ToSQL = Callable[[str], Q | None]  # Takes the vendor. None means that it has no such lookup.
-
-
 @dataclass(slots=True, eq=False)
 class Lookup(Wrapper):
     """What an index makes of one argument of filter()."""
 
-    sql: ToSQL | None = None
+    # For a lookup that Django lacks: from the vendor to a filter that is never unknown.
+    sql: Callable[[str], Q] | None = None
     scans: Sequence[Scan] = ()  # A Between needs none: the planner finds its sorted sets.
     order: tuple[SortKey, ...] = ()  # The order to use if the query asks for none.
-    group: str | None = None  # The to-many relation that it goes through.
 
 
 @dataclass(slots=True, eq=False)
@@ -177,9 +174,6 @@ class Late(Node):
     """
 
     resolve: Callable[[], Node | None]
-    sql: ToSQL | None
-    group: str | None = None
-    is_self: bool = False  # It is pk=OuterRef("pk").
 
 
 NOTHING = Or(())

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from django.contrib.gis.measure import D
 from django.db.models import F, FloatField, Model, Q
-from django.db.models.functions import Cast, Cos, Power, Radians, Sin
+from django.db.models.functions import ASin, Cast, Cos, Least, Power, Radians, Sin, Sqrt
 from django.db.models.lookups import LessThanOrEqual
 
 from ..storage.encoding import END, NULL, SEP, Range
@@ -63,6 +63,10 @@ class InBox(Test):
 class Distance(Measure):
     def __init__(self, index: "GeoIndex", centre: Point, name: str = "distance") -> None:
         self.index, self.centre, self.name = index, centre, name
+        self.schema, self.filter = index.schema, index.located
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _distance, (self.schema, self.index.field, self.centre, self.name)
 
     def lua(self) -> list[Any]:
         index, centre = self.index, self.centre
@@ -85,16 +89,39 @@ class Distance(Measure):
         return ANYWHERE if node is self.index.located else None
 
     def sql(self) -> Any:
+        return 2 * geometry.EARTH_RADIUS * ASin(Sqrt(Least(self.haversine(), 1.0)))
+
+    def haversine(self) -> Any:
         lat, lon = (Cast(F(column.path), FloatField()) for column in self.index.columns)
         north = Power(Sin(Radians(lat - self.centre.lat) / 2.0), 2.0)
         east = Power(Sin(Radians(lon - self.centre.lon) / 2.0), 2.0)
         return north + cos(radians(self.centre.lat)) * Cos(Radians(lat)) * east
 
     @staticmethod
+    def to_sql(number: float) -> float:
+        return geometry.to_metres(number)
+
+    @staticmethod
     def present(number: float) -> D:
         made = object.__new__(D)  # Several times quicker than D(m=...).
         made.__dict__ = vars(_NO_DISTANCE) | {"m": geometry.to_metres(number)}
         return made
+
+    @staticmethod
+    def field() -> Any:
+        return _MetresField()
+
+
+class _MetresField(FloatField):  # type: ignore[type-arg]
+    def from_db_value(self, value: float | None, expression: Any, connection: Any) -> D | None:
+        return None if value is None else D(m=value)
+
+    def get_prep_value(self, value: Any) -> Any:
+        return super().get_prep_value(value.m if isinstance(value, D) else value)
+
+
+def _distance(schema: Any, index: str, centre: Point, name: str) -> Distance:
+    return Distance(schema.named[index], centre, name)
 
 
 class _Cover(UserList[Range]):
@@ -115,7 +142,7 @@ class GeoIndex(Index):
         super().__init__(name, lat=lat, lon=lon)
 
     def bind(self, schema: "Schema") -> None:
-        kinds = ("float", "decimal", "integer")
+        self.schema, kinds = schema, ("float", "decimal", "integer")
         self.columns = [self.single_column(schema, path, kinds) for path in self.options.values()]
         schema.unfiltered.update(column.path for column in self.columns)
         name = f"geo:{','.join(column.path for column in self.columns)}"
@@ -165,7 +192,8 @@ class GeoIndex(Index):
 
         def sql(vendor: str) -> Q:
             box = geometry.box_around(centre, metres)
-            return self._box_sql(*box) & Q(LessThanOrEqual(Distance(self, centre).sql(), reach))
+            near = LessThanOrEqual(Distance(self, centre).haversine(), reach)
+            return self._box_sql(*box) & Q(near)
 
         sieve = "circle", centre.lat, centre.lon, reach
         scan = Scan(self.squares, _Cover(centre, metres), sieve=sieve)
@@ -185,5 +213,5 @@ class GeoIndex(Index):
         for column, low, high in ((lat, south, north), (lon, west, east)):
             # As text, a decimal column gets the digits that were typed and is not rounded.
             cast = repr if column.codec.kind == "decimal" else float
-            found &= where(column.path, "gte", cast(low)) & where(column.path, "lte", cast(high))
+            found &= where(column, "gte", cast(low)) & where(column, "lte", cast(high))
         return found

@@ -23,7 +23,6 @@ from ..storage.encoding import (
 )
 from .base import Cells, Index, Scan, SortKey, Values
 from .columns import InvalidDeclaration
-from .comparisons import sorts_in_sql
 from .expressions import where
 from .filters import And, Between, Lookup
 
@@ -133,7 +132,7 @@ class IntervalIndex(Index):
         # Between two whole numbers, a range must hold both.
         split = self.kind == "integer" and not isinstance(value, str) and value != floor(value)
         below, above = (floor(value), floor(value) + 1) if split else (value, value)
-        bounds = [(first.path, "lte", below), (last.path, "gte", above)]
+        bounds = [(first, "lte", below), (last, "gte", above)]
         key = first.encode(first.prepare(below))
         family = self._family(key)
         low, high = key if not split else last.encode(above), family + NULL
@@ -141,15 +140,15 @@ class IntervalIndex(Index):
             edges = (
                 ("0.0.0.0", "255.255.255.255") if family == "4" else ("::", "ffff:" * 7 + "ffff")
             )
-            bounds += [(first.path, "gte", edges[0]), (last.path, "lte", edges[1])]
+            bounds += [(first, "gte", edges[0]), (last, "lte", edges[1])]
         elif address is not None:
             # On number columns, a range is IPv4 if it ends within IPv4's numbers.
             edge = last.encode(last.prepare(IPV4_END))
             low, high = (low, edge) if address.version == 4 else (max(low, edge), high)
-            bounds.append((last.path, "lt" if address.version == 4 else "gte", IPV4_END))
+            bounds.append((last, "lt" if address.version == 4 else "gte", IPV4_END))
 
-        def sql(vendor: str) -> Q | None:
-            return Q(*(where(*bound) for bound in bounds)) if sorts_in_sql(first, vendor) else None
+        def sql(vendor: str) -> Q:
+            return Q(*(where(*bound) for bound in bounds))
 
         ends = Between(self.end, [(low, high)]), Between(self.start, [(family, key + PAST)])
         scan = Scan(self.starts, Classes(family, self.position(key)), sieve=("second", key))

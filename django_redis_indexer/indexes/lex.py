@@ -2,8 +2,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from django.db.models import Q
-
 from ..storage.encoding import (
     NULL,
     PAST,
@@ -16,7 +14,6 @@ from ..storage.encoding import (
 )
 from .base import Cells, Scan
 from .casing import spellings
-from .expressions import TextMatch, can_fold
 from .filters import Between, Contains, EndsWith, Lookup, Node
 from .sorted import SortedIndex
 
@@ -83,15 +80,10 @@ class LexIndex(SortedIndex):
             if not text:
                 return self.comparisons.isnull(False)
             test, scans = make(text, folded)
-            return Lookup(test, partial(self._sql, name, text, folded), scans)
+            return Lookup(test, None, scans)
 
         lookups = {name: partial(lookup, False), f"i{name}": partial(lookup, True)}
         schema.answer(self.source.path, **lookups)
-
-    def _sql(self, name: str, text: str, folded: bool, vendor: str) -> Q | None:
-        if "\0" in text or (folded and not can_fold(text, vendor)):  # SQL patterns end at NUL.
-            return None
-        return Q(TextMatch(self.source.path, name, text, folded))
 
     def _startswith(self, text: str, folded: bool) -> tuple[Node, Sequence[Scan]]:
         test = Between(self.folded if folded else self.cell, (starting_with(encode_text(text)),))
@@ -102,7 +94,7 @@ class LexIndex(SortedIndex):
             return self.comparisons.isnull(True)
         text = str(value).casefold()
         test = Between(self.folded, (equal_to(encode_text(text)),))
-        return Lookup(test, partial(self._sql, "exact", text, True), self._any_case(text, True))
+        return Lookup(test, None, self._any_case(text, True))
 
     def _any_case(self, text: str, whole: bool) -> list[Scan]:
         if self.sorted_set.parts != (self.cell,):

@@ -61,32 +61,36 @@ class PrimaryKey:
 
     def _compare(self, lookup: str, pk: Any) -> Lookup:
         span = BOUNDS.get(lookup, equal_to)(self.id_for(pk))
-        return Lookup(Between(self.cell, [span]), partial(self._sql, lookup, pk))
+        sql = partial(self._sql, lookup, pk) if self._is_collated else None
+        return Lookup(Between(self.cell, [span]), sql)
 
-    def _sql(self, lookup: str, pk: Any, vendor: str) -> Q | None:
+    @property
+    def _is_collated(self) -> bool:
+        return any(column.codec.kind in ("text", "ip", "uuid") for column in self.columns)
+
+    def _sql(self, lookup: str, pk: Any, vendor: str) -> Q:
         """Compare column by column, since SQL would compare a tuple's text by its collation."""
-        found: Any = None
+        found = Q()
         for column, value in reversed(list(zip(self.columns, pk, strict=True))):
-            part: Any = Comparisons(column, self.cell, column.codec.encode)
-            equal = part.exact(value).sql(vendor)
+            equal = where(column, "exact", value)
             if lookup == "exact":
-                found = equal & (found or Q())
-            elif past := part.compare(lookup[:2] if found else lookup, value).sql(vendor):
-                found = past | (equal & found) if found else past
+                found &= equal
+            elif found:
+                found = where(column, lookup[:2], value) | (equal & found)
             else:
-                return None
-        return Q(found)
+                found = where(column, lookup, value)
+        return found
 
     def _among(self, pks: Sequence[Any]) -> Lookup:
         def sql(vendor: str) -> Q:
-            if pks and vendor == "mysql" and any(c.codec.kind == "text" for c in self.columns):
+            if pks and vendor == "mysql":
                 return Q(*(self._sql("exact", pk, vendor) for pk in pks), _connector=Q.OR)
-            return where("pk", "in", pks)
+            return Q(pk__in=pks)
 
-        return Lookup(Between(self.cell, union(equal_to(self.id_for(pk)) for pk in pks)), sql)
+        test = Between(self.cell, union(equal_to(self.id_for(pk)) for pk in pks))
+        return Lookup(test, sql if self._is_collated else None)
 
     def _isnull(self, value: bool) -> Lookup:
         if not isinstance(value, bool):
             raise ValueError("The QuerySet value for an isnull lookup must be True or False.")
-        test = Between(self.cell, [] if value else [NOT_NULL])
-        return Lookup(test, lambda _: where("pk", "isnull", value))
+        return Lookup(Between(self.cell, [] if value else [NOT_NULL]))

@@ -28,6 +28,7 @@ class Declaration:
         store: Sequence[str] | Literal["__all__"] = (),
         condition: Q | None = None,
         partitions: int = 1,
+        base: str | None = None,
     ) -> None:
         for index in indexes:
             if not isinstance(index, Index):
@@ -39,6 +40,9 @@ class Declaration:
             raise TypeError(f"condition is a Q object, not {condition!r}.")
         if type(partitions) is not int or not 1 <= partitions <= MAX_PARTITIONS:
             raise ValueError(f"partitions is from 1 to {MAX_PARTITIONS}, not {partitions!r}.")
+        if not isinstance(base, str | None):
+            raise TypeError(f"base is the name of one of the model's managers, not {base!r}.")
+        self.base = base
         self.indexes, self.store, self.partitions = indexes, store, partitions
         self.condition = condition or None
         self._schemas: dict[type[Model], Schema] = {}

@@ -1,7 +1,8 @@
 """A model's indexes, bound to its fields: from a row to its record, and on to its entries."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import copy
 from hashlib import blake2b
 from itertools import product
@@ -56,13 +57,19 @@ class Schema:
         self.ids = self.sorted_sets["ids"] = SortedSet("ids", lambda cells: (), pk, pk)
         self.indexes = [copy(index) for index in indexes]
         self.owners: dict[str, Index] = {}
+        problems: list[InvalidDeclaration] = []
         for index in self.indexes:
-            index.bind(self)
+            with _noting(problems):
+                index.bind(self)
             self.owners |= dict.fromkeys(self.sorted_sets.keys() - {"ids", *self.owners}, index)
         for column in self.columns.values():
             if column.path in self.cells or column.path not in self.unfiltered:
                 self._answer_equality(column)
-        self.stored = self._stored(store)
+        with _noting(problems):
+            self.stored = self._stored(store)
+        if problems:
+            problems[0].others = problems[1:]
+            raise problems[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _schema_of, (self.model, self.name)
@@ -136,6 +143,10 @@ class Schema:
         self.named[name] = index
         self.answer(name, None, **lookups)
 
+    def columns_of(self, cell: Cell) -> Sequence[Column]:
+        """Return the columns that a cell just encodes, if any."""
+        return self.key.columns if cell is self.key.cell else [cell.column] if cell.column else []
+
     def _answer_equality(self, column: Column) -> None:
         if column.codec.kind == "text" and column.path not in self.cells:
             cell = self.mapped_cell(f"digest:{column.path}", column, _digest)
@@ -187,6 +198,15 @@ class Schema:
             return every
         same = {cell for cell in self.cells.values() if old[cell.position] == new[cell.position]}
         return [one for one in every if not (one.reads and same.issuperset(one.reads))]
+
+
+@contextmanager
+def _noting(problems: list[InvalidDeclaration]) -> Iterator[None]:
+    """Go on after a wrong index, so that one run of the checks reports them all."""
+    try:
+        yield
+    except InvalidDeclaration as problem:
+        problems.append(problem)
 
 
 def _digest(text: str) -> str:

@@ -8,7 +8,6 @@ from django.db.models import DateField, IntegerField
 from django.utils import timezone
 
 from ..storage.encoding import NULL, Range, union
-from .expressions import where
 from .filters import Between, Late, Lookup, Node
 from .sorted import SortedIndex
 
@@ -57,18 +56,15 @@ class ScoreIndex(SortedIndex):
         if period == "year" and not several and not MINYEAR <= values[0] <= MAXYEAR:
             raise ValueError(f"year {values[0]} is out of range")
 
-        def sql(vendor: str) -> Any:
-            return where(f"{self.source.path}__{period}", lookup, values if several else values[0])
-
         def resolve() -> Node:
             spans = [self._span(item) for item in values]
             if lookup == "range":
                 spans = [(spans[0][0], spans[1][1])]
             elif lookup != "in":
                 spans = [_PERIOD_BOUNDS[lookup](*spans[0])]
-            return Lookup(Between(self.cell, union(spans)), sql)
+            return Lookup(Between(self.cell, union(spans)))
 
-        return Late(resolve, sql) if self.source.codec.kind == "datetime" else resolve()
+        return Late(resolve) if self.source.codec.kind == "datetime" else resolve()
 
     def _span(self, period: int | date) -> Range:
         if isinstance(period, int) and not MINYEAR <= period <= MAXYEAR:

@@ -84,6 +84,9 @@ class Search(Measure):
                 clauses.append(Not(either) if clause.negated else either)
         self.filter = _join(And, clauses) if clauses else NOTHING
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Search, (self.schema, self.text, self.fuzzy)
+
     def _term(self, term: Term, negated: bool) -> Node | None:
         """Each of the term's words may be in any field."""
         per_field = [self._parts(number, term) for number in range(len(self.fields))]

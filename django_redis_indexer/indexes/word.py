@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from django.core.exceptions import ImproperlyConfigured
 
 from ..storage.encoding import SEP, encode_int, equal_to, starting_with
-from ..text.analysis import Analyzer, analyze, stemming, word_groups
+from ..text.analysis import Analyzer, analyze, phrase_words, stemming, word_groups
 from .base import Cells, Index, Scan
 from .columns import InvalidDeclaration
 from .filters import NOTHING, And, Branch, Contains, Lookup, Node, Or
@@ -55,6 +55,7 @@ class WordIndex(Index):
             None,
             contains_word=partial(self._lookup, And),
             contains_any_word=partial(self._lookup, Or),
+            contains_phrase=self._contains_phrase,
         )
         # Stems cannot answer prefix*: "running" is held as "run", which runn* would miss.
         self.unstemmed: WordIndex | None = None
@@ -101,6 +102,10 @@ class WordIndex(Index):
         texts = value if isinstance(value, list | tuple | set | frozenset) else [value]
         found = [self.phrase(words) for words in self.groups(" ".join(map(str, texts)))]
         return found[0] if len(found) == 1 else combine(found) if found else NOTHING
+
+    def _contains_phrase(self, value: Any) -> Node:
+        words = encode_words(phrase_words(value, self.analyzer))
+        return self.phrase(words) if words else NOTHING
 
     def groups(self, text: str) -> list[list[str]]:
         encoded = map(encode_words, word_groups(text, self.analyzer))

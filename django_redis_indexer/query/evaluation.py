@@ -6,93 +6,115 @@ from functools import partial
 from typing import Any, TypeVar
 
 from django.conf import settings
-from django.db import DEFAULT_DB_ALIAS, router
+from django.core.exceptions import FieldError
+from django.db import DEFAULT_DB_ALIAS
 from django.db.models import QuerySet
 
+from ..exceptions import NotIndexed
 from ..indexes.filters import NOTHING
+from ..indexes.schema import Schema
 from ..signals import query_executed
 from ..storage.steps import Steps
 from ..sync.replicas import primary_of
-from . import executor, summaries
+from . import compat, executor, summaries
 from .explain import explain
-from .fallback import Translation
 from .hits import Hit
 from .lookups import in_default_zone
-from .ordering import Order, asked_order, total_order
+from .ordering import Order, asked_order
 from .planner import Plan
 from .reader import Reader
 from .reading import FromRedis, OnlySQL, answer
-from .results import Results, runs_user_code
-from .shapes import Shape
+from .results import Results
 from .spec import Spec
+from .sql import summaries as sql_summaries
+from .sql.caches import uncached
+from .sql.query import IndexedQuery
 from .tallies import tally
+from .translate import translate
+from .unindexed import refuse_or_report, writing
 
 T = TypeVar("T")
+FromSQL = Callable[[Any], T]  # Takes a plain QuerySet of the rows.
 
 
 class Evaluation:
+    spec: Spec | None = None  # Once it is known that the indexes can answer.
+
     def __init__(self, queryset: Any) -> None:
         self.queryset, self.model = queryset, queryset.model
-        self.spec: Spec = queryset._spec
-        self.shape: Shape = queryset._shape
-        alone = len(settings.DATABASES) == 1 and queryset._db in (None, DEFAULT_DB_ALIAS)
+        self.schema: Schema = queryset._schema
+        self.deferred: compat.Deferred | None = queryset._deferred
+        self.named: str | None = queryset._named_database
+        alone = len(settings.DATABASES) == 1 and self.named in (None, DEFAULT_DB_ALIAS)
         self.alias: str = DEFAULT_DB_ALIAS if alone else ""
 
-    def find_alias(self) -> str:
-        """The primary answers, since a replica may lag behind the index."""
-        if not self.alias:
-            chosen = self.queryset._db
-            self.alias = (
-                primary_of(self.spec.schema, chosen)
-                if chosen
-                else router.db_for_write(self.model, **self.queryset._hints)
-            )
-        return self.alias
+    def read(self, ordered: bool) -> Spec:
+        """Raise NotIndexed if an index is lacking, and OnlySQL if that is not the reason."""
+        queryset = self.queryset
+        if queryset._is_for_write or writing.get():
+            raise OnlySQL
+        if self.deferred:
+            spec: Spec = self.deferred.spec
+        else:
+            spec = translate(self.schema, queryset.query, queryset.db, ordered)
+        if ordered and spec.order is None and self.model._meta.ordering:
+            try:
+                asked_order(spec, self.model)
+            except FieldError as error:
+                lenient = not self.deferred and queryset.query.lenient
+                raise (OnlySQL if lenient or type(error) is FieldError else error) from None
+        self.spec = spec
+        return spec
 
-    def order(self) -> Order:
-        spec = self.spec
+    def order(self, spec: Spec) -> Order:
         return asked_order(spec, self.model) or Plan(spec.schema, spec.filters).natural_order()
 
-    def in_sql(self, use_redis: bool = True, order: Order | None = None) -> QuerySet[Any]:
-        """Return the plain QuerySet. By default it has the whole order, ties included."""
-        spec, queryset = self.spec, self.queryset
-        translation = Translation(spec, self.find_alias(), use_redis)
-        rows = translation.filter(QuerySet(self.model, using=self.alias, hints=queryset._hints))
-        rows = self.shape.apply(rows, {m: translation.measure(m) for m in spec.measures})
-        if order is None:
-            order = total_order(spec.schema, self.order(), spec.reverse)
-        if order or spec.order is not None:
-            rows = rows.order_by(*translation.order(order))
-        rows = rows[spec.start : spec.stop] if spec.sliced else rows
-        return rows.prefetch_related(*queryset._prefetch_related_lookups)
-
-    def unordered_sql(self, use_redis: bool = True) -> QuerySet[Any]:
-        """Return the same rows with no order or measure, unless a slice needs them."""
-        if self.spec.sliced:
-            return self.in_sql(use_redis)
-        translation = Translation(self.spec._replace(measures=()), self.find_alias(), use_redis)
-        return translation.filter(QuerySet(self.model, using=self.alias))
+    def in_sql(self, ordered: bool, use_redis: bool = True) -> Any:
+        """Return the model's own QuerySet. Unless it is told to, Redis's order is not kept."""
+        rows = self.queryset._built()._as_own_class()
+        if self.spec and self.alias:  # The primary answers, since a replica may lag.
+            rows = compat.on_database(rows, self.alias)
+        elif len(settings.DATABASES) > 1:
+            rows = compat.on_database(rows, self.queryset.db)
+        if isinstance(query := rows.query, IndexedQuery):
+            query.use_redis = use_redis
+            if ordered:
+                query.fix_order(self.spec and self.order(self.spec))
+        return rows
 
     def _answer(
-        self, name: str, redis: FromRedis[T] | None, sql: Callable[[bool], T]
+        self, name: str, from_redis: FromRedis[T] | None, from_sql: FromSQL[T], ordered: bool
     ) -> Steps[Any]:
         started = time.perf_counter()
-        if not self.alias:
-            self.alias = (yield self.find_alias) if self.queryset._db else self.find_alias()
-        if redis is None or NOTHING in self.spec.filters:  # The ORM runs no query for none().
-            result, source = (yield partial(sql, True)), "sql"
+        try:
+            spec = self.read(ordered)
+        except OnlySQL:
+            from_redis = None
+        except NotIndexed as error:
+            from_redis = None
+            yield from refuse_or_report(self.schema, self.queryset.db, error)
+        if from_redis is None or NOTHING in spec.filters:
+            result, source = (yield lambda: from_sql(self.in_sql(ordered))), "sql"
         else:
-            result, source = yield from answer(self.spec, self.alias, redis, sql)
-        if query_executed.receivers:
+            if not self.alias:
+                chosen = self.named and (yield partial(primary_of, self.schema, self.named))
+                self.alias = chosen or self.queryset.db
+            instead = partial(self._instead, from_sql, ordered)
+            result, source = yield from answer(spec, self.alias, from_redis, instead)
+        if query_executed.receivers and name:
             duration = time.perf_counter() - started
             details = {"queryset": self.queryset, "operation": name, "duration": duration}
             yield partial(query_executed.send_robust, self.model, source=source, **details)
         return result, source
 
+    def _instead(self, from_sql: FromSQL[T], ordered: bool, use_redis: bool) -> T:
+        with uncached():
+            return from_sql(self.in_sql(ordered, use_redis))
+
     def _plan(self, spec: Spec) -> Plan:
         plan = Plan(spec.schema, spec.filters)
         order = asked_order(spec, self.model) or (
-            self.order() if spec.late else plan.natural_order()
+            self.order(self.spec or spec) if spec.late else plan.natural_order()
         )
         for by, _ in order:
             column = getattr(by, "column", None)
@@ -100,97 +122,96 @@ class Evaluation:
                 raise OnlySQL
         return plan.sort(order, spec.reverse)
 
-    def hits(self, ordered: bool = True) -> Steps[tuple[Any, str]]:
-        """Return hits from Redis, or finished rows from SQL."""
+    def hits(self, from_sql: FromSQL[Any], ordered: bool = True) -> Steps[tuple[Any, str]]:
+        """Return hits from Redis, or what ``from_sql`` does."""
 
         def from_redis(reader: Reader, spec: Spec) -> Steps[Any]:
             plan = self._plan(spec) if ordered else Plan(spec.schema, spec.filters)
             return executor.rows(reader, plan, spec.measures, spec.start, spec.stop)
 
-        def from_sql(use_redis: bool) -> Any:
-            return list(self.in_sql(use_redis, None if ordered else ()).prefetch_related(None))
-
-        return self._answer("fetch", from_redis, from_sql)
+        return self._answer("fetch", from_redis, from_sql, ordered)
 
     def build(self, hits: Sequence[Hit]) -> Steps[list[Any]]:
-        if not hits:
+        assert self.spec
+        shape = self.deferred.projection if self.deferred else compat.projection(self.queryset)
+        if not hits and shape.names is not None:  # Otherwise Django may have an error to raise.
             return []
-        results = Results(self.spec.schema, self.model, self.alias, self.spec.measures, self.shape)
+        results = Results(self.queryset, self.alias, self.spec.measures, shape)
         make = partial(results.from_records, hits)
-        rows = (yield make) if runs_user_code(self.model) else make()  # Which may use SQL.
+        rows = (yield make) if compat.runs_user_code(self.model) else make()  # Which may use SQL.
         return (yield partial(results.from_database, hits)) if rows is None else rows
 
     def fetch(self, ordered: bool = True) -> Steps[list[Any]]:
-        found, source = yield from self.hits(ordered)
+        found, source = yield from self.hits(compat.fetch, ordered)
         return found if source == "sql" else (yield from self.build(found))
 
     def count(self) -> Steps[int]:
-        whole = self.spec
-        self.spec = whole._replace(start=0, stop=None) if whole.sliced else whole
-        total, _ = yield from self._answer(
-            "count",
-            lambda reader, spec: executor.count(reader, Plan(spec.schema, spec.filters)),
-            lambda use_redis: self.unordered_sql(use_redis).count(),
-        )
-        return max(0, int(total if whole.stop is None else min(total, whole.stop)) - whole.start)
+        found, _ = yield from self._answer("count", _count, QuerySet.count, False)
+        return found  # type: ignore[no-any-return]
 
     def exists(self) -> Steps[bool]:
-        if self.spec.sliced:
-            return (yield from self.count()) > 0
-        found, _ = yield from self._answer(
-            "exists",
-            lambda reader, spec: executor.rows(reader, Plan(spec.schema, spec.filters), (), 0, 1),
-            lambda use_redis: self.unordered_sql(use_redis).exists(),
-        )
+        def from_redis(reader: Reader, spec: Spec) -> Steps[Any]:
+            if spec.sliced:
+                return _count(reader, spec)
+            return executor.rows(reader, Plan(spec.schema, spec.filters), (), 0, 1)
+
+        found, _ = yield from self._answer("exists", from_redis, QuerySet.exists, False)
         return bool(found)
 
     def facets(self, names: Sequence[str]) -> Steps[dict[str, dict[Any, int]]]:
-        if self.spec.sliced:
-            raise TypeError("Cannot count facets once a slice has been taken.")
-        schema = self.spec.schema
+        schema, own_rules = self.schema, compat.hides_rows_late(self.queryset._own_class)
         cells: list[Any] = [summaries.facet_cell(schema, name) for name in names]
+        if None in cells:
+            unindexed = [name for name, cell in zip(names, cells, strict=True) if cell is None]
+            error = sql_summaries.refusal(self.queryset, schema, unindexed)
+            yield from refuse_or_report(schema, self.queryset.db, error)
 
         def from_redis(reader: Reader, spec: Spec) -> Steps[Any]:
             if any(cell.column.zoned for cell in cells) and not in_default_zone():
                 raise OnlySQL
             plan, found = Plan(schema, spec.filters), []
             for cell in cells:
-                found.append((yield from tally(reader, plan, cell)))
+                counts = yield from tally(reader, plan, cell)
+                found.append(summaries.largest_first(cell.column, self.alias, counts))
             return found
 
-        def from_sql(use_redis: bool) -> Any:
-            return [summaries.tally_in_sql(self.unordered_sql(use_redis), schema, c) for c in cells]
+        def from_sql(rows: Any) -> Any:
+            return [sql_summaries.facet(rows, schema, name) for name in names]
 
-        tallies, _ = yield from self._answer("facets", from_redis, from_sql)
-        return {
-            name: summaries.largest_first(schema, cell, self.alias, counts)
-            for name, cell, counts in zip(names, cells, tallies, strict=True)
-        }
+        redis = None if None in cells or own_rules else from_redis
+        found, _ = yield from self._answer("facets", redis, from_sql, False)
+        return dict(zip(names, found, strict=True))
 
     def aggregate(self, args: Sequence[Any], named: Mapping[str, Any]) -> Steps[Any]:
-        schema, every = self.spec.schema, [*args, *named.values()]
-        simple = all(summaries.aggregated_cell(schema, function) for function in every)
-        if not simple or self.spec.sliced or not self.shape.only_fields:
+        schema, functions = self.schema, summaries.simple_aggregates(self.schema, args, named)
+        plain = self.deferred.spec if self.deferred else None
+        if functions is None or not (
+            not plain.sliced if plain else compat.aggregates_rows(self.queryset.query)
+        ):
             found, _ = yield from self._answer(
-                "aggregate", None, lambda use: self.in_sql(use).aggregate(*args, **named)
+                "aggregate", None, lambda rows: QuerySet.aggregate(rows, *args, **named), True
             )
             return found
-        functions = {function.default_alias: function for function in args} | dict(named)
         found, _ = yield from self._answer(
             "aggregate",
             lambda reader, spec: summaries.aggregate(reader, spec, self.alias, functions),
-            lambda use: summaries.aggregate_in_sql(self.unordered_sql(use), schema, functions),
+            lambda rows: sql_summaries.aggregate(compat.bare(rows), schema, functions),
+            False,
         )
         return found
 
-    def explain(self) -> Steps[str]:
-        def from_sql(use_redis: bool) -> str:
-            return f"SQL answers for {self.spec.schema.label}:\n{self.in_sql(use_redis).query}"
+    def explain(self, ordered: bool = True) -> Steps[str]:
+        def from_redis(reader: Reader, spec: Spec) -> Steps[str]:
+            spec = spec if ordered else spec._replace(order=(), start=0, stop=None)
+            return explain(reader, self._plan(spec), spec)
 
-        text, _ = yield from answer(
-            self.spec,
-            (yield self.find_alias),
-            lambda reader, spec: explain(reader, self._plan(spec), spec),
-            from_sql,
-        )
-        return text
+        def from_sql(rows: Any) -> str:
+            return f"SQL answers for {self.schema.label}:\n{compat.statement(rows)}"
+
+        text, _ = yield from self._answer("", from_redis, from_sql, ordered)
+        return text  # type: ignore[no-any-return]
+
+
+def _count(reader: Reader, spec: Spec) -> Steps[int]:
+    total = yield from executor.count(reader, Plan(spec.schema, spec.filters))
+    return max(0, (total if spec.stop is None else min(total, spec.stop)) - spec.start)

@@ -1,225 +1,186 @@
 """The methods of RedisQuerySet that read. Blocking and async forms run the same steps."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from functools import partial, wraps
+from typing import Any, TypeVar
 
+from asgiref.sync import sync_to_async
 from django.db.models import Model, QuerySet, prefetch_related_objects
-from django.db.models.query import MAX_GET_RESULTS
 
 from ..storage.batching import batches
 from ..storage.steps import Steps, arun, blocking, run
+from . import compat
+from .compat import MAX_GET_RESULTS, BaseQuerySet, M
 from .evaluation import Evaluation
-from .lazy import LazyQuerySet, M, unless_changed
 
 CHUNK_SIZE = 2000
 Facets = dict[str, dict[Any, int]]
+T = TypeVar("T")
 
 
-class Fetching(LazyQuerySet[M]):
+def _both_forms(name: str, steps: Callable[..., Steps[Any]], when_built: bool = False) -> Any:
+    """Return a method and its async twin. Django's own serve once the Query has been built.
+
+    They then call the methods that Redis does answer, the async one from a thread.
+    """
+    usual, awaited = getattr(QuerySet, name), getattr(QuerySet, f"a{name}")
+
+    @wraps(usual)
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self._deferred is None and not when_built:
+            return usual(self, *args, **kwargs)
+        return run(steps(self, *args, **kwargs))
+
+    @wraps(awaited)
+    async def twin(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self._deferred is None and not (when_built and self._only_adds):
+            return await awaited(self, *args, **kwargs)
+        return await arun(steps(self, *args, **kwargs))
+
+    return method, twin
+
+
+class Fetching(BaseQuerySet[M]):
     # Many rows.
 
     def _fetch(self, ordered: bool = True) -> Steps[list[M]]:
-        if self._result_cache is None:
-            self._result_cache = yield from Evaluation(self).fetch(ordered)
-        if self._prefetch_related_lookups and not self._prefetch_done:
-            yield self._prefetch_related_objects  # type: ignore[attr-defined]
-        return self._result_cache
+        if self._rows is None:
+            self._rows = yield from Evaluation(self).fetch(ordered)
+        if prefetch := self._prefetching():
+            yield prefetch
+        return self._rows
 
-    @unless_changed
-    def _fetch_all(self) -> None:
-        if self._result_cache is None or self._prefetch_related_lookups:
-            run(self._fetch())
+    def _fill_cache(self) -> None:
+        run(self._fetch())
 
-    @unless_changed
     async def __aiter__(self) -> AsyncIterator[M]:
-        for row in await arun(self._fetch()):
+        for row in await (arun(self._fetch()) if self._only_adds else sync_to_async(list)(self)):
             yield row
 
-    def _chunks(self, size: int) -> Steps[Iterator[Steps[list[M]]]]:
+    def _finish(self, evaluation: Evaluation, chunk: Any) -> Steps[list[M]]:
+        rows = yield from evaluation.build(chunk)
+        if self._prefetched:
+            yield partial(prefetch_related_objects, rows, *self._prefetched)
+        return rows
+
+    def _chunks(self, size: int, *options: Any) -> Iterator[M]:
         """Find all the rows at once, and make each chunk's instances when it is reached."""
         evaluation = Evaluation(self)
-        found, source = yield from evaluation.hits()
+        found, source = run(evaluation.hits(lambda rows: rows))
+        if source == "sql":
+            yield from compat.stream(found, *options)
+        else:
+            for chunk in batches(found, size):
+                yield from run(self._finish(evaluation, chunk))
 
-        def finish(chunk: Any) -> Steps[list[M]]:
-            rows: Any = chunk if source == "sql" else (yield from evaluation.build(chunk))
-            if self._prefetch_related_lookups:
-                yield partial(prefetch_related_objects, rows, *self._prefetch_related_lookups)
-            return rows  # type: ignore[no-any-return]
-
-        return map(finish, batches(found, size))
-
-    def _iterate(self, size: int) -> Iterator[M]:
-        for chunk in run(self._chunks(size)):
-            yield from run(chunk)
-
-    @unless_changed
-    def iterator(self, chunk_size: int | None = None) -> Iterator[M]:
-        return self._iterate(_chunk_size(chunk_size))
-
-    @unless_changed
     async def aiterator(self, chunk_size: int = CHUNK_SIZE) -> AsyncIterator[M]:
-        for chunk in await arun(self._chunks(_chunk_size(chunk_size))):
-            for row in await arun(chunk):
+        if chunk_size <= 0:
+            raise ValueError("Chunk size must be strictly positive.")
+        evaluation = Evaluation(self)
+        found, source = await arun(evaluation.hits(lambda rows: rows))
+        if source == "sql":
+            async for row in QuerySet.aiterator(found, chunk_size):
                 yield row
+        else:
+            for chunk in batches(found, chunk_size):
+                for row in await arun(self._finish(evaluation, chunk)):
+                    yield row
 
-    def _in_bulk(self, values: Any, field_name: str) -> Steps[dict[Any, M]]:
-        if self._fields is not None:  # What this gives depends on the version of Django.
-            theirs = partial(QuerySet.in_bulk, self, values, field_name=field_name)
-            return (yield from blocking(theirs))
-        spec = self._unsliced("use in_bulk() on")
-        if field_name != "pk" and not _is_unique(self.model, field_name):
-            raise ValueError(
-                f"in_bulk()'s field_name must be a unique field but {field_name!r} isn't."
-            )
-        rows = self._with(spec) if values is None else self.filter(**{f"{field_name}__in": values})
-        found = yield from rows._fetch(ordered=rows.ordered)
-        return {getattr(row, field_name): row for row in found}
+    def _in_bulk(self, id_list: Any = None, *, field_name: str = "pk") -> Steps[dict[Any, M]]:
+        """Django's own would ask in batches, which only SQL needs."""
+        assert self._deferred
+        rows: Any = self._deferred.projection.has_instances and not self._deferred.spec.sliced
+        if rows and (field_name == "pk" or _is_unique(self.model, field_name)):
+            values = None if id_list is None else list(id_list)
+            rows = self.all() if values is None else self.filter(**{f"{field_name}__in": values})
+            if rows._deferred and len(values or ()) <= 10_000:
+                found = yield from rows._fetch(ordered=rows.ordered)
+                return {getattr(row, field_name): row for row in found}
+            id_list = values
+        return (
+            yield from blocking(partial(QuerySet.in_bulk, self, id_list, field_name=field_name))
+        )
 
-    @unless_changed
-    def in_bulk(self, id_list: Any = None, *, field_name: str = "pk") -> dict[Any, M]:
-        return run(self._in_bulk(id_list, field_name))
-
-    @unless_changed
-    async def ain_bulk(self, id_list: Any = None, *, field_name: str = "pk") -> dict[Any, M]:
-        return await arun(self._in_bulk(id_list, field_name))
+    in_bulk, ain_bulk = _both_forms("in_bulk", _in_bulk)
 
     # One row.
 
-    def _get(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Steps[M]:
+    def _get(self, /, *args: Any, **kwargs: Any) -> Steps[M]:
         matching = self.filter(*args, **kwargs)
-        if not isinstance(matching, Fetching):
-            return (yield matching.get)
-        spec = matching._spec
-        matching._spec = spec.slice(0, MAX_GET_RESULTS)
-        rows = yield from matching._fetch(ordered=spec.sliced)
+        if (deferred := matching._deferred) is None:
+            return (yield from blocking(matching.get))
+        rows = yield from matching[:MAX_GET_RESULTS]._fetch(ordered=deferred.spec.sliced)
         if len(rows) != 1:
             raise _not_one(self.model, len(rows))
-        return rows[0]
+        return rows[0]  # type: ignore[no-any-return]
 
-    @unless_changed
-    def get(self, *args: Any, **kwargs: Any) -> M:
-        return run(self._get(args, kwargs))
-
-    @unless_changed
-    async def aget(self, *args: Any, **kwargs: Any) -> M:
-        return await arun(self._get(args, kwargs))
-
-    def _first(self, reverse: bool) -> Steps[M | None]:
-        ordered = self if self.ordered else self.order_by("pk")
-        rows = (ordered.reverse() if reverse else ordered)[:1]
+    def _end(self, last: bool) -> Steps[M | None]:
+        rows: Any = self if self.ordered else self.order_by("pk")
+        rows = (rows.reverse() if last else rows)[:1]
         found = rows if isinstance(rows, list) else (yield from rows._fetch())
         return found[0] if found else None
 
-    @unless_changed
-    def first(self) -> M | None:
-        return run(self._first(False))
+    def _least(self, name: str, fields: Sequence[Any]) -> Steps[M]:
+        assert self._deferred
+        by = fields or self.model._meta.get_latest_by
+        if not by or self._deferred.spec.sliced:  # For Django to refuse.
+            return (yield from blocking(partial(getattr(QuerySet, name), self, *fields)))
+        rows = self.order_by(*(by if isinstance(by, list | tuple) else [by]))
+        return (yield from (rows.reverse() if name == "latest" else rows)[:1]._get())
 
-    @unless_changed
-    async def afirst(self) -> M | None:
-        return await arun(self._first(False))
-
-    @unless_changed
-    def last(self) -> M | None:
-        return run(self._first(True))
-
-    @unless_changed
-    async def alast(self) -> M | None:
-        return await arun(self._first(True))
-
-    def _least(self, fields: Any, reverse: bool) -> Steps[M]:
-        fields = fields or self.model._meta.get_latest_by
-        if not fields:
-            raise ValueError("earliest() and latest() need fields, or get_latest_by in Meta.")
-        ordered = self.order_by(*(fields if isinstance(fields, list | tuple) else [fields]))
-        return (ordered.reverse() if reverse else ordered)[:1]._get((), {})
-
-    @unless_changed
-    def earliest(self, *fields: Any) -> M:
-        return run(self._least(fields, False))
-
-    @unless_changed
-    async def aearliest(self, *fields: Any) -> M:
-        return await arun(self._least(fields, False))
-
-    @unless_changed
-    def latest(self, *fields: Any) -> M:
-        return run(self._least(fields, True))
-
-    @unless_changed
-    async def alatest(self, *fields: Any) -> M:
-        return await arun(self._least(fields, True))
+    get, aget = _both_forms("get", _get)
+    first, afirst = _both_forms("first", lambda self: self._end(False))
+    last, alast = _both_forms("last", lambda self: self._end(True))
+    earliest, aearliest = _both_forms("earliest", lambda self, *by: self._least("earliest", by))
+    latest, alatest = _both_forms("latest", lambda self, *by: self._least("latest", by))
 
     # No rows, only facts about them.
 
     def _count(self) -> Steps[int]:
-        cached = self._result_cache
-        return len(cached) if cached is not None else (yield from Evaluation(self).count())
-
-    @unless_changed
-    def count(self) -> int:
-        return run(self._count())
-
-    @unless_changed
-    async def acount(self) -> int:
-        return await arun(self._count())
+        return (yield from Evaluation(self).count()) if self._rows is None else len(self._rows)
 
     def _exists(self) -> Steps[bool]:
-        cached = self._result_cache
-        return bool(cached) if cached is not None else (yield from Evaluation(self).exists())
+        return (yield from Evaluation(self).exists()) if self._rows is None else bool(self._rows)
 
-    @unless_changed
-    def exists(self) -> bool:
-        return run(self._exists())
+    def _aggregate(self, /, *args: Any, **kwargs: Any) -> Steps[Any]:
+        return Evaluation(self).aggregate(args, kwargs)
 
-    @unless_changed
-    async def aexists(self) -> bool:
-        return await arun(self._exists())
+    def _explain(self, **options: Any) -> Steps[str]:
+        """Options are the database's, so with any it explains its own plan."""
+        if all(value is None for value in options.values()):
+            return Evaluation(self).explain()
+        return blocking(lambda: QuerySet.explain(Evaluation(self).in_sql(True), **options))
 
-    @unless_changed
+    count, acount = _both_forms("count", _count, when_built=True)
+    exists, aexists = _both_forms("exists", _exists, when_built=True)
+    aggregate, aaggregate = _both_forms("aggregate", _aggregate, when_built=True)
+    explain, aexplain = _both_forms("explain", _explain, when_built=True)
+
     async def acontains(self, obj: Any) -> bool:
-        meta = getattr(obj, "_meta", None)
+        meta, deferred = getattr(obj, "_meta", None), self._deferred
         ours = meta and meta.concrete_model is self.model._meta.concrete_model
-        if ours and obj._is_pk_set() and self._fields is None and self._result_cache is None:
-            return await self.filter(pk=obj.pk).aexists()
-        return self.contains(obj)  # Which answers or refuses without a query.
+        if ours and deferred and deferred.projection.has_instances and self._rows is None:
+            if all(getattr(obj, field.attname) is not None for field in meta.pk_fields):  # type: ignore[union-attr]
+                return await self.filter(pk=obj.pk).aexists()
+        return await super().acontains(obj)
 
-    @unless_changed
-    def aggregate(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return run(Evaluation(self).aggregate(args, kwargs))  # type: ignore[no-any-return]
+    def _facets(self, fields: Sequence[str]) -> Steps[Facets]:
+        for name in fields:
+            if not isinstance(name, str):
+                raise TypeError(
+                    f"facets() takes the names of fields, one to an argument, not {name!r}."
+                )
+        rows = self.filter()  # Which a QuerySet that refuses all reads has replaced.
+        if rows._is_sliced:
+            raise TypeError("Cannot count facets once a slice has been taken.")
+        return Evaluation(rows).facets(fields)
 
-    @unless_changed
-    async def aaggregate(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return await arun(Evaluation(self).aggregate(args, kwargs))  # type: ignore[no-any-return]
-
-    @unless_changed
     def facets(self, *fields: str) -> Facets:
         """Count the matching rows for each value of each field, largest first."""
-        return run(Evaluation(self).facets(fields))
+        return run(self._facets(fields))
 
-    @unless_changed
     async def afacets(self, *fields: str) -> Facets:
-        return await arun(Evaluation(self).facets(fields))
-
-    def _explain(self, options: dict[str, Any]) -> Steps[str]:
-        if any(value is not None for value in options.values()):
-            raise ValueError("explain() has no options. For SQL's, use to_queryset().explain().")
-        return Evaluation(self).explain()
-
-    @unless_changed
-    def explain(self, **options: Any) -> str:
-        """Describe how the rows would be found now."""
-        return run(self._explain(options))
-
-    @unless_changed
-    async def aexplain(self, **options: Any) -> str:
-        return await arun(self._explain(options))
-
-
-def _chunk_size(given: int | None) -> int:
-    if given is not None and given <= 0:
-        raise ValueError("Chunk size must be strictly positive.")
-    return given or CHUNK_SIZE
+        return await arun(self._facets(fields))
 
 
 def _is_unique(model: type[Model], name: str) -> bool:

@@ -1,34 +1,66 @@
-"""From the arguments of filter() to the filter tree."""
+"""From one lookup to a node of the filter tree, and from simple calls of filter() to whole trees.
+
+Whatever is not simple is left to Django, and translate.py reads what Django made of it.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from datetime import date, datetime
+from decimal import Decimal
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
-import django
 from django.conf import settings
-from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery, Value
+from django.core.exceptions import FieldError, ValidationError
+from django.db.models import Field, Model, Q
 from django.utils import timezone
+from django.utils.functional import LazyObject, Promise
 
-from ..exceptions import NotIndexed, QueryTooLarge
-from ..indexes.columns import canonical_path, split_path
-from ..indexes.filters import And, Late, Node, Not, Or, Related, Unjoined, Xor
+from ..indexes.columns import Column, canonical_path, split_path
+from ..indexes.filters import And, Late, Node, Not, Or, Related
 from ..indexes.schema import Answer, Schema
-from .advice import advise
+from .compat import lookup_origin
 
 MAX_DEPTH = 32
 MAX_LOOKUPS = 1000
-_BRANCHES = {"AND": And, "OR": Or, "XOR": Xor}
+# How fields and indexes refuse a value. Django is then left to refuse it in its own words.
+BAD_VALUE = (TypeError, ValueError, ArithmeticError, AttributeError, ValidationError)
+_SCALARS = frozenset({str, int, bool, float, type(None), Decimal, date, datetime})
+_ORDER = ("gt", "gte", "lt", "lte", "range")
+
+
+class Resolved(NamedTuple):
+    """What answers a key such as ``name__startswith``."""
+
+    make: Callable[[Any], Node]
+    column: Column | None
+    lookup: str
+    in_django: bool  # Otherwise only the index has this lookup.
+    last: Any  # The last field that the key names, if any.
+
+
+def answer_for(schema: Schema, path: str, lookup: str) -> Answer | None:
+    """Indexes compare by code point, so leave a field that asks for a collation to SQL."""
+    path = canonical_path(schema.model, path)
+    answer = schema.lookups.get(path, {}).get(lookup)
+    if answer is None or lookup == "isnull":
+        return answer
+    for column in schema.key.columns if path == "pk" else filter(None, [answer.column]):
+        if column.has_loose_equality or (column.collation and lookup in _ORDER):
+            return None
+    return answer
 
 
 @lru_cache(maxsize=4096)
-def find_answer(schema: Schema, key: str) -> tuple[Answer, str]:
-    """Return what answers ``field__lookup``, and the lookup's name."""
-    path = canonical_path(schema.model, key)
-    for name, lookup in (path.rpartition("__")[::2], (path, "exact")):
-        if answer := schema.lookups.get(name, {}).get(lookup):
-            return answer, lookup
-    raise NotIndexed(advise(schema, key))
+def resolve(schema: Schema, key: str) -> Resolved | None:
+    fields, rest = split_path(schema.model, key)
+    for path, lookup in [key.rpartition("__")[::2]] * bool(rest) + [(key, "exact")]:
+        if answer := answer_for(schema, path, lookup):
+            origin = lookup_origin(schema.model, path, lookup)
+            if origin == "custom" and lookup in Field.get_lookups():
+                return None  # The field gives one of Django's names a meaning of its own.
+            return Resolved(*answer, lookup, origin == "django", fields[-1] if fields else None)
+    return None
 
 
 def in_default_zone() -> bool:
@@ -37,147 +69,107 @@ def in_default_zone() -> bool:
     return current == default or not settings.USE_TZ
 
 
-class Builder:
-    """Reads one call of filter() or exclude()."""
+def node_for(make: Callable[[Any], Node], column: Column | None, value: Any) -> Node:
+    node = make(value)
+    if not (column and column.zoned):
+        return node
+    now = node.resolve if type(node) is Late else lambda: node
+    return Late(lambda: now() if in_default_zone() else None)
+
+
+def related(schema: Schema, group: str, node: Node) -> Related:
+    return Related(node, [cell for cell in schema.cells.values() if cell.group == group])
+
+
+class _NotSimple(Exception):
+    pass
+
+
+class SimpleFilter:
+    """Reads one call of filter() or exclude() whose meaning needs nothing of Django's joins.
+
+    ``children`` are its arguments, copied so that they mean the same when SQL is made of them.
+    """
 
     def __init__(self, schema: Schema) -> None:
-        self.schema, self.late, self.count, self.joins = schema, False, 0, False
+        self.schema, self.late, self.count, self.joined = schema, False, 0, False
+        self.nodes: list[Node] = []
+        self.children: list[Any] = []
 
-    def build(self, children: Iterable[Any], negated: bool) -> list[Node]:
-        nodes = [node for child in children if (node := self._node(child, int(negated), 0))]
-        if negated:
-            return [Not(nodes[0] if len(nodes) == 1 else And(nodes))] if nodes else []
-        return self._join(nodes) if self.joins else nodes
+    def read(self, children: Iterable[Any], negated: bool) -> bool:
+        """Return False if the call is not simple, or has an error."""
+        try:
+            for child in children:
+                node, copy = self._child(child, negated, not negated, 0)
+                self.children.append(copy)
+                if node:
+                    self.nodes.append(node)
+        except (_NotSimple, FieldError, *BAD_VALUE):
+            return False
+        if negated and self.nodes:
+            self.nodes = [Not(self.nodes[0] if len(self.nodes) == 1 else And(self.nodes))]
+        return True
 
-    def _node(self, child: Any, nots: int, depth: int) -> Node | None:
-        """``nots`` is the number of negations around the child."""
+    def _child(self, child: Any, negated: bool, top: bool, depth: int) -> tuple[Node | None, Any]:
+        """``negated`` if under any NOT, and ``top`` if under nothing but AND."""
         if type(child) is tuple:
-            return self._lookup(child[0], child[1], nots)
-        if not isinstance(child, Q):
-            return self._expression(child)
-        if depth == MAX_DEPTH:
-            raise QueryTooLarge(f"The filter is nested more than {MAX_DEPTH} deep.")
-        nots += child.negated
-        nodes = [node for part in child.children if (node := self._node(part, nots, depth + 1))]
-        if not nodes:
-            return None
-        node = nodes[0] if len(nodes) == 1 else _BRANCHES[child.connector](nodes)
-        return Not(node) if child.negated else node
+            return self._lookup(child, negated, top)
+        if type(child) is not Q or child.connector == Q.XOR or depth == MAX_DEPTH:
+            raise _NotSimple
+        negated, every = negated or child.negated, child.connector == Q.AND
+        top = top and every and not negated
+        parts = [self._child(part, negated, top, depth + 1) for part in child.children]
+        copy = Q.create([part for _, part in parts], child.connector, child.negated)
+        if not (nodes := [node for node, _ in parts if node]):
+            return None, copy
+        node = nodes[0] if len(nodes) == 1 else (And if every else Or)(nodes)
+        return Not(node) if child.negated else node, copy
 
-    def _lookup(self, key: str, value: Any, nots: int) -> Node:
+    def _lookup(self, child: tuple[str, Any], negated: bool, top: bool) -> tuple[Node, Any]:
+        key, value = child
         self.count += 1
-        if self.count > MAX_LOOKUPS:
-            raise QueryTooLarge(f"The filter has more than {MAX_LOOKUPS} lookups. Use __in.")
-        answer, lookup = find_answer(self.schema, key)
-        make, column = answer
-        if hasattr(value, "resolve_expression") and not isinstance(value, Value):
-            node = self._unknown_value(key, lookup, value, make)
-        else:
-            value = value.value if isinstance(value, Value) else value
-            if lookup in ("in", "range"):
-                value = _items(key, lookup, value)
-                if any(item is None for item in value):
-                    others = _without_none(key.rpartition("__")[0], lookup, value, nots % 2 == 1)
-                    nodes = [self._lookup(*other, nots) for other in others]
-                    return nodes[0] if len(nodes) == 1 else Or(nodes)
-            node = make(value)
-        if column and column.zoned:
-            node = _in_zone(node)
-        if type(node) is Late:
-            self.late = True
-        if not (column and column.group):
-            return node
-        node.group = column.group  # type: ignore[attr-defined]
-        if nots:
-            return Unjoined(self._related(column.group, node))
-        self.joins = True
-        return node
-
-    def _unknown_value(
-        self, key: str, lookup: str, value: Any, make: Callable[[Any], Node]
-    ) -> Node:
-        def sql(vendor: str) -> Q:
-            return Q((key, value))
-
-        if isinstance(value, OuterRef | Subquery):
-            return Late(lambda: None, sql, is_self=key == "pk" and value == OuterRef("pk"))
-        if not isinstance(value, QuerySet) or lookup not in ("in", "exact"):
-            raise _no_comparison(key, value)
-        QuerySet(self.schema.model).filter(sql(""))  # Raises the ORM's errors.
-        if value._fields is None:  # type: ignore[attr-defined]
-            value = value.values_list(_target_name(self.schema, key))
-
-        def resolve() -> Node | None:
-            rows = list(value.all())
-            found = [next(iter(r.values())) if isinstance(r, dict) else _single(r) for r in rows]
-            # SQL has rules of its own for a NULL among the values.
-            if None in found or (lookup == "exact" and not found):
-                return None
-            return make(found if lookup == "in" else found[0])
-
-        return Late(resolve, sql)
-
-    def _expression(self, expression: Any) -> Node | None:
-        """REST framework's SearchFilter asks for rows that exist in a filter of themselves."""
-        origin = getattr(getattr(expression, "query", None), "origin", None)
-        if isinstance(expression, Exists) and origin and origin.spec.schema is self.schema:
-            spec = origin.spec
-            rest = [node for node in spec.filters if not getattr(node, "is_self", False)]
-            if len(rest) < len(spec.filters) and not spec.sliced:
-                self.late |= any(type(part) is Late for node in rest for part in node.walk())
-                return Unjoined(And(rest))
-        raise NotIndexed(f"No index answers {expression!r}. Use to_queryset().filter() for it.")
-
-    def _join(self, nodes: list[Node]) -> list[Node]:
-        """Lookups in one call that go through one relation are about the same related row."""
-        flat = list(conjuncts(nodes))
-        groups = [set(_groups(node)) for node in flat]
-        joined = [node for node, found in zip(flat, groups, strict=True) if found]
-        if not joined:
-            return flat
-        node = joined[0] if len(joined) == 1 else And(joined)
-        for group in sorted(set().union(*groups)):
-            node = self._related(group, node)
-        return [*(node for node, found in zip(flat, groups, strict=True) if not found), node]
-
-    def _related(self, group: str, node: Node) -> Related:
-        return Related(node, [cell for cell in self.schema.cells.values() if cell.group == group])
+        if (found := resolve(self.schema, key)) is None or self.count > MAX_LOOKUPS:
+            raise _NotSimple
+        make, column, lookup, in_django, last = found
+        if lookup in ("in", "range"):
+            value = _fixed_list(value, last)
+        elif type(value) not in _SCALARS:
+            value = _fixed(value, last if in_django else None)
+        # Django takes a generated column for one that has no NULL, unless it is told otherwise.
+        if negated and getattr(last, "generated", False):
+            raise _NotSimple
+        node = node_for(make, column, value)
+        self.late = self.late or type(node) is Late
+        if column and column.group:
+            if self.joined or not top:
+                raise _NotSimple
+            self.joined, node = True, related(self.schema, column.group, node)
+        return node, (key, value)
 
 
-def _items(key: str, lookup: str, given: Any) -> list[Any]:
-    if given is None:
-        raise ValueError("Cannot use None as a query value")
-    items = list(given)
-    if lookup == "range" and len(items) != 2:
-        raise ValueError(f"{key} takes two values, not {len(items)}.")
-    if any(hasattr(kind, "resolve_expression") for kind in set(map(type, items))):
-        items = [item.value if isinstance(item, Value) else item for item in items]
-        for item in items:
-            if hasattr(item, "resolve_expression"):
-                raise _no_comparison(key, item)
-    return items
+def _fixed(value: Any, field: Any) -> Any:
+    """Return a value that will not change, in place of one that may."""
+    if isinstance(value, Model) and isinstance(field, Field) and field.is_relation:
+        target: Any = field.target_field  # type: ignore[attr-defined]
+        if isinstance(value, field.related_model) and value.pk is not None:  # type: ignore[arg-type]
+            if (key := getattr(value, target.attname)) is not None:
+                return key
+    if isinstance(value, Model | LazyObject | Promise) or hasattr(value, "resolve_expression"):
+        raise _NotSimple
+    if isinstance(value, tuple | list):
+        _fixed_list([item for item in value if not isinstance(item, Model)], None)
+    return type(value)(value) if type(value) in (list, set) else value
 
 
-def _without_none(path: str, lookup: str, items: list[Any], negated: bool) -> list[tuple[str, Any]]:
-    """Return lookups, any of which may hold, that do what a list with None does in the ORM."""
-    if lookup == "in":
-        known = f"{path}__in", [item for item in items if item is not None]
-        return (
-            [known, (f"{path}__isnull", True)] if negated and django.VERSION >= (6, 1) else [known]
-        )
-    # A comparison with NULL is unknown, so such a range is never true, but may be false.
-    if not negated:
-        return [(f"{path}__in", [])]
-    low, high = items
-    if low is None and high is None:
-        return [(f"{path}__isnull", False)]
-    return [(f"{path}__lte", high) if low is None else (f"{path}__gte", low)]
-
-
-def _no_comparison(key: str, value: Any) -> NotIndexed:
-    return NotIndexed(
-        f"No index can compare {key} with {value!r}. Use to_queryset().filter() for it."
-    )
+def _fixed_list(values: Any, field: Any) -> list[Any]:
+    """An iterator is left to Django, since this could fail after it has been used up."""
+    if isinstance(values, Iterator) or hasattr(values, "resolve_expression"):
+        raise _NotSimple
+    items = list(values)
+    kinds = set(map(type, items))
+    if type(None) in kinds:
+        raise _NotSimple
+    return items if kinds <= _SCALARS else [_fixed(item, field) for item in items]
 
 
 def conjuncts(nodes: Iterable[Node]) -> Iterator[Node]:
@@ -186,28 +178,6 @@ def conjuncts(nodes: Iterable[Node]) -> Iterator[Node]:
             yield from conjuncts(node.children)
         else:
             yield node
-
-
-def _groups(node: Node) -> Iterator[str]:
-    if group := getattr(node, "group", None):
-        yield group
-    elif type(node) is not Unjoined:
-        for child in node.below():
-            yield from _groups(child)
-
-
-def _in_zone(node: Any) -> Late:
-    resolve = node.resolve if type(node) is Late else lambda: node
-    return Late(lambda: resolve() if in_default_zone() else None, node.sql)
-
-
-def _single(row: Any) -> Any:
-    return row[0] if isinstance(row, tuple) and len(row) == 1 else row
-
-
-def _target_name(schema: Schema, key: str) -> str:
-    last = split_path(schema.model, key)[0][-1]
-    return str(last.target_field.name) if last.is_relation else "pk"
 
 
 def resolve_late(node: Node) -> Node | None:

@@ -9,40 +9,48 @@ from django.db.models import F, OrderBy
 from ..exceptions import NotIndexed
 from ..indexes.base import Measure, SortKey
 from ..indexes.columns import canonical_path, split_path
-from ..indexes.filters import Lookup
+from ..indexes.filters import Lookup, Node
 from ..indexes.schema import Schema
-from .advice import advise_ordering
+from .advice import advise_ordering, computed
 from .lookups import conjuncts
 from .spec import Spec
 
 Order = tuple[SortKey, ...]
+_BY_SQL = "Use to_queryset().order_by() for it."
 
 
-def parse_ordering(schema: Schema, items: Iterable[Any], measures: Mapping[str, Measure]) -> Order:
-    return tuple(key for item in items for key in _keys(schema, item, measures))
+def parse_ordering(schema: Schema, items: Iterable[Any], named: Mapping[str, Any]) -> Order:
+    """``named`` has the measures, and the other annotations."""
+    return tuple(key for item in items for key in _keys(schema, item, named))
 
 
-def _keys(schema: Schema, item: Any, measures: Mapping[str, Measure]) -> Iterable[SortKey]:
+def _keys(schema: Schema, item: Any, named: Mapping[str, Any]) -> Iterable[SortKey]:
     if isinstance(item, str):
         name = item.removeprefix("-")
-        if name in measures:
-            return [SortKey(measures[name], name != item)]
-        return _named(schema, name, name != item)
-    if origin := getattr(item, "origin", None):  # The admin passes on what it finds in .query.
-        return [origin.key]
+        return _annotated(name, name != item, named) or _named(schema, name, name != item)
     order = item if isinstance(item, OrderBy) else OrderBy(item) if isinstance(item, F) else None
-    if order is None or not isinstance(order.expression, F):
-        raise NotIndexed(f"No index sorts by {item!r}. Use to_queryset().order_by() for it.")
-    name = order.expression.name  # type: ignore[attr-defined]
+    expression = item if order is None else order.expression
+    if order and isinstance(measure := getattr(expression, "measure", None), Measure):
+        return [SortKey(measure, order.descending)]
+    if order is None or type(expression) is not F:
+        raise NotIndexed(f"No index sorts by {type(expression).__name__}(). {_BY_SQL}")
+    name = expression.name  # type: ignore[attr-defined]
     nulls_are_least = order.nulls_last if order.descending else order.nulls_first
     if nulls_are_least and can_be_null(schema, name):
         raise NotIndexed(
-            f"Indexes sort NULL after every value, so none answers {item!r}. "
-            "Use to_queryset().order_by() for it."
+            f"Indexes sort NULL after every value, so none sorts {name!r} so. {_BY_SQL}"
         )
-    if name in measures:
-        return [SortKey(measures[name], order.descending)]
-    return [_column_key(schema, name, order.descending)]
+    return _annotated(name, order.descending, named) or [
+        _column_key(schema, name, order.descending)
+    ]
+
+
+def _annotated(name: str, descending: bool, named: Mapping[str, Any]) -> Order:
+    if isinstance(named.get(name), Measure):
+        return (SortKey(named[name], descending),)
+    if named and (name in named or name.partition("__")[0] in named):
+        raise NotIndexed(computed(repr(name), "order_by"))
+    return ()
 
 
 def can_be_null(schema: Schema, path: str) -> bool:
@@ -73,7 +81,7 @@ def _through(schema: Schema, relation: str, items: Any, descending: bool) -> Ite
 
 def _column_key(schema: Schema, name: str, descending: bool) -> SortKey:
     cell = schema.orderings.get(canonical_path(schema.model, name))
-    if cell is None:
+    if cell is None or any(column.collation for column in schema.columns_of(cell)):
         if any(step.one_to_many or step.many_to_many for step in split_path(schema.model, name)[0]):
             raise NotIndexed(f"No index sorts by {name!r}, which has several values for a row.")
         raise NotIndexed(advise_ordering(schema, name))
@@ -84,11 +92,17 @@ def asked_order(spec: Spec, model: Any) -> Order:
     """Return the order that the caller, a lookup or the model asks for, if any does."""
     if spec.order:
         return spec.order
-    for node in conjuncts(spec.filters):
-        if type(node) is Lookup and node.order:
-            return node.order
+    if order := lookups_order(spec.filters):
+        return order
     if spec.order is None and model._meta.ordering:
         return parse_ordering(spec.schema, model._meta.ordering, {})
+    return ()
+
+
+def lookups_order(filters: Iterable[Node]) -> Order:
+    for node in conjuncts(filters):
+        if type(node) is Lookup and node.order:
+            return node.order
     return ()
 
 

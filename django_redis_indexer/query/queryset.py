@@ -1,81 +1,157 @@
-"""The QuerySet that ``Model.redis_objects`` makes. These methods choose rows and their order."""
+"""The QuerySet that ``Model.redis_objects`` makes. These methods choose rows and their order.
 
-from collections.abc import Sequence
+While its calls are simple, it only notes them beside a Spec. After any other call Django builds
+the Query, as it would for the model's own QuerySet, and the Spec is read from that.
+"""
+
+from contextlib import suppress
+from functools import lru_cache, wraps
 from typing import Any, Self
 
 from django.contrib.gis.measure import D
 from django.core.exceptions import FieldError
-from django.db.models import Q
+from django.db import connections, router
+from django.db.models import Q, QuerySet
 
+from ..conf import config
 from ..exceptions import NotIndexed
 from ..indexes import geometry
 from ..indexes.base import Measure, SortKey
-from ..indexes.filters import NOTHING, And, Node, Or, Xor
+from ..indexes.filters import NOTHING
 from ..indexes.geo import Distance, GeoIndex
+from ..indexes.schema import Schema
 from ..indexes.search import Search
-from .combining import combined
+from ..indexes.word import WordIndex
+from ..sync.rows import condition_of
+from . import compat
+from .compat import Deferred, M, Marked
+from .evaluation import Evaluation
 from .fetching import Fetching
-from .handoff import Handoff
-from .lazy import M, unless_changed
-from .lookups import Builder
-from .ordering import asked_order, parse_ordering
+from .lookups import SimpleFilter
+from .marks import Condition
+from .ordering import lookups_order, parse_ordering
+from .reading import OnlySQL
 from .spec import Spec
+from .sql.lookups import add_filter, marked
+from .sql.matching import Measured
+from .sql.query import IndexedQuery
+from .translate import translate
+from .unindexed import writing, writing_methods
 
 
-class RedisQuerySet(Fetching[M], Handoff[M]):
+def _shaping(name: str) -> Any:
+    """Make a method that changes what is yielded, and not for which rows."""
+    usual = getattr(QuerySet, name)
+
+    @wraps(usual)
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        deferred = self._deferred
+        simple = {str, bool}.issuperset(map(type, (*args, *kwargs.values())))
+        # With no field, flat=True warns, which a remembered call would not.
+        if deferred and simple and not deferred.spec.sliced and (args or not kwargs):
+            shaping = (*deferred.shaping, (name, args, tuple(kwargs.items())))
+            measures = tuple(measure.name for measure in deferred.spec.measures)
+            if found := _sample(self.model, measures, shaping):
+                calls = (*deferred.calls, (_reshaped, shaping[-1], False))
+                return self._shaped_like(
+                    found[0], Deferred(deferred.spec, found[1], deferred.query, calls, shaping)
+                )
+        return usual(self, *args, **kwargs)
+
+    return method
+
+
+def _reshaped(rows: Any, name: str, args: Any, options: Any) -> Any:
+    return getattr(QuerySet, name)(rows, *args, **dict(options))
+
+
+@lru_cache(maxsize=1024)
+def _sample(model: Any, measures: tuple[str, ...], shaping: tuple[Any, ...]) -> Any:
+    """Make the calls on a plain QuerySet once, since that takes as long as Redis does to answer."""
+    rows = compat.with_placeholders(model, measures)
+    try:
+        for call in shaping:
+            rows = _reshaped(rows, *call)
+    except (FieldError, TypeError, ValueError):
+        return None
+    projection = compat.projection(rows)
+    return (rows, projection) if projection.names and compat.picks_rows(rows.query) else None
+
+
+def _restoring(name: str) -> Any:
+    """Django's methods that write leave their QuerySet marked for writing, and so for SQL."""
+
+    @wraps(getattr(QuerySet, name))
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        before = self._is_for_write
+        try:
+            return getattr(super(RedisQuerySet, self), name)(*args, **kwargs)
+        finally:
+            self._is_for_write = before
+
+    return method
+
+
+class RedisQuerySet(Fetching[M]):
+    _schema: Schema
+
+    @property
+    def db(self) -> str:
+        """The primary answers, since a replica may lag behind the index."""
+        return self._named_database or router.db_for_write(self.model, **self._routing_hints)
+
+    def to_queryset(self) -> QuerySet[M]:
+        """Return the model's own QuerySet of the same rows, in the same order."""
+        evaluation = Evaluation(self)
+        with suppress(OnlySQL, NotIndexed):
+            evaluation.read(ordered=True)
+        return evaluation.in_sql(ordered=True)  # type: ignore[no-any-return]
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """Pickle the rows, as Django does, in the model's own QuerySet."""
+        return _itself, (compat.holding(self.to_queryset(), list(self)),)
+
+    def _checked(self, ordered: bool = False) -> Self:
+        """Refuse a missing index at the call that needs it, if that is what the settings ask."""
+        if config().strict and not (self._is_for_write or writing.get()):
+            with suppress(OnlySQL):
+                translate(self._schema, self.query, self.db, ordered)
+        return self
+
     # Choosing rows.
 
-    @unless_changed
-    def filter(self, *args: Any, **kwargs: Any) -> Self:
-        return self._filtered(args, kwargs, False)
+    def _filter_later(self, deferred: Deferred, negated: bool, args: Any, kwargs: Any) -> Any:
+        if not (args or kwargs):
+            return self._with(deferred)
+        spec, simple = deferred.spec, SimpleFilter(self._schema)
+        if spec.sliced or self._is_for_write or not simple.read((*args, *kwargs.items()), negated):
+            return None
+        filters = (*spec.filters, *simple.nodes)
+        spec = Spec(spec.schema, filters, *spec[2:7], spec.late or simple.late)
+        return self._then(deferred, spec, (_filtered, (simple.children, negated), True))
 
-    @unless_changed
-    def exclude(self, *args: Any, **kwargs: Any) -> Self:
-        return self._filtered(args, kwargs, True)
+    def _filter_now(self, query: Any, wanted: Q) -> None:
+        if not isinstance(query, IndexedQuery):  # Someone has assigned it, and SQL will answer.
+            query.__class__ = compat.blended(type(query), IndexedQuery)
+        add_filter(self._schema, query, wanted, self.db, self._is_for_write)
 
-    @unless_changed
+    def _then(self, deferred: Deferred, spec: Spec, call: compat.Call) -> Self:
+        _, projection, query, calls, shaping = deferred
+        return self._with(Deferred(spec, projection, query, (*calls, call), shaping))
+
     def complex_filter(self, filter_obj: Any) -> Self:
-        return (
-            self.filter(**filter_obj) if isinstance(filter_obj, dict) else self.filter(filter_obj)
-        )
-
-    def _filtered(self, args: Sequence[Any], kwargs: dict[str, Any], negated: bool) -> Self:
-        spec = self._unsliced("filter") if args or kwargs else self._spec
-        builder = Builder(spec.schema)
-        try:
-            filters = (*spec.filters, *builder.build((*args, *kwargs.items()), negated))
-        except FieldError:
-            wanted = Q(*args, *kwargs.items())
-            if "instance" in self._hints:  # Prefetching filters by a relation, indexed or not.
-                return self._plain().filter(~wanted if negated else wanted)  # type: ignore[no-any-return]
-            self._refuse_computed(wanted, "filter")
-            raise
-        return self._with(Spec(spec.schema, filters, *spec[2:7], spec.late or builder.late))
-
-    def _refuse_computed(self, wanted: Q, method: str) -> None:
-        """Say so if the name that no index knows is an annotation, and not a typing mistake."""
-        computed = {*self._shape.annotations(), *(measure.name for measure in self._spec.measures)}
-        for name in sorted(computed & wanted.referenced_base_fields):
-            raise NotIndexed(
-                f"No index holds {name!r}, which is computed. Use to_queryset().{method}() for it."
-            ) from None
-
-    @unless_changed
-    def none(self) -> Self:
-        return self._with(self._spec._replace(filters=(NOTHING,), late=False))
+        return self.filter(filter_obj) if isinstance(filter_obj, Q) else self.filter(**filter_obj)
 
     def search(self, text: str, *, fuzzy: bool = False) -> Self:
         """Keep the rows that match a search box's text, best first, each with ``search_rank``."""
         if not isinstance(text, str):
             raise TypeError(f"search() takes a string, not {text!r}.")
-        search = Search(self._spec.schema, text, fuzzy)
-        return self._measured(search, search.filter, descending=True)
+        return self._measured(Search(self._schema, text, fuzzy), descending=True)
 
     def nearest(self, name: str, centre: Any, *, to_attr: str = "distance") -> Self:
         """Keep the rows that have a location, nearest first, each with its distance as a D."""
         index = self._geo_index(name)
-        distance = Distance(index, index.point(centre), to_attr)
-        return self._measured(distance, index.located, descending=False)
+        return self._measured(Distance(index, index.point(centre), to_attr), descending=False)
 
     def distance(self, name: str, first: Any, second: Any) -> D:
         """Return the distance between two points or instances."""
@@ -83,80 +159,190 @@ class RedisQuerySet(Fetching[M], Handoff[M]):
         return Distance.present(geometry.haversine_from(start)(end.lat, end.lon))
 
     def _geo_index(self, name: str) -> GeoIndex:
-        index = self._spec.schema.named.get(name)
+        index = self._schema.named.get(name)
         if not isinstance(index, GeoIndex):
             raise NotIndexed(f'Add GeoIndex("{name}", lat=..., lon=...) to {self.model.__name__}.')
         return index
 
-    def _measured(self, measure: Measure, matching: Node, descending: bool) -> Self:
-        if self._built is not None and self._became_plain():
-            raise TypeError("This QuerySet's query was changed, so only SQL can answer it.")
-        spec = self._unsliced("reorder")
-        measures = (*(other for other in spec.measures if other.name != measure.name), measure)
-        fields = self.model._meta._forward_fields_map  # type: ignore[attr-defined]
-        new = len(measures) > len(spec.measures)
-        if measure.name in fields or (new and measure.name in self._shape.annotations()):
+    def _measured(self, measure: Measure, descending: bool) -> Self:
+        if self._is_sliced:
+            raise TypeError("Cannot reorder a query once a slice has been taken.")
+        if measure.name in compat.field_names(self.model):
             raise ValueError(f"{measure.name!r} would overwrite a field or an annotation.")
-        order = (SortKey(measure, descending),)
-        filters = (*spec.filters, matching)
-        return self._with(Spec(spec.schema, filters, order, False, 0, None, measures, spec.late))
-
-    # Combining.
-
-    def __and__(self, other: Any) -> Any:
-        return combined(self.all(), other.all(), And, "__and__")
-
-    def __or__(self, other: Any) -> Any:
-        return combined(self.all(), other.all(), Or, "__or__")
-
-    def __xor__(self, other: Any) -> Any:
-        return combined(self.all(), other.all(), Xor, "__xor__")
+        deferred = self._deferred
+        if deferred is None or deferred.shaping or not self._is_as_made:
+            # Through filter(), so that what a project adds to its result is there.
+            return _sorted_by(_annotated(self.filter(), measure), measure, descending)  # type: ignore[no-any-return]
+        spec, _, query, calls, _ = deferred
+        measures = (*(other for other in spec.measures if other.name != measure.name), measure)
+        filters, order = (*spec.filters, measure.filter), (SortKey(measure, descending),)
+        spec = Spec(spec.schema, filters, order, False, 0, None, measures, spec.late)
+        calls = (*calls, (_annotated, (measure,), False), (_sorted_by, (measure, descending), True))
+        return self._with(Deferred(spec, deferred.projection, query, calls))
 
     # Ordering and slicing.
 
-    @unless_changed
     def order_by(self, *field_names: Any) -> Self:
-        spec = self._unsliced("reorder")
-        try:
-            order = parse_ordering(spec.schema, field_names, {m.name: m for m in spec.measures})
-        except FieldError:
-            names = [name.removeprefix("-") for name in field_names if isinstance(name, str)]
-            measured = {measure.name for measure in spec.measures}
-            self._refuse_computed(Q(*((n, None) for n in names if n not in measured)), "order_by")
-            raise
-        return self._with(Spec(spec.schema, spec.filters, order, *spec[3:]))
+        deferred = self._deferred
+        if deferred and not (spec := deferred.spec).sliced:
+            with suppress(FieldError):
+                order = parse_ordering(spec.schema, field_names, {m.name: m for m in spec.measures})
+                spec = Spec(spec.schema, spec.filters, order, *spec[3:])
+                return self._then(deferred, spec, (QuerySet.order_by, field_names, True))
+        return super().order_by(*field_names)._checked(ordered=True)
 
-    @unless_changed
     def reverse(self) -> Self:
-        return self._with(self._unsliced("reverse")._replace(reverse=not self._spec.reverse))
+        deferred = self._deferred
+        if deferred is None or deferred.spec.sliced:
+            return super().reverse()
+        spec = deferred.spec._replace(reverse=not deferred.spec.reverse)
+        return self._then(deferred, spec, (QuerySet.reverse, (), True))
 
     @property
     def ordered(self) -> bool:
-        if self._built is not None and self._became_plain():
-            return self.ordered
-        spec = self._spec
-        inherits = spec.order is None and bool(self.model._meta.ordering)
-        return inherits or NOTHING in spec.filters or bool(asked_order(spec, self.model))
+        if (deferred := self._deferred) is None:
+            own = self.query.own_filters() if getattr(self.query, "index", None) else ()
+            return super().ordered or bool(lookups_order(own))
+        spec = deferred.spec
+        inherits = spec.order is None and self.model._meta.ordering
+        return bool(
+            spec.order or inherits or lookups_order(spec.filters) or NOTHING in spec.filters
+        )
 
-    @property
-    def totally_ordered(self) -> bool:
-        """Ties always break by primary key."""
-        if self._built is not None and self._became_plain():
-            return self.totally_ordered
-        return self.ordered
-
-    @unless_changed
     def __getitem__(self, key: Any) -> Any:
-        if not isinstance(key, int | slice):
-            raise TypeError(
-                f"QuerySet indices must be integers or slices, not {type(key).__name__}."
-            )
-        start, stop = (key, key + 1) if isinstance(key, int) else (key.start or 0, key.stop)
-        if start < 0 or (stop is not None and stop < 0):
-            raise ValueError("Negative indexing is not supported.")
-        if self._result_cache is not None:
-            return self._result_cache[key]
-        part = self._with(self._spec.slice(int(start), None if stop is None else int(stop)))
-        if isinstance(key, int):
+        deferred = self._deferred
+        if deferred is None or self._rows is not None or type(key) not in (int, slice):
+            return super().__getitem__(key)
+        start, stop = (key, key + 1) if type(key) is int else (key.start or 0, key.stop)
+        if (
+            type(start) is not int
+            or start < 0
+            or not (stop is None or (type(stop) is int and stop > start))
+        ):
+            return super().__getitem__(key)
+        call = QuerySet.__getitem__, (slice(start, stop),), True
+        part = self._then(deferred, deferred.spec.slice(start, stop), call)
+        if type(key) is int:
             return list(part)[0]  # noqa: RUF015
         return list(part)[:: key.step] if key.step else part
+
+    # What is yielded, and writes.
+
+    values, values_list = _shaping("values"), _shaping("values_list")
+    only, defer, distinct = _shaping("only"), _shaping("defer"), _shaping("distinct")
+
+    update, create = _restoring("update"), _restoring("create")
+    bulk_create, bulk_update = _restoring("bulk_create"), _restoring("bulk_update")
+    get_or_create, update_or_create = _restoring("get_or_create"), _restoring("update_or_create")
+
+
+def _itself(rows: Any) -> Any:
+    return rows
+
+
+# Calls that are put off. Each takes a QuerySet whose Query nothing else has.
+
+
+def _filtered(rows: Any, children: list[Any], negated: bool) -> Any:
+    rows = rows.all()  # Lookups of separate calls must not share their joins.
+    rows._filter_now(rows.query, Q.create(children, negated=negated))
+    return rows
+
+
+def _annotated(rows: Any, measure: Measure) -> Any:
+    query = rows.query
+    if not isinstance(query, IndexedQuery) or query.index is None:
+        raise TypeError("This QuerySet's query was replaced, so only SQL can answer it.")
+    if measure.name in query.annotations.keys() - query.measures().keys():
+        raise ValueError(f"{measure.name!r} would overwrite a field or an annotation.")
+    query.add_measure(measure)
+    return rows
+
+
+def _sorted_by(rows: Any, measure: Measure, descending: bool) -> Any:
+    rows.query.add_q(marked(measure, connections[rows.db].vendor))
+    term = Measured(measure)
+    compat.set_order(rows.query, [term.desc() if descending else term.asc()], forwards=True)
+    return rows
+
+
+def _within_condition(rows: Any) -> Any:
+    schema = rows._schema
+    rows.query.add_q(Q(Marked(condition_of(schema), Condition(schema))))
+    return rows
+
+
+# Where a manager's QuerySets come from.
+
+
+def own_methods(schema: Schema) -> list[str]:
+    """Return those of our methods that take the place of any that the model has of that name."""
+    kinds = set(map(type, schema.indexes))
+    words, places = (
+        any(issubclass(each, kind) for each in kinds) for kind in (WordIndex, GeoIndex)
+    )
+    return [
+        "facets",
+        "afacets",
+        "to_queryset",
+        *["search"] * words,
+        *["nearest", "distance"] * places,
+    ]
+
+
+@lru_cache(maxsize=1024)
+def _class_for(own: Any, schema: Schema) -> Any:
+    writes = writing_methods(own, skip=(QuerySet,))
+    changed = compat.overridden(own, QuerySet) - {*writes, "as_manager", "__repr__"}
+    members = writes | {name: getattr(RedisQuerySet, name) for name in own_methods(schema)}
+    members |= {"_schema": schema, "_own_class": own, "_only_adds": not changed}
+    bases = (RedisQuerySet,) if own is QuerySet else (own, RedisQuerySet)
+    return type(own.__name__, bases, members | {"__module__": own.__module__})
+
+
+@lru_cache(maxsize=1024)
+def _every_row(own: Any, model: Any, schema: Schema) -> Any:
+    cls, plain = _class_for(own, schema), QuerySet(model)
+    if not cls._only_adds:
+        return None
+    calls = ((_within_condition, (), False),) if schema.condition else ()
+    query = IndexedQuery.adopt(plain.query, schema)
+    return cls._blank(model, Deferred(Spec(schema), compat.projection(plain), query, calls))
+
+
+def starting_from(base: Any, manager: Any, schema: Schema) -> RedisQuerySet[Any]:
+    """Return what the model's own manager gives just now, for ``manager``'s database."""
+    own: Any = compat.blank_queryset_class(base)
+    if own and (every := _every_row(own, base.model, schema)) is not None:
+        return every._for_manager(manager)  # type: ignore[no-any-return]
+    return adopt(compat.routed_like(base, manager).get_queryset(), schema)
+
+
+def adopt(given: Any, schema: Schema) -> RedisQuerySet[Any]:
+    """Return a plain QuerySet as one that the indexes answer."""
+    plain = given.to_queryset() if isinstance(given, RedisQuerySet) else given
+    rows = compat.take_over(plain, _class_for(type(plain), schema))
+    query = IndexedQuery.adopt(rows.query, schema)
+    vars(query).pop("sorts_as_indexed", None)
+    if schema.condition:
+        _within_condition(rows)
+    # From here on calls can be put off, if a sample can say what later ones would yield.
+    every = (
+        rows._only_adds and compat.is_unshaped(rows) and _every_row(QuerySet, rows.model, schema)
+    )
+    if every is not False:
+        with suppress(OnlySQL, NotIndexed):
+            spec = translate(schema, query, rows.db, ordered=True)
+            rows._deferred = Deferred(spec, every._deferred.projection, query)
+    return rows  # type: ignore[no-any-return]
+
+
+def keeping_filters(rows: Any) -> Any:
+    """Have the filters so far tested again whenever SQL fetches rows that Redis has found."""
+    if (deferred := rows._deferred) and deferred.calls:
+        calls = tuple(
+            (call, args, chooses and call is not _filtered)
+            for call, args, chooses in deferred.calls
+        )
+        rows._deferred = deferred._replace(calls=calls)
+    return rows

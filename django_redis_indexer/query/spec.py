@@ -1,4 +1,4 @@
-"""What a QuerySet has been asked for so far."""
+"""The rows that a QuerySet asks for, in the terms of the indexes."""
 
 from typing import NamedTuple
 

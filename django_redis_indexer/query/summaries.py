@@ -1,25 +1,21 @@
 """Facets and aggregates, which both come from a tally of a column's values."""
 
 from collections import Counter
-from collections.abc import Mapping
-from decimal import Context, Decimal, localcontext
+from collections.abc import Mapping, Sequence
+from decimal import Context, localcontext
 from math import fsum
 from typing import Any
 
-from django.db import connections
-from django.db.models import Avg, BinaryField, Count, F, Max, Min, OrderBy, QuerySet, Sum
-from django.db.models.expressions import Star
+from django.db.models import Avg, Count, F, Max, Min, Sum
 
-from ..exceptions import NotIndexed
 from ..indexes.base import Cell, SortKey
-from ..indexes.columns import canonical_path
-from ..indexes.expressions import Bytewise, where
+from ..indexes.columns import Column, canonical_path, split_path
 from ..indexes.filters import Between
 from ..indexes.schema import Schema
-from ..storage.encoding import END, NOT_NULL, NULL
+from ..storage.encoding import END, NOT_NULL
 from ..storage.steps import Steps
 from . import executor
-from .advice import advise_facet
+from .compat import Star
 from .ordering import can_be_null
 from .planner import Plan
 from .reader import Reader
@@ -31,35 +27,29 @@ _SUMMABLE = ("integer", "float", "decimal", "duration")
 _EXACT = Context(prec=2000)
 
 
-def facet_cell(schema: Schema, name: str) -> Cell:
-    if not isinstance(name, str):
-        raise TypeError(f"facets() takes the names of fields, one to an argument, not {name!r}.")
+def facet_cell(schema: Schema, name: str) -> Cell | None:
     cell = schema.cells.get(canonical_path(schema.model, name))
-    if not (cell and cell.column):
-        raise NotIndexed(advise_facet(schema, name))
-    return cell
+    return cell if cell and cell.column else None
 
 
-def largest_first(schema: Schema, cell: Cell, alias: str, counts: Counter[str]) -> dict[Any, int]:
-    decode = decoder(schema, cell.name, alias)
+def largest_first(column: Column, alias: str, counts: Counter[str]) -> dict[Any, int]:
+    decode = decoder(column, alias)
     keys = sorted(sorted(counts), key=counts.__getitem__, reverse=True)
     return {decode(key): counts[key] for key in keys}
 
 
-def tally_in_sql(rows: QuerySet[Any], schema: Schema, cell: Cell) -> Counter[str]:
-    column = cell.column
-    assert column
-    if cell.group:  # A fresh join, whatever the filter has joined.
-        rows = QuerySet(schema.model, using=rows.db).filter(pk__in=rows.values("pk"))
-    if column.codec.kind == "text":  # A collation may group texts that differ.
-        rows = rows.annotate(facet_bytes=Bytewise(column.path, output_field=BinaryField()))
-    groups = rows.order_by().values_list(column.path, *rows.query.annotation_select)
-    counted = groups.annotate(facet_rows=Count("pk", distinct=True) if cell.group else Count("*"))
-    counts: Counter[str] = Counter()
-    for value, *_, count in counted:
-        converted = value is not None and hasattr(column.field, "from_db_value")
-        counts[column.encode(column.prepare(value) if converted else value)] += count
-    return counts
+def simple_aggregates(
+    schema: Schema, args: Sequence[Any], named: Mapping[str, Any]
+) -> dict[str, Any] | None:
+    """Return the aggregates by their names, or None if any is for SQL to compute or refuse."""
+    if not all(aggregated_cell(schema, function) for function in (*args, *named.values())):
+        return None
+    sources = [getattr(each.get_source_expressions()[0], "name", None) for each in args]
+    # A name that is also a field's would change what the aggregates after it are over.
+    shadows = len(args) + len(named) > 1 and any(split_path(schema.model, n)[0] for n in named)
+    if None in sources or shadows or not all(map(str.isidentifier, named)):
+        return None
+    return {**named, **{function.default_alias: function for function in args}} or None
 
 
 def aggregated_cell(schema: Schema, aggregate: Any) -> Cell | None:
@@ -76,7 +66,7 @@ def aggregated_cell(schema: Schema, aggregate: Any) -> Cell | None:
     cell = schema.cells.get(canonical_path(schema.model, name))
     if cell is schema.key.cell and not aggregate.distinct and type(aggregate) is Count:
         return cell  # Even a composite key, which is no one column.
-    if not (cell and cell.column) or cell.group or cell.column.zoned:
+    if not (cell and cell.column) or cell.group or cell.column.zoned or cell.column.collation:
         return None
     # The ORM passes a total through the field's from_db_value(), whatever that makes of it.
     adds_up = cell.column.codec.kind in _SUMMABLE and not hasattr(
@@ -97,7 +87,7 @@ def aggregate(reader: Reader, spec: Spec, alias: str, aggregates: Mapping[str, A
         elif type(function) in (Min, Max):
             present.sort((SortKey(cell, type(function) is Max),))
             hits = yield from executor.rows(reader, present, (), 0, 1)
-            decode = decoder(schema, cell.name, alias)
+            decode = decoder(cell.column, alias)
             value = decode(hits[0][0].split(END)[cell.position]) if hits else None
         else:
             if cell not in tallies:
@@ -135,45 +125,3 @@ def _float_sum(parts: list[float]) -> float:
         return fsum(parts)
     except (ValueError, OverflowError):  # The sum is NaN or infinite.
         return sum(parts)
-
-
-def aggregate_in_sql(rows: QuerySet[Any], schema: Schema, aggregates: Mapping[str, Any]) -> Any:
-    """Some kinds are compared here, since SQL would use a collation, or has no MIN for them."""
-    found = {}
-    for name, function in aggregates.items():
-        cell: Any = aggregated_cell(schema, function)
-        kind = cell.column and cell.column.codec.kind
-        compares = type(function) in (Min, Max) or function.distinct
-        if compares and kind == "text":
-            found[name] = _text_aggregate(rows, cell.column.path, function)
-        elif compares and kind in ("ip", "uuid", "boolean", "binary"):
-            keys = tally_in_sql(rows, schema, cell).keys() - {NULL}
-            pick = min if type(function) is Min else max
-            best = decoder(schema, cell.name, rows.db)(pick(keys)) if keys else function.default
-            found[name] = len(keys) if function.distinct else best
-        elif type(function) is Avg and kind != "float" and connections[rows.db].vendor == "mysql":
-            found[name] = _exact_average(rows, cell.column.path, function)
-    found |= rows.aggregate(**{k: v for k, v in aggregates.items() if k not in found})
-    return {name: _rounded(found[name], schema, aggregates[name]) for name in aggregates}
-
-
-def _rounded(value: Any, schema: Schema, function: Any) -> Any:
-    """SQLite adds decimals up as floats, which leaves digits that no row has."""
-    cell: Any = aggregated_cell(schema, function)
-    inexact = isinstance(value, Decimal) and value != function.default and type(function) is Sum
-    return cell.column.codec.decode(cell.column.encode(value)) if inexact else value
-
-
-def _exact_average(rows: QuerySet[Any], path: str, function: Any) -> Any:
-    """MySQL's AVG keeps only four more decimal places than the column has."""
-    parts = Sum(path, distinct=function.distinct), Count(path, distinct=function.distinct)
-    total, count = rows.aggregate(*parts).values()
-    return total / count if count else rows.aggregate(default=function)["default"]
-
-
-def _text_aggregate(rows: QuerySet[Any], path: str, function: Any) -> Any:
-    if type(function) is Count:
-        return rows.aggregate(texts=Count(Bytewise(path), distinct=True))["texts"]
-    order = OrderBy(Bytewise(path), descending=type(function) is Max)
-    present = rows.filter(where(path, "isnull", False)).order_by(order)
-    return next(iter(present.values_list(path, flat=True)[:1]), function.default)

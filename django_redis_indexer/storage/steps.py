@@ -8,12 +8,14 @@ from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
 from asgiref.sync import sync_to_async
+from django.utils.asyncio import async_unsafe
 
 from .aio import aexchange
 from .server import Call, exchange
 
 T = TypeVar("T")
 Steps = Generator[list[Call] | Callable[[], Any], Any, T]
+_exchange = async_unsafe(exchange)  # As in the ORM, a blocking read must not stall an event loop.
 
 
 def blocking(function: Callable[[], T]) -> Steps[T]:
@@ -25,7 +27,7 @@ def run(steps: Steps[T]) -> T:
         step = next(steps)
         while True:
             try:
-                result = exchange(step) if isinstance(step, list) else step()
+                result = _exchange(step) if isinstance(step, list) else step()
             except Exception as error:
                 step = steps.throw(error)
             else:

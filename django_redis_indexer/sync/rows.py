@@ -5,7 +5,7 @@ from copy import copy
 from typing import Any
 
 from django.db.backends.base.operations import BaseDatabaseOperations
-from django.db.models import DateTimeField, Exists, F, IntegerField, Lookup, OuterRef, QuerySet
+from django.db.models import DateTimeField, Exists, F, IntegerField, Lookup, OuterRef, Q, QuerySet
 from django.db.models.expressions import Col
 from django.utils import timezone
 
@@ -21,19 +21,20 @@ _KEYS = "redis_indexer_keys"  # Marks the place of the test for the wanted keys.
 
 def indexed_rows(schema: Schema) -> QuerySet[Any]:
     """Return the rows that meet the condition, whatever the model's own managers hide."""
-    return meeting_condition(schema, QuerySet(schema.model))
+    return QuerySet(schema.model).filter(condition_of(schema))
 
 
-def meeting_condition(schema: Schema, rows: QuerySet[Any]) -> QuerySet[Any]:
+def condition_of(schema: Schema) -> Q:
+    """Return the condition as a filter that repeats no row, and minds no active time zone."""
     if not schema.condition:
-        return rows
+        return Q()
     paths = [split_path(schema.model, path) for path in condition_paths(schema)]
     meeting: QuerySet[Any] = QuerySet(schema.model)
     if any(_is_zoned(*path) for path in paths):
-        return rows.filter(_InDefaultZone(meeting.filter(schema.condition, pk=OuterRef("pk"))))
+        return Q(_InDefaultZone(meeting.filter(schema.condition, pk=OuterRef("pk"))))
     if any(step.one_to_many or step.many_to_many for steps, _ in paths for step in steps):
-        return rows.filter(pk__in=meeting.filter(schema.condition).values("pk"))
-    return rows.filter(schema.condition)
+        return Q(pk__in=meeting.filter(schema.condition).values("pk"))
+    return schema.condition
 
 
 def _is_zoned(fields: Sequence[Any], rest: Sequence[str]) -> bool:

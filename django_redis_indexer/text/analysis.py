@@ -62,6 +62,16 @@ def word_groups(text: str, analyzer: Analyzer) -> list[tuple[str, ...]]:
     return groups
 
 
+def phrase_words(text: object, analyzer: Analyzer) -> list[str]:
+    """All the words of a query, in order."""
+    if text is None:
+        raise ValueError("Cannot use None as a query value")
+    check_query_length(str(text))
+    words = list(analyzer(str(text)))
+    check_query_words(len(words))
+    return words
+
+
 def _join_runs(words: Iterable[str], folded: str) -> list[tuple[str, ...]]:
     """Group the unspaced words that touch in the text. An analyzer gives no offsets."""
     groups: list[tuple[str, ...]] = []

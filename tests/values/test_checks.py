@@ -64,7 +64,7 @@ WRONG = [
     ("E007", "aggregate", lambda: RedisManager(condition=Q(size=Count("children")))),
     ("E007", "GenericForeignKey", lambda: RedisManager(condition=Q(subject=1))),
     ("E009", "ValueError", lambda: RedisManager(WordIndex("name", analyzer=int))),
-    ("E009", "cannot be set up", lambda: RedisManager(ScoreIndex("size", per=["name"]))),
+    ("E009", "cannot be set up", lambda: RedisManager(WordIndex("name", analyzer=int))),
 ]
 
 

@@ -6,7 +6,7 @@ import pytest
 from django.db import transaction
 
 from django_redis_indexer import IndexUnavailable
-from django_redis_indexer.query import sifting
+from django_redis_indexer.query.sql import sifting
 from django_redis_indexer.signals import fallback_used
 from tests import random_queries
 from tests.apps.catalog.models import Item

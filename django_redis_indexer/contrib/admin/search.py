@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from django.core import checks
 from django.core.exceptions import FieldError, ImproperlyConfigured, ValidationError
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 from django.utils.text import smart_split, unescape_string_literal
 
@@ -15,12 +14,21 @@ from ...exceptions import NotIndexed, QueryTooLarge
 from ...indexes.columns import canonical_path, split_path
 from ...indexes.schema import Schema
 from ...manager import BoundManager
-from ...query.keysets import key_in, known
-from ...query.lookups import find_answer
-from ...query.queryset import RedisQuerySet
+from ...query import compat
+from ...query.advice import advise, advise_own_lookup
+from ...query.evaluation import Evaluation
+from ...query.lookups import resolve
+from ...query.queryset import RedisQuerySet, adopt
+from ...query.reading import OnlySQL
+from ...query.sql.keysets import key_in
+from ...text.analysis import analyze
 
 _PREFIXES = {"^": ("istartswith",), "=": ("iexact", "exact"), "@": ("contains_word",)}
 _UNPREFIXED = ("icontains", "autocomplete", "contains_word", "istartswith", "exact")
+_PHRASES = {
+    **dict.fromkeys(("contains_word", "contains_any_word"), "contains_phrase"),
+    "autocomplete": "autocomplete_phrase",
+}
 
 
 class RedisSearchMixin:
@@ -34,25 +42,36 @@ class RedisSearchMixin:
     ) -> RedisQuerySet[Any]:
         """Keep the rows in which each term matches one of the search fields."""
         fields = self.get_search_fields(request)  # type: ignore[attr-defined]
-        lookups = [_lookup_for(rows._spec.schema, str(field)) for field in fields]
-        return rows.filter(*(_any_of(rows, lookups, term) for term in _terms(search_term)))
+        lookups = [_lookup_for(rows._schema, str(field)) for field in fields]
+        terms = list(_terms(search_term))
+        # A word index knows nothing of a term such as "&", so the other terms decide.
+        if any(lookup.rpartition("__")[2] in _PHRASES for lookup in lookups):
+            terms = [term for term in terms if analyze(term)] or terms
+        return rows.filter(*(_any_of(rows, lookups, term) for term in terms))
 
     def get_search_results(
         self, request: HttpRequest, queryset: Any, search_term: str
     ) -> tuple[Any, bool]:
         if not search_term.strip():
             return queryset, False
-        rows = getattr(self.model, self.redis_manager).using(queryset._db)
-        matches = self.get_redis_matches(request, rows, search_term)
-        if isinstance(queryset, RedisQuerySet):
-            return queryset & matches, False
-        if _is_for_widget(request) and _is_whole_table(queryset.query):
-            with suppress(NotIndexed):
-                return _ordered_like(queryset, matches), False
-        # The change list, its filters and its actions may do whatever SQL can.
-        schema = matches._spec.schema
-        ids = [schema.key.id_for(pk) for pk in matches.order_by().values_list("pk", flat=True)]
-        return queryset.filter(key_in(schema, partial(known, ids))), False
+        if isinstance(queryset, RedisQuerySet) and queryset._schema is self._schema():
+            return self.get_redis_matches(request, queryset, search_term), False
+        schema = self._schema()
+        if _is_for_widget(request):
+            with suppress(NotIndexed, OnlySQL):
+                matches = self.get_redis_matches(request, adopt(queryset, schema), search_term)
+                matches = matches if matches.ordered else matches.order_by("pk")
+                Evaluation(matches).read(ordered=True)
+                return matches, False
+        # The change list, its filters and its actions may do whatever SQL can. It may also list
+        # rows that the default manager hides, so the search starts from all.
+        every = adopt(compat.every_row_like(queryset), schema)
+        matches = self.get_redis_matches(request, every, search_term)
+        keys = matches.order_by().values_list("pk", flat=True)
+        return queryset.filter(key_in(schema, [schema.key.id_for(pk) for pk in keys])), False
+
+    def _schema(self) -> Schema:
+        return getattr(self.model, self.redis_manager).schema  # type: ignore[no-any-return]
 
     def check(self, **kwargs: Any) -> list[checks.CheckMessage]:
         found = list(super().check(**kwargs))  # type: ignore[misc]
@@ -87,7 +106,11 @@ def _lookup_for(schema: Schema, search_field: str) -> str:
             return f"{name}__{lookup}"
     has_lookup = not answered and split_path(schema.model, name)[1]
     key = name if has_lookup else f"{name}__{lookups[0]}"
-    find_answer(schema, key)  # Or else it names the index to add.
+    if resolve(schema, key) is None:
+        path, _, lookup = key.rpartition("__")
+        if not (advice := advise_own_lookup(schema, key)):
+            QuerySet(schema.model).values(path)  # Raises the ORM's error for a wrong name.
+        raise NotIndexed(advice or advise(schema, path, lookup))
     return key
 
 
@@ -98,6 +121,9 @@ def _terms(text: str) -> Iterator[str]:
 
 
 def _any_of(rows: RedisQuerySet[Any], lookups: list[str], term: str) -> Q:
+    if len(term.split()) > 1:  # It was in quotes.
+        parts = (lookup.rpartition("__") for lookup in lookups)
+        lookups = [f"{path}__{_PHRASES.get(name, name)}" for path, _, name in parts]
     usable = [(lookup, term) for lookup in lookups if _accepts(rows, lookup, term)]
     return Q(*usable, _connector=Q.OR) if usable else Q(pk__in=[])
 
@@ -115,16 +141,3 @@ def _accepts(rows: RedisQuerySet[Any], lookup: str, term: str) -> bool:
 
 def _is_for_widget(request: HttpRequest) -> bool:
     return request.resolver_match is not None and request.resolver_match.url_name == "autocomplete"
-
-
-def _is_whole_table(query: Any) -> bool:
-    changes = query.where, query.annotations, query.extra, query.select_related, query.combinator
-    return not any(changes) and not query.is_sliced and len(query.alias_map) <= 1
-
-
-def _ordered_like(queryset: Any, matches: RedisQuerySet[Any]) -> RedisQuerySet[Any]:
-    if stated := queryset.query.order_by:
-        matches = matches.order_by(*stated)
-    elif not matches.ordered:
-        matches = matches.order_by("pk")
-    return matches if queryset.query.standard_ordering else matches.reverse()

@@ -11,7 +11,7 @@ from django.db import transaction
 from django.db.models.signals import post_migrate
 from django.test import TransactionTestCase
 
-from django_redis_indexer.query import sifting
+from django_redis_indexer.query.sql import sifting
 from django_redis_indexer.testing import assert_index_matches
 
 from .models import Product

@@ -5,7 +5,7 @@ from unittest.mock import patch
 from django.db import transaction
 from django.test import TestCase, TransactionTestCase
 
-from django_redis_indexer.query import sifting
+from django_redis_indexer.query.sql import sifting
 
 from .models import Product
 

@@ -1,32 +1,32 @@
 """Find the rows of lookups that SQL does not have, such as words, for a query that SQL runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from heapq import nlargest
 from typing import Any
 
 from django.db import connections
 from django.db.models import QuerySet
 
-from ..exceptions import IndexUnavailable
-from ..indexes.base import Cells
-from ..indexes.filters import And
-from ..indexes.search import Search
-from ..storage.batching import batches
-from ..storage.encoding import END
-from ..storage.steps import Steps, run
-from ..sync import journal, triggers
-from ..sync.copies import Copy
-from ..sync.database import Connection, in_test_case, in_transaction
-from ..sync.drain import BATCH, Drain
-from ..sync.mending import require_tables
-from ..sync.mirror import Mirror, NotBuilt, mirror_of
-from ..sync.rows import Select, indexed_rows
-from ..sync.tracking import has_own_writes, own_entries, unlogged_entries
-from . import executor, searching
-from .planner import Plan
-from .reader import Reader, Stale
-from .reading import OnlySQL, allow_fallback, read, resolved
-from .spec import Spec
+from ...exceptions import IndexUnavailable
+from ...indexes.base import Cells
+from ...indexes.filters import And
+from ...indexes.search import Search
+from ...storage.batching import batches
+from ...storage.encoding import END
+from ...storage.steps import Steps, run
+from ...sync import journal, triggers
+from ...sync.copies import Copy
+from ...sync.database import Connection, in_test_case, in_transaction
+from ...sync.drain import BATCH, Drain
+from ...sync.mending import require_tables
+from ...sync.mirror import Mirror, NotBuilt, mirror_of
+from ...sync.rows import Select, indexed_rows
+from ...sync.tracking import has_own_writes, own_entries, unlogged_entries
+from .. import executor, searching
+from ..planner import Plan
+from ..reader import Reader, Stale
+from ..reading import allow_fallback, read, resolved
+from ..spec import Spec
 
 MAX_SIFTED = 10_000
 
@@ -34,18 +34,20 @@ MAX_SIFTED = 10_000
 class Matches:
     """The cells of the matching rows, and what ranks them, as the caller's connection sees them."""
 
-    def __init__(self, spec: Spec, alias: str, narrowed: QuerySet[Any], use_redis: bool) -> None:
-        self.schema, self.narrowed = spec.schema, narrowed
+    def __init__(
+        self,
+        spec: Spec,
+        alias: str,
+        narrowed: Callable[[], QuerySet[Any]],
+        use_redis: bool,
+        search: Search | None,
+    ) -> None:
+        """``narrowed`` gives rows that include every match. ``search`` is the one to rank by."""
+        self.schema, self.narrowed, self.search = spec.schema, narrowed, search
         self.mirror: Mirror = mirror_of(spec.schema, alias)
         self.connection: Connection = connections[alias]
         self.statistics: Sequence[int] = ()
-        try:
-            self.spec = resolved(spec)
-        except OnlySQL:
-            raise IndexUnavailable(
-                "A lookup that only SQL has is under OR or NOT with one that only an index has."
-            ) from None
-        self.search = next((m for m in spec.measures if isinstance(m, Search)), None)
+        self.spec = resolved(spec)
         self.failure = self.mirror.failure
         testing = in_test_case(self.connection)
         rows = self._from_redis() if use_redis and not testing else None
@@ -123,7 +125,7 @@ class Matches:
 
     def _sift(self, limit: int | None) -> list[Cells]:
         # A rank depends on every row of the index, whatever the filter leaves.
-        rows = indexed_rows(self.schema) if self.search else self.narrowed
+        rows = indexed_rows(self.schema) if self.search else self.narrowed()
         paths = self.mirror.loader(self.connection).key_paths
         keys = Select(rows, paths, self.connection, limit and limit + 1).rows(self.connection)
         if limit and len(keys) > limit:

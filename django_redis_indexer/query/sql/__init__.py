@@ -1,0 +1,1 @@
+"""The same queries through the ORM."""

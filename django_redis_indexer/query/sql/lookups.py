@@ -1,0 +1,160 @@
+"""Hand the arguments of filter() to Django, changed only where an index means something else.
+
+A lookup that an index answers has one meaning, whoever answers it. Any other is the database's.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django.core.exceptions import FieldError, FullResultSet
+from django.db import connections
+from django.db.models import Q
+
+from ...exceptions import NotIndexed, QueryTooLarge
+from ...indexes.expressions import SQL, AsIndexed, Sortable, TextMatch, can_match, is_encoded
+from ...indexes.schema import Schema
+from ...storage.codecs import codec_for
+from ..advice import advise_own_lookup
+from ..compat import Marked, blended
+from ..lookups import BAD_VALUE, MAX_DEPTH, MAX_LOOKUPS, Resolved, resolve
+from ..marks import OwnLookup, has_sql
+from .matching import Matching
+
+_OPERATORS = {"gt": "> %s", "gte": ">= %s", "lt": "< %s", "lte": "<= %s"}
+_OPERATORS["range"] = "BETWEEN %s AND %s"
+_REFINED = ("text", "ip", "uuid", "integer")
+
+
+def marked(mark: Any, vendor: str) -> Q:
+    """Return the filter of a measure, or of a lookup that only an index has."""
+    node = mark.filter
+    return Q(Marked(node.sql(vendor) if has_sql(node) else Matching(mark), mark))
+
+
+def add_filter(schema: Schema, query: Any, wanted: Q, alias: str, for_write: bool) -> None:
+    rewriter = _Rewriter(schema, query, connections[alias].vendor, for_write)
+    rewritten = rewriter.child(wanted, -1)
+    try:
+        query.add_q(rewritten)
+    except FieldError:
+        for advice in filter(None, (advise_own_lookup(schema, key) for key in rewriter.unknown)):
+            raise NotIndexed(advice) from None
+        raise
+    if rewriter.has_xor:
+        query.make_xor_ignore_null()
+
+
+class _Rewriter:
+    def __init__(self, schema: Schema, query: Any, vendor: str, for_write: bool) -> None:
+        self.schema, self.annotations, self.vendor = schema, query.annotations, vendor
+        self.for_write, self.count, self.has_xor = for_write, 0, False
+        self.unknown: list[str] = []
+
+    def child(self, child: Any, depth: int) -> Any:
+        if isinstance(child, tuple | list) and len(child) == 2 and isinstance(child[0], str):
+            return self._lookup(*child)
+        if not isinstance(child, Q):
+            return child
+        if depth == MAX_DEPTH:
+            raise QueryTooLarge(f"The filter is nested more than {MAX_DEPTH} deep.")
+        self.has_xor |= child.connector == Q.XOR
+        children = [self.child(part, depth + 1) for part in child.children]
+        return child.create(children, child.connector, child.negated)
+
+    def _lookup(self, key: str, value: Any) -> Any:
+        self.count += 1
+        if self.count > MAX_LOOKUPS:
+            raise QueryTooLarge(f"The filter has more than {MAX_LOOKUPS} lookups. Use __in.")
+        if key.partition("__")[0] in self.annotations:
+            return key, value
+        if (found := resolve(self.schema, key)) is None:
+            self.unknown.append(key)
+            return key, value
+        value = list(value) if isinstance(value, Iterator) else value
+        if not found.in_django:
+            if hasattr(value, "resolve_expression"):
+                raise NotIndexed(f"{key} takes a value, not a {type(value).__name__}.")
+            return marked(OwnLookup(self.schema, key, value), self.vendor)
+        # get_or_create() must find the row that a unique constraint would object to.
+        if (self.for_write and "__" not in key) or not _is_plain(found, value):
+            return key, value
+        return self._as_indexed(found, key, value)
+
+    def _as_indexed(self, found: Resolved, key: str, value: Any) -> Any:
+        column = found.column
+        if column is None or column.relation:
+            try:
+                node = found.make(value)
+            except BAD_VALUE:
+                return key, value  # For Django to refuse.
+            if has_sql(node):  # A composite key.
+                return marked(OwnLookup(self.schema, key, value), self.vendor)
+        if column is None or column.codec.kind not in _REFINED:
+            return key, value
+        is_pattern = found.lookup not in ("exact", "in", *_OPERATORS)
+        if is_pattern and not can_match(found.lookup, str(value), self.vendor):
+            return marked(OwnLookup(self.schema, key, value), self.vendor)
+        return key, AsIndexed(value, column.codec.kind)
+
+
+def _is_plain(found: Resolved, value: Any) -> bool:
+    if value is None or found.lookup == "isnull" or hasattr(value, "resolve_expression"):
+        return False
+    several = found.lookup in ("in", "range") or isinstance(value, list | tuple)
+    try:
+        return not (several and any(hasattr(item, "resolve_expression") for item in value))
+    except TypeError:
+        return False
+
+
+def refined(lookup: Any, kind: str) -> Any:
+    if kind in _REFINED and lookup.lookup_name != "isnull":
+        lookup.__class__, lookup.kind = blended(type(lookup), _AsIndexed, True), kind
+    return lookup
+
+
+class _AsIndexed:
+    """Goes before one of Django's lookups, for the kinds of values that databases disagree on."""
+
+    kind: str
+
+    def as_sql(self: Any, compiler: Any, connection: Any) -> SQL:
+        name, vendor = self.lookup_name, connection.vendor
+        if self.kind == "integer":
+            return self._integer(compiler, connection)  # type: ignore[no-any-return]
+        if self.kind == "text" and name not in ("exact", "in", *_OPERATORS):
+            return compiler.compile(TextMatch(self.lhs, name, str(self.rhs)))  # type: ignore[no-any-return]
+        if self.kind == "text":
+            return self._text(compiler, connection)  # type: ignore[no-any-return]
+        if name not in _OPERATORS or not is_encoded(self.kind, vendor):
+            return self._usual(compiler, connection)  # type: ignore[no-any-return]
+        sql, params = compiler.compile(Sortable(self.lhs, self.kind))
+        codec: Any = codec_for(self.lhs.output_field)
+        values = self.rhs if name == "range" else [self.rhs]
+        return f"{sql} {_OPERATORS[name]}", (*params, *(v and codec.encode(v) for v in values))
+
+    def _usual(self: Any, compiler: Any, connection: Any, **changes: Any) -> SQL:
+        usual = self.copy()
+        usual.__class__ = self.unblended
+        vars(usual).update(changes)
+        return compiler.compile(usual)  # type: ignore[no-any-return]
+
+    def _text(self: Any, compiler: Any, connection: Any) -> SQL:
+        sql, params = self._usual(compiler, connection, lhs=Sortable(self.lhs, "text"))
+        if self.lookup_name in _OPERATORS or connection.vendor == "sqlite":
+            return sql, params
+        plain, more = self._usual(compiler, connection)  # Lets the database use its own indexes.
+        return f"({plain} AND {sql})", (*more, *params)
+
+    def _integer(self: Any, compiler: Any, connection: Any) -> SQL:
+        changes = {}
+        if connection.vendor == "sqlite" and self.lookup_name == "in":
+            # Its driver refuses a number past 64 bits, which no row can have.
+            changes["rhs"] = [
+                n for n in self.rhs if type(n) is not int or n.bit_length() < 64 or n == -(2**63)
+            ]
+        try:
+            return self._usual(compiler, connection, **changes)  # type: ignore[no-any-return]
+        except FullResultSet:  # The ORM drops a bound past the column's range, and so lets NULL in.
+            sql, params = compiler.compile(self.lhs)
+            return f"{sql} IS NOT NULL", params

@@ -1,0 +1,119 @@
+"""Expressions for what SQL lacks. An index supplies their values each time that they are compiled."""
+
+from functools import partial
+from typing import Any
+
+from django.core.exceptions import EmptyResultSet
+from django.db.models import BooleanField, FloatField
+
+from ...indexes.base import Measure
+from ...indexes.expressions import SQL
+from ...indexes.filters import NOTHING, Node
+from ...indexes.schema import Schema
+from ...indexes.search import Search
+from ...sync.replicas import primary_of
+from ...sync.rows import indexed_rows
+from .. import compat
+from ..compat import Clause, Comparison, Note, Unreadable
+from ..spec import Spec
+from ..translate import context_of, leaves, lists_keys
+from .keysets import Keyed
+from .sifting import Matches
+
+
+class _FromIndex(Keyed):
+    def matches(self, compiler: Any, node: Node | None, search: Search | None = None) -> Matches:
+        """Find the rows that pass the node, among those that the query's other filters leave."""
+        schema, query = self.schema, compiler.query
+        # using(), or an outer query, may have taken the SQL to another database.
+        alias = primary_of(schema, compiler.connection.alias)
+        known = vars(compiler).setdefault("redis_matches", {})
+        own = compat.is_about(query, self.get_source_expressions()[0])
+        if own and schema not in known:
+            known[schema] = context_of(schema, query, alias)
+        nodes, whole = known[schema] if own else ([], False)
+        extra = () if node is None or node in nodes else (node,)
+        found: Matches | None = known.get((schema, own, extra))
+        if found is None or (search and found.search is not search):
+            notes = [each.mark for each in compat.conjuncts(query) if own and type(each) is Note]
+            searches = {each for each in (search, *notes) if isinstance(each, Search)}
+            spec = Spec(schema, (*nodes, *extra), measures=tuple(searches))
+            rows = (
+                partial(compat.narrowed, query, _narrows) if own else partial(indexed_rows, schema)
+            )
+            found = Matches(spec, alias, rows, getattr(query, "use_redis", True), search)
+            if search and whole and not extra and (stop := _best_wanted(query, search)):
+                found.keep_best(stop)
+            known[schema, own, extra] = found
+        return found
+
+
+def _narrows(clause: Clause) -> bool:
+    """Tell whether SQL can test the clause with no help from an index or an outer query."""
+    return not lists_keys(clause) and all(
+        type(leaf) is Note and not isinstance(leaf.mark, compat.Excluded)
+        if type(leaf) is not Comparison
+        else not isinstance(leaf.value, Unreadable)
+        for leaf in leaves(clause)
+    )
+
+
+def _best_wanted(query: Any, search: Search) -> int | None:
+    """Return how many rows are wanted, if they are the best of this search."""
+    outline = compat.outline(query)
+    first = outline.order_by[0] if outline.order_by and not outline.reverse else None
+    by = getattr(first, "expression", None)
+    by = outline.annotations.get(getattr(by, "name", ""), by)
+    best_first = getattr(by, "measure", None) is search and getattr(first, "descending", False)
+    return outline.stop if best_first else None
+
+
+class Matching(_FromIndex):
+    """The rows that pass the filter of a measure, or a lookup that only an index has."""
+
+    output_field = BooleanField()
+
+    def __init__(self, mark: Any) -> None:
+        super().__init__(mark.schema)
+        self.mark = mark
+
+    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
+        if self.mark.filter is NOTHING:
+            raise EmptyResultSet
+        rows = self.matches(compiler, self.mark.filter).rows
+        return self.among(compiler, connection, [cells[0] for cells in rows])
+
+
+class Measured(_FromIndex):
+    """A rank or a distance. A query may bring the ``numbers`` that Redis has just given."""
+
+    def __init__(self, measure: Measure) -> None:
+        in_sql = measure.sql()
+        more = [] if in_sql is None else [in_sql]
+        super().__init__(measure.schema, *more, output_field=measure.field())
+        self.measure = measure
+
+    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
+        measure = self.measure
+        numbers = getattr(compiler.query, "numbers", {}).get(measure.name)
+        if numbers is None and not isinstance(measure, Search):
+            return compiler.compile(self.get_source_expressions()[-1])  # type: ignore[no-any-return]
+        if numbers is None and isinstance(measure, Search):
+            empty = measure.filter is NOTHING
+            numbers = {} if empty else self.matches(compiler, measure.filter, measure).scores()
+        return self.by_key(compiler, connection, numbers)
+
+
+class CellOrder(_FromIndex):
+    """A number that sorts rows as a cell does which no column holds."""
+
+    output_field = FloatField()
+
+    def __init__(self, schema: Schema, position: int) -> None:
+        super().__init__(schema)
+        self.position = position
+
+    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
+        values = {cells[0]: cells[self.position] for cells in self.matches(compiler, None).rows}
+        ranks = {value: rank for rank, value in enumerate(sorted(set(values.values())))}
+        return self.by_key(compiler, connection, {i: ranks[value] for i, value in values.items()})

@@ -1,0 +1,131 @@
+"""The Query of a RedisManager's QuerySet, which gives each row once and in the index's order."""
+
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, Self
+
+from django.core.exceptions import FieldError
+from django.db.models import F, OrderBy, Q
+
+from ...indexes.base import Measure, SortKey
+from ...indexes.expressions import Sortable
+from ...indexes.schema import Schema
+from .. import compat
+from ..compat import BaseQuery, Note
+from ..marks import OwnLookup
+from ..ordering import Order, asked_order, can_be_null, parse_ordering, total_order
+from ..spec import Spec
+from ..translate import annotations_of
+from .lookups import refined
+from .matching import CellOrder, Measured
+
+
+class IndexedQuery(BaseQuery):
+    index: Schema
+    sorts_as_indexed = True  # False once to_queryset() has left later calls to the database.
+    use_redis = True  # For the keys of the lookups that SQL lacks.
+    numbers: Mapping[str, Mapping[str, float]] = MappingProxyType({})  # See Measured.
+
+    @classmethod
+    def adopt(cls, query: Any, schema: Schema) -> Self:
+        query.__class__, query.index = compat.blended(type(query), cls), schema
+        return query  # type: ignore[no-any-return]
+
+    def refine(self, lookup: Any, kind: str) -> Any:
+        return refined(lookup, kind)
+
+    def finish(self) -> Self:
+        query, outline = self.with_each_row_once(), compat.outline(self)
+        # A subquery needs no order unless it asks for one, or takes a slice.
+        if self.sorts_as_indexed and (outline.order_by or outline.start or outline.stop):
+            query = self.clone() if query is self else query
+            query.fix_order()
+        return query
+
+    def fix_order(self, otherwise: Order | None = None) -> None:
+        """Spell out the order that Redis would give, if it is one that an index has."""
+        self.sorts_as_indexed, outline = False, compat.outline(self)
+        if compat.has_own_order(self):
+            return
+        try:
+            order = self._stated_order() if outline.merges else self._asked_order()
+        except FieldError:
+            return
+        if outline.merges:
+            # SQL groups by what it sorts by, so a rank that is not selected would split the groups.
+            if order:
+                keys = (
+                    k
+                    for k in order
+                    if not isinstance(k.by, Measure) or k.by.name in outline.selected
+                )
+                compat.set_order(self, [term for key in keys for term in self._terms(key)])
+        elif order or otherwise is not None:
+            whole = total_order(self.index, order or otherwise or (), False)
+            compat.set_order(self, [term for key in whole for term in self._terms(key)])
+
+    def _stated_order(self) -> Order:
+        outline = compat.outline(self)
+        inherits = outline.order_by is None and not outline.grouped
+        items = self.model._meta.ordering if inherits else outline.order_by  # type: ignore[union-attr]
+        return parse_ordering(self.index, items or (), annotations_of(self.index, outline))
+
+    def _asked_order(self) -> Order:
+        outline = compat.outline(self)
+        order = self._stated_order() if outline.order_by else outline.order_by
+        return asked_order(Spec(self.index, self.own_filters(), order), self.model)
+
+    def own_filters(self) -> tuple[Any, ...]:
+        """Return the lookups that only an index has, some of which bring an order."""
+        marks = (each.mark for each in compat.conjuncts(self) if type(each) is Note)
+        return tuple(m.filter for m in marks if type(m) is OwnLookup and m.schema is self.index)
+
+    def _terms(self, key: SortKey) -> Iterator[OrderBy]:
+        by, descending = key
+        if isinstance(by, Measure):
+            named = getattr(self.annotations.get(by.name), "measure", None) is by
+            yield OrderBy(F(by.name) if named else Measured(by), descending)
+            return
+        if not (columns := self.index.columns_of(by)):
+            yield OrderBy(CellOrder(self.index, by.position), descending)
+        for column in columns:
+            kind, value = column.codec.kind, F(column.path)
+            nulls: Any = {"nulls_first" if descending else "nulls_last": True}
+            nulls = nulls if can_be_null(self.index, column.path) else {}
+            differs = kind in ("text", "ip", "uuid")
+            yield OrderBy(Sortable(value, kind) if differs else value, descending, **nulls)
+
+    def measures(self) -> dict[str, Measure]:
+        named = annotations_of(self.index, compat.outline(self))
+        return {name: each for name, each in named.items() if isinstance(each, Measure)}
+
+    def add_measure(self, measure: Measure) -> None:
+        """After values() has named its fields, a new measure can only sort."""
+        selected = self.default_cols or not self.selected or measure.name in self.annotation_select  # type: ignore[attr-defined]
+        self.add_annotation(Measured(measure), measure.name, select=selected)
+
+    def combine(self, rhs: Any, connector: str) -> None:
+        ours = isinstance(rhs, IndexedQuery) and rhs.index is self.index
+        theirs, orders = rhs.measures() if ours else {}, (rhs.order_by, self.order_by)
+        super().combine(rhs, connector)
+        self.lenient = self.lenient or not ours or rhs.lenient or None
+        if connector == Q.AND:
+            for measure in theirs.values():
+                self.add_measure(measure)
+            return
+        # A row from one side has no rank or distance by the other.
+        names = {*self.measures(), *theirs}
+        if names & set(self.annotation_select) and not self.default_cols:
+            raise TypeError("Combine searches or distances before values().")
+        self.without_annotations(self.measures())
+        kept = [tuple(term for term in order if not _names_any(term, names)) for order in orders]
+        self.order_by = kept[0] or kept[1]
+        if connector == Q.XOR:
+            self.make_xor_ignore_null()
+
+
+def _names_any(term: Any, names: set[str]) -> bool:
+    if isinstance(term, str):
+        return term.removeprefix("-") in names
+    expression = getattr(term, "expression", term)
+    return isinstance(expression, Measured) or getattr(expression, "name", None) in names

@@ -1,0 +1,364 @@
+"""From a Query that Django has built to the filter tree and the order that Redis can answer."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+from django.core.exceptions import FieldError
+from django.db import connections
+from django.db.models import Q, Value
+
+from ..exceptions import NotIndexed, QueryTooLarge
+from ..indexes.base import Measure
+from ..indexes.columns import Column, Prepared
+from ..indexes.expressions import is_encoded
+from ..indexes.filters import NOTHING, And, Late, Node, Not, Or, Unjoined, Xor
+from ..indexes.schema import Answer, Schema
+from ..storage.codecs import codec_for
+from . import compat
+from .advice import advise, computed
+from .compat import Branch, Clause, Comparison, Excluded, Inner, Note, SameRow, Unreadable
+from .lookups import BAD_VALUE, answer_for, node_for, related, resolve, resolve_late
+from .marks import Condition, OwnLookup, needs_keys
+from .ordering import can_be_null, parse_ordering
+from .reading import OnlySQL
+from .spec import Spec
+
+_BRANCHES = {Q.AND: And, Q.OR: Or, Q.XOR: Xor}
+_EQUALITY, _ORDER = {"exact", "in"}, {"gt", "gte", "lt", "lte", "range"}
+_PATTERNS = {"startswith", "endswith", "contains"}
+# The lookups on text in which a database, left to itself, agrees with an index.
+_AGREES = {
+    "postgresql": _EQUALITY | _PATTERNS,
+    "sqlite": _EQUALITY | _ORDER,
+    "mysql": _PATTERNS,
+}
+
+
+def translate(schema: Schema, given: Any, alias: str, ordered: bool) -> Spec:
+    """Raise NotIndexed if an index is lacking, and OnlySQL if that is not the reason."""
+    query = compat.as_compiled(given, alias) if getattr(given, "index", None) is schema else None
+    if query is None or not compat.picks_rows(query):
+        raise OnlySQL
+    translator, outline = Translator(schema, alias), compat.outline(query)
+    filters = translator.filters(query, Condition(schema) if schema.condition else None)
+    named = annotations_of(schema, outline)
+    order = None
+    try:
+        if ordered and outline.order_by is not None:
+            order = parse_ordering(schema, outline.order_by, named)
+        elif ordered and outline.grouped:  # The ORM drops Meta.ordering, so it needs no index.
+            order = _meta_order_if_indexed(schema)
+    except NotIndexed as error:
+        translator.missing.append(str(error))
+    except FieldError:
+        raise OnlySQL from None
+    if translator.missing and not query.lenient:
+        raise NotIndexed(" ".join(dict.fromkeys(translator.missing)))
+    if translator.missing or translator.only_sql:
+        raise OnlySQL
+    measures = [each for each in named.values() if isinstance(each, Measure)]
+    measures += [by for by, _ in order or () if isinstance(by, Measure) and by not in measures]
+    late = any(type(part) is Late for node in filters for part in node.walk())
+    slice_ = outline.start, outline.stop
+    return Spec(schema, tuple(filters), order, outline.reverse, *slice_, tuple(measures), late)
+
+
+def _meta_order_if_indexed(schema: Schema) -> Any:
+    try:
+        return parse_ordering(schema, schema.model._meta.ordering or (), {})
+    except FieldError:
+        return ()
+
+
+def annotations_of(schema: Schema, outline: compat.Outline) -> dict[str, Any]:
+    """Return each annotation by its name, or the measure that it stands for."""
+    found = {}
+    for name, annotation in outline.annotations.items():
+        measure = getattr(annotation, "measure", None)
+        ours = isinstance(measure, Measure) and (measure.schema, measure.name) == (schema, name)
+        found[name] = measure if ours else annotation
+    return found
+
+
+def context_of(schema: Schema, query: Any, alias: str) -> tuple[list[Node], bool]:
+    """Return those of a query's filters that an index can test now, and whether that is all.
+
+    They narrow the list of keys that SQL is given for a lookup which it lacks.
+    """
+    nodes, whole = [], compat.picks_rows(query) and not compat.narrowing_joins(query)
+    for part in _components(compat.conjuncts(query)):
+        translator = Translator(schema, alias)
+        found = translator.conjunction(part)
+        # Under NOT, a list that its own filter had narrowed would let other rows in.
+        nested = any(type(clause) is not Note and lists_keys(clause) for clause in part)
+        late = any(type(each) is Late for node in found for each in node.walk())
+        if nested or late or translator.missing or translator.only_sql:
+            whole = False
+        else:
+            nodes += found
+    return nodes, whole
+
+
+def leaves(clause: Clause) -> Iterator[Clause]:
+    if type(clause) is Branch:
+        for child in clause.children:
+            yield from leaves(child)
+    else:
+        yield clause
+
+
+def lists_keys(clause: Clause) -> bool:
+    """Tell whether making SQL of the clause takes a list of keys from an index."""
+    return any(
+        any(map(lists_keys, compat.conjuncts(leaf.query)))
+        if type(leaf) is SameRow
+        else type(leaf) is Note and needs_keys(leaf.mark)
+        for leaf in leaves(clause)
+    )
+
+
+class Translator:
+    """Goes on past what it cannot translate, so that ``missing`` names every index to add."""
+
+    def __init__(self, schema: Schema, alias: str) -> None:
+        self.schema, self.alias = schema, alias
+        self.missing: list[str] = []
+        self.only_sql = False
+        self.groups: defaultdict[str, set[str]] = defaultdict(set)  # By the alias of their join.
+
+    def filters(self, query: Any, condition: Condition | None = None) -> list[Node]:
+        clauses = compat.conjuncts(query)
+        whole = Branch(Q.AND, False, tuple(clauses))
+        # Redis has no row outside the condition, and knows of no join that drops rows by itself.
+        needs = [partial(_is_joined, alias) for alias in compat.narrowing_joins(query)]
+        if condition:
+            needs.append(lambda leaf, negated: leaf == Note(condition, False) and not negated)
+        self.only_sql |= not all(_implies(whole, need, False) for need in needs)
+        given = _guaranteed(self.schema)
+        return self.conjunction([clause for clause in clauses if clause not in given])
+
+    def conjunction(self, clauses: Sequence[Clause]) -> list[Node]:
+        """Lookups through one to-many join are about the same related row."""
+        nodes = []
+        for part in _components(clauses):
+            joins, first = _many(part), part[0]
+            splits = len(joins) > 1 and len(part) == 1
+            if splits and type(first) is Branch and first[:2] == (Q.AND, False):
+                nodes += self.conjunction(first.children)
+            elif splits and type(first) is Branch and first[:2] == (Q.OR, False):
+                nodes.append(Or([And(self.conjunction([each])) for each in first.children]))
+            else:
+                found = [self.node(clause, False, 1) for clause in part]
+                nodes.append(self._related(found[0] if len(found) == 1 else And(found), joins))
+        return nodes
+
+    def _related(self, node: Node, joins: set[str]) -> Node:
+        groups = [group for alias in sorted(joins) for group in self.groups[alias]]
+        if len(set(groups)) < len(groups) or any(len(self.groups[alias]) > 1 for alias in joins):
+            return self._give_up()  # A record has each path's related rows once, and by that path.
+        for group in groups:
+            node = related(self.schema, group, node)
+        return node
+
+    def node(self, clause: Clause, odd: bool, sign: int) -> Node:
+        """``odd`` if SQL's unknown must count as true here, since an odd number of NOTs follow.
+
+        ``sign`` is 1 if rows that fail the clause can only fail the query, and otherwise not.
+        """
+        if isinstance(clause, Branch):
+            if clause.negated:
+                odd, sign = not odd, -sign
+            if clause.connector == Q.XOR:
+                odd, sign = False, 0
+            children = [self.node(child, odd, sign) for child in clause.children]
+            node = children[0] if len(children) == 1 else _BRANCHES[clause.connector](children)
+            return Not(node) if clause.negated else node
+        if isinstance(clause, Unreadable):
+            return self._give_up(None if clause.outer else _unreadable(clause.what))
+        try:
+            if isinstance(clause, Comparison):
+                return self._comparison(clause, odd and not clause.null_is_false, sign)
+            return self._note(clause) if isinstance(clause, Note) else self._same_row(clause)
+        except QueryTooLarge:
+            raise
+        except BAD_VALUE:  # SQL refuses it too, or has a meaning of its own for it.
+            return self._give_up()
+
+    def _give_up(self, advice: str | None = None) -> Node:
+        if advice:
+            self.missing.append(advice)
+        else:
+            self.only_sql = True
+        return NOTHING
+
+    def _same_row(self, clause: SameRow) -> Node:
+        query = compat.as_compiled(clause.query, self.alias)
+        if query is None or not compat.picks_rows(query):
+            return self._give_up()
+        return Unjoined(And(self.filters(query)))
+
+    def _note(self, note: Note) -> Node:
+        mark = note.mark
+        if isinstance(mark, Excluded):
+            return self._excluded(mark, note.tied)
+        if getattr(mark, "schema", None) is not self.schema:
+            return self._give_up()
+        return mark.filter if isinstance(mark, OwnLookup | Measure) else And(())
+
+    def _excluded(self, mark: Excluded, tied: bool) -> Node:
+        if (found := resolve(self.schema, mark.key)) is None:
+            path, _, lookup = mark.key.rpartition("__")
+            if not (path and compat.lookup_origin(self.schema.model, path, lookup)):
+                path, lookup = mark.key, "exact"
+            return self._give_up(advise(self.schema, path, lookup))
+        column, value = found.column, mark.value
+        items = list(value) if found.lookup in ("in", "range") and not _is_computed(value) else []
+        if tied or any(map(_is_computed, [value, *items])) or not (column and column.group):
+            return self._give_up()
+        if not (mark.as_indexed or value is None or self._agrees(column, found.lookup, 0)):
+            return self._give_up(_by_own_rules(mark.key))
+        return Unjoined(related(self.schema, column.group, node_for(found.make, column, value)))
+
+    def _comparison(self, test: Comparison, or_null: bool, sign: int) -> Node:
+        answers = ((path, answer_for(self.schema, path, test.lookup)) for path in test.paths)
+        path, answer = next((pair for pair in answers if pair[1]), (test.paths[0], None))
+        if answer is None:
+            return self._give_up(advise(self.schema, path, test.lookup))
+        key, column, value = f"{path}__{test.lookup}", answer.column, test.value
+        if isinstance(value, Unreadable):
+            return self._give_up(None if value.outer else _no_comparison(key, value.what))
+        if bool(test.many) != bool(column and column.group):
+            return self._give_up()
+        if test.many and column and column.group:
+            self.groups[test.many].add(column.group)
+        if not (test.as_indexed or isinstance(value, Inner)):
+            columns = [column] if column else self.schema.key.columns
+            if not all(self._agrees(each, test.lookup, sign) for each in columns):
+                return self._give_up(_by_own_rules(key))
+        or_null = or_null and test.lookup != "isnull" and can_be_null(self.schema, path)
+        make = partial(self._make, answer, path, or_null)
+        if not isinstance(value, Inner):
+            return make(_values(column, test.lookup, value, test.transformed))
+        if test.lookup not in _EQUALITY or not (column and self._agrees(column, "in", sign)):
+            return self._give_up()
+        return Late(partial(self._run, value, test.lookup, make))
+
+    def _make(self, answer: Answer, path: str, or_null: bool, value: Any) -> Node:
+        node = node_for(*answer, value)
+        null: Any = or_null and answer_for(self.schema, path, "isnull")
+        return Or([node, null.make(True)]) if or_null else node
+
+    def _run(self, inner: Inner, lookup: str, make: Callable[[Any], Node]) -> Node | None:
+        found = inner.values(self.alias)
+        if not found or None in found:  # SQL has rules of its own for these.
+            return NOTHING if found == [] and lookup == "in" else None
+        try:
+            node = make(found if lookup == "in" else found[0])
+        except BAD_VALUE:
+            return None
+        return resolve_late(node)
+
+    def _agrees(self, column: Column, lookup: str, sign: int) -> bool:
+        """Tell whether an index may answer a lookup that is meant by the database's own rules."""
+        kind, vendor = column.codec.kind, connections[self.alias].vendor
+        if kind != "text" or lookup == "isnull":
+            return not (lookup in _ORDER and is_encoded(kind, vendor))
+        # MySQL's equality ignores case and ours does not, which shows no row that it hides.
+        return lookup in _AGREES.get(vendor, ()) or (lookup in _EQUALITY and sign == 1)
+
+
+def _values(column: Column | None, lookup: str, value: Any, transformed: bool) -> Any:
+    if lookup in ("in", "range") and column:
+        known = [item for item in value if item is not None or lookup == "range"]
+        return [_value(column, item, transformed) for item in known]
+    if column is None:  # A composite key.
+        if any(map(_is_computed, value if isinstance(value, list | tuple) else ())):
+            raise TypeError
+        return value
+    return _value(column, value, transformed or lookup not in _EQUALITY | _ORDER)
+
+
+def _value(column: Column, value: Any, as_given: bool) -> Any:
+    if type(value) is Value:  # SQL compares it as it is, so it must have the column's type.
+        codec = codec_for(value.output_field)
+        if value.value is None or codec is None or codec.kind != column.codec.kind:
+            raise TypeError
+        value = value.output_field.get_prep_value(value.value)
+    if value is None:
+        raise TypeError
+    return value if as_given else Prepared(value)
+
+
+def _is_computed(value: Any) -> bool:
+    return hasattr(value, "resolve_expression")
+
+
+def _many(clauses: Sequence[Clause]) -> set[str]:
+    found = (leaf for clause in clauses for leaf in leaves(clause))
+    return {leaf.many for leaf in found if type(leaf) is Comparison and leaf.many}
+
+
+def _components(clauses: Sequence[Clause]) -> list[list[Clause]]:
+    """Bring together the clauses that share a to-many join."""
+    parts: list[tuple[set[str], list[Clause]]] = []
+    for clause in clauses:
+        joins, members = _many([clause]), [clause]
+        for other in [part for part in parts if part[0] & joins] if joins else ():
+            parts = [part for part in parts if part is not other]
+            joins, members = joins | other[0], other[1] + members
+        parts.append((joins, members))
+    return [members for _, members in parts]
+
+
+def _implies(clause: Clause, test: Callable[[Clause, bool], bool], negated: bool) -> bool:
+    """Tell whether the clause can hold only if a leaf does that passes the test."""
+    if not isinstance(clause, Branch):
+        return test(clause, negated)
+    negated ^= clause.negated
+    found = (_implies(child, test, negated) for child in clause.children)
+    if clause.connector == Q.XOR:
+        return not negated and all(found)
+    return any(found) if (clause.connector == Q.AND) != negated else all(found)
+
+
+def _is_joined(alias: str, leaf: Clause, negated: bool) -> bool:
+    """Tell whether a leaf holds only for rows that have a row in this join."""
+    if not isinstance(leaf, Comparison) or alias not in leaf.joins:
+        return False
+    if leaf.lookup == "isnull":
+        return leaf.value is negated
+    return not (negated and leaf.null_is_false)
+
+
+@lru_cache(maxsize=1024)
+def _guaranteed(schema: Schema) -> list[Clause]:
+    """Return the filters that the condition makes sure of, and that so need no index."""
+    if not schema.condition:
+        return []
+    return [Note(Condition(schema), False)] + [
+        clause
+        for clause in compat.filters_of(schema.model, schema.condition)
+        if all(
+            type(leaf) is Comparison and not (leaf.many or leaf.transformed)
+            for leaf in leaves(clause)
+        )
+    ]
+
+
+def _unreadable(what: str) -> str:
+    if what.startswith("'"):
+        return computed(what, "filter")
+    return f"No index answers {what}. Use to_queryset().filter() for it."
+
+
+def _no_comparison(key: str, what: str) -> str:
+    return f"No index can compare {key} with {what}. Use to_queryset().filter() for it."
+
+
+def _by_own_rules(key: str) -> str:
+    return (
+        f"No index answers {key!r} by this database's own rules for text, which apply to the "
+        "filters of the model's manager. Put it in the RedisManager's condition as well."
+    )

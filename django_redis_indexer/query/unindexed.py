@@ -1,0 +1,69 @@
+"""What happens to a query that no index answers, and to the reads that a write makes."""
+
+import logging
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import lru_cache, partial, wraps
+from inspect import getattr_static, iscoroutinefunction, isfunction
+from typing import Any
+
+from ..conf import Config, config
+from ..exceptions import NotIndexed
+from ..indexes.schema import Schema
+from ..signals import fallback_used
+from ..storage.steps import Steps
+
+logger = logging.getLogger("django_redis_indexer.query")
+# Set within a project's own method that writes. It may save what it reads, so SQL answers.
+writing: ContextVar[bool] = ContextVar("redis_indexer_writing", default=False)
+
+
+def refuse_or_report(schema: Schema, alias: str, error: NotIndexed) -> Steps[None]:
+    settings = config()
+    if settings.strict:
+        raise error
+    _warn_once(settings, schema.label, str(error))
+    if fallback_used.receivers:
+        yield partial(fallback_used.send_robust, schema.model, using=alias, reason=str(error))
+
+
+@lru_cache(maxsize=4096)
+def _warn_once(settings: Config, label: str, reason: str) -> None:
+    """A reason has no values in it, so it stands for a shape of query."""
+    logger.warning("SQL answers for %s: %s", label, reason)
+
+
+def writing_methods(cls: type[Any], skip: tuple[type[Any], ...]) -> dict[str, Any]:
+    """Wrap the methods that alter data, but for those which ``cls`` has from ``skip``."""
+    marked = {
+        name
+        for step in cls.__mro__
+        for name, member in vars(step).items()
+        if isfunction(member) and getattr(member, "alters_data", False)
+    }
+    methods = {name: getattr_static(cls, name) for name in marked}
+    return {
+        name: _writing(method)
+        for name, method in methods.items()
+        if isfunction(method) and all(getattr(other, name, None) is not method for other in skip)
+    }
+
+
+def _writing(method: Callable[..., Any]) -> Callable[..., Any]:
+    def blocking(*args: Any, **kwargs: Any) -> Any:
+        token = writing.set(True)
+        try:
+            return method(*args, **kwargs)
+        finally:
+            writing.reset(token)
+
+    async def awaiting(*args: Any, **kwargs: Any) -> Any:
+        token = writing.set(True)
+        try:
+            return await method(*args, **kwargs)
+        finally:
+            writing.reset(token)
+
+    wrapper: Any = wraps(method)(awaiting if iscoroutinefunction(method) else blocking)
+    wrapper.alters_data = True
+    return wrapper  # type: ignore[no-any-return]
