@@ -18,6 +18,8 @@ class AutocompleteIndex(Index):
     """Rows in which each typed word begins some word of the value."""
 
     def __init__(self, field: str, *, rank_by: str | None = None) -> None:
+        if not isinstance(rank_by, str | None):
+            raise TypeError(f"rank_by is the name of one field, not {rank_by!r}.")
         super().__init__(field, rank_by=rank_by)
 
     def bind(self, schema: "Schema") -> None:

@@ -18,7 +18,7 @@ from .base import Cells, Scan
 from .casing import spellings
 from .expressions import TextMatch, can_fold
 from .filters import Between, Contains, EndsWith, Lookup, Node
-from .sorted import SortedIndex
+from .sorted import Per, SortedIndex
 
 if TYPE_CHECKING:
     from .schema import Schema
@@ -36,7 +36,7 @@ class LexIndex(SortedIndex):
     """Prefixes, comparisons and ordering of text. Options add suffixes and substrings."""
 
     def __init__(
-        self, field: str, *, per: str | None = None, suffix: bool = False, substring: bool = False
+        self, field: str, *, per: Per = None, suffix: bool = False, substring: bool = False
     ) -> None:
         super().__init__(field, per=per, suffix=suffix, substring=substring)
 

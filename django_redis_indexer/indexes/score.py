@@ -10,7 +10,7 @@ from django.utils import timezone
 from ..storage.encoding import NULL, Range, union
 from .expressions import where
 from .filters import Between, Late, Lookup, Node
-from .sorted import SortedIndex
+from .sorted import Per, SortedIndex
 
 if TYPE_CHECKING:
     from .schema import Schema
@@ -34,7 +34,7 @@ class ScoreIndex(SortedIndex):
         *("date", "datetime", "time", "duration", "ip"),
     )
 
-    def __init__(self, field: str, *, per: str | None = None) -> None:
+    def __init__(self, field: str, *, per: Per = None) -> None:
         super().__init__(field, per=per)
 
     def bind(self, schema: "Schema") -> None:

@@ -117,20 +117,22 @@ class Plan:
         return [Way(())] if self.is_empty else sorted(self.ways, key=lambda way: not way.exact)
 
     def _way_over(self, sorted_set: SortedSet) -> Way | None:
-        """Use a sorted set as SQL uses an index on one or two columns."""
-        first, order = sorted_set.parts[0], sorted_set.parts
-        ranges, used = self.bounds.get(first, (EVERYTHING,)), int(first in self.bounds)
+        """Use a sorted set as SQL uses an index on several columns."""
+        parts = sorted_set.parts
+        ranges, used = self.bounds.get(parts[0], (EVERYTHING,)), 1
         if len(ranges) > MAX_RANGES:
             return None
-        if is_point(ranges):
-            order = order[1:]
-        inner = self.bounds.get(sorted_set.parts[1]) if len(sorted_set.parts) > 1 else None
-        if inner and are_points(ranges) and len(ranges) * len(inner) <= MAX_RANGES:
-            order = () if len(order) == 1 and is_point(inner) else order
+        order = parts[1:] if is_point(ranges) else parts
+        # A part narrows the ranges only if each part before it is held to single values.
+        for cell in parts[1:]:
+            inner = self.bounds.get(cell)
+            if not (inner and are_points(ranges) and len(ranges) * len(inner) <= MAX_RANGES):
+                break
             ranges = [(f"{at}{SEP}{a}", f"{at}{SEP}{b}") for at, _ in ranges for a, b in inner]
-            used = 2
+            used += 1
+            order = parts[used:] if is_point(ranges) else order
         repeats = any(cell.group for cell in order)
-        exact = used == len(self.bounds) and not self.others and not repeats
+        exact = self.bounds.keys() <= set(parts[:used]) and not self.others and not repeats
         return Way((Scan(sorted_set, ranges),), exact, None if repeats else order)
 
     def natural_order(self) -> Order:

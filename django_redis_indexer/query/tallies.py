@@ -38,11 +38,13 @@ def _tally_arguments(plan: Plan, cell: Cell) -> list[str] | None:
     """Find a sorted set in which the rows of each value are a few ranges."""
     rest = [other for other in plan.bounds if other is not cell or cell.group]
     inner = plan.bounds[rest[0]] if rest else []
-    if plan.others or len(inner) > 10:
+    if plan.others or len(rest) > 1 or len(inner) > 10:
         return None
+    leading = (cell, *rest)
     for sorted_set in plan.schema.sorted_sets.values():
         parts = sorted_set.parts
-        fits = parts == (cell, *rest) or (not rest and parts[:1] == (cell,) and not parts[-1].group)
-        if fits and sorted_set is not plan.schema.ids:
+        # A later part with several values would count a row once for each.
+        repeats = any(part.group for part in parts[len(leading) :])
+        if parts[: len(leading)] == leading and not repeats and sorted_set is not plan.schema.ids:
             return [sorted_set.name, *(edge for span in inner for edge in span)]
     return None
