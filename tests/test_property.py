@@ -1,6 +1,7 @@
 """Random queries against brute force. PROPERTY_SEEDS=50 runs more of them."""
 
 import os
+import random
 import subprocess
 from pathlib import Path
 
@@ -28,18 +29,51 @@ def test_random_queries(build, monkeypatch, seed, partitions, row_cost):
 
 @once
 @needs_redis_server
-def test_the_locale_of_the_server_changes_nothing(build, settings, monkeypatch, tmp_path):
+@pytest.mark.parametrize(
+    ("locale", "unlike_bytes"),
+    # Japanese sorts ASCII as bytes do, but not the characters that end the index's ranges.
+    [("en_US", ("a", "B")), ("ja_JP", ("\U0010ffff", "z"))],
+    ids=["en_US", "ja_JP"],
+)
+def test_the_locale_of_the_server_changes_nothing(
+    build, settings, monkeypatch, tmp_path, locale, unlike_bytes
+):
     """Lua compares strings by it."""
-    if not Path("/usr/share/i18n/locales/en_US").exists():
+    if not Path("/usr/share/i18n/locales", locale).exists():
         missing("The locales package")
-    subprocess.run(
-        ["localedef", "-i", "en_US", "-f", "UTF-8", tmp_path / "en_US.UTF-8"], check=True
-    )
+    name = f"{locale}.UTF-8"
+    subprocess.run(["localedef", "-i", locale, "-f", "UTF-8", tmp_path / name], check=True)
     monkeypatch.setenv("LOCPATH", str(tmp_path))
-    monkeypatch.setenv("LC_ALL", "en_US.UTF-8")
+    monkeypatch.setenv("LC_ALL", name)
     with RedisServer() as server, server.client() as client:
-        assert client.eval("return 'a' < 'B'", 0)
+        assert client.eval("return ARGV[1] < ARGV[2]", 0, *unlike_bytes)
         settings.REDIS_INDEXER = settings.REDIS_INDEXER | {"URL": server.url}
         world = World("locale")
         build(Item)
+        pks = [item.pk for item in world.items if item.stock >= 1][:2]
+        assert Item.redis_objects.filter(pk__in=pks, stock__gte=1).count() == 2
         world.exercise(100)
+
+
+def test_texts_that_start_alike_compare_by_code_point(build):
+    """Lua skips a prefix that texts share, and reads the rest a few bytes at a time."""
+    rng, stem = random.Random(0), "https://example.org/é/"
+    tails = "", "\x01", "a", "B", "aB", "aaaaaa", "aaaaaab", "日", "\U0010ffff"
+    names = [stem[:size] + tail for size in (23, 18, 12, 7, 6, 5, 0) for tail in tails]
+    # The longest come first, so that the shared prefix shrinks during a scan.
+    Item.objects.bulk_create(Item(name=name, kind="a") for name in names)
+    # These make the index of kinds the cheaper one to read, so that Lua compares the names.
+    Item.objects.bulk_create(Item(name=name, kind="b") for name in names * 30)
+    build(Item)
+    rows = Item.redis_objects.filter(kind="a")
+    for low in names:
+        high, size = rng.choice(names), rng.randint(1, len(names))
+        for found, wanted in (
+            (rows.filter(name__gte=low), [name for name in names if name >= low]),
+            (rows.filter(name__range=(low, high)), [n for n in names if low <= n <= high]),
+            (rows.filter(name__startswith=low), [n for n in names if n.startswith(low)]),
+            (rows.exclude(name=low), [name for name in names if name != low]),
+        ):
+            for order, reverse in ("name", False), ("-name", True):
+                page = found.order_by(order).values_list("name", flat=True)[:size]
+                assert list(page) == sorted(wanted, reverse=reverse)[:size]

@@ -1,12 +1,14 @@
 -- The tests of indexes/filters.py. Each function makes one that takes a row.
 local tests = {}
+local NULL = "\244\143\191\191" -- See storage/encoding.py.
 
 -- Each of these makes a test of a member, which is false only if its row cannot match the lookup.
 -- A second result of true says that it surely does.
 local sieves = {}
 
 function sieves.second(low)
-  return function(member) return not less(match(member, "\1([^\1]*)"), low) end
+  local too_low = below(low)
+  return function(member) return not too_low(match(member, "\1([^\1]*)")) end
 end
 
 local function compile(node)
@@ -31,11 +33,24 @@ function tests.among(position, values)
 end
 
 function tests.between(position, ranges)
-  local slot = slot_of(position)
+  local slot, low, high = slot_of(position), unpack(ranges[1] or {"", ""})
+  -- These common ranges need fewer comparisons. NULL is also what ends the range of a prefix.
+  if #ranges == 1 and high == NULL then
+    local too_low = below(low)
+    return function(row) return row[slot] ~= NULL and not too_low(row[slot]) end
+  elseif #ranges == 1 and high == low .. NULL then
+    return function(row) return sub(row[slot], 1, #low) == low end
+  end
+  -- Each is made when it is first needed, since a long list may meet few rows.
+  local lows, highs = {}, {}
   return function(row)
     local value = row[slot]
     for i = 1, #ranges do
-      if less(value, ranges[i][2]) then return not less(value, ranges[i][1]) end
+      highs[i] = highs[i] or below(ranges[i][2])
+      if highs[i](value) then
+        lows[i] = lows[i] or below(ranges[i][1])
+        return ranges[i][1] == "" or not lows[i](value)
+      end
     end
   end
 end

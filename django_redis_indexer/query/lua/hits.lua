@@ -5,12 +5,33 @@ local keep = need and need <= 1000 and #q.order > 0
 local test, found, spent = nil, 0, 0
 local id_slot = q.want ~= "rows" and slot_of(0)
 
+-- A row's `lead` is a number that settles most comparisons of its first sort key: the six bytes
+-- after the prefix that all the hits share.
+local shared
+
+local function set_lead(row)
+  local slot = order[1].slot
+  local value = row[slot]
+  shared = shared or value
+  if shared ~= "" and value ~= shared and sub(value, 1, #shared) ~= shared then
+    shared = sub(shared, 1, (select(2, less(value, shared))))
+    for i = 1, #hits do hits[i].lead = six_bytes(hits[i][slot], #shared + 1) end
+  end
+  row.lead = value == shared and 0 or six_bytes(value, #shared + 1)
+end
+
 local function before(a, b)
+  if a.lead ~= b.lead then return (a.lead < b.lead) ~= order[1].descending end
   for i = 1, #order do
     local key = order[i]
     local x, y = a[key.slot], b[key.slot]
     if x ~= y then
       if key.meter then return (x < y) ~= key.descending end
+      if i == 2 then -- Where many rows tie, each is compared by its second key many times.
+        local p, r = a.second or six_bytes(x, 1), b.second or six_bytes(y, 1)
+        a.second, b.second = p, r
+        if p ~= r then return (p < r) ~= key.descending end
+      end
       return less(x, y) ~= key.descending
     end
   end
@@ -19,6 +40,7 @@ end
 
 local function offer(row)
   local n = #hits
+  if keep and not order[1].meter then set_lead(row) end
   if keep and n > 0 and before(row, hits[n]) then
     local low, high = 1, n
     while low < high do
@@ -50,9 +72,10 @@ end
 -- Makes a sieve for members that carry the first sort key, which must not be past the last hit's.
 local function could_beat(last)
   local worst, descending = last[order[1].slot], order[1].descending
+  local lower = below(worst)
   return function(member)
     local value = match(member, "\1([^\1]*)")
-    return value == worst or less(value, worst) ~= descending
+    return value == worst or lower(value) ~= descending
   end
 end
 
@@ -85,11 +108,17 @@ local function examine(members, way)
   -- Once a page is full, most rows lose on the first key alone, which is quicker to find.
   local first = n > 16 and keep and way.sorted == 0 and not order[1].meter and order[1]
   local pattern = first and "^" .. string.rep("%Z*%z", q.order[1][1]) .. "(%Z*)"
+  -- The last hit only gets better, so one from a few rows ago rules out no row wrongly.
+  local worst, lower
   for i = 1, n do
     local record = records[i]
     if first and record and hits[need] then
-      local value, worst = match(record, pattern), hits[need][first.slot]
-      if value ~= worst and less(value, worst) == first.descending then record = false end
+      if not worst or i % 32 == 0 then
+        worst = hits[need][first.slot]
+        lower = below(worst)
+      end
+      local value = match(record, pattern)
+      if value ~= worst and lower(value) == first.descending then record = false end
     end
     for j = 1, check and #needles or 0 do
       if record and not find(record, needles[j], 1, true) then record = false end
