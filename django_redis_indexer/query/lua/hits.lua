@@ -113,7 +113,7 @@ local function examine(members, way)
   for i = 1, n do
     local record = records[i]
     if first and record and hits[need] then
-      if not worst or i % 32 == 0 then
+      if not worst or i % 64 == 0 and worst ~= hits[need][first.slot] then
         worst = hits[need][first.slot]
         lower = below(worst)
       end
