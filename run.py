@@ -2,6 +2,7 @@
 Run the project from a fresh clone, with nothing installed but Python 3.11 or newer.
 
     python run.py test [pytest arguments]
+    python run.py django-suite [app ...] [--help]
     python run.py demo [--serve] [--full] [--help]
     python run.py benchmark [arguments]
 
@@ -25,6 +26,7 @@ RECEIPT = VENV / "installed-extras.txt"
 
 COMMANDS = {
     "test": ["-m", "pytest"],
+    "django-suite": ["-m", "tests.django_suite"],
     # -B, so that the demo leaves no __pycache__ in the clone.
     "demo": ["-B", "-m", "example_project.demo"],
     "benchmark": ["-m", "benchmarks"],
@@ -32,7 +34,7 @@ COMMANDS = {
 
 
 def extras_for(command):
-    extras = {command}
+    extras = {"test" if command == "django-suite" else command}
     if command == "test":
         database = os.environ.get("TEST_DATABASE")
         if database in ("postgresql", "mysql"):
