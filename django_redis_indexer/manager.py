@@ -69,6 +69,14 @@ class BoundManager:
         """Unlike the declaration, this may be an attribute of any class, such as a view."""
         return self
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _another, (self._model, self._declaration.name), vars(self)
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
     def _base(self) -> Any:
         return compat.manager_named(self._model, self._declaration.base)
 
@@ -80,6 +88,10 @@ class BoundManager:
         if hasattr(self, "core_filters"):  # A related manager, and so no prefetch.
             rows.query.lenient = False
         return rows  # type: ignore[no-any-return]
+
+
+def _another(model: type[Model], name: str) -> Any:
+    return type(getattr(model, name))()
 
 
 def _class_for(declaration: RedisManager, model: type[Model]) -> Any:
@@ -95,8 +107,6 @@ def _class_for(declaration: RedisManager, model: type[Model]) -> Any:
         for name, method in methods.items()
         if not hasattr(bases[0], name) and (name in own_methods(schema) or not hasattr(base, name))
     }
-    members |= {"schema": schema, "_declaration": _Plain(declaration), "_model": model}
+    # staticmethod() keeps Python from calling the declaration's __get__().
+    members |= {"schema": schema, "_declaration": staticmethod(declaration), "_model": model}
     return type(bases[0].__name__, (BoundManager, *bases), members | {"_base_class": bases[1]})
-
-
-_Plain = staticmethod  # Keeps an object that has a __get__() as it is, in a class.

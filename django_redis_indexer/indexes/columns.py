@@ -116,7 +116,7 @@ def split_path(model: type[Model], name: str) -> tuple[list[Any], list[str]]:
 def canonical_path(model: type[Model], name: str) -> str:
     """Give one spelling to ``band``, ``band_id`` and ``band__pk``, and to ``id`` and ``pk``."""
     fields, rest = split_path(model, name)
-    if len(fields) > 1 and fields[-1] is getattr(fields[-2], "target_field", None):
+    if len(fields) > 1 and can_follow(fields[-2]) and fields[-1] is fields[-2].target_field:
         fields.pop()
     if len(fields) == 1 and _is_primary_key(model, fields[0]):
         return "__".join(["pk", *rest])

@@ -9,7 +9,7 @@ import copyreg
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from typing import Any, NamedTuple, Self, TypeVar
 
 from django.core.exceptions import EmptyResultSet, FieldDoesNotExist, FieldError
@@ -24,13 +24,13 @@ from django.db.models.sql import Query
 from django.db.models.sql.constants import INNER
 from django.db.models.sql.where import NothingNode, WhereNode
 from django.db.models.utils import create_namedtuple_class
-from django.utils.inspect import func_supports_parameter
 
 from ..indexes.expressions import AsIndexed
 
 M = TypeVar("M", bound=Model)
 MAX_GET_RESULTS: int = iterables.MAX_GET_RESULTS
-_FETCH_ONE = getattr(models, "FETCH_ONE", None)  # From Django 6.1.
+_FETCH_ONE = getattr(models, "FETCH_ONE", None)  # From Django 6.1, as is the next.
+_bind_from_db: Any = getattr(iterables, "_get_from_db", None)
 
 
 # Classes that are made at run time.
@@ -197,7 +197,7 @@ def _untransformed(expression: Any) -> tuple[Any, list[str]]:
     """Undo the transforms that a lookup's name can spell."""
     names: list[str] = []
     while isinstance(expression, Transform) and not expression.bilateral:
-        name, inner = expression.lookup_name, expression.lhs
+        name, inner = getattr(expression, "lookup_name", None), expression.lhs
         options = expression.extra or expression._constructor_args[1]  # type: ignore[attr-defined]
         if options or not name or inner.get_transform(name) is not type(expression):
             break
@@ -541,7 +541,7 @@ class BaseQuery(Query):
         query = self if self.finished or self.index is None else self.finish()
         return super(BaseQuery, query).get_compiler(*args, **kwargs)
 
-    def with_each_row_once(self) -> Self:
+    def with_each_row_once(self, may_move: Callable[[Clause], bool]) -> Self:
         """Move the filters through a to-many join to a subquery, if only they use that join."""
         if not (repeating := _many_behind(self, _in_use(self))) or self.combinator:
             return self
@@ -549,10 +549,10 @@ class BaseQuery(Query):
             return self
         parts = [(part, _many_behind(self, _aliases([part]))) for part in _parts(self.where)]
         shared = self._many_beyond_filters()
+        shared.update(*(many for part, many in parts if many and not may_move(_clause(self, part))))
         for _ in parts:  # A filter that must stay keeps all its joins, and so other filters.
             for part, many in parts:
-                if many & shared or part.contains_aggregate or part.contains_over_clause:
-                    shared |= many
+                shared |= many if many & shared else set()
         moved = [part for part, many in parts if many & (repeating - shared)]
         if not moved:
             return self
@@ -700,9 +700,7 @@ def instances(rows: Any, alias: str, names: Sequence[str], values: list[Any]) ->
     """Make the instances that a QuerySet would of these values."""
     model, made, new = rows.model, [], object.__new__
     if runs_user_code(model):
-        from_db = model.from_db
-        if _FETCH_ONE and func_supports_parameter(from_db, "fetch_mode"):
-            from_db = partial(from_db, fetch_mode=_FETCH_ONE)
+        from_db = _bind_from_db(model, _FETCH_ONE) if _FETCH_ONE else model.from_db
         made = [from_db(alias, names, row) for row in values]
     else:
         for row in values:
@@ -853,6 +851,15 @@ class BaseQuerySet(QuerySet[M]):
         return bool(self.query.is_sliced if deferred is None else deferred.spec.sliced)
 
     @property
+    def _projection(self) -> Projection:
+        if (deferred := self._deferred) is None:
+            return projection(self)
+        # Any method may set these two on its copy.
+        kind, mode = self._iterable_class, self.__dict__.get("_fetch_mode")
+        same = kind is deferred.projection.kind and mode is _FETCH_ONE
+        return deferred.projection if same else Projection(kind, None)
+
+    @property
     def _is_as_made(self) -> bool:
         """Tell whether no package has put attributes of its own on this instance."""
         return len(self.__dict__) == len(_STATE)
@@ -928,9 +935,9 @@ class BaseQuerySet(QuerySet[M]):
 
     def _filter_or_exclude(self, negate: bool, args: Any, kwargs: Any) -> Any:
         deferred, postponed = self._deferred, self._defer_next_filter  # type: ignore[attr-defined]
-        if deferred is not None and not postponed:
-            if (rows := self._filter_later(deferred, negate, args, kwargs)) is not None:
-                return rows
+        rows = deferred and not postponed and self._filter_later(deferred, negate, args, kwargs)
+        if isinstance(rows, QuerySet):
+            return rows
         rows = super()._filter_or_exclude(negate, args, kwargs)  # type: ignore[misc]
         return rows if postponed or not (args or kwargs) else rows._checked()
 
@@ -943,6 +950,10 @@ class BaseQuerySet(QuerySet[M]):
     def _not_support_combined_queries(self, operation_name: str) -> None:
         if self._deferred is None:
             super()._not_support_combined_queries(operation_name)  # type: ignore[misc]
+
+    def _disable_cloning(self) -> Self:
+        self._query = self.query  # Builds it, since later calls will change it in place.
+        return super()._disable_cloning()  # type: ignore[misc,no-any-return]
 
     def _add_hints(self, **hints: Any) -> None:
         """Django calls this as it begins to filter by a relation, to prefetch for one."""

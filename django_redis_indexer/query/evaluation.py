@@ -133,7 +133,7 @@ class Evaluation:
 
     def build(self, hits: Sequence[Hit]) -> Steps[list[Any]]:
         assert self.spec
-        shape = self.deferred.projection if self.deferred else compat.projection(self.queryset)
+        shape = self.queryset._projection
         if not hits and shape.names is not None:  # Otherwise Django may have an error to raise.
             return []
         results = Results(self.queryset, self.alias, self.spec.measures, shape)

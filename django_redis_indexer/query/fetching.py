@@ -89,7 +89,7 @@ class Fetching(BaseQuerySet[M]):
     def _in_bulk(self, id_list: Any = None, *, field_name: str = "pk") -> Steps[dict[Any, M]]:
         """Django's own would ask in batches, which only SQL needs."""
         assert self._deferred
-        rows: Any = self._deferred.projection.has_instances and not self._deferred.spec.sliced
+        rows: Any = self._projection.has_instances and not self._deferred.spec.sliced
         if rows and (field_name == "pk" or _is_unique(self.model, field_name)):
             values = None if id_list is None else list(id_list)
             rows = self.all() if values is None else self.filter(**{f"{field_name}__in": values})
@@ -157,11 +157,11 @@ class Fetching(BaseQuerySet[M]):
     explain, aexplain = _both_forms("explain", _explain, when_built=True)
 
     async def acontains(self, obj: Any) -> bool:
-        meta, deferred = getattr(obj, "_meta", None), self._deferred
+        meta: Any = getattr(obj, "_meta", None)
         ours = meta and meta.concrete_model is self.model._meta.concrete_model
-        if ours and deferred and deferred.projection.has_instances and self._rows is None:
-            if all(getattr(obj, field.attname) is not None for field in meta.pk_fields):  # type: ignore[union-attr]
-                return await self.filter(pk=obj.pk).aexists()
+        saved = ours and all(getattr(obj, field.attname) is not None for field in meta.pk_fields)
+        if saved and self._deferred and self._projection.has_instances and self._rows is None:
+            return await self.filter(pk=obj.pk).aexists()
         return await super().acontains(obj)
 
     def _facets(self, fields: Sequence[str]) -> Steps[Facets]:

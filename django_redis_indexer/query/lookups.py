@@ -151,9 +151,9 @@ def _fixed(value: Any, field: Any) -> Any:
     """Return a value that will not change, in place of one that may."""
     if isinstance(value, Model) and isinstance(field, Field) and field.is_relation:
         target: Any = field.target_field  # type: ignore[attr-defined]
-        if isinstance(value, field.related_model) and value.pk is not None:  # type: ignore[arg-type]
-            if (key := getattr(value, target.attname)) is not None:
-                return key
+        fits = isinstance(value, field.related_model) and value.pk is not None  # type: ignore[arg-type]
+        if fits and (key := getattr(value, target.attname)) is not None:
+            return key
     if isinstance(value, Model | LazyObject | Promise) or hasattr(value, "resolve_expression"):
         raise _NotSimple
     if isinstance(value, tuple | list):

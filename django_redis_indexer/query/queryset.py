@@ -48,7 +48,8 @@ def _shaping(name: str) -> Any:
         deferred = self._deferred
         simple = {str, bool}.issuperset(map(type, (*args, *kwargs.values())))
         # With no field, flat=True warns, which a remembered call would not.
-        if deferred and simple and not deferred.spec.sliced and (args or not kwargs):
+        simple = simple and (args or not kwargs)
+        if deferred and simple and not deferred.spec.sliced and self._projection.names:
             shaping = (*deferred.shaping, (name, args, tuple(kwargs.items())))
             measures = tuple(measure.name for measure in deferred.spec.measures)
             if found := _sample(self.model, measures, shaping):

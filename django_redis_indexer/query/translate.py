@@ -109,6 +109,19 @@ def leaves(clause: Clause) -> Iterator[Clause]:
         yield clause
 
 
+def is_indexed(schema: Schema, clause: Clause) -> bool:
+    """Tell whether an index answers each lookup of the clause that goes through a to-many join."""
+
+    def passes(leaf: Clause) -> bool:
+        if not isinstance(leaf, Comparison):
+            return not isinstance(leaf, Unreadable)
+        computes = isinstance(leaf.value, Unreadable) and not leaf.value.outer
+        answered = any(answer_for(schema, path, leaf.lookup) for path in leaf.paths)
+        return not computes and (answered or not leaf.many)
+
+    return all(map(passes, leaves(clause)))
+
+
 def lists_keys(clause: Clause) -> bool:
     """Tell whether making SQL of the clause takes a list of keys from an index."""
     return any(

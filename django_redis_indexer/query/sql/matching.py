@@ -1,4 +1,4 @@
-"""Expressions for what SQL lacks. An index supplies their values each time that they are compiled."""
+"""Expressions for what SQL lacks. An index supplies their values as they are compiled."""
 
 from functools import partial
 from typing import Any

@@ -1,6 +1,7 @@
 """The Query of a RedisManager's QuerySet, which gives each row once and in the index's order."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -15,7 +16,7 @@ from ..compat import BaseQuery, Note
 from ..marks import OwnLookup
 from ..ordering import Order, asked_order, can_be_null, parse_ordering, total_order
 from ..spec import Spec
-from ..translate import annotations_of
+from ..translate import annotations_of, is_indexed
 from .lookups import refined
 from .matching import CellOrder, Measured
 
@@ -35,7 +36,10 @@ class IndexedQuery(BaseQuery):
         return refined(lookup, kind)
 
     def finish(self) -> Self:
-        query, outline = self.with_each_row_once(), compat.outline(self)
+        query, outline = (
+            self.with_each_row_once(partial(is_indexed, self.index)),
+            compat.outline(self),
+        )
         # A subquery needs no order unless it asks for one, or takes a slice.
         if self.sorts_as_indexed and (outline.order_by or outline.start or outline.stop):
             query = self.clone() if query is self else query

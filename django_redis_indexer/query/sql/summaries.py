@@ -35,9 +35,9 @@ def facet(given: Any, schema: Schema, name: str) -> dict[Any, int]:
 
 
 def _groups(rows: QuerySet[Any], path: str, joins: bool, **more: Any) -> list[Any]:
-    if joins or not compat.aggregates_rows(rows.query):  # A fresh join, whatever else is joined.
-        if path not in rows.query.annotations:
-            rows = QuerySet(rows.model, using=rows.db).filter(pk__in=rows.values("pk"))
+    if (joins or not compat.aggregates_rows(rows.query)) and path not in rows.query.annotations:
+        # A fresh join, whatever else is joined.
+        rows = QuerySet(rows.model, using=rows.db).filter(pk__in=rows.values("pk"))
     groups = rows.annotate(**more).order_by().values_list(path, *more)
     return list(groups.annotate(facet_rows=Count("pk", distinct=True) if joins else Count("*")))
 
