@@ -11,7 +11,6 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, Self, cast
-from weakref import WeakSet
 
 from hiredis import pack_command
 from redis import exceptions as errors
@@ -44,7 +43,7 @@ class Server:
         self.idle: list[Any] = []
         self.hung = False
         self.last_wanted = 0.0  # When a caller last found it hung.
-        _servers.add(self)
+        self.pid = os.getpid()
 
     def call(self, *command: Any) -> Any:
         """Run one command that is safe to repeat."""
@@ -57,6 +56,12 @@ class Server:
         return dict(line.split(":", 1) for line in lines if ":" in line)
 
     def check_breaker(self) -> None:
+        """Comes before every use of a connection, so it is also where a fork is noticed."""
+        # Not os.register_at_fork(): uWSGI forks in C, and runs no Python hooks.
+        if self.pid != os.getpid():
+            # The sockets are the parent's, and so is the thread that would close the breaker.
+            self.idle, self.hung = [], False
+            self.pid = os.getpid()
         if self.hung:
             self.last_wanted = time.monotonic()
             raise RedisFailure(f"Redis at {self.address} timed out and has not answered since.")
@@ -184,15 +189,3 @@ def exchange(calls: Sequence[Call]) -> list[Any]:
             sessions[-1].send(commands)
         replies = {session.server: iter(session.receive()) for session in sessions}
     return [next(replies[server]) for server, _ in calls]
-
-
-_servers: WeakSet[Server] = WeakSet()
-
-
-def _forget_parent_connections() -> None:
-    for server in _servers:
-        server.idle, server.hung = [], False
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_parent_connections)
