@@ -100,11 +100,12 @@ class Command(BaseCommand):
         )
         listed = self.options["action"] in ("status", "drop")
         stored = [(label, a) for a in aliases if listed for label in lifecycle.known_labels(a)]
-        undeclared = [pair for pair in stored if pair[0] not in {s.label for s in schemas()}]
+        every_label = {schema.label for schema in schemas()}
+        undeclared = [pair for pair in stored if pair[0] not in every_label]
         known = [*declared, *(label for label, _ in undeclared)]
         chosen = set() if labels else set(known)
-        for label in labels:
-            found = {name for name in known if f"{name}.".startswith(f"{_shared(label)}.")}
+        for label, shared in zip(labels, _shared(labels), strict=True):
+            found = {name for name in known if f"{name}.".startswith(f"{shared}.")}
             if not found:
                 raise CommandError(f"{label} has no index. These do: {', '.join(known) or 'none'}.")
             chosen |= found
@@ -197,13 +198,16 @@ def _drop(label: str, alias: str) -> str:
     return "dropped"
 
 
-def _shared(label: str) -> str:
-    """Return the label as indexes have it. A proxy stands for the index that it shares."""
+def _shared(labels: Sequence[str]) -> Iterator[str]:
+    """Yield the labels as indexes have them. A proxy stands for the index that it shares."""
+    proxies: dict[str, Any] = {}
     for model, declaration in declarations():
-        if model._meta.proxy and model._meta.label_lower == label.lower():
-            return declaration.schema(model).label
-    app, dot, rest = label.partition(".")
-    return app + dot + rest.lower()
+        if model._meta.proxy:
+            proxies.setdefault(model._meta.label_lower, partial(declaration.schema, model))
+    for label in labels:
+        app, dot, rest = label.partition(".")
+        schema = proxies.get(label.lower())
+        yield schema().label if schema else app + dot + rest.lower()
 
 
 def _describe(index: dict[str, Any]) -> Iterator[str]:
