@@ -7,7 +7,7 @@ from ..storage.encoding import are_points
 from ..storage.keys import partition_of
 from ..storage.scripts import Script
 from ..storage.steps import Steps
-from ..sync.copies import Copy, Partition
+from ..sync.copies import SHADOWED_STAMP, Copy, Partition
 from .planner import Plan
 
 SIZES = Script(__package__, "guard", "sizes")
@@ -26,10 +26,10 @@ def gathered(replies: Iterable[Sequence[Any]]) -> list[str]:
 
 
 class Reader:
-    __slots__ = ("partitions", "trusted")
+    __slots__ = ("copy", "partitions", "trusted")
 
     def __init__(self, copy: Copy, trusted: bool) -> None:
-        self.partitions, self.trusted = copy.partitions, trusted
+        self.copy, self.partitions, self.trusted = copy, copy.partitions, trusted
 
     def holding(self, plan: Plan) -> Sequence[Partition]:
         """Return the partitions that may have the plan's rows."""
@@ -40,7 +40,7 @@ class Reader:
         return [partitions[n] for n in {partition_of(key, len(partitions)) for key, _ in keys}]
 
     def call(self, script: Script, jobs: Sequence[tuple[Partition, Sequence[Any]]]) -> Steps[Any]:
-        flag = "1" if self.trusted else "0"
+        flag = "1" if self.trusted else SHADOWED_STAMP if self.copy.shadowed else "stamp"
         replies = yield [(server, script(key, flag, *args)) for (server, key), args in jobs]
         if None in replies:
             raise Stale

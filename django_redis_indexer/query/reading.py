@@ -14,6 +14,7 @@ from ..indexes.schema import Schema
 from ..signals import fallback_used
 from ..storage.server import RedisFailure
 from ..storage.steps import Steps, blocking
+from ..sync import sessions
 from ..sync.copies import Copy
 from ..sync.database import in_test_case
 from ..sync.freshness import refresh
@@ -58,11 +59,17 @@ def resolved(spec: Spec) -> Spec:
 
 
 def read(mirror: Mirror, spec: Spec, from_redis: FromRedis[T]) -> Steps[T]:
-    copy = mirror.copy
+    own = (yield partial(_for_session, mirror)) if sessions.may_differ(mirror) else mirror
+    copy = own.copy
     for attempt in range(ATTEMPTS):
-        reader = Reader(
-            copy or (yield partial(_refresh, mirror, time.monotonic())), trusted=not copy
-        )
+        reader = Reader(copy or (yield partial(_refresh, own, time.monotonic())), trusted=not copy)
+        if own is not mirror:
+            mirror.copy = reader.copy
+        elif reader.copy.shadowed:  # The refresh has found a table of the same name.
+            mirror.shadowed = True
+            own = yield partial(_for_session, mirror)
+            copy = own.copy
+            continue
         try:
             now = (yield from without_unknown_guesses(reader, spec)) if spec.measures else spec
             return (yield from from_redis(reader, now))
@@ -76,6 +83,12 @@ def read(mirror: Mirror, spec: Spec, from_redis: FromRedis[T]) -> Steps[T]:
             yield partial(time.sleep, 0.01 * attempt)
             copy = None
     raise IndexUnavailable(f"{mirror.schema.label} is being replaced, or is damaged.")
+
+
+def _for_session(mirror: Mirror) -> Mirror:
+    if in_test_case(connections[mirror.alias]):
+        raise OnlySQL
+    return sessions.for_session(mirror)
 
 
 def _refresh(mirror: Mirror, asked: float) -> Copy:

@@ -22,6 +22,11 @@ def partition_key(namespace: str, generation: int, partition: int, partitions: i
     return f"{namespace}:{generation}:{{{hash_tag(partition, partitions)}}}"
 
 
+def claim_key(namespace: str) -> str:
+    """Return the key that names the owner of an epoch whose state row named none."""
+    return f"{namespace}:owner:{{0}}"
+
+
 def generation_of(key: str, namespace: str) -> int | None:
     number = key[len(namespace) + 1 :].partition(":")[0]
     return int(number) if number.isdecimal() else None

@@ -14,6 +14,9 @@ from .state import Generation, State
 
 _PROBE = Script(__package__, "probe")
 _MARK = Script(__package__, "mark")
+# Written in place of "stamp" while another schema has a table of the same name. A process that
+# has not heard of that table then finds the index stale, refreshes it, and so hears of it.
+SHADOWED_STAMP = "shadowed_stamp"
 
 
 class Lost(IndexUnavailable):
@@ -38,6 +41,10 @@ def namespace_of(state: State, prefix: str) -> str:
 
 
 class Copy:
+    # From the View of the session that found it live: see visibility.py.
+    shadowed = False
+    condition = ""
+
     def __init__(self, state: State, generation: Generation, patient: bool = False) -> None:
         self.label, self.epoch, self.generation = state.label, state.epoch, generation
         self.topology = topology(patient)

@@ -27,6 +27,15 @@ def execute_logged(connection: Connection, sql: str, params: Sequence[Any]) -> l
         return list(cursor.fetchall())
 
 
+def run_hooks(connection: Connection) -> None:
+    """Let a tenant package set search_path, which it does when Django is asked for a cursor.
+
+    execute() goes past that, so it could otherwise see other tables than the next query does.
+    """
+    if connection.vendor == "postgresql":
+        connection.cursor().close()
+
+
 def placeholders(count: int) -> str:
     return ", ".join(["%s"] * count)
 
@@ -72,9 +81,17 @@ def private(alias: str, lock_seconds: float = LOCK_SECONDS) -> Iterator[Connecti
         connection.ensure_connection()
         if connection.vendor == "mysql":
             execute(connection, "SET SESSION lock_wait_timeout = %s", [max(1, int(lock_seconds))])
+        run_hooks(connection)
         yield connection
     finally:
         connection.close()
+
+
+@contextmanager
+def left_as_found(connection: Connection) -> Iterator[None]:
+    """Close the connection afterwards if it is closed now."""
+    with closing(connection) if connection.connection is None else nullcontext():
+        yield
 
 
 @contextmanager
@@ -86,6 +103,7 @@ def committed(alias: str) -> Iterator[Connection]:
     with private(alias, lock_seconds=0.2) if wal else outside_transaction(shared) as connection:
         # The caller may hold a lock itself, and PostgreSQL would not see that as a deadlock.
         beside = connection is not shared and connection.vendor == "postgresql"
+        run_hooks(connection)
         with transaction(connection) if beside else nullcontext():
             yield connection
 

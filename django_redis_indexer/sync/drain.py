@@ -15,11 +15,11 @@ from django.db import OperationalError
 from ..exceptions import IndexUnavailable
 from ..signals import rows_synced
 from ..storage.server import RedisFailure
-from . import journal, lease, writer
+from . import identity, journal, lease, ownership, visibility, writer
 from .copies import Copy, Lost
 from .database import Connection, brief_lock_waits, is_in_memory, private
 from .journal import Entry
-from .mirror import Mirror
+from .mirror import Mirror, NotBuilt
 from .sources import sources_of
 from .state import State, read
 
@@ -44,16 +44,45 @@ class Drain:
         self.state: State | None = None
         self.synced = 0
 
-    def live_copy(self) -> Copy:
+    def live_copy(self, may_write: bool = False) -> Copy:
         """Find the live generation anew, and check that Redis has all of it."""
+        may_write = may_write or not self.serial
         while True:
-            self.state = read(self.connection, self.label)
+            self.state = self._own_state(may_write)
             live = self.mirror.live(self.state)
             assert self.state is not None
+            view = self._view(self.state)
             copy = Copy(self.state, live, self.patient)
+            copy.shadowed, copy.condition = view.shadowed, view.condition
             with self.unless_replaced(copy):
                 self.probes = copy.examine(self.mirror.schema.sorted_sets)
                 return copy
+
+    def _own_state(self, may_write: bool) -> State | None:
+        try:
+            return ownership.own_state(self.connection, self.label, may_write)
+        except ownership.Copied as copied:
+            self.state = None
+            if ownership.may_adopt(self.mirror, self.connection):
+                raise
+            raise NotBuilt(f"{copied} Run `manage.py redis_index rebuild`.") from None
+
+    def _view(self, current: State) -> visibility.View:
+        """Return what the session sees, provided that it is what the index holds."""
+        connection, mirror = self.connection, self.mirror
+        view = visibility.look(connection, visibility.tables_of(mirror.schema))
+        mirror.shadowed = mirror.shadowed or view.shadowed
+        visibility.require_whole(view, self.label)
+        if mirror.view and mirror.view != view.key:
+            raise visibility.NotVisible(
+                f"This session's search_path leads to other tables of {self.label} than that of "
+                "a new connection."
+            )
+        visibility.require_home(connection, view, current)
+        unrecorded = not visibility.is_recorded(view, current)
+        if unrecorded and identity.is_writable(connection):
+            visibility.record(connection, view, current)
+        return view
 
     @contextmanager
     def unless_replaced(self, copy: Copy) -> Iterator[None]:
@@ -67,7 +96,7 @@ class Drain:
     def run(self, known: Copy | None, may_write: bool = True) -> Copy:
         """Bring the live generation up to date with all that was committed before this call."""
         started = time.perf_counter()
-        copy = known or self.live_copy()
+        copy = known or self.live_copy(may_write)
         while True:
             try:
                 with self.unless_replaced(copy):
@@ -77,7 +106,7 @@ class Drain:
                 # A cluster or Sentinel may by now name another server.
                 if copy is not known or not copy.topology.discovers:
                     raise
-            copy = self.live_copy()
+            copy = self.live_copy(may_write)
         if self.state and self.state.building and (may_write or not self.serial):
             lease.clear_if_abandoned(self.connection, self.state)
         if self.synced:
@@ -93,7 +122,7 @@ class Drain:
         after = copy.position() if self.serial else 0
         while True:
             self.state, entries = journal.read(
-                self.connection, self.label, BATCH, after, copy.generation.number
+                self.connection, self.label, BATCH, after, copy.generation.number, copy.condition
             )
             if not (self.state and copy.is_live_in(self.state)):
                 return False
@@ -107,7 +136,9 @@ class Drain:
                     copy.mark("position", [after] * len(copy.partitions))
                 else:
                     ids = [entry.id for entry in entries]
-                    journal.settle(self.connection, self.label, ids, building and building.number)
+                    # The entries stay if row-level security began while the rows were read.
+                    keep_for = building and building.number
+                    journal.settle(self.connection, self.label, ids, keep_for, copy.condition)
             if self.serial and may_write and after:
                 # While a generation builds, this deletes nothing and only tests the snapshot.
                 self._trim(copy, entries, 0 if building else after)

@@ -1,6 +1,7 @@
 """What a reader does when a partition's stamp is over a second old, or a writer has cleared it."""
 
 import time
+from contextlib import AbstractContextManager
 
 from django.db import DatabaseError, InterfaceError, connections
 
@@ -8,7 +9,7 @@ from ..exceptions import IndexUnavailable
 from ..storage.topology import topology
 from . import mending
 from .copies import Copy, Lost
-from .database import committed, in_transaction, is_in_memory
+from .database import Connection, committed, in_transaction, is_in_memory, private
 from .drain import Behind, Drain
 from .mirror import Mirror, NotBuilt
 
@@ -27,8 +28,9 @@ def refresh(mirror: Mirror, asked: float) -> Copy:
         # Threads and tasks that waited together share one refresh.
         if mirror.refreshed > asked and (copy := mirror.copy):
             return copy
+        first = not mirror.refreshed
         mirror.refreshed, mirror.failure = time.monotonic(), None
-        copy = mirror.copy = mirror.written = _refresh_or_mend(mirror)
+        copy = mirror.copy = mirror.written = _refresh_or_mend(mirror, first)
         return copy
     except IndexUnavailable as failure:
         mirror.copy, mirror.failure = None, IndexUnavailable(*failure.args)
@@ -37,10 +39,10 @@ def refresh(mirror: Mirror, asked: float) -> Copy:
         mirror.lock.release()
 
 
-def _refresh_or_mend(mirror: Mirror) -> Copy:
+def _refresh_or_mend(mirror: Mirror, first: bool) -> Copy:
     in_memory = topology().in_memory
     try:
-        return _refresh(mirror)
+        return _refresh(mirror, first)
     except (NotBuilt, Lost, Behind) as failure:
         if isinstance(failure, NotBuilt) and not in_memory:
             raise
@@ -53,12 +55,23 @@ def _refresh_or_mend(mirror: Mirror) -> Copy:
         mending.mend(mirror)
     except DatabaseError as error:
         raise IndexUnavailable(f"The index could not be built: {error}") from error
-    return _refresh(mirror)
+    return _refresh(mirror, first)
 
 
-def _refresh(mirror: Mirror) -> Copy:
+def _connection(alias: str, first: bool) -> AbstractContextManager[Connection]:
+    """A first read may come while a server loads the application, and then forks its workers.
+
+    They would share Django's connection if the read left it open.
+    """
+    shared = connections[alias]
+    if first and shared.connection is None:
+        return private(alias, lock_seconds=shared.settings_dict["OPTIONS"].get("timeout", 5))
+    return committed(alias)
+
+
+def _refresh(mirror: Mirror, first: bool) -> Copy:
     try:
-        with committed(mirror.alias) as connection:
+        with _connection(mirror.alias, first) as connection:
             mending.require_tables(connection)
             return mending.bring_up_to_date(Drain(mirror, connection, READER_BUDGET), False)
     except (DatabaseError, InterfaceError) as error:

@@ -30,23 +30,30 @@ def is_serial(connection: Connection) -> bool:
 
 
 def read(
-    connection: Connection, label: str, limit: int, after: int = 0, kept_for: int | None = None
+    connection: Connection,
+    label: str,
+    limit: int,
+    after: int = 0,
+    kept_for: int | None = None,
+    condition: str = "",
 ) -> tuple[State | None, list[Entry]]:
     """Return the state and the first entries, from one snapshot.
 
     Entries that are kept for a generation are read only with its number as ``kept_for``.
+    Nothing is read unless the ``condition`` of a View holds.
     """
     rows = execute(
         connection,
         f"SELECT {state.columns(connection)}, j.id, j.source, j.row_key FROM {STATE} s LEFT JOIN ("
         f"SELECT id, source, row_key FROM {JOURNAL} WHERE label = %s AND id > %s "
         f"AND (kept_for IS NULL OR kept_for = %s) ORDER BY id LIMIT {limit:d}"
-        ") j ON 1 = 1 WHERE s.label = %s",
+        f") j ON 1 = 1 WHERE s.label = %s{condition}",
         [label, after, kept_for or 0, label],
     )
     if not rows:
         return None, []
-    return state.parse(connection, rows[0]), [Entry(*row[7:]) for row in rows if row[7] is not None]
+    entries = [Entry(*row[state.WIDTH :]) for row in rows if row[state.WIDTH] is not None]
+    return state.parse(connection, rows[0]), entries
 
 
 def add(connection: Connection, label: str, source: str, keys: Iterable[str]) -> None:
@@ -91,7 +98,13 @@ def last_id(connection: Connection) -> int:
     return int(rows[0][0]) if rows else 0
 
 
-def settle(connection: Connection, label: str, ids: Sequence[int], keep_for: int | None) -> None:
+def settle(
+    connection: Connection,
+    label: str,
+    ids: Sequence[int],
+    keep_for: int | None,
+    condition: str = "",
+) -> None:
     """Delete exactly these entries, or mark them as still due to a generation that is building."""
     which = f"label = %s AND id IN ({placeholders(len(ids))})"
     table, params = JOURNAL, [label, *ids]
@@ -113,7 +126,7 @@ def settle(connection: Connection, label: str, ids: Sequence[int], keep_for: int
         change = f"UPDATE {table} SET kept_for = {keep_for:d}"
     else:
         change = f"DELETE {JOURNAL if connection.vendor == 'mysql' else ''} FROM {table}"
-    execute(connection, f"{change} WHERE {which}", params)
+    execute(connection, f"{change} WHERE {which}{condition}", params)
 
 
 def trim(connection: Connection, label: str, position: int) -> None:

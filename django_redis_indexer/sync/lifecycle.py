@@ -8,26 +8,28 @@ from django.db import DatabaseError, connections
 
 from ..conf import config
 from ..exceptions import IndexUnavailable
-from ..storage.topology import topology
-from . import journal, state, tables, triggers
-from .copies import Copy, namespace_of, sweep
-from .database import execute, in_transaction
+from . import journal, ownership, state, tables, triggers, visibility
+from .copies import Copy, namespace_of
+from .database import execute, in_transaction, run_hooks
 from .mirror import mirrors
+from .state import State
 
 logger = logging.getLogger("django_redis_indexer.sync")
 
 
 def known_labels(alias: str) -> list[str]:
     connection = connections[alias]
+    run_hooks(connection)
     return state.labels(connection) if tables.exist(connection) else []
 
 
 def drop(label: str, alias: str) -> None:
     """Remove an index's triggers, journal entries, keys and state. It need not be declared."""
     connection = connections[alias]
+    run_hooks(connection)
     if not tables.exist(connection):
         return
-    current = state.read(connection, label)
+    current = _own_state(alias, label)
     while current and not state.swap(connection, current, live=None, building=None):
         current = state.read(connection, label)
     triggers.remove(alias, label)
@@ -38,8 +40,20 @@ def drop(label: str, alias: str) -> None:
         # If Redis fails here, the state row stays, so that a second drop finds the keys.
         generations = filter(None, (current.live, current.building))
         for prefix in {config().prefix, *(generation.prefix for generation in generations)}:
-            sweep(topology(patient=True), namespace_of(current, prefix), lambda number: True)
+            ownership.delete_keys(namespace_of(current, prefix))
     state.delete(connection, label)
+
+
+def _own_state(alias: str, label: str) -> State | None:
+    """Return None in a copied database. Raise NotVisible if the index is another schema's."""
+    connection, current = connections[alias], None
+    with suppress(ownership.Copied):
+        current = ownership.own_state(connection, label)
+    names = visibility.tables_in(current) if current else []
+    visibility.require_default_path(alias, label, names)
+    if current:
+        visibility.require_home(connection, visibility.look(connection, names), current, False)
+    return current
 
 
 def restore_triggers(alias: str) -> None:
@@ -48,7 +62,10 @@ def restore_triggers(alias: str) -> None:
     if in_transaction(connection):
         return
     for label in known_labels(alias):
-        current = state.read(connection, label)
+        try:
+            current = _own_state(alias, label)
+        except visibility.NotVisible:
+            continue  # Another schema was migrated, and its tables say nothing of this index's.
         sources = current.live.sources if current and current.live else ()
         try:
             if not all(_exists(alias, *json.loads(source)) for source in sources):

@@ -11,9 +11,9 @@ from django.db import connections
 from ..exceptions import IndexUnavailable
 from ..storage.server import RedisFailure
 from ..storage.topology import topology
-from . import journal, lease, tables, triggers, truncation
-from .copies import Copy, Lost
-from .database import Connection, execute, is_in_memory, private
+from . import journal, lease, ownership, tables, triggers, truncation
+from .copies import SHADOWED_STAMP, Copy, Lost
+from .database import Connection, execute, is_in_memory, private, run_hooks
 from .drain import Drain
 from .mirror import Mirror, NotBuilt
 from .rebuild import rebuild
@@ -27,7 +27,7 @@ REST_FACTOR = 20  # A build that filled Redis is tried again after this many tim
 def bring_up_to_date(drain: Drain, may_write: bool = True, sample: bool = True) -> Copy:
     """Check the live generation, apply the journal, and stamp it as fresh."""
     connection, label = drain.connection, drain.label
-    copy = drain.live_copy()
+    copy = drain.live_copy(may_write)
     missing = triggers.missing(connection, label, copy.generation.sources)
     # A rebuild removes the triggers that only the generation it replaced had use for.
     if missing and copy.is_live_in(read(connection, label)):
@@ -43,7 +43,8 @@ def bring_up_to_date(drain: Drain, may_write: bool = True, sample: bool = True) 
     # The stamp is a time from before the journal was read. A full Redis refuses it, and then
     # every read comes here.
     with suppress(RedisFailure):
-        copy.mark("stamp", [probe.now for probe in drain.probes])
+        stamp = SHADOWED_STAMP if copy.shadowed else "stamp"
+        copy.mark(stamp, [probe.now for probe in drain.probes])
     return copy
 
 
@@ -67,7 +68,7 @@ def mend(mirror: Mirror) -> None:
         drain = Drain(mirror, connection, patient=True)
         try:
             require_tables(connection)
-            with lease.held(drain.live_copy(), "catch-up") as ours:
+            with lease.held(_adopted_copy(drain), "catch-up") as ours:
                 if ours:
                     bring_up_to_date(drain, may_write=not drain.serial)
             return
@@ -80,13 +81,27 @@ def mend(mirror: Mirror) -> None:
     rebuild(mirror, replacing=drain.state, wait=False)
 
 
+def _adopted_copy(drain: Drain) -> Copy:
+    """Like live_copy(), but a copied database first takes an epoch of its own."""
+    try:
+        return drain.live_copy()
+    except ownership.Copied:
+        ownership.adopt(drain.connection, drain.label)
+    return drain.live_copy()
+
+
 def sync(mirror: Mirror) -> int:
     """Like mend(), but wait until it is done. Return the number of rows that were synced."""
     connection = connections[mirror.alias]
+    run_hooks(connection)
     require_tables(connection)
     drain = Drain(mirror, connection, patient=True)
     try:
-        bring_up_to_date(drain)
+        try:
+            bring_up_to_date(drain)
+        except ownership.Copied:
+            ownership.adopt(connection, drain.label)
+            bring_up_to_date(drain)
     except Lost as failure:
         logger.warning("Rebuilding: %s", failure)
         return rebuild(mirror, replacing=drain.state, wait=True)

@@ -15,14 +15,20 @@ from .rows import Loader
 from .sources import fingerprint, trigger_sources
 from .state import Generation, State
 
+ViewKey = tuple[object, ...]
+
 
 class NotBuilt(IndexUnavailable):
     """No generation is live that this code can use."""
 
 
 class Mirror:
-    def __init__(self, schema: Schema, alias: str, settings: Config) -> None:
+    def __init__(self, schema: Schema, alias: str, settings: Config, view: ViewKey = ()) -> None:
         self.schema, self.alias, self.settings = schema, alias, settings
+        self.pid = os.getpid()
+        # While another schema has a table of the same name, readers leave the usual mirror for
+        # one that serves only the sessions with their own ``view``: see sessions.py.
+        self.shadowed, self.view = False, view
         self.copy: Copy | None = None  # The live generation as readers last saw it.
         self.written: Copy | None = None  # The same for writers, who check it in the state table.
         self.lock = threading.Lock()
@@ -79,19 +85,16 @@ class Mirror:
         self.copy = self.written = self.failure = None
 
 
-_mirrors: dict[tuple[Schema, str], Mirror] = {}
+_mirrors: dict[tuple[Schema, str, ViewKey], Mirror] = {}
 
 
-def mirror_of(schema: Schema, alias: str) -> Mirror:
-    mirror = _mirrors.get((schema, alias))
-    if mirror is None or mirror.settings is not config():
-        mirror = _mirrors[schema, alias] = Mirror(schema, alias, config())
+def mirror_of(schema: Schema, alias: str, view: ViewKey = ()) -> Mirror:
+    mirror = _mirrors.get((schema, alias, view))
+    # At a fork, another thread may have held the lock. uWSGI runs no hook that would tell of it.
+    if mirror is None or mirror.settings is not config() or mirror.pid != os.getpid():
+        mirror = _mirrors[schema, alias, view] = Mirror(schema, alias, config(), view)
     return mirror
 
 
 def mirrors() -> list[Mirror]:
-    return list(_mirrors.values())
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_mirrors.clear)  # Another thread may have held a lock.
+    return [mirror for mirror in list(_mirrors.values()) if mirror.pid == os.getpid()]

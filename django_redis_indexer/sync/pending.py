@@ -12,9 +12,10 @@ from ..indexes.schema import Schema
 from ..storage.topology import topology
 from . import journal, mending, tables
 from .copies import Copy, Lost
-from .database import Connection, outside_transaction
+from .database import Connection, outside_transaction, run_hooks
 from .drain import Behind, Drain
 from .mirror import Mirror, NotBuilt, mirror_of
+from .visibility import NotVisible
 
 logger = logging.getLogger("django_redis_indexer.sync")
 OTHERS_BUDGET = 5000  # Rows beyond its own that a writer syncs before it leaves it to a thread.
@@ -46,6 +47,7 @@ class Pending:
         for schema, rows in self.rows.items():
             try:
                 with outside_transaction(connection) as outside:
+                    run_hooks(outside)
                     for source, keys in self.unlogged.get(schema, {}).items():
                         journal.add(outside, schema.label, source, keys)
                     _sync(mirror_of(schema, connection.alias), outside, rows)
@@ -75,7 +77,7 @@ def _sync(mirror: Mirror, connection: Connection, entries: int) -> None:
             return
         if isinstance(error, Lost | Behind):
             mending.start(mirror)
-        if not isinstance(error, NotBuilt | Behind):
+        if not isinstance(error, NotBuilt | NotVisible | Behind):
             raise
     else:
         mirror.written = copy

@@ -17,7 +17,7 @@ from ..storage.batching import batches
 from ..storage.keys import LAYOUT_VERSION
 from ..storage.server import RedisFailure
 from ..storage.topology import topology
-from . import journal, lease, state, tables, triggers
+from . import journal, lease, ownership, state, tables, triggers, visibility
 from .copies import Copy, Lost, keys_by_generation, namespace_of, sweep
 from .database import Connection, private
 from .drain import BATCH, Drain
@@ -48,8 +48,14 @@ def rebuild(
     ``replacing`` has a live generation that is lost. Nothing is done once that has been replaced.
     """
     label, failures = mirror.schema.label, 0
+    names = visibility.tables_of(mirror.schema)
+    if wait:  # Otherwise it is a repair in the background, with no session to stand for.
+        visibility.require_default_path(mirror.alias, label, names)
     with Workers(mirror, workers) as pool, private(mirror.alias, lock_seconds=10) as connection:
+        visibility.require_whole(visibility.look(connection, names), label)
         tables.create(connection)
+        if not replacing:
+            ownership.adopt(connection, label)
         first = replacing or state.ensure(connection, label)
         while True:
             current = state.read(connection, label)
@@ -88,6 +94,9 @@ class _Build:
             placement=tuple(topology().placement()),
             sources=mirror.sources(connection),
         )
+        self.view = visibility.look(connection, visibility.tables_of(mirror.schema))
+        visibility.require_whole(self.view, self.label)
+        visibility.require_home(connection, self.view, current, strict=False)
         self.copy = Copy(current, self.generation, patient=True)
         self.namespace = namespace_of(current, self.generation.prefix)
         self.position = 0  # In a serial journal.
@@ -155,6 +164,7 @@ class _Build:
     def _copy_table(self, pool: Workers, progress: Progress) -> None:
         def report(rows: int) -> None:
             self._check_state()
+            self._check_view()
             progress(rows)
 
         ids = self.drain.table_ids(BATCH)
@@ -181,6 +191,10 @@ class _Build:
         self.copy.examine(self.mirror.schema.sorted_sets)
         if triggers.missing(self.connection, self.label, self.generation.sources):
             raise Superseded(f"A trigger of {self.label} was removed while it was being rebuilt.")
+        self._check_view()
+        while not visibility.is_recorded(self.view, current := self._check_state()):
+            if not visibility.record(self.connection, self.view, current):
+                time.sleep(0.05)
         # Writers will stop syncing the old generation, so its readers must watch the state.
         if self.state.live:
             with suppress(IndexUnavailable):
@@ -204,9 +218,17 @@ class _Build:
         live = self.state.live
         triggers.remove(self.mirror.alias, self.label, keep=live.sources if live else ())
 
-    def _check_state(self) -> None:
-        if state.read(self.connection, self.label) != self.state:
+    def _check_state(self) -> State:
+        current = state.read(self.connection, self.label)
+        if not current or current != self.state:
             raise Superseded(f"Another process took over or dropped {self.label}.")
+        return current
+
+    def _check_view(self) -> None:
+        view = visibility.look(self.connection, visibility.tables_of(self.mirror.schema))
+        visibility.require_whole(view, self.label)
+        if view.key != self.view.key:
+            raise Superseded(f"A table of {self.label} was replaced while it was being rebuilt.")
 
     def _sweep(self) -> None:
         sweep(self.copy.topology, self.namespace, self._is_dead)

@@ -6,7 +6,8 @@ from math import inf
 from django.db import connections, router
 
 from ..indexes.schema import Schema
-from . import state, tables
+from . import identity, state, tables
+from .identity import Owner
 
 RECHECK_SECONDS = 1
 # Whether an alias is a replica, and until when to believe it.
@@ -24,14 +25,22 @@ def primary_of(schema: Schema, alias: str) -> str:
     key = schema, alias, primary
     is_replica, until = _known.get(key, (False, -inf))
     if time.monotonic() > until:
-        # A replica has its primary's state row, but one that lags may not have it yet.
-        epoch = _epoch(schema, alias)
-        is_replica = epoch is not None and epoch == _epoch(schema, primary)
+        is_replica = _follows(schema, alias, primary)
         _known[key] = is_replica, inf if is_replica else time.monotonic() + RECHECK_SECONDS
     return primary if is_replica else alias
 
 
-def _epoch(schema: Schema, alias: str) -> str | None:
+def _follows(schema: Schema, alias: str, primary: str) -> bool:
+    # A replica has its primary's state row, but one that lags may not have it yet.
+    row = _row(schema, alias)
+    original = _row(schema, primary) if row else None
+    if not (row and row.same_name and original and row.epoch == original.epoch):
+        return False
+    # So has a copy that was restored once. Two aliases may also lead to one database.
+    same = (row.owner and row.is_own and original.is_own) or row.here[:2] == original.here[:2]
+    return bool(same) or identity.is_replica(connections[alias], of=Owner.of(original.here))
+
+
+def _row(schema: Schema, alias: str) -> state.State | None:
     connection = connections[alias]
-    found = state.read(connection, schema.label) if tables.exist(connection) else None
-    return found and found.epoch
+    return state.read_any(connection, schema.label) if tables.exist(connection) else None

@@ -4,13 +4,18 @@ import json
 import os
 import secrets
 from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from django.db import IntegrityError
 
+from . import identity
 from .database import Connection, execute, is_in_memory
+from .identity import Identity, Owner
 from .tables import STATE
+
+WIDTH = 9  # The length of the select list that columns() returns.
 
 
 class Generation(NamedTuple):
@@ -25,13 +30,40 @@ class Generation(NamedTuple):
     sources: tuple[str, ...]  # The columns that have triggers. Empty with TRIGGERS off.
 
 
-class State(NamedTuple):
+@dataclass(frozen=True)
+class State:
     label: str
     epoch: str
     database: str
     counter: int
     live: Generation | None
     building: Generation | None
+    # The JSON object in the column table_ids. It has the "owner", the PostgreSQL "schemas" of
+    # the tables and, under each table's name, its id on MySQL. A change to it is not counted.
+    notes: str = field(compare=False)
+    # These two describe the database in which the row was found.
+    here: Identity = field(compare=False)
+    same_name: bool = field(compare=False)
+
+    @property
+    def noted(self) -> dict[str, Any]:
+        return _decoded(self.notes)
+
+    @property
+    def owner(self) -> Owner | None:
+        found = self.noted.get("owner")
+        return Owner(**found) if found else None
+
+    @property
+    def is_own(self) -> bool:
+        """False for a row that came with a copy of another database, such as a test clone."""
+        owner = self.owner
+        return self.same_name and (not owner or owner.matches(self.here))
+
+
+@lru_cache(maxsize=256)
+def _decoded(notes: str) -> dict[str, Any]:
+    return dict(json.loads(notes or "{}"))
 
 
 def _here(connection: Connection) -> str:
@@ -41,15 +73,31 @@ def _here(connection: Connection) -> str:
 
 def columns(connection: Connection) -> str:
     """Return the select list that parse() reads."""
-    return f"s.label, s.epoch, s.database_name, s.counter, s.live, s.building, {_here(connection)}"
+    return (
+        "s.label, s.epoch, s.database_name, s.counter, s.live, s.building, s.table_ids, "
+        f"{_here(connection)}, {identity.token_sql(connection)}"
+    )
 
 
 def parse(connection: Connection, row: Any) -> State | None:
-    """Return None for a row that came with a copy of another database, such as a test clone."""
-    label, epoch, database, counter, live, building, here = row[:7]
-    if database != (here or _file_name(connection)):
-        return None
-    return State(label, epoch, database, counter, _generation(live), _generation(building))
+    """Return None for a row that is not this database's own."""
+    found = _parse_any(connection, row)
+    return found if found.is_own else None
+
+
+def _parse_any(connection: Connection, row: Any) -> State:
+    label, epoch, database, counter, live, building, notes, name, token = row[:WIDTH]
+    return State(
+        label,
+        epoch,
+        database,
+        counter,
+        _generation(live),
+        _generation(building),
+        notes or "",
+        here=identity.of_token(connection, token),
+        same_name=database == (name or _file_name(connection)),
+    )
 
 
 @lru_cache(maxsize=256)
@@ -74,10 +122,20 @@ def _file_name(connection: Connection) -> str:
     return str(_real_path(connection.settings_dict["NAME"]))
 
 
+def database_name(connection: Connection) -> str:
+    return execute(connection, f"SELECT {_here(connection)}")[0][0] or _file_name(connection)
+
+
 def read(connection: Connection, label: str) -> State | None:
+    found = read_any(connection, label)
+    return found if found and found.is_own else None
+
+
+def read_any(connection: Connection, label: str) -> State | None:
+    """Return the row even if it is another database's, whose keys must be left alone."""
     sql = f"SELECT {columns(connection)} FROM {STATE} s WHERE s.label = %s"
     rows = execute(connection, sql, [label])
-    return parse(connection, rows[0]) if rows else None
+    return _parse_any(connection, rows[0]) if rows else None
 
 
 def labels(connection: Connection) -> list[str]:
@@ -86,30 +144,63 @@ def labels(connection: Connection) -> list[str]:
 
 def ensure(connection: Connection, label: str) -> State:
     """Return the state, starting a new epoch if this database has none of its own."""
-    while (state := read(connection, label)) is None:
-        name = execute(connection, f"SELECT {_here(connection)}")[0][0] or _file_name(connection)
-        stale = f"DELETE FROM {STATE} WHERE label = %s AND database_name <> %s"
-        execute(connection, stale, [label, name])
+    while not ((state := read_any(connection, label)) and state.is_own):
+        if state:
+            stale = f"DELETE FROM {STATE} WHERE label = %s AND epoch = %s"
+            execute(connection, stale, [label, state.epoch])
+        notes = json.dumps({"owner": Owner.of(identity.identify(connection))._asdict()})
         with suppress(IntegrityError):
             execute(
                 connection,
-                f"INSERT INTO {STATE} (label, epoch, database_name, counter) "
-                "VALUES (%s, %s, %s, 0)",
-                [label, secrets.token_hex(6), name],
+                f"INSERT INTO {STATE} (label, epoch, database_name, counter, table_ids) "
+                "VALUES (%s, %s, %s, 0, %s)",
+                [label, _new_epoch(), database_name(connection), notes],
             )
     return state
 
 
+def _new_epoch() -> str:
+    return secrets.token_hex(6)
+
+
+def start_epoch(connection: Connection, old: State) -> bool:
+    """Make a copied row this database's own, unless another process has."""
+    notes = json.dumps(old.noted | {"owner": Owner.of(old.here)._asdict()})
+    return _update(
+        connection,
+        "epoch = %s, table_ids = %s, building = NULL WHERE label = %s AND epoch = %s",
+        [_new_epoch(), notes, old.label, old.epoch],
+    )
+
+
+def note(connection: Connection, old: State, changes: dict[str, Any]) -> State | None:
+    """Add to the notes, unless someone has since ``old`` was read, or is doing so."""
+    new, label = replace(old, notes=json.dumps(old.noted | changes)), "%s"
+    if connection.vendor == "postgresql":  # A refresh may hold the row until its transaction ends.
+        label = f"(SELECT label FROM {STATE} WHERE label = %s FOR UPDATE SKIP LOCKED)"
+    done = _update(
+        connection,
+        f"table_ids = %s WHERE label = {label} AND epoch = %s AND COALESCE(table_ids, '') = %s",
+        [new.notes, old.label, old.epoch, old.notes],
+    )
+    return new if done else None
+
+
 def swap(connection: Connection, old: State, **changes: Any) -> State | None:
     """Change the state, unless someone has since ``old`` was read. Every change counts."""
-    new = old._replace(counter=old.counter + 1, **changes)
+    new = replace(old, counter=old.counter + 1, **changes)
+    done = _update(
+        connection,
+        "counter = %s, live = %s, building = %s WHERE label = %s AND epoch = %s AND counter = %s",
+        [new.counter, _text(new.live), _text(new.building), old.label, old.epoch, old.counter],
+    )
+    return new if done else None
+
+
+def _update(connection: Connection, change: str, params: list[Any]) -> bool:
     with connection.wrap_database_errors, closing(connection.create_cursor()) as cursor:
-        cursor.execute(
-            f"UPDATE {STATE} SET counter = %s, live = %s, building = %s "
-            "WHERE label = %s AND epoch = %s AND counter = %s",
-            [new.counter, _text(new.live), _text(new.building), old.label, old.epoch, old.counter],
-        )
-        return new if cursor.rowcount else None
+        cursor.execute(f"UPDATE {STATE} SET {change}", params)
+        return bool(cursor.rowcount)
 
 
 def delete(connection: Connection, label: str) -> None:

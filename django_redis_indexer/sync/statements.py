@@ -11,21 +11,20 @@ from ..indexes.registry import schemas
 from ..indexes.schema import Schema
 from .sources import cascading_models, paths_of, sources_of
 
-_FLAGS = re.IGNORECASE | re.VERBOSE | re.DOTALL
-_COMMENTS = r"(?: \s | \( | /\*.*?\*/ | --[^\n]*\n )*+"
-READS = re.compile(
-    rf"{_COMMENTS} (?: SELECT | SAVEPOINT | RELEASE | PRAGMA | SET | SHOW )\b", _FLAGS
-)
-_VERB = re.compile(rf"{_COMMENTS} (\w+)", _FLAGS)
+FLAGS = re.IGNORECASE | re.VERBOSE | re.DOTALL
+COMMENTS = r"(?: \s | \( | /\*.*?\*/ | --[^\n]*\n )*+"
+READS = re.compile(rf"{COMMENTS} (?: SELECT | SAVEPOINT | RELEASE | PRAGMA | SET | SHOW )\b", FLAGS)
+_VERB = re.compile(rf"{COMMENTS} (\w+)", FLAGS)
 _TARGET = re.compile(r'(?:INSERT(?: OR)?(?: IGNORE)? INTO|UPDATE|DELETE FROM) ["`]([^"`]+)["`] ')
 _WRITES = {"INSERT", "UPDATE", "DELETE", "REPLACE", "MERGE", "COPY", "LOAD", "TRUNCATE"}
 _OPAQUE = {"CALL", "DO", "EXECUTE"}
 _WRAPPERS = {"WITH", "BEGIN", "START"}  # Which may have a write further on.
 _INNER_WRITE = re.compile(r"\b(insert|delete|merge|update(?!\s+(of|nowait|skip)\b|\s*$))\b")
-_BEGIN = re.compile(r"\s* (BEGIN (?!\s+NOT) | START\s+TRANSACTION) [^;]* ;? \s*", _FLAGS)
-_END = re.compile(r"\s* (COMMIT | END | ROLLBACK) (\s+ (WORK | TRANSACTION))? [\s;]*", _FLAGS)
+_BEGIN = re.compile(r"\s* (BEGIN (?!\s+NOT) | START\s+TRANSACTION) [^;]* ;? \s*", FLAGS)
+_END = re.compile(r"\s* (COMMIT | END | ROLLBACK) (\s+ (WORK | TRANSACTION))? [\s;]*", FLAGS)
 _NEW_VALUES = re.compile(r"\b(type|modify|change|rename|(add|drop) column|expression)\b")
 _NEW_ROWS = re.compile(r"\b((attach|detach|drop|truncate|exchange) partition|convert to)\b")
+_QUOTED = re.compile(r""" '(?:[^'\\]|\\.)*+' | "(?:[^"\\]|\\.)*+" | `[^`]*` """, FLAGS)
 
 
 class Effect(NamedTuple):
@@ -65,6 +64,13 @@ def effect_of(sql: str, vendor: str) -> Effect:
     if verb == "ALTER":
         return Effect(verb, (), [schema for schema in named if _is_rewritten(schema, text)])
     return Effect("", named, named if verb == "TRUNCATE" and vendor == "mysql" else ())
+
+
+def may_have_more_results(sql: str, description: Any) -> bool:
+    """Tell whether MySQL may have more to send after the first result of a statement."""
+    if ";" in sql and ";" in _QUOTED.sub("", sql).rstrip("; \t\r\n"):
+        return True
+    return bool(description) and (_VERB.match(sql) or ["", ""])[1].upper() in _OPAQUE
 
 
 def _is_rewritten(schema: Schema, alter: str) -> bool:

@@ -7,7 +7,7 @@ from django.db import connections
 
 from ..exceptions import IndexUnavailable
 from ..storage.server import RedisFailure
-from . import journal, lease, state, tables, triggers
+from . import journal, lease, ownership, state, tables, triggers, visibility
 from .copies import Copy, Lost
 from .database import Connection
 from .mirror import Mirror, NotBuilt
@@ -18,11 +18,16 @@ SAMPLES = 500  # Of each key's members, for MEMORY USAGE.
 def status(mirror: Mirror) -> dict[str, Any]:
     connection, label = connections[mirror.alias], mirror.schema.label
     found = _blank(label, mirror.alias, "not built")
-    current = state.read(connection, label) if tables.exist(connection) else None
-    if not current:
-        return found
-    found["backlog"] = journal.backlog(connection, label)
+    view = visibility.look(connection, visibility.tables_of(mirror.schema))
+    current = state.read_any(connection, label) if tables.exist(connection) else None
+    if current and current.same_name:
+        found["backlog"] = journal.backlog(connection, label)
     try:
+        if current or not view.missing:  # Before `migrate`, it is only not built.
+            visibility.require_whole(view, label)
+        if not current or not current.is_own:
+            return found | _of_a_copy(mirror, connection, current)
+        visibility.require_home(connection, view, current)
         found["rebuilding"] = lease.is_building(current)
         if current.live:
             found |= _measure(mirror, connection, current)
@@ -33,6 +38,15 @@ def status(mirror: Mirror) -> dict[str, Any]:
     except IndexUnavailable as error:
         found |= {"state": "unavailable", "detail": str(error)}
     return found
+
+
+def _of_a_copy(mirror: Mirror, connection: Connection, row: state.State | None) -> dict[str, str]:
+    if not (row and row.live and row.same_name):
+        return {}
+    return {
+        "state": "lost" if ownership.may_adopt(mirror, connection) else "not built",
+        "detail": "It was built for another server's database of the same name.",
+    }
 
 
 def undeclared_status(label: str, alias: str) -> dict[str, Any]:

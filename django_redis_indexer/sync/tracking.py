@@ -11,10 +11,10 @@ from django.db import connections
 from django.utils.asyncio import async_unsafe
 
 from ..indexes.schema import Schema
-from . import journal, triggers
+from . import journal, sessions, triggers
 from .database import Connection, in_test_case, in_transaction
 from .pending import Pending
-from .statements import READS, effect_of
+from .statements import READS, effect_of, may_have_more_results
 
 # Those with writes that Redis does not have yet. While there are none, a read need not look.
 busy_trackers: WeakSet["Tracker"] = WeakSet()
@@ -37,6 +37,8 @@ class Tracker:
     ) -> Any:
         connection, cursor = self.connection, context["cursor"]
         text = sql if isinstance(sql, str) else _text_of(sql, cursor)
+        if connection.vendor == "postgresql" and sessions.may_change_view(text, params):
+            sessions.doubt(connection)
         if READS.match(text):
             return execute(sql, params, many, context)
         effect, sqlite = effect_of(text, connection.vendor), connection.vendor == "sqlite"
@@ -50,11 +52,23 @@ class Tracker:
         if effect.changed and sqlite and cursor.description:
             self._wait_for_close(cursor, effect.changed)
         elif effect.changed or effect.rewritten or (effect.verb == "END" and self.pending.rows):
-            self._count(effect.changed, cursor.rowcount)
+            if connection.vendor == "mysql" and may_have_more_results(text, cursor.description):
+                self._wait_for_results(cursor, effect.changed)
+            else:
+                self._count(effect.changed, cursor.rowcount)
         return result
 
+    def _wait_for_results(self, cursor: Any, schemas: Sequence[Schema]) -> None:
+        """On MySQL, the first statement of a sync would discard the results not yet read."""
+        for schema in schemas:  # At once, for a caller who reads and never closes the cursor.
+            self.changes().add(schema, max(cursor.rowcount, 0))
+        self._wait_for_close(cursor, schemas)
+
     def _wait_for_close(self, cursor: Any, schemas: Sequence[Schema]) -> None:
-        """SQLite counts and commits a statement that returns rows only after they are read."""
+        """Sync when the cursor is closed.
+
+        SQLite counts and commits a statement that returns rows only after they are read.
+        """
         # Weak, since a cycle would keep a cursor that the user drops open, and its write undone.
         inner, outer = cursor.cursor, ref(cursor)
 
@@ -62,8 +76,10 @@ class Tracker:
             if wrapper := outer():
                 vars(wrapper).pop("close", None)
             rows = inner.rowcount
-            inner.close()
-            self._count(schemas, rows)
+            try:
+                inner.close()
+            finally:  # A later statement may have failed after an earlier one was committed.
+                self._count(schemas, rows)
 
         cursor.close = close
         if in_transaction(self.connection):

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 from django.db import OperationalError
 
-from . import journal
+from . import journal, state
 from .database import Connection, execute, placeholders
-from .tables import STATE
 
 _NEEDS_PROCESS_PRIVILEGE = 1227
 
@@ -17,13 +16,11 @@ def notice(connection: Connection, label: str, sources: Sequence[str]) -> None:
     """Journal every row if a table's id is not the one last seen, and remember the ids."""
     if connection.vendor != "mysql" or not sources or not (now := _table_ids(connection, sources)):
         return
-    rows = execute(connection, f"SELECT table_ids FROM {STATE} WHERE label = %s", [label])
-    known = json.loads(rows[0][0] or "{}") if rows else now
-    if any(known.get(table, number) != number for table, number in now.items()):
-        journal.add(connection, label, "", [journal.EVERY_ROW])
-    if known | now != known:
-        remember = f"UPDATE {STATE} SET table_ids = %s WHERE label = %s"
-        execute(connection, remember, [json.dumps(known | now), label])
+    while (current := state.read(connection, label)) and current.noted | now != current.noted:
+        if any(current.noted.get(table, number) != number for table, number in now.items()):
+            journal.add(connection, label, "", [journal.EVERY_ROW])
+        if state.note(connection, current, now):
+            return
 
 
 def _table_ids(connection: Connection, sources: Sequence[str]) -> dict[str, int]:

@@ -9,7 +9,7 @@ from typing import Any
 from ..storage.batching import batches
 from ..storage.encoding import END, SEP
 from ..storage.server import Server
-from . import journal, writer
+from . import journal, visibility, writer
 from .copies import Copy, Lost, scan
 from .database import private
 from .drain import BATCH, Drain
@@ -43,6 +43,8 @@ class Report:
 
 def verify(mirror: Mirror, repair: bool = False, progress: Progress = lambda rows: None) -> Report:
     """Return what was found. With ``repair``, it has been put right."""
+    schema = mirror.schema
+    visibility.require_default_path(mirror.alias, schema.label, visibility.tables_of(schema))
     with private(mirror.alias, lock_seconds=10) as connection:
         report = None
         while not report:

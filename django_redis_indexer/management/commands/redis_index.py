@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from ...exceptions import IndexUnavailable
 from ...indexes.registry import declarations, schemas
-from ...sync import lifecycle, mending
+from ...sync import leftovers, lifecycle, mending
 from ...sync.database import in_transaction
 from ...sync.mirror import Mirror, mirror_of
 from ...sync.rebuild import rebuild
@@ -33,7 +33,9 @@ ACTIONS = {
     "status": "show each index's state, rows, memory and backlog",
     "sync": "apply the journal, and rebuild what Redis has lost",
     "drop": "remove the indexes' keys, triggers and journal entries",
+    "prune": "list the keys that a failover or a restore may have left with no owner",
 }
+OPTIONS = {"repair": "verify", "json": "status", "watch": "sync", "delete": "prune"}
 
 
 class Command(BaseCommand):
@@ -49,12 +51,13 @@ class Command(BaseCommand):
         add("--repair", action="store_true", help="verify: put right what is found")
         add("--json", action="store_true", help="status: print JSON")
         add("--watch", action="store_true", help="sync: go on until interrupted")
+        add("--delete", action="store_true", help="prune: delete those unused for a day")
         # Before Python 3.12, `rebuild --workers 2 shop` would be refused for the order.
         parser.parse_args = parser.parse_intermixed_args  # type: ignore[method-assign]
 
     def handle(self, *args: Any, **options: Any) -> None:
         self.options, action = options, options["action"]
-        for option, owner in {"repair": "verify", "json": "status", "watch": "sync"}.items():
+        for option, owner in OPTIONS.items():
             if options[option] and action != owner:
                 raise CommandError(f"--{option} goes with {owner}, not with {action}.")
         if options["workers"] < 1 or (options["workers"] > 1 and action != "rebuild"):
@@ -151,6 +154,19 @@ class Command(BaseCommand):
 
     def drop(self, mirror: Mirror) -> str:
         return _drop(mirror.schema.label, mirror.alias)
+
+    def prune(self, mirror: Mirror) -> str:
+        lines = []
+        for leftover in leftovers.find(mirror):
+            if not leftover.abandoned:
+                fate = f"used {leftover.idle / 3600:.1f} hours ago, kept"
+            elif self.options["delete"]:
+                leftovers.delete(leftover)
+                fate = "deleted"
+            else:
+                fate = "unused for a day; --delete removes them"
+            lines.append(f"\n  {leftover.namespace}:*  {leftover.keys:,} keys, {fate}")
+        return f"{'keys' if lines else 'no keys'} of other epochs{''.join(lines)}"
 
     def status(self, mirrors: list[Mirror], undeclared: list[Any]) -> None:
         found = [*map(status, mirrors), *(undeclared_status(*pair) for pair in undeclared)]

@@ -1,8 +1,8 @@
 -- Starts every read, and answers nil if the partition may be stale. ARGV[1] is "1" if the
--- caller has just made sure that it is not.
+-- caller has just made sure that it is not, and otherwise names the stamp to go by.
 local call, meta = redis.call, KEYS[1]
 local stamp, dirty, changes, row_count, bytes = unpack(
-  call("HMGET", meta, "stamp", "dirty", "changes", "rows", "bytes"))
+  call("HMGET", meta, ARGV[1], "dirty", "changes", "rows", "bytes"))
 if ARGV[1] == "1" then
   if call("EXISTS", meta .. ":built") == 0 then return false end
 else

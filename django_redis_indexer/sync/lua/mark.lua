@@ -6,7 +6,7 @@ local now = time[1] * 1000 + math.floor(time[2] / 1000)
 value = value or now + ARGV[3]
 local old = tonumber(redis.call("HGET", meta, field)) or 0
 -- A stamp from the future means that the clock was set back.
-if value > old or (field == "stamp" and old > now) then
+if value > old or (string.find(field, "stamp$") and old > now) then
   -- A full Redis refuses HSET, except from a script that has already written.
   if field == "dirty" then redis.call("HDEL", meta, field) end
   redis.call("HSET", meta, field, string.format("%.0f", value))

@@ -3,8 +3,8 @@
 -- ARGV: the names of its sorted sets.
 local meta = KEYS[1]
 local time = redis.call("TIME")
-local position, stamp, born, rows = unpack(
-  redis.call("HMGET", meta, "position", "stamp", "born", "rows"))
+local position, stamp, shadowed_stamp, born, rows = unpack(
+  redis.call("HMGET", meta, "position", "stamp", "shadowed_stamp", "born", "rows"))
 
 local function damaged()
   if redis.call("HLEN", meta .. ":rows") ~= tonumber(rows) then return "rows" end
@@ -19,6 +19,6 @@ return {
   time[1] * 1000 + math.floor(time[2] / 1000),
   redis.call("GET", meta .. ":built"),
   tonumber(position) or 0,
-  tonumber(stamp or born) or 0,
+  math.max(tonumber(stamp or born) or 0, tonumber(shadowed_stamp) or 0),
   damaged(),
 }

@@ -28,13 +28,13 @@ def _digest(text: str) -> str:
     return sha256(text.encode()).hexdigest()[:10]
 
 
-def _prefix(label: str) -> str:
+def prefix(label: str) -> str:
     return f"{PREFIX}{_digest(label)}_"
 
 
 def _wanted(connection: Connection, label: str, sources: Iterable[str]) -> dict[str, Any]:
     return {
-        f"{_prefix(label)}{_digest(source)}_{event.lower()}": (source, event)
+        f"{prefix(label)}{_digest(source)}_{event.lower()}": (source, event)
         for source in sources
         for event in _DIALECTS[connection.vendor].events(source)
     }
@@ -43,8 +43,8 @@ def _wanted(connection: Connection, label: str, sources: Iterable[str]) -> dict[
 def installed(connection: Connection, label: str | None = None) -> dict[str, tuple[str, bool]]:
     """Return the table of each trigger and whether it is enabled, by the trigger's name."""
     rows = execute(connection, _DIALECTS[connection.vendor].INSTALLED)
-    prefix = _prefix(label) if label else PREFIX
-    return {name: (table, bool(on)) for name, table, on in rows if name.startswith(prefix)}
+    start = prefix(label) if label else PREFIX
+    return {name: (table, bool(on)) for name, table, on in rows if name.startswith(start)}
 
 
 def missing(connection: Connection, label: str, sources: Iterable[str]) -> dict[str, Any]:

@@ -7,10 +7,12 @@ from ..database import Connection, execute
 from ..tables import JOURNAL, LASTVAL
 
 # Each trigger has a function of its own name, which stays behind when its table is dropped.
-INSTALLED = r"""
+# A schema with a journal of its own must not take those of a schema later in the path for its own.
+INSTALLED = rf"""
     SELECT proname, coalesce(relname, ''), tgenabled IN ('O', 'A') FROM pg_proc
     LEFT JOIN pg_trigger ON tgfoid = pg_proc.oid LEFT JOIN pg_class ON pg_class.oid = tgrelid
     WHERE proname LIKE 'redis\_indexer\_%' AND pg_function_is_visible(pg_proc.oid)
+    AND pronamespace = ALL (SELECT relnamespace FROM pg_class WHERE oid = to_regclass('{JOURNAL}'))
 """
 _AGES = {"INSERT": ["new"], "UPDATE": ["old", "new"], "DELETE": ["old"], "TRUNCATE": []}
 # If a key column is renamed, its name means the outer column, whose value no key can have.
@@ -47,7 +49,7 @@ def events(source: str) -> Sequence[str]:
     return list(_AGES)
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
@@ -63,17 +65,17 @@ def create(connection: Connection, name: str, event: str, label: str, source: st
     ((schema,),) = execute(connection, where, [JOURNAL])
     body = _BODY.format(
         journal=f"{schema}.{JOURNAL}",
-        journal_name=_literal(f"{schema}.{JOURNAL}"),
-        spare=_literal(f"{schema}.{LASTVAL}"),
-        label=_literal(label),
-        source=_literal(source),
+        journal_name=literal(f"{schema}.{JOURNAL}"),
+        spare=literal(f"{schema}.{LASTVAL}"),
+        label=literal(label),
+        source=literal(source),
         keys=_keys(columns, event),
     )
     rows = " ".join(f"{age} TABLE AS {age}_rows" for age in _AGES[event])
     return [
         # SECURITY DEFINER lets a role write that has no rights on the journal.
         f"CREATE FUNCTION {schema}.{name}() RETURNS trigger LANGUAGE plpgsql "
-        f"SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS {_literal(body)}",
+        f"SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS {literal(body)}",
         f"REVOKE ALL ON FUNCTION {schema}.{name}() FROM PUBLIC",
         f"CREATE TRIGGER {name} AFTER {event} ON {table} {rows and f'REFERENCING {rows}'} "
         f"FOR EACH STATEMENT EXECUTE FUNCTION {schema}.{name}()",

@@ -1,0 +1,76 @@
+"""Find and delete the keys of other epochs, which a failover or a restore leaves with no owner."""
+
+from itertools import chain
+from typing import NamedTuple
+
+from django.db import connections
+
+from ..storage import keys
+from ..storage.server import Server
+from ..storage.topology import topology
+from . import ownership, state, tables
+from .copies import SHADOWED_STAMP, scan
+from .database import Connection, execute
+from .mirror import Mirror
+
+IDLE_SECONDS = 24 * 60 * 60
+
+
+class Leftover(NamedTuple):
+    namespace: str
+    keys: int
+    idle: float  # The seconds since it was last read or built.
+
+    @property
+    def abandoned(self) -> bool:
+        """Redis cannot say whose the keys are. They may be those of a database that is alive."""
+        return self.idle >= IDLE_SECONDS
+
+
+def find(mirror: Mirror) -> list[Leftover]:
+    """Return the epochs of this prefix, database name and label that no state row here names."""
+    connection, label = connections[mirror.alias], mirror.schema.label
+    start = keys.namespace(mirror.settings.prefix, state.database_name(connection), label, "")
+    servers = topology(patient=True)
+    servers.discover()
+    epochs: dict[str, list[tuple[Server, str]]] = {}
+    for server in servers.servers:
+        for key in set(chain.from_iterable(scan(server, "SCAN", batch=1000, match=f"{start}*"))):
+            epoch = key.removeprefix(start).partition(":")[0]
+            if keys.generation_of(key, start + epoch):
+                epochs.setdefault(epoch, []).append((server, key))
+    named = _named_epochs(connection, label)  # After the scan, in case one has just begun.
+    return [
+        Leftover(start + epoch, len(found), _idle(found))
+        for epoch, found in sorted(epochs.items())
+        if epoch not in named
+    ]
+
+
+def delete(leftover: Leftover) -> None:
+    ownership.delete_keys(leftover.namespace)
+
+
+def _named_epochs(connection: Connection, label: str) -> set[str]:
+    names = [tables.STATE] if tables.exist(connection) else []
+    if connection.vendor == "postgresql":  # Each schema may have a state table.
+        every = (
+            "SELECT oid::regclass::text FROM pg_class WHERE relname = %s "
+            "AND has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(oid, 'SELECT')"
+        )
+        names = [name for (name,) in execute(connection, every, [tables.STATE])]
+    return {
+        epoch
+        for name in names
+        for (epoch,) in execute(connection, f"SELECT epoch FROM {name} WHERE label = %s", [label])
+    }
+
+
+def _idle(found: list[tuple[Server, str]]) -> float:
+    ages = [float("inf")]
+    for server, key in found:
+        if key.endswith("}"):  # A partition's metadata.
+            times = server.call("HMGET", key, "born", "stamp", SHADOWED_STAMP, "dirty")
+            now = int(server.call("TIME")[0])
+            ages += [max(0, now - int(time) / 1000) for time in times if time]
+    return min(ages)

@@ -1,0 +1,184 @@
+"""Whether a PostgreSQL session sees the very rows that an index holds.
+
+It does not if a table has row-level security, or if the table's name leads to another schema.
+"""
+
+import json
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from django.db import connections
+
+from ..exceptions import IndexUnavailable
+from ..indexes.schema import Schema
+from . import state, triggers
+from .database import Connection, execute, left_as_found, private, run_hooks
+from .sources import sources_of
+from .state import State
+from .tables import STATE
+from .triggers.postgresql import literal
+
+
+class NotVisible(IndexUnavailable):
+    """The session's rows are not the index's. Nothing is broken, so there is nothing to mend."""
+
+
+class Table(NamedTuple):
+    name: str  # Quoted, as in the ORM's SQL.
+    oid: int
+    schema: str
+    row_security: bool
+    temporary: bool
+    shadowed: bool  # Whether another schema has a table of this name.
+
+
+class View(NamedTuple):
+    """What the names of an index's tables mean to a session. It is empty on other databases."""
+
+    tables: tuple[Table, ...] = ()
+    missing: tuple[str, ...] = ()
+    state_schema: str | None = None
+    shadowed: bool = False
+    # SQL that is true while a session sees these tables whole, to add to another statement.
+    condition: str = ""
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Sessions with the same key read the same index."""
+        return self.state_schema, *(table.oid for table in self.tables)
+
+
+_KINDS = "('r', 'p', 'v', 'm', 'f')"  # Whatever a SELECT can read.
+_RESOLVE = f"""SELECT name, c.oid, c.relnamespace::regnamespace::text, c.relrowsecurity,
+    c.relpersistence = 't', EXISTS (
+        SELECT FROM pg_class o
+        WHERE o.relname = c.relname AND o.oid <> c.oid AND o.relkind IN {_KINDS} OFFSET 0
+    )
+    FROM unnest(%s::text[]) name,
+    LATERAL (SELECT * FROM pg_class WHERE oid = to_regclass(name) OFFSET 0) c
+"""  # OFFSET 0 keeps the planner to the catalog's indexes, which matters with many schemas.
+# Each schema that has a table of the name, and the schema of the journal that it writes to.
+_NAMESAKES = f"""SELECT c.relnamespace::regnamespace::text, (
+        SELECT min(pronamespace::regnamespace::text) FROM pg_trigger
+        JOIN pg_proc ON pg_proc.oid = tgfoid WHERE tgrelid = c.oid AND starts_with(tgname, %s)
+    )
+    FROM pg_class c
+    WHERE c.relname = (SELECT relname FROM pg_class WHERE oid = %s) AND c.relkind IN {_KINDS}
+"""
+
+
+@cache
+def tables_of(schema: Schema) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(source.model._meta.db_table for source in sources_of(schema)))
+
+
+def tables_in(current: State) -> list[str]:
+    """Return the tables of an index that may no longer be declared."""
+    sources = current.live.sources if current.live else ()
+    return [*(json.loads(source)[0] for source in sources), *current.noted.get("schemas", ())]
+
+
+def look(connection: Connection, tables: Iterable[str]) -> View:
+    if connection.vendor != "postgresql":
+        return View()
+    run_hooks(connection)
+    names = list(dict.fromkeys(map(connection.ops.quote_name, tables)))
+    found = {row[0]: Table(*row) for row in execute(connection, _RESOLVE, [[STATE, *names]])}
+    seen = tuple(found[name] for name in names if name in found)
+    tests = (
+        f" AND to_regclass({literal(t.name)}) = {t.oid:d} AND NOT row_security_active({t.oid:d})"
+        for t in seen
+    )
+    return View(
+        seen,
+        missing=tuple(name for name in names if name not in found),
+        state_schema=found[STATE].schema if STATE in found else None,
+        shadowed=any(table.shadowed for table in seen),
+        condition="".join(tests).replace("%", "%%"),
+    )
+
+
+def require_whole(view: View, label: str) -> None:
+    """Raise unless an index could hold what the session sees. It need not be built."""
+    for table in view.tables:
+        if table.row_security:
+            raise NotVisible(
+                f"The table {table.name} has row-level security, which Redis cannot enforce, "
+                f"so {label} cannot use an index."
+            )
+        if table.temporary:
+            raise NotVisible(f"A temporary table hides {table.name}, which {label} reads.")
+    if view.missing:
+        raise NotVisible(f"The table {view.missing[0]}, which {label} reads, is not found.")
+
+
+def require_home(connection: Connection, view: View, current: State, strict: bool = True) -> None:
+    """Raise unless the session's tables are those that the index belongs to.
+
+    Without ``strict``, a table may stand in for one that is gone, as it may for a rebuild.
+    """
+    recorded = current.noted.get("schemas", {})
+    for table in view.tables:
+        home = recorded.get(table.name)
+        if home != table.schema:
+            home = _home(connection, view, current.label, table, home)
+        if home is None and strict:
+            raise NotVisible(
+                f"{current.label} was built from {recorded[table.name]}.{table.name}, which is "
+                "gone: run `manage.py redis_index rebuild`."
+            )
+        if home not in (None, table.schema):
+            raise NotVisible(
+                f"The index of {current.label} belongs to {home}.{table.name}, but this "
+                f"session's search_path leads to {table.schema}.{table.name}. For an index of "
+                f"its own, {table.schema} needs its own {STATE} and journal tables."
+            )
+
+
+def _home(
+    connection: Connection, view: View, label: str, table: Table, recorded: str | None
+) -> str | None:
+    """Return the schema whose table of this name the index belongs to, or None if that is gone."""
+    journals = dict(execute(connection, _NAMESAKES, [triggers.prefix(label), table.oid]))
+    if recorded in journals:
+        return recorded
+    # The triggers follow a table that is moved, and know where an unrecorded index was built.
+    for schema, journal in journals.items():
+        if journal and journal == view.state_schema:
+            return str(schema)
+    if journals.get(table.schema):
+        raise NotVisible(
+            f"{table.schema}.{table.name} already feeds the index of {label} in the schema "
+            f"{journals[table.schema]}, and cannot feed a second one."
+        )
+    if recorded:
+        return None
+    return view.state_schema if view.state_schema in journals else table.schema
+
+
+def is_recorded(view: View, current: State) -> bool:
+    recorded = current.noted.get("schemas", {})
+    return all(recorded.get(table.name) == table.schema for table in view.tables)
+
+
+def record(connection: Connection, view: View, current: State) -> bool:
+    """Remember where the tables are. Return False if someone changed the row first."""
+    schemas = current.noted.get("schemas", {}) | {t.name: t.schema for t in view.tables}
+    return state.note(connection, current, {"schemas": schemas}) is not None
+
+
+def require_default_path(alias: str, label: str, tables: Sequence[str]) -> None:
+    """Maintenance opens connections of its own, which must find the tables that the caller does."""
+    shared = connections[alias]
+    if shared.vendor != "postgresql":
+        return
+    with left_as_found(shared), private(alias) as fresh:
+        own, usual = look(shared, tables), look(fresh, tables)
+    if own.key != usual.key:
+        others = [f"{t.schema}.{t.name}" for t in own.tables if t not in usual.tables]
+        raise NotVisible(
+            f"This session's search_path leads to {others[0] if others else 'other tables'}, and "
+            f"that of a new connection does not, so the index of {label} is left alone. Reset "
+            "search_path, or set it in the database's OPTIONS."
+        )
