@@ -41,9 +41,9 @@ class Owner(NamedTuple):
         """Return what to record, so that the next restart is recognised too."""
         if here.run != self.run:
             return Owner.of(here)
-        if here.place in self.places or len(self.places) == MAX_PLACES:
+        if here.place in self.places:
             return self
-        return self._replace(places=[*self.places, here.place])
+        return self._replace(places=[*self.places, here.place][-MAX_PLACES:])
 
 
 # Cheap enough for every look at the state table ``s``, and different whenever the identity is.
@@ -134,9 +134,12 @@ def is_replica(connection: Connection, of: Owner | None) -> bool:
 
 def is_writable(connection: Connection) -> bool:
     """Ask without a failing statement, which would abort a transaction on PostgreSQL."""
+    if connection.vendor == "mysql":
+        return set(_show(connection, "VARIABLES", "read_only", "innodb_read_only").values()) == {
+            "OFF"
+        }
     read_only = {
         "postgresql": "SELECT current_setting('transaction_read_only')::boolean",
-        "mysql": "SELECT @@read_only IN ('1', 'ON') OR @@innodb_read_only",
         "sqlite": "PRAGMA query_only",
     }
     return not execute(connection, read_only[connection.vendor])[0][0]

@@ -238,6 +238,21 @@ def test_a_standby_shares_the_index_until_it_is_promoted(production, database_se
     assert_index_matches(Player)
 
 
+@vendor("postgresql", "mysql")
+def test_an_ordinary_role_may_ask_all_this(production, database_server):
+    user = "plain" if backends.DATABASE == "postgresql" else "plain@localhost"
+    database_server.execute(f"CREATE USER {user}")
+    name, usual = connection.settings_dict["NAME"], identity.identify(connection)
+    if backends.DATABASE == "mysql":
+        database_server.execute(f"GRANT SELECT ON {name}.* TO {user}")
+    try:
+        with another_process(USER="plain") as plain:
+            assert identity.identify(plain) == usual
+            assert identity.is_writable(plain) and not identity.is_replica(plain, of=None)
+    finally:
+        database_server.execute(f"DROP USER {user}")
+
+
 @vendor("mysql")
 def test_a_replica_shares_the_index(redis_server, transactional_db, database_server, second_server):
     with MariaDBServer("--log-bin") as primary:
