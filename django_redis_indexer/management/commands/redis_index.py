@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from ...exceptions import IndexUnavailable
 from ...indexes.registry import declarations, schemas
-from ...sync import lifecycle, mending
+from ...sync import leftovers, lifecycle, mending
 from ...sync.database import in_transaction
 from ...sync.mirror import Mirror, mirror_of
 from ...sync.rebuild import rebuild
@@ -33,7 +33,9 @@ ACTIONS = {
     "status": "show each index's state, rows, memory and backlog",
     "sync": "apply the journal, and rebuild what Redis has lost",
     "drop": "remove the indexes' keys, triggers and journal entries",
+    "prune": "list the keys that a failover or a restore may have left with no owner",
 }
+OPTIONS = {"repair": "verify", "json": "status", "watch": "sync", "delete": "prune"}
 
 
 class Command(BaseCommand):
@@ -49,12 +51,13 @@ class Command(BaseCommand):
         add("--repair", action="store_true", help="verify: put right what is found")
         add("--json", action="store_true", help="status: print JSON")
         add("--watch", action="store_true", help="sync: go on until interrupted")
+        add("--delete", action="store_true", help="prune: delete those unused for a day")
         # Before Python 3.12, `rebuild --workers 2 shop` would be refused for the order.
         parser.parse_args = parser.parse_intermixed_args  # type: ignore[method-assign]
 
     def handle(self, *args: Any, **options: Any) -> None:
         self.options, action = options, options["action"]
-        for option, owner in {"repair": "verify", "json": "status", "watch": "sync"}.items():
+        for option, owner in OPTIONS.items():
             if options[option] and action != owner:
                 raise CommandError(f"--{option} goes with {owner}, not with {action}.")
         if options["workers"] < 1 or (options["workers"] > 1 and action != "rebuild"):
@@ -100,11 +103,12 @@ class Command(BaseCommand):
         )
         listed = self.options["action"] in ("status", "drop")
         stored = [(label, a) for a in aliases if listed for label in lifecycle.known_labels(a)]
-        undeclared = [pair for pair in stored if pair[0] not in {s.label for s in schemas()}]
+        every_label = {schema.label for schema in schemas()}
+        undeclared = [pair for pair in stored if pair[0] not in every_label]
         known = [*declared, *(label for label, _ in undeclared)]
         chosen = set() if labels else set(known)
-        for label in labels:
-            found = {name for name in known if f"{name}.".startswith(f"{_shared(label)}.")}
+        for label, shared in zip(labels, _shared(labels), strict=True):
+            found = {name for name in known if f"{name}.".startswith(f"{shared}.")}
             if not found:
                 raise CommandError(f"{label} has no index. These do: {', '.join(known) or 'none'}.")
             chosen |= found
@@ -150,6 +154,19 @@ class Command(BaseCommand):
 
     def drop(self, mirror: Mirror) -> str:
         return _drop(mirror.schema.label, mirror.alias)
+
+    def prune(self, mirror: Mirror) -> str:
+        lines = []
+        for leftover in leftovers.find(mirror):
+            if not leftover.abandoned:
+                fate = f"used {leftover.idle / 3600:.1f} hours ago, kept"
+            elif self.options["delete"]:
+                leftovers.delete(leftover)
+                fate = "deleted"
+            else:
+                fate = "unused for a day; --delete removes them"
+            lines.append(f"\n  {leftover.namespace}:*  {leftover.keys:,} keys, {fate}")
+        return f"{'keys' if lines else 'no keys'} of other epochs{''.join(lines)}"
 
     def status(self, mirrors: list[Mirror], undeclared: list[Any]) -> None:
         found = [*map(status, mirrors), *(undeclared_status(*pair) for pair in undeclared)]
@@ -197,13 +214,16 @@ def _drop(label: str, alias: str) -> str:
     return "dropped"
 
 
-def _shared(label: str) -> str:
-    """Return the label as indexes have it. A proxy stands for the index that it shares."""
+def _shared(labels: Sequence[str]) -> Iterator[str]:
+    """Yield the labels as indexes have them. A proxy stands for the index that it shares."""
+    proxies: dict[str, Any] = {}
     for model, declaration in declarations():
-        if model._meta.proxy and model._meta.label_lower == label.lower():
-            return declaration.schema(model).label
-    app, dot, rest = label.partition(".")
-    return app + dot + rest.lower()
+        if model._meta.proxy:
+            proxies.setdefault(model._meta.label_lower, partial(declaration.schema, model))
+    for label in labels:
+        app, dot, rest = label.partition(".")
+        schema = proxies.get(label.lower())
+        yield schema().label if schema else app + dot + rest.lower()
 
 
 def _describe(index: dict[str, Any]) -> Iterator[str]:
