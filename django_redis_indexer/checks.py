@@ -57,6 +57,8 @@ def _check_queries(manager: Any, model: Any) -> Iterator[Message]:
     except FieldError as error:
         text = "Meta.ordering has no index, so Redis answers no query that has no order_by()."
         yield _message("W001", text, str(error), model)
+    if check_settings():
+        return
     try:
         with ExitStack() as stack:
             for connection in connections.all():

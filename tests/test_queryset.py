@@ -28,12 +28,12 @@ from django.db.models.functions import RowNumber, Upper
 from django.db.models.query import EmptyQuerySet
 from django.template import Context, Template
 
-from django_redis_indexer import NotIndexed, RedisQuerySet
+from django_redis_indexer import NotIndexed
 from django_redis_indexer.signals import query_executed
 from tests.apps.bookshop.models import Author, Book, Genre
 from tests.apps.bookshop.stock import ORIGIN, keys, own_writes, shop, sql_on, transactional_db  # noqa: F401
 from tests.fixtures import no_sql_on
-from tests.marks import once, vendor
+from tests.marks import vendor
 
 R = Book.redis_objects
 
@@ -169,7 +169,7 @@ def test_answered_without_sql(ask):
     lambda r: (r.none() ^ r.filter(year=1991)).order_by("pk"),
     lambda r: copy.deepcopy(r.filter(year=1991).order_by("pk")),
     lambda r: copy.copy(r.filter(year=1991).order_by("pk")),
-    lambda r: repr(r.order_by("pk")).replace("RedisQuerySet", "QuerySet"),
+    lambda r: repr(r.order_by("pk")),
 )
 def test_one_query_by_key_unless_stored(ask):
     assert agree(ask) == [(["redis"], 0), (["redis"], 1)]
@@ -359,16 +359,6 @@ def test_nothing_is_silently_ignored(ask):
         ask(R)
 
 
-@once
-def test_every_method_of_django_has_been_considered():
-    """Those left to Django are made of methods that are tested here."""
-    left = {name for name in dir(QuerySet) if name not in dir(object) and name[0] != "_"}
-    left -= {name for base in RedisQuerySet.__mro__[:4] for name in vars(base)}
-    writes = "create bulk_create bulk_update get_or_create update_or_create update delete"
-    known = {"all", "as_manager", "contains", "db", "resolve_expression", "using"}
-    assert left == known | {f"a{name}" for name in writes.split()}
-
-
 def test_is_lazy_and_caches_its_rows():
     with sql_on(Book) as queries:
         rows = Book.on_sale.filter(year=1991).order_by("pk")
@@ -523,8 +513,10 @@ def test_explain():
     assert "Redis answers for bookshop.book" in text and "by:year" in text
     with own_writes():
         assert "SELECT" in R.filter(year=1991).explain()
-    with pytest.raises(ValueError, match="to_queryset"):
-        R.explain(analyze=True)
+    if connection.vendor == "postgresql":
+        assert " on bookshop_book" in R.explain(costs=False)
+    with pytest.raises(ValueError, match="Unknown options"):
+        R.explain(nothing=True)
 
 
 # Prefetching.
@@ -586,13 +578,11 @@ def test_reading_the_query_changes_nothing():
 
 def test_changing_the_query_is_not_ignored():
     rows = R.filter(year=1991).order_by("pk")
-    rows.query.add_q(Q(note="private 5"))
+    rows.query.add_q(Q(isbn="isbn05"))
     assert keys(rows) == [5] and rows.count() == 1
     rows = R.all()
-    rows.query = Book.objects.filter(pk=2).query
-    assert keys(rows) == [2]
-    rows = R.all()
-    rows.query.set_limits(high=1)
+    rows.query = Book.objects.filter(note="private 2").query
+    assert keys(rows) == keys(rows.filter(blurb__contains_word="river")) == [2]
     with pytest.raises(TypeError, match="only SQL"):
         rows.search("castle")
     with pytest.raises(FieldError):

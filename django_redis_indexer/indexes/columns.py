@@ -26,6 +26,10 @@ _BYTEWISE = re.compile(r"c|posix|c\.utf-?8|ucs_basic|pg_c_utf8|pg_unicode_fast|b
 _DETERMINISTIC = re.compile(r"default|unicode|[\w-]+-x-icu|[a-z]{2,3}_[a-z]{2}([.@][\w.@-]+)?")
 
 
+class WrongType(TypeError):
+    """A lookup's value that the database driver would refuse too, without naming the cause."""
+
+
 class Prepared(NamedTuple):
     """A lookup's value that has been through the field's get_prep_value() already."""
 
@@ -63,7 +67,7 @@ class Column:
             return str.__str__(value) if isinstance(value, str) else str(value)
         types = _UNCHECKED.get(self.codec.kind)
         if types and value is not None and not isinstance(value, types):
-            raise TypeError(f"Field {self.path!r} expected {types[0].__name__} but got {value!r}.")
+            raise WrongType(f"Field {self.path!r} expected {types[0].__name__} but got {value!r}.")
         return value
 
     @cached_property

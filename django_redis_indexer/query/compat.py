@@ -551,7 +551,7 @@ class BaseQuery(Query):
         shared = self._many_beyond_filters()
         shared.update(*(many for part, many in parts if many and not may_move(_clause(self, part))))
         for _ in parts:  # A filter that must stay keeps all its joins, and so other filters.
-            for part, many in parts:
+            for _, many in parts:
                 shared |= many if many & shared else set()
         moved = [part for part, many in parts if many & (repeating - shared)]
         if not moved:

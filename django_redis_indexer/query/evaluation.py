@@ -78,6 +78,8 @@ class Evaluation:
             rows = compat.on_database(rows, self.queryset.db)
         if isinstance(query := rows.query, IndexedQuery):
             query.use_redis = use_redis
+            if self.spec and NOTHING in self.spec.filters:
+                query.set_empty()
             if ordered:
                 query.fix_order(self.spec and self.order(self.spec))
         return rows

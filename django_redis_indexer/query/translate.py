@@ -11,7 +11,7 @@ from django.db.models import Q, Value
 
 from ..exceptions import NotIndexed, QueryTooLarge
 from ..indexes.base import Measure
-from ..indexes.columns import Column, Prepared
+from ..indexes.columns import Column, Prepared, WrongType
 from ..indexes.expressions import is_encoded
 from ..indexes.filters import NOTHING, And, Late, Node, Not, Or, Unjoined, Xor
 from ..indexes.schema import Answer, Schema
@@ -194,7 +194,7 @@ class Translator:
             if isinstance(clause, Comparison):
                 return self._comparison(clause, odd and not clause.null_is_false, sign)
             return self._note(clause) if isinstance(clause, Note) else self._same_row(clause)
-        except QueryTooLarge:
+        except (QueryTooLarge, WrongType):
             raise
         except BAD_VALUE:  # SQL refuses it too, or has a meaning of its own for it.
             return self._give_up()

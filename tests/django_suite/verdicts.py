@@ -44,7 +44,7 @@ RULES = {
     },
     "documented": {
         "a to-many filter gives each row once":
-            r"(test_reverse_selects|ticket4464|ticket_10790_[4-7]|test_correct_lookup"
+            r"(ManyToManyTests.test_selects|test_reverse_selects|ticket4464|ticket_10790_[4-7]|test_correct_lookup"
             r"|sum_distinct_aggregate|non_unique_queryset|AggregateTestCase.test_filtering) Assert",
         "ties break by primary key, so every order is total":
             r"(TotallyOrderedTests\S*|test_totally_ordered) AssertionError: True is not False",

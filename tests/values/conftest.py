@@ -64,7 +64,7 @@ def answered(create):
 @pytest.fixture
 def serve(source, answered, build, settings):
     """`serve(Model)` builds its index, or leaves it to the fallback, and checks who answers."""
-    settings.REDIS_INDEXER = settings.REDIS_INDEXER | {"FALLBACK": source == "sql"}
+    settings.REDIS_INDEXER = settings.REDIS_INDEXER | {"FALLBACK": source == "sql", "STRICT": True}
     if source == "sql":  # memory:// would build itself. Nothing listens at this path.
         settings.REDIS_INDEXER = settings.REDIS_INDEXER | {"URL": "unix:///not-started/redis"}
 

@@ -80,6 +80,7 @@ def test_values_are_coerced_and_refused_as_by_the_orm(rows_of, name):
     for value in [*given, None]:
         asked = [Q((f"value__{lookup}", value)) for lookup in ("exact", "gt", "gte", "lt", "lte")]
         asked += [Q(value__in=[value, stored[0]]), Q(value__range=(value, stored[-1]))]
+        asked = asked[:-1] if value is None else asked  # SQL answers for a range with no end.
         for q in asked:
             for method in ("filter", "exclude"):
                 expected = outcome(rows.model.objects, method, q)
@@ -90,22 +91,35 @@ def test_unusual_lists_and_ranges(rows_of):
     rows = rows_of(models.IntegerField(null=True), [1, 5, 9, None], ScoreIndex("value"))
     lookups = [
         *(Q(value__in=items) for items in ([], [None], [None, 1], {1, 5}, {5: 0}, "159", range(3))),
-        *(Q(value__range=ends) for ends in ((5, 1), [5, 5], (None, 5), (5, None), (None, None))),
-        *(Q(value__isnull=value) for value in (True, False, 1, None)),
+        *(Q(value__range=ends) for ends in ((5, 1), [5, 5])),
+        *(Q(value__isnull=value) for value in (True, False)),
         *(Q(value=Value(5)), Q(value__in=[Value(5), 9]), Q(value__in=None), Q(value__in=5)),
     ]
     for q in lookups:
         for method in ("filter", "exclude"):
             for tree in (q, ~Q(q, Q(pk__gt=0))):
                 expected = outcome(rows.model.objects, method, tree)
-                if expected is TypeError and q == Q(value__in=None):
-                    expected = ValueError
                 assert outcome(rows, method, tree) == expected, (method, tree)
     assert column(rows.filter(value__in=(n for n in (5, 2**70)))) == [5]
     assert column(rows.filter(value__range=(2, 2**70)).order_by("value")) == [5, 9]
     assert rows.filter(value__lt=2**70).count() == rows.filter(value__gt=-(2**70)).count() == 3
     assert not rows.filter(Q(value=2**70) | Q(value__gte=2**70) | Q(value__lte=-(2**70)))
     assert list(rows.order_by("value")[0:0]) == []
+
+
+def test_what_sql_has_rules_of_its_own_for(create, build):
+    model = create(model_of(ScoreIndex("value"), value=models.IntegerField(null=True)))
+    fill(model, "value", [1, 5, 9, None])
+    build(model)
+    for q in [
+        *(Q(value__range=ends) for ends in ((None, 5), (5, None), (None, None))),
+        *(Q(value__isnull=value) for value in (1, None)),
+        *(Q(value=Value(None)), Q(value=Value(5.5)), Q(value__gte=Value(4.5))),
+    ]:
+        for method in ("filter", "exclude"):
+            for tree in (q, ~Q(q, Q(pk__gt=0))):
+                expected = outcome(model.objects, method, tree)
+                assert outcome(model.redis_objects, method, tree) == expected, (method, tree)
 
 
 @once

@@ -109,7 +109,7 @@ def _lookup_for(schema: Schema, search_field: str) -> str:
     if resolve(schema, key) is None:
         path, _, lookup = key.rpartition("__")
         if not (advice := advise_own_lookup(schema, key)):
-            QuerySet(schema.model).values(path)  # Raises the ORM's error for a wrong name.
+            QuerySet(schema.model).values(path or key)  # Raises the ORM's error for a wrong name.
         raise NotIndexed(advice or advise(schema, path, lookup))
     return key
 

@@ -78,9 +78,7 @@ class Matches:
             return None
 
     def _read(self, reader: Reader, spec: Spec) -> Steps[list[Cells] | None]:
-        if not (copy := self.mirror.copy):
-            raise Stale
-        return self._merge(copy, reader, spec)
+        return self._merge(reader.copy, reader, spec)
 
     def _read_as_only_writer(self) -> Steps[list[Cells] | None]:
         """SQLite may lock out the connection of a refresh. This one sees all of the journal."""

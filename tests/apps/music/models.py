@@ -50,6 +50,7 @@ class Musician(models.Model):
         SetIndex("mentor__name"),
         SetIndex("tags"),
         SetIndex("tags__text"),
+        base="_base_manager",
     )
 
 
