@@ -1,7 +1,7 @@
 """RedisManager, which a model declares its indexes with."""
 
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from django.db.models import Manager, Model
 from django.db.models.manager import BaseManager
@@ -108,5 +108,9 @@ def _class_for(declaration: RedisManager, model: type[Model]) -> Any:
         if not hasattr(bases[0], name) and (name in own_methods(schema) or not hasattr(base, name))
     }
     # staticmethod() keeps Python from calling the declaration's __get__().
-    members |= {"schema": schema, "_declaration": staticmethod(declaration), "_model": model}
+    members |= {
+        "schema": schema,
+        "_declaration": staticmethod(cast(Any, declaration)),
+        "_model": model,
+    }
     return type(bases[0].__name__, (BoundManager, *bases), members | {"_base_class": bases[1]})

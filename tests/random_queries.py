@@ -3,6 +3,7 @@
 import math
 import operator
 import random
+import re
 import uuid
 from collections import Counter
 from datetime import UTC, date, datetime, time, timedelta
@@ -74,6 +75,18 @@ def value_at(row, path):
             row = timezone.localtime(row)
         row = row.date() if name == "date" else getattr(row, name)
     return row
+
+
+def is_tied(q):
+    """Tell whether the ORM holds a negated lookup on tags to the row that an earlier one joined."""
+
+    def signs(node, negated):
+        if not isinstance(node, Q):
+            return [negated] * node[0].startswith("tags")
+        return [sign for child in node.children for sign in signs(child, negated or node.negated)]
+
+    found = signs(q, False)
+    return found != sorted(found, reverse=True)
 
 
 class World:
@@ -250,6 +263,9 @@ class World:
             return Filter(~Q(q), lambda item, tag, _: not holds(item, tag, True), portable)
         join = self.pick([operator.and_, operator.and_, operator.or_, operator.or_, operator.xor])
         parts = [self.tree(depth - 1) for _ in range(self.pick([2, 2, 3]))]
+        # Under XOR, the ORM drops rows that have no related row, and has its own rules for NULL.
+        if join is operator.xor and re.search("tags|maker|NOT", str([part.q for part in parts])):
+            return self.tree(depth)
         return Filter(
             reduce(join, (part.q for part in parts)),
             lambda *args: reduce(join, (bool(part.holds(*args)) for part in parts)),
@@ -262,6 +278,8 @@ class World:
         portable, self.story = True, []
         for _ in range(self.pick([0, 1, 1, 1, 2])):
             q, holds, known = self.tree(self.pick([0, 1, 2]))
+            while is_tied(q):
+                q, holds, known = self.tree(1)
             negated, portable = self.chance(0.2), portable and known
             method = "exclude" if negated else "filter"
             rows = getattr(rows, method)(q)

@@ -24,7 +24,7 @@ def _indexed(queryset: Any, view: Any) -> RedisQuerySet[Any]:
             f"{type(view).__name__} needs a queryset from a RedisManager, such as "
             f"{queryset.model.__name__}.redis_objects.all()."
         )
-    return queryset.all()
+    return queryset.get_queryset() if isinstance(queryset, BoundManager) else queryset.all()
 
 
 class RankedSearchFilter(SearchFilter):

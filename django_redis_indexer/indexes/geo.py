@@ -112,7 +112,7 @@ class Distance(Measure):
         return _MetresField()
 
 
-class _MetresField(FloatField):  # type: ignore[type-arg]
+class _MetresField(FloatField):
     def from_db_value(self, value: float | None, expression: Any, connection: Any) -> D | None:
         return None if value is None else D(m=value)
 

@@ -52,6 +52,7 @@ class Declaration:
             raise ValueError('A RedisManager cannot be named "objects". Use "redis_objects".')
         self.name = name
         setattr(model, name, self)
+        _forget(model)  # It may be added to a model of another package, as the project starts.
 
     def schema(self, model: Any) -> Schema:
         """A proxy shares its parent's index. A child with a table has one of its own."""

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 from django.core.exceptions import EmptyResultSet, FieldDoesNotExist, FieldError
 from django.db import connections, models
@@ -28,6 +28,7 @@ from django.db.models.utils import create_namedtuple_class
 from ..indexes.expressions import AsIndexed
 
 M = TypeVar("M", bound=Model)
+Function = TypeVar("Function", bound=Callable[..., Any])
 MAX_GET_RESULTS: int = iterables.MAX_GET_RESULTS
 _FETCH_ONE = getattr(models, "FETCH_ONE", None)  # From Django 6.1, as is the next.
 _bind_from_db: Any = getattr(iterables, "_get_from_db", None)
@@ -36,7 +37,12 @@ _bind_from_db: Any = getattr(iterables, "_get_from_db", None)
 # Classes that are made at run time.
 
 
-@lru_cache(maxsize=1024)
+def _cached(function: Function) -> Function:
+    """Bounded, since some packages make a new class for each QuerySet."""
+    return cast(Function, lru_cache(maxsize=1024)(function))
+
+
+@_cached
 def blended(cls: type[Any], mixin: type[Any], first: bool = False) -> Any:
     """Return a subclass of both, named as ``cls`` is. Its instances can be pickled."""
     if issubclass(cls, mixin):
@@ -57,7 +63,7 @@ def _is_djangos(thing: Any) -> bool:
     return bool(getattr(thing, "unblended", thing).__module__.startswith("django."))
 
 
-@lru_cache(maxsize=1024)
+@_cached
 def overridden(cls: type[Any], base: type[Any]) -> set[str]:
     """Return the attributes of one of Django's classes that a subclass replaces."""
     own = {name for step in cls.__mro__ if step not in base.__mro__ for name in vars(step)}
@@ -128,7 +134,7 @@ class SameRow:
     query: Any
 
 
-class Marked(Lookup):  # type: ignore[type-arg]
+class Marked(Lookup):
     """A filter, on the left, with a note of what it stands for, on the right.
 
     It is a lookup because MySQL's compiler compares any other filter with TRUE, ruling out indexes.
@@ -328,7 +334,7 @@ def _paths(model: Any, steps: tuple[Any, ...], target: Any) -> tuple[str, ...]:
     found: list[str] = []
     # Many-to-many fields first, so that advice names them and not their link tables.
     for each in sorted(model._meta.get_fields(), key=lambda each: not each.many_to_many):
-        query = Query(model)
+        query: Any = Query(model)
         try:
             column = query.resolve_ref(each.name)
             way = tuple(
@@ -530,18 +536,18 @@ class BaseQuery(Query):
         key, value = filter_expr
         as_indexed = type(value) is AsIndexed
         mark = Excluded(key, value.value if as_indexed else value, as_indexed)
-        return WhereNode([Marked(subquery, mark)]), needed
+        return WhereNode([cast(Any, Marked(subquery, mark))]), needed
 
     def get_aggregation(self, using: Any, aggregate_exprs: Any) -> Any:
         # Django is about to drop these expressions, and keep the rows that their joins add.
         self.shared_joins = frozenset(_aliases([*self.select, *self.annotations.values()]))
-        return super().get_aggregation(using, aggregate_exprs)  # type: ignore[misc]
+        return super().get_aggregation(using, aggregate_exprs)
 
     def get_compiler(self, *args: Any, **kwargs: Any) -> Any:
-        query = self if self.finished or self.index is None else self.finish()
+        query: BaseQuery = self if self.finished or self.index is None else self.finish()
         return super(BaseQuery, query).get_compiler(*args, **kwargs)
 
-    def with_each_row_once(self, may_move: Callable[[Clause], bool]) -> Self:
+    def with_each_row_once(self: Any, may_move: Callable[[Clause], bool]) -> Any:
         """Move the filters through a to-many join to a subquery, if only they use that join."""
         if not (repeating := _many_behind(self, _in_use(self))) or self.combinator:
             return self
@@ -730,7 +736,7 @@ def fetch_with_keys(rows: Any) -> Iterator[tuple[Any, Any]]:
     fields = query.model._meta.pk_fields
     for number, key in enumerate(fields):
         query.add_annotation(F(key.name), f"redis_key_{number}")
-    found = list(TUPLES(rows))
+    found: list[Any] = list(TUPLES(rows))
     columns = list(zip(*found, strict=True)) or [()] * (len(fields) + 1)
     keys = columns[-1] if len(fields) == 1 else zip(*columns[-len(fields) :], strict=True)
     return zip(keys, shape.items(columns[: -len(fields)]), strict=True)
@@ -756,7 +762,7 @@ def bare(rows: Any) -> QuerySet[Any]:
     """Return the same rows with none of the project's overrides, unless those may hide some."""
     return (
         rows if hides_rows_late(type(rows)) else QuerySet(rows.model, rows.query.chain(), rows._db)
-    )  # type: ignore[no-any-return]
+    )
 
 
 def every_row_like(rows: Any) -> Any:
@@ -925,7 +931,7 @@ class BaseQuerySet(QuerySet[M]):
 
     def _clone(self) -> Self:
         deferred = self._deferred
-        return super()._clone() if deferred is None else self._with(deferred)  # type: ignore[misc,no-any-return]
+        return super()._clone() if deferred is None else self._with(deferred)  # type: ignore[misc]
 
     def __copy__(self) -> Self:
         return self._clone()

@@ -43,7 +43,7 @@ def _both_forms(name: str, steps: Callable[..., Steps[Any]], when_built: bool = 
 class Fetching(BaseQuerySet[M]):
     # Many rows.
 
-    def _fetch(self, ordered: bool = True) -> Steps[list[M]]:
+    def _fetch(self, ordered: bool = True) -> Steps[Any]:
         if self._rows is None:
             self._rows = yield from Evaluation(self).fetch(ordered)
         if prefetch := self._prefetching():
@@ -54,7 +54,8 @@ class Fetching(BaseQuerySet[M]):
         run(self._fetch())
 
     async def __aiter__(self) -> AsyncIterator[M]:
-        for row in await (arun(self._fetch()) if self._only_adds else sync_to_async(list)(self)):
+        by_overrides = sync_to_async(lambda: list(self))
+        for row in await (arun(self._fetch()) if self._only_adds else by_overrides()):
             yield row
 
     def _finish(self, evaluation: Evaluation, chunk: Any) -> Steps[list[M]]:
@@ -105,14 +106,14 @@ class Fetching(BaseQuerySet[M]):
 
     # One row.
 
-    def _get(self, /, *args: Any, **kwargs: Any) -> Steps[M]:
+    def _get(self, /, *args: Any, **kwargs: Any) -> Steps[Any]:
         matching = self.filter(*args, **kwargs)
         if (deferred := matching._deferred) is None:
             return (yield from blocking(matching.get))
         rows = yield from matching[:MAX_GET_RESULTS]._fetch(ordered=deferred.spec.sliced)
         if len(rows) != 1:
             raise _not_one(self.model, len(rows))
-        return rows[0]  # type: ignore[no-any-return]
+        return rows[0]
 
     def _end(self, last: bool) -> Steps[M | None]:
         rows: Any = self if self.ordered else self.order_by("pk")
@@ -120,7 +121,7 @@ class Fetching(BaseQuerySet[M]):
         found = rows if isinstance(rows, list) else (yield from rows._fetch())
         return found[0] if found else None
 
-    def _least(self, name: str, fields: Sequence[Any]) -> Steps[M]:
+    def _least(self, name: str, fields: Sequence[Any]) -> Steps[Any]:
         assert self._deferred
         by = fields or self.model._meta.get_latest_by
         if not by or self._deferred.spec.sliced:  # For Django to refuse.
@@ -161,7 +162,7 @@ class Fetching(BaseQuerySet[M]):
         ours = meta and meta.concrete_model is self.model._meta.concrete_model
         saved = ours and all(getattr(obj, field.attname) is not None for field in meta.pk_fields)
         if saved and self._deferred and self._projection.has_instances and self._rows is None:
-            return await self.filter(pk=obj.pk).aexists()
+            return bool(await self.filter(pk=obj.pk).aexists())
         return await super().acontains(obj)
 
     def _facets(self, fields: Sequence[str]) -> Steps[Facets]:

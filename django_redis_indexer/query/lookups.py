@@ -57,7 +57,7 @@ def resolve(schema: Schema, key: str) -> Resolved | None:
     for path, lookup in [key.rpartition("__")[::2]] * bool(rest) + [(key, "exact")]:
         if answer := answer_for(schema, path, lookup):
             origin = lookup_origin(schema.model, path, lookup)
-            if origin == "custom" and lookup in Field.get_lookups():
+            if origin == "custom" and lookup in Field.class_lookups:
                 return None  # The field gives one of Django's names a meaning of its own.
             return Resolved(*answer, lookup, origin == "django", fields[-1] if fields else None)
     return None

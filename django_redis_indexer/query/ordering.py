@@ -55,7 +55,7 @@ def _annotated(name: str, descending: bool, named: Mapping[str, Any]) -> Order:
 
 def can_be_null(schema: Schema, path: str) -> bool:
     fields = split_path(schema.model, path)[0]
-    return any(field.null or getattr(field, "generated", False) for field in fields)
+    return any(f.null or f.many_to_many or getattr(f, "generated", False) for f in fields)
 
 
 @lru_cache(maxsize=4096)

@@ -48,7 +48,7 @@ def _shaping(name: str) -> Any:
         deferred = self._deferred
         simple = {str, bool}.issuperset(map(type, (*args, *kwargs.values())))
         # With no field, flat=True warns, which a remembered call would not.
-        simple = simple and (args or not kwargs)
+        simple = simple and bool(args or not kwargs)
         if deferred and simple and not deferred.spec.sliced and self._projection.names:
             shaping = (*deferred.shaping, (name, args, tuple(kwargs.items())))
             measures = tuple(measure.name for measure in deferred.spec.measures)
@@ -128,7 +128,7 @@ class RedisQuerySet(Fetching[M]):
         if spec.sliced or self._is_for_write or not simple.read((*args, *kwargs.items()), negated):
             return None
         filters = (*spec.filters, *simple.nodes)
-        spec = Spec(spec.schema, filters, *spec[2:7], spec.late or simple.late)
+        spec = Spec._make((spec.schema, filters, *spec[2:7], spec.late or simple.late))
         return self._then(deferred, spec, (_filtered, (simple.children, negated), True))
 
     def _filter_now(self, query: Any, wanted: Q) -> None:
@@ -303,7 +303,7 @@ def _class_for(own: Any, schema: Schema) -> Any:
 
 @lru_cache(maxsize=1024)
 def _every_row(own: Any, model: Any, schema: Schema) -> Any:
-    cls, plain = _class_for(own, schema), QuerySet(model)
+    cls, plain = _class_for(own, schema), QuerySet[Any](model)
     if not cls._only_adds:
         return None
     calls = ((_within_condition, (), False),) if schema.condition else ()
@@ -321,8 +321,8 @@ def starting_from(base: Any, manager: Any, schema: Schema) -> RedisQuerySet[Any]
 
 def adopt(given: Any, schema: Schema) -> RedisQuerySet[Any]:
     """Return a plain QuerySet as one that the indexes answer."""
-    plain = given.to_queryset() if isinstance(given, RedisQuerySet) else given
-    rows = compat.take_over(plain, _class_for(type(plain), schema))
+    plain: Any = given.to_queryset() if isinstance(given, RedisQuerySet) else given
+    rows = compat.take_over(plain, _class_for(plain.__class__, schema))
     query = IndexedQuery.adopt(rows.query, schema)
     vars(query).pop("sorts_as_indexed", None)
     if schema.condition:

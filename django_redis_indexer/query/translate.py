@@ -145,7 +145,7 @@ class Translator:
         clauses = compat.conjuncts(query)
         whole = Branch(Q.AND, False, tuple(clauses))
         # Redis has no row outside the condition, and knows of no join that drops rows by itself.
-        needs = [partial(_is_joined, alias) for alias in compat.narrowing_joins(query)]
+        needs: list[Any] = [partial(_is_joined, alias) for alias in compat.narrowing_joins(query)]
         if condition:
             needs.append(lambda leaf, negated: leaf == Note(condition, False) and not negated)
         self.only_sql |= not all(_implies(whole, need, False) for need in needs)

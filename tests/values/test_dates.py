@@ -69,7 +69,7 @@ def test_years_and_parts_of_a_date(rows_of):
         )
     assert rows.facets("value__month") == {"value__month": {1: 3, 12: 2, None: 1}}
     with pytest.raises(ValueError, match="year 0 is out of range"):
-        rows.filter(value__year=0)
+        list(rows.model.redis_objects.filter(value__year=0).to_queryset())
 
 
 @pytest.mark.parametrize("zone", ZONES[::2])

@@ -60,6 +60,8 @@ class RedisSearchMixin:
         if _is_for_widget(request):
             with suppress(NotIndexed, OnlySQL):
                 matches = self.get_redis_matches(request, adopt(queryset, schema), search_term)
+                if stated := compat.outline(queryset.query).order_by:
+                    matches = matches.order_by(*stated)
                 matches = matches if matches.ordered else matches.order_by("pk")
                 Evaluation(matches).read(ordered=True)
                 return matches, False
@@ -109,7 +111,7 @@ def _lookup_for(schema: Schema, search_field: str) -> str:
     if resolve(schema, key) is None:
         path, _, lookup = key.rpartition("__")
         if not (advice := advise_own_lookup(schema, key)):
-            QuerySet(schema.model).values(path or key)  # Raises the ORM's error for a wrong name.
+            QuerySet(schema.model).values(name)  # Raises the ORM's error for a wrong name.
         raise NotIndexed(advice or advise(schema, path, lookup))
     return key
 

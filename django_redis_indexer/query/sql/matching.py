@@ -96,9 +96,9 @@ class Measured(_FromIndex):
     def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
         measure = self.measure
         numbers = getattr(compiler.query, "numbers", {}).get(measure.name)
-        if numbers is None and not isinstance(measure, Search):
-            return compiler.compile(self.get_source_expressions()[-1])  # type: ignore[no-any-return]
-        if numbers is None and isinstance(measure, Search):
+        if numbers is None:
+            if not isinstance(measure, Search):
+                return compiler.compile(self.get_source_expressions()[-1])  # type: ignore[no-any-return]
             empty = measure.filter is NOTHING
             numbers = {} if empty else self.matches(compiler, measure.filter, measure).scores()
         return self.by_key(compiler, connection, numbers)

@@ -35,7 +35,7 @@ class IndexedQuery(BaseQuery):
     def refine(self, lookup: Any, kind: str) -> Any:
         return refined(lookup, kind)
 
-    def finish(self) -> Self:
+    def finish(self) -> Any:
         query, outline = (
             self.with_each_row_once(partial(is_indexed, self.index)),
             compat.outline(self),
@@ -105,7 +105,7 @@ class IndexedQuery(BaseQuery):
 
     def add_measure(self, measure: Measure) -> None:
         """After values() has named its fields, a new measure can only sort."""
-        selected = self.default_cols or not self.selected or measure.name in self.annotation_select  # type: ignore[attr-defined]
+        selected = self.default_cols or not self.selected or measure.name in self.annotation_select
         self.add_annotation(Measured(measure), measure.name, select=selected)
 
     def combine(self, rhs: Any, connector: str) -> None:
