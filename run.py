@@ -36,6 +36,7 @@ COMMANDS = {
 def extras_for(command):
     extras = {"test" if command == "django-suite" else command}
     if command == "test":
+        extras.add("packages-test")
         database = os.environ.get("TEST_DATABASE")
         if database in ("postgresql", "mysql"):
             extras.add(f"{database}-test")
