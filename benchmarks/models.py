@@ -1,3 +1,5 @@
+from contextvars import ContextVar
+
 from django.db import models
 
 from django_redis_indexer import (
@@ -10,6 +12,8 @@ from django_redis_indexer import (
     SetIndex,
     WordIndex,
 )
+
+current_country = ContextVar("current_country")
 
 
 def place_manager(*more, suffix=False, substring=False, partitions=1):
@@ -43,6 +47,20 @@ class Place(PlaceFields):
     redis_objects = place_manager(
         ScoreIndex("population", per="country"), suffix=True, substring=True
     )
+
+
+class TenantManager(models.Manager):
+    def get_queryset(self):
+        return super().get_queryset().filter(country=current_country.get())
+
+
+class TenantPlace(Place):
+    """A proxy shares Place's table and indexes, so the manager is the only difference."""
+
+    objects = TenantManager()
+
+    class Meta:
+        proxy = True
 
 
 class BarePlace(PlaceFields):

@@ -169,4 +169,5 @@ QUERIES = [
     Query("negation", "Range without one country", country_and_range, group="awkward"),
     Query("two_keys", "Two sort keys", population, group="awkward"),
     Query("ties", "A page among ties", offset_in_ties, group="awkward"),
+    Query("tenant_top", "A tenant's manager, top 20", country, group="awkward"),
 ]

@@ -1,7 +1,7 @@
 from django.contrib.gis.measure import D
 
 from benchmarks.measure import process_cpu
-from benchmarks.models import Definition, Network, Place
+from benchmarks.models import Definition, Network, Place, TenantPlace
 from benchmarks.tables import indexed
 from benchmarks.workload import RADIUS_KM
 from django_redis_indexer import Point
@@ -11,6 +11,7 @@ from .postgresql import backend_cpu
 
 
 class Library(Orm):
+    tenant_places = TenantPlace.redis_objects
     # Ties break by primary key without being asked.
     by_population = ("-population",)
     by_name = ("name",)

@@ -2,13 +2,14 @@
 
 from django.db.models import Count
 
-from benchmarks.models import Definition, Network, Place
+from benchmarks.models import Definition, Network, Place, TenantPlace, current_country
 
 from . import Side
 
 
 class Orm(Side):
     places = Place.objects
+    tenant_places = TenantPlace.objects
     by_population = ("-population", "-id")
     by_name = ("name", "id")
     by_both = ("-population", "name", "id")
@@ -30,6 +31,13 @@ class Orm(Side):
 
     def country_top(self, country):
         return self.top(self.places.filter(country=country))
+
+    def tenant_top(self, country):
+        token = current_country.set(country)
+        try:
+            return self.top(self.tenant_places)
+        finally:
+            current_country.reset(token)
 
     def deep_page(self, offset):
         return self.page(self.places, offset)
