@@ -582,7 +582,7 @@ def test_changing_the_query_is_not_ignored():
     assert keys(rows) == [5] and rows.count() == 1
     rows = R.all()
     rows.query = Book.objects.filter(note="private 2").query
-    assert keys(rows) == keys(rows.filter(blurb__contains_word="river")) == [2]
+    assert keys(rows) == keys(rows.exclude(blurb__contains_word="harbour")) == [2]
     with pytest.raises(TypeError, match="only SQL"):
         rows.search("castle")
     with pytest.raises(FieldError):

@@ -770,6 +770,27 @@ def every_row_like(rows: Any) -> Any:
     return getattr(rows, "_own_class", type(rows))(model=rows.model, using=rows._db)
 
 
+def with_added_methods(source: Any, plain: Any) -> Any:
+    """django-money puts its methods on each QuerySet that one of those methods returns."""
+    if "filter" not in vars(source):
+        return plain
+    decoy = source.filter()
+    decoy._filter_or_exclude = lambda *args: plain
+    return decoy.filter()
+
+
+def real_names(rows: Any, names: Sequence[str]) -> Sequence[str]:
+    """Return the fields that a QuerySet class takes these names for, as in another language."""
+    if "order_by" not in overridden(rows._own_class, QuerySet):
+        return names
+    found = rows._built()._as_own_class().order_by(*names).query.order_by
+    return found if [type(name) for name in found] == [str] * len(names) else names
+
+
+def has_own_type(aggregate: Any) -> bool:
+    return "output_field" in aggregate._constructor_args[1]
+
+
 def on_database(rows: Any, alias: str) -> Any:
     rows._db = alias
     return rows

@@ -160,7 +160,8 @@ class Evaluation:
         found, _ = yield from self._answer("exists", from_redis, QuerySet.exists, False)
         return bool(found)
 
-    def facets(self, names: Sequence[str]) -> Steps[dict[str, dict[Any, int]]]:
+    def facets(self, given: Sequence[str]) -> Steps[dict[str, dict[Any, int]]]:
+        names = compat.real_names(self.queryset, given)
         schema, own_rules = self.schema, compat.hides_rows_late(self.queryset._own_class)
         cells: list[Any] = [summaries.facet_cell(schema, name) for name in names]
         if None in cells:
@@ -182,7 +183,7 @@ class Evaluation:
 
         redis = None if None in cells or own_rules else from_redis
         found, _ = yield from self._answer("facets", redis, from_sql, False)
-        return dict(zip(names, found, strict=True))
+        return dict(zip(given, found, strict=True))
 
     def aggregate(self, args: Sequence[Any], named: Mapping[str, Any]) -> Steps[Any]:
         schema, functions = self.schema, summaries.simple_aggregates(self.schema, args, named)

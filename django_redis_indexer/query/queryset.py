@@ -5,6 +5,7 @@ the Query, as it would for the model's own QuerySet, and the Spec is read from t
 """
 
 from contextlib import suppress
+from copy import copy
 from functools import lru_cache, wraps
 from typing import Any, Self
 
@@ -106,11 +107,11 @@ class RedisQuerySet(Fetching[M]):
         evaluation = Evaluation(self)
         with suppress(OnlySQL, NotIndexed):
             evaluation.read(ordered=True)
-        return evaluation.in_sql(ordered=True)  # type: ignore[no-any-return]
+        return compat.with_added_methods(self, evaluation.in_sql(ordered=True))  # type: ignore[no-any-return]
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """Pickle the rows, as Django does, in the model's own QuerySet."""
-        return _itself, (compat.holding(self.to_queryset(), list(self)),)
+        return _itself, (compat.holding(copy(self).to_queryset(), list(self)),)
 
     def _checked(self, ordered: bool = False) -> Self:
         """Refuse a missing index at the call that needs it, if that is what the settings ask."""
@@ -311,6 +312,18 @@ def _every_row(own: Any, model: Any, schema: Schema) -> Any:
     return cls._blank(model, Deferred(Spec(schema), compat.projection(plain), query, calls))
 
 
+_empty_classes: dict[tuple[Any, ...], Any] = {}
+
+
+def _first_of_its_kind(cls: Any) -> Any:
+    """django-modeltranslation makes the same empty subclass anew for every QuerySet."""
+    if not all(
+        name.startswith("__") and not callable(member) for name, member in vars(cls).items()
+    ):
+        return cls
+    return _empty_classes.setdefault((cls.__module__, cls.__qualname__, cls.__bases__), cls)
+
+
 def starting_from(base: Any, manager: Any, schema: Schema) -> RedisQuerySet[Any]:
     """Return what the model's own manager gives just now, for ``manager``'s database."""
     own: Any = compat.blank_queryset_class(base)
@@ -322,7 +335,7 @@ def starting_from(base: Any, manager: Any, schema: Schema) -> RedisQuerySet[Any]
 def adopt(given: Any, schema: Schema) -> RedisQuerySet[Any]:
     """Return a plain QuerySet as one that the indexes answer."""
     plain: Any = given.to_queryset() if isinstance(given, RedisQuerySet) else given
-    rows = compat.take_over(plain, _class_for(plain.__class__, schema))
+    rows = compat.take_over(plain, _class_for(_first_of_its_kind(plain.__class__), schema))
     query = IndexedQuery.adopt(rows.query, schema)
     vars(query).pop("sorts_as_indexed", None)
     if schema.condition:

@@ -15,7 +15,7 @@ from ..indexes.schema import Schema
 from ..storage.encoding import END, NOT_NULL
 from ..storage.steps import Steps
 from . import executor
-from .compat import Star
+from .compat import Star, has_own_type
 from .ordering import can_be_null
 from .planner import Plan
 from .reader import Reader
@@ -57,7 +57,7 @@ def aggregated_cell(schema: Schema, aggregate: Any) -> Cell | None:
     if type(aggregate) not in (Count, Min, Max, Sum, Avg):
         return None
     source, *more = aggregate.get_source_expressions()
-    typed = "output_field" in aggregate._constructor_args[1]
+    typed = has_own_type(aggregate)
     if any(more) or typed or hasattr(aggregate.default, "resolve_expression"):
         return None
     if isinstance(source, Star):

@@ -196,7 +196,7 @@ class Translator:
             return self._note(clause) if isinstance(clause, Note) else self._same_row(clause)
         except (QueryTooLarge, WrongType):
             raise
-        except BAD_VALUE:  # SQL refuses it too, or has a meaning of its own for it.
+        except (FieldError, *BAD_VALUE):  # SQL refuses it too, or has a meaning of its own for it.
             return self._give_up()
 
     def _give_up(self, advice: str | None = None) -> Node:
@@ -246,15 +246,15 @@ class Translator:
             return self._give_up()
         if test.many and column and column.group:
             self.groups[test.many].add(column.group)
-        if not (test.as_indexed or isinstance(value, Inner)):
-            columns = [column] if column else self.schema.key.columns
-            if not all(self._agrees(each, test.lookup, sign) for each in columns):
-                return self._give_up(_by_own_rules(key))
+        columns = [column] if column else self.schema.key.columns
+        agrees = test.as_indexed or all(self._agrees(each, test.lookup, sign) for each in columns)
+        if not (agrees or isinstance(value, Inner)):
+            return self._give_up(_by_own_rules(key))
         or_null = or_null and test.lookup != "isnull" and can_be_null(self.schema, path)
         make = partial(self._make, answer, path, or_null)
         if not isinstance(value, Inner):
             return make(_values(column, test.lookup, value, test.transformed))
-        if test.lookup not in _EQUALITY or not (column and self._agrees(column, "in", sign)):
+        if test.lookup not in _EQUALITY or not agrees:
             return self._give_up()
         return Late(partial(self._run, value, test.lookup, make))
 
@@ -295,8 +295,8 @@ def _values(column: Column | None, lookup: str, value: Any, transformed: bool) -
 
 def _value(column: Column, value: Any, as_given: bool) -> Any:
     if type(value) is Value:  # SQL compares it as it is, so it must have the column's type.
-        codec = codec_for(value.output_field)
-        if value.value is None or codec is None or codec.kind != column.codec.kind:
+        codec = None if value.value is None else codec_for(value.output_field)
+        if codec is None or codec.kind != column.codec.kind:
             raise TypeError
         value = value.output_field.get_prep_value(value.value)
     if value is None:

@@ -179,7 +179,7 @@ def test_a_composite_key(create, build):
     build(Seat)
     with answered_by("redis"):
         assert keys(Seat.redis_objects.only("pk")) == [(1, 1), (1, 2)]
-    assert keys(Seat.redis_objects.filter(pk__in=Seat.objects.filter(price=2))) == [(1, 2)]
+        assert keys(Seat.redis_objects.filter(pk__in=Seat.objects.filter(price=2))) == [(1, 2)]
 
 
 @pytest.fixture

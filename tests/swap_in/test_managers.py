@@ -46,7 +46,7 @@ class RedisOfTenant(RedisManager):
 
 @pytest.fixture
 def listings(create, build):
-    """Make a model with these members. Rows 1, 3 and 5 are the first tenant's, and 5 is not live."""
+    """Make a model with these members. Odd rows are the first tenant's, and 5 is not live."""
 
     def make(**members):
         org = create(type("Org", (Scratch,), {"__module__": __name__}))

@@ -1,14 +1,21 @@
 """Keep a cache of SQL results from answering in Redis's place."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
-from typing import Any
 
 from django.apps import apps
 
 
-def uncached() -> AbstractContextManager[Any]:
+@contextmanager
+def uncached() -> Iterator[None]:
     """django-cachalot knows nothing of other programs' writes, which an index does follow."""
     if "cachalot" not in apps.app_configs:
-        return nullcontext()
-    return import_module("cachalot.api").cachalot_disabled()  # type: ignore[no-any-return]
+        yield
+        return
+    disabled = import_module("cachalot.api").cachalot_disabled()
+    disabled.__enter__()
+    try:
+        yield
+    finally:
+        disabled.__exit__(None, None, None)  # Told of an exception, it would stay off.

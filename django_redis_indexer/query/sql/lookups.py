@@ -114,6 +114,13 @@ def _is_plain(found: Resolved, value: Any) -> bool:
         return False
 
 
+def _within_64_bits(number: Any) -> Any:
+    """SQLite's driver refuses a larger integer. No row has one, so any larger number will do."""
+    if type(number) is not int or -(2**63) <= number < 2**63:
+        return number
+    return 1e19 if number > 0 else -1e19
+
+
 def refined(lookup: Any, kind: str) -> Any:
     if kind in _REFINED and lookup.lookup_name != "isnull":
         lookup.__class__, lookup.kind = blended(type(lookup), _AsIndexed, True), kind
@@ -154,12 +161,9 @@ class _AsIndexed:
         return f"({plain} AND {sql})", (*more, *params)
 
     def _integer(self: Any, compiler: Any, connection: Any) -> SQL:
-        changes = {}
-        if connection.vendor == "sqlite" and self.lookup_name == "in":
-            # Its driver refuses a number past 64 bits, which no row can have.
-            changes["rhs"] = [
-                n for n in self.rhs if type(n) is not int or n.bit_length() < 64 or n == -(2**63)
-            ]
+        changes, name = {}, self.lookup_name
+        if connection.vendor == "sqlite" and name in ("in", "range"):
+            changes["rhs"] = [_within_64_bits(n) for n in self.rhs]
         try:
             return self._usual(compiler, connection, **changes)  # type: ignore[no-any-return]
         except FullResultSet:  # The ORM drops a bound past the column's range, and so lets NULL in.
