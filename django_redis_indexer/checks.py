@@ -53,7 +53,7 @@ def check_declarations(app_configs: Sequence[Any] | None = None, **kwargs: Any) 
 
 def _check_queries(manager: Any, model: Any) -> Iterator[Message]:
     try:
-        parse_ordering(manager.schema, model._meta.ordering, {})
+        parse_ordering(manager._redis_schema, model._meta.ordering, {})
     except FieldError as error:
         text = "Meta.ordering has no index, so Redis answers no query that has no order_by()."
         yield _message("W001", text, str(error), model)
@@ -64,7 +64,7 @@ def _check_queries(manager: Any, model: Any) -> Iterator[Message]:
             for connection in connections.all():
                 stack.enter_context(connection.execute_wrapper(_refuse))
             rows = manager.get_queryset()
-            translate(manager.schema, rows.query, rows.db, ordered=bool(rows.query.order_by))
+            translate(manager._redis_schema, rows.query, rows.db, ordered=bool(rows.query.order_by))
     except NotIndexed as error:
         text = (
             f"The manager that {manager.name} starts from needs an index, so Redis answers nothing."

@@ -1,7 +1,7 @@
 """RedisManager, which a model declares its indexes with."""
 
 from functools import cached_property
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, TypeVar
 
 from django.db.models import Manager, Model
 from django.db.models.manager import BaseManager
@@ -35,29 +35,33 @@ class RedisManager(Declaration):
         if bound is None and not model._meta.apps.models_ready:
             # Django and other apps look at every attribute, before relations are known.
             return SimpleLazyObject(lambda: self.__get__(None, model))  # type: ignore[return-value]
+        base = compat.manager_named(model, self.base)
         # Some packages change the class of a model's managers as the project starts.
-        if bound is None or type(bound._base()) is not bound._base_class:
-            bound = self._managers[model] = _class_for(self, model)()
+        if bound is None or type(base) is not bound._redis_base or vars(base) is not vars(bound):
+            bound = self._managers[model] = _with_state(_class_for(self, model, base), vars(base))
         return bound  # type: ignore[no-any-return]
 
-    def get_queryset(self: Any) -> RedisQuerySet[Any]:
+    def get_queryset(self: Any, *args: Any, **kwargs: Any) -> RedisQuerySet[Any]:
         """Return the rows of the model's own manager. A subclass may narrow them."""
-        return starting_from(self._base(), self, self.schema)
+        plain = _with_state(self._redis_base, vars(self))
+        if self._redis_start:
+            return adopt(self._redis_start(plain), self._redis_schema)
+        return starting_from(plain, self._redis_schema, args, kwargs)
 
 
 class BoundManager:
-    """The first base of a class that also has the RedisManager's methods, and the model's own."""
+    """The first base of a class that also has the RedisManager's methods, and the model's own.
 
-    schema: Schema
-    _declaration: Any
-    _model: Any
-    _base_class: Any
+    The instance that the model gives shares its attributes with the model's own manager.
+    """
 
-    def __init__(self) -> None:
-        """Takes no arguments, since Django makes related managers so."""
-        ours = vars(Declaration()).keys() | {"_managers"}
-        vars(self).update(vars(self._base()))
-        vars(self).update({k: v for k, v in vars(self._declaration).items() if k not in ours})
+    _redis_schema: Schema
+    _redis_declaration: Any
+    _redis_base: Any  # The class of the model's own manager.
+    _redis_start: Any = None  # Gives rows in place of that class's get_queryset().
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.__dict__ = vars(self._redis_base(*args, **kwargs))
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -69,48 +73,70 @@ class BoundManager:
         """Unlike the declaration, this may be an attribute of any class, such as a view."""
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _another, (self._model, self._declaration.name), vars(self)
+    def __reduce__(self: Any) -> tuple[Any, ...]:
+        return _another, (self.model, self._redis_declaration.name), vars(self)
 
     def __copy__(self) -> Self:
-        other = object.__new__(type(self))
-        vars(other).update(vars(self))
-        return other
+        return _with_state(type(self), vars(self).copy())  # type: ignore[no-any-return]
 
-    def _base(self) -> Any:
-        return compat.manager_named(self._model, self._declaration.base)
-
-    def get_queryset(self) -> RedisQuerySet[Any]:
-        rows = super().get_queryset()  # type: ignore[misc]
-        if type(self._declaration) is not RedisManager:
-            ours = isinstance(rows, RedisQuerySet) and rows._schema is self.schema
-            rows = keeping_filters(rows) if ours else adopt(rows, self.schema)
+    def get_queryset(self, *args: Any, **kwargs: Any) -> RedisQuerySet[Any]:
+        rows, schema = super().get_queryset(*args, **kwargs), self._redis_schema  # type: ignore[misc]
+        if type(self._redis_declaration) is not RedisManager:
+            ours = isinstance(rows, RedisQuerySet) and rows._redis_schema is schema
+            rows = keeping_filters(rows) if ours else adopt(rows, schema)
         if hasattr(self, "core_filters"):  # A related manager, and so no prefetch.
             rows.query.lenient = False
         return rows  # type: ignore[no-any-return]
 
 
+def _with_state(cls: Any, state: dict[str, Any]) -> Any:
+    made = object.__new__(cls)
+    made.__dict__ = state
+    return made
+
+
 def _another(model: type[Model], name: str) -> Any:
-    return type(getattr(model, name))()
+    return _with_state(type(getattr(model, name)), {})
 
 
-def _class_for(declaration: RedisManager, model: type[Model]) -> Any:
-    schema, base = declaration.schema(model), compat.manager_named(model, declaration.base)
+def _catching_super(ancestor: Any) -> type[Any]:
+    """Return a class to stand just before ``ancestor``, for ``super().get_queryset()`` to reach.
+
+    A method that calls this skips the manager's own filters, and must not skip the RedisManager's.
+    """
+
+    def get_queryset(self: Any, *args: Any, **kwargs: Any) -> Any:
+        def start(plain: Any) -> Any:
+            return ancestor.get_queryset(plain, *args, **kwargs)
+
+        return BoundManager.get_queryset(
+            _with_state(type(self), vars(self) | {"_redis_start": start})
+        )
+
+    return type(ancestor.__name__, (ancestor,), {"get_queryset": get_queryset})
+
+
+def _class_for(declaration: RedisManager, model: type[Model], base: Any) -> Any:
+    schema, declared = declaration.schema(model), type(declaration)
     if not isinstance(base, BaseManager):
         names = ", ".join(manager.name for manager in model._meta.managers)
         text = f"base={declaration.base!r} names no manager of {model._meta.label}."
         raise InvalidDeclaration("E010", text, f"Name one of these: {names}, _base_manager.")
-    bases = type(declaration), type(base)
-    methods = compat.manager_methods(BaseManager, RedisQuerySet)
     members = {
         name: method
-        for name, method in methods.items()
-        if not hasattr(bases[0], name) and (name in own_methods(schema) or not hasattr(base, name))
+        for name, method in compat.manager_methods(BaseManager, RedisQuerySet).items()
+        if not hasattr(declared, name) and (name in own_methods(schema) or not hasattr(base, name))
     }
-    # staticmethod() keeps Python from calling the declaration's __get__().
-    members |= {
-        "schema": schema,
-        "_declaration": staticmethod(cast(Any, declaration)),
-        "_model": model,
+    ours = vars(Declaration()).keys() | {"_managers", "name"}
+    values = {name: value for name, value in vars(declaration).items() if name not in ours}
+    values |= {
+        "_redis_schema": schema,
+        "_redis_declaration": declaration,
+        "_redis_base": type(base),
     }
-    return type(bases[0].__name__, (BoundManager, *bases), members | {"_base_class": bases[1]})
+    # staticmethod() keeps Python from calling a value's __get__().
+    members |= {name: staticmethod(value) for name, value in values.items()}
+    members["schema"] = getattr(type(base), "schema", schema)
+    ancestors = [each for each in type(base).__mro__[1:] if "get_queryset" in vars(each)]
+    bases: Any = BoundManager, declared, type(base), *map(_catching_super, ancestors)
+    return type(declared.__name__, bases, members)

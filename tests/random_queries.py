@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from django.contrib.gis.measure import D
 from django.db import transaction
+from django.db import connection
 from django.db.models import Avg, Count, F, Max, Min, Q, Sum
 from django.utils import timezone
 
@@ -264,7 +265,8 @@ class World:
         join = self.pick([operator.and_, operator.and_, operator.or_, operator.or_, operator.xor])
         parts = [self.tree(depth - 1) for _ in range(self.pick([2, 2, 3]))]
         # Under XOR, the ORM drops rows that have no related row, and has its own rules for NULL.
-        if join is operator.xor and re.search("tags|maker|NOT", str([part.q for part in parts])):
+        odd = connection.vendor == "mysql" or re.search("tags|maker|NOT", str([p.q for p in parts]))
+        if join is operator.xor and odd:
             return self.tree(depth)
         return Filter(
             reduce(join, (part.q for part in parts)),

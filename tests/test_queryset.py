@@ -163,7 +163,7 @@ def test_answered_without_sql(ask):
     lambda r: r.using("default").order_by("pk"),
     lambda r: r.filter(year=1991).order_by("pk") | r.filter(pages__lt=105),
     lambda r: r.filter(year=1991).order_by("pk") & r.filter(pages__lt=115).order_by("-title"),
-    lambda r: (r.filter(year=1991) ^ r.filter(pages__lt=115)).order_by("pk"),
+    lambda r: (r.filter(pk__gt=5) ^ r.filter(pk__lt=9)).order_by("pk"),
     lambda r: (r.all() | r.filter(year=1991)).order_by("pk"),
     lambda r: (r.none() | r.filter(year=1991) | r.none()).order_by("pk"),
     lambda r: (r.none() ^ r.filter(year=1991)).order_by("pk"),

@@ -59,7 +59,7 @@ class RedisIndexPanel(Panel):
             reason = self._reasons.pop(sender._meta.concrete_model, _NOT_A_FAILURE)
             self._queries.append(
                 {
-                    "index": queryset._schema.label,
+                    "index": queryset._redis_schema.label,
                     "operation": operation,
                     "source": "Redis" if source == "redis" else "SQL",
                     "time": duration * 1000,

@@ -217,4 +217,4 @@ def _digest(text: str) -> str:
 
 
 def _schema_of(model: type[Model], name: str) -> Any:
-    return getattr(model, name).schema
+    return getattr(model, name)._redis_schema

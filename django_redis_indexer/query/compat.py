@@ -17,11 +17,12 @@ from django.db import connections, models
 from django.db.models import Exists, F, Lookup, Model, Q, QuerySet, Transform, Value, signals
 from django.db.models import query as iterables
 from django.db.models.base import ModelState
-from django.db.models.expressions import Col, ColPairs, ExpressionList
+from django.db.models.expressions import Col, ColPairs, ExpressionList, RawSQL
 from django.db.models.expressions import Star as Star
 from django.db.models.manager import BaseManager
 from django.db.models.sql import Query
 from django.db.models.sql.constants import INNER
+from django.db.models.sql.datastructures import BaseTable, Join
 from django.db.models.sql.where import NothingNode, WhereNode
 from django.db.models.utils import create_namedtuple_class
 
@@ -105,6 +106,16 @@ class Inner:
     """A subquery that can run by itself."""
 
     query: Any
+
+    @property
+    def fields(self) -> list[Any]:
+        """The fields that it selects. A computed value has none: its stated type may be wrong."""
+        query = self.query
+        if not query.has_select_fields and query.default_cols:
+            return list(query.model._meta.pk_fields)
+        selected = [*query.select, *query.annotation_select.values()]
+        columns = (c for each in selected for c in (each if type(each) is ColPairs else [each]))
+        return [each.target if type(each) is Col else None for each in columns]
 
     def values(self, alias: str) -> list[Any] | None:
         """Return None if it belongs to another database, which is for Django to refuse."""
@@ -244,8 +255,8 @@ def _comparison(query: Any, lookup: Any) -> Clause:
 
 def _value(query: Any, rhs: Any) -> Any:
     if isinstance(rhs, Query):
-        outer = rhs.get_external_cols() or any(map(_is_outer, _walk([rhs.where])))
-        return Unreadable("a subquery", outer=True) if outer else Inner(rhs)
+        alone = not (rhs.get_external_cols() or any(map(_may_be_outer, _walk([rhs]))))
+        return Inner(rhs) if alone else Unreadable("a subquery", outer=True)
     if isinstance(rhs, ExpressionList):
         rhs = rhs.get_source_expressions()
     for item in rhs if isinstance(rhs, list | tuple) else [rhs]:
@@ -254,6 +265,13 @@ def _value(query: Any, rhs: Any) -> Any:
             outer = bool(foreign) or any(map(_is_outer, _walk([item])))
             return Unreadable(_describe(query, item), outer or hasattr(item, "query"))
     return rhs
+
+
+def _may_be_outer(part: Any) -> bool:
+    if isinstance(part, Query):
+        raw = part.extra or part.extra_tables or part.extra_order_by
+        return bool(raw or part.combinator or not _has_usual_tables(part))
+    return _is_outer(part) or _is_raw(part) or isinstance(part, RawSQL)
 
 
 def _is_outer(expression: Any) -> bool:
@@ -424,6 +442,8 @@ def picks_rows(query: Any) -> bool:
         return False
     if type(query.where) is not WhereNode or any(map(_is_raw, _parts(query.where))):
         return False
+    if not _has_usual_tables(query):
+        return False
     if not (many := _many_behind(query, _in_use(query))) and not query._filtered_relations:
         return True
     plain = [part for part in _parts(query.where) if not part.contains_aggregate]
@@ -442,17 +462,27 @@ def aggregates_rows(query: Any) -> bool:
     return picks_rows(query) and not (computed or query.is_sliced or query.select_related)
 
 
+def _has_usual_tables(query: Any) -> bool:
+    """Tell whether it reads its model's table, and joins others only by their relations."""
+    return all(
+        isinstance(table, Join)
+        or (isinstance(table, BaseTable) and table.table_name == query.model._meta.db_table)
+        for table in query.alias_map.values()
+    )
+
+
 def _is_raw(part: Any) -> bool:
     return hasattr(part, "sqls")  # What extra(where=...) adds.
 
 
 def as_compiled(query: Any, alias: str) -> Any:
     """Return the query with what its class adds at the last moment, or None if that is unknown."""
-    if getattr(query, "unblended", type(query)) is Query:
+    own = vars(type(query)).get("unblended", type(query))  # A class may be mixed in after ours.
+    if own is Query:
         return query
     if not isinstance(query, BaseQuery):
         return None
-    if overridden(query.unblended, Query) & {"get_aggregation", "get_count", "has_results"}:
+    if overridden(own, Query) & {"get_aggregation", "get_count", "has_results"}:
         return None
     query = query.clone()
     query.finished = True
@@ -582,25 +612,6 @@ class BaseQuery(Query):
         for name in names:
             del self.annotations[name]
         self.set_annotation_mask([n for n in self.annotation_select if n in self.annotations])
-
-    def make_xor_ignore_null(self) -> None:
-        _wrap_xor(self.where)
-
-
-def _wrap_xor(node: Any) -> None:
-    for at, child in enumerate(node.children):
-        if isinstance(child, WhereNode):
-            _wrap_xor(child)
-        if node.connector == Q.XOR and not isinstance(child, _NeverUnknown):
-            node.children[at] = _NeverUnknown([child])
-
-
-class _NeverUnknown(WhereNode):
-    """MySQL's XOR is unknown if any part is. On other databases such a part counts as false."""
-
-    def as_sql(self, compiler: Any, connection: Any) -> Any:
-        sql, params = super().as_sql(compiler, connection)
-        return f"(({sql}) IS TRUE)" if connection.features.supports_logical_xor else sql, params
 
 
 # What a QuerySet yields.
@@ -767,7 +778,7 @@ def bare(rows: Any) -> QuerySet[Any]:
 
 def every_row_like(rows: Any) -> Any:
     """Return a QuerySet of the same class and database, with no filter."""
-    return getattr(rows, "_own_class", type(rows))(model=rows.model, using=rows._db)
+    return getattr(rows, "_redis_own_class", type(rows))(model=rows.model, using=rows._db)
 
 
 def with_added_methods(source: Any, plain: Any) -> Any:
@@ -781,9 +792,9 @@ def with_added_methods(source: Any, plain: Any) -> Any:
 
 def real_names(rows: Any, names: Sequence[str]) -> Sequence[str]:
     """Return the fields that a QuerySet class takes these names for, as in another language."""
-    if "order_by" not in overridden(rows._own_class, QuerySet):
+    if "order_by" not in overridden(rows._redis_own_class, QuerySet):
         return names
-    found = rows._built()._as_own_class().order_by(*names).query.order_by
+    found = rows._redis_built()._redis_as_own_class().order_by(*names).query.order_by
     return found if [type(name) for name in found] == [str] * len(names) else names
 
 
@@ -829,7 +840,7 @@ class Deferred(NamedTuple):
     shaping: tuple[Any, ...] = ()  # The calls that decided the projection.
 
 
-_STATE = (*vars(QuerySet()), "_deferred")
+_STATE = (*vars(QuerySet()), "_redis_deferred")
 
 
 def _alias(name: str) -> property:
@@ -839,9 +850,9 @@ def _alias(name: str) -> property:
 class BaseQuerySet(QuerySet[M]):
     """Beneath the model's own QuerySet class. Each private hook calls one that is ours."""
 
-    _deferred: Deferred | None = None
-    _own_class: Any  # The model's.
-    _only_adds = True  # That class overrides no method that builds or reads a query.
+    _redis_deferred: Deferred | None = None
+    _redis_own_class: Any  # The model's.
+    _redis_only_adds = True  # That class overrides no method that builds or reads a query.
 
     _db: str | None
     _for_write: bool
@@ -849,37 +860,37 @@ class BaseQuerySet(QuerySet[M]):
     _prefetch_done: bool
     _prefetch_related_lookups: tuple[Any, ...]
 
-    def _filter_later(self, deferred: Deferred, negated: bool, args: Any, kwargs: Any) -> Any:
+    def _redis_filter_later(self, deferred: Deferred, negated: bool, args: Any, kwargs: Any) -> Any:
         """Return None if Django has to build this filter now."""
         raise NotImplementedError
 
-    def _filter_now(self, query: Any, wanted: Q) -> None:
+    def _redis_filter_now(self, query: Any, wanted: Q) -> None:
         raise NotImplementedError
 
-    def _checked(self, ordered: bool = False) -> Self:
+    def _redis_checked(self, ordered: bool = False) -> Self:
         raise NotImplementedError
 
-    def _fill_cache(self) -> None:
+    def _redis_fill_cache(self) -> None:
         raise NotImplementedError
 
-    def _chunks(self, size: int, *options: Any) -> Iterator[Any]:
+    def _redis_chunks(self, size: int, *options: Any) -> Iterator[Any]:
         raise NotImplementedError
 
     # Django's private attributes, under names of our own.
-    _rows: Any = _alias("_result_cache")
-    _named_database: Any = _alias("_db")
-    _routing_hints: Any = _alias("_hints")
-    _is_for_write: Any = _alias("_for_write")
-    _prefetched: Any = _alias("_prefetch_related_lookups")
+    _redis_rows: Any = _alias("_result_cache")
+    _redis_named_database: Any = _alias("_db")
+    _redis_routing_hints: Any = _alias("_hints")
+    _redis_is_for_write: Any = _alias("_for_write")
+    _redis_prefetched: Any = _alias("_prefetch_related_lookups")
 
     @property
-    def _is_sliced(self) -> bool:
-        deferred = self._deferred
+    def _redis_is_sliced(self) -> bool:
+        deferred = self._redis_deferred
         return bool(self.query.is_sliced if deferred is None else deferred.spec.sliced)
 
     @property
-    def _projection(self) -> Projection:
-        if (deferred := self._deferred) is None:
+    def _redis_projection(self) -> Projection:
+        if (deferred := self._redis_deferred) is None:
             return projection(self)
         # Any method may set these two on its copy.
         kind, mode = self._iterable_class, self.__dict__.get("_fetch_mode")
@@ -887,72 +898,72 @@ class BaseQuerySet(QuerySet[M]):
         return deferred.projection if same else Projection(kind, None)
 
     @property
-    def _is_as_made(self) -> bool:
+    def _redis_is_as_made(self) -> bool:
         """Tell whether no package has put attributes of its own on this instance."""
         return len(self.__dict__) == len(_STATE)
 
     @classmethod
-    def _blank(cls, model: Any, deferred: Deferred) -> Self:
+    def _redis_blank(cls, model: Any, deferred: Deferred) -> Self:
         made = object.__new__(cls)
-        vars(made).update(vars(QuerySet(model)), _deferred=deferred)
+        vars(made).update(vars(QuerySet(model)), _redis_deferred=deferred)
         return made
 
-    def _for_manager(self, manager: Any) -> Self:
-        made = self._with(self._deferred)
+    def _redis_for_manager(self, manager: Any) -> Self:
+        made = self._redis_with(self._redis_deferred)
         made._db, made._hints = manager._db, manager._hints or {}
         made._known_related_objects = {}  # type: ignore[attr-defined]
         return made
 
-    def _with(self, deferred: Deferred | None) -> Self:
+    def _redis_with(self, deferred: Deferred | None) -> Self:
         """Copy what Django's _clone() does, and so no attribute that others have added."""
         other, fields = object.__new__(type(self)), self.__dict__
         fields = fields.copy() if len(fields) == len(_STATE) else {n: fields[n] for n in _STATE}
-        fields["_deferred"], fields["_result_cache"] = deferred, None
+        fields["_redis_deferred"], fields["_result_cache"] = deferred, None
         fields["_prefetch_done"] = False
         other.__dict__ = fields
         return other
 
-    def _shaped_like(self, sample: Any, deferred: Deferred) -> Self:
-        other: Any = self._with(deferred)
+    def _redis_shaped_like(self, sample: Any, deferred: Deferred) -> Self:
+        other: Any = self._redis_with(deferred)
         other._fields, other._iterable_class = sample._fields, sample._iterable_class
         return other  # type: ignore[no-any-return]
 
-    def _replayed(self, deferred: Deferred, choosing: bool = True) -> Self:
+    def _redis_replayed(self, deferred: Deferred, choosing: bool = True) -> Self:
         rows = type(self)(self.model, deferred.query.chain(), self._db, self._hints)
         for function, args, chooses in deferred.calls:
             if choosing or not chooses:
                 rows = function(rows, *args)
         return rows
 
-    def _built(self, choosing: bool = True) -> Self:
+    def _redis_built(self, choosing: bool = True) -> Self:
         """Return a copy that has a Query of its own."""
-        if (deferred := self._deferred) is None:
+        if (deferred := self._redis_deferred) is None:
             return self._clone()
-        other: Any = self._with(None)
-        other._query = self._replayed(deferred, choosing).query
+        other: Any = self._redis_with(None)
+        other._query = self._redis_replayed(deferred, choosing).query
         return other  # type: ignore[no-any-return]
 
-    def _as_own_class(self) -> Any:
-        vars(self).pop("_deferred", None)
-        self.__class__ = self._own_class
+    def _redis_as_own_class(self) -> Any:
+        vars(self).pop("_redis_deferred", None)
+        self.__class__ = self._redis_own_class
         return self
 
     @property
     def query(self) -> Any:
-        if (deferred := self._deferred) is not None:
+        if (deferred := self._redis_deferred) is not None:
             # In this order, since threads share the QuerySets that views and forms declare.
-            self._query = self._replayed(deferred).query
-            self._deferred = None
+            self._query = self._redis_replayed(deferred).query
+            self._redis_deferred = None
         return super().query
 
     @query.setter
     def query(self, query: Any) -> None:
-        self._deferred = None
+        self._redis_deferred = None
         QuerySet.query.fset(self, query)  # type: ignore[attr-defined]
 
     def _clone(self) -> Self:
-        deferred = self._deferred
-        return super()._clone() if deferred is None else self._with(deferred)  # type: ignore[misc]
+        deferred = self._redis_deferred
+        return super()._clone() if deferred is None else self._redis_with(deferred)  # type: ignore[misc]
 
     def __copy__(self) -> Self:
         return self._clone()
@@ -961,21 +972,23 @@ class BaseQuerySet(QuerySet[M]):
         return self._clone()
 
     def _filter_or_exclude(self, negate: bool, args: Any, kwargs: Any) -> Any:
-        deferred, postponed = self._deferred, self._defer_next_filter  # type: ignore[attr-defined]
-        rows = deferred and not postponed and self._filter_later(deferred, negate, args, kwargs)
+        deferred, postponed = self._redis_deferred, self._defer_next_filter  # type: ignore[attr-defined]
+        rows = (
+            deferred and not postponed and self._redis_filter_later(deferred, negate, args, kwargs)
+        )
         if isinstance(rows, QuerySet):
             return rows
         rows = super()._filter_or_exclude(negate, args, kwargs)  # type: ignore[misc]
-        return rows if postponed or not (args or kwargs) else rows._checked()
+        return rows if postponed or not (args or kwargs) else rows._redis_checked()
 
     def _filter_or_exclude_inplace(self, negate: bool, args: Any, kwargs: Any) -> None:
         if kwargs.keys() & {"_connector", "_negated"}:  # For Django to refuse.
             return super()._filter_or_exclude_inplace(negate, args, kwargs)  # type: ignore[misc,no-any-return]
         wanted = Q(*args, **kwargs)
-        return self._filter_now(self._query, ~wanted if negate else wanted)
+        return self._redis_filter_now(self._query, ~wanted if negate else wanted)
 
     def _not_support_combined_queries(self, operation_name: str) -> None:
-        if self._deferred is None:
+        if self._redis_deferred is None:
             super()._not_support_combined_queries(operation_name)  # type: ignore[misc]
 
     def _disable_cloning(self) -> Self:
@@ -998,14 +1011,14 @@ class BaseQuerySet(QuerySet[M]):
 
     def _fetch_all(self) -> None:
         if self._result_cache is None or self._prefetch_related_lookups:
-            self._fill_cache()
+            self._redis_fill_cache()
 
-    def _prefetching(self) -> Callable[[], None] | None:
+    def _redis_prefetching(self) -> Callable[[], None] | None:
         waiting = self._prefetch_related_lookups and not self._prefetch_done
         return self._prefetch_related_objects if waiting else None  # type: ignore[attr-defined]
 
     def _iterator(self, use_chunked_fetch: bool, chunk_size: int | None) -> Iterator[Any]:
-        return self._chunks(chunk_size or 2000, use_chunked_fetch, chunk_size)
+        return self._redis_chunks(chunk_size or 2000, use_chunked_fetch, chunk_size)
 
 
 def _is_whole(query: Any) -> bool:
@@ -1015,10 +1028,12 @@ def _is_whole(query: Any) -> bool:
 def take_over(rows: Any, cls: Any) -> Any:
     """Return a manager's QuerySet as one of ``cls``, with a Query that nothing else has."""
     # A copy would lose the methods that django-money puts on this very instance.
-    if not any(callable(vars(rows)[name]) for name in vars(rows).keys() - _STATE):
+    added = {name: vars(rows)[name] for name in vars(rows).keys() - _STATE}
+    if not any(map(callable, added.values())):
         rows = rows._clone()
+        vars(rows).update(added)
     rows._query = rows.query.clone()
-    rows.__class__, rows._deferred = cls, None
+    rows.__class__, rows._redis_deferred = cls, None
     return rows
 
 
@@ -1034,10 +1049,6 @@ def blank_queryset_class(manager: Any) -> Any:
     """Return the class that a manager makes, if it starts from all rows with no code of its own."""
     usual = type(manager).get_queryset is BaseManager.get_queryset
     return manager._queryset_class if usual and "get_queryset" not in manager.__dict__ else None
-
-
-def routed_like(base: Any, manager: Any) -> Any:
-    return base.db_manager(manager._db, manager._hints) if manager._db or manager._hints else base
 
 
 def is_proxy_method(method: Any) -> bool:

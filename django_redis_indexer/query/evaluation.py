@@ -42,16 +42,16 @@ class Evaluation:
 
     def __init__(self, queryset: Any) -> None:
         self.queryset, self.model = queryset, queryset.model
-        self.schema: Schema = queryset._schema
-        self.deferred: compat.Deferred | None = queryset._deferred
-        self.named: str | None = queryset._named_database
+        self.schema: Schema = queryset._redis_schema
+        self.deferred: compat.Deferred | None = queryset._redis_deferred
+        self.named: str | None = queryset._redis_named_database
         alone = len(settings.DATABASES) == 1 and self.named in (None, DEFAULT_DB_ALIAS)
         self.alias: str = DEFAULT_DB_ALIAS if alone else ""
 
     def read(self, ordered: bool) -> Spec:
         """Raise NotIndexed if an index is lacking, and OnlySQL if that is not the reason."""
         queryset = self.queryset
-        if queryset._is_for_write or writing.get():
+        if queryset._redis_is_for_write or writing.get():
             raise OnlySQL
         if self.deferred:
             spec: Spec = self.deferred.spec
@@ -71,7 +71,7 @@ class Evaluation:
 
     def in_sql(self, ordered: bool, use_redis: bool = True) -> Any:
         """Return the model's own QuerySet. Unless it is told to, Redis's order is not kept."""
-        rows = self.queryset._built()._as_own_class()
+        rows = self.queryset._redis_built()._redis_as_own_class()
         if self.spec and self.alias:  # The primary answers, since a replica may lag.
             rows = compat.on_database(rows, self.alias)
         elif len(settings.DATABASES) > 1:
@@ -135,7 +135,7 @@ class Evaluation:
 
     def build(self, hits: Sequence[Hit]) -> Steps[list[Any]]:
         assert self.spec
-        shape = self.queryset._projection
+        shape = self.queryset._redis_projection
         if not hits and shape.names is not None:  # Otherwise Django may have an error to raise.
             return []
         results = Results(self.queryset, self.alias, self.spec.measures, shape)
@@ -148,7 +148,10 @@ class Evaluation:
         return found if source == "sql" else (yield from self.build(found))
 
     def count(self) -> Steps[int]:
-        found, _ = yield from self._answer("count", _count, QuerySet.count, False)
+        ordered = (
+            self.queryset._redis_is_sliced
+        )  # An order through a to-many relation repeats rows.
+        found, _ = yield from self._answer("count", _count, QuerySet.count, ordered)
         return found  # type: ignore[no-any-return]
 
     def exists(self) -> Steps[bool]:
@@ -162,7 +165,7 @@ class Evaluation:
 
     def facets(self, given: Sequence[str]) -> Steps[dict[str, dict[Any, int]]]:
         names = compat.real_names(self.queryset, given)
-        schema, own_rules = self.schema, compat.hides_rows_late(self.queryset._own_class)
+        schema, own_rules = self.schema, compat.hides_rows_late(self.queryset._redis_own_class)
         cells: list[Any] = [summaries.facet_cell(schema, name) for name in names]
         if None in cells:
             unindexed = [name for name, cell in zip(names, cells, strict=True) if cell is None]

@@ -27,13 +27,13 @@ def _both_forms(name: str, steps: Callable[..., Steps[Any]], when_built: bool = 
 
     @wraps(usual)
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if self._deferred is None and not when_built:
+        if self._redis_deferred is None and not when_built:
             return usual(self, *args, **kwargs)
         return run(steps(self, *args, **kwargs))
 
     @wraps(awaited)
     async def twin(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if self._deferred is None and not (when_built and self._only_adds):
+        if self._redis_deferred is None and not (when_built and self._redis_only_adds):
             return await awaited(self, *args, **kwargs)
         return await arun(steps(self, *args, **kwargs))
 
@@ -43,28 +43,28 @@ def _both_forms(name: str, steps: Callable[..., Steps[Any]], when_built: bool = 
 class Fetching(BaseQuerySet[M]):
     # Many rows.
 
-    def _fetch(self, ordered: bool = True) -> Steps[Any]:
-        if self._rows is None:
-            self._rows = yield from Evaluation(self).fetch(ordered)
-        if prefetch := self._prefetching():
+    def _redis_fetch(self, ordered: bool = True) -> Steps[Any]:
+        if self._redis_rows is None:
+            self._redis_rows = yield from Evaluation(self).fetch(ordered)
+        if prefetch := self._redis_prefetching():
             yield prefetch
-        return self._rows
+        return self._redis_rows
 
-    def _fill_cache(self) -> None:
-        run(self._fetch())
+    def _redis_fill_cache(self) -> None:
+        run(self._redis_fetch())
 
     async def __aiter__(self) -> AsyncIterator[M]:
         by_overrides = sync_to_async(lambda: list(self))
-        for row in await (arun(self._fetch()) if self._only_adds else by_overrides()):
+        for row in await (arun(self._redis_fetch()) if self._redis_only_adds else by_overrides()):
             yield row
 
-    def _finish(self, evaluation: Evaluation, chunk: Any) -> Steps[list[M]]:
+    def _redis_finish(self, evaluation: Evaluation, chunk: Any) -> Steps[list[M]]:
         rows = yield from evaluation.build(chunk)
-        if self._prefetched:
-            yield partial(prefetch_related_objects, rows, *self._prefetched)
+        if self._redis_prefetched:
+            yield partial(prefetch_related_objects, rows, *self._redis_prefetched)
         return rows
 
-    def _chunks(self, size: int, *options: Any) -> Iterator[M]:
+    def _redis_chunks(self, size: int, *options: Any) -> Iterator[M]:
         """Find all the rows at once, and make each chunk's instances when it is reached."""
         evaluation = Evaluation(self)
         found, source = run(evaluation.hits(lambda rows: rows))
@@ -72,7 +72,7 @@ class Fetching(BaseQuerySet[M]):
             yield from compat.stream(found, *options)
         else:
             for chunk in batches(found, size):
-                yield from run(self._finish(evaluation, chunk))
+                yield from run(self._redis_finish(evaluation, chunk))
 
     async def aiterator(self, chunk_size: int = CHUNK_SIZE) -> AsyncIterator[M]:
         if chunk_size <= 0:
@@ -84,104 +84,119 @@ class Fetching(BaseQuerySet[M]):
                 yield row
         else:
             for chunk in batches(found, chunk_size):
-                for row in await arun(self._finish(evaluation, chunk)):
+                for row in await arun(self._redis_finish(evaluation, chunk)):
                     yield row
 
-    def _in_bulk(self, id_list: Any = None, *, field_name: str = "pk") -> Steps[dict[Any, M]]:
+    def _redis_in_bulk(self, id_list: Any = None, *, field_name: str = "pk") -> Steps[dict[Any, M]]:
         """Django's own would ask in batches, which only SQL needs."""
-        assert self._deferred
-        rows: Any = self._projection.has_instances and not self._deferred.spec.sliced
+        assert self._redis_deferred
+        rows: Any = self._redis_projection.has_instances and not self._redis_deferred.spec.sliced
         if rows and (field_name == "pk" or _is_unique(self.model, field_name)):
             values = None if id_list is None else list(id_list)
             rows = self.all() if values is None else self.filter(**{f"{field_name}__in": values})
-            if rows._deferred and len(values or ()) <= 10_000:
-                found = yield from rows._fetch(ordered=rows.ordered)
+            if rows._redis_deferred and len(values or ()) <= 10_000:
+                found = yield from rows._redis_fetch(ordered=rows.ordered)
                 return {getattr(row, field_name): row for row in found}
             id_list = values
         return (
             yield from blocking(partial(QuerySet.in_bulk, self, id_list, field_name=field_name))
         )
 
-    in_bulk, ain_bulk = _both_forms("in_bulk", _in_bulk)
+    in_bulk, ain_bulk = _both_forms("in_bulk", _redis_in_bulk)
 
     # One row.
 
-    def _get(self, /, *args: Any, **kwargs: Any) -> Steps[Any]:
+    def _redis_get(self, /, *args: Any, **kwargs: Any) -> Steps[Any]:
         matching = self.filter(*args, **kwargs)
-        if (deferred := matching._deferred) is None:
+        if (deferred := matching._redis_deferred) is None:
             return (yield from blocking(matching.get))
-        rows = yield from matching[:MAX_GET_RESULTS]._fetch(ordered=deferred.spec.sliced)
+        rows = yield from matching[:MAX_GET_RESULTS]._redis_fetch(ordered=deferred.spec.sliced)
         if len(rows) != 1:
             raise _not_one(self.model, len(rows))
         return rows[0]
 
-    def _end(self, last: bool) -> Steps[M | None]:
+    def _redis_end(self, last: bool) -> Steps[M | None]:
         rows: Any = self if self.ordered else self.order_by("pk")
         rows = (rows.reverse() if last else rows)[:1]
-        found = rows if isinstance(rows, list) else (yield from rows._fetch())
+        found = rows if isinstance(rows, list) else (yield from rows._redis_fetch())
         return found[0] if found else None
 
-    def _least(self, name: str, fields: Sequence[Any]) -> Steps[Any]:
-        assert self._deferred
+    def _redis_least(self, name: str, fields: Sequence[Any]) -> Steps[Any]:
+        assert self._redis_deferred
         by = fields or self.model._meta.get_latest_by
-        if not by or self._deferred.spec.sliced:  # For Django to refuse.
+        if not by or self._redis_deferred.spec.sliced:  # For Django to refuse.
             return (yield from blocking(partial(getattr(QuerySet, name), self, *fields)))
         rows = self.order_by(*(by if isinstance(by, list | tuple) else [by]))
-        return (yield from (rows.reverse() if name == "latest" else rows)[:1]._get())
+        return (yield from (rows.reverse() if name == "latest" else rows)[:1]._redis_get())
 
-    get, aget = _both_forms("get", _get)
-    first, afirst = _both_forms("first", lambda self: self._end(False))
-    last, alast = _both_forms("last", lambda self: self._end(True))
-    earliest, aearliest = _both_forms("earliest", lambda self, *by: self._least("earliest", by))
-    latest, alatest = _both_forms("latest", lambda self, *by: self._least("latest", by))
+    get, aget = _both_forms("get", _redis_get)
+    first, afirst = _both_forms("first", lambda self: self._redis_end(False))
+    last, alast = _both_forms("last", lambda self: self._redis_end(True))
+    earliest, aearliest = _both_forms(
+        "earliest", lambda self, *by: self._redis_least("earliest", by)
+    )
+    latest, alatest = _both_forms("latest", lambda self, *by: self._redis_least("latest", by))
 
     # No rows, only facts about them.
 
-    def _count(self) -> Steps[int]:
-        return (yield from Evaluation(self).count()) if self._rows is None else len(self._rows)
+    def _redis_count(self) -> Steps[int]:
+        return (
+            (yield from Evaluation(self).count())
+            if self._redis_rows is None
+            else len(self._redis_rows)
+        )
 
-    def _exists(self) -> Steps[bool]:
-        return (yield from Evaluation(self).exists()) if self._rows is None else bool(self._rows)
+    def _redis_exists(self) -> Steps[bool]:
+        return (
+            (yield from Evaluation(self).exists())
+            if self._redis_rows is None
+            else bool(self._redis_rows)
+        )
 
-    def _aggregate(self, /, *args: Any, **kwargs: Any) -> Steps[Any]:
+    def _redis_aggregate(self, /, *args: Any, **kwargs: Any) -> Steps[Any]:
         return Evaluation(self).aggregate(args, kwargs)
 
-    def _explain(self, **options: Any) -> Steps[str]:
+    def _redis_explain(self, **options: Any) -> Steps[str]:
         """Options are the database's, so with any it explains its own plan."""
         if all(value is None for value in options.values()):
             return Evaluation(self).explain()
         return blocking(lambda: QuerySet.explain(Evaluation(self).in_sql(True), **options))
 
-    count, acount = _both_forms("count", _count, when_built=True)
-    exists, aexists = _both_forms("exists", _exists, when_built=True)
-    aggregate, aaggregate = _both_forms("aggregate", _aggregate, when_built=True)
-    explain, aexplain = _both_forms("explain", _explain, when_built=True)
+    count, acount = _both_forms("count", _redis_count, when_built=True)
+    exists, aexists = _both_forms("exists", _redis_exists, when_built=True)
+    aggregate, aaggregate = _both_forms("aggregate", _redis_aggregate, when_built=True)
+    explain, aexplain = _both_forms("explain", _redis_explain, when_built=True)
 
     async def acontains(self, obj: Any) -> bool:
         meta: Any = getattr(obj, "_meta", None)
         ours = meta and meta.concrete_model is self.model._meta.concrete_model
         saved = ours and all(getattr(obj, field.attname) is not None for field in meta.pk_fields)
-        if saved and self._deferred and self._projection.has_instances and self._rows is None:
+        if (
+            saved
+            and self._redis_deferred
+            and self._redis_projection.has_instances
+            and self._redis_rows is None
+        ):
             return bool(await self.filter(pk=obj.pk).aexists())
         return await super().acontains(obj)
 
-    def _facets(self, fields: Sequence[str]) -> Steps[Facets]:
+    def _redis_facets(self, fields: Sequence[str]) -> Steps[Facets]:
         for name in fields:
             if not isinstance(name, str):
                 raise TypeError(
                     f"facets() takes the names of fields, one to an argument, not {name!r}."
                 )
         rows = self.filter()  # Which a QuerySet that refuses all reads has replaced.
-        if rows._is_sliced:
+        if rows._redis_is_sliced:
             raise TypeError("Cannot count facets once a slice has been taken.")
         return Evaluation(rows).facets(fields)
 
     def facets(self, *fields: str) -> Facets:
         """Count the matching rows for each value of each field, largest first."""
-        return run(self._facets(fields))
+        return run(self._redis_facets(fields))
 
     async def afacets(self, *fields: str) -> Facets:
-        return await arun(self._facets(fields))
+        return await arun(self._redis_facets(fields))
 
 
 def _is_unique(model: type[Model], name: str) -> bool:

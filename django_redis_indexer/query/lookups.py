@@ -65,8 +65,8 @@ def resolve(schema: Schema, key: str) -> Resolved | None:
 
 def in_default_zone() -> bool:
     """Parts of datetimes are indexed in the default time zone."""
-    current, default = timezone.get_current_timezone_name(), timezone.get_default_timezone_name()
-    return current == default or not settings.USE_TZ
+    current, default = timezone.get_current_timezone_name, timezone.get_default_timezone_name
+    return not settings.USE_TZ or current() == default()
 
 
 def node_for(make: Callable[[Any], Node], column: Column | None, value: Any) -> Node:

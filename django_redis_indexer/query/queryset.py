@@ -46,16 +46,16 @@ def _shaping(name: str) -> Any:
 
     @wraps(usual)
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        deferred = self._deferred
+        deferred = self._redis_deferred
         simple = {str, bool}.issuperset(map(type, (*args, *kwargs.values())))
         # With no field, flat=True warns, which a remembered call would not.
         simple = simple and bool(args or not kwargs)
-        if deferred and simple and not deferred.spec.sliced and self._projection.names:
+        if deferred and simple and not deferred.spec.sliced and self._redis_projection.names:
             shaping = (*deferred.shaping, (name, args, tuple(kwargs.items())))
             measures = tuple(measure.name for measure in deferred.spec.measures)
             if found := _sample(self.model, measures, shaping):
                 calls = (*deferred.calls, (_reshaped, shaping[-1], False))
-                return self._shaped_like(
+                return self._redis_shaped_like(
                     found[0], Deferred(deferred.spec, found[1], deferred.query, calls, shaping)
                 )
         return usual(self, *args, **kwargs)
@@ -85,22 +85,24 @@ def _restoring(name: str) -> Any:
 
     @wraps(getattr(QuerySet, name))
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        before = self._is_for_write
+        before = self._redis_is_for_write
         try:
             return getattr(super(RedisQuerySet, self), name)(*args, **kwargs)
         finally:
-            self._is_for_write = before
+            self._redis_is_for_write = before
 
     return method
 
 
 class RedisQuerySet(Fetching[M]):
-    _schema: Schema
+    _redis_schema: Schema
 
     @property
     def db(self) -> str:
         """The primary answers, since a replica may lag behind the index."""
-        return self._named_database or router.db_for_write(self.model, **self._routing_hints)
+        return self._redis_named_database or router.db_for_write(
+            self.model, **self._redis_routing_hints
+        )
 
     def to_queryset(self) -> QuerySet[M]:
         """Return the model's own QuerySet of the same rows, in the same order."""
@@ -113,33 +115,37 @@ class RedisQuerySet(Fetching[M]):
         """Pickle the rows, as Django does, in the model's own QuerySet."""
         return _itself, (compat.holding(copy(self).to_queryset(), list(self)),)
 
-    def _checked(self, ordered: bool = False) -> Self:
+    def _redis_checked(self, ordered: bool = False) -> Self:
         """Refuse a missing index at the call that needs it, if that is what the settings ask."""
-        if config().strict and not (self._is_for_write or writing.get()):
+        if config().strict and not (self._redis_is_for_write or writing.get()):
             with suppress(OnlySQL):
-                translate(self._schema, self.query, self.db, ordered)
+                translate(self._redis_schema, self.query, self.db, ordered)
         return self
 
     # Choosing rows.
 
-    def _filter_later(self, deferred: Deferred, negated: bool, args: Any, kwargs: Any) -> Any:
+    def _redis_filter_later(self, deferred: Deferred, negated: bool, args: Any, kwargs: Any) -> Any:
         if not (args or kwargs):
-            return self._with(deferred)
-        spec, simple = deferred.spec, SimpleFilter(self._schema)
-        if spec.sliced or self._is_for_write or not simple.read((*args, *kwargs.items()), negated):
+            return self._redis_with(deferred)
+        spec, simple = deferred.spec, SimpleFilter(self._redis_schema)
+        if (
+            spec.sliced
+            or self._redis_is_for_write
+            or not simple.read((*args, *kwargs.items()), negated)
+        ):
             return None
         filters = (*spec.filters, *simple.nodes)
         spec = Spec._make((spec.schema, filters, *spec[2:7], spec.late or simple.late))
-        return self._then(deferred, spec, (_filtered, (simple.children, negated), True))
+        return self._redis_then(deferred, spec, (_filtered, (simple.children, negated), True))
 
-    def _filter_now(self, query: Any, wanted: Q) -> None:
+    def _redis_filter_now(self, query: Any, wanted: Q) -> None:
         if not isinstance(query, IndexedQuery):  # Someone has assigned it, and SQL will answer.
             query.__class__ = compat.blended(type(query), IndexedQuery)
-        add_filter(self._schema, query, wanted, self.db, self._is_for_write)
+        add_filter(self._redis_schema, query, wanted, self.db, self._redis_is_for_write)
 
-    def _then(self, deferred: Deferred, spec: Spec, call: compat.Call) -> Self:
+    def _redis_then(self, deferred: Deferred, spec: Spec, call: compat.Call) -> Self:
         _, projection, query, calls, shaping = deferred
-        return self._with(Deferred(spec, projection, query, (*calls, call), shaping))
+        return self._redis_with(Deferred(spec, projection, query, (*calls, call), shaping))
 
     def complex_filter(self, filter_obj: Any) -> Self:
         return self.filter(filter_obj) if isinstance(filter_obj, Q) else self.filter(**filter_obj)
@@ -148,31 +154,31 @@ class RedisQuerySet(Fetching[M]):
         """Keep the rows that match a search box's text, best first, each with ``search_rank``."""
         if not isinstance(text, str):
             raise TypeError(f"search() takes a string, not {text!r}.")
-        return self._measured(Search(self._schema, text, fuzzy), descending=True)
+        return self._redis_measured(Search(self._redis_schema, text, fuzzy), descending=True)
 
     def nearest(self, name: str, centre: Any, *, to_attr: str = "distance") -> Self:
         """Keep the rows that have a location, nearest first, each with its distance as a D."""
-        index = self._geo_index(name)
-        return self._measured(Distance(index, index.point(centre), to_attr), descending=False)
+        index = self._redis_geo_index(name)
+        return self._redis_measured(Distance(index, index.point(centre), to_attr), descending=False)
 
     def distance(self, name: str, first: Any, second: Any) -> D:
         """Return the distance between two points or instances."""
-        start, end = map(self._geo_index(name).point, (first, second))
+        start, end = map(self._redis_geo_index(name).point, (first, second))
         return Distance.present(geometry.haversine_from(start)(end.lat, end.lon))
 
-    def _geo_index(self, name: str) -> GeoIndex:
-        index = self._schema.named.get(name)
+    def _redis_geo_index(self, name: str) -> GeoIndex:
+        index = self._redis_schema.named.get(name)
         if not isinstance(index, GeoIndex):
             raise NotIndexed(f'Add GeoIndex("{name}", lat=..., lon=...) to {self.model.__name__}.')
         return index
 
-    def _measured(self, measure: Measure, descending: bool) -> Self:
-        if self._is_sliced:
+    def _redis_measured(self, measure: Measure, descending: bool) -> Self:
+        if self._redis_is_sliced:
             raise TypeError("Cannot reorder a query once a slice has been taken.")
         if measure.name in compat.field_names(self.model):
             raise ValueError(f"{measure.name!r} would overwrite a field or an annotation.")
-        deferred = self._deferred
-        if deferred is None or deferred.shaping or not self._is_as_made:
+        deferred = self._redis_deferred
+        if deferred is None or deferred.shaping or not self._redis_is_as_made:
             # Through filter(), so that what a project adds to its result is there.
             return _sorted_by(_annotated(self.filter(), measure), measure, descending)  # type: ignore[no-any-return]
         spec, _, query, calls, _ = deferred
@@ -180,29 +186,29 @@ class RedisQuerySet(Fetching[M]):
         filters, order = (*spec.filters, measure.filter), (SortKey(measure, descending),)
         spec = Spec(spec.schema, filters, order, False, 0, None, measures, spec.late)
         calls = (*calls, (_annotated, (measure,), False), (_sorted_by, (measure, descending), True))
-        return self._with(Deferred(spec, deferred.projection, query, calls))
+        return self._redis_with(Deferred(spec, deferred.projection, query, calls))
 
     # Ordering and slicing.
 
     def order_by(self, *field_names: Any) -> Self:
-        deferred = self._deferred
+        deferred = self._redis_deferred
         if deferred and not (spec := deferred.spec).sliced:
             with suppress(FieldError):
                 order = parse_ordering(spec.schema, field_names, {m.name: m for m in spec.measures})
                 spec = Spec(spec.schema, spec.filters, order, *spec[3:])
-                return self._then(deferred, spec, (QuerySet.order_by, field_names, True))
-        return super().order_by(*field_names)._checked(ordered=True)
+                return self._redis_then(deferred, spec, (QuerySet.order_by, field_names, True))
+        return super().order_by(*field_names)._redis_checked(ordered=True)
 
     def reverse(self) -> Self:
-        deferred = self._deferred
+        deferred = self._redis_deferred
         if deferred is None or deferred.spec.sliced:
             return super().reverse()
         spec = deferred.spec._replace(reverse=not deferred.spec.reverse)
-        return self._then(deferred, spec, (QuerySet.reverse, (), True))
+        return self._redis_then(deferred, spec, (QuerySet.reverse, (), True))
 
     @property
     def ordered(self) -> bool:
-        if (deferred := self._deferred) is None:
+        if (deferred := self._redis_deferred) is None:
             own = self.query.own_filters() if getattr(self.query, "index", None) else ()
             return super().ordered or bool(lookups_order(own))
         spec = deferred.spec
@@ -212,8 +218,8 @@ class RedisQuerySet(Fetching[M]):
         )
 
     def __getitem__(self, key: Any) -> Any:
-        deferred = self._deferred
-        if deferred is None or self._rows is not None or type(key) not in (int, slice):
+        deferred = self._redis_deferred
+        if deferred is None or self._redis_rows is not None or type(key) not in (int, slice):
             return super().__getitem__(key)
         start, stop = (key, key + 1) if type(key) is int else (key.start or 0, key.stop)
         if (
@@ -223,7 +229,7 @@ class RedisQuerySet(Fetching[M]):
         ):
             return super().__getitem__(key)
         call = QuerySet.__getitem__, (slice(start, stop),), True
-        part = self._then(deferred, deferred.spec.slice(start, stop), call)
+        part = self._redis_then(deferred, deferred.spec.slice(start, stop), call)
         if type(key) is int:
             return list(part)[0]  # noqa: RUF015
         return list(part)[:: key.step] if key.step else part
@@ -247,7 +253,7 @@ def _itself(rows: Any) -> Any:
 
 def _filtered(rows: Any, children: list[Any], negated: bool) -> Any:
     rows = rows.all()  # Lookups of separate calls must not share their joins.
-    rows._filter_now(rows.query, Q.create(children, negated=negated))
+    rows._redis_filter_now(rows.query, Q.create(children, negated=negated))
     return rows
 
 
@@ -269,7 +275,7 @@ def _sorted_by(rows: Any, measure: Measure, descending: bool) -> Any:
 
 
 def _within_condition(rows: Any) -> Any:
-    schema = rows._schema
+    schema = rows._redis_schema
     rows.query.add_q(Q(Marked(condition_of(schema), Condition(schema))))
     return rows
 
@@ -297,7 +303,7 @@ def _class_for(own: Any, schema: Schema) -> Any:
     writes = writing_methods(own, skip=(QuerySet,))
     changed = compat.overridden(own, QuerySet) - {*writes, "as_manager", "__repr__"}
     members = writes | {name: getattr(RedisQuerySet, name) for name in own_methods(schema)}
-    members |= {"_schema": schema, "_own_class": own, "_only_adds": not changed}
+    members |= {"_redis_schema": schema, "_redis_own_class": own, "_redis_only_adds": not changed}
     bases = (RedisQuerySet,) if own is QuerySet else (own, RedisQuerySet)
     return type(own.__name__, bases, members | {"__module__": own.__module__})
 
@@ -305,11 +311,11 @@ def _class_for(own: Any, schema: Schema) -> Any:
 @lru_cache(maxsize=1024)
 def _every_row(own: Any, model: Any, schema: Schema) -> Any:
     cls, plain = _class_for(own, schema), QuerySet[Any](model)
-    if not cls._only_adds:
+    if not cls._redis_only_adds:
         return None
     calls = ((_within_condition, (), False),) if schema.condition else ()
     query = IndexedQuery.adopt(plain.query, schema)
-    return cls._blank(model, Deferred(Spec(schema), compat.projection(plain), query, calls))
+    return cls._redis_blank(model, Deferred(Spec(schema), compat.projection(plain), query, calls))
 
 
 _empty_classes: dict[tuple[Any, ...], Any] = {}
@@ -324,12 +330,12 @@ def _first_of_its_kind(cls: Any) -> Any:
     return _empty_classes.setdefault((cls.__module__, cls.__qualname__, cls.__bases__), cls)
 
 
-def starting_from(base: Any, manager: Any, schema: Schema) -> RedisQuerySet[Any]:
-    """Return what the model's own manager gives just now, for ``manager``'s database."""
-    own: Any = compat.blank_queryset_class(base)
-    if own and (every := _every_row(own, base.model, schema)) is not None:
-        return every._for_manager(manager)  # type: ignore[no-any-return]
-    return adopt(compat.routed_like(base, manager).get_queryset(), schema)
+def starting_from(manager: Any, schema: Schema, args: Any, kwargs: Any) -> RedisQuerySet[Any]:
+    """Return what one of the model's own managers gives just now."""
+    own: Any = compat.blank_queryset_class(manager)
+    if own and (every := _every_row(own, manager.model, schema)) is not None:
+        return every._redis_for_manager(manager)  # type: ignore[no-any-return]
+    return adopt(manager.get_queryset(*args, **kwargs), schema)
 
 
 def adopt(given: Any, schema: Schema) -> RedisQuerySet[Any]:
@@ -342,21 +348,23 @@ def adopt(given: Any, schema: Schema) -> RedisQuerySet[Any]:
         _within_condition(rows)
     # From here on calls can be put off, if a sample can say what later ones would yield.
     every = (
-        rows._only_adds and compat.is_unshaped(rows) and _every_row(QuerySet, rows.model, schema)
+        rows._redis_only_adds
+        and compat.is_unshaped(rows)
+        and _every_row(QuerySet, rows.model, schema)
     )
     if every is not False:
         with suppress(OnlySQL, NotIndexed):
             spec = translate(schema, query, rows.db, ordered=True)
-            rows._deferred = Deferred(spec, every._deferred.projection, query)
+            rows._redis_deferred = Deferred(spec, every._redis_deferred.projection, query)
     return rows  # type: ignore[no-any-return]
 
 
 def keeping_filters(rows: Any) -> Any:
     """Have the filters so far tested again whenever SQL fetches rows that Redis has found."""
-    if (deferred := rows._deferred) and deferred.calls:
+    if (deferred := rows._redis_deferred) and deferred.calls:
         calls = tuple(
             (call, args, chooses and call is not _filtered)
             for call, args, chooses in deferred.calls
         )
-        rows._deferred = deferred._replace(calls=calls)
+        rows._redis_deferred = deferred._replace(calls=calls)
     return rows

@@ -82,7 +82,7 @@ class Results:
         self, queryset: Any, alias: str, measures: Sequence[Measure], projection: Projection
     ) -> None:
         self.queryset, self.alias, self.measures = queryset, alias, measures
-        self.schema: Schema = queryset._schema
+        self.schema: Schema = queryset._redis_schema
         self.projection = projection
 
     def from_records(self, hits: Sequence[Hit]) -> list[Any] | None:
@@ -124,7 +124,9 @@ class Results:
     def from_database(self, hits: Sequence[Hit]) -> list[Any]:
         """A row that was deleted, or hidden from the manager, a moment ago is left out."""
         schema, by_id = self.schema, {hit[0].partition(END)[0]: hit for hit in hits}
-        rows = compat.on_database(self.queryset._built(False)._as_own_class(), self.alias)
+        rows = compat.on_database(
+            self.queryset._redis_built(False)._redis_as_own_class(), self.alias
+        )
         instances = self.projection.has_instances
         # Measures are set afterwards if they can be, since SQL is slow to give many of them.
         compat.unchosen(rows, lists_keys, [m.name for m in self.measures if instances])

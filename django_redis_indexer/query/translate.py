@@ -185,6 +185,9 @@ class Translator:
                 odd, sign = not odd, -sign
             if clause.connector == Q.XOR:
                 odd, sign = False, 0
+                # MySQL's XOR is unknown if any part is. Elsewhere such a part counts as false.
+                native = connections[self.alias].features.supports_logical_xor
+                self.only_sql |= native and any(map(self._may_be_unknown, leaves(clause)))
             children = [self.node(child, odd, sign) for child in clause.children]
             node = children[0] if len(children) == 1 else _BRANCHES[clause.connector](children)
             return Not(node) if clause.negated else node
@@ -198,6 +201,14 @@ class Translator:
             raise
         except (FieldError, *BAD_VALUE):  # SQL refuses it too, or has a meaning of its own for it.
             return self._give_up()
+
+    def _may_be_unknown(self, leaf: Clause) -> bool:
+        if type(leaf) is not Comparison or isinstance(leaf.value, Inner):
+            return True
+        if leaf.lookup == "in" and isinstance(leaf.value, list | tuple) and None in leaf.value:
+            return True
+        known = leaf.lookup == "isnull" or leaf.null_is_false
+        return not known and can_be_null(self.schema, leaf.paths[0])
 
     def _give_up(self, advice: str | None = None) -> Node:
         if advice:
@@ -254,20 +265,27 @@ class Translator:
         make = partial(self._make, answer, path, or_null)
         if not isinstance(value, Inner):
             return make(_values(column, test.lookup, value, test.transformed))
-        if test.lookup not in _EQUALITY or not agrees:
+        # SQL compares the subquery's values as they are, where a literal would be converted.
+        alike = list(map(_kind, value.fields)) == [each.codec.kind for each in columns]
+        if test.lookup not in _EQUALITY or not (agrees and alike):
             return self._give_up()
-        return Late(partial(self._run, value, test.lookup, make))
+        return Late(partial(self._run, value, test.lookup, make, bool(column)))
 
     def _make(self, answer: Answer, path: str, or_null: bool, value: Any) -> Node:
         node = node_for(*answer, value)
         null: Any = or_null and answer_for(self.schema, path, "isnull")
         return Or([node, null.make(True)]) if or_null else node
 
-    def _run(self, inner: Inner, lookup: str, make: Callable[[Any], Node]) -> Node | None:
+    def _run(
+        self, inner: Inner, lookup: str, make: Callable[[Any], Node], single: bool
+    ) -> Node | None:
         found = inner.values(self.alias)
         if not found or None in found:  # SQL has rules of its own for these.
             return NOTHING if found == [] and lookup == "in" else None
         try:
+            if single:
+                prepare = inner.fields[0].get_prep_value
+                found = [Prepared(prepare(value)) for value in found]
             node = make(found if lookup == "in" else found[0])
         except BAD_VALUE:
             return None
@@ -302,6 +320,11 @@ def _value(column: Column, value: Any, as_given: bool) -> Any:
     if value is None:
         raise TypeError
     return value if as_given else Prepared(value)
+
+
+def _kind(field: Any) -> str | None:
+    codec = field and codec_for(field)
+    return codec.kind if codec else None
 
 
 def _is_computed(value: Any) -> bool:

@@ -51,7 +51,7 @@ class Owner(NamedTuple):
 _TOKENS = {
     "postgresql": "concat(pg_postmaster_start_time(), pg_relation_filepath(s.tableoid), "
     "' ', inet_server_addr())",
-    "mysql": "CONCAT_WS(' ', @@hostname, @@port, @@datadir)",
+    "mysql": "CONCAT_WS(' ', @@hostname, @@port, @@datadir, DATABASE())",
 }
 _POSTGRESQL = f"""SELECT
     concat_ws('/', system_identifier, pg_database.oid, '{STATE}'::regclass::oid),
@@ -83,7 +83,8 @@ def identify(connection: Connection) -> Identity:
             address = socket.gethostname()  # Every machine has those addresses.
         return Identity(lineage, run, f"{address}:{port}")
     if connection.vendor == "mysql":
-        return Identity(_mysql_lineage(connection))
+        ((used,),) = execute(connection, "SELECT DATABASE()")  # USE may have changed it.
+        return Identity(f"{_mysql_lineage(connection)} {used}")
     # SQLite's path is already compared, as the database's name.
     if is_in_memory(connection):
         return Identity("memory")

@@ -7,6 +7,7 @@ from typing import Any
 from django.db.backends.base.operations import BaseDatabaseOperations
 from django.db.models import DateTimeField, Exists, F, IntegerField, Lookup, OuterRef, Q, QuerySet
 from django.db.models.expressions import Col
+from django.db.models.sql.constants import LOUTER
 from django.utils import timezone
 
 from ..indexes.base import Values
@@ -82,6 +83,16 @@ class _Among(Lookup):
         return f"{column} IN ({placeholders(len(values))})", (*params, *values)
 
 
+def _with_outer_joins(rows: Any) -> Any:
+    """Keep the rows whose foreign key leads nowhere, as one with no constraint may."""
+    for alias, join in rows.query.alias_map.items():
+        relation = getattr(join, "join_field", None)
+        loose = getattr(relation, "db_constraint", True) is False
+        if loose or (relation and rows.query.alias_map[join.parent_alias].join_type == LOUTER):
+            rows.query.alias_map[alias] = join.promote()
+    return rows
+
+
 class Select:
     """A compiled query whose values are as the database holds them, without from_db_value()."""
 
@@ -89,10 +100,9 @@ class Select:
         self, rows: QuerySet[Any], paths: Sequence[str], connection: Connection, limit: Any = None
     ) -> None:
         self.paths = paths
-        compiler = (
-            rows.values_list(*paths).order_by()[:limit].query.get_compiler(None, connection, False)
-        )
-        with timezone.override(timezone.get_default_timezone()):
+        query = _with_outer_joins(rows.values_list(*paths).order_by()[:limit]).query
+        compiler = query.get_compiler(None, connection, False)
+        with timezone.override(None):
             self.sql, self.params = compiler.as_sql()
         self.converters = [
             (position, converter, expression)

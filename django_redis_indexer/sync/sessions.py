@@ -23,7 +23,7 @@ from .statements import COMMENTS, FLAGS
 _CHANGE = rf"""{COMMENTS} (?:
     (?:RE)?SET \s+ (?: (?:SESSION|LOCAL) \s+ )? "? (?:SEARCH_PATH|SCHEMA|ROLE|SESSION|AUTH\w+|ALL)
     | (?:CREATE|ALTER|DROP) \b [^(;]*? \b (?:TABLE|VIEW|SCHEMA)
-    | DISCARD | DO | CALL
+    | DISCARD | DO | CALL | USE
 ) \b"""
 _FIRST_CHANGES = re.compile(_CHANGE, FLAGS)
 _LATER_CHANGES = re.compile(f"; {_CHANGE}", FLAGS)
@@ -34,7 +34,7 @@ _unsure: defaultdict[tuple[Schema, str], WeakSet[Connection]] = defaultdict(Weak
 
 
 def may_change_view(sql: str, params: Any) -> bool:
-    """This sees every statement on PostgreSQL, so the cheap tests come first."""
+    """This sees every statement, so the cheap tests come first."""
     if _FIRST_CHANGES.match(sql) or (";" in sql and _LATER_CHANGES.search(sql)):
         return True
     lowered = sql.lower()
@@ -66,6 +66,9 @@ def for_session(mirror: Mirror) -> Mirror:
     except (DatabaseError, InterfaceError) as error:
         raise IndexUnavailable(f"The session's tables could not be found: {error}") from error
     visibility.require_whole(view, schema.label)
+    for table in view.tables:
+        if not table.readable:
+            raise visibility.NotVisible(f"This session's role may not read all of {table.name}.")
     mirror.shadowed = view.shadowed
     if view.shadowed:
         mirror = mirror_of(schema, mirror.alias, view.key)

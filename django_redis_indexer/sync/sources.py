@@ -115,7 +115,10 @@ def _joins(model: type[Model], path: str) -> Iterator[Source]:
         at = next(n for n, length in enumerate(lengths) if length > number)
         near, far = step.join_field.get_joining_fields()[0]
         forward = step.direct and number == lengths[at] - 1 and fields[at].is_relation
-        near_path = names[: at + 1] if forward else [*names[:at], near.name]
+        # A through model may inherit from another, and then takes more than one join to cross.
+        crossed = steps[[0, *lengths][at] : number] if fields[at].many_to_many else ()
+        within = [each.join_field.name for each in crossed]
+        near_path = names[: at + 1] if forward else [*names[:at], *within, near.name]
         yield Source(far.model._meta.concrete_model, (far,), "__".join(near_path))
 
 

@@ -37,7 +37,7 @@ class Tracker:
     ) -> Any:
         connection, cursor = self.connection, context["cursor"]
         text = sql if isinstance(sql, str) else _text_of(sql, cursor)
-        if connection.vendor == "postgresql" and sessions.may_change_view(text, params):
+        if connection.vendor != "sqlite" and sessions.may_change_view(text, params):
             sessions.doubt(connection)
         if READS.match(text):
             return execute(sql, params, many, context)

@@ -1,4 +1,4 @@
-"""Whether a PostgreSQL session sees the very rows that an index holds.
+"""Whether a database session sees the very rows that an index holds.
 
 It does not if a table has row-level security, or if the table's name leads to another schema.
 """
@@ -30,11 +30,12 @@ class Table(NamedTuple):
     schema: str
     row_security: bool
     temporary: bool
+    readable: bool
     shadowed: bool  # Whether another schema has a table of this name.
 
 
 class View(NamedTuple):
-    """What the names of an index's tables mean to a session. It is empty on other databases."""
+    """What the names of an index's tables mean to a session. It is empty but on PostgreSQL."""
 
     tables: tuple[Table, ...] = ()
     missing: tuple[str, ...] = ()
@@ -51,7 +52,7 @@ class View(NamedTuple):
 
 _KINDS = "('r', 'p', 'v', 'm', 'f')"  # Whatever a SELECT can read.
 _RESOLVE = f"""SELECT name, c.oid, c.relnamespace::regnamespace::text, c.relrowsecurity,
-    c.relpersistence = 't', EXISTS (
+    c.relpersistence = 't', has_table_privilege(c.oid, 'SELECT'), EXISTS (
         SELECT FROM pg_class o
         WHERE o.relname = c.relname AND o.oid <> c.oid AND o.relkind IN {_KINDS} OFFSET 0
     )
@@ -80,6 +81,11 @@ def tables_in(current: State) -> list[str]:
 
 
 def look(connection: Connection, tables: Iterable[str]) -> View:
+    if connection.vendor == "mysql":
+        ((used,),) = execute(connection, "SELECT DATABASE()")
+        # Whether names keep their case is up to the server.
+        if str(used).lower() != connection.settings_dict["NAME"].lower():
+            raise NotVisible(f"This session has switched to the database {used}.")
     if connection.vendor != "postgresql":
         return View()
     run_hooks(connection)

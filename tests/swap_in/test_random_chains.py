@@ -6,7 +6,6 @@ from collections import Counter
 from functools import reduce
 
 import pytest
-from django.db import connection
 from django.db.models import Count, Exists, F, Max, OuterRef, Q, Sum
 
 from django_redis_indexer.signals import query_executed
@@ -56,7 +55,6 @@ class Chains(World):
         if self.chance(0.25):
             return ~self.q(depth - 1)
         join = self.pick([operator.and_, operator.and_, operator.or_, operator.or_, operator.xor])
-        join = operator.or_ if join is operator.xor and connection.vendor == "mysql" else join
         return reduce(join, (self.q(depth - 1) for _ in range(self.pick([2, 2, 3]))))
 
     def step(self):

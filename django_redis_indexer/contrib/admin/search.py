@@ -42,7 +42,7 @@ class RedisSearchMixin:
     ) -> RedisQuerySet[Any]:
         """Keep the rows in which each term matches one of the search fields."""
         fields = self.get_search_fields(request)  # type: ignore[attr-defined]
-        lookups = [_lookup_for(rows._schema, str(field)) for field in fields]
+        lookups = [_lookup_for(rows._redis_schema, str(field)) for field in fields]
         terms = list(_terms(search_term))
         # A word index knows nothing of a term such as "&", so the other terms decide.
         if any(lookup.rpartition("__")[2] in _PHRASES for lookup in lookups):
@@ -54,7 +54,7 @@ class RedisSearchMixin:
     ) -> tuple[Any, bool]:
         if not search_term.strip():
             return queryset, False
-        if isinstance(queryset, RedisQuerySet) and queryset._schema is self._schema():
+        if isinstance(queryset, RedisQuerySet) and queryset._redis_schema is self._schema():
             return self.get_redis_matches(request, queryset, search_term), False
         schema = self._schema()
         if _is_for_widget(request):
@@ -73,7 +73,7 @@ class RedisSearchMixin:
         return queryset.filter(key_in(schema, [schema.key.id_for(pk) for pk in keys])), False
 
     def _schema(self) -> Schema:
-        return getattr(self.model, self.redis_manager).schema  # type: ignore[no-any-return]
+        return getattr(self.model, self.redis_manager)._redis_schema  # type: ignore[no-any-return]
 
     def check(self, **kwargs: Any) -> list[checks.CheckMessage]:
         found = list(super().check(**kwargs))  # type: ignore[misc]
@@ -91,7 +91,7 @@ class RedisSearchMixin:
         elif type(self).get_redis_matches is RedisSearchMixin.get_redis_matches:
             for field in self.search_fields or ():  # type: ignore[attr-defined]
                 try:
-                    _lookup_for(manager.schema, str(field))
+                    _lookup_for(manager._redis_schema, str(field))
                 except FieldError as error:
                     yield f"search_fields has {field!r}. {error}"
 

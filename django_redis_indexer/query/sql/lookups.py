@@ -40,14 +40,12 @@ def add_filter(schema: Schema, query: Any, wanted: Q, alias: str, for_write: boo
         for advice in filter(None, (advise_own_lookup(schema, key) for key in rewriter.unknown)):
             raise NotIndexed(advice) from None
         raise
-    if rewriter.has_xor:
-        query.make_xor_ignore_null()
 
 
 class _Rewriter:
     def __init__(self, schema: Schema, query: Any, vendor: str, for_write: bool) -> None:
         self.schema, self.annotations, self.vendor = schema, query.annotations, vendor
-        self.for_write, self.count, self.has_xor = for_write, 0, False
+        self.for_write, self.count = for_write, 0
         self.unknown: list[str] = []
 
     def child(self, child: Any, depth: int) -> Any:
@@ -57,7 +55,6 @@ class _Rewriter:
             return child
         if depth == MAX_DEPTH:
             raise QueryTooLarge(f"The filter is nested more than {MAX_DEPTH} deep.")
-        self.has_xor |= child.connector == Q.XOR
         children = [self.child(part, depth + 1) for part in child.children]
         return child.create(children, child.connector, child.negated)
 

@@ -124,8 +124,6 @@ class IndexedQuery(BaseQuery):
         self.without_annotations(self.measures())
         kept = [tuple(term for term in order if not _names_any(term, names)) for order in orders]
         self.order_by = kept[0] or kept[1]
-        if connector == Q.XOR:
-            self.make_xor_ignore_null()
 
 
 def _names_any(term: Any, names: set[str]) -> bool:
