@@ -12,8 +12,7 @@ from functools import cmp_to_key, reduce
 from typing import NamedTuple
 
 from django.contrib.gis.measure import D
-from django.db import transaction
-from django.db import connection
+from django.db import connection, transaction
 from django.db.models import Avg, Count, F, Max, Min, Q, Sum
 from django.utils import timezone
 
