@@ -12,7 +12,18 @@ from .data import Data
 from .sides import SIDES
 from .workload import GROUPS, QUERIES
 
-SUITES = ("queries", "writes", "build", "scale")
+# Each suite, and the parts of it that can be run alone.
+SUITES = {
+    "queries": (),
+    "pages": ("queries", "whole", "first", "readers", "write", "stream", "uncached", "memory"),
+    "mix": ("random", "costly"),
+    "search": (),
+    "writes": (),
+    "build": ("speed", "memory"),
+    "scale": ("partitions", "delayed", "tenfold"),
+}
+# These take minutes to load, so they run only if they are named or if no suite is.
+LONG_PARTS = {"pages": ("tenfold",)}
 IMAGES = (".svg", ".png")
 
 
@@ -29,6 +40,28 @@ def several_of(known):
     return lambda text: [one_of(known)(name) for name in text.split(",")]
 
 
+def all_parts(suite):
+    return SUITES[suite] + LONG_PARTS.get(suite, ())
+
+
+def suite_and_parts(text):
+    suite, _, parts = text.partition(":")
+    one_of(SUITES)(suite)
+    if parts and not SUITES[suite]:
+        raise argparse.ArgumentTypeError(f"{suite} has no parts")
+    return suite, several_of(all_parts(suite))(parts) if parts else SUITES[suite]
+
+
+def checkout(text):
+    if not Path(text, "django_redis_indexer", "__init__.py").is_file():
+        raise argparse.ArgumentTypeError(f"{text} is not a checkout of the library")
+    return Path(text).resolve()
+
+
+def numbers(text):
+    return [positive(number) for number in text.split(",")]
+
+
 def positive(text):
     if int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text} is less than 1")
@@ -38,16 +71,27 @@ def positive(text):
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add, names = parser.add_argument, [*GROUPS, *(query.name for query in QUERIES)]
-    add("suites", nargs="*", type=one_of(SUITES), help=f"of {', '.join(SUITES)} (default: all)")
+    listed = "; ".join(f"{suite}:{','.join(all_parts(suite))}".rstrip(":") for suite in SUITES)
+    about = f"{listed} (default: all; `pages` alone leaves out tenfold)"
+    add("suites", nargs="*", type=suite_and_parts, metavar="suite[:part,...]", help=about)
     add("--quick", action="store_true", help="use a twentieth of the data and fewer calls")
     add("--sides", type=several_of(SIDES), default=list(SIDES), help=", ".join(SIDES))
     add("--queries", type=several_of(names), default=GROUPS, help=", ".join(names))
+    add("--numbers", type=numbers, help="run only these queries of the random mix, such as 7,120")
+    add("--against", type=checkout, help="another checkout, to run beside queries and build:speed")
     add("--rounds", type=positive, help="turns for each side (default: 10, or 3 with --quick)")
     add("--seed", type=int, default=1, help="for drawing the arguments")
     add("--json", type=Path, help="write every table here")
     add("--chart", type=Path, help="draw the queries suite here, as .svg or .png")
     options = parser.parse_args()
-    options.suites = options.suites or SUITES
+    named, options.suites = options.suites, {}
+    for suite, parts in named or [(suite, all_parts(suite)) for suite in SUITES]:
+        options.suites.setdefault(suite, set()).update(parts)
+    rebuilds = "speed" in options.suites.get("build", ())
+    if options.against and not (rebuilds or "queries" in options.suites):
+        parser.error("--against needs the queries suite or build:speed")
+    if options.against and "library" not in options.sides:
+        parser.error("--against needs the library among the sides")
     options.rounds = options.rounds or (3 if options.quick else 10)
     for path in (options.json, options.chart):
         if path and not path.parent.is_dir():

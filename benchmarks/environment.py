@@ -35,6 +35,18 @@ class Servers(NamedTuple):
     redis: RedisServer
 
 
+def set_up_django(databases, url, **more):
+    # With no fallback and a long timeout, a slow answer is timed and SQL never gives it instead.
+    indexer = {"URL": url, "FALLBACK": False, "OPTIONS": {"socket_timeout": 600}}
+    settings.configure(
+        DATABASES=databases,
+        INSTALLED_APPS=["django_redis_indexer", "benchmarks"],
+        DEFAULT_AUTO_FIELD="django.db.models.BigAutoField",
+        REDIS_INDEXER=indexer | more,
+    )
+    django.setup()
+
+
 @contextmanager
 def start():
     with (
@@ -47,13 +59,7 @@ def start():
             "NAME": f"{directory}/benchmark.sqlite3",
             "OPTIONS": {"init_command": "PRAGMA cache_size=-1000000"},
         }
-        settings.configure(
-            DATABASES={"default": postgres.settings("benchmark"), "sqlite": sqlite},
-            INSTALLED_APPS=["django_redis_indexer", "benchmarks"],
-            DEFAULT_AUTO_FIELD="django.db.models.BigAutoField",
-            REDIS_INDEXER={"URL": redis.url, "FALLBACK": False},
-        )
-        django.setup()
+        set_up_django({"default": postgres.settings("benchmark"), "sqlite": sqlite}, redis.url)
         call_command("migrate", run_syncdb=True, verbosity=0)
         postgres.execute("CREATE EXTENSION postgis; CREATE EXTENSION pg_trgm", "benchmark")
         yield Servers(postgres, redis)
@@ -62,7 +68,7 @@ def start():
 
 def describe(servers):
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
-    packages = ("django", "redis", "hiredis", "psycopg", "rom", "walrus")
+    packages = ("django", "redis", "hiredis", "psycopg", "rom", "walrus", "duckdb", "tantivy")
     postgis = servers.postgres.execute("SELECT postgis_lib_version()", "benchmark")
     facts = {
         "Command": " ".join(["python -m benchmarks", *sys.argv[1:]]),

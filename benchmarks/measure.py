@@ -26,6 +26,14 @@ class Result:
     def p95(self):
         return sorted(self.seconds.values())[len(self.seconds) * 95 // 100] * 1e6
 
+    def add(self, turn):
+        """Count a turn's times in, and return its answers."""
+        answers, result = turn
+        self.seconds |= result.seconds
+        self.server_cpu += result.server_cpu
+        self.client_cpu += result.client_cpu
+        return answers
+
     def over(self, other):
         """This median divided by the other's, on the calls that both made."""
         calls = self.seconds.keys() & other.seconds.keys()
@@ -36,21 +44,22 @@ class Result:
 def race(query, sides, data, options, compare=True):
     """Return a Result for each side that has the query. Answers are held against the first's."""
     rng = random.Random(f"{options.seed} {query.title}")
-    results = {name: Result() for name, side in sides.items() if getattr(side, query.name, None)}
+    results = {name: Result() for name, side in sides.items() if side.does(query.name)}
     gc.freeze()  # Otherwise some calls pay for a collector's walk over the data sets.
     for turn in range(-1, options.rounds):
         calls = {(turn, n): query.draw(data, rng) for n in range(CALLS_PER_TURN)}
         # The first round only warms up connections and caches.
         kept = results if turn >= 0 else {name: Result() for name in results}
         order = rng.sample(list(results), len(results))
-        answers = {name: take_turn(sides[name], query, calls, kept[name]) for name in order}
+        answers = {name: kept[name].add(sides[name].take_turn(query.name, calls)) for name in order}
         if compare:
             check(query, calls, answers, results)
     return results
 
 
-def take_turn(side, query, calls, result):
-    method, answers = getattr(side, query.name), {}
+def take_turn(side, name, calls):
+    """Make the calls, and return their answers and the Result of this turn alone."""
+    method, answers, result = getattr(side, name), {}, Result()
     cpu, deadline = side.server_cpu(), time.perf_counter() + side.turn_limit
     own_cpu = time.thread_time()
     for number, args in calls.items():
@@ -62,7 +71,7 @@ def take_turn(side, query, calls, result):
             break
     result.client_cpu += time.thread_time() - own_cpu
     result.server_cpu += side.server_cpu() - cpu
-    return answers
+    return answers, result
 
 
 def check(query, calls, answers, results):
@@ -73,6 +82,12 @@ def check(query, calls, answers, results):
             for n in given.keys() & expected.keys()
             if not query.agree(calls[n], expected[n], given[n])
         ]
+
+
+def quickest_sql(results, statistic="median"):
+    """Where a query can be put to PostgreSQL in several ways, the best of them is the baseline."""
+    ways = [result for name, result in results.items() if name.startswith("postgresql")]
+    return min(ways, key=lambda result: getattr(result, statistic))
 
 
 def problems(query, results):
@@ -92,6 +107,12 @@ def timed(function, *args):
 def process_cpu(pid):
     """Seconds that a process's main thread has run, in user and kernel mode."""
     return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+
+
+def resident_bytes():
+    """This process's memory now, and at its highest."""
+    lines = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return [int(lines[name].split()[0]) * 1024 for name in ("VmRSS", "VmHWM")]
 
 
 def children_cpu(pid):

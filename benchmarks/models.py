@@ -79,6 +79,56 @@ class LargePlace(PlaceFields):
     redis_objects = place_manager()
 
 
+class ListedPlace(PlaceFields):
+    """For list pages: an index for each column, and none made for a particular query."""
+
+    continent = models.CharField(max_length=2)
+
+    redis_objects = RedisManager(
+        SetIndex("continent"),
+        SetIndex("country"),
+        SetIndex("timezone"),
+        LexIndex("name"),
+        ScoreIndex("population"),
+        ScoreIndex("latitude"),
+        WordIndex("timezone"),
+        GeoIndex("location", lat="latitude", lon="longitude"),
+        store="__all__",
+    )
+
+
+class Tag(models.Model):
+    pass
+
+
+class Product(models.Model):
+    name = models.CharField(max_length=200)
+    url = models.CharField(max_length=400)
+    continent = models.CharField(max_length=2)
+    country = models.CharField(max_length=2)
+    brand = models.CharField(max_length=20, null=True)
+    active = models.BooleanField()
+    sold = models.IntegerField()
+    price = models.DecimalField(max_digits=12, decimal_places=2, null=True)
+    added = models.DateTimeField(null=True)
+    tags = models.ManyToManyField(Tag)
+
+    redis_objects = RedisManager(
+        LexIndex("name"),
+        WordIndex("name"),
+        LexIndex("url"),
+        SetIndex("continent"),
+        SetIndex("country"),
+        SetIndex("brand"),
+        SetIndex("active"),
+        ScoreIndex("sold"),
+        ScoreIndex("price"),
+        ScoreIndex("added"),
+        SetIndex("tags"),
+        store="__all__",
+    )
+
+
 class Prefix(models.Model):
     """SQL's autocomplete index: no index on the name gives word prefixes in population order."""
 

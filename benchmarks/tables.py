@@ -2,11 +2,12 @@
 
 import io
 import json
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from django.core.management import call_command
 from django.db import connections, transaction
 
+from .measure import timed
 from .report import progress
 
 
@@ -54,3 +55,9 @@ def indexed(model, workers=2):
         redis_index("rebuild", model, "--workers", str(workers))
     yield
     redis_index("drop", model)
+
+
+def time_rebuild(model, workers):
+    """Return the seconds that a rebuild takes, and the rows that it leaves in the index."""
+    with ExitStack() as built:
+        return timed(built.enter_context, indexed(model, workers)), model.redis_objects.count()

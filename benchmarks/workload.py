@@ -135,6 +135,10 @@ def as_many_matches(args, first, second):
     return matching and len({row.id for row in first}) == len({row.id for row in second})
 
 
+def as_many_and_same_count(args, first, second):
+    return first[1] == second[1] and as_many_matches(args, first[0], second[0])
+
+
 class Query(NamedTuple):
     name: str
     title: str

@@ -2,6 +2,8 @@
 
 import math
 
+from benchmarks import measure
+
 # Answers are compared with those of the first side in a run. SQL comes before the library because
 # it adds columns to the tables that both read.
 SIDES = {
@@ -26,6 +28,12 @@ class Side:
 
     def server_cpu(self):
         return 0.0
+
+    def does(self, name):
+        return bool(getattr(self, name, None))
+
+    def take_turn(self, name, calls):
+        return measure.take_turn(self, name, calls)
 
     def search_one(self, word):
         return self.search(word)

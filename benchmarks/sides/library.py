@@ -60,3 +60,8 @@ class Library(Orm):
 
     def search(self, *words):
         return list(Definition.redis_objects.search(" ".join(words))[:10])
+
+    def search_and_count(self, *words):
+        matches = Definition.redis_objects.search(" ".join(words))
+        top = list(matches[:10])
+        return top, len(top) if len(top) < 10 else matches.count()

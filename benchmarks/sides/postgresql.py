@@ -6,7 +6,7 @@ The stored tsvector and geography columns are not on the models, so no query pay
 import re
 
 from django.db import connection
-from django.db.models import BooleanField
+from django.db.models import BooleanField, Count, Window
 from django.db.models.expressions import RawSQL
 from django.test.utils import CaptureQueriesContext
 
@@ -19,6 +19,7 @@ from benchmarks.workload import RADIUS_KM
 from .orm import Sql
 
 POINT = "ST_Point(%s, %s, 4326)::geography"
+LOCATION = f"location geography GENERATED ALWAYS AS ({POINT % ('longitude', 'latitude')}) STORED"
 # The counterparts of the library's set, lex, score, word, autocomplete and geo indexes.
 STANDARD_INDEXES = {
     "by_country": "benchmarks_place (country)",
@@ -65,16 +66,17 @@ def refill(table, columns, rows):
 
 
 def add_place_columns(places):
-    location = (
-        f"location geography GENERATED ALWAYS AS ({POINT % ('longitude', 'latitude')}) STORED"
-    )
     rows = ((*place, tsvector(place.name)) for place in places)
-    refill("benchmarks_place", ["words tsvector", location], rows)
+    refill("benchmarks_place", ["words tsvector", LOCATION], rows)
     load(Prefix, prefix_rows(places))
 
 
 def create_indexes(indexes):
     execute(*(f"CREATE INDEX {name} ON {definition}" for name, definition in indexes.items()))
+
+
+def column_indexes(table, columns):
+    return {f"{table}_by_{column}": f"{table} ({column})" for column in columns}
 
 
 def index_and_analyze(table, indexes):
@@ -126,7 +128,23 @@ class PostgreSQL(Sql):
     def word_circle(self, word, lat, lon):
         return self.top(self.within(self.with_word(word), lat, lon))
 
-    def search(self, *words):
+    def ranked(self, words):
         query = " & ".join(words)
         matches = self.definitions.filter(where("words @@ %s::tsquery", query))
-        return list(matches.order_by(RawSQL("ts_rank(words, %s::tsquery)", [query]).desc())[:10])
+        return matches.order_by(RawSQL("ts_rank(words, %s::tsquery)", [query]).desc())
+
+    def search(self, *words):
+        return list(self.ranked(words)[:10])
+
+    def search_and_count(self, *words):
+        matches = self.ranked(words)
+        top = list(matches[:10])
+        return top, len(top) if len(top) < 10 else matches.count()
+
+
+class OneStatement(PostgreSQL):
+    """Counting in a window saves a statement, but has to hold every match."""
+
+    def search_and_count(self, *words):
+        top = list(self.ranked(words).annotate(total=Window(Count("*")))[:10])
+        return top, top[0].total if top else 0

@@ -12,6 +12,7 @@ from benchmarks.measure import CALLS_PER_TURN, problems, race
 from benchmarks.models import TABLES
 from benchmarks.report import Table, progress
 from benchmarks.sides import SIDES
+from benchmarks.sides.earlier import Earlier
 from benchmarks.workload import QUERIES
 
 
@@ -20,6 +21,9 @@ def run(servers, data, options):
     names = [name for name in SIDES if name in options.sides]
     with ExitStack() as cleanup:
         sides = {name: import_string(SIDES[name])(servers, cleanup) for name in names}
+        if options.against:
+            sides["earlier"] = Earlier(servers, cleanup, options.against)
+            names.append("earlier")
         yield load(sides, data, dict.fromkeys(query.table for query in queries))
         results = {}
         for query in queries:
@@ -28,6 +32,8 @@ def run(servers, data, options):
         yield latencies(results, names, options)
         if "library" in sides and len(sides) > 1:
             yield ratios(results, [name for name in names if name != "library"])
+        if options.against:
+            yield changes(results, options.against)
         yield server_cost(results, [name for name in names if name != "sqlite"])
         yield profile(
             results, [name for name in ("postgresql", "library", "floor") if name in sides]
@@ -77,6 +83,17 @@ def ratios(results, names):
         lines.insert(core_count, ["**Geometric mean of the above**", *means])
     note = "Above 1, the library is faster. Medians are taken over the calls that both sides made."
     return Table("Each side's median over the library's", ["Query", *names], lines, note)
+
+
+def changes(results, checkout):
+    rows = [
+        [query.title, new.median, old.median, new.over(old), new.p95 / old.p95]
+        for query, by_side in results.items()
+        if (new := by_side["library"]) and (old := by_side.get("earlier"))
+    ]
+    columns = ["Query", "New, µs", "Old, µs", "New/old", "New/old at p95"]
+    note = "Above 1, this checkout is slower. A query that the other cannot do is left out."
+    return Table(f"This checkout beside {checkout}", columns, rows, note)
 
 
 def server_cost(results, names):

@@ -1,6 +1,5 @@
 """The library beside itself: more partitions, more servers, and ten times the rows."""
 
-import random
 from collections import Counter
 from contextlib import ExitStack, contextmanager
 
@@ -8,6 +7,7 @@ from django.conf import settings
 from django.test import override_settings
 
 from benchmarks import tables
+from benchmarks.data import ten_times
 from benchmarks.measure import problems, race
 from benchmarks.models import LargePlace, PartitionedPlace, StandardPlace
 from benchmarks.report import Table
@@ -24,11 +24,15 @@ PAGES = [query for query in QUERIES if query.name in (*NAMES, "nearest", "nearby
 
 
 def run(servers, data, options):
+    parts = options.suites["scale"]
     for model in (StandardPlace, PartitionedPlace):
         tables.load(model, data.places)
-    yield partitions(servers, data, options)
-    yield from delayed(servers, data, options)
-    yield from tenfold(servers, data, options)
+    if "partitions" in parts:
+        yield partitions(servers, data, options)
+    if "delayed" in parts:
+        yield from delayed(servers, data, options)
+    if "tenfold" in parts:
+        yield from tenfold(servers, data, options)
 
 
 def duel(title, servers, models, data, options, compare=True):
@@ -90,20 +94,6 @@ def balance(status):
         counts[partition["server"]] += partition["rows"]
     rows = [[n, count, count / min(counts.values())] for n, count in enumerate(counts.values(), 1)]
     return Table("Rows on each of three servers", ["Server", "Rows", "Over the fewest"], rows)
-
-
-def ten_times(places):
-    """Each place and nine more with its name, within half a degree and a tenth of its size."""
-    rng, span = random.Random(0), places[-1].id
-    yield from places
-    for copy in range(1, 10):
-        for place in places:
-            yield place._replace(
-                id=place.id + copy * span,
-                population=round(place.population * rng.uniform(0.9, 1.1)),
-                latitude=round(place.latitude + rng.uniform(-0.5, 0.5), 5),
-                longitude=round((place.longitude + rng.uniform(179.5, 180.5)) % 360 - 180, 5),
-            )
 
 
 def tenfold(servers, data, options):
