@@ -16,6 +16,7 @@ DEFAULTS: dict[str, Any] = {
     "FALLBACK": True,
     "STRICT": False,
     "TRIGGERS": True,
+    "CACHE_MB": 128,
     "OPTIONS": {},
 }
 
@@ -27,6 +28,7 @@ class Config:
     fallback: bool
     strict: bool  # A query that no index answers is refused.
     triggers: bool
+    cache_bytes: int
     options: dict[str, Any]
 
 
@@ -51,8 +53,12 @@ def config() -> Config:
     for name in ("FALLBACK", "STRICT", "TRIGGERS"):
         _require(isinstance(values[name], bool), f"needs True or False for {name}")
     _require(isinstance(values["OPTIONS"], dict), "needs a dict for OPTIONS")
+    megabytes = values["CACHE_MB"]
+    is_size = type(megabytes) in (int, float) and 0 <= megabytes < 1e9
+    _require(is_size, "needs a number that is 0 or more for CACHE_MB")
     fallback, strict = values["FALLBACK"], values["STRICT"] or not values["FALLBACK"]
-    return Config(tuple(urls), prefix, fallback, strict, values["TRIGGERS"], values["OPTIONS"])
+    triggers, options = values["TRIGGERS"], values["OPTIONS"]
+    return Config(tuple(urls), prefix, fallback, strict, triggers, int(megabytes * 1e6), options)
 
 
 def _require(holds: bool, complaint: str) -> None:

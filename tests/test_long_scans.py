@@ -6,7 +6,7 @@ import pytest
 
 from django_redis_indexer import IndexUnavailable
 from django_redis_indexer.query import scan
-from django_redis_indexer.query.reader import Reader
+from django_redis_indexer.query.redis.reader import Reader
 from django_redis_indexer.sync import writer
 from tests.apps.catalog.models import Item
 

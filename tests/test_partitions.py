@@ -7,7 +7,7 @@ from unittest.mock import patch
 import pytest
 
 from django_redis_indexer import IndexUnavailable
-from django_redis_indexer.query.reader import Reader
+from django_redis_indexer.query.redis.reader import Reader
 from django_redis_indexer.storage import keys
 from django_redis_indexer.storage.server import Session
 from django_redis_indexer.testing import assert_index_matches

@@ -8,7 +8,7 @@ import pytest
 from django.contrib.gis.measure import D
 
 from django_redis_indexer import Point
-from django_redis_indexer.query.reader import Reader
+from django_redis_indexer.query.redis.reader import Reader
 from tests.apps.catalog.models import Item
 from tests.marks import once
 from tests.random_queries import metres

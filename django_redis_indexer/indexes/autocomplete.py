@@ -1,17 +1,18 @@
 from typing import TYPE_CHECKING, Any
 
-from ..storage.encoding import SEP, equal_to, starting_with
+from ..storage.encoding import equal_to, starting_with
 from ..text.analysis import analyze, phrase_words, word_groups
-from .base import Cell, Cells, Index, Scan, SortKey
+from .base import Cells, Index, SortKey
 from .filters import NOTHING, And, Contains, Lookup, Node
-from .wordcells import needle, word_cell, words_in
+from .structures import Posting, Terms
+from .wordcells import needle, word_cell, word_postings, words_in
 
 if TYPE_CHECKING:
     from .schema import Schema
 
-# Prefixes up to this long have entries of their own, in the order of the rank. A longer one is
-# either rare, and all its words are read, or common, and soon met among those entries.
-SHORT = 2
+# Prefixes up to this long have postings of their own, in the order of the rank. A longer one
+# begins few words, whose postings are read.
+SHORT = 3
 
 
 class AutocompleteIndex(Index):
@@ -25,30 +26,25 @@ class AutocompleteIndex(Index):
     def bind(self, schema: "Schema") -> None:
         column = self.column(schema, self.field, ("text",))
         self.cell = word_cell(schema, f"words:{column.path}", column, analyze)
-        self.rank: tuple[Cell, ...] = ()
+        self.words = word_postings(schema, self.cell)
+        rank = schema.key.cell
+        self.order: tuple[SortKey, ...] = ()
         if rank_by := self.options["rank_by"]:
-            rank = self.single_column(schema, rank_by)
-            self.rank = (schema.value_cell(rank),)
-            schema.orderings[rank.path] = self.rank[0]
-        name = ",".join([column.path, *(cell.name for cell in self.rank)])
-        self.prefixes = schema.sorted_set(f"prefixes:{name}", self._prefixes, self.cell, *self.rank)
-        self.words = schema.sorted_set(
-            f"completions:{name}", self._long_words, self.cell, *self.rank
-        )
+            source = self.single_column(schema, rank_by)
+            rank = schema.orderings[source.path] = schema.value_cell(source)
+            self.order = (SortKey(rank, True),)
+            schema.pack(rank)
+        self.rank = schema.packed[rank]
+        name = f"prefixes:{column.path},{rank.name}"
+        self.prefixes = schema.add_postings(name, self._prefixes, self.cell, rank, before=8)
         schema.answer(
             column.path, None, autocomplete=self._lookup, autocomplete_phrase=self._phrase
         )
 
-    def _prefixes(self, cells: Cells) -> set[str]:
-        rank, words = self._rank(cells), words_in(cells[self.cell.position])
-        return {word[:size] + rank for word in words for size in range(1, SHORT + 1)}
-
-    def _long_words(self, cells: Cells) -> list[str]:
-        rank, words = self._rank(cells), words_in(cells[self.cell.position])
-        return [word + rank for word in words if len(word) > SHORT]
-
-    def _rank(self, cells: Cells) -> str:
-        return SEP + cells[self.rank[0].position] if self.rank else ""
+    def _prefixes(self, cells: Cells) -> list[Posting]:
+        rank, words = self.rank.key(cells)[:8].ljust(8, b"\0"), words_in(cells[self.cell.position])
+        prefixes = {word[:size] for word in words for size in range(1, SHORT + 1)}
+        return [(prefix, rank, b"") for prefix in prefixes]
 
     def _lookup(self, value: Any) -> Node:
         if value is None:
@@ -61,13 +57,11 @@ class AutocompleteIndex(Index):
         return self._typed(tuple(words)) if words else NOTHING
 
     def _typed(self, words: tuple[str, ...]) -> Lookup:
-        exact = len(words) == 1 and len(words[0]) <= SHORT
-        scans = [
-            Scan(self.prefixes, [equal_to(word[:SHORT])], self.rank, exact, probed=True)
-            for word in words
-        ]
-        if len(words[-1]) > SHORT:
-            rank = self.rank[0] if self.rank else None
-            scans.append(Scan(self.words, [starting_with(words[-1])], carries=rank))
-        best_first = tuple(SortKey(cell, True) for cell in self.rank)
-        return Lookup(Contains(self.cell, needle(words, prefix=True)), None, scans, best_first)
+        *whole, last = words
+        terms = [Terms(self.words, [equal_to(word)]) for word in dict.fromkeys(whole)]
+        if len(last) <= SHORT:
+            terms.append(Terms(self.prefixes, [equal_to(last)]))
+        else:
+            terms.append(Terms(self.words, [starting_with(last)]))
+        test = Contains(self.cell, needle(words, prefix=True))
+        return Lookup(test, order=self.order, terms=terms, exact=not whole)

@@ -1,12 +1,11 @@
 """What an index kind is made of. docs/architecture.md shows how to add one."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from django.db.models import FloatField
 
-from ..storage.encoding import Range
 from .columns import Column, InvalidDeclaration
 
 if TYPE_CHECKING:
@@ -28,39 +27,12 @@ class Cell:
     group: str | None = None  # Set if the cell has one value for each related row.
 
 
-@dataclass(frozen=True, eq=False)
-class SortedSet:
-    """Members are an entry, SEP and the row's id. All scores are 0, so they sort by bytes."""
-
-    name: str
-    entries: Callable[[Cells], Iterable[str]]
-    reads: tuple[Cell, ...] = ()  # If given, a change to other cells leaves the entries alone.
-    parts: tuple[Cell, ...] = ()  # Set if an entry is just these cells, which the planner can use.
-
-
-class Scan(NamedTuple):
-    """Ranges of a sorted set that hold at least every row that a lookup matches."""
-
-    sorted_set: SortedSet
-    ranges: Sequence[Range]
-    order: tuple[Cell, ...] | None = None  # What the members sort by before their id, if known.
-    exact: bool = False  # They hold each matching row once, and no other row.
-    spellings: Any = None  # Stands in for the ranges: see casing.py.
-    sieve: Sequence[Any] = ()  # Rules out members unread: see `sieves` in query/lua/filters.lua.
-    probed: bool = False  # A row's members differ only in their first part, so can be looked up.
-    carries: Cell | None = None  # The second part of each member is this cell.
-
-
 class Measure:
     """A number that a query computes for each row, and sets on its instance as ``name``."""
 
     name: str
     schema: "Schema"
     filter: "Node"  # The rows that have it.
-    cost = 1.5  # Of a row with this measure, beside one without.
-
-    def lua(self) -> list[Any]:
-        raise NotImplementedError
 
     def sql(self) -> Any:
         """Return the expression for it, or None if only an index can compute it."""

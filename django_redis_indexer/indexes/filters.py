@@ -1,24 +1,20 @@
-"""The filter tree. Each node judges a row's cells, here and in query/lua/filters.lua alike."""
+"""The filter tree. A node judges one row's cells, and query/redis/masks.py whole columns."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from django.db.models import Q
 
-from ..storage.encoding import SEP, Range, are_points
-from .base import Cell, Cells, Scan, SortKey
+from ..storage.encoding import NULL, SEP, Range, decode_text
+from .base import Cell, Cells, SortKey
+from .structures import Scan, Terms
 
 
 class Node:
     __slots__ = ()
 
     def holds(self, cells: Cells) -> bool:
-        raise NotImplementedError
-
-    def lua(self) -> list[Any]:
-        """Return the name of the Lua function that makes this test, and its arguments."""
         raise NotImplementedError
 
     def below(self) -> Sequence["Node"]:
@@ -44,11 +40,6 @@ class Between(Test):
         found = bisect_right(self.ranges, value, key=lambda span: span[0])
         return found > 0 and value < self.ranges[found - 1][1]
 
-    def lua(self) -> list[Any]:
-        if are_points(self.ranges):
-            return ["among", self.cell.position, [low for low, _ in self.ranges]]
-        return ["between", self.cell.position, self.ranges]
-
 
 @dataclass(slots=True, eq=False)
 class Contains(Test):
@@ -56,9 +47,6 @@ class Contains(Test):
 
     def holds(self, cells: Cells) -> bool:
         return self.text in cells[self.cell.position]
-
-    def lua(self) -> list[Any]:
-        return ["contains", self.cell.position, self.text]
 
 
 @dataclass(slots=True, eq=False)
@@ -68,8 +56,19 @@ class EndsWith(Test):
     def holds(self, cells: Cells) -> bool:
         return cells[self.cell.position].endswith(self.text)
 
-    def lua(self) -> list[Any]:
-        return ["ends", self.cell.position, self.text]
+
+@dataclass(slots=True, eq=False)
+class Folded(Test):
+    """Compares with a text in which case has been folded."""
+
+    matches: Callable[[str, str], bool]
+    text: str
+
+    def holds(self, cells: Cells) -> bool:
+        return self.accepts(cells[self.cell.position])
+
+    def accepts(self, cell: str) -> bool:
+        return cell != NULL and self.matches(decode_text(cell).casefold(), self.text)
 
 
 @dataclass(slots=True, eq=False)
@@ -78,9 +77,6 @@ class Branch(Node):
 
     def below(self) -> Sequence[Node]:
         return self.children
-
-    def lua(self) -> list[Any]:
-        return [type(self).__name__, [child.lua() for child in self.children]]
 
 
 class And(Branch):
@@ -108,16 +104,10 @@ class Wrapper(Node):
     def holds(self, cells: Cells) -> bool:
         return self.child.holds(cells)
 
-    def lua(self) -> list[Any]:
-        return self.child.lua()
-
 
 class Not(Wrapper):
     def holds(self, cells: Cells) -> bool:
         return not self.child.holds(cells)
-
-    def lua(self) -> list[Any]:
-        return ["Not", self.child.lua()]
 
 
 @dataclass(slots=True, eq=False)
@@ -136,18 +126,12 @@ class Related(Wrapper):
                 return True
         return False
 
-    def lua(self) -> list[Any]:
-        return ["Related", [cell.position for cell in self.cells], self.child.lua()]
-
 
 class Unjoined(Wrapper):
     """Sees all related rows again, as a subquery does."""
 
     def holds(self, cells: Cells) -> bool:
         return self.child.holds(getattr(cells, "whole", cells))
-
-    def lua(self) -> list[Any]:
-        return ["Unjoined", self.child.lua()]
 
 
 class _Joined(list[str]):
@@ -164,6 +148,8 @@ class Lookup(Wrapper):
     sql: Callable[[str], Q] | None = None
     scans: Sequence[Scan] = ()  # A Between needs none: the planner finds its sorted sets.
     order: tuple[SortKey, ...] = ()  # The order to use if the query asks for none.
+    terms: Sequence[Terms] = ()  # Every match is in each of these.
+    exact: bool = False  # Every row that is in each of them matches.
 
 
 @dataclass(slots=True, eq=False)

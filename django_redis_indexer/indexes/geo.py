@@ -10,12 +10,14 @@ from django.db.models import F, FloatField, Model, Q
 from django.db.models.functions import ASin, Cast, Cos, Least, Power, Radians, Sin, Sqrt
 from django.db.models.lookups import LessThanOrEqual
 
+from ..storage.columns import Points
 from ..storage.encoding import END, NULL, SEP, Range
 from . import geometry
-from .base import Cells, Index, Measure, Scan, Values
+from .base import Cells, Index, Measure, Values
 from .expressions import where
-from .filters import Contains, Lookup, Node, Test
+from .filters import Lookup, Node, Test
 from .geometry import Box, Point
+from .structures import Scan
 
 if TYPE_CHECKING:
     from .schema import Schema
@@ -39,9 +41,6 @@ class InCircle(Test):
         cell = cells[self.cell.position]
         return cell != NULL and geometry.haversine_from(self.centre)(*_position(cell)) <= self.reach
 
-    def lua(self) -> list[Any]:
-        return ["circle", self.cell.position, self.centre.lat, self.centre.lon, self.reach]
-
 
 @dataclass(slots=True, eq=False)
 class InBox(Test):
@@ -55,10 +54,6 @@ class InBox(Test):
         sides = (lon >= box.west) + (lon <= box.east)
         return box.south <= lat <= box.north and sides >= (1 if box.west > box.east else 2)
 
-    def lua(self) -> list[Any]:
-        box = self.box
-        return ["box", self.cell.position, box.south, box.west, box.north, box.east]
-
 
 class Distance(Measure):
     def __init__(self, index: "GeoIndex", centre: Point, name: str = "distance") -> None:
@@ -68,10 +63,11 @@ class Distance(Measure):
     def __reduce__(self) -> tuple[Any, ...]:
         return _distance, (self.schema, self.index.field, self.centre, self.name)
 
-    def lua(self) -> list[Any]:
-        index, centre = self.index, self.centre
+    def origin(self) -> tuple[Any, ...]:
+        """Return the sorted set, and where in it the search for the nearest rows begins."""
+        centre = self.centre
         square = int(geometry.quadkey(centre.lat, centre.lon), 16)
-        return ["distance", index.cell.position, index.squares.name, centre.lat, centre.lon, square]
+        return self.index.squares.name, centre.lat, centre.lon, square
 
     def of(self, records: Iterable[str]) -> list[float]:
         haversine, at = geometry.haversine_from(self.centre), self.index.cell.position
@@ -148,6 +144,7 @@ class GeoIndex(Index):
         name = f"geo:{','.join(column.path for column in self.columns)}"
         self.cell = schema.cell(name, self._compute)
         self.squares = schema.sorted_set(name, self._entries, self.cell)
+        schema.pack(self.cell, Points())
         schema.answer_name(self, distance_lte=self._distance_lte, within=self._within)
 
     def _compute(self, values: Values) -> str:
@@ -177,7 +174,8 @@ class GeoIndex(Index):
     @cached_property
     def located(self) -> Lookup:
         scan = Scan(self.squares, [("", NULL)], exact=True)
-        return Lookup(Contains(self.cell, " "), lambda _: self._box_sql(-90, -180, 90, 180), [scan])
+        globe = InBox(self.cell, Box(south=-90, west=-180, north=90, east=180))
+        return Lookup(globe, lambda _: self._box_sql(-90, -180, 90, 180), [scan])
 
     def _distance_lte(self, value: Any) -> Lookup:
         if not (isinstance(value, tuple | list) and len(value) == 2 and isinstance(value[1], D)):
@@ -195,8 +193,7 @@ class GeoIndex(Index):
             near = LessThanOrEqual(Distance(self, centre).haversine(), reach)
             return self._box_sql(*box) & Q(near)
 
-        sieve = "circle", centre.lat, centre.lon, reach
-        scan = Scan(self.squares, _Cover(centre, metres), sieve=sieve)
+        scan = Scan(self.squares, _Cover(centre, metres))
         return Lookup(InCircle(self.cell, centre, reach), sql, [scan])
 
     def _within(self, box: Any) -> Lookup:

@@ -21,10 +21,11 @@ from ..storage.encoding import (
     encode_float,
     encode_int,
 )
-from .base import Cells, Index, Scan, SortKey, Values
+from .base import Cells, Index, SortKey, Values
 from .columns import InvalidDeclaration
 from .expressions import where
 from .filters import And, Between, Lookup
+from .structures import Scan
 
 if TYPE_CHECKING:
     from .schema import Schema
@@ -50,8 +51,8 @@ _POSITIONS: dict[str, Callable[[str], int]] = {
 class Classes(UserList[Range]):
     """For each class of width, the range of starts from which a position can be reached."""
 
-    def __init__(self, family: str, position: int) -> None:
-        self.family, self.position = family, position
+    def __init__(self, family: str, position: int, value: str) -> None:
+        self.family, self.position, self.value = family, position, value
 
     @cached_property
     def data(self) -> list[Range]:  # type: ignore[override]
@@ -99,6 +100,8 @@ class IntervalIndex(Index):
         name = f"{first.path},{last.path}"
         self.width = schema.cell(f"width:{name}", self._width)
         self.starts = schema.sorted_set(f"intervals:{name}", self._entries, self.start, self.end)
+        for cell in (self.start, self.end, self.width):
+            schema.pack(cell)
         schema.answer_name(self, contains=self._contains)
 
     def _width(self, values: Values) -> str:
@@ -151,7 +154,7 @@ class IntervalIndex(Index):
             return Q(*(where(*bound) for bound in bounds))
 
         ends = Between(self.end, [(low, high)]), Between(self.start, [(family, key + PAST)])
-        scan = Scan(self.starts, Classes(family, self.position(key)), sieve=("second", key))
+        scan = Scan(self.starts, Classes(family, self.position(key), key))
         return Lookup(And(ends), sql, [scan], (SortKey(self.width),))
 
     def _address(self, value: Any) -> IPv4Address | IPv6Address | None:

@@ -1,32 +1,23 @@
-from collections.abc import Callable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ..storage.encoding import (
-    NULL,
-    PAST,
-    SEP,
-    Range,
-    decode_text,
-    encode_text,
-    equal_to,
-    starting_with,
-)
-from .base import Cells, Scan
+from ..storage.encoding import NULL, decode_text, encode_text, starting_with
+from .base import Cells
 from .casing import spellings
-from .filters import Between, Contains, EndsWith, Lookup, Node
+from .filters import Between, Contains, EndsWith, Folded, Lookup
 from .sorted import Per, SortedIndex
+from .structures import Posting, Postings, Scan, Terms
 
 if TYPE_CHECKING:
     from .schema import Schema
 
 # Longer values are told apart by testing the rows that share this much.
 KEY_LENGTH = 40
-# A substring is found by the pieces that start at each character. Long pieces are more selective,
-# but a long text has too many different ones, so its pieces are short, and marked as such.
-GRAM_LENGTH, SHORT_GRAM_LENGTH, LONG_TEXT = 6, 3, 500
-SHORT_GRAM = PAST + "\x05"  # No encoded text starts like this.
-GRAMS_COUNTED = 8
+# A substring is found by the pieces that start at each character, and an ending by the last piece.
+PIECE_LENGTH = 4
+MAX_PIECES = 6  # Of one query. The rows that have them all are then tested.
 
 
 class LexIndex(SortedIndex):
@@ -44,83 +35,90 @@ class LexIndex(SortedIndex):
         self.bind_order(schema)
         if self.source.codec.kind != "text":
             return
-        path = self.source.path
-        self.folded = schema.mapped_cell(
-            f"folded:{path}", self.source, lambda text: encode_text(text.casefold())
-        )
+        path, single = self.source.path, not self.source.group
         self._answer(schema, "startswith", self._startswith)
         schema.answer(path, iexact=self._iexact)
+        # Through a to-many path, each distinct value is tested, and so no pieces are kept.
+        self.endings: Postings | None = None
+        self.pieces: Postings | None = None
         if self.options["suffix"]:
-            self.endings = schema.sorted_set(f"endings:{path}", self._endings, self.folded)
             self._answer(schema, "endswith", self._endswith)
+            if single:
+                self.endings = schema.add_postings(f"endings:{path}", self._endings, self.cell)
         if self.options["substring"]:
-            self.grams = schema.sorted_set(f"grams:{path}", self._grams, self.folded)
             self._answer(schema, "contains", self._contains)
+            if single:
+                self.pieces = schema.add_postings(f"pieces:{path}", self._pieces, self.cell)
 
-    def _folded_values(self, cells: Cells) -> list[str]:
-        return [decode_text(key) for key in cells[self.folded.position].split(SEP) if key != NULL]
+    def _folded(self, cells: Cells) -> str:
+        cell = cells[self.cell.position]
+        return "" if cell == NULL else decode_text(cell).casefold()
 
-    def _endings(self, cells: Cells) -> Iterator[str]:
-        return map(_backwards, self._folded_values(cells))
+    def _endings(self, cells: Cells) -> Iterator[Posting]:
+        if text := self._folded(cells):
+            yield _backwards(text), b"", b""
 
-    def _grams(self, cells: Cells) -> Iterator[str]:
-        for text in self._folded_values(cells):
-            long = len(text) > LONG_TEXT
-            mark, size = (SHORT_GRAM, SHORT_GRAM_LENGTH) if long else ("", GRAM_LENGTH)
-            for gram in {text[n : n + size] for n in range(len(text))}:
-                yield mark + encode_text(gram)
+    def _pieces(self, cells: Cells) -> list[Posting]:
+        text = self._folded(cells)
+        pieces = {text[at : at + PIECE_LENGTH] for at in range(len(text))}
+        return [(encode_text(piece), b"", b"") for piece in pieces]
 
-    def _answer(
-        self, schema: "Schema", name: str, make: Callable[[str, bool], tuple[Node, Sequence[Scan]]]
-    ) -> None:
+    def _answer(self, schema: "Schema", name: str, make: Callable[[str, bool], Lookup]) -> None:
         def lookup(folded: bool, value: Any) -> Lookup:
             if value is None:
                 raise ValueError("Cannot use None as a query value")
             text = str(value).casefold() if folded else str(value)
-            if not text:
-                return self.comparisons.isnull(False)
-            test, scans = make(text, folded)
-            return Lookup(test, None, scans)
+            return make(text, folded) if text else self.comparisons.isnull(False)
 
         lookups = {name: partial(lookup, False), f"i{name}": partial(lookup, True)}
         schema.answer(self.source.path, **lookups)
 
-    def _startswith(self, text: str, folded: bool) -> tuple[Node, Sequence[Scan]]:
-        test = Between(self.folded if folded else self.cell, (starting_with(encode_text(text)),))
-        return test, self._any_case(text, whole=False) if folded else ()
+    def _startswith(self, text: str, folded: bool) -> Lookup:
+        if folded:
+            return Lookup(
+                Folded(self.cell, str.startswith, text), None, self._any_case(text, False)
+            )
+        return Lookup(Between(self.cell, (starting_with(encode_text(text)),)))
 
     def _iexact(self, value: Any) -> Lookup:
         if value is None:
             return self.comparisons.isnull(True)
         text = str(value).casefold()
-        test = Between(self.folded, (equal_to(encode_text(text)),))
-        return Lookup(test, None, self._any_case(text, True))
+        return Lookup(Folded(self.cell, operator.eq, text), None, self._any_case(text, True))
 
     def _any_case(self, text: str, whole: bool) -> list[Scan]:
-        if self.sorted_set.parts != (self.cell,):
+        if self.sorted_set is None or self.sorted_set.parts != (self.cell,):
             return []
         short = len(text) <= KEY_LENGTH
         steps = spellings(text[:KEY_LENGTH], whole and short), whole and short
-        single = not self.source.group
-        return [
-            Scan(self.sorted_set, (), (self.cell,) if single else None, short and single, steps)
-        ]
+        return [Scan(self.sorted_set, (), (self.cell,), short, steps)]
 
-    def _endswith(self, text: str, folded: bool) -> tuple[Node, Sequence[Scan]]:
-        test = EndsWith(self.folded if folded else self.cell, encode_text(text))
-        return test, [Scan(self.endings, [starting_with(_backwards(text.casefold()))])]
+    def _endswith(self, text: str, folded: bool) -> Lookup:
+        test = (
+            Folded(self.cell, str.endswith, text)
+            if folded
+            else EndsWith(self.cell, encode_text(text))
+        )
+        if self.endings is None:
+            return Lookup(test)
+        terms = [Terms(self.endings, [starting_with(_backwards(text.casefold()))])]
+        return Lookup(test, terms=terms, exact=folded and len(text) <= PIECE_LENGTH)
 
-    def _contains(self, text: str, folded: bool) -> tuple[Node, Sequence[Scan]]:
-        test = Contains(self.folded if folded else self.cell, encode_text(text))
-        text = text.casefold()
-        starts = range(0, max(1, len(text) - SHORT_GRAM_LENGTH), len(text) // GRAMS_COUNTED + 2)
-        return test, [Scan(self.grams, _gram_ranges(text[start:])) for start in starts]
-
-
-def _gram_ranges(text: str) -> list[Range]:
-    grams = SHORT_GRAM + encode_text(text[:SHORT_GRAM_LENGTH]), encode_text(text[:GRAM_LENGTH])
-    return [starting_with(gram) for gram in grams]
+    def _contains(self, text: str, folded: bool) -> Lookup:
+        test = (
+            Folded(self.cell, operator.contains, text)
+            if folded
+            else Contains(self.cell, encode_text(text))
+        )
+        if self.pieces is None:
+            return Lookup(test)
+        whole = text.casefold()
+        last = max(0, len(whole) - PIECE_LENGTH)
+        starts = {*range(0, last, max(2, last // (MAX_PIECES - 1))), last}
+        pieces = sorted({encode_text(whole[at : at + PIECE_LENGTH]) for at in starts})
+        terms = [Terms(self.pieces, [starting_with(piece)]) for piece in pieces]
+        return Lookup(test, terms=terms, exact=folded and not last)
 
 
 def _backwards(text: str) -> str:
-    return encode_text(text[: -KEY_LENGTH - 1 : -1])
+    return encode_text(text[: -PIECE_LENGTH - 1 : -1])

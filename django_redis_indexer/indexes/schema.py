@@ -1,22 +1,27 @@
 """A model's indexes, bound to its fields: from a row to its record, and on to its entries."""
 
 import json
+from base64 import b85encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
+from functools import partial
 from hashlib import blake2b
 from itertools import product
 from typing import Any, NamedTuple
+from zlib import crc32
 
 from django.db.models import Model, Q
 
 from ..storage.codecs import Codec, codec_for
+from ..storage.columns import ALIVE, Packing, packing_for
 from ..storage.encoding import END, NULL, PAST, SEP, encode_text
-from .base import Cell, Cells, Index, SortedSet, Values
+from .base import Cell, Cells, Index, Values
 from .columns import Column, InvalidDeclaration, canonical_path, resolve_column, split_path
 from .comparisons import Comparisons
 from .filters import Node
 from .primary import PrimaryKey
+from .structures import Dictionary, Entry, PackedColumn, Posting, Postings, SortedSet, Structure
 
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -47,6 +52,10 @@ class Schema:
         self.columns: dict[str, Column] = {}
         self.cells: dict[str, Cell] = {}
         self.sorted_sets: dict[str, SortedSet] = {}
+        self.postings: dict[str, Postings] = {}
+        self.packed: dict[Cell, PackedColumn] = {}
+        self.dictionaries: dict[Cell, Dictionary] = {}
+        self.listed: dict[Cell, Postings] = {}  # Those whose terms are a cell's values.
         self.totals: dict[str, Callable[[Cells], int]] = {}  # Summed over the rows of a partition.
         self.lookups: dict[str, dict[str, Answer]] = {}
         self.orderings: dict[str, Cell] = {}
@@ -54,14 +63,16 @@ class Schema:
         self.named: dict[str, Index] = {}
         self.key = PrimaryKey(self)
         pk = (self.key.cell,)
-        self.ids = self.sorted_sets["ids"] = SortedSet("ids", lambda cells: (), pk, pk)
+        self.ids = self.sorted_sets["ids"] = SortedSet("ids", pk, None, pk)
+        self.pack(self.key.cell)
         self.indexes = [copy(index) for index in indexes]
         self.owners: dict[str, Index] = {}
         problems: list[InvalidDeclaration] = []
         for index in self.indexes:
             with _noting(problems):
                 index.bind(self)
-            self.owners |= dict.fromkeys(self.sorted_sets.keys() - {"ids", *self.owners}, index)
+            names = {structure.name for structure in self._structures()} - {"ids", "column:pk"}
+            self.owners |= dict.fromkeys(names - self.owners.keys(), index)
         for column in self.columns.values():
             if column.path in self.cells or column.path not in self.unfiltered:
                 self._answer_equality(column)
@@ -70,6 +81,7 @@ class Schema:
         if problems:
             problems[0].others = problems[1:]
             raise problems[0]
+        self.structures = self._structures()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _schema_of, (self.model, self.name)
@@ -104,9 +116,54 @@ class Schema:
         return self.mapped_cell(column.path, column, column.codec.encode, column=column)
 
     def sorted_set(
-        self, name: str, entries: Callable[[Cells], Iterable[str]], *reads: Cell
+        self, name: str, heads: Callable[[Cells], Iterable[str]], *reads: Cell
     ) -> SortedSet:
-        return self.sorted_sets.setdefault(name, SortedSet(name, entries, reads))
+        return self.sorted_sets.setdefault(name, SortedSet(name, reads, heads))
+
+    def add_postings(
+        self, name: str, postings: Callable[[Cells], Iterable[Posting]], *reads: Cell, **shape: Any
+    ) -> Postings:
+        return self.postings.setdefault(name, Postings(name, reads, postings, **shape))
+
+    def pack(self, cell: Cell, packing: Packing | None = None) -> None:
+        """Let any filter or order on a cell be worked out without reading records."""
+        if cell.group:
+            self.list_values(cell)
+        elif cell not in self.packed:
+            source = cell.column
+            packing = packing or (packing_for(source.codec, source.field) if source else Packing())
+            self.packed[cell] = PackedColumn(f"column:{cell.name}", (cell,), packing)
+
+    def list_values(self, cell: Cell) -> None:
+        """Let the rows that have a value be found without going through all."""
+        name, position = f"rows:{cell.name}", cell.position
+        if cell.group:
+            self.listed[cell] = self.add_postings(
+                name, partial(self._joined, cell), after=4, repeats=True
+            )
+        else:
+            self.dictionaries.setdefault(cell, Dictionary(f"values:{cell.name}", (cell,)))
+            self.listed[cell] = self.add_postings(
+                name, lambda row: [(row[position], b"", b"")], cell
+            )
+
+    def _joined(self, cell: Cell, cells: Cells) -> set[Posting]:
+        """Give each related row a tag, by which two cells' postings can be about the same one.
+
+        A tag depends on the row's own values, so a new related row leaves the others' alone.
+        """
+        group = [other for other in self.listed if other.group == cell.group]
+        if len(group) == 1:
+            return {(value, b"", bytes(4)) for value in cells[cell.position].split(SEP)}
+        tags: dict[int, str] = {}
+        for row in sorted(
+            set(zip(*(cells[each.position].split(SEP) for each in group), strict=True))
+        ):
+            tag = crc32(SEP.join(row).encode())
+            while tag in tags:
+                tag = (tag + 1) % 2**32
+            tags[tag] = row[group.index(cell)]
+        return {(value, b"", tag.to_bytes(4)) for tag, value in tags.items()}
 
     def sorted_by(self, *parts: Cell) -> SortedSet:
         """Add a sorted set whose entries are these cells, like the columns of an SQL index."""
@@ -122,7 +179,7 @@ class Schema:
 
         name = "by:" + ",".join(cell.name for cell in parts)
         entries = many if any(cell.group for cell in parts) else one
-        return self.sorted_sets.setdefault(name, SortedSet(name, entries, parts, parts))
+        return self.sorted_sets.setdefault(name, SortedSet(name, parts, entries, parts))
 
     def answer(self, path: str, column: Any = ..., /, **lookups: Callable[[Any], Node]) -> None:
         """Register lookups. Give ``column`` as None if their cells have one value for each row."""
@@ -151,9 +208,16 @@ class Schema:
         if column.codec.kind == "text" and column.path not in self.cells:
             cell = self.mapped_cell(f"digest:{column.path}", column, _digest)
             self.answer(column.path, **Comparisons(column, cell, _digest).equality())
+            self.pack(cell, Packing(layers=1))
         else:
             cell = self.value_cell(column)
             self.answer(column.path, **Comparisons(column, cell, column.codec.encode).equality())
+            if cell not in self.dictionaries:
+                self.pack(cell)
+
+    def _structures(self) -> list[Structure]:
+        kinds = self.sorted_sets, self.postings, self.packed, self.dictionaries
+        return [structure for kind in kinds for structure in kind.values()]
 
     def _stored(self, store: Sequence[str]) -> list[Stored]:
         paths = {f: canonical_path(self.model, f.name) for f in self.model._meta.concrete_fields}
@@ -183,21 +247,20 @@ class Schema:
         fields.append(_dumps(stored))
         return END.join(fields)
 
-    def members(self, cells: Cells, sorted_sets: Iterable[SortedSet]) -> dict[str, set[str]]:
-        """Return the row's members, by the name of their sorted set."""
-        tail = SEP + cells[0]
-        members = {one.name: {entry + tail for entry in one.entries(cells)} for one in sorted_sets}
-        if "ids" in members:
-            members["ids"].add(cells[0])
-        return members
+    def entries(self, cells: Cells, structures: Iterable[Structure] | None = None) -> set[Entry]:
+        if structures is None:
+            return {("word", ALIVE, b"\1", ""), *self.entries(cells, self.structures)}
+        return {entry for structure in structures for entry in structure.entries(cells)}
 
-    def differing(self, old: Cells, new: Cells) -> Iterable[SortedSet]:
-        """Return the sorted sets in which two versions of a row may have different members."""
-        every = self.sorted_sets.values()
+    def differing(self, old: Cells, new: Cells) -> tuple[set[Entry], set[Entry]]:
+        """Return two versions' entries in the structures where they may differ."""
         if not (old and new):
-            return every
+            return self.entries(old) if old else set(), self.entries(new) if new else set()
         same = {cell for cell in self.cells.values() if old[cell.position] == new[cell.position]}
-        return [one for one in every if not (one.reads and same.issuperset(one.reads))]
+        some = [
+            each for each in self.structures if not (each.reads and same.issuperset(each.reads))
+        ]
+        return self.entries(old, some), self.entries(new, some)
 
 
 @contextmanager
@@ -211,9 +274,10 @@ def _noting(problems: list[InvalidDeclaration]) -> Iterator[None]:
 
 def _digest(text: str) -> str:
     """Stand for a text that is only ever tested for equality, without a second copy of it."""
-    if len(text) <= 32:
+    if len(text) <= 7:
         return encode_text(text)
-    return f"{PAST}\x05{blake2b(text.encode(), digest_size=16).hexdigest()}"
+    # No encoded text starts like this, and six bytes of the digest fit in a column's first layer.
+    return f"{PAST}\x05{b85encode(blake2b(text.encode(), digest_size=16).digest()).decode()}"
 
 
 def _schema_of(model: type[Model], name: str) -> Any:

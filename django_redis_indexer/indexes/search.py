@@ -9,17 +9,18 @@ from math import log
 from typing import Any, NamedTuple
 
 from ..exceptions import NotIndexed
-from ..storage.encoding import equal_to
+from ..storage.encoding import equal_to, starting_with
 from ..text.analysis import analyze
 from ..text.syntax import Term, parse
 from ..text.typos import near_misses
-from .base import Cells, Measure, Scan
+from .base import Cells, Measure
 from .filters import NOTHING, And, Lookup, Node, Not, Or, Test
 from .schema import Schema
+from .structures import Terms
 from .word import WordIndex
 from .wordcells import encode_words, length_of, needle, words_in
 
-K1, B = 1.2, 0.75  # The usual BM25 constants, also in query/lua/rank.lua.
+K1, B = 1.2, 0.75  # The usual BM25 constants.
 MAX_FORGIVEN = 10  # Words of one query, since each has hundreds of near misses to look up.
 
 
@@ -29,9 +30,6 @@ class AnyWord(Test):
 
     def holds(self, cells: Cells) -> bool:
         return not self.words.isdisjoint(words_in(cells[self.cell.position]))
-
-    def lua(self) -> list[Any]:
-        return ["words", self.cell.position, list(self.words)]
 
 
 class Part(NamedTuple):
@@ -58,6 +56,17 @@ class Part(NamedTuple):
         return counts
 
 
+class Weights(NamedTuple):
+    tops: list[tuple[int, Part, float]]  # Each part, after its term's number, and its best score.
+    averages: list[float]  # The length of each field.
+    bonus: float  # For each term that a row has exactly.
+
+
+def earned(top: float, count: Any, length: Any, average: float) -> Any:
+    """BM25, of numbers or of arrays. Both must give the same bits, or ties would break apart."""
+    return top * count / (count + (K1 * (1 - B) + length * (K1 * B / average)))
+
+
 class Search(Measure):
     """``known`` narrows a fuzzy search to the near misses that some row has."""
 
@@ -73,7 +82,6 @@ class Search(Measure):
         self.for_prefixes = len(self.fields)  # The fields from here on answer only prefixes.
         if "*" in text:
             self.fields += [field.unstemmed for field in self.fields if field.unstemmed]
-        self.cost = 4 if fuzzy else Measure.cost  # Near misses are sought word by word.
         self.forgiven: set[str] = set()
         self.terms: list[list[Part]] = []  # The parts of a term share one idf.
         clauses: list[Node] = []
@@ -137,33 +145,20 @@ class Search(Measure):
         field = self.fields[part.field]
         if part.kind != "any":
             return field.phrase(part.words, part.kind == "prefix")
-        scan = Scan(field.postings, [equal_to(word) for word in part.words])
-        return Lookup(AnyWord(field.cell, frozenset(part.words)), None, [scan])
+        test = AnyWord(field.cell, frozenset(part.words))
+        return Lookup(test, terms=[self.terms_of(part)], exact=True)
 
-    def required_words(self) -> list[str]:
-        """Return the words if the search is for just those, all of them, in a single field."""
-        nodes = self.filter.below() if type(self.filter) is And else ()
-        parts = [part for term in self.terms for part in term if part.kind == "word"]
-        plain = len(self.fields) == 1 and len(parts) == len(self.terms) == len(nodes)
-        return [p.words[0] for p in parts] if plain and {Lookup} == set(map(type, nodes)) else []
+    def terms_of(self, part: Part) -> Terms:
+        """Return a range for each word of the part."""
+        ranges = [equal_to(word) for word in part.words]
+        if part.kind == "prefix":
+            ranges[-1] = starting_with(part.words[-1])
+        return Terms(self.fields[part.field].postings, ranges)
 
     def guesses(self) -> list[tuple[str, str]]:
         """Return each near miss, after the name of the sorted set that may have it."""
         near = [part for parts in self.terms for part in parts if part.kind == "any"]
         return [(self.fields[p.field].postings.name, word) for p in near for word in p.words]
-
-    def lua(self) -> list[Any]:
-        fields = [
-            (
-                field.cell.position,
-                field.postings.name,
-                field.total,
-                field.weight,
-                field.repeats.name,
-            )
-            for field in self.fields
-        ]
-        return ["rank", fields, self.terms, self.fuzzy]
 
     def statistics(self, rows: Sequence[Cells]) -> list[int]:
         """Return the rows, each field's total length and each word's rows. They all add up."""
@@ -172,7 +167,7 @@ class Search(Measure):
         found = [n for term in self.terms for part in term for n in part.counts(words[part.field])]
         return [len(rows), *(sum(map(length_of, column)) for column in columns), *found]
 
-    def scorer(self, statistics: Sequence[int]) -> Callable[[Cells], float]:
+    def weights(self, statistics: Sequence[int]) -> Weights:
         rows, counts = max(statistics[0], 1), iter(statistics[1 + len(self.fields) :])
         averages = [max(total, 1) / rows for total in statistics[1 : 1 + len(self.fields)]]
         tops = []
@@ -186,15 +181,17 @@ class Search(Measure):
                 (number, part, self.fields[part.field].weight * idf * (K1 + 1)) for part in term
             ]
         # In a fuzzy search, one more exact word outweighs any score.
-        bonus = sum(top for *_, top in tops) if self.fuzzy else 0
+        return Weights(tops, averages, sum(top for *_, top in tops) if self.fuzzy else 0)
+
+    def scorer(self, weights: Weights) -> Callable[[Cells], float]:
+        tops, averages, bonus = weights
 
         def score(cells: Cells) -> float:
             total, exact = 0.0, set()
             for number, part, top in tops:
                 cell = cells[self.fields[part.field].cell.position]
                 if count := part.frequency(cell):
-                    norm = 1 - B + B * length_of(cell) / averages[part.field]
-                    total += top * count / (count + K1 * norm)
+                    total += earned(top, count, length_of(cell), averages[part.field])
                     exact |= set() if part.kind == "any" else {number}
             return total + len(exact) * bonus
 

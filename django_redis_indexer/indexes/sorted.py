@@ -26,7 +26,10 @@ class SortedIndex(Index):
         self.source = self.column(schema, self.field, self.kinds)
         self.cell = schema.value_cell(self.source)
         leading = [schema.value_cell(self.column(schema, path)) for path in self.per]
-        self.sorted_set = schema.sorted_by(*leading, self.cell)
+        schema.pack(self.cell)
+        # A to-many path sorts no rows, so its postings do all that a sorted set could.
+        parts = (*leading, self.cell)
+        self.sorted_set = schema.sorted_by(*parts) if leading or not self.cell.group else None
         self.comparisons = Comparisons(self.source, self.cell, self.source.codec.encode)
 
     def bind_order(self, schema: "Schema") -> None:

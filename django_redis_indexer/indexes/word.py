@@ -1,4 +1,3 @@
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from hashlib import sha256
@@ -6,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 from django.core.exceptions import ImproperlyConfigured
 
-from ..storage.encoding import SEP, encode_int, equal_to, starting_with
+from ..storage.encoding import equal_to, starting_with
 from ..text.analysis import Analyzer, analyze, phrase_words, stemming, word_groups
-from .base import Cells, Index, Scan
+from .base import Index
 from .columns import InvalidDeclaration
 from .filters import NOTHING, And, Branch, Contains, Lookup, Node, Or
-from .wordcells import encode_words, length_of, needle, word_cell, words_in
+from .structures import Terms
+from .wordcells import encode_words, length_of, needle, word_cell, word_postings
 
 if TYPE_CHECKING:
     from .schema import Schema
@@ -44,10 +44,7 @@ class WordIndex(Index):
         self.analyzer, variant = self._analysis()
         self.name = f"words:{column.path}{variant}"
         self.cell = word_cell(schema, self.name, column, self.analyzer)
-        self.postings = schema.sorted_set(self.name, self._postings, self.cell)
-        self.repeats = schema.sorted_set(
-            f"repeats:{column.path}{variant}", self._repeats, self.cell
-        )
+        self.postings = word_postings(schema, self.cell)
         self.total = f"length:{self.name}"
         schema.totals[self.total] = lambda cells: length_of(cells[self.cell.position])
         schema.answer(
@@ -82,20 +79,6 @@ class WordIndex(Index):
         digest = sha256(repr((name, words)).encode()).hexdigest()
         return analyzer, f":{digest[:8]}"
 
-    def _postings(self, cells: Cells) -> list[str]:
-        """Among the rows that have a word, the shortest and so the best is last."""
-        words = words_in(cells[self.cell.position])
-        length = SEP + encode_int(-len(words))
-        return [word + length for word in words]
-
-    def _repeats(self, cells: Cells) -> list[str]:
-        """A row scores more for a word that it repeats, so it is also listed by how often."""
-        words = words_in(cells[self.cell.position])
-        if len(set(words)) == len(words):
-            return []
-        length = encode_int(-len(words))
-        return [f"{word}{SEP}{n}{SEP}{length}" for word, n in Counter(words).items() if n > 1]
-
     def _lookup(self, combine: Callable[[Sequence[Node]], Branch], value: Any) -> Node:
         if value is None:
             raise ValueError("Cannot use None as a query value")
@@ -116,8 +99,6 @@ class WordIndex(Index):
         ranges = [equal_to(word) for word in words]
         if prefix:
             ranges[-1] = starting_with(words[-1])
-        exact = len(words) == 1 and not prefix
-        scans = [
-            Scan(self.postings, [span], exact=exact, probed=True) for span in dict.fromkeys(ranges)
-        ]
-        return Lookup(Contains(self.cell, needle(words, prefix)), None, scans)
+        terms = [Terms(self.postings, [span]) for span in dict.fromkeys(ranges)]
+        test = Contains(self.cell, needle(words, prefix))
+        return Lookup(test, terms=terms, exact=len(words) == 1)

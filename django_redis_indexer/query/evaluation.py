@@ -16,20 +16,21 @@ from ..indexes.schema import Schema
 from ..signals import query_executed
 from ..storage.steps import Steps
 from ..sync.replicas import primary_of
-from . import compat, executor, summaries
-from .explain import explain
-from .hits import Hit
+from . import compat
 from .lookups import in_default_zone
 from .ordering import Order, asked_order
-from .planner import Plan
-from .reader import Reader
 from .reading import FromRedis, OnlySQL, answer
+from .redis import executor, summaries
+from .redis.explain import explain
+from .redis.hits import Hit
+from .redis.planner import Plan
+from .redis.reader import Reader
+from .redis.tallies import tally
 from .results import Results
 from .spec import Spec
 from .sql import summaries as sql_summaries
 from .sql.caches import uncached
 from .sql.query import IndexedQuery
-from .tallies import tally
 from .translate import translate
 from .unindexed import refuse_or_report, writing
 
@@ -175,11 +176,9 @@ class Evaluation:
         def from_redis(reader: Reader, spec: Spec) -> Steps[Any]:
             if any(cell.column.zoned for cell in cells) and not in_default_zone():
                 raise OnlySQL
-            plan, found = Plan(schema, spec.filters), []
-            for cell in cells:
-                counts = yield from tally(reader, plan, cell)
-                found.append(summaries.largest_first(cell.column, self.alias, counts))
-            return found
+            counts = yield from tally(reader, Plan(schema, spec.filters), cells)
+            pairs = zip(cells, counts, strict=True)
+            return [summaries.largest_first(cell.column, self.alias, own) for cell, own in pairs]
 
         def from_sql(rows: Any) -> Any:
             return [sql_summaries.facet(rows, schema, name) for name in names]

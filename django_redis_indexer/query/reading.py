@@ -21,8 +21,8 @@ from ..sync.freshness import refresh
 from ..sync.mirror import Mirror, mirror_of
 from ..sync.tracking import has_own_writes, may_have_own_writes
 from .lookups import resolve_late
-from .reader import Reader, Stale
-from .searching import without_unknown_guesses
+from .redis.reader import Reader, Stale
+from .redis.searching import without_unknown_guesses
 from .spec import Spec
 
 T = TypeVar("T")

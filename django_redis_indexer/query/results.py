@@ -14,7 +14,7 @@ from ..storage.encoding import END, NULL
 from ..sync.rows import is_backend_converter
 from . import compat
 from .compat import Projection
-from .hits import Hit
+from .redis.hits import Hit
 from .sql.caches import uncached
 from .sql.keysets import Position, key_in
 from .translate import lists_keys

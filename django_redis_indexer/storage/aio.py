@@ -10,7 +10,7 @@ import redis.asyncio
 from asgiref.sync import sync_to_async
 from redis import exceptions as errors
 
-from .scripts import Command, with_source
+from .scripts import Command, Raw, with_source
 from .server import Call, Server, by_server, exchange, pack
 
 T = TypeVar("T")
@@ -79,7 +79,7 @@ class _Pool:
 
     async def _pipeline(self, connection: Any, commands: Sequence[Command]) -> list[Any]:
         replies = [await _within(self.timeout, _send_and_read(connection, commands))]
-        replies += [await _within(self.timeout, _read(connection)) for _ in commands[1:]]
+        replies += [await _within(self.timeout, _read(connection, each)) for each in commands[1:]]
         for position, reply in enumerate(replies):
             if reply is errors.NoScriptError:
                 again = [with_source(commands[position])]
@@ -95,12 +95,12 @@ class _Pool:
 
 async def _send_and_read(connection: Any, commands: Sequence[Command]) -> Any:
     await connection.send_packed_command(pack(commands), check_health=False)
-    return await _read(connection)
+    return await _read(connection, commands[0])
 
 
-async def _read(connection: Any) -> Any:
+async def _read(connection: Any, command: Command) -> Any:
     try:
-        return await connection.read_response()
+        return await connection.read_response(disable_decoding=type(command) is Raw)
     except errors.NoScriptError:
         return errors.NoScriptError
 

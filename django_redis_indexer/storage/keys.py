@@ -1,4 +1,4 @@
-"""The key layout: ``prefix:layout:database:model:epoch:generation:{tag}[:name]``."""
+"""The key layout: ``prefix:layout:1:database:model:epoch:generation:{tag}[:name]``."""
 
 import re
 from binascii import crc_hqx
@@ -7,14 +7,23 @@ from itertools import count
 from pathlib import PurePath
 from zlib import crc32
 
-LAYOUT_VERSION = 1
+LAYOUT_VERSION = 2
 CLUSTER_SLOTS = 16384
+
+
+def versioned(prefix: str) -> str:
+    """Return the prefix that a generation of this layout records.
+
+    Every release names a generation's keys alike from it, so that a writer of one release can
+    always warn the readers of another.
+    """
+    return f"{prefix}:{LAYOUT_VERSION}"
 
 
 def namespace(prefix: str, database: str, label: str, epoch: str) -> str:
     """Return what all keys of one index start with. It is safe in a SCAN pattern."""
     name = re.sub(r"[^\w.-]+", "_", PurePath(database).name)[:40]
-    return f"{prefix}:{LAYOUT_VERSION}:{name}:{label}:{epoch}"
+    return f"{prefix}:1:{name}:{label}:{epoch}"
 
 
 def partition_key(namespace: str, generation: int, partition: int, partitions: int) -> str:

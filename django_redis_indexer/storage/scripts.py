@@ -9,19 +9,26 @@ Command = tuple[Any, ...]
 _sources: dict[str, str] = {}
 
 
+class Raw(tuple[Any, ...]):
+    """A command whose reply is left as bytes."""
+
+    __slots__ = ()
+
+
 class Script:
     """The named files of a package's ``lua`` folder, joined into one script."""
 
-    def __init__(self, package: str, *names: str) -> None:
+    def __init__(self, package: str, *names: str, raw: bool = False) -> None:
+        self.kind = Raw if raw else tuple
         folder = files(package) / "lua"
         source = "\n".join((folder / f"{name}.lua").read_text("utf-8") for name in names)
         self.sha = sha1(source.encode(), usedforsecurity=False).hexdigest()
         _sources[self.sha] = source
 
     def __call__(self, key: str, *args: Any) -> Command:
-        return ("EVALSHA", self.sha, 1, key, *args)
+        return self.kind(("EVALSHA", self.sha, 1, key, *args))
 
 
 def with_source(command: Command) -> Command:
     """Return the EVAL for an EVALSHA that the server did not know. Running it caches the script."""
-    return ("EVAL", _sources[command[1]], *command[2:])
+    return type(command)(("EVAL", _sources[command[1]], *command[2:]))

@@ -16,7 +16,7 @@ from hiredis import pack_command
 from redis import exceptions as errors
 
 from ..exceptions import IndexUnavailable
-from .scripts import Command, with_source
+from .scripts import Command, Raw, with_source
 
 PROBE_SECONDS = 30
 _REDIRECTS = (errors.AskError, errors.TryAgainError, errors.ExecAbortError, errors.ReadOnlyError)
@@ -49,6 +49,10 @@ class Server:
         """Run one command that is safe to repeat."""
         with Session(self) as session:
             return session.call([command])[0]
+
+    def call_raw(self, *command: Any) -> Any:
+        with Session(self) as session:
+            return session.call([Raw(command)])[0]
 
     def info(self) -> dict[str, str]:
         """Return the fields of INFO, which tell a restart, a failover and the eviction policy."""
@@ -139,9 +143,10 @@ class Session:
     def receive(self) -> list[Any]:
         replies = []
         try:
-            for _ in self.commands:
+            for command in self.commands:
                 try:
-                    replies.append(self.connection.read_response())
+                    raw = type(command) is Raw
+                    replies.append(self.connection.read_response(disable_decoding=raw))
                 except errors.NoScriptError:
                     replies.append(errors.NoScriptError)
         except errors.RedisError as error:

@@ -4,7 +4,7 @@ A generator of steps yields a list of Redis calls, to be made at once, or a func
 (it uses SQL, say). It is sent the result, or thrown the error.
 """
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, TypeVar, cast
 
 from asgiref.sync import sync_to_async
@@ -20,6 +20,25 @@ _exchange = async_unsafe(exchange)  # As in the ORM, a blocking read must not st
 
 def blocking(function: Callable[[], T]) -> Steps[T]:
     return cast(T, (yield function))
+
+
+def together(each: Sequence[Steps[T]]) -> Steps[list[T]]:
+    """Run steps that only call Redis side by side, so that their calls share their trips."""
+    if len(each) == 1:
+        return [(yield from each[0])]
+    results: list[Any] = [None] * len(each)
+    replies: dict[int, Any] = dict.fromkeys(range(len(each)))
+    while True:
+        calls: dict[int, Any] = {}
+        for position, reply in replies.items():
+            try:
+                calls[position] = each[position].send(reply)
+            except StopIteration as end:
+                results[position] = end.value
+        if not calls:
+            return results
+        found = iter((yield [call for own in calls.values() for call in own]))
+        replies = {position: [next(found) for _ in own] for position, own in calls.items()}
 
 
 def run(steps: Steps[T]) -> T:

@@ -6,14 +6,16 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from ..exceptions import IndexUnavailable
+from ..indexes.schema import Schema
 from ..storage import keys
-from ..storage.scripts import Script
+from ..storage.scripts import Raw, Script
 from ..storage.server import RedisFailure, Server, exchange
 from ..storage.topology import Topology, identity, topology
 from .state import Generation, State
 
 _PROBE = Script(__package__, "probe")
 _MARK = Script(__package__, "mark")
+RECORDS = Script(__package__, "records", raw=True)
 # Written in place of "stamp" while another schema has a table of the same name. A process that
 # has not heard of that table then finds the index stale, refreshes it, and so hears of it.
 SHADOWED_STAMP = "shadowed_stamp"
@@ -76,8 +78,9 @@ class Copy:
         """Run a command on one key of every partition."""
         return exchange([(server, (name, key + suffix, *args)) for server, key in self.partitions])
 
-    def probe(self, sorted_sets: Iterable[str] = ()) -> list[Probe]:
-        calls = [(server, _PROBE(key, *sorted_sets)) for server, key in self.partitions]
+    def probe(self, sized: Iterable[Sequence[str]] = ()) -> list[Probe]:
+        args = [part for each in sized for part in each]
+        calls = [(server, _PROBE(key, *args)) for server, key in self.partitions]
         try:
             return [Probe(*reply) for reply in exchange(calls)]
         except RedisFailure as failure:
@@ -111,9 +114,9 @@ class Copy:
             server.call("HSET", key, "born", probe.now, "rows", 0)
             server.call("SET", f"{key}:built", identity(infos[server]))
 
-    def examine(self, sorted_sets: Iterable[str]) -> list[Probe]:
+    def examine(self, schema: Schema) -> list[Probe]:
         """Raise Lost unless every partition still has all that was written to it."""
-        probes, infos = self.probe(sorted_sets), self.check_servers()
+        probes, infos = self.probe(sized_keys(schema)), self.check_servers()
         for (server, key), probe in zip(self.partitions, probes, strict=True):
             if probe.built_on is None:
                 raise Lost(f"Redis at {server.address} does not have {self.label}.")
@@ -128,16 +131,39 @@ class Copy:
 
     def records(self, ids: Sequence[str]) -> dict[str, str]:
         homes = self.by_partition(ids)
-        replies = exchange([(s, ("HMGET", f"{key}:rows", *own)) for (s, key), own in homes.items()])
-        pairs = zip(chain(*homes.values()), chain(*replies), strict=True)
-        return {row_id: record for row_id, record in pairs if record is not None}
+        replies = exchange([(server, RECORDS(key, *own)) for (server, key), own in homes.items()])
+        pairs = zip(chain(*homes.values()), chain(*(reply[1::2] for reply in replies)), strict=True)
+        return {row_id: record.decode(errors="replace") for row_id, record in pairs if record}
 
     def every_id(self, batch: int) -> Iterator[list[str]]:
-        """Yield the id of each record and of each member of the ids set, some more than once."""
+        """Yield the id of each row, some more than once."""
         for server, key in self.partitions:
-            for command, name in (("HSCAN", "rows"), ("ZSCAN", "ids")):
-                for found in scan(server, command, f"{key}:{name}", batch=batch):
-                    yield found[::2]
+            for found in scan(server, "ZSCAN", f"{key}:ids", batch=batch, raw=True):
+                yield ids_of(found[::2])
+
+    def some_ids(self, count: int) -> list[str]:
+        """Return each partition's first and last id, and some at random."""
+        asked = ("ZRANGE", 0, 0), ("ZRANGE", -1, -1), ("ZRANDMEMBER", count)
+        calls = [
+            (server, Raw((name, f"{key}:ids", *args)))
+            for server, key in self.partitions
+            for name, *args in asked
+        ]
+        return sorted(set(ids_of(chain(*exchange(calls)))))
+
+
+def ids_of(members: Iterable[bytes]) -> list[str]:
+    """A member of the ids set is an id, a separator and the row's number."""
+    return [member[:-5].decode() for member in members]
+
+
+def sized_keys(schema: Schema) -> list[tuple[str, str, str]]:
+    """Return the command that measures each key, the key's name, and the name of its size."""
+    found = [("HLEN", "columns", "columns")]
+    found += [("ZCARD", name, name) for name in (*schema.sorted_sets, *schema.postings)]
+    for name in (dictionary.name for dictionary in schema.dictionaries.values()):
+        found += [("HLEN", name, name), ("HLEN", f"{name}:names", name)]
+    return found
 
 
 def _refuse_if_unsafe(server: Server, info: dict[str, str]) -> None:
@@ -155,10 +181,12 @@ def _refuse_if_unsafe(server: Server, info: dict[str, str]) -> None:
         )
 
 
-def scan(server: Server, *command: str, batch: int, match: str = "*") -> Iterator[list[str]]:
-    cursor = None
-    while cursor != "0":
-        cursor, found = server.call(*command, cursor or 0, "MATCH", match, "COUNT", batch)
+def scan(
+    server: Server, *command: str, batch: int, match: str = "*", raw: bool = False
+) -> Iterator[list[Any]]:
+    cursor, call = None, server.call_raw if raw else server.call
+    while cursor is None or int(cursor):
+        cursor, found = call(*command, cursor or 0, "MATCH", match, "COUNT", batch)
         if found:
             yield found
 

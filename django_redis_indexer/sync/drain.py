@@ -55,7 +55,7 @@ class Drain:
             copy = Copy(self.state, live, self.patient)
             copy.shadowed, copy.condition = view.shadowed, view.condition
             with self.unless_replaced(copy):
-                self.probes = copy.examine(self.mirror.schema.sorted_sets)
+                self.probes = copy.examine(self.mirror.schema)
                 return copy
 
     def _own_state(self, may_write: bool) -> State | None:

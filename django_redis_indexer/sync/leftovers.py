@@ -30,7 +30,8 @@ class Leftover(NamedTuple):
 def find(mirror: Mirror) -> list[Leftover]:
     """Return the epochs of this prefix, database name and label that no state row here names."""
     connection, label = connections[mirror.alias], mirror.schema.label
-    start = keys.namespace(mirror.settings.prefix, state.database_name(connection), label, "")
+    prefix = keys.versioned(mirror.settings.prefix)
+    start = keys.namespace(prefix, state.database_name(connection), label, "")
     servers = topology(patient=True)
     servers.discover()
     epochs: dict[str, list[tuple[Server, str]]] = {}

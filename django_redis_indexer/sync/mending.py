@@ -50,9 +50,7 @@ def bring_up_to_date(drain: Drain, may_write: bool = True, sample: bool = True) 
 
 def _a_sample_has_drifted(drain: Drain, copy: Copy) -> bool:
     """On MySQL, TRUNCATE shows to any role as rows that changed with no journal entry."""
-    ends = copy.each("ZRANGE", ":ids", 0, 0) + copy.each("ZRANGE", ":ids", -1, -1)
-    picked = copy.each("ZRANDMEMBER", ":ids", 4)
-    ids = sorted({row_id for found in ends + picked for row_id in found})
+    ids = copy.some_ids(4)
     held = copy.records(ids) if ids else {}
     if not ids or held == drain.mirror.records(drain.connection, ids, execute):
         return False

@@ -8,7 +8,7 @@ from functools import cached_property
 from ..conf import Config, config
 from ..exceptions import IndexUnavailable
 from ..indexes.schema import Schema
-from ..storage.keys import LAYOUT_VERSION
+from ..storage.keys import LAYOUT_VERSION, versioned
 from .copies import Copy
 from .database import Connection, Run, execute_logged
 from .rows import Loader
@@ -72,7 +72,7 @@ class Mirror:
         if built_as != (
             LAYOUT_VERSION,
             self.fingerprint,
-            self.settings.prefix,
+            versioned(self.settings.prefix),
             self.settings.triggers,
         ):
             raise NotBuilt(

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 
 from django.db import router
@@ -62,9 +63,9 @@ def _claim(namespace: str) -> tuple[Server, str]:
     return servers.locate(key, 0, sorted(servers.placement())), key
 
 
-def delete_keys(namespace: str) -> None:
+def delete_keys(namespace: str, doomed: Callable[[int], bool] = lambda number: True) -> None:
     """Delete all that Redis has of an epoch."""
-    sweep(topology(patient=True), namespace, lambda number: True)
+    sweep(topology(patient=True), namespace, doomed)
     server, key = _claim(namespace)
     server.call("DEL", key)
 

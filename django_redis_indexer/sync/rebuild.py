@@ -1,20 +1,20 @@
 """Build a new generation beside the live one, then switch to it.
 
 Only the builder writes the new generation. Meanwhile writers sync the live one, and keep their
-journal entries, which the builder applies between stretches of the table.
+journal entries, which the builder applies once it has copied the table.
 """
 
 import time
 from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain, islice
+from itertools import chain
 
 from django.db import Error
 
 from ..exceptions import IndexUnavailable
 from ..storage.batching import batches
-from ..storage.keys import LAYOUT_VERSION
+from ..storage.keys import LAYOUT_VERSION, versioned
 from ..storage.server import RedisFailure
 from ..storage.topology import topology
 from . import journal, lease, ownership, state, tables, triggers, visibility
@@ -27,7 +27,6 @@ from .workers import Progress, Workers
 
 ATTEMPTS = 3
 RETRY_SECONDS = 1
-STRETCH = 50  # Batches between two looks at the kept entries, which every sync has to pass over.
 SWITCH_SECONDS = 15  # Longer than the statement that switches may wait for a lock.
 
 
@@ -89,7 +88,7 @@ class _Build:
             number=current.counter + 1,
             layout=LAYOUT_VERSION,
             fingerprint=mirror.fingerprint,
-            prefix=mirror.settings.prefix,
+            prefix=versioned(mirror.settings.prefix),
             partitions=mirror.schema.partitions,
             placement=tuple(topology().placement()),
             sources=mirror.sources(connection),
@@ -167,11 +166,8 @@ class _Build:
             self._check_view()
             progress(rows)
 
-        ids = self.drain.table_ids(BATCH)
-        for first in ids:
-            stretch = chain([first], islice(ids, STRETCH * pool.count - 1))
-            pool.fill(self.connection, self.state, self.copy, stretch, report)
-            self._apply_kept_entries()
+        pool.fill(self.connection, self.state, self.copy, self.drain.table_ids(BATCH), report)
+        self._apply_kept_entries()
 
     def _apply_kept_entries(self) -> None:
         """Leave little for the switch. Entries that nobody has kept yet wait until after it."""
@@ -188,7 +184,7 @@ class _Build:
 
     def _switch(self) -> None:
         self.copy.mark("position", [self.position] * len(self.copy.partitions))
-        self.copy.examine(self.mirror.schema.sorted_sets)
+        self.copy.examine(self.mirror.schema)
         if triggers.missing(self.connection, self.label, self.generation.sources):
             raise Superseded(f"A trigger of {self.label} was removed while it was being rebuilt.")
         self._check_view()
@@ -207,7 +203,7 @@ class _Build:
     def _clean_up(self, old: State) -> None:
         self._sweep()
         if old.live and old.live.prefix != self.generation.prefix:
-            sweep(self.copy.topology, namespace_of(old, old.live.prefix), self._is_dead)
+            ownership.delete_keys(namespace_of(old, old.live.prefix), self._is_dead)
         with suppress(IndexUnavailable):  # Spare triggers only cost time.
             self._remove_spare_triggers()
         earlier = f"kept_for < {self.generation.number:d}"

@@ -127,7 +127,8 @@ def fingerprint(schema: Schema) -> str:
     columns: list[Any] = [*schema.columns.values(), *schema.stored]
     zoned = any(column.zoned for column in schema.columns.values()) or bool(schema.condition)
     facts = [
-        [*schema.cells, *schema.sorted_sets, *(item.path for item in schema.stored)],
+        [*schema.cells, *(each.name for each in schema.structures)],
+        [item.path for item in schema.stored],
         [(c.path, c.codec.kind, getattr(c.field, "decimal_places", None)) for c in columns],
         [source.name for source in sources_of(schema)],
         [_described(schema.condition), settings.USE_TZ, zoned and settings.TIME_ZONE],

@@ -8,7 +8,7 @@ from django.db import connections
 from ..exceptions import IndexUnavailable
 from ..storage.server import RedisFailure
 from . import journal, lease, ownership, state, tables, triggers, visibility
-from .copies import Copy, Lost
+from .copies import Copy, Lost, sized_keys
 from .database import Connection
 from .mirror import Mirror, NotBuilt
 
@@ -75,9 +75,12 @@ def _measure(mirror: Mirror, connection: Connection, current: state.State) -> di
     if triggers.missing(connection, schema.label, live.sources):
         raise NotBuilt("A trigger is missing or disabled: run `manage.py redis_index rebuild`.")
     copy = Copy(current, live)
-    position = min(probe.position for probe in copy.examine(schema.sorted_sets))
+    position = min(probe.position for probe in copy.examine(schema))
     rows = copy.each("HLEN", ":rows")
-    entries = {"rows": rows} | {name: copy.each("ZCARD", f":{name}") for name in schema.sorted_sets}
+    entries = {"rows": rows}
+    entries |= {name: copy.each(size, f":{name}") for size, name, _ in sized_keys(schema)}
+    for name in schema.postings:
+        entries[name] = [int(count or 0) for count in copy.each("HGET", "", f"postings:{name}")]
     memory = {name: _memory(copy, name) for name in entries}
     backlog = journal.backlog(connection, schema.label, position)
     return {

@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from ..storage.batching import batches
-from ..storage.encoding import END, SEP
-from ..storage.server import Server
-from . import journal, visibility, writer
+from ..storage.encoding import END
+from . import integrity, journal, visibility, writer
 from .copies import Copy, Lost, scan
 from .database import private
 from .drain import BATCH, Drain
@@ -81,11 +79,14 @@ class _Check:
         for ids in self.drain.table_ids(BATCH):
             self._compare(ids, ("missing", "stale"))
             progress(len(ids))
-        for server, key in self.copy.partitions:
-            for found in scan(server, "HSCAN", f"{key}:rows", batch=BATCH):
-                self._compare(found[::2], ("orphaned",))
-                self._check_members(key, server, found[::2])
-        self.copy.examine(self.schema.sorted_sets)
+        for partition in self.copy.partitions:
+            server, key = partition
+            for found in scan(server, "HSCAN", f"{key}:rows", batch=BATCH, raw=True):
+                records = [record.decode(errors="replace") for record in found[1::2]]
+                self._compare([record.partition(END)[0] for record in records], ("orphaned",))
+                integrity.check_rows(self.schema, partition, found[::2], records)
+            integrity.check_totals(self.schema, partition)
+        self.copy.examine(self.schema)
         self.report.rows = sum(self.copy.each("HLEN", ":rows"))
 
     def _differences(self, ids: Sequence[str]) -> dict[str, tuple[str | None, str | None]]:
@@ -123,22 +124,3 @@ class _Check:
         if len(examples) < EXAMPLES:
             key = self.schema.key.key_of(row_id)
             examples.append(key if key[1:] else key[0])
-
-    def _check_members(self, key: str, server: Server, ids: Sequence[str]) -> None:
-        """With every entry present and the sizes right, there can be no spare entry either."""
-        records = self.copy.records(ids)
-        wanted: dict[str, list[str]] = {}
-        every = self.schema.sorted_sets.values()
-        try:
-            for record in records.values():
-                for name, members in self.schema.members(record.split(END), every).items():
-                    wanted.setdefault(name, []).extend(members)
-        except (ValueError, IndexError):
-            raise Lost(f"The key {key}:rows has a damaged record.") from None
-        for name, own in wanted.items():
-            for batch in batches(own, writer.ENTRIES_PER_CALL):
-                scores = server.call("ZMSCORE", f"{key}:{name}", *batch)
-                pairs = zip(batch, scores, strict=True)
-                odd = [member.rpartition(SEP)[2] for member, score in pairs if score != "0"]
-                if odd and any(records[i] == now for i, now in self.copy.records(odd).items()):
-                    raise Lost(f"The key {key}:{name} lacks entries.")

@@ -6,9 +6,9 @@ import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import Any, Self
 
 from django.db import connections
@@ -17,9 +17,9 @@ from ..exceptions import IndexUnavailable
 from ..indexes.schema import Schema
 from ..storage.server import RedisFailure
 from ..storage.topology import topology
-from . import writer
 from .copies import Copy
 from .database import Connection, execute, is_in_memory, private
+from .filling import PostingsWriter, Runs, fill
 from .mirror import Mirror, mirror_of
 from .state import State
 
@@ -57,19 +57,28 @@ class Workers:
         progress: Progress,
     ) -> None:
         """Report the size of each batch that is done. No worker is writing when this ends."""
+        postings = PostingsWriter(self.mirror.schema, copy)
+        with closing(self._filled(connection, state, copy, batches)) as results:
+            for count, runs in results:
+                postings.add(runs)
+                progress(count)
+        postings.finish()
+
+    def _filled(
+        self, connection: Connection, state: State, copy: Copy, batches: Iterable[Sequence[str]]
+    ) -> Generator[tuple[int, Runs], None, None]:
         if not self.pool:
-            for ids in batches:
-                progress(_fill(self.mirror, connection, copy, ids))
+            yield from (_fill(self.mirror, connection, copy, ids) for ids in batches)
             return
         job = self.mirror.schema, self.mirror.alias, state, _addresses(copy)
-        running: deque[Future[int]] = deque()
+        running: deque[Future[tuple[int, Runs]]] = deque()
         try:
             for ids in batches:
                 running.append(self.pool.submit(_fill_in_worker, *job, ids))
                 if len(running) > 2 * self.count:
-                    progress(running.popleft().result())
+                    yield running.popleft().result()
             while running:
-                progress(running.popleft().result())
+                yield running.popleft().result()
         finally:
             wait(running)
 
@@ -78,13 +87,13 @@ def _addresses(copy: Copy) -> list[str]:
     return [server.address for server, _ in copy.partitions]
 
 
-def _fill(mirror: Mirror, connection: Connection, copy: Copy, ids: Sequence[str]) -> int:
+def _fill(
+    mirror: Mirror, connection: Connection, copy: Copy, ids: Sequence[str]
+) -> tuple[int, Runs]:
     records = mirror.records(connection, ids, execute)
     # A database that ignores case in keys may return a row of another batch.
     own = {row_id: records[row_id] for row_id in ids if row_id in records}
-    if own:
-        writer.fill(mirror.schema, copy, own)
-    return len(ids)
+    return len(ids), fill(mirror.schema, copy, own) if own else {}
 
 
 _worker: dict[str, Any] = {}
@@ -106,7 +115,7 @@ def _end_with(parent: int) -> None:
 
 def _fill_in_worker(
     schema: Schema, alias: str, state: State, addresses: list[str], ids: Sequence[str]
-) -> int:
+) -> tuple[int, Runs]:
     assert state.building
     copy = Copy(state, state.building, patient=True)
     if _addresses(copy) != addresses:  # Half of the rows would be on a former master.

@@ -22,10 +22,10 @@ from ...sync.mending import require_tables
 from ...sync.mirror import Mirror, NotBuilt, mirror_of
 from ...sync.rows import Select, indexed_rows
 from ...sync.tracking import has_own_writes, own_entries, unlogged_entries
-from .. import executor, searching
-from ..planner import Plan
-from ..reader import Reader, Stale
 from ..reading import allow_fallback, read, resolved
+from ..redis import executor, searching
+from ..redis.planner import Plan
+from ..redis.reader import Reader, Stale
 from ..spec import Spec
 
 MAX_SIFTED = 10_000
@@ -56,7 +56,7 @@ class Matches:
 
     def scores(self) -> dict[str, float]:
         assert self.search
-        score = self.search.scorer(self.statistics)
+        score = self.search.scorer(self.search.weights(self.statistics))
         return {cells[0]: score(cells) for cells in self.rows}
 
     def keep_best(self, count: int) -> None:

@@ -15,8 +15,8 @@ from ...indexes.schema import Schema
 from ...storage.encoding import NULL
 from .. import compat
 from ..advice import advise_facet
+from ..redis.summaries import aggregated_cell, largest_first
 from ..results import decoder
-from ..summaries import aggregated_cell, largest_first
 
 
 def refusal(queryset: Any, schema: Schema, names: Sequence[str]) -> NotIndexed:

@@ -1,20 +1,22 @@
 """What a search asks of the partitions before it looks for rows."""
 
-from ..indexes.base import SortKey
-from ..indexes.search import Search
-from ..storage.batching import batches
-from ..storage.steps import Steps
+from ...indexes.base import SortKey
+from ...indexes.search import Search
+from ...storage.batching import batches
+from ...storage.steps import Steps, together
+from ..spec import Spec
+from . import scoring
 from .planner import MAX_RANGES
 from .reader import SIZES, Reader
-from .scan import SCAN, dumps
-from .spec import Spec
+from .snapshot import Snapshot
 
 
 def statistics(reader: Reader, search: Search) -> Steps[list[int]]:
-    """Add up the partitions' word counts, so that each ranks as a single one would."""
-    asked = dumps({"want": "statistics", "measures": [search.lua()], "order": []})
-    replies = yield from reader.ask(SCAN, reader.partitions, asked)
-    return [sum(numbers) for numbers in zip(*replies, strict=True)]
+    snapshots = [Snapshot(reader, partition) for partition in reader.partitions]
+    for snapshot in snapshots:
+        scoring.want_statistics(search, snapshot)
+    yield from together([snapshot.fetch() for snapshot in snapshots])
+    return scoring.statistics(search, snapshots)
 
 
 def without_unknown_guesses(reader: Reader, spec: Spec) -> Steps[Spec]:

@@ -2,31 +2,28 @@
 
 from collections.abc import Sequence
 
-from ..storage.scripts import Script
-from ..storage.steps import Steps
-from ..sync.copies import Partition
+from ...indexes.structures import Scan
+from ...storage.scripts import Script
+from ...storage.steps import Steps
+from ...sync.copies import Partition
 from .hits import Hit, sort
-from .planner import SORTED, Plan
+from .planner import Plan
 from .reader import SIZES, Reader, gathered
 
 PAGE = Script(__package__, "guard", "ranks", "page")
-MEMBER = Script(__package__, "guard", "ranks", "member")
+MEMBER = Script(__package__, "guard", "ranks", "member", raw=True)
 SHALLOW = 60  # An offset up to this is cheaper to fetch from every partition than to locate.
 
 
 class Span:
     """One range that holds just the matches, in order, so that an offset is a rank."""
 
-    def __init__(self, name: str, low: str, high: str, plan: Plan) -> None:
-        self.name, self.low, self.high, self.order = name, low, high, plan.order
+    def __init__(self, way: Scan, plan: Plan) -> None:
+        ((low, high),) = way.ranges
+        self.low: str | bytes = "[" + low
+        self.high: str | bytes = "(" + high
+        self.name, self.order = way.sorted_set.name, plan.order
         self.reverse = int(bool(plan.order) and plan.order[0].descending)
-
-    def holds(self, member: str) -> bool:
-        return self.low[1:] <= member < self.high[1:] and "(" + member != self.low
-
-    def as_way(self) -> dict[str, object]:
-        ranges = [(self.name, self.low, self.high)]
-        return {"ranges": ranges, "sorted": SORTED, "exact": True, "reverse": bool(self.reverse)}
 
     def page(
         self, reader: Reader, partitions: Sequence[Partition], start: int, size: int | None
@@ -57,10 +54,10 @@ class Span:
                 self.low = self.high = "("  # Fewer rows than the offset are left.
                 return 0
             pivot = (max if self.reverse else min)(members)
-            passed = ("[" + pivot, self.high) if self.reverse else (self.low, "[" + pivot)
+            passed = (b"[" + pivot, self.high) if self.reverse else (self.low, b"[" + pivot)
             sizes = yield from reader.ask(SIZES, partitions, self.name, *passed)
             offset = max(0, offset - sum(size for (size,) in sizes))
             self.low, self.high = (
-                (self.low, "(" + pivot) if self.reverse else ("(" + pivot, self.high)
+                (self.low, b"(" + pivot) if self.reverse else (b"(" + pivot, self.high)
             )
         return offset

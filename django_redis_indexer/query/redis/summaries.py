@@ -3,25 +3,24 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from decimal import Context, localcontext
-from math import fsum
 from typing import Any
 
 from django.db.models import Avg, Count, F, Max, Min, Sum
 
-from ..indexes.base import Cell, SortKey
-from ..indexes.columns import Column, canonical_path, split_path
-from ..indexes.filters import Between
-from ..indexes.schema import Schema
-from ..storage.encoding import END, NOT_NULL
-from ..storage.steps import Steps
+from ...indexes.base import Cell, SortKey
+from ...indexes.columns import Column, canonical_path, split_path
+from ...indexes.filters import Between
+from ...indexes.schema import Schema
+from ...storage.encoding import END, NOT_NULL
+from ...storage.steps import Steps
+from ..compat import Star, has_own_type
+from ..ordering import can_be_null
+from ..results import decoder
+from ..spec import Spec
 from . import executor
-from .compat import Star, has_own_type
-from .ordering import can_be_null
 from .planner import Plan
 from .reader import Reader
-from .results import decoder
-from .spec import Spec
-from .tallies import tally
+from .tallies import addends, float_sum, tally
 
 _SUMMABLE = ("integer", "float", "decimal", "duration")
 _EXACT = Context(prec=2000)
@@ -77,22 +76,25 @@ def aggregated_cell(schema: Schema, aggregate: Any) -> Cell | None:
 
 def aggregate(reader: Reader, spec: Spec, alias: str, aggregates: Mapping[str, Any]) -> Steps[Any]:
     schema, found = spec.schema, {}
-    tallies: dict[Cell, Counter[str]] = {}
+    sums: dict[Cell, tuple[Counter[str], int]] = {}
     for name, function in aggregates.items():
         cell: Any = aggregated_cell(schema, function)
         not_null = [Between(cell, [NOT_NULL])] if can_be_null(schema, cell.name) else []
         present = Plan(schema, [*spec.filters, *not_null])
         if type(function) is Count and not function.distinct:  # type: ignore[attr-defined]
             value: Any = yield from executor.count(reader, present)
-        elif type(function) in (Min, Max):
+        elif type(function) in (Min, Max) and cell in schema.packed:
             present.sort((SortKey(cell, type(function) is Max),))
             hits = yield from executor.rows(reader, present, (), 0, 1)
             decode = decoder(cell.column, alias)
             value = decode(hits[0][0].split(END)[cell.position]) if hits else None
+        elif function.distinct or type(function) in (Min, Max):
+            (counts,) = yield from tally(reader, present, [cell])
+            value = _of_distinct(function, cell, alias, counts)
         else:
-            if cell not in tallies:
-                tallies[cell] = yield from tally(reader, present, cell)
-            value = _total(function, cell, tallies[cell])
+            if cell not in sums:
+                sums[cell] = yield from addends(reader, present, cell)
+            value = _total(function, cell, *sums[cell])
         found[name] = _default(function, cell) if value is None else value
     return found
 
@@ -107,21 +109,19 @@ def _default(function: Any, cell: Any) -> Any:
     return float(function.default) if kind == "float" or type(function) is Avg else function.default
 
 
-def _total(function: Any, cell: Any, counts: Counter[str]) -> Any:
+def _of_distinct(function: Any, cell: Any, alias: str, counts: Counter[str]) -> Any:
     if type(function) is Count:
         return len(counts)
-    if not counts:
+    if counts and type(function) in (Min, Max):
+        return decoder(cell.column, alias)((min if type(function) is Min else max)(counts))
+    return _total(function, cell, Counter(counts.keys()), len(counts))
+
+
+def _total(function: Any, cell: Any, counts: Counter[str], rows: int) -> Any:
+    if not rows:
         return None
     decode, kind = cell.column.codec.decode, cell.column.codec.kind
-    pairs = [(decode(key), 1 if function.distinct else count) for key, count in counts.items()]
     with localcontext(_EXACT):
-        parts = [value * count for value, count in pairs]
-        total = _float_sum(parts) if kind == "float" else sum(parts[1:], parts[0])
-    return total if type(function) is Sum else total / sum(count for _, count in pairs)
-
-
-def _float_sum(parts: list[float]) -> float:
-    try:
-        return fsum(parts)
-    except (ValueError, OverflowError):  # The sum is NaN or infinite.
-        return sum(parts)
+        parts = [decode(key) * count for key, count in counts.items()]
+        total = float_sum(parts) if kind == "float" else sum(parts[1:], parts[0])
+    return total if type(function) is Sum else total / rows

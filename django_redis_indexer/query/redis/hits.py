@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
-from ..indexes.base import Cell, Measure, SortKey
-from ..storage.encoding import END
+from ...indexes.base import Cell, Measure, SortKey
+from ...storage.encoding import END
 
 Hit = tuple[Any, ...]  # A record, or as much of it as was wanted, then its measures.
 

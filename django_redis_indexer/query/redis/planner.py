@@ -1,13 +1,12 @@
-"""List the ways to find a query's rows. Lua counts them, and takes the cheapest."""
+"""What the filters and the order of a query let the sorted sets do."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice, product
-from typing import NamedTuple
 
-from ..indexes.base import Cell, Scan, SortedSet, SortKey
-from ..indexes.filters import And, Between, Lookup, Node, Not, Or, Related, Unjoined, Xor
-from ..indexes.schema import Schema
-from ..storage.encoding import (
+from ...indexes.base import Cell, SortKey
+from ...indexes.filters import And, Between, Lookup, Node, Not, Or, Related
+from ...indexes.schema import Schema
+from ...indexes.structures import Scan, SortedSet
+from ...storage.encoding import (
     EVERYTHING,
     SEP,
     Range,
@@ -17,21 +16,12 @@ from ..storage.encoding import (
     is_point,
     union,
 )
-from .lookups import conjuncts
-from .ordering import Order, total_order
+from ..lookups import conjuncts
+from ..ordering import Order, total_order
 
 MAX_RANGES = 1000  # In one way, so that counting it is quick.
-MAX_UNIONS = 4
 UNSORTED, SORTED_BUT_FOR_TIES, SORTED = 0, 1, 2
 Bounds = dict[Cell, Sequence[Range]]
-
-
-class Way(NamedTuple):
-    """Scans that together hold every match."""
-
-    scans: Sequence[Scan]
-    exact: bool = False  # They hold each match once, and nothing else.
-    order: tuple[Cell, ...] | None = None
 
 
 def ranges_of(node: Node) -> tuple[Cell, Sequence[Range]] | None:
@@ -62,18 +52,18 @@ class Plan:
         self.schema, self.filters = schema, filters
         self.bounds: Bounds = {}
         self.others: list[Node] = []
-        self.listed: set[Cell] = set()  # Those with a long list, even if another filter cuts it.
+        self.joined: list[Node] = []  # The filters behind the bounds of to-many cells.
         for node in conjuncts(filters):
             self._add(node)
         self.is_empty = not all(self.bounds.values())
         self.order: Order = ()
-        self._known_ways: list[Way] | None = None
+        self._known_ways: list[Scan] | None = None
 
     @property
-    def ways(self) -> list[Way]:
-        """Listed on first use, since a shortcut needs none."""
+    def ways(self) -> list[Scan]:
+        """The scans that each hold every match. Listed on first use: a shortcut needs none."""
         if self._known_ways is None:
-            self._known_ways = [] if self.is_empty else [*self._ways(), *self._ways_in_order()]
+            self._known_ways = [] if self.is_empty else list(self._ways())
         return self._known_ways
 
     def _add(self, node: Node) -> None:
@@ -81,10 +71,10 @@ class Plan:
             # "Some related row has this value" reads like an equality on a column.
             found = ranges_of(node.child)
             found = found if found and is_point(found[1]) and found[0] not in self.bounds else None
+            found = found if found and found[0].group else None
+            self.joined += [node] if found else []
         else:
             found = ranges_of(node)
-        if found and len(found[1]) > MAX_RANGES:
-            self.listed.add(found[0])
         if found is None:
             self.others.append(node)
         elif found[0] in self.bounds:
@@ -92,7 +82,7 @@ class Plan:
         else:
             self.bounds[found[0]] = found[1]
 
-    def _ways(self) -> Iterator[Way]:
+    def _ways(self) -> Iterator[Scan]:
         if self.bounds:
             for sorted_set in self.schema.sorted_sets.values():
                 bounded = sorted_set.parts and sorted_set.parts[0] in self.bounds
@@ -102,21 +92,9 @@ class Plan:
         for node in self.others:
             if type(node) is Lookup:
                 for scan in node.scans:
-                    yield Way((scan,), alone and scan.exact, scan.order)
-            elif type(node) in (Related, Unjoined):
-                yield from (Way(way.scans) for way in Plan(self.schema, node.below())._some_ways())
-            elif type(node) in (Or, Xor):
-                options = [Plan(self.schema, [child])._some_ways() for child in node.below()]
-                for ways in islice(product(*options), MAX_UNIONS):
-                    scans = [scan for way in ways for scan in way.scans]
-                    if sum(len(scan.ranges) for scan in scans) <= 2 * MAX_RANGES:
-                        yield Way(scans)
+                    yield scan if alone or not scan.exact else scan._replace(exact=False)
 
-    def _some_ways(self) -> list[Way]:
-        # Those that use more of the filter come first, in case not all are tried.
-        return [Way(())] if self.is_empty else sorted(self.ways, key=lambda way: not way.exact)
-
-    def _way_over(self, sorted_set: SortedSet) -> Way | None:
+    def _way_over(self, sorted_set: SortedSet) -> Scan | None:
         """Use a sorted set as SQL uses an index on several columns."""
         parts = sorted_set.parts
         ranges, used = self.bounds.get(parts[0], (EVERYTHING,)), 1
@@ -133,7 +111,7 @@ class Plan:
             order = parts[used:] if is_point(ranges) else order
         repeats = any(cell.group for cell in order)
         exact = self.bounds.keys() <= set(parts[:used]) and not self.others and not repeats
-        return Way((Scan(sorted_set, ranges),), exact, None if repeats else order)
+        return Scan(sorted_set, ranges, None if repeats else order, exact)
 
     def natural_order(self) -> Order:
         """Return the cheapest order to read in. It must not depend on the data, to be stable."""
@@ -150,32 +128,27 @@ class Plan:
             for key in keys
             if key.by is pk or not is_point(bounds.get(key.by, ()))  # type: ignore[arg-type]
         )
-        if self._known_ways is not None and not self.is_empty:
-            self._known_ways += self._ways_in_order()
         return self
 
-    def _ways_in_order(self) -> Iterator[Way]:
-        """Yield the ways that go through all rows by the first sort key."""
-        if self.order and (first := self.order[0].by) not in self.bounds:
-            for sorted_set in self.schema.sorted_sets.values():
-                leads = sorted_set.parts and sorted_set.parts[0] is first
-                if leads and (way := self._way_over(sorted_set)):
-                    yield way
+    def exact_way(self) -> Scan | None:
+        """Return a scan that holds each match once, and no other row."""
+        if not (self.bounds or self.others):
+            return self._way_over(self.schema.ids)
+        return next((way for way in self.ways if way.exact), None)
 
-    def best_ways(self) -> Sequence[Way]:
-        """Leave out the ways that no count could make better than an exact one."""
-        exact = [way for way in self.ways if way.exact]
-        for way in exact:
-            if self.sortedness(way) == SORTED:
-                return (way,)
-        if exact:
-            return exact + [way for way in self.ways if not way.exact and self.sortedness(way)]
-        if self.ways or self.is_empty:
-            return self.ways
-        everything = not self.bounds and not self.others
-        return (Way((Scan(self.schema.ids, (EVERYTHING,)),), everything, self.schema.ids.parts),)
+    def way_in_order(self) -> Scan | None:
+        """Return the scan that has the most matches early on, of those that are in order."""
+        if not self.order:
+            return self.exact_way()
+        ways = [way for way in self.ways if self.sortedness(way)]
+        if not ways and (first := self.order[0].by) not in self.bounds:
+            leading = (s for s in self.schema.sorted_sets.values() if s.parts[:1] == (first,))
+            ways = [way for way in map(self._way_over, leading) if way and self.sortedness(way)]
+        if len(ways) < 2:
+            return ways[0] if ways else None
+        return max(ways, key=lambda w: (w.exact, self.sortedness(w), len(w.sorted_set.parts)))
 
-    def sortedness(self, way: Way) -> int:
+    def sortedness(self, way: Scan) -> int:
         wanted, pk = self.order, self.schema.key.cell
         if not wanted:
             return SORTED
@@ -191,27 +164,3 @@ class Plan:
             if cell is pk:
                 break
         return SORTED
-
-    def way_through_ties(self, way: Way) -> "tuple[Plan, Way] | None":
-        """Return a way over all rows in the order of the keys after the first, and its plan."""
-        if len(way.order or ()) > 1:
-            return None
-        rest = Plan(self.schema, ()).sort(self.order[1:])
-        found = [way for way in rest.ways if len(way.order or ()) == 1 and rest.sortedness(way)]
-        return (rest, found[0]) if found else None
-
-    def pieces(self) -> list["Plan"]:
-        """Split a very long `in` list into plans whose matches are apart."""
-        for cell, ranges in self.bounds.items():
-            leads = any(s.parts[:1] == (cell,) for s in self.schema.sorted_sets.values())
-            long = cell in self.listed or len(ranges) > MAX_RANGES
-            if long and are_points(ranges) and leads:
-                rest = [
-                    n for n in conjuncts(self.filters) if (ranges_of(n) or [None])[0] is not cell
-                ]
-                parts = (ranges[at : at + MAX_RANGES] for at in range(0, len(ranges), MAX_RANGES))
-                plans = [Plan(self.schema, [Between(cell, part), *rest]) for part in parts]
-                for plan in plans:
-                    plan.order = self.order
-                return plans[0].pieces() if len(plans) == 1 else plans
-        return [self]

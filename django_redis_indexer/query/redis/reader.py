@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..storage.encoding import are_points
-from ..storage.keys import partition_of
-from ..storage.scripts import Script
-from ..storage.steps import Steps
-from ..sync.copies import SHADOWED_STAMP, Copy, Partition
+from ...storage.encoding import are_points
+from ...storage.keys import partition_of
+from ...storage.scripts import Script
+from ...storage.steps import Steps
+from ...sync.copies import SHADOWED_STAMP, Copy, Partition
 from .planner import Plan
 
 SIZES = Script(__package__, "guard", "sizes")
@@ -39,14 +39,15 @@ class Reader:
             return partitions
         return [partitions[n] for n in {partition_of(key, len(partitions)) for key, _ in keys}]
 
-    def call(self, script: Script, jobs: Sequence[tuple[Partition, Sequence[Any]]]) -> Steps[Any]:
-        flag = "1" if self.trusted else SHADOWED_STAMP if self.copy.shadowed else "stamp"
-        replies = yield [(server, script(key, flag, *args)) for (server, key), args in jobs]
+    def flag(self) -> str:
+        """Return the first argument of every script: see lua/guard.lua."""
+        return "1" if self.trusted else SHADOWED_STAMP if self.copy.shadowed else "stamp"
+
+    def ask(self, script: Script, partitions: Sequence[Partition], *args: Any) -> Steps[Any]:
+        flag = self.flag()
+        replies = yield [(server, script(key, flag, *args)) for server, key in partitions]
         if None in replies:
             raise Stale
         # The later calls of a long read must not fail for the time that it has taken.
         self.trusted = True
         return replies
-
-    def ask(self, script: Script, partitions: Sequence[Partition], *args: Any) -> Steps[Any]:
-        return self.call(script, [(partition, args) for partition in partitions])

@@ -1,8 +1,7 @@
 -- Starts every read, and answers nil if the partition may be stale. ARGV[1] is "1" if the
 -- caller has just made sure that it is not, and otherwise names the stamp to go by.
 local call, meta = redis.call, KEYS[1]
-local stamp, dirty, changes, row_count, bytes = unpack(
-  call("HMGET", meta, ARGV[1], "dirty", "changes", "rows", "bytes"))
+local stamp, dirty, row_count, bytes = unpack(call("HMGET", meta, ARGV[1], "dirty", "rows", "bytes"))
 if ARGV[1] == "1" then
   if call("EXISTS", meta .. ":built") == 0 then return false end
 else
@@ -14,15 +13,12 @@ end
 local find, sub, byte, match = string.find, string.sub, string.byte, string.match
 local min, max = math.min, math.max
 
--- The number of rows that one call may read, which keeps it to about 10 ms.
+-- The number of records that one call may read, which keeps it to a few milliseconds.
 local budget = max(10, min(2000, math.floor(1e6 * (row_count + 1) / ((bytes or 0) + 1))))
 
-local function id_of(member)
-  return match(member, "^.*\1(.*)") or member
-end
-
+-- A member of a sorted set ends with its row's number.
 local function records_of(members)
   if #members == 0 then return members end
-  for i = 1, #members do members[i] = id_of(members[i]) end
+  for i = 1, #members do members[i] = sub(members[i], -4) end
   return call("HMGET", meta .. ":rows", unpack(members))
 end

@@ -6,45 +6,44 @@ A small script returns a few more records than are wanted, and Python tests or r
 from collections.abc import Sequence
 from typing import Any
 
-from ..indexes.base import Measure
-from ..indexes.filters import Lookup
-from ..indexes.geo import Distance
-from ..indexes.interval import Classes
-from ..indexes.search import Search
-from ..storage.encoding import END, is_point
-from ..storage.scripts import Script
-from ..storage.steps import Steps
+from ...indexes.base import Measure, SortKey
+from ...indexes.filters import Lookup
+from ...indexes.geo import Distance
+from ...indexes.interval import Classes
+from ...storage.encoding import END, is_point
+from ...storage.scripts import Script
+from ...storage.steps import Steps
 from .hits import Hit
 from .planner import Plan
 from .reader import Reader, gathered
 
 RECORD = Script(__package__, "guard", "record")
 NEAREST = Script(__package__, "guard", "quadtree", "nearest")
-REACHING = Script(__package__, "guard", "order", "reaching")
-TOGETHER = Script(__package__, "guard", "together")
-MAX_NEAREST = 500
+REACHING = Script(__package__, "guard", "reaching")
+RANKED = Script(__package__, "guard", "ranked")
+MAX_ROWS = 500
 
 
 def shortcut(
     reader: Reader, plan: Plan, measures: Sequence[Measure], stop: int | None
 ) -> Steps[list[Hit] | None]:
     """Return at least the first ``stop`` hits, in no order, or None if no shortcut applies."""
-    if not plan.others:
-        keys = plan.bounds.get(plan.schema.key.cell, ())
-        if len(plan.bounds) > 1 or measures or not is_point(keys):
-            return None
-        (found,) = yield from reader.ask(RECORD, reader.holding(plan), keys[0][0])
+    keys = plan.bounds.get(plan.schema.key.cell, ())
+    if not measures and is_point(keys):
+        found = gathered((yield from reader.ask(RECORD, reader.holding(plan), keys[0][0])))
+        if len(plan.bounds) > 1 or plan.others:
+            found = [r for r in found if all(node.holds(r.split(END)) for node in plan.filters)]
         return list(zip(found))
-    if plan.bounds or not plan.order:
+    if plan.bounds or not (plan.others and plan.order):
         return None
-    if len(measures) == 1 and stop and stop <= MAX_NEAREST and is_plain_nearest(plan):
+    if len(measures) == 1 and stop and stop <= MAX_ROWS and is_plain_nearest(plan):
         return (yield from _nearest(reader, plan, stop))
-    if len(measures) == 1 and type(search := measures[0]) is Search:
-        return (yield from _words_together(reader, plan, search))
     lookup = plan.others[0]
-    if len(plan.others) == 1 and type(lookup) is Lookup and not measures:
-        return (yield from _interval(reader, lookup))
-    return None
+    if len(plan.others) > 1 or type(lookup) is not Lookup or measures:
+        return None
+    if lookup.exact and stop and stop <= MAX_ROWS:
+        return (yield from _ranked(reader, plan, lookup, stop))
+    return (yield from _interval(reader, lookup))
 
 
 def is_plain_nearest(plan: Plan) -> bool:
@@ -58,7 +57,7 @@ def is_plain_nearest(plan: Plan) -> bool:
 def _nearest(reader: Reader, plan: Plan, stop: int) -> Steps[list[Hit] | None]:
     distance: Any = plan.order[0].by
     reach = min(map(distance.reach_of, plan.others))
-    records = yield from _records(reader, NEAREST, *distance.lua()[2:], reach, stop)
+    records = yield from _records(reader, NEAREST, *distance.origin(), reach, stop)
     if not records:
         return records  # type: ignore[return-value]
     return [hit for hit in zip(records, distance.of(records), strict=True) if hit[1] <= reach]
@@ -69,23 +68,17 @@ def _interval(reader: Reader, lookup: Lookup) -> Steps[list[Hit] | None]:
     if not scan or type(scan.ranges) is not Classes:
         return None
     edges = [edge for low, high in scan.ranges.likely() for edge in ("[" + low, "(" + high)]
-    records = yield from _records(reader, REACHING, scan.sorted_set.name, scan.sieve[1], *edges)
+    records = yield from _records(reader, REACHING, scan.sorted_set.name, scan.ranges.value, *edges)
     return None if records is None else [(r,) for r in records if lookup.holds(r.split(END))]
 
 
-def _words_together(reader: Reader, plan: Plan, search: Search) -> Steps[list[Hit] | None]:
-    words = search.required_words()
-    if len(words) < 2 or len(plan.filters) > 1:
+def _ranked(reader: Reader, plan: Plan, lookup: Lookup, stop: int) -> Steps[list[Hit] | None]:
+    """Postings that start with their row's rank have the best rows last."""
+    postings, spans = lookup.terms[0]
+    if not (postings.before and plan.order[0] == SortKey(postings.reads[-1], True)):
         return None
-    (field,) = search.fields
-    replies = yield from reader.ask(
-        TOGETHER, reader.partitions, field.postings.name, field.total, *words
-    )
-    if 0 in replies:
-        return None
-    records = gathered(found for _, found in replies)
-    score = search.scorer([sum(each) for each in zip(*(n for n, _ in replies), strict=True)])
-    return [(record, score(record.split(END))) for record in records]
+    records = yield from _records(reader, RANKED, postings.name, spans[0][0], stop)
+    return None if records is None else list(zip(records))
 
 
 def _records(reader: Reader, script: Script, *args: Any) -> Steps[list[str] | None]:

@@ -1,0 +1,1 @@
+"""How Redis answers a Spec. docs/architecture.md follows a query through these files."""

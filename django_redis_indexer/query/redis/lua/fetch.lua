@@ -1,0 +1,218 @@
+-- Reads parts of a partition for snapshot.py, and the records of the rows that have changed since
+-- its last call. Answers nil if those are too many to list.
+-- ARGV: trusted, the version of that call, then each operation, its number of arguments, and those.
+local version, size, born = unpack(call("HMGET", meta, "version", "size", "born"))
+version, size = version or "0", (size or 0) + 0
+local BLOCK_BYTES, MAX_CHANGED = 2016, 4 * budget
+local concat, operations = table.concat, {}
+
+-- The rows whose records go with the reply. If it is `settled` they include every match, and if
+-- it is `narrowed` some operation has listed few enough rows that no other needs to.
+local wanted, settled, narrowed = {}, false, false
+
+local logs = {}
+local function changed_since(old)
+  if old == version then return {} end
+  if logs[old] == nil then
+    local writes, numbers, seen = call("ZRANGEBYSCORE", meta .. ":changes", "(" .. old, "+inf"), {}, {}
+    local whole = #writes > 0 and sub(writes[1], 1, #old + 1) == old .. ":"
+    for _, write in ipairs(whole and writes or {}) do
+      for at = find(write, ":", 1, true) + 1, #write, 4 do
+        local number = sub(write, at, at + 3)
+        if not seen[number] then seen[number], numbers[#numbers + 1] = true, number end
+      end
+      if #numbers > MAX_CHANGED then break end
+    end
+    logs[old] = whole and #numbers <= MAX_CHANGED and numbers
+  end
+  return logs[old]
+end
+
+local function edited(name)
+  return call("HGET", meta, "edited:" .. name) or "0"
+end
+
+function operations.field(name)
+  return call("HGET", meta, name) or "0"
+end
+
+function operations.hash(name, ...)
+  return call("HMGET", meta .. ":" .. name, ...)
+end
+
+function operations.whole_hash(name, most)
+  return call("HLEN", meta .. ":" .. name) <= most + 0 and call("HGETALL", meta .. ":" .. name)
+end
+
+-- Checks a layer that the caller keeps. Returns 1 if it is current, 0 if it is too old to patch, or
+-- when it was last edited, the numbers of the rows that may differ, and their values.
+function operations.layer(name, width, token, checked)
+  if settled then return false end
+  local now = edited(name)
+  if now == token then return 1 end
+  local numbers = changed_since(checked)
+  if not numbers then return 0 end
+  local values, zero = {}, string.rep("\0", width)
+  for i = 1, #numbers do
+    local a, b, c, d = byte(numbers[i], 1, 4)
+    local at = (((a * 256 + b) * 256 + c) * 256 + d) * width
+    local block = call("HGET", meta .. ":columns", name .. ":" .. math.floor(at / BLOCK_BYTES))
+    values[i] = block and sub(block, at % BLOCK_BYTES + 1, at % BLOCK_BYTES + width) or zero
+  end
+  return {now, concat(numbers), concat(values)}
+end
+
+local blocks_left = 2000
+
+-- Returns 1 if the caller's copy is current; or when they were last edited, the blocks, and whether
+-- more follow. It goes on from the block that holds `after`, since a write may have moved its start.
+-- If the blocks have at most `few` postings, every match is among them.
+function operations.postings(name, low, high, token, after, few, before, width)
+  local key, now = meta .. ":" .. name, edited(name)
+  if now == token then return 1 end
+  if blocks_left < 10 then return {now, {}, 1} end
+  local from = after ~= "" and call("ZREVRANGEBYLEX", key, "[" .. after, low, "LIMIT", "0", "1")[1]
+  local blocks = call("ZRANGEBYLEX", key, from and "[" .. from or low, high, "LIMIT", "0", blocks_left)
+  local more = #blocks == blocks_left
+  blocks_left, few, width = blocks_left - #blocks, min(few + 0, budget), width + 0
+  if few > 0 and #blocks <= few and not (settled or more) then
+    local count = 0
+    for _, block in ipairs(blocks) do count = count + (#block - find(block, "\1", 1, true)) / width end
+    settled = count <= few
+    for _, block in ipairs(settled and blocks or {}) do
+      for at = find(block, "\1", 1, true) + 1 + before, #block, width do
+        wanted[#wanted + 1] = sub(block, at, at + 3)
+      end
+    end
+  end
+  return {now, blocks, more and 1 or 0}
+end
+
+-- Returns the numbers of the rows that have some values of a dictionary, unless they are many.
+function operations.listed(dictionary, name, share, few, ...)
+  if settled or narrowed then return false end
+  local count, parts = 0, {}
+  for _, entry in ipairs(call("HMGET", meta .. ":" .. dictionary, ...)) do
+    count = count + (entry and match(entry, " (%d+)") or 0)
+  end
+  few = min(few + 0, budget)
+  if count > max(few, min(size * share, 250000)) then return false end
+  for _, value in ipairs({...}) do
+    for _, block in ipairs(call("ZRANGEBYLEX", meta .. ":" .. name, "[" .. value .. "\1", "(" .. value .. "\2")) do
+      parts[#parts + 1] = sub(block, #value + 2)
+    end
+  end
+  local numbers = concat(parts)
+  settled, narrowed = count <= few, true
+  for at = 1, settled and #numbers or 0, 4 do wanted[#wanted + 1] = sub(numbers, at, at + 3) end
+  return numbers
+end
+
+local spelled = {}
+
+-- Returns the edges of each spelling that a sorted set has: see indexes/casing.py.
+function operations.spell(name, spellings)
+  if spelled[name .. spellings] then return spelled[name .. spellings] end
+  local key, edges, steps, whole = meta .. ":" .. name, {}, unpack(cjson.decode(spellings))
+  local function follow(prefix, position)
+    if position > #steps then
+      edges[#edges + 1] = prefix
+      edges[#edges + 1] = prefix .. (whole and "\2" or "\244\143\191\191")
+      return
+    end
+    for _, option in ipairs(steps[position]) do
+      local text = prefix .. option[1]
+      if call("ZLEXCOUNT", key, "[" .. text, "(" .. text .. "\244\143\191\191") > 0 then
+        follow(text, position + option[2])
+      end
+    end
+  end
+  follow("", 1)
+  spelled[name .. spellings] = edges
+  return edges
+end
+
+local function edges_of(name, spellings, ...)
+  return spellings == "" and {...} or operations.spell(name, spellings)
+end
+
+function operations.count(name, ...)
+  local edges, count = edges_of(name, ...), 0
+  for i = 1, #edges, 2 do
+    count = count + call("ZLEXCOUNT", meta .. ":" .. name, "[" .. edges[i], "(" .. edges[i + 1])
+  end
+  return count
+end
+
+-- Returns the numbers of the rows in some ranges of a sorted set, unless they are many.
+function operations.ranges(share, few, name, ...)
+  if settled then return false end
+  local key, edges, count, numbers = meta .. ":" .. name, edges_of(name, ...), 0, {}
+  few = min(few + 0, budget)
+  local most, used = max(few, narrowed and 0 or min(size * share, 10000)), {}
+  for i = 1, #edges, 2 do
+    local here = call("ZLEXCOUNT", key, "[" .. edges[i], "(" .. edges[i + 1])
+    if here > 0 then count, used[#used + 1] = count + here, i end
+    if count > most then return false end
+  end
+  settled, narrowed = count <= few, true
+  if settled then numbers = wanted end
+  for _, i in ipairs(used) do
+    local members, n = call("ZRANGEBYLEX", key, "[" .. edges[i], "(" .. edges[i + 1]), #numbers
+    for j = 1, #members do numbers[n + j] = sub(members[j], -4) end
+  end
+  return not settled and concat(numbers)
+end
+
+-- Returns the numbers of the first rows in some ranges, and whether no others follow. With `ties`,
+-- it leaves out those that tie with a row that follows. With `enough`, no more rows are needed.
+function operations.walk(count, reverse, ties, enough, name, ...)
+  if settled or (narrowed and enough == "") then return false end
+  local key, edges, members = meta .. ":" .. name, edges_of(name, ...), {}
+  count = count + 0
+  for step = 1, #edges, 2 do
+    local i, left = reverse == "" and step or #edges - step, count - #members
+    if left == 0 then break end
+    local low, high = "[" .. edges[i], "(" .. edges[i + 1]
+    local found = reverse == "" and call("ZRANGEBYLEX", key, low, high, "LIMIT", "0", left)
+      or call("ZREVRANGEBYLEX", key, high, low, "LIMIT", "0", left)
+    if #members == 0 then members = found else
+      for j = 1, #found do members[#members + 1] = found[j] end
+    end
+  end
+  local ended = #members < count
+  if ties ~= "" and not ended then
+    local head = match(sub(members[count], 1, -6), "^.*\1")
+    while #members > 0 and sub(members[#members], 1, #head) == head do members[#members] = nil end
+  end
+  for i = 1, #members do members[i] = sub(members[i], -4) end
+  if enough ~= "" and #members <= budget and (ended or #members >= enough + 0) then
+    settled, wanted = true, members
+    return false
+  end
+  return {concat(members), ended and 1 or 0}
+end
+
+function operations.records(numbers)
+  local list = {}
+  for at = 1, #numbers, 4 do list[#list + 1] = sub(numbers, at, at + 3) end
+  return call("HMGET", meta .. ":rows", unpack(list))
+end
+
+local changed = {}
+if ARGV[2] ~= "" then changed = changed_since(ARGV[2]) end
+if not changed then return false end
+
+local replies, at = {}, 3
+while at <= #ARGV do
+  local last = at + 1 + ARGV[at + 1]
+  replies[#replies + 1] = operations[ARGV[at]](unpack(ARGV, at + 2, last))
+  at = last + 1
+end
+
+local records = {}
+for i = 1, #changed do wanted[#wanted + 1] = changed[i] end
+for i = 1, #wanted, 2000 do
+  records[#records + 1] = call("HMGET", meta .. ":rows", unpack(wanted, i, min(i + 1999, #wanted)))
+end
+return {version, size, row_count + 0, born, budget, settled, concat(wanted), #changed, records, replies}

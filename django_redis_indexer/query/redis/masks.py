@@ -1,0 +1,234 @@
+"""Judge a filter tree for many rows at once. Each node's holds() does the same for one record."""
+
+from collections.abc import Sequence
+from functools import partial, reduce
+from math import cos, degrees, radians
+from typing import Any
+
+import numpy as np
+
+from ...indexes import geometry
+from ...indexes.base import Cell
+from ...indexes.filters import (
+    And,
+    Between,
+    Contains,
+    EndsWith,
+    Lookup,
+    Node,
+    Not,
+    Or,
+    Related,
+    Test,
+    Unjoined,
+    Xor,
+)
+from ...indexes.geo import InBox, InCircle
+from ...indexes.geometry import Point
+from ...indexes.schema import Schema
+from ...indexes.structures import PackedColumn, Terms
+from ...storage.columns import Packing
+from ...storage.encoding import Range, are_points, complement
+from ...storage.steps import Steps
+from . import related
+from .arrays import Array, Rows, distinct, joined, marked, places
+from .columns import Columns, among, both
+from .planner import ranges_of
+from .snapshot import Snapshot
+
+# NumPy's sines may differ from Python's in the last digits, and Python's decide.
+ROUGH = 1e-9
+
+
+def haversines(centre: Point, lats: Array, lons: Array) -> Array:
+    half = np.pi / 360
+    north, east = np.sin((lats - centre.lat) * half), np.sin((lons - centre.lon) * half)
+    scale = cos(radians(centre.lat)) * np.cos(lats * (2 * half))
+    return north * north + scale * east * east  # type: ignore[no-any-return]
+
+
+def degrees_within(haversine: float) -> float:
+    """No point that near is further north or south than this."""
+    return degrees(geometry.to_metres(haversine) / geometry.EARTH_RADIUS) + 1e-5
+
+
+def values_in(ranges: Sequence[Range]) -> tuple[list[str], bool] | None:
+    """Return the values that some ranges hold, or with True those that they lack, if it can."""
+    negated = not are_points(ranges)
+    if negated and not are_points(ranges := complement(ranges)):
+        return None
+    return [value for value, _ in ranges], negated
+
+
+class Masks(Columns):
+    def __init__(self, schema: Schema, snapshot: Snapshot) -> None:
+        super().__init__(snapshot)
+        self.schema = schema
+
+    def want_cell(self, cell: Cell) -> None:
+        if dictionary := self.schema.dictionaries.get(cell):
+            self.snapshot.want_layer(dictionary.layer, 4)
+        if column := self.schema.packed.get(cell):
+            self.want(column)
+
+    def prepare(self, node: Node) -> None:
+        """Ask in one call for what of() would ask for in several."""
+        snapshot = self.snapshot
+        if found := ranges_of(node):
+            dictionary = self.schema.dictionaries.get(found[0])
+            if dictionary and (values := values_in(found[1])):
+                snapshot.want_codes(dictionary, values[0])
+            self.want_cell(found[0])
+        elif type(node) is Related:
+            related.prepare(self.schema, snapshot, node.child)
+        elif isinstance(node, Test):
+            self.want_cell(node.cell)
+        else:
+            if type(node) is Lookup:
+                for structure, spans in node.terms:
+                    for span in spans:
+                        snapshot.want_postings(structure, span)
+                for scan in node.scans:
+                    if scan.spellings:
+                        snapshot.want_spellings(scan)
+            for child in () if type(node) is Lookup and node.exact else node.below():
+                self.prepare(child)
+
+    def of(self, node: Node, rows: Rows, care: Array | None) -> Steps[Array]:
+        if found := ranges_of(node):
+            return (yield from self._ranges(*found, rows, care))
+        if type(node) is Lookup:
+            return (yield from self._lookup(node, rows, care))
+        if type(node) is And:
+            return (yield from self.every(node.children, rows, care))
+        if type(node) in (Or, Xor):
+            return (yield from self._either(node, rows, care))
+        if type(node) is Not:
+            return ~(yield from self.of(node.child, rows, care))
+        if type(node) is Unjoined:
+            return (yield from self.of(node.child, rows, care))
+        if type(node) is Related:
+            numbers = yield from related.rows(self.schema, self.snapshot, node)
+            if numbers is not None:
+                return self._marked(self.snapshot.within(numbers), rows)
+        elif isinstance(node, Test) and (column := self.schema.packed.get(node.cell)):
+            if type(node) is InBox:
+                return (yield from self._in_box(column, node.box, rows, care))
+            if type(node) is InCircle:
+                return (yield from self._in_circle(column, node, rows, care))
+            if type(column.packing) is Packing:
+                return (yield from self.by_keys(column, partial(_passes, node), rows, care))
+        return (yield from self.doubt(rows, care))
+
+    def every(self, nodes: Sequence[Node], rows: Rows, care: Array | None) -> Steps[Array]:
+        for node in sorted(nodes, key=self._cost):
+            test = partial(self.of, node)
+            care = yield from (test(rows, None) if care is None else among(rows, care, test))
+        return ~self.nothing(rows) if care is None else care
+
+    def _cost(self, node: Node) -> int:
+        """The costlier tests come last, when fewer rows are left."""
+        if type(node) is Between:
+            return node.cell not in self.schema.dictionaries
+        if type(node) is Lookup and node.exact:
+            return 0
+        return 3 if isinstance(node, Test) else max(map(self._cost, node.below()), default=0)
+
+    def _either(self, node: Node, rows: Rows, care: Array | None) -> Steps[Array]:
+        found, terms = self.nothing(rows), []
+        for child in node.below():
+            if type(node) is Xor:
+                found ^= yield from self.of(child, rows, care)
+            elif type(child) is Lookup and child.exact and len(child.terms) == 1:
+                terms.append((yield from self.having(child.terms[0])))
+            else:
+                found |= yield from self.of(child, rows, care)
+        return found | self._marked(joined(terms), rows) if terms else found
+
+    def _marked(self, numbers: Array, rows: Rows) -> Array:
+        mask = marked(numbers, self.snapshot.size)
+        return mask if rows is None else mask.take(rows)
+
+    def having(self, terms: Terms) -> Steps[Array]:
+        """Return the rows that have any of some terms, each once and in order."""
+        parts = [listing.rows for listing in (yield from self.snapshot.postings(*terms))]
+        return self.snapshot.within(parts[0] if len(parts) == 1 else distinct(joined(parts)))
+
+    def _lookup(self, lookup: Lookup, rows: Rows, care: Array | None) -> Steps[Array]:
+        masks, exact = [], lookup.exact
+        for terms in lookup.terms:
+            numbers = yield from self.having(terms)
+            few = rows is not None and len(rows) < len(numbers) // 8
+            size = self.snapshot.size
+            masks.append(places(numbers, rows, size)[1] if few else self._marked(numbers, rows))  # type: ignore[arg-type]
+        for scan in lookup.scans:
+            if scan.spellings:
+                spellings = yield from self.snapshot.spellings(scan)
+                (cell,), exact = scan.sorted_set.parts, scan.exact
+                masks.append((yield from self._ranges(cell, spellings, rows, care)))
+        if not masks:
+            return (yield from self.of(lookup.child, rows, care))
+        found = reduce(np.logical_and, masks)
+        if exact:
+            return found
+        return (yield from among(rows, both(found, care), partial(self.of, lookup.child)))
+
+    def _ranges(
+        self, cell: Cell, ranges: Sequence[Range], rows: Rows, care: Array | None
+    ) -> Steps[Array]:
+        dictionary = self.schema.dictionaries.get(cell)
+        if dictionary and (values := values_in(ranges)):
+            found = yield from self.coded(dictionary, values[0], rows, care)
+            return ~found if values[1] else found
+        if column := self.schema.packed.get(cell):
+            return (yield from self.between(column, ranges, rows, care))
+        return (yield from self.doubt(rows, care))
+
+    def _degrees(
+        self, column: PackedColumn, depth: int, low: float, high: float, rows: Rows, care: Any
+    ) -> Steps[Array]:
+        """Test latitudes, or longitudes, which go round."""
+        if (words := (yield from self.words(column, depth, rows, care))) is None:
+            return (yield from self.doubt(rows, care))
+        combine = np.logical_and if low <= high else np.logical_or
+        return combine(words.view("<f8") >= low, words.view("<f8") <= high)
+
+    def _in_box(
+        self, column: PackedColumn, box: Any, rows: Rows, care: Array | None
+    ) -> Steps[Array]:
+        band = yield from self._degrees(column, 0, box.south, box.north, rows, care)
+        if (box.west, box.east) == (-180, 180):
+            return band
+        across = partial(self._degrees, column, 1, box.west, box.east)
+        return (yield from among(rows, both(band, care), across))
+
+    def _in_circle(
+        self, column: PackedColumn, circle: InCircle, rows: Rows, care: Array | None
+    ) -> Steps[Array]:
+        centre, reach = circle.centre, circle.reach
+        metres = geometry.to_metres(reach) + 1
+        south, west, north, east = geometry.box_around(centre, metres)
+        box = geometry.Box(south=south, west=west, north=north, east=east)
+        found = both((yield from self._in_box(column, box, rows, care)), care)
+        if not len(near := self.listed(rows, found)):
+            return found
+        lats, lons = (
+            (yield from self.words(column, 0, near)),
+            (yield from self.words(column, 1, near)),
+        )
+        if lats is None or lons is None:
+            return (yield from self.doubt(rows, found))
+        distances = haversines(centre, lats.view("<f8"), lons.view("<f8"))
+        yield from self.doubt(near, abs(distances - reach) <= ROUGH * reach)
+        found[found.nonzero()[0]] = distances <= reach
+        return found
+
+
+def _passes(test: Test, keys: Array) -> Array:
+    if type(test) is Contains:
+        return np.strings.find(keys, test.text.encode(errors="surrogatepass")) >= 0
+    if type(test) is EndsWith:
+        return np.strings.endswith(keys, test.text.encode(errors="surrogatepass"))
+    position: Any = test.cell.position
+    cells: Any = ({position: key.decode()} for key in keys.tolist())
+    return np.fromiter(map(test.holds, cells), bool, len(keys))

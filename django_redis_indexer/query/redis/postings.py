@@ -1,0 +1,104 @@
+"""The postings of a range of terms, as they come from Redis."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ...indexes.structures import Postings
+from ...indexes.wordcells import MAX_COUNT, MAX_LENGTH
+from .arrays import NO_ROWS, Array, distinct, marked
+
+TERM_BYTES = 150  # What Python needs for each.
+
+
+class Listing:
+    def __init__(self, structure: Postings, blocks: Sequence[bytes]) -> None:
+        self.structure = structure
+        self.sizes: dict[bytes, int] = {}  # The bytes of each term's postings, in order.
+        parts = []
+        for block in blocks:
+            term, _, data = block.partition(b"\1")
+            self.sizes[term] = self.sizes.get(term, 0) + len(data)
+            parts.append(data)
+        self.data = b"".join(parts)
+        self.count = len(self.data) // structure.width
+
+    @property
+    def bytes(self) -> int:
+        """The most that this will hold."""
+        terms = TERM_BYTES * len(self.sizes) + sum(map(len, self.sizes))
+        return len(self.data) + (11 if self.is_simple else 19) * self.count + terms
+
+    @property
+    def is_simple(self) -> bool:
+        """Tell whether it has each row once, and in order."""
+        structure = self.structure
+        return len(self.sizes) <= 1 and not structure.before and not structure.repeats
+
+    def field(self, offset: int, kind: str) -> Array:
+        """Return a part of each posting, by its offset from the row's number."""
+        if not self.count:
+            return np.empty(0, kind)
+        start, step = self.structure.before + offset, (self.structure.width,)
+        return np.ndarray((self.count,), kind, self.data, start, step)
+
+    @cached_property
+    def numbers(self) -> Array:
+        return self.field(0, ">u4").astype(np.intp)
+
+    @cached_property
+    def rows(self) -> Array:
+        """The numbers, each once and in order."""
+        numbers = self.numbers
+        if self.is_simple or not self.count:
+            return numbers
+        size = int(numbers.max()) + 1
+        return marked(numbers, size).nonzero()[0] if self.count > size // 64 else distinct(numbers)
+
+    # Of the postings of words.
+
+    @cached_property
+    def counts(self) -> Array:
+        return self.field(4, "u1").copy()
+
+    @cached_property
+    def lengths(self) -> Array:
+        return self.field(5, ">u2").astype(np.uint16)
+
+    @cached_property
+    def saturated(self) -> Array:
+        """The rows that may have a word more often, or more words, than a posting can say."""
+        if self.counts.max(initial=0) < MAX_COUNT and self.lengths.max(initial=0) < MAX_LENGTH:
+            return NO_ROWS
+        return distinct(self.numbers[(self.counts == MAX_COUNT) | (self.lengths == MAX_LENGTH)])
+
+    # Of each term.
+
+    def terms(self) -> list[str]:
+        return [term.decode() for term in self.sizes]
+
+    def _postings(self) -> Array:
+        return np.fromiter(self.sizes.values(), np.intp, len(self.sizes)) // self.structure.width
+
+    def starts(self) -> Array:
+        postings = self._postings()
+        return np.cumsum(postings) - postings  # type: ignore[no-any-return]
+
+    def for_each_posting(self, values: Array) -> Array:
+        """Repeat a value for each term."""
+        return values.repeat(self._postings())
+
+
+def following(blocks: list[bytes], last: bytes, width: int) -> list[bytes]:
+    """Leave out the postings up to the end of ``last``, a block that has been read already."""
+    end, kept = last[: last.index(1) + 1] + last[-width:], list[bytes]()
+    for position, block in enumerate(blocks):
+        term, _, data = block.partition(b"\1")
+        term += b"\1"
+        if term + data[:width] > end:
+            return kept + blocks[position:]
+        postings = (data[at : at + width] for at in range(0, len(data), width))
+        if rest := b"".join(each for each in postings if term + each > end):
+            kept.append(term + rest)
+    return kept

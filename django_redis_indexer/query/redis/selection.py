@@ -1,0 +1,219 @@
+"""Find the rows of one partition that a plan's filters leave.
+
+It starts from the fewest rows that some structure can list, and otherwise from all of them.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from ...indexes.base import Cell, Cells
+from ...indexes.filters import And, Between, Lookup, Node, Related
+from ...indexes.structures import Scan, Terms
+from ...storage.columns import ALIVE
+from ...storage.encoding import END, are_points
+from ...storage.steps import Steps, together
+from ...sync.copies import Partition
+from . import related
+from .arrays import NO_ROWS, Array, Rows, distinct, unpacked
+from .columns import MAX_COMPARED
+from .masks import Masks
+from .planner import SORTED, Plan, ranges_of
+from .reader import Reader
+from .snapshot import Snapshot, scan_arguments
+
+FEW = 24  # The records of so few rows come with the first call, and no array is used.
+# Up to these shares of all rows, listing them takes less time than going through a column.
+RANGE_SHARE, LISTED_SHARE, POSTINGS_SHARE = 1 / 400, 1 / 32, 1 / 2
+MAX_WALKED = 200  # The end of a page that is worth looking for in order.
+
+
+class Selection:
+    """The matches are ``numbers()``, and the ``records()`` of some others."""
+
+    def __init__(self, reader: Reader, partition: Partition, plan: Plan) -> None:
+        self.plan, self.snapshot = plan, Snapshot(reader, partition)
+        self.masks = Masks(plan.schema, self.snapshot)
+        self.rows: Rows = NO_ROWS
+        self.mask: Array | None = None  # Which of those rows match, unless all do.
+        self.walked: Array | None = None  # Set if only these, the first in order, were tried.
+        self.verdicts: dict[str, Cells | None] = {}
+        self.holds = plan.filters[0].holds if len(plan.filters) == 1 else And(plan.filters).holds
+
+    @cached_property
+    def _matches(self) -> Array:
+        return self.masks.listed(self.rows, self.mask)
+
+    def numbers(self) -> Array:
+        return self.snapshot.unsettled(self._matches)
+
+    def records(self) -> dict[int, tuple[str, Cells]]:
+        found, verdicts = {}, self.verdicts
+        for number, record in self.snapshot.records.items():
+            if record:
+                if record not in verdicts:
+                    cells = record.split(END)
+                    verdicts[record] = cells if self.holds(cells) else None
+                if verdict := verdicts[record]:
+                    found[number] = record, verdict
+        return found
+
+    def count(self) -> int:
+        if self.mask is None or self.snapshot.records:
+            return len(self.numbers()) + len(self.records())
+        return int(np.count_nonzero(self.mask))
+
+    def sure_of(self) -> int:
+        """Return how many of the rows that were walked match, and are still where they were."""
+        assert self.walked is not None
+        settled = self.records().keys() - self.snapshot.changed
+        return len(self.numbers()) + len(settled and settled.intersection(self.walked.tolist()))
+
+    def find(
+        self, few: int, stop: int | None, prepare: Callable[["Selection"], None] | None
+    ) -> Steps["Selection"]:
+        """With ``stop``, it may leave out the matches that come after so many."""
+        plan, snapshot = self.plan, self.snapshot
+        nodes = _conjuncts(plan)
+        lists: list[Array] = []
+        walks: list[Any] = []
+        way = plan.way_in_order() if stop and stop <= MAX_WALKED else None
+        if way and stop and way.exact:
+            self._want_walk(way, stop, 0, walks)
+        terms = self._want_lists(nodes, few, lists)
+        if way and stop and not (way.exact or terms):
+            self._want_walk(way, stop, 8 * stop + 32, walks)
+        snapshot.want_layer(ALIVE, 1)
+        for node in nodes:
+            self.masks.prepare(node)
+        if prepare:
+            prepare(self)
+        yield from snapshot.fetch()
+        if snapshot.settled:
+            return self
+        if (
+            way
+            and stop
+            and walks
+            and not lists
+            and (yield from self._walk(way, stop, nodes, walks[0]))
+        ):
+            return self
+        starts: list[tuple[Array, Node | None]] = [(each, None) for each in lists]
+        for each, answered in terms:
+            numbers = yield from self.masks.having(each)
+            if len(numbers) <= snapshot.size * POSTINGS_SHARE or nodes == [answered]:
+                starts.append((numbers, answered))
+        rows, done = min(starts, key=lambda start: len(start[0]), default=(None, None))
+        yield from self._test([node for node in nodes if node is not done], rows)
+        return self
+
+    def _test(self, nodes: Sequence[Node], rows: Rows) -> Steps[None]:
+        snapshot = self.snapshot
+        self.rows, self.mask = rows, None
+        vars(self).pop("_matches", None)
+        if rows is None and snapshot.rows < snapshot.size:
+            alive: Any = yield from snapshot.layer(ALIVE, 1, snapshot.size)
+            self.mask = alive.view(bool)
+        if nodes and (snapshot.size if rows is None else len(rows)):
+            self.mask = yield from self.masks.every(nodes, rows, self.mask)
+
+    def _want_lists(
+        self, nodes: Sequence[Node], few: int, lists: list[Array]
+    ) -> list[tuple[Terms, Node | None]]:
+        """Return the terms that every match has, each with the node that it answers, if any."""
+        plan, snapshot, schema = self.plan, self.snapshot, self.plan.schema
+
+        def receive(numbers: bytes) -> None:
+            lists.append(snapshot.within(distinct(unpacked(numbers))))
+
+        for way in plan.ways:
+            share = RANGE_SHARE * min(1 + len(way.ranges) // 4, 16)
+            own = few if way.exact else min(few, FEW)
+            snapshot.want(receive, "ranges", share, own, *scan_arguments(way))
+        for cell, ranges in plan.bounds.items():
+            if cell in schema.dictionaries and len(ranges) <= MAX_COMPARED and are_points(ranges):
+                names = schema.dictionaries[cell].name, schema.listed[cell].name
+                values = (value for value, _ in ranges)
+                snapshot.want(receive, "listed", *names, LISTED_SHARE, min(few, FEW), *values)
+        terms: list[tuple[Terms, Node | None]] = []
+        for node in nodes:
+            if type(node) is Lookup:
+                alone = node.exact and len(node.terms) == 1
+                terms += [(each, node if alone else None) for each in node.terms]
+            elif type(node) is Related:
+                found = ranges_of(node.child)
+                if found and len(found[1]) <= MAX_COMPARED:
+                    terms.append((Terms(schema.listed[found[0]], found[1]), node))
+        for (structure, spans), answered in terms:
+            if len(spans) == 1:
+                own = few if nodes == [answered] else min(few, FEW)
+                snapshot.want_postings(structure, spans[0], own)
+        return terms
+
+    def _want_walk(self, way: Scan, stop: int, count: int, replies: list[Any]) -> None:
+        """A count of 0 stands for what is enough if every row of the way matches."""
+        ties, reverse = self.plan.sortedness(way) != SORTED, self.plan.order[0].descending
+        options = "1" * reverse, "1" * ties, "" if count else stop
+        count = count or stop + ties * FEW + ties
+        self.snapshot.want(replies.append, "walk", count, *options, *scan_arguments(way))
+
+    def _walk(self, way: Scan, stop: int, nodes: Sequence[Node], reply: Any) -> Steps[bool]:
+        """Try the first rows in order, and more of them while that seems the quicker way."""
+        tried = 0
+        while reply:
+            rows, ended = self.snapshot.within(unpacked(reply[0])), reply[1]
+            yield from self._test(() if way.exact else nodes, rows)
+            self.walked = None if ended else rows
+            if ended or (found := self.sure_of()) >= stop:
+                if self.walked is not None and self.plan.sortedness(way) == SORTED:
+                    self.rows, self.mask = self._matches[: stop + 2], None
+                    del self._matches
+                    # Those that records settled count only if no match between has been cut.
+                    if self.snapshot.records and len(self.rows):
+                        self.walked = rows[: int((rows == self.rows[-1]).argmax()) + 1]
+                        if len(self.rows) < stop + 2:
+                            self.walked = rows
+                return True
+            count = 2 * max(len(rows), stop) * stop // (found + 1) + stop
+            if tried or count > min(self.snapshot.size * RANGE_SHARE, 10_000):
+                break
+            replies: list[Any] = []
+            self._want_walk(way, stop, count, replies)
+            yield from self.snapshot.fetch()
+            reply, tried = replies[0], count
+        self.walked = None
+        return False
+
+
+def _conjuncts(plan: Plan) -> list[Node]:
+    """The filters, with those on one cell brought together."""
+    nodes: list[Node] = [Between(c, spans) for c, spans in plan.bounds.items() if not c.group]
+    others = [*plan.others, *plan.joined]
+    if any(cell.group for cell in plan.schema.listed):
+        return nodes + [related.narrowed(node) for node in others]
+    return nodes + others
+
+
+def select(
+    reader: Reader,
+    partitions: Sequence[Partition],
+    plan: Plan,
+    cells: Sequence[Cell] = (),
+    prepare: Callable[[Selection], None] | None = None,
+    stop: int | None = None,
+    every_record: bool = False,
+) -> Steps[list[Selection]]:
+    """``cells`` are those that the caller will read, and ``prepare`` may ask for more."""
+    few = 10**6 if every_record and FEW else FEW
+    ask = partial(_prepare, cells, prepare)
+    return together([Selection(reader, each, plan).find(few, stop, ask) for each in partitions])
+
+
+def _prepare(cells: Sequence[Cell], more: Any, selection: Selection) -> None:
+    for cell in cells:
+        selection.masks.want_cell(cell)
+    if more:
+        more(selection)

@@ -1,0 +1,326 @@
+"""One partition, as one query sees it through any number of calls.
+
+Each call also returns the records of the rows that have changed since the one before. The arrays
+are right about every other row, whichever call they came from. So a row whose record is in
+``records`` is judged by that record alone, and the answer is exact as of the last call.
+"""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from ...indexes.structures import Dictionary, Postings, Scan
+from ...storage.batching import batches
+from ...storage.columns import BLOCK_BYTES
+from ...storage.encoding import Range
+from ...storage.scripts import Command, Raw, Script
+from ...storage.steps import Steps
+from ...sync.copies import Partition
+from .arrays import Array, marked, packed, unpacked, where
+from .cache import cache
+from .postings import TERM_BYTES, Listing, following
+from .reader import Reader, Stale
+
+FETCH = Script(__package__, "guard", "fetch", raw=True)
+MAX_ARGUMENTS = 5000  # Of one call, and so a few milliseconds of Redis's time.
+BLOCKS_PER_CALL = 1000  # Two megabytes.
+WORTH_KEEPING = 2000  # Fewer bytes of postings take no longer to fetch than to check.
+RECORD_COST = 250  # Reading one record takes as long as loading this many rows of a layer.
+_dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+@dataclass(slots=True)
+class Layer:
+    values: Array
+    edited: bytes  # The version of the last write to it, or nothing if that is not known.
+    version: bytes  # It has every write up to this one.
+
+
+def scan_arguments(scan: Scan) -> list[str]:
+    if scan.spellings:
+        return [scan.sorted_set.name, _dumps(scan.spellings)]
+    return [scan.sorted_set.name, "", *chain.from_iterable(scan.ranges)]
+
+
+class Snapshot:
+    """``want_*`` methods add to the next call. The others make a call if they have to."""
+
+    size: int  # Of the arrays. Rows that get a higher number later are among the records.
+    rows: int
+    born: bytes
+    budget: int  # The records that one call may read.
+
+    def __init__(self, reader: Reader, partition: Partition) -> None:
+        self.reader, self.partition, self.cache = reader, partition, cache()
+        self.version, self.latest_size = b"", 0
+        self.records: dict[int, str | None] = {}  # None if the number is free.
+        self.changed: set[int] = set()
+        self.settled = False  # Every match is among the records.
+        self.queue: list[tuple[tuple[Any, ...], Callable[[Any], None]]] = []
+        self.known: dict[Any, Any] = {}  # What has been fetched or checked. None while it waits.
+
+    # Calls.
+
+    def want(self, receive: Callable[[Any], None], *operation: Any) -> None:
+        """Queue an operation of lua/fetch.lua. ``receive`` is not called if Lua passes over it."""
+        self.queue.append((operation, receive))
+
+    def fetch(self) -> Steps[None]:
+        while self.queue or not self.version:
+            yield from self._call()
+
+    def ask(self, *operation: Any) -> Steps[Any]:
+        replies: list[Any] = []
+        self.want(replies.append, *operation)
+        yield from self.fetch()
+        return replies[0] if replies else None
+
+    def _call(self, *before: Command) -> Steps[list[Any]]:
+        args: list[Any] = []
+        receivers = []
+        for operation, receive in self.queue:
+            if args and len(args) + len(operation) > MAX_ARGUMENTS:
+                break
+            args += operation[0], len(operation) - 1, *operation[1:]
+            receivers.append(receive)
+        del self.queue[: len(receivers)]
+        server, key = self.partition
+        script = FETCH(key, self.reader.flag(), self.version, *args)
+        *others, reply = yield [(server, command) for command in (*before, script)]
+        if reply is None:
+            raise Stale
+        version, size, rows, self.born, self.budget, settled, numbers, changed, records, replies = (
+            reply
+        )
+        if not self.version:
+            self.size, self.rows = size, rows
+        self.version, self.latest_size, self.reader.trusted = version, size, True
+        self.settled = self.settled or bool(settled)
+        if numbers:
+            self._note(np.frombuffer(numbers, ">u4").tolist(), chain(*records), changed)
+        for receive, found in zip(receivers, replies, strict=True):
+            if found is not None:
+                receive(found)
+        return list(others)
+
+    def _note(self, numbers: list[int], records: Iterable[bytes | None], changed: int) -> None:
+        texts = [record and record.decode() for record in records]
+        listed = len(numbers) - changed
+        if None in texts[:listed]:  # An entry with no record means that a key is damaged.
+            raise Stale
+        self.records.update(zip(numbers, texts, strict=True))  # type: ignore[arg-type]
+        self.changed.update(numbers[listed:])
+
+    # Records.
+
+    def read(self, rows: Array) -> Steps[dict[int, str | None]]:
+        """Return the records of some rows. One that is among ``records`` may be out of date."""
+        found: dict[int, str | None] = {}
+        for at in range(0, len(rows), self.budget):
+            some = rows[at : at + self.budget]
+            records = yield from self.ask("records", packed(some))
+            found.update(zip(some.tolist(), [r and r.decode() for r in records], strict=True))
+        if None in found.values() and any(
+            not r and n not in self.changed for n, r in found.items()
+        ):
+            raise Stale
+        return found
+
+    def settle(self, rows: Array) -> Steps[None]:
+        """Have some rows judged by their records, since the arrays cannot tell."""
+        self.records = (yield from self.read(self.unsettled(rows))) | self.records
+
+    def settled_rows(self) -> Array:
+        numbers = np.fromiter(self.records, np.intp, len(self.records))
+        return where(numbers, numbers < self.size)
+
+    def is_unsettled(self, rows: Array) -> Array:
+        return ~marked(self.settled_rows(), self.size).take(rows)
+
+    def unsettled(self, rows: Array) -> Array:
+        return where(rows, self.is_unsettled(rows)) if self.records and len(rows) else rows
+
+    # Layers of columns.
+
+    def want_layer(self, name: str, width: int) -> bool:
+        """Have a layer checked, and return True, if the process keeps it."""
+        if name in self.known:
+            return True
+        kept = self.cache.get((self.partition.key, name))
+        if type(kept) is not Layer:
+            return False
+        self.known[name] = None
+        check = "layer", name, width, kept.edited, kept.version
+        self.want(partial(self._patch, name, width, kept), *check)
+        return True
+
+    def _patch(self, name: str, width: int, kept: Layer, reply: Any) -> None:
+        if reply == 1:
+            kept.version = self.version
+            self._use(name, kept, False)
+        elif reply:
+            edited, numbers, data = reply
+            new = _smallest(np.frombuffer(data, f"<u{width}"))
+            values = _resized(kept.values, self.latest_size, np.result_type(kept.values, new))
+            values[unpacked(numbers)] = new
+            self._use(name, Layer(values, edited, self.version), True)
+        else:
+            self.cache.put((self.partition.key, name), 0, 0)
+
+    def _use(self, name: str, layer: Layer, is_new: bool) -> None:
+        if len(layer.values) < self.size:  # The newer rows have nothing in this layer.
+            values = _resized(layer.values, self.size, layer.values.dtype)
+            layer, is_new = Layer(values, layer.edited, layer.version), True
+        if is_new:
+            self.cache.put((self.partition.key, name), layer, layer.values.nbytes)
+        self.known[name] = layer.values[: self.size]
+
+    def has_layer(self, name: str) -> bool:
+        return self.known.get(name) is not None
+
+    def layer(self, name: str, width: int, uses: int) -> Steps[Array | None]:
+        """Return None if the records of the ``uses`` rows that matter are the cheaper way.
+
+        What those cost adds up from query to query, until the layer would have paid for itself.
+        """
+        if not self.has_layer(name) and self.want_layer(name, width):
+            yield from self.fetch()
+        if not self.has_layer(name):
+            key = self.partition.key, name
+            if type(spent := self.cache.get(key)) is not Layer and uses < self.size:
+                spent = (spent or 0) + uses
+                if spent * RECORD_COST < self.size:
+                    self.cache.put(key, spent * (self.size * width < self.cache.limit), 0)
+                    return None
+            yield from self._load(name, width)
+        return self.known[name]  # type: ignore[no-any-return]
+
+    def _load(self, name: str, width: int) -> Steps[None]:
+        version, edits, blocks = self.version, list[bytes](), []
+        fields = [f"{name}:{n}" for n in range(-(-self.latest_size * width // BLOCK_BYTES))]
+        self.want(edits.append, "field", f"edited:{name}")
+        for some in batches(fields, BLOCKS_PER_CALL):
+            # Not through Lua, which would copy and hash every byte.
+            (found,) = yield from self._call(Raw(("HMGET", f"{self.partition.key}:columns", *some)))
+            blocks += found
+        yield from self.fetch()
+        empty = bytes(BLOCK_BYTES)
+        data = b"".join([block or empty for block in blocks])
+        edited = edits[0] if int(edits[0]) <= int(version) else b""
+        self._use(name, Layer(_smallest(np.frombuffer(data, f"<u{width}")), edited, version), True)
+
+    # Postings.
+
+    def want_postings(self, structure: Postings, span: Range, few: int = 0) -> None:
+        """With ``few``, every match has one of these terms."""
+        if (structure, span) not in self.known:
+            self.known[structure, span] = None
+            kept = self.cache.get((self.partition.key, structure.name, span))
+            self._want_blocks(structure, span, kept, [], None, few)
+
+    def _want_blocks(
+        self,
+        structure: Postings,
+        span: Range,
+        kept: Any,
+        blocks: list[bytes],
+        edited: Any,
+        few: int,
+    ) -> None:
+        """``edited`` is when the blocks so far were, or nothing if not all at one time."""
+
+        def receive(reply: Any) -> None:
+            if reply == 1:
+                self.known[structure, span] = kept[1]
+                return
+            now, found, more = reply
+            found = blocks + following(found, blocks[-1], structure.width) if blocks else found
+            now = now if not blocks or edited == now else b""
+            if more:
+                self._want_blocks(structure, span, None, found, now, 0)
+                return
+            listing = self.known[structure, span] = Listing(structure, found)
+            if now and len(listing.data) + 10 * len(found) >= WORTH_KEEPING:
+                key = self.partition.key, structure.name, span
+                self.cache.put(key, (now, listing), listing.bytes)
+
+        edges = "[" + span[0], "(" + span[1]
+        position = kept[0] if kept else "", blocks[-1] if blocks else ""
+        shape = few, structure.before, structure.width
+        self.want(receive, "postings", structure.name, *edges, *position, *shape)
+
+    def postings(self, structure: Postings, spans: Sequence[Range]) -> Steps[list[Listing]]:
+        for span in spans:
+            self.want_postings(structure, span)
+        yield from self.fetch()
+        return [self.known[structure, span] for span in spans]
+
+    def is_within(self, numbers: Array) -> Array | None:
+        """Return a mask of the numbers that the arrays have, or None if they have all."""
+        return numbers < self.size if self.latest_size > self.size else None
+
+    def within(self, numbers: Array) -> Array:
+        mask = self.is_within(numbers)
+        return numbers if mask is None else where(numbers, mask)
+
+    # Dictionaries and spellings.
+
+    def want_codes(self, dictionary: Dictionary, values: Sequence[str]) -> None:
+        def receive(some: Sequence[str], entries: list[bytes | None]) -> None:
+            for value, entry in zip(some, entries, strict=True):
+                known[value] = tuple(map(int, entry.split())) if entry else None
+
+        known = self.known.setdefault(dictionary, {})
+        for some in batches([value for value in values if value not in known], 2000):
+            known.update(dict.fromkeys(some))
+            self.want(partial(receive, some), "hash", dictionary.name, *some)
+
+    def codes(self, dictionary: Dictionary, values: Sequence[str]) -> Steps[list[tuple[int, int]]]:
+        """Return the code and the number of rows of each value that some row has."""
+        self.want_codes(dictionary, values)
+        yield from self.fetch()
+        return list(filter(None, map(self.known[dictionary].get, values)))
+
+    def values(self, dictionary: Dictionary, codes: list[int]) -> Steps[dict[int, str]]:
+        """Return at least the values of those codes that some row still has.
+
+        A code never stands for another value, so what is kept needs no check.
+        """
+        key = self.partition.key, dictionary.name, self.born
+        known: dict[int, str] = self.cache.get(key) or {}
+        if missing := [code for code in codes if code not in known]:
+            known = known.copy()
+            for some in batches(missing, 2000):
+                found = yield from self.ask("hash", f"{dictionary.name}:names", *some)
+                known |= {c: v.decode() for c, v in zip(some, found, strict=True) if v is not None}
+            self.cache.put(key, known, TERM_BYTES * len(known) + 4 * sum(map(len, known.values())))
+        return known
+
+    def want_spellings(self, scan: Scan) -> None:
+        if (args := tuple(scan_arguments(scan))) not in self.known:
+            self.known[args] = None
+            self.want(partial(self.known.__setitem__, args), "spell", *args)
+
+    def spellings(self, scan: Scan) -> Steps[list[Range]]:
+        self.want_spellings(scan)
+        yield from self.fetch()
+        edges = [edge.decode() for edge in self.known[tuple(scan_arguments(scan))]]
+        return list(zip(edges[::2], edges[1::2], strict=True))
+
+
+def _smallest(values: Array) -> Array:
+    """Most dictionaries have few codes, and narrower ones take less room and less time."""
+    return (
+        values.astype(np.min_scalar_type(values.max(initial=0))) if values.itemsize == 4 else values
+    )
+
+
+def _resized(values: Array, size: int, kind: Any) -> Array:
+    copy = np.empty(max(size, len(values)), kind)
+    copy[: len(values)], copy[len(values) :] = values, 0
+    return copy

@@ -1,0 +1,165 @@
+"""How many of a plan's rows have each value of a cell, and what those values add up to."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from math import fsum
+
+import numpy as np
+
+from ...indexes.base import Cell
+from ...indexes.structures import Dictionary, PackedColumn, Postings
+from ...storage.columns import ZERO, Floats, Numbers
+from ...storage.encoding import EVERYTHING, SEP, encode_float
+from ...storage.steps import Steps, together
+from .arrays import Array, firsts, marked, where
+from .planner import Plan
+from .reader import Reader
+from .selection import Selection, select
+from .snapshot import Snapshot
+
+MAX_VALUES = 5000  # Of a dictionary that is read whole.
+# Counts the rows that a mask keeps, or all. It is called last, when no call can change any more.
+Count = Callable[[Array | None], dict[str, int]]
+
+
+def tally(reader: Reader, plan: Plan, cells: Sequence[Cell]) -> Steps[list[Counter[str]]]:
+    totals: list[Counter[str]] = [Counter() for _ in cells]
+    if plan.is_empty:
+        return totals
+    schema, partitions = plan.schema, reader.holding(plan)
+    found: list[list[dict[str, int]] | None] = [None]
+    if not (plan.bounds or plan.others) and all(cell in schema.dictionaries for cell in cells):
+        dictionaries = [schema.dictionaries[cell] for cell in cells]
+        found = yield from together([_whole(Snapshot(reader, p), dictionaries) for p in partitions])
+    if None in found:
+        selections = yield from select(reader, partitions, plan, cells)
+        found = yield from together([_tally(each, cells) for each in selections])
+    for counts in found:
+        for total, own in zip(totals, counts or (), strict=True):
+            total.update(own)
+    return totals
+
+
+def _whole(snapshot: Snapshot, wanted: Sequence[Dictionary]) -> Steps[list[dict[str, int]] | None]:
+    replies: list[list[bytes]] = []
+    for dictionary in wanted:
+        snapshot.want(replies.append, "whole_hash", dictionary.name, MAX_VALUES)
+    yield from snapshot.fetch()
+    if len(replies) < len(wanted):
+        return None
+    pairs = (zip(reply[::2], reply[1::2], strict=True) for reply in replies)
+    return [{value.decode(): int(entry.split()[1]) for value, entry in own} for own in pairs]
+
+
+def _tally(selection: Selection, cells: Sequence[Cell]) -> Steps[list[dict[str, int]] | None]:
+    schema, snapshot, rows = selection.plan.schema, selection.snapshot, selection.numbers()
+    counters: list[Count] = []
+    for cell in cells if len(rows) else ():
+        if cell.group:
+            count = yield from _by_postings(snapshot, schema.listed[cell], rows)
+        elif cell in schema.dictionaries:
+            count = yield from _by_codes(selection, schema.dictionaries[cell], rows)
+        else:
+            count = yield from _by_keys(selection, schema.packed[cell], rows)
+        counters.append(count)
+    keep = snapshot.is_unsettled(rows) if snapshot.records else None
+    found = [count(keep) for count in counters] or [{} for _ in cells]
+    for _, record in selection.records().values():
+        for cell, counts in zip(cells, found, strict=True):
+            value = record[cell.position]
+            for key in set(value.split(SEP)) if cell.group else (value,):
+                counts[key] = counts.get(key, 0) + 1
+    return found
+
+
+def _kept(values: Array, keep: Array | None) -> Array:
+    return values if keep is None else where(values, keep)
+
+
+def _counts(values: Array) -> tuple[list[int], list[int]]:
+    if values.itemsize <= 2:
+        counts = np.bincount(values)
+        present = counts.nonzero()[0]
+        return present.tolist(), counts.take(present).tolist()
+    ordered = np.sort(values)
+    starts = firsts(ordered).nonzero()[0]
+    return ordered.take(starts).tolist(), np.diff(starts, append=len(values)).tolist()
+
+
+def _by_codes(selection: Selection, dictionary: Dictionary, rows: Array) -> Steps[Count]:
+    if (codes := (yield from selection.masks.take(dictionary.layer, 4, rows, None))) is None:
+        yield from selection.snapshot.settle(rows)
+        return lambda keep: {}
+    every = _counts(codes)
+    values = yield from selection.snapshot.values(dictionary, every[0])
+
+    def count(keep: Array | None) -> dict[str, int]:
+        present, counts = every if keep is None else _counts(where(codes, keep))
+        return dict(zip(map(values.__getitem__, present), counts, strict=True))
+
+    return count
+
+
+def _by_keys(selection: Selection, column: PackedColumn, rows: Array) -> Steps[Count]:
+    keys, cell = (yield from selection.masks.keys(column, rows)), column.packing.cell
+
+    def count(keep: Array | None) -> dict[str, int]:
+        if keys.itemsize > 8:
+            return {cell(key): n for key, n in Counter(_kept(keys, keep).tolist()).items()}
+        words, counts = _counts(_kept(keys.view(">u8").astype(np.uint64), keep))
+        return dict(zip([cell(w.to_bytes(8).rstrip(b"\0")) for w in words], counts, strict=True))
+
+    return count
+
+
+def _by_postings(snapshot: Snapshot, structure: Postings, rows: Array) -> Steps[Count]:
+    (listing,) = yield from snapshot.postings(structure, [EVERYTHING])
+
+    def count(keep: Array | None) -> dict[str, int]:
+        if not listing.count:
+            return {}
+        numbers, starts = listing.numbers, listing.starts()
+        once = firsts(numbers)  # A row may have a value through several related rows.
+        once[starts] = True
+        matching = marked(_kept(rows, keep), snapshot.latest_size).take(numbers) & once
+        counts = np.add.reduceat(matching, starts, dtype=np.intp).tolist()
+        return {term: n for term, n in zip(listing.terms(), counts, strict=True) if n}
+
+    return count
+
+
+def addends(reader: Reader, plan: Plan, cell: Cell) -> Steps[tuple[Counter[str], int]]:
+    """Return values that add up to what the rows' values do, and the number of rows."""
+    column = plan.schema.packed.get(cell)
+    if column is None or plan.is_empty:
+        (counts,) = yield from tally(reader, plan, [cell])
+        return counts, counts.total()
+    selections = yield from select(reader, reader.holding(plan), plan, [cell])
+    found = yield from together([_addends(each, column) for each in selections])
+    return Counter(value for own, _ in found for value in own), sum(count for _, count in found)
+
+
+def _addends(selection: Selection, column: PackedColumn) -> Steps[tuple[list[str], int]]:
+    snapshot, rows, packing = selection.snapshot, selection.numbers(), column.packing
+    assert isinstance(packing, Numbers)
+    words = (yield from selection.masks.words(column, 0, rows)) if len(rows) else None
+    yield from snapshot.settle(rows if words is None else where(rows, ~packing.ends(words, 0)))
+    values = [cells[column.reads[0].position] for _, cells in selection.records().values()]
+    if words is not None and snapshot.records:
+        words = where(words, snapshot.is_unsettled(rows))
+    if words is None or not len(words):
+        return values, len(values)
+    if isinstance(packing, Floats):
+        floats = np.where(words >= ZERO, words ^ np.uint64(ZERO), ~words).view(np.float64)
+        total = encode_float(float_sum(floats.tolist()))
+    else:  # In halves, which cannot overflow.
+        whole = (int((words >> 32).sum()) << 32) + int((words & 0xFFFFFFFF).sum())
+        total = packing.exact_cell(whole - ZERO * (len(words) - 1))
+    return [*values, total], len(values) + len(words)
+
+
+def float_sum(parts: list[float]) -> float:
+    try:
+        return fsum(parts)
+    except (ValueError, OverflowError):  # The sum is NaN or infinite.
+        return sum(parts)

@@ -1,0 +1,35 @@
+-- Returns the name of a structure that lacks one of some rows' entries, if any does. ARGV is as for
+-- write.lua, with nothing before the operations. A row whose record has changed is passed over.
+local checks, number = {}, nil
+
+local function word_at(layer, width)
+  local field, at = place(layer, to_number(number), width)
+  blocks[field] = blocks[field] or call("HGET", meta .. ":columns", field) or rep("\0", BLOCK_BYTES)
+  return sub(blocks[field], at + 1, at + width)
+end
+
+checks["+member"] = function(name, member)
+  return call("ZSCORE", meta .. ":" .. name, member .. number) == "0"
+end
+
+checks["+word"] = function(layer, word) return word_at(layer, #word) == word end
+
+checks["+posting"] = function(name, head, tail)
+  local _, posting, block, at = locate(name, head, number, tail)
+  return block and sub(block, at + 1, at + #posting) == posting
+end
+
+checks["+value"] = function(name, value)
+  local code = string.match(call("HGET", meta .. ":" .. name, value) or "", "%d+")
+  return code and call("HGET", meta .. ":" .. name .. ":names", code) == value
+    and word_at(name .. ":0", 4) == string.reverse(to_bytes(code + 0))
+end
+
+for i = 1, #ARGV, 4 do
+  if ARGV[i] == "row" then
+    number = call("HGET", meta .. ":rows", ARGV[i + 2]) == ARGV[i + 3] and ARGV[i + 2]
+  elseif number and not checks[ARGV[i]](ARGV[i + 1], ARGV[i + 2], ARGV[i + 3]) then
+    return ARGV[i + 1]
+  end
+end
+return false
