@@ -1,85 +1,284 @@
-"""Check that a partition's structures hold just what its records call for."""
+"""Check that a partition's structures hold just what its records call for.
 
+Writes go on meanwhile. So what differs between two calls is only a suspect, and counts as damage
+once a single call has shown it.
+"""
+
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ..indexes.base import Cells
 from ..indexes.schema import Schema
-from ..indexes.structures import Entry
-from ..storage.columns import ALIVE
+from ..indexes.structures import Dictionary, Entry, Postings
+from ..storage.batching import batches
+from ..storage.columns import ALIVE, BLOCK_BYTES, number_bytes
 from ..storage.encoding import END
-from ..storage.scripts import Script
+from ..storage.scripts import Command, Raw, Script
+from ..storage.server import Session
 from .copies import Lost, Partition, scan
-from .filling import blocks_of
 from .writer import ENTRIES_PER_CALL
 
 CHECK = Script(__package__, "structures", "check")
+ROWS_PER_CALL = BLOCK_BYTES // 4  # Their values are whole blocks of a layer, or part of one.
+_CODE_AND_COUNT = re.compile(rb"([1-9]\d*) ([1-9]\d*)")
+# A row's number, its record or nothing if the number is free, and some entries.
+Claim = tuple[bytes, bytes, Iterable[Entry]]
 
 
-def check_rows(
-    schema: Schema, partition: Partition, numbers: Sequence[bytes], records: Sequence[str]
-) -> None:
-    """Raise Lost if any entry of these rows is missing."""
-    server, key = partition
-    for operations in _operations(schema, key, numbers, records):
-        if name := server.call(*CHECK(key, *operations)):
-            raise Lost(f"The key {key}:{name} lacks entries.")
+def check(schema: Schema, partition: Partition, visit: Callable[[list[str]], None]) -> None:
+    """Raise Lost if anything is missing, wrong or spare. ``visit`` gets the id of every row."""
+    _Inspection(schema, partition).run(visit)
 
 
-def _operations(
-    schema: Schema, key: str, numbers: Sequence[bytes], records: Sequence[str]
-) -> Iterator[list[Any]]:
-    operations: list[Any] = []
-    for number, record in zip(numbers, records, strict=True):
+class _Inspection:
+    def __init__(self, schema: Schema, partition: Partition) -> None:
+        self.schema, self.server, self.key = schema, *partition
+        self.version, size = self.server.call("HMGET", self.key, "version", "size")
+        self.size = int(size or 0)
+        self.totals: Counter[str] = Counter()
+        # Each row's postings, less those that its record calls for. The last is for later numbers.
+        self.surplus = {name: np.zeros(self.size + 1, np.int32) for name in schema.postings}
+        self.widths = {ALIVE: 1} | {each.layer: 4 for each in schema.dictionaries.values()}
+        for column in schema.packed.values():
+            self.widths |= {column.layer(depth): 8 for depth in range(column.packing.layers)}
+
+    def run(self, visit: Callable[[list[str]], None]) -> None:
+        schema = self.schema
+        dictionaries = {schema.listed[cell]: each for cell, each in schema.dictionaries.items()}
+        for postings in schema.postings.values():  # First, since check.lua relies on their order.
+            self._count_postings(postings, dictionaries.get(postings))
+        # To the end of the last block, since a new row expects to find zeros there.
+        for first in range(0, self.size + -self.size % BLOCK_BYTES, ROWS_PER_CALL):
+            if ids := self._check_rows(first):
+                visit(ids)
+        for postings in schema.postings.values():
+            if self.surplus[postings.name].any():
+                self._find_spare_postings(postings)
+        self._check_free_list()
+        self._check_totals()
+
+    def _damage(self, name: str, complaint: str) -> Lost:
+        return Lost(f"The key {self.key}:{name} {complaint}.")
+
+    def _at_once(self, *commands: Command) -> list[Any]:
+        with Session(self.server) as session:
+            replies: list[Any] = session.call([("MULTI",), *commands, Raw(("EXEC",))])[-1]
+        for reply in replies:
+            if isinstance(reply, Exception):
+                raise Lost(f"A key of {self.schema.label} is damaged: {reply}")
+        return replies
+
+    def _require(self, sign: str, claims: Iterable[Claim], complaint: str) -> None:
+        """Have Lua look for entries that must be there ("+"), or must not ("-")."""
+        calls: list[list[Any]] = [[]]
+        for number, record, entries in claims:
+            calls[-1] += "row", "", number, record
+            for kind, name, first, second in entries:
+                if len(calls[-1]) >= 4 * ENTRIES_PER_CALL:
+                    calls.append(["row", "", number, record])
+                calls[-1] += sign + kind, name, first, second
+        for operations in filter(None, calls):
+            if found := self.server.call(*CHECK(self.key, *operations)):
+                raise self._damage(found, complaint)
+
+    @contextmanager
+    def _parsing(self) -> Iterator[None]:
         try:
-            cells = record.split(END)
-            entries = [*schema.entries(cells), *_ends(schema, cells)]
-        except (ValueError, IndexError, KeyError):
-            raise Lost(f"The key {key}:rows has a damaged record.") from None
-        operations += "row", "", number, record
-        for kind, name, first, second in entries:
-            operations += "+" + kind, name, first, second
-            if len(operations) >= 4 * ENTRIES_PER_CALL:
-                yield operations
-                operations = ["row", "", number, record]
-    yield operations
+            yield
+        except (ValueError, LookupError, ArithmeticError):
+            raise self._damage("rows", "has a damaged record") from None
 
+    def _cells(self, record: bytes) -> Cells:
+        cells = record.decode().split(END)
+        if len(cells) != len(self.schema.cells) + 1:
+            raise ValueError
+        return cells
 
-def _ends(schema: Schema, cells: Cells) -> Iterator[Entry]:
-    """A key must be followed by zeros, or it would be read as a longer one."""
-    for column in schema.packed.values():
-        yield "word", column.layer(-(-len(column.key(cells)) // 8)), bytes(8), ""
+    # Records and columns.
 
+    def _check_rows(self, first: int) -> list[str]:
+        records, layers = self._read_rows(first)
+        claims: list[Claim] = []
+        structures = [s for s in self.schema.structures if s not in self.schema.packed.values()]
+        with self._parsing():
+            rows = {at: self._cells(each) for at, each in enumerate(records) if each is not None}
+            for at, cells in rows.items():
+                entries = self.schema.entries(cells, structures)
+                claims.append((number_bytes(first + at), records[at], entries))
+                names = Counter(name for kind, name, _, _ in entries if kind == "posting")
+                for name, count in names.items():
+                    self.surplus[name][min(first + at, self.size)] -= count
+                    self.totals[f"postings:{name}"] += count
+                self.totals.update({n: measure(cells) for n, measure in self.schema.totals.items()})
+            wrong = next(self._wrong_layers(rows, layers), None)
+        if wrong:
+            raise self._damage("columns", f"has a wrong value in {wrong}")
+        self._require("+", claims, "lacks entries, or has wrong ones")
+        return [cells[0] for cells in rows.values()]
 
-def check_totals(schema: Schema, partition: Partition) -> None:
-    """Raise Lost if there are spare entries. A count proves nothing if a write came during it."""
-    server, key = partition
-    version, rows = server.call("HMGET", key, "version", "rows")
-    wrong = next(_miscounted(schema, partition, int(rows)), None)
-    if wrong and version == server.call("HGET", key, "version"):
-        raise Lost(f"The key {key}:{wrong} has spare entries, or counts them wrongly.")
+    def _read_rows(self, first: int) -> tuple[list[Any], dict[str, NDArray[Any]]]:
+        """Return the records of some row numbers, and their values in every layer."""
+        numbers = range(first, first + ROWS_PER_CALL)
+        fields = {}
+        for name, width in self.widths.items():
+            starts = range(first * width, numbers.stop * width, BLOCK_BYTES)
+            fields[name] = [f"{name}:{at // BLOCK_BYTES}" for at in starts]
+        every = [field for own in fields.values() for field in own]
+        records, found = self._at_once(
+            ("HMGET", f"{self.key}:rows", *map(number_bytes, numbers)),
+            ("HMGET", f"{self.key}:columns", *every),
+        )
+        if any(block is not None and len(block) != BLOCK_BYTES for block in found):
+            raise self._damage("columns", "has a block of the wrong length")
+        blocks, layers = dict(zip(every, found, strict=True)), {}
+        for name, width in self.widths.items():
+            data = b"".join([blocks[field] or bytes(BLOCK_BYTES) for field in fields[name]])
+            offset = first * width % BLOCK_BYTES
+            layers[name] = np.frombuffer(data, f"<u{width}", ROWS_PER_CALL, offset)
+        return records, layers
 
+    def _wrong_layers(
+        self, rows: dict[int, Cells], layers: dict[str, NDArray[Any]]
+    ) -> Iterator[str]:
+        """Writers store only a key's own words, so all others must be zero, as a free row's are."""
+        alive = np.zeros(ROWS_PER_CALL, bool)
+        alive[list(rows)] = True
+        if (layers[ALIVE] != alive).any():
+            yield ALIVE
+        for dictionary in self.schema.dictionaries.values():  # check.lua tests the codes.
+            if ((layers[dictionary.layer] != 0) != alive).any():
+                yield dictionary.layer
+        for column in self.schema.packed.values():
+            keys = np.zeros(ROWS_PER_CALL, f"S{8 * column.packing.layers}")
+            keys[list(rows)] = list(map(column.key, rows.values()))
+            for depth, words in enumerate(keys.view(">u8").reshape(ROWS_PER_CALL, -1).T):
+                if (layers[column.layer(depth)] != words).any():
+                    yield column.layer(depth)
 
-def _miscounted(schema: Schema, partition: Partition, rows: int) -> Iterator[str]:
-    server, key = partition
-    found = scan(server, "HSCAN", f"{key}:columns", batch=500, match=f"{ALIVE}:*", raw=True)
-    alive = {field: block.count(1) for part in found for field, block in _pairs(part)}
-    if sum(alive.values()) != rows:
-        yield "columns"
-    dictionaries = {schema.listed[cell]: each for cell, each in schema.dictionaries.items()}
-    for postings in schema.postings.values():
+    # Postings and dictionaries.
+
+    def _walk(self, postings: Postings) -> Iterator[tuple[list[bytes], list[int], bytes]]:
+        """Yield the terms of some blocks, how many postings each has, and all those postings."""
+        key, width, last = f"{self.key}:{postings.name}", postings.width, b""
+        while True:
+            # The last block is read again, so that its order to the next is seen in one call.
+            blocks = self.server.call_raw(
+                "ZRANGEBYLEX", key, b"[" + last, "+", "LIMIT", 0, ENTRIES_PER_CALL
+            )
+            if not blocks:
+                return
+            terms, _, parts = zip(*(block.partition(b"\1") for block in blocks), strict=True)
+            if not all(part and not len(part) % width for part in parts):
+                raise self._damage(postings.name, "has a block of the wrong length")
+            counts, data = [len(part) // width for part in parts], b"".join(parts)
+            each = np.frombuffer(data, f"S{width}")
+            rising = each[1:] > each[:-1]
+            new_term = np.fromiter(map(bytes.__ne__, terms, terms[1:]), bool, len(terms) - 1)
+            rising[np.cumsum(counts)[:-1][new_term] - 1] = True
+            if not rising.all():
+                raise self._damage(postings.name, "has postings twice, or out of order")
+            seen = blocks[0] == last
+            if blocks[seen:]:
+                yield list(terms[seen:]), counts[seen:], data[seen * len(parts[0]) :]
+            if len(blocks) < ENTRIES_PER_CALL:
+                return
+            last = blocks[-1]
+
+    def _places(self, postings: Postings, data: bytes) -> NDArray[Any]:
+        """Return each posting's place in ``surplus``."""
+        width = postings.width
+        numbers: Any = np.ndarray((len(data) // width,), ">u4", data, postings.before, (width,))
+        return np.asarray(np.minimum(numbers, self.size))
+
+    def _count_postings(self, postings: Postings, dictionary: Dictionary | None) -> None:
         sizes: Counter[bytes] = Counter()
-        for block in blocks_of(server, f"{key}:{postings.name}"):
-            term, _, data = block.partition(b"\1")
-            sizes[term if postings in dictionaries else b""] += len(data) // postings.width
-        if sizes.total() != int(server.call("HGET", key, f"postings:{postings.name}") or 0):
-            yield postings.name
-        if dictionary := dictionaries.get(postings):
-            found = scan(server, "HSCAN", f"{key}:{dictionary.name}", batch=500, raw=True)
-            if sizes != {v: int(held.split()[-1]) for part in found for v, held in _pairs(part)}:
-                yield dictionary.name
+        for terms, counts, data in self._walk(postings):
+            np.add.at(self.surplus[postings.name], self._places(postings, data), 1)
+            for term, count in zip(terms, counts, strict=True) if dictionary else ():
+                sizes[term] += count
+        if dictionary:
+            self._check_dictionary(dictionary, postings, sizes)
 
+    def _find_spare_postings(self, postings: Postings) -> None:
+        width, cut = postings.width, postings.before
+        for terms, counts, data in self._walk(postings):
+            places = np.flatnonzero(self.surplus[postings.name][self._places(postings, data)])
+            blocks = np.cumsum(counts).searchsorted(places, "right")
+            held: dict[bytes, set[Entry]] = {}
+            for place, block in zip(places.tolist(), blocks.tolist(), strict=True):
+                posting = data[place * width : (place + 1) * width]
+                head, tail = terms[block] + b"\1" + posting[:cut], posting[cut + 4 :]
+                entry = "posting", postings.name, head, tail
+                held.setdefault(posting[cut : cut + 4], set()).add(entry)
+            for numbers in batches(list(held), ROWS_PER_CALL):
+                records = self.server.call_raw("HMGET", f"{self.key}:rows", *numbers)
+                with self._parsing():
+                    due = [postings.entries(self._cells(r)) if r else () for r in records]
+                claims = [
+                    (number, record or b"", spare)
+                    for number, record, own in zip(numbers, records, due, strict=True)
+                    if (spare := held[number].difference(own))
+                ]
+                self._require("-", claims, "has spare entries")
 
-def _pairs(flat: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
-    return zip(flat[::2], flat[1::2], strict=True)
+    def _check_dictionary(
+        self, dictionary: Dictionary, postings: Postings, sizes: Counter[bytes]
+    ) -> None:
+        key, highest = f"{self.key}:{dictionary.name}", 0
+        counts: dict[bytes, int] = {}
+        for found in scan(self.server, "HSCAN", key, batch=ENTRIES_PER_CALL, raw=True):
+            for value, entry in zip(found[::2], found[1::2], strict=True):
+                code, counts[value] = self._code_and_count(dictionary, entry)
+                highest = max(highest, code)
+        if highest > int(self.server.call("HGET", self.key, f"codes:{dictionary.name}") or 0):
+            raise self._damage(dictionary.name, "has a code that would be given out again")
+        for value in {value for value, _ in counts.items() ^ sizes.items()}:
+            edges = b"[" + value + b"\1", b"(" + value + b"\2"
+            entry, blocks = self._at_once(
+                ("HGET", key, value), ("ZRANGEBYLEX", f"{self.key}:{postings.name}", *edges)
+            )
+            rows = sum(len(block) - len(value) - 1 for block in blocks) // postings.width
+            if rows != (self._code_and_count(dictionary, entry)[1] if entry else 0):
+                raise self._damage(dictionary.name, f"counts other rows than {postings.name} has")
+
+    def _code_and_count(self, dictionary: Dictionary, entry: bytes) -> tuple[int, int]:
+        if not (parts := _CODE_AND_COUNT.fullmatch(entry)):
+            raise self._damage(dictionary.name, "has a damaged entry")
+        return int(parts[1]), int(parts[2])
+
+    # The partition as a whole.
+
+    def _check_free_list(self) -> None:
+        """probe.lua has checked its length, so it is right if it has each free number once."""
+        key, start = f"{self.key}:free", 0
+        listed = np.zeros(self.size, bool)
+        while numbers := self.server.call_raw("LRANGE", key, start, start + ROWS_PER_CALL - 1):
+            start += len(numbers)
+            records = self.server.call_raw("HMGET", f"{self.key}:rows", *numbers)
+            for number, record in zip(numbers, records, strict=True):
+                at = int.from_bytes(number)
+                if len(number) == 4 and at < self.size and not record and not listed[at]:
+                    listed[at] = True
+                    continue
+                places, used, size = self._at_once(
+                    ("LPOS", key, number, "COUNT", 2),
+                    ("HEXISTS", f"{self.key}:rows", number),
+                    ("HGET", self.key, "size"),
+                )
+                is_free = len(number) == 4 and at < int(size or 0) and not used
+                if len(places) > is_free:
+                    raise self._damage("free", "has a number twice, or one that is not free")
+
+    def _check_totals(self) -> None:
+        """These prove nothing if a write came during the count."""
+        names = [*self.schema.totals, *(f"postings:{name}" for name in self.schema.postings)]
+        version, *totals = self.server.call("HMGET", self.key, "version", *names)
+        for name, total in zip(names, totals, strict=True):
+            if version == self.version and int(total or 0) != self.totals[name]:
+                raise Lost(f"The key {self.key} has a wrong total in {name}.")

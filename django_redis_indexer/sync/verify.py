@@ -8,7 +8,7 @@ from typing import Any
 
 from ..storage.encoding import END
 from . import integrity, journal, visibility, writer
-from .copies import Copy, Lost, scan
+from .copies import Copy, Lost
 from .database import private
 from .drain import BATCH, Drain
 from .mending import bring_up_to_date, require_tables
@@ -80,12 +80,7 @@ class _Check:
             self._compare(ids, ("missing", "stale"))
             progress(len(ids))
         for partition in self.copy.partitions:
-            server, key = partition
-            for found in scan(server, "HSCAN", f"{key}:rows", batch=BATCH, raw=True):
-                records = [record.decode(errors="replace") for record in found[1::2]]
-                self._compare([record.partition(END)[0] for record in records], ("orphaned",))
-                integrity.check_rows(self.schema, partition, found[::2], records)
-            integrity.check_totals(self.schema, partition)
+            integrity.check(self.schema, partition, partial(self._compare, kinds=("orphaned",)))
         self.copy.examine(self.schema)
         self.report.rows = sum(self.copy.each("HLEN", ":rows"))
 

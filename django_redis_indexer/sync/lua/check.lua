@@ -1,5 +1,6 @@
--- Returns the name of a structure that lacks one of some rows' entries, if any does. ARGV is as for
--- write.lua, with nothing before the operations. A row whose record has changed is passed over.
+-- Returns the name of a structure that lacks ("+") or has ("-") one of some rows' entries, if any
+-- does. ARGV is as for write.lua, with nothing before the operations. A row whose record has
+-- changed is passed over.
 local checks, number = {}, nil
 
 local function word_at(layer, width)
@@ -9,15 +10,20 @@ local function word_at(layer, width)
 end
 
 checks["+member"] = function(name, member)
-  return call("ZSCORE", meta .. ":" .. name, member .. number) == "0"
+  local key = meta .. ":" .. name
+  -- Writers would never find a second row with the same id.
+  if name == "ids" and call("ZLEXCOUNT", key, "[" .. member, "(" .. sub(member, 1, -2) .. "\2") > 1 then
+    return false
+  end
+  return call("ZSCORE", key, member .. number) == "0"
 end
-
-checks["+word"] = function(layer, word) return word_at(layer, #word) == word end
 
 checks["+posting"] = function(name, head, tail)
   local _, posting, block, at = locate(name, head, number, tail)
   return block and sub(block, at + 1, at + #posting) == posting
 end
+
+checks["-posting"] = function(...) return not checks["+posting"](...) end
 
 checks["+value"] = function(name, value)
   local code = string.match(call("HGET", meta .. ":" .. name, value) or "", "%d+")
@@ -27,7 +33,7 @@ end
 
 for i = 1, #ARGV, 4 do
   if ARGV[i] == "row" then
-    number = call("HGET", meta .. ":rows", ARGV[i + 2]) == ARGV[i + 3] and ARGV[i + 2]
+    number = (call("HGET", meta .. ":rows", ARGV[i + 2]) or "") == ARGV[i + 3] and ARGV[i + 2]
   elseif number and not checks[ARGV[i]](ARGV[i + 1], ARGV[i + 2], ARGV[i + 3]) then
     return ARGV[i + 1]
   end
