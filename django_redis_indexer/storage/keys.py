@@ -20,6 +20,11 @@ def versioned(prefix: str) -> str:
     return f"{prefix}:{LAYOUT_VERSION}"
 
 
+def every_version(prefix: str) -> set[str]:
+    """Return the prefix of each layout so far. Layout 1 recorded the setting as it is."""
+    return {prefix, versioned(prefix)}
+
+
 def namespace(prefix: str, database: str, label: str, epoch: str) -> str:
     """Return what all keys of one index start with. It is safe in a SCAN pattern."""
     name = re.sub(r"[^\w.-]+", "_", PurePath(database).name)[:40]

@@ -1,6 +1,6 @@
 """Find and delete the keys of other epochs, which a failover or a restore leaves with no owner."""
 
-from itertools import chain
+from itertools import chain, product
 from typing import NamedTuple
 
 from django.db import connections
@@ -30,20 +30,20 @@ class Leftover(NamedTuple):
 def find(mirror: Mirror) -> list[Leftover]:
     """Return the epochs of this prefix, database name and label that no state row here names."""
     connection, label = connections[mirror.alias], mirror.schema.label
-    prefix = keys.versioned(mirror.settings.prefix)
-    start = keys.namespace(prefix, state.database_name(connection), label, "")
-    servers = topology(patient=True)
+    database, servers = state.database_name(connection), topology(patient=True)
+    prefixes = keys.every_version(mirror.settings.prefix)
+    starts = [keys.namespace(prefix, database, label, "") for prefix in prefixes]
     servers.discover()
-    epochs: dict[str, list[tuple[Server, str]]] = {}
-    for server in servers.servers:
+    epochs: dict[tuple[str, str], list[tuple[Server, str]]] = {}
+    for server, start in product(servers.servers, starts):
         for key in set(chain.from_iterable(scan(server, "SCAN", batch=1000, match=f"{start}*"))):
             epoch = key.removeprefix(start).partition(":")[0]
             if keys.generation_of(key, start + epoch):
-                epochs.setdefault(epoch, []).append((server, key))
+                epochs.setdefault((start, epoch), []).append((server, key))
     named = _named_epochs(connection, label)  # After the scan, in case one has just begun.
     return [
         Leftover(start + epoch, len(found), _idle(found))
-        for epoch, found in sorted(epochs.items())
+        for (start, epoch), found in sorted(epochs.items())
         if epoch not in named
     ]
 

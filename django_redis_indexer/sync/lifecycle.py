@@ -8,7 +8,7 @@ from django.db import DatabaseError, connections
 
 from ..conf import config
 from ..exceptions import IndexUnavailable
-from ..storage.keys import versioned
+from ..storage.keys import every_version
 from . import journal, ownership, state, tables, triggers, visibility
 from .copies import Copy, namespace_of
 from .database import execute, in_transaction, run_hooks
@@ -40,10 +40,7 @@ def drop(label: str, alias: str) -> None:
     if current:
         # If Redis fails here, the state row stays, so that a second drop finds the keys.
         generations = filter(None, (current.live, current.building))
-        for prefix in {
-            versioned(config().prefix),
-            *(generation.prefix for generation in generations),
-        }:
+        for prefix in every_version(config().prefix) | {each.prefix for each in generations}:
             ownership.delete_keys(namespace_of(current, prefix))
     state.delete(connection, label)
 
