@@ -6,6 +6,7 @@ import pytest
 
 from tests.apps.league.models import Player
 from tests.fault_run import faults, sabotage
+from tests.fault_run.questions import with_words
 from tests.fault_run.run import Run, add_players
 from tests.marks import needs_redis_server, once
 from tests.servers import RedisCluster, RedisSentinel
@@ -24,7 +25,8 @@ def start(build, settings, spawn, tmp_path):
         build(Player, partitions=partitions)
         return Run(spawn, tmp_path, redis, SEED, without)
 
-    return start
+    with with_words():
+        yield start
 
 
 @pytest.fixture
@@ -35,6 +37,7 @@ def survive(start, capsys):
             with capsys.disabled():
                 print(f"\n{run}")
         assert not run.problems, str(run)
+        assert run.counts["patched"], str(run)
         assert len(run.faults) == min(len(kinds), run.faults.total())
 
     return survive
@@ -64,3 +67,11 @@ def test_the_run_fails_without(redis_server, start, mechanism):
         run.go([faults.kill_writer, faults.fill], faults=40, writes=0)
     assert run.problems
     assert all(p.startswith(("verify", "stale read", "wrong answer")) for p in run.problems)
+
+
+@once
+@pytest.mark.parametrize("mechanism", ["checking layers", "checking postings"])
+def test_the_run_fails_if_kept_blocks_are_trusted(redis_server, start, mechanism):
+    run = start(redis_server, without=mechanism).go([faults.kill_writer], faults=40, writes=0)
+    assert any(problem.startswith("wrong answer") for problem in run.problems), str(run)
+    assert not any(problem.startswith("verify") for problem in run.problems), str(run)

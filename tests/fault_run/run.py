@@ -16,7 +16,7 @@ from django_redis_indexer.sync.mirror import mirror_of
 from django_redis_indexer.sync.status import status
 from django_redis_indexer.sync.verify import verify
 from tests.apps.league.models import Player
-from tests.fault_run.actors import ROLLED_BACK, ROWS
+from tests.fault_run.questions import COLOURS, ROWS, regular
 from tests.servers import wait_until
 
 PROMISE_SECONDS = 2
@@ -24,7 +24,9 @@ OUTAGE_SECONDS = [0.3, 0.3, 0.8, PROMISE_SECONDS + 0.5]
 
 
 def add_players():
-    Player.objects.bulk_create(Player(pk=pk, score=1) for pk in range(1, ROWS + 1))
+    Player.objects.bulk_create(
+        Player(pk=pk, score=1, **regular(COLOURS[pk % len(COLOURS)])) for pk in range(1, ROWS + 1)
+    )
 
 
 class Run:
@@ -91,7 +93,7 @@ class Run:
         def in_full_swing():
             self._judge_logs()
             since = self.counts - before
-            return self.problems or (since["redis"] >= 10 and since["writes"] >= 20)
+            return self.problems or (since["redis"] >= 20 and since["writes"] >= 20)
 
         wait_until(in_full_swing, "reads from Redis")
 
@@ -115,23 +117,25 @@ class Run:
                     self.offsets[path] += len(line)
                     self._judge(path.name, **json.loads(line))
 
-    def _judge(self, actor, started, took, error=None, committed=None, rows=None, source=None):
+    def _judge(self, actor, started, took, error=None, wrong=None, committed=None, **read):
         if error:
             self.problems.append(f"{actor} failed: {error}")
-        elif source:
-            self.counts[source] += 1
-            self._judge_read(started, rows)
+        elif wrong:
+            self.problems.append(f"wrong answer to {wrong}")
+        elif read:
+            self.counts[read["source"]] += 1
+            self.counts["patched"] += read.get("patched", False)
+            if read["rows"]:
+                self._judge_age(started, read["rows"])
         else:
             self.counts["writes" if committed else "rollbacks"] += 1
             self.slowest_write = max(self.slowest_write, took)
 
-    def _judge_read(self, started, rows):
-        whole = sorted(pk for _, pk in rows) == list(range(1, ROWS + 1))
-        if not whole or rows != sorted(rows) or rows[-1][0] >= ROLLED_BACK:
-            self.problems.append(f"wrong answer: {rows}")
-            return
+    def _judge_age(self, started, rows):
+        # A row that is not on a page of the best was taken to be no better than the last one.
+        scores = dict.fromkeys(range(1, ROWS + 1), rows[-1][0]) | {pk: score for score, pk in rows}
         seen = bisect_right(self.times, started)
-        for score, pk in rows:
+        for pk, score in scores.items():
             if seen and self.history[seen - 1][pk] > score:
                 outdated = bisect_right(self.history, score, hi=seen, key=lambda held: held[pk])
                 age = started - self.times[outdated]
@@ -146,6 +150,7 @@ class Run:
             f"the slowest took {self.slowest_write:.2f} s\n"
             f"{self.counts['redis']:,} reads from Redis and {self.counts['sql']:,} from SQL; "
             f"the stalest was {self.stalest_read:.2f} s old\n"
+            f"{self.counts['patched']:,} reads patched a layer that their process kept\n"
             f"{self.faults.total()} faults: {faults}\n"
             f"{len(self.problems)} problems" + "".join(f"\n  {p}" for p in self.problems[:5])
         )

@@ -1,10 +1,11 @@
 """Take a mechanism out of the library, to show that the run notices."""
 
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from functools import partial, partialmethod
 from unittest.mock import patch
 
 from django_redis_indexer import IndexUnavailable
+from django_redis_indexer.query.redis.snapshot import Layer, Snapshot
 from django_redis_indexer.storage.server import Session
 from django_redis_indexer.sync import journal, state, writer
 from django_redis_indexer.sync.drain import Drain
@@ -23,6 +24,11 @@ def without(mechanism):
         elif mechanism == "journal":
             stack.enter_context(patch.object(journal, "read", _read_no_entries))
             stack.enter_context(patch.object(Pending, "sync", _sync_once))
+        elif mechanism == "checking layers":
+            stack.enter_context(patch.object(Snapshot, "want_layer", _use_layer_unchecked))
+        elif mechanism == "checking postings":
+            unchecked = partialmethod(_use_postings_unchecked, Snapshot.want_postings)
+            stack.enter_context(patch.object(Snapshot, "want_postings", unchecked))
         yield
 
 
@@ -42,3 +48,18 @@ def _sync_once(pending, connection):
     with suppress(IndexUnavailable):
         ids = [schema.key.id_for(pk) for pk in written]
         writer.sync(schema, drain.live_copy(), ids, partial(drain.loader.records, connection))
+
+
+def _use_layer_unchecked(snapshot, name, width):
+    kept = snapshot.cache.get((snapshot.partition.key, name))
+    if name not in snapshot.known and type(kept) is Layer:
+        snapshot.known[name] = None
+        # It waits for a call all the same, which tells the number of rows.
+        snapshot.want(lambda reply: snapshot._use(name, kept, False), "field", "size")
+    return name in snapshot.known
+
+
+def _use_postings_unchecked(snapshot, checked, structure, span, *args):
+    if kept := snapshot.cache.get((snapshot.partition.key, structure.name, span)):
+        snapshot.known.setdefault((structure, span), kept[1])
+    checked(snapshot, structure, span, *args)
