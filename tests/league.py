@@ -12,6 +12,7 @@ from django.db import connection
 
 from django_redis_indexer import IndexUnavailable, RedisManager
 from django_redis_indexer.indexes.registry import schemas
+from django_redis_indexer.storage.keys import versioned
 from django_redis_indexer.storage.server import Server
 from django_redis_indexer.storage.topology import topology
 from django_redis_indexer.sync import journal, lease, rebuild, state
@@ -69,7 +70,7 @@ def live_copy(model=Player):
 
 
 def generations_in_redis():
-    namespace = namespace_of(current_state(), "dri")
+    namespace = namespace_of(current_state(), versioned("dri"))
     return set(keys_by_generation(topology(patient=True), namespace))
 
 

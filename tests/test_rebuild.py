@@ -13,10 +13,10 @@ from django.db import connection, connections
 from django.db.backends.utils import CursorWrapper
 from django.db.models import F
 
-from django_redis_indexer import IndexUnavailable
+from django_redis_indexer import IndexUnavailable, LexIndex, ScoreIndex, SetIndex, WordIndex
 from django_redis_indexer.query import reading
-from django_redis_indexer.storage.server import Server
-from django_redis_indexer.sync import copies, drain, lease, rebuild, state, triggers
+from django_redis_indexer.storage.server import Server, Session
+from django_redis_indexer.sync import copies, drain, filling, lease, rebuild, state, triggers
 from django_redis_indexer.testing import assert_index_matches
 from tests.apps.league.models import Player, PlayerState
 from tests.league import (
@@ -26,6 +26,7 @@ from tests.league import (
     behind_its_back,
     command,
     current_state,
+    declared,
     expire_stamps,
     generations_in_redis,
     in_redis,
@@ -154,6 +155,32 @@ def test_kept_entries_do_not_pile_up_during_a_long_rebuild(players, monkeypatch)
     monkeypatch.setattr(rebuild, "STRETCH", 1)
     rebuild_in_steps(write)
     assert backlogs == backlogs[:1] * 3
+    assert_whole_and_tidy()
+
+
+@pytest.mark.vendor("postgresql", "mysql")
+def test_entries_taken_from_the_journal_reach_rows_that_were_copied_before(players, monkeypatch):
+    monkeypatch.setattr(rebuild, "STRETCH", 1)
+    writes = [rename_delete_and_insert]
+    rebuild_in_steps(lambda: writes and writes.pop()())
+    assert_whole_and_tidy()
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_postings_that_outgrow_the_builder_s_memory_are_merged(build, monkeypatch, workers):
+    monkeypatch.setattr(filling, "MEMORY_BYTES", 0)
+    monkeypatch.setattr(filling, "ENTRIES_PER_CALL", 7)
+    monkeypatch.setattr(rebuild, "BATCH", 100)
+    add_players(900)
+    with declared(LexIndex("name"), SetIndex("team"), ScoreIndex("score"), WordIndex("name")):
+        build(Player, workers=workers)
+        Player.objects.filter(score=3).delete()
+        Player.objects.filter(score=4).update(team="team 1", name="renamed")
+        add_players(200, first=1000)
+        found = Player.redis_objects.filter(team="team 1", name__contains_word="player")
+        expected = Player.objects.filter(team="team 1", name__startswith="player")
+        assert list(found.order_by("pk")) == list(expected.order_by("pk"))
+        assert_whole_and_tidy()
 
 
 @pytest.mark.parametrize(
@@ -265,7 +292,8 @@ def test_a_frozen_builder_that_was_replaced_spoils_nothing(players, spawn):
 
 def test_a_builder_does_not_bring_back_a_dropped_index(players, monkeypatch):
     monkeypatch.setattr(rebuild, "RETRY_SECONDS", 0)
-    namespace = copies.namespace_of(current_state(), "dri")
+    namespace = copies.namespace_of(current_state(), current_state().live.prefix)
+    assert copies.keys_by_generation(copies.topology(), namespace)
     with pytest.raises(IndexUnavailable, match="dropped while it was being rebuilt"):
         rebuild_in_steps(lambda: command("drop", LABEL))
     assert current_state() is None
@@ -319,6 +347,20 @@ def test_a_rebuild_outlasts_a_flush(redis_server, players, monkeypatch):
     with redis_server.client() as client:
         flushes = [client.flushall]
         assert rebuild_in_steps(lambda: flushes and flushes.pop()()) == 25
+    assert_whole_and_tidy()
+
+
+def test_a_call_that_is_sent_again_after_a_cut_adds_nothing_twice(players, monkeypatch):
+    def call_twice_if_allowed(session, commands):
+        adds = commands[0][0] == "HINCRBY" or filling.FILL.sha in commands[0]
+        if session.may_repeat and adds:
+            call(session, commands)
+        return call(session, commands)
+
+    call = Session.call
+    monkeypatch.setattr(rebuild, "ATTEMPTS", 1)
+    with patch.object(Session, "call", call_twice_if_allowed):
+        command("rebuild", LABEL)
     assert_whole_and_tidy()
 
 

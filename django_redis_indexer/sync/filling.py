@@ -35,6 +35,7 @@ def fill(schema: Schema, copy: Copy, records: Mapping[str, str]) -> Runs:
         texts = [records[row_id] for row_id in ids]
         rows = [text.split(END) for text in texts]
         with Session(partition.server) as session:
+            session.call([("PING",)])  # A session's first call may be sent twice.
             (first,) = session.call([FILL(partition.key, len(rows), *_columns(schema, rows))])
             numbers = [number_bytes(first + n) for n in range(len(rows))]
             for command in _commands(schema, partition.key, numbers, texts, rows):
@@ -152,20 +153,22 @@ class PostingsWriter:
                 for term, data in run.items()
                 for block in _blocks(term.encode() + b"\1", bytes(data), width)
             ]
-            _replace(partition, name, [], blocks)
-            count = sum(map(len, run.values())) // width
-            partition.server.call("HINCRBY", partition.key, f"postings:{name}", count)
+            _replace(partition, name, [], blocks, added=sum(map(len, run.values())) // width)
         self.bytes = 0
 
 
-def _replace(partition: Partition, name: str, old: Sequence[bytes], new: Sequence[bytes]) -> None:
+def _replace(
+    partition: Partition, name: str, old: Sequence[bytes], new: Sequence[bytes], added: int = 0
+) -> None:
+    """Replace blocks with others that have ``added`` more postings."""
     server, key = partition
     with Session(server) as session:
         for part in batches(old, ENTRIES_PER_CALL):
             session.call([("ZREM", f"{key}:{name}", *part)])
         for command in _additions(f"{key}:{name}", new):
             session.call([command])
-        session.call([("HINCRBY", key, f"size:{name}", len(new) - len(old))])
+        steps = {f"size:{name}": len(new) - len(old), f"postings:{name}": added}
+        session.call([("HINCRBY", key, field, step) for field, step in steps.items()])
 
 
 def _merge(partition: Partition, postings: Postings) -> None:

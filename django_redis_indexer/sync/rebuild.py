@@ -1,32 +1,38 @@
 """Build a new generation beside the live one, then switch to it.
 
 Only the builder writes the new generation. Meanwhile writers sync the live one, and keep their
-journal entries, which the builder applies once it has copied the table.
+journal entries. The builder takes those as it goes, and applies them once it has copied the table,
+since no row can be changed while its postings still wait to be written.
 """
 
+import json
 import time
+import zlib
 from array import array
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain
+from itertools import chain, count
 
 from django.db import Error
 
 from ..exceptions import IndexUnavailable
 from ..storage.batching import batches
-from ..storage.keys import LAYOUT_VERSION, versioned
+from ..storage.keys import LAYOUT_VERSION, every_version, versioned
 from ..storage.server import RedisFailure
 from ..storage.topology import topology
 from . import journal, lease, ownership, state, tables, triggers, visibility
 from .copies import Copy, Lost, keys_by_generation, namespace_of, sweep
 from .database import Connection, private
 from .drain import BATCH, Drain
+from .journal import Entry
 from .mirror import Mirror
 from .state import Generation, State
 from .workers import Progress, Workers
 
 ATTEMPTS = 3
 RETRY_SECONDS = 1
+STRETCH = 50  # Batches between two looks at the kept entries, which every sync has to pass over.
 SWITCH_SECONDS = 15  # Longer than the statement that switches may wait for a lock.
 
 
@@ -99,6 +105,8 @@ class _Build:
         self.copy = Copy(current, self.generation, patient=True)
         self.namespace = namespace_of(current, self.generation.prefix)
         self.position = 0  # In a serial journal.
+        self.taken: deque[bytes] = deque()  # Batches of entries, at a few bytes for each entry.
+        self.steps = count(1)
 
     def run(self, pool: Workers, progress: Progress) -> bool:
         """Return False if another builder started first."""
@@ -164,10 +172,28 @@ class _Build:
         def report(rows: int) -> None:
             self._check_state()
             self._check_view()
+            self._take_kept_entries()
             progress(rows)
 
         pool.fill(self.connection, self.state, self.copy, self.drain.table_ids(BATCH), report)
+        while self.taken:
+            entries = json.loads(zlib.decompress(self.taken.popleft()))
+            self.drain.apply(self.copy, [Entry(0, *entry) for entry in entries])
+            self._take_kept_entries()
         self._apply_kept_entries()
+
+    def _take_kept_entries(self) -> None:
+        """Move them out of the journal, once in a stretch. They are due to this builder alone."""
+        # A serial journal is read from a position, so old entries are in nobody's way.
+        if self.drain.serial or next(self.steps) % STRETCH:
+            return
+        number = self.generation.number
+        while entries := journal.kept(self.connection, self.label, number, 0, BATCH):
+            keys = sorted({(entry.source, entry.key) for entry in entries})
+            self.taken.append(zlib.compress(json.dumps(keys).encode()))
+            journal.settle(self.connection, self.label, [entry.id for entry in entries], None)
+            if len(entries) < BATCH:
+                return
 
     def _apply_kept_entries(self) -> None:
         """Leave little for the switch. Entries that nobody has kept yet wait until after it."""
@@ -202,8 +228,10 @@ class _Build:
 
     def _clean_up(self, old: State) -> None:
         self._sweep()
-        if old.live and old.live.prefix != self.generation.prefix:
-            ownership.delete_keys(namespace_of(old, old.live.prefix), self._is_dead)
+        # A builder that died may have left keys of another layout, which no state names.
+        prefixes = every_version(self.mirror.settings.prefix)
+        for prefix in {*prefixes, (old.live or self.generation).prefix} - {self.generation.prefix}:
+            ownership.delete_keys(namespace_of(old, prefix), self._is_dead)
         with suppress(IndexUnavailable):  # Spare triggers only cost time.
             self._remove_spare_triggers()
         earlier = f"kept_for < {self.generation.number:d}"
