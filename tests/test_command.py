@@ -8,6 +8,7 @@ from django.core.management import CommandError, call_command, execute_from_comm
 from django.db import transaction
 
 from django_redis_indexer.management.commands import redis_index
+from django_redis_indexer.storage.keys import partition_of
 from tests import backends
 from tests.apps.league.models import Player, PlayerState
 from tests.league import (
@@ -99,7 +100,14 @@ def test_status(build):
     index = found[LABEL]
     assert (index["state"], index["rows"], index["backlog"]) == ("ready", 25, 1)
     assert sum(partition["rows"] for partition in index["partitions"]) == 25
-    assert {part["entries"] for part in index["indexes"]} == {25}
+    entries = {part["name"]: part["entries"] for part in index["indexes"]}
+    assert entries.pop("columns") >= 3  # It counts blocks.
+    id_for = Player.redis_objects.schema.key.id_for
+    teams = {(partition_of(id_for(pk), 3), pk % 3) for pk in range(1, 26)}
+    assert entries.pop("values:team") == entries.pop("values:team:names") == len(teams)
+    assert set(entries.values()) == {25}
+    unowned = {part["name"] for part in index["indexes"] if not part["declaration"]}
+    assert unowned == {"rows", "ids", "columns"}
     if backends.REDIS == "server":
         for parts in (index["partitions"], index["indexes"]):
             assert sum(part["memory"] for part in parts) == index["memory"] > 25 * 50

@@ -82,6 +82,8 @@ def _measure(mirror: Mirror, connection: Connection, current: state.State) -> di
     for name in schema.postings:
         entries[name] = [int(count or 0) for count in copy.each("HGET", "", f"postings:{name}")]
     memory = {name: _memory(copy, name) for name in entries}
+    owners = {name: repr(index) for name, index in schema.owners.items()}
+    owners |= {f"{name}:names": owner for name, owner in owners.items()}
     backlog = journal.backlog(connection, schema.label, position)
     return {
         "state": "ready",
@@ -91,7 +93,7 @@ def _measure(mirror: Mirror, connection: Connection, current: state.State) -> di
         "indexes": [
             {
                 "name": name,
-                "declaration": repr(schema.owners[name]) if name in schema.owners else "",
+                "declaration": owners.get(name, ""),
                 "entries": sum(counts),
                 "memory": _total(memory[name]),
             }
