@@ -69,7 +69,7 @@ def use_everything(build):
 
 def fail_everything():
     """Return all that the failures say."""
-    Player.objects.create()
+    Player.objects.create(pk=Player.objects.count() + 1)
     texts = [command("status", LABEL)]
     for action in (in_redis, count_async, lambda: command("sync", LABEL)):
         with pytest.raises((IndexUnavailable, CommandError)) as error:
