@@ -77,12 +77,19 @@ def test_init_signals_are_sent():
 def contents(label):
     """Return the names and all the text of an index's keys."""
     (server,) = topology().servers
-    readers = {"hash": ("HGETALL",), "zset": ("ZRANGE", 0, -1), "string": ("GET",)}
+    readers = {
+        "hash": ("HGETALL",),
+        "zset": ("ZRANGE", 0, -1),
+        "list": ("LRANGE", 0, -1),
+        "string": ("GET",),
+    }
     found = []
     for batch in scan(server, "SCAN", batch=1000, match=f"*:{label}:*"):
         for key in batch:
             command, *args = readers[server.call("TYPE", key)]
-            found.append((key, server.call(command, key, *args)))
+            found.append((key, server.call_raw(command, key, *args)))
+            if key.endswith(":columns"):  # A column has its text backwards, eight bytes at a time.
+                found += [block[::-1] for block in server.call_raw("HVALS", key)]
     return repr(found)
 
 

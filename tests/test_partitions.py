@@ -1,5 +1,6 @@
 """An index spread over partitions and servers answers as a single one does."""
 
+import re
 from collections import Counter
 from contextlib import contextmanager
 from unittest.mock import patch
@@ -139,7 +140,9 @@ def test_a_lookup_by_key_touches_one_partition(layout, build):
 @pytest.mark.parametrize("order", [("score", "pk"), ("-score", "-pk")])
 def test_a_deep_page_does_not_fetch_the_rows_before_it(layout, build, order):
     def strings(reply):
-        return sum(map(strings, reply)) if isinstance(reply, list) else isinstance(reply, str)
+        if isinstance(reply, list):
+            return sum(map(strings, reply))
+        return isinstance(reply, str | bytes)
 
     add_players(3000)
     build(Player, partitions=6)
@@ -158,7 +161,9 @@ def test_a_deep_page_of_any_other_query_fetches_only_sort_keys_before_it(layout,
     with always_fresh(), traffic() as events:
         assert list(rows[500:510]) == expected
     received = repr([replies for kind, _, replies in events if kind == "receive"])
-    assert received.count(r"\x00[") == len(expected) == 10  # Where a record's JSON starts.
+    records = re.findall(r'\\x00\[\d+,"player', received)  # Where a record's JSON starts.
+    assert len(expected) == 10
+    assert 10 <= len(records) <= 14  # Two more on each side, in case rows move between the calls.
 
 
 @pytest.mark.parametrize("fault", [stopped, hung, flushed])

@@ -68,7 +68,7 @@ def snapshot(pattern):
     found = {}
     for key in server.call("KEYS", pattern):
         command, *args = read[server.call("TYPE", key)]
-        found[key] = server.call(command, key, *args)
+        found[key] = server.call_raw(command, key, *args)
     return found
 
 

@@ -4,14 +4,16 @@ import random
 import re
 import sqlite3
 from bisect import bisect_right
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import pairwise
 from statistics import fmean
 from string import ascii_lowercase
+from unittest.mock import patch
 
 from django.db import connection, models, transaction
 
 from django_redis_indexer import IntervalIndex, WordIndex
+from django_redis_indexer.storage.server import Session
 from example_project import datasets
 from tests.marks import missing, needs_redis_server, slow
 from tests.values.scratch import model_of
@@ -87,23 +89,49 @@ def check_typing_mistakes(rows, texts):
         assert hits >= 450
 
 
-def check_commonest_word(rows, redis_server):
-    having, client = rows.filter(text__contains_word="a").count(), redis_server.client()
-    with client.monitor() as monitor:
-        assert len(rows.search("a")[:10]) == 10
+def cost_of_a_top_ten(rows, word, client):
+    """Return the records read, the commands that read postings, and the bytes that Redis sent."""
+    with client.monitor() as monitor, counting_bytes() as sizes:
+        assert len(rows.search(word)[:10]) == 10
         client.echo("done")
         commands = []
         for seen in monitor.listen():
             if seen["command"] == "ECHO done":
                 break
             commands.append(seen["command"].split())
-    read = sum(len(command) - 2 for command in commands if command[0] == "HMGET")
+    reads = [each for each in commands if each[0] == "HMGET" and each[1].endswith(":rows")]
     ranges = [command for command in commands if "RANGE" in command[0]]
-    entries = sum(int(command[-1]) for command in ranges)
-    print(f"Ten of {having:,} rows with 'a': {len(commands)} commands, which read")
-    print(f"at most {entries} entries and {read} records.")
-    assert all("LIMIT" in command for command in ranges)
-    assert 10 <= read <= entries < having / 100
+    return sum(len(command) - 2 for command in reads), ranges, sum(sizes)
+
+
+@contextmanager
+def counting_bytes():
+    def size(reply):
+        if isinstance(reply, list):
+            return sum(map(size, reply))
+        return len(reply) if isinstance(reply, str | bytes) else 0
+
+    def receiving(session):
+        sizes.append(size(replies := receive(session)))
+        return replies
+
+    receive, sizes = Session.receive, []
+    with patch.object(Session, "receive", receiving):
+        yield sizes
+
+
+def check_commonest_word(rows, redis_server):
+    """A process fetches the word's packed postings once, and otherwise only a few records."""
+    list(rows.search("river")[:10])  # A reply that loads the script would be counted twice.
+    with redis_server.client() as client:
+        first, again = (cost_of_a_top_ten(rows, "a", client) for _ in range(2))
+    having = rows.filter(text__contains_word="a").count()
+    for name, (read, ranges, size) in {"At first": first, "Again": again}.items():
+        print(f"{name}, ten of {having:,} rows with 'a' take {read} records and {size:,} bytes.")
+        assert all("LIMIT" in command for command in ranges)
+        assert 10 <= read < having / 100
+    assert first[1] and first[2] < 10 * having
+    assert not again[1] and again[2] < having
 
 
 def test_wordnet(redis_server, create, build):

@@ -11,7 +11,6 @@ from django.db.models import F, Q, Value
 from django.utils.translation import gettext_lazy
 
 from django_redis_indexer import (
-    IndexUnavailable,
     LexIndex,
     NotIndexed,
     QueryTooLarge,
@@ -248,9 +247,7 @@ def test_many_matches_and_huge_lists(create, serve, source):
     assert rows.filter(text__in=map(str, huge)).count() == 1000
     assert rows.filter(pk__in=huge, value__lt=11_000).count() == 1
     assert column(rows.exclude(value__in=range(11_998))) == [11_998, 11_999]
-    if source == "redis":  # Redis would have to be sent the whole list with each call.
-        with pytest.raises(IndexUnavailable, match="20,000 values"):
-            rows.exclude(value__in=huge).count()
+    assert rows.exclude(value__in=huge).count() == 11_000
 
 
 def test_a_very_long_value(create, serve, source):

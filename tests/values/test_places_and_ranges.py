@@ -75,7 +75,7 @@ def test_the_nearest_among_the_filtered(place, serve):
 
 
 def entries_read(rows):
-    (entries,) = re.findall(r"Read .*: ([\d,]+) entries", rows.explain())
+    (entries,) = re.findall(r"(?:Read|May start from) .*: ([\d,]+) entries", rows.explain())
     return int(entries.replace(",", ""))
 
 
