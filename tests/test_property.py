@@ -7,23 +7,21 @@ from pathlib import Path
 
 import pytest
 
-from django_redis_indexer.query import executor, scan
 from django_redis_indexer.testing import assert_index_matches
 from tests.apps.catalog.models import Item
 from tests.marks import missing, needs_redis_server, once
 from tests.random_queries import World
 from tests.servers import RedisServer
+from tests.tunings import TUNINGS, tune
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("PROPERTY_SEEDS", 1))))
-@pytest.mark.parametrize("partitions", [1, 2])
-@pytest.mark.parametrize("row_cost", [1, 1000], ids=["one-call", "many-calls"])
-def test_random_queries(build, monkeypatch, seed, partitions, row_cost):
-    monkeypatch.setattr(scan, "ROW_COST", row_cost)
-    monkeypatch.setattr(executor, "DEEP", 5)
-    world = World(f"{seed} {partitions} {row_cost}")
-    build(Item, partitions=partitions)
-    world.exercise(150)
+@pytest.mark.parametrize("tuning", TUNINGS)
+def test_random_queries(build, monkeypatch, seed, tuning):
+    tune(monkeypatch, tuning)
+    world = World(f"{seed} {tuning}")
+    build(Item, partitions=1 + (seed + len(tuning)) % 2)
+    world.exercise(120)
     assert_index_matches(Item)
 
 
@@ -55,15 +53,14 @@ def test_the_locale_of_the_server_changes_nothing(
         world.exercise(100)
 
 
-def test_texts_that_start_alike_compare_by_code_point(build):
-    """Lua skips a prefix that texts share, and reads the rest a few bytes at a time."""
-    rng, stem = random.Random(0), "https://example.org/é/"
+@pytest.mark.parametrize("stem", ["https://example.org/é/", "😀" * 60 + "日" * 7])
+def test_texts_that_start_alike_compare_by_code_point(build, monkeypatch, stem):
+    """A column has eight bytes to a layer, and only so many layers."""
+    tune(monkeypatch, "columns")
+    rng, sizes = random.Random(0), [len(stem) - n for n in (0, 1, 5)] + [8, 7, 6, 0]
     tails = "", "\x01", "a", "B", "aB", "aaaaaa", "aaaaaab", "日", "\U0010ffff"
-    names = [stem[:size] + tail for size in (23, 18, 12, 7, 6, 5, 0) for tail in tails]
-    # The longest come first, so that the shared prefix shrinks during a scan.
-    Item.objects.bulk_create(Item(name=name, kind="a") for name in names)
-    # These make the index of kinds the cheaper one to read, so that Lua compares the names.
-    Item.objects.bulk_create(Item(name=name, kind="b") for name in names * 30)
+    names = [stem[:size] + tail for size in sizes for tail in tails]
+    Item.objects.bulk_create(Item(name=name, kind=kind) for name in names for kind in "ab")
     build(Item)
     rows = Item.redis_objects.filter(kind="a")
     for low in names:

@@ -82,7 +82,9 @@ def read(mirror: Mirror, spec: Spec, from_redis: FromRedis[T]) -> Steps[T]:
                 raise
             yield partial(time.sleep, 0.01 * attempt)
             copy = None
-    raise IndexUnavailable(f"{mirror.schema.label} is being replaced, or is damaged.")
+    raise IndexUnavailable(
+        f"{mirror.schema.label} is being replaced, changes too quickly, or is damaged."
+    )
 
 
 def _for_session(mirror: Mirror) -> Mirror:

@@ -12,7 +12,7 @@ from typing import Any
 
 from ...conf import config
 
-ITEM_BYTES = 1000  # What Python needs for an item beside its data.
+ITEM_BYTES = 2000  # What Python needs for an item beside its data.
 
 
 class Cache:

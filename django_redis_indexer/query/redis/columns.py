@@ -18,7 +18,7 @@ from .snapshot import Snapshot
 
 Test = Callable[[Rows, Array | None], Steps[Array]]  # From rows and ``care`` to a mask.
 SPARSE = 16  # Below one in so many, rows are quicker to pick out than to mask.
-MAX_COMPARED = 16  # More ranges or codes than this are looked up, and not tried in turn.
+MAX_COMPARED = 16  # More ranges are looked up, and not tried in turn. Codes cost a quarter.
 
 
 def among(rows: Rows, care: Array, test: Test) -> Steps[Array]:
@@ -75,6 +75,11 @@ class Columns:
             return None
         return (yield from self.take(column.layer(depth), 8, rows, care))
 
+    def is_shared(self, column: PackedColumn, depth: int, word: int | None) -> bool:
+        """Tell whether every row's key has this word in a layer, and goes on."""
+        same = word is not None and word == self.snapshot.shared_word(column.layer(depth))
+        return same and not column.packing.ends(word, depth)
+
     def keys(self, column: PackedColumn, rows: Array) -> Steps[Array]:
         """Return the rows' whole keys, as byte strings."""
         layers: list[Array] = []
@@ -110,7 +115,7 @@ class Columns:
             return self.nothing(rows)
         if (codes := (yield from self.take(dictionary.layer, 4, rows, care))) is None:
             return (yield from self.doubt(rows, care))
-        if len(wanted) > MAX_COMPARED:
+        if len(wanted) > 4 * MAX_COMPARED:
             return np.isin(codes, wanted)
         found: Array = codes == wanted[0]
         for code in wanted[1:]:
@@ -140,6 +145,11 @@ class Columns:
         care: Array | None,
     ) -> Steps[Array]:
         """The ends are their words from this layer on. One with no words leaves no row out."""
+        while all(len(end) > 1 for end in (low, high) if end):
+            word = (low or high)[0]
+            if word != (high or low)[0] or not self.is_shared(column, depth, word):
+                break
+            low, high, depth = low[1:], high[1:], depth + 1
         if (words := (yield from self.words(column, depth, rows, care))) is None:
             return (yield from self.doubt(rows, care))
 

@@ -70,7 +70,9 @@ class Pager:
         selections = self.selections
         if all(each.snapshot.settled for each in selections):
             return self._settled(), 0
-        for search in self.weights if start or stop else ():
+        for search in (
+            by for by, _ in self.plan.order if isinstance(by, Search) and (start or stop)
+        ):
             yield from together(
                 [scoring.settle(search, s.snapshot, s.numbers()) for s in selections]
             )
@@ -126,6 +128,14 @@ class Pager:
         )
         return None if any(part is None for part in parts) else joined(parts)  # type: ignore[arg-type]
 
+    def _past_shared(self, cell: Cell, depth: int) -> int:
+        column, first = self.plan.schema.packed[cell], self.selections[0].snapshot
+        while True:
+            word = first.shared_word(column.layer(depth))
+            if not all(each.masks.is_shared(column, depth, word) for each in self.selections):
+                return depth
+            depth += 1
+
     def _choose(self, rows: Array, level: int, depth: int, low: int, high: int) -> Steps[None]:
         """Choose at least the rows that rank from ``low`` to ``high``, and skip those before.
 
@@ -135,12 +145,14 @@ class Pager:
         if low >= high:
             self.skipped.append(rows)
             return
-        if len(rows) <= high - low + SLACK or level == len(self.plan.order):
-            self.chosen.append(rows)
+        if len(rows) <= high - low + SLACK or not self.plan.order:
+            self.chosen.append(rows if self.plan.order else rows[:high])
             return
         by, descending = self.plan.order[level]
         if isinstance(by, Distance):
             return (yield from self._by_distance(by, descending, rows, low, high))
+        if isinstance(by, Cell):
+            depth = self._past_shared(by, depth)
         keys: Any
         if isinstance(by, Search):
             score = partial(scoring.scores, by, self.weights[by])

@@ -75,7 +75,12 @@ class Plan:
             self.joined += [node] if found else []
         else:
             found = ranges_of(node)
-        if found is None:
+        if found is None and type(node) is Not and type(node.child) in (Not, Or):
+            # Each part of NOT (a OR b) can narrow the search by itself.
+            parts = node.child.below()
+            for part in conjuncts(parts if type(node.child) is Not else map(Not, parts)):
+                self._add(part)
+        elif found is None:
             self.others.append(node)
         elif found[0] in self.bounds:
             self.bounds[found[0]] = intersection(self.bounds[found[0]], found[1])
@@ -139,7 +144,7 @@ class Plan:
     def way_in_order(self) -> Scan | None:
         """Return the scan that has the most matches early on, of those that are in order."""
         if not self.order:
-            return self.exact_way()
+            return self.exact_way() or next(iter(self.ways), self._way_over(self.schema.ids))
         ways = [way for way in self.ways if self.sortedness(way)]
         if not ways and (first := self.order[0].by) not in self.bounds:
             leading = (s for s in self.schema.sorted_sets.values() if s.parts[:1] == (first,))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,14 @@ from ...indexes.wordcells import MAX_COUNT, MAX_LENGTH
 from .arrays import NO_ROWS, Array, distinct, marked
 
 TERM_BYTES = 150  # What Python needs for each.
+
+
+class Shapes(NamedTuple):
+    """Pairs of a word's count and its text's length, and which pair each posting has."""
+
+    counts: Array
+    lengths: Array
+    of_postings: Array
 
 
 class Listing:
@@ -28,7 +37,7 @@ class Listing:
     def bytes(self) -> int:
         """The most that this will hold."""
         terms = TERM_BYTES * len(self.sizes) + sum(map(len, self.sizes))
-        return len(self.data) + (11 if self.is_simple else 19) * self.count + terms
+        return len(self.data) + 23 * self.count + terms
 
     @property
     def is_simple(self) -> bool:
@@ -72,6 +81,15 @@ class Listing:
         if self.counts.max(initial=0) < MAX_COUNT and self.lengths.max(initial=0) < MAX_LENGTH:
             return NO_ROWS
         return distinct(self.numbers[(self.counts == MAX_COUNT) | (self.lengths == MAX_LENGTH)])
+
+    @cached_property
+    def shapes(self) -> Shapes | None:
+        """None unless the pairs are far fewer than the postings."""
+        width = int(self.lengths.max()) + 1
+        if (pairs := (int(self.counts.max()) + 1) * width) > self.count // 4:
+            return None
+        counts, lengths = np.divmod(np.arange(pairs, dtype=float), width)
+        return Shapes(counts, lengths, self.counts.astype(np.intp) * width + self.lengths)
 
     # Of each term.
 

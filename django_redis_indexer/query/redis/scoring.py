@@ -1,7 +1,8 @@
 """The rank of a search, for many rows at once. Search.scorer() does the same for one record."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from ...storage.steps import Steps
 from .arrays import Array, firsts, joined, places, where
 from .postings import Listing
 from .snapshot import Snapshot
+
+MANY = 2000  # With more rows, it is quicker to score each pair of a count and a length.
 
 
 def want_statistics(search: Search, snapshot: Snapshot) -> None:
@@ -65,23 +68,28 @@ def _listings(search: Search, snapshot: Snapshot, part: Part) -> list[Listing]:
 
 
 def scores(search: Search, weights: Weights, snapshot: Snapshot, rows: Array) -> Array:
-    total = np.zeros(len(rows))
-    exact: dict[int, Array] = {}
+    points: list[Array] = []
+    exact: dict[int, Any] = {}
     for number, part, top in weights.tops:
         listings = _listings(search, snapshot, part)
-        if part.kind != "any" and len(listings) > 1:
-            continue
-        numbers, counts, lengths = _by_row(listings)
-        if not len(numbers):
-            continue
-        if rows is not numbers:
-            at, there = places(numbers, rows, snapshot.latest_size)
-            counts, lengths = counts.take(at) * there, lengths.take(at)
-        counts = counts.astype(float)
-        total += earned(top, counts, lengths.astype(float), weights.averages[part.field])
-        if weights.bonus and part.kind != "any":
-            exact[number] = exact.get(number, False) | (counts > 0)
-    return total + sum(exact.values()) * weights.bonus if exact else total
+        if (part.kind == "any" or len(listings) == 1) and any(each.count for each in listings):
+            earn = partial(earned, top, average=weights.averages[part.field])
+            points.append(_points(listings, earn, rows, snapshot.latest_size))
+            if weights.bonus and part.kind != "any":
+                exact[number] = exact.get(number, False) | (points[-1] > 0)
+    if exact:
+        points.append(sum(exact.values()) * weights.bonus)
+    return reduce(np.add, points) if points else np.zeros(len(rows))
+
+
+def _points(listings: Sequence[Listing], earn: Any, rows: Array, size: int) -> Array:
+    numbers, counts, lengths = _by_row(listings)
+    if rows is not numbers:
+        at, there = places(numbers, rows, size)
+        counts, lengths = counts.take(at) * there, lengths.take(at)
+    elif len(rows) > MANY and (shapes := listings[0].shapes):
+        return earn(shapes.counts, shapes.lengths).take(shapes.of_postings)  # type: ignore[no-any-return]
+    return earn(counts.astype(float), lengths.astype(float))  # type: ignore[no-any-return]
 
 
 def _by_row(listings: Sequence[Listing]) -> tuple[Array, Array, Array]:
@@ -89,7 +97,7 @@ def _by_row(listings: Sequence[Listing]) -> tuple[Array, Array, Array]:
     numbers = joined([each.numbers for each in listings])
     counts = joined([each.counts for each in listings])
     lengths = joined([each.lengths for each in listings])
-    if not len(numbers) or (len(listings) == 1 and listings[0].is_simple):
+    if len(listings) == 1 and listings[0].is_simple:
         return numbers, counts, lengths
     order = numbers.argsort(kind="stable")
     starts = firsts(numbers.take(order)).nonzero()[0]

@@ -91,6 +91,12 @@ class Selection:
         if prepare:
             prepare(self)
         yield from snapshot.fetch()
+        if snapshot.settled and way and snapshot.changed:  # The first rows may be so no longer.
+            return (
+                yield from Selection(snapshot.reader, snapshot.partition, plan).find(
+                    few, None, prepare
+                )
+            )
         if snapshot.settled:
             return self
         if (
@@ -155,7 +161,8 @@ class Selection:
 
     def _want_walk(self, way: Scan, stop: int, count: int, replies: list[Any]) -> None:
         """A count of 0 stands for what is enough if every row of the way matches."""
-        ties, reverse = self.plan.sortedness(way) != SORTED, self.plan.order[0].descending
+        ties, order = self.plan.sortedness(way) != SORTED, self.plan.order
+        reverse = bool(order and order[0].descending)
         options = "1" * reverse, "1" * ties, "" if count else stop
         count = count or stop + ties * FEW + ties
         self.snapshot.want(replies.append, "walk", count, *options, *scan_arguments(way))
@@ -168,14 +175,8 @@ class Selection:
             yield from self._test(() if way.exact else nodes, rows)
             self.walked = None if ended else rows
             if ended or (found := self.sure_of()) >= stop:
-                if self.walked is not None and self.plan.sortedness(way) == SORTED:
-                    self.rows, self.mask = self._matches[: stop + 2], None
-                    del self._matches
-                    # Those that records settled count only if no match between has been cut.
-                    if self.snapshot.records and len(self.rows):
-                        self.walked = rows[: int((rows == self.rows[-1]).argmax()) + 1]
-                        if len(self.rows) < stop + 2:
-                            self.walked = rows
+                if self.plan.sortedness(way) == SORTED:
+                    self._keep_first(rows, stop + 2)
                 return True
             count = 2 * max(len(rows), stop) * stop // (found + 1) + stop
             if tried or count > min(self.snapshot.size * RANGE_SHARE, 10_000):
@@ -186,6 +187,12 @@ class Selection:
             reply, tried = replies[0], count
         self.walked = None
         return False
+
+    def _keep_first(self, rows: Array, count: int) -> None:
+        """The rows are in order already, so this saves reading their sort keys."""
+        if len(numbers := self.numbers()) > count:
+            self.walked = rows[: (rows == numbers[count]).argmax()]
+            self._matches = numbers[:count]
 
 
 def _conjuncts(plan: Plan) -> list[Node]:

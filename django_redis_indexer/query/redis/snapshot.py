@@ -8,7 +8,7 @@ are right about every other row, whichever call they came from. So a row whose r
 import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
@@ -34,11 +34,17 @@ RECORD_COST = 250  # Reading one record takes as long as loading this many rows 
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
-@dataclass(slots=True)
+@dataclass
 class Layer:
     values: Array
     edited: bytes  # The version of the last write to it, or nothing if that is not known.
     version: bytes  # It has every write up to this one.
+
+    @cached_property
+    def greatest(self) -> tuple[int, int]:
+        """The greatest value, and how many rows have it."""
+        value = self.values.max(initial=0)
+        return int(value), int(np.count_nonzero(self.values == value))
 
 
 def scan_arguments(scan: Scan) -> list[str]:
@@ -63,6 +69,7 @@ class Snapshot:
         self.settled = False  # Every match is among the records.
         self.queue: list[tuple[tuple[Any, ...], Callable[[Any], None]]] = []
         self.known: dict[Any, Any] = {}  # What has been fetched or checked. None while it waits.
+        self.layers: dict[str, Layer] = {}
 
     # Calls.
 
@@ -178,7 +185,14 @@ class Snapshot:
             layer, is_new = Layer(values, layer.edited, layer.version), True
         if is_new:
             self.cache.put((self.partition.key, name), layer, layer.values.nbytes)
-        self.known[name] = layer.values[: self.size]
+        self.known[name], self.layers[name] = layer.values[: self.size], layer
+
+    def shared_word(self, name: str) -> int | None:
+        """Return what every row has in a layer, as texts with a common prefix do, if that is known."""
+        if self.changed or name not in self.layers:
+            return None
+        word, rows = self.layers[name].greatest
+        return word if word and rows == self.rows else None
 
     def has_layer(self, name: str) -> bool:
         return self.known.get(name) is not None
@@ -276,7 +290,8 @@ class Snapshot:
                 known[value] = tuple(map(int, entry.split())) if entry else None
 
         known = self.known.setdefault(dictionary, {})
-        for some in batches([value for value in values if value not in known], 2000):
+        missing = [value for value in values if value not in known]
+        for some in batches(missing, 2000) if missing else ():
             known.update(dict.fromkeys(some))
             self.want(partial(receive, some), "hash", dictionary.name, *some)
 
