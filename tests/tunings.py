@@ -2,14 +2,24 @@
 
 from django_redis_indexer.query.redis import columns, paging, scoring, selection, snapshot
 
-_ARRAYS = {(selection, "FEW"): 0, (paging, "SLACK"): 0, (paging, "SAMPLE"): 12, (scoring, "MANY"): 0}
+_ARRAYS = {
+    (selection, "FEW"): 0,
+    (paging, "SLACK"): 0,
+    (paging, "SAMPLE"): 12,
+    (scoring, "MANY"): 0,
+}
 _SHARES = [(selection, name) for name in ("RANGE_SHARE", "LISTED_SHARE", "POSTINGS_SHARE")]
 _KEEPING = {(snapshot, "WORTH_KEEPING"): 0, (snapshot, "MAX_ARGUMENTS"): 20}
 TUNINGS = {
     "default": {},
     "columns": _ARRAYS | _KEEPING | dict.fromkeys([*_SHARES, (selection, "MAX_WALKED")], 0),
     "lists": _ARRAYS | dict.fromkeys(_SHARES, 1) | {(columns, "MAX_COMPARED"): 1},
-    "walks": _ARRAYS | {(selection, "LISTED_SHARE"): 0, (selection, "RANGE_SHARE"): 0.3},
+    "walks": _ARRAYS
+    | {
+        (selection, "LISTED_SHARE"): 0,
+        (selection, "SHORT_LIST"): 0,
+        (selection, "RANGE_SHARE"): 0.3,
+    },
     "records": _ARRAYS | {(snapshot, "RECORD_COST"): 0, (columns, "SPARSE"): 1},
 }
 

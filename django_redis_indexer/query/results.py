@@ -55,12 +55,13 @@ def stored_values(schema: Schema, alias: str, hits: Sequence[Hit]) -> list[list[
     return rows
 
 
+@lru_cache(maxsize=1024)
 def decoder(column: Column, alias: str) -> Convert:
     """Return the function from a column's encoded value to the value that the ORM gives."""
-    conversions = _from_db(column.field, alias)
+    conversions, plain = _from_db(column.field, alias), column.codec.decode
 
     def decode(key: str) -> Any:
-        value = None if key == NULL else column.codec.decode(key)
+        value = None if key == NULL else plain(key)
         for convert in conversions:
             value = convert(value)
         return value

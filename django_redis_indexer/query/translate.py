@@ -193,6 +193,10 @@ class Translator:
             return Not(node) if clause.negated else node
         if isinstance(clause, Unreadable):
             return self._give_up(None if clause.outer else _unreadable(clause.what))
+        if isinstance(clause, Comparison) and clause.lookup == "range":
+            ends = clause.value
+            if isinstance(ends, list | tuple) and len(ends) != 2:
+                raise ValueError(f"{clause.paths[0]}__range takes two values, not {len(ends)}.")
         try:
             if isinstance(clause, Comparison):
                 return self._comparison(clause, odd and not clause.null_is_false, sign)

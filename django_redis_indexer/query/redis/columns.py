@@ -4,6 +4,8 @@
 others, nor for a row that has been left to its record.
 """
 
+from __future__ import annotations  # Or those of inner functions are worked out at each call.
+
 from collections.abc import Callable, Sequence
 from functools import partial
 

@@ -63,7 +63,9 @@ def count(reader: Reader, plan: Plan) -> Steps[int]:
         if dictionary and len(ranges) <= MAX_RANGES and (values := values_in(ranges)):
             counts = [_having(Snapshot(reader, each), dictionary, *values) for each in partitions]
             return sum((yield from together(counts)))
-    return sum(each.count() for each in (yield from select(reader, partitions, plan)))
+    return sum(
+        each.count() for each in (yield from select(reader, partitions, plan, wants="number"))
+    )
 
 
 def _having(

@@ -121,13 +121,16 @@ class Masks(Columns):
         return (yield from self.doubt(rows, care))
 
     def every(self, nodes: Sequence[Node], rows: Rows, care: Array | None) -> Steps[Array]:
-        for node in sorted(nodes, key=self._cost):
+        for node in self.cheapest_first(nodes):
             test = partial(self.of, node)
             care = yield from (test(rows, None) if care is None else among(rows, care, test))
         return ~self.nothing(rows) if care is None else care
 
-    def _cost(self, node: Node) -> int:
+    def cheapest_first(self, nodes: Sequence[Node]) -> Sequence[Node]:
         """The costlier tests come last, when fewer rows are left."""
+        return sorted(nodes, key=self._cost) if len(nodes) > 1 else nodes
+
+    def _cost(self, node: Node) -> int:
         if type(node) is Between:
             return node.cell not in self.schema.dictionaries
         if type(node) is Lookup and node.exact:

@@ -1,5 +1,7 @@
 """Pick a page out of the matches by their sort keys, and read the records of that page alone."""
 
+from __future__ import annotations  # Or those of inner functions are worked out at each call.
+
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -38,8 +40,8 @@ def page(
             scoring.want_statistics(search, selection.snapshot)
 
     for walk in (stop, None):
-        whole = not start and stop is None
-        selections = yield from select(reader, partitions, plan, cells, prepare, walk, whole)
+        wants: Any = "some" if start or stop else "all"
+        selections = yield from select(reader, partitions, plan, cells, prepare, walk, wants)
         snapshots = [selection.snapshot for selection in selections]
         weights = {each: each.weights(scoring.statistics(each, snapshots)) for each in searches}
         records, skipped = yield from Pager(plan, selections, weights).records(start, stop)

@@ -37,7 +37,8 @@ class Listing:
     def bytes(self) -> int:
         """The most that this will hold."""
         terms = TERM_BYTES * len(self.sizes) + sum(map(len, self.sizes))
-        return len(self.data) + 23 * self.count + terms
+        arrays = 8 + 8 * (not self.is_simple) + 15 * (self.structure.after == 3)
+        return len(self.data) + arrays * self.count + terms
 
     @property
     def is_simple(self) -> bool:

@@ -3,6 +3,8 @@
 A posting has a tag for its related row, so tests of two cells can be about the same one.
 """
 
+from __future__ import annotations  # Or those of inner functions are worked out at each call.
+
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce

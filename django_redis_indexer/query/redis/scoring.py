@@ -68,7 +68,7 @@ def _listings(search: Search, snapshot: Snapshot, part: Part) -> list[Listing]:
 
 
 def scores(search: Search, weights: Weights, snapshot: Snapshot, rows: Array) -> Array:
-    points: list[Array] = []
+    points: list[Any] = []
     exact: dict[int, Any] = {}
     for number, part, top in weights.tops:
         listings = _listings(search, snapshot, part)

@@ -3,17 +3,20 @@
 It starts from the fewest rows that some structure can list, and otherwise from all of them.
 """
 
+from __future__ import annotations  # Or those of inner functions are worked out at each call.
+
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any
+from math import inf
+from typing import Any, Literal
 
 import numpy as np
 
 from ...indexes.base import Cell, Cells
-from ...indexes.filters import And, Between, Lookup, Node, Related
+from ...indexes.filters import And, Between, Lookup, Node, Not, Related
 from ...indexes.structures import Scan, Terms
 from ...storage.columns import ALIVE
-from ...storage.encoding import END, are_points
+from ...storage.encoding import END, EVERYTHING, are_points
 from ...storage.steps import Steps, together
 from ...sync.copies import Partition
 from . import related
@@ -24,9 +27,10 @@ from .planner import SORTED, Plan, ranges_of
 from .reader import Reader
 from .snapshot import Snapshot, scan_arguments
 
-FEW = 24  # The records of so few rows come with the first call, and no array is used.
+FEW = 40  # The records of so few rows come with the first call, and no array is used.
 # Up to these shares of all rows, listing them takes less time than going through a column.
-RANGE_SHARE, LISTED_SHARE, POSTINGS_SHARE = 1 / 400, 1 / 32, 1 / 2
+RANGE_SHARE, LISTED_SHARE, POSTINGS_SHARE = 1 / 400, 1 / 3, 1 / 2
+SHORT_LIST = 50_000  # So many rows are sorted as quickly as the first of all rows are tried.
 MAX_WALKED = 200  # The end of a page that is worth looking for in order.
 
 
@@ -72,9 +76,12 @@ class Selection:
         return len(self.numbers()) + len(settled and settled.intersection(self.walked.tolist()))
 
     def find(
-        self, few: int, stop: int | None, prepare: Callable[["Selection"], None] | None
-    ) -> Steps["Selection"]:
-        """With ``stop``, it may leave out the matches that come after so many."""
+        self, few: int, stop: int | None, prepare: Callable[[Selection], None] | None
+    ) -> Steps[Selection]:
+        """With ``stop``, it may leave out the matches that come after so many.
+
+        ``few`` takes the place of FEW for a list that has just the matches.
+        """
         plan, snapshot = self.plan, self.snapshot
         nodes = _conjuncts(plan)
         lists: list[Array] = []
@@ -82,9 +89,10 @@ class Selection:
         way = plan.way_in_order() if stop and stop <= MAX_WALKED else None
         if way and stop and way.exact:
             self._want_walk(way, stop, 0, walks)
-        terms = self._want_lists(nodes, few, lists)
-        if way and stop and not (way.exact or terms):
-            self._want_walk(way, stop, 8 * stop + 32, walks)
+        terms, kept = self._want_lists(nodes, few, lists)
+        if way and stop and not way.exact and kept > SHORT_LIST:
+            count = (2 if _only_excludes(plan, way) else 6) * (stop + 4)
+            self._want_walk(way, stop, count, walks)
         snapshot.want_layer(ALIVE, 1)
         for node in nodes:
             self.masks.prepare(node)
@@ -109,9 +117,10 @@ class Selection:
             return self
         starts: list[tuple[Array, Node | None]] = [(each, None) for each in lists]
         for each, answered in terms:
-            numbers = yield from self.masks.having(each)
-            if len(numbers) <= snapshot.size * POSTINGS_SHARE or nodes == [answered]:
-                starts.append((numbers, answered))
+            if snapshot.has_postings(*each):
+                numbers = yield from self.masks.having(each)
+                if len(numbers) <= snapshot.size * POSTINGS_SHARE or nodes == [answered]:
+                    starts.append((numbers, answered))
         rows, done = min(starts, key=lambda start: len(start[0]), default=(None, None))
         yield from self._test([node for node in nodes if node is not done], rows)
         return self
@@ -123,41 +132,49 @@ class Selection:
         if rows is None and snapshot.rows < snapshot.size:
             alive: Any = yield from snapshot.layer(ALIVE, 1, snapshot.size)
             self.mask = alive.view(bool)
-        if nodes and (snapshot.size if rows is None else len(rows)):
-            self.mask = yield from self.masks.every(nodes, rows, self.mask)
+        if rows is None:
+            if nodes and snapshot.size:
+                self.mask = yield from self.masks.every(nodes, None, self.mask)
+            return
+        for node in self.masks.cheapest_first(nodes):
+            self.rows = rows = self.masks.listed(rows, self.mask)
+            self.mask = (yield from self.masks.of(node, rows, None)) if len(rows) else None
 
     def _want_lists(
         self, nodes: Sequence[Node], few: int, lists: list[Array]
-    ) -> list[tuple[Terms, Node | None]]:
-        """Return the terms that every match has, each with the node that it answers, if any."""
-        plan, snapshot, schema = self.plan, self.snapshot, self.plan.schema
+    ) -> tuple[list[tuple[Terms, Node | None]], float]:
+        """Return the terms that every match has, each with the node that it answers, if any.
+
+        Also return the fewest rows that any of them had when the process last saw it.
+        """
+        snapshot, shortest = self.snapshot, inf
 
         def receive(numbers: bytes) -> None:
             lists.append(snapshot.within(distinct(unpacked(numbers))))
 
-        for way in plan.ways:
+        for way in self.plan.ways:
             share = RANGE_SHARE * min(1 + len(way.ranges) // 4, 16)
-            own = few if way.exact else min(few, FEW)
-            snapshot.want(receive, "ranges", share, own, *scan_arguments(way))
-        for cell, ranges in plan.bounds.items():
-            if cell in schema.dictionaries and len(ranges) <= MAX_COMPARED and are_points(ranges):
-                names = schema.dictionaries[cell].name, schema.listed[cell].name
-                values = (value for value, _ in ranges)
-                snapshot.want(receive, "listed", *names, LISTED_SHARE, min(few, FEW), *values)
-        terms: list[tuple[Terms, Node | None]] = []
-        for node in nodes:
-            if type(node) is Lookup:
-                alone = node.exact and len(node.terms) == 1
-                terms += [(each, node if alone else None) for each in node.terms]
-            elif type(node) is Related:
-                found = ranges_of(node.child)
-                if found and len(found[1]) <= MAX_COMPARED:
-                    terms.append((Terms(schema.listed[found[0]], found[1]), node))
+            snapshot.want(receive, "ranges", share, few if way.exact else FEW, *scan_arguments(way))
+        terms = [each for node in nodes for each in self._terms(node)]
         for (structure, spans), answered in terms:
-            if len(spans) == 1:
-                own = few if nodes == [answered] else min(few, FEW)
-                snapshot.want_postings(structure, spans[0], own)
-        return terms
+            own = 0 if len(spans) > 1 else few if nodes == [answered] else FEW
+            # A column answers for a value that many rows have.
+            most = LISTED_SHARE / len(spans) if type(answered) is Between else ""
+            counts = [snapshot.want_postings(structure, span, own, most) for span in spans]
+            shortest = shortest if None in counts else min(shortest, sum(counts))
+        return terms, shortest
+
+    def _terms(self, node: Node) -> list[tuple[Terms, Node | None]]:
+        if type(node) is Lookup:
+            alone = node.exact and len(node.terms) == 1
+            return [(each, node if alone else None) for each in node.terms]
+        found = ranges_of(node.child if type(node) is Related else node)
+        structure = found and self.plan.schema.listed.get(found[0])
+        if not (found and structure and 0 < len(found[1]) <= MAX_COMPARED):
+            return []
+        return (
+            [(Terms(structure, found[1]), node)] if found[0].group or are_points(found[1]) else []
+        )
 
     def _want_walk(self, way: Scan, stop: int, count: int, replies: list[Any]) -> None:
         """A count of 0 stands for what is enough if every row of the way matches."""
@@ -195,6 +212,13 @@ class Selection:
             self._matches = numbers[:count]
 
 
+def _only_excludes(plan: Plan, way: Scan) -> bool:
+    """Tell whether the other filters are negations, which as a rule most rows pass."""
+    rest = (spans for cell, spans in plan.bounds.items() if cell not in way.sorted_set.parts)
+    whole = all((spans[0][0], spans[-1][1]) == EVERYTHING for spans in rest)
+    return whole and all(type(node) is Not for node in plan.others)
+
+
 def _conjuncts(plan: Plan) -> list[Node]:
     """The filters, with those on one cell brought together."""
     nodes: list[Node] = [Between(c, spans) for c, spans in plan.bounds.items() if not c.group]
@@ -211,10 +235,10 @@ def select(
     cells: Sequence[Cell] = (),
     prepare: Callable[[Selection], None] | None = None,
     stop: int | None = None,
-    every_record: bool = False,
+    wants: Literal["number", "some", "all"] = "some",
 ) -> Steps[list[Selection]]:
     """``cells`` are those that the caller will read, and ``prepare`` may ask for more."""
-    few = 10**6 if every_record and FEW else FEW
+    few = {"number": 0, "some": FEW, "all": 1000 * FEW}[wants]
     ask = partial(_prepare, cells, prepare)
     return together([Selection(reader, each, plan).find(few, stop, ask) for each in partitions])
 

@@ -5,6 +5,8 @@ are right about every other row, whichever call they came from. So a row whose r
 ``records`` is judged by that record alone, and the answer is exact as of the last call.
 """
 
+from __future__ import annotations  # Or those of inner functions are worked out at each call.
+
 import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -188,7 +190,7 @@ class Snapshot:
         self.known[name], self.layers[name] = layer.values[: self.size], layer
 
     def shared_word(self, name: str) -> int | None:
-        """Return what every row has in a layer, as texts with a common prefix do, if that is known."""
+        """Return the word that every row is known to have, as with a common prefix."""
         if self.changed or name not in self.layers:
             return None
         word, rows = self.layers[name].greatest
@@ -230,12 +232,15 @@ class Snapshot:
 
     # Postings.
 
-    def want_postings(self, structure: Postings, span: Range, few: int = 0) -> None:
-        """With ``few``, every match has one of these terms."""
-        if (structure, span) not in self.known:
+    def want_postings(self, structure: Postings, span: Range, few: int = 0, share: Any = "") -> Any:
+        """Return how many the process keeps, if any. lua/fetch.lua explains the options."""
+        if (structure, span) in self.known:
+            return None
+        if share == "":
             self.known[structure, span] = None
-            kept = self.cache.get((self.partition.key, structure.name, span))
-            self._want_blocks(structure, span, kept, [], None, few)
+        kept = self.cache.get((self.partition.key, structure.name, span))
+        self._want_blocks(structure, span, kept, [], None, (few, share))
+        return kept and kept[1].count
 
     def _want_blocks(
         self,
@@ -244,7 +249,7 @@ class Snapshot:
         kept: Any,
         blocks: list[bytes],
         edited: Any,
-        few: int,
+        options: Any,
     ) -> None:
         """``edited`` is when the blocks so far were, or nothing if not all at one time."""
 
@@ -256,7 +261,7 @@ class Snapshot:
             found = blocks + following(found, blocks[-1], structure.width) if blocks else found
             now = now if not blocks or edited == now else b""
             if more:
-                self._want_blocks(structure, span, None, found, now, 0)
+                self._want_blocks(structure, span, None, found, now, (0, ""))
                 return
             listing = self.known[structure, span] = Listing(structure, found)
             if now and len(listing.data) + 10 * len(found) >= WORTH_KEEPING:
@@ -265,13 +270,17 @@ class Snapshot:
 
         edges = "[" + span[0], "(" + span[1]
         position = kept[0] if kept else "", blocks[-1] if blocks else ""
-        shape = few, structure.before, structure.width
-        self.want(receive, "postings", structure.name, *edges, *position, *shape)
+        shape = structure.before, structure.width
+        self.want(receive, "postings", structure.name, *edges, *position, *options, *shape)
+
+    def has_postings(self, structure: Postings, spans: Sequence[Range]) -> bool:
+        return all(self.known.get((structure, span)) for span in spans)
 
     def postings(self, structure: Postings, spans: Sequence[Range]) -> Steps[list[Listing]]:
         for span in spans:
             self.want_postings(structure, span)
-        yield from self.fetch()
+        if self.queue or not self.version:
+            yield from self.fetch()
         return [self.known[structure, span] for span in spans]
 
     def is_within(self, numbers: Array) -> Array | None:

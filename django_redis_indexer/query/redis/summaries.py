@@ -34,7 +34,7 @@ def facet_cell(schema: Schema, name: str) -> Cell | None:
 def largest_first(column: Column, alias: str, counts: Counter[str]) -> dict[Any, int]:
     decode = decoder(column, alias)
     keys = sorted(sorted(counts), key=counts.__getitem__, reverse=True)
-    return {decode(key): counts[key] for key in keys}
+    return dict(zip(map(decode, keys), map(counts.__getitem__, keys), strict=True))
 
 
 def simple_aggregates(

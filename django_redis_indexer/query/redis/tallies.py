@@ -1,5 +1,7 @@
 """How many of a plan's rows have each value of a cell, and what those values add up to."""
 
+from __future__ import annotations  # Or those of inner functions are worked out at each call.
+
 from collections import Counter
 from collections.abc import Callable, Sequence
 from math import fsum
@@ -12,6 +14,7 @@ from ...storage.columns import ZERO, Floats, Numbers
 from ...storage.encoding import EVERYTHING, SEP, encode_float
 from ...storage.steps import Steps, together
 from .arrays import Array, firsts, marked, where
+from .columns import MAX_COMPARED
 from .planner import Plan
 from .reader import Reader
 from .selection import Selection, select
@@ -78,7 +81,10 @@ def _kept(values: Array, keep: Array | None) -> Array:
 
 def _counts(values: Array) -> tuple[list[int], list[int]]:
     if values.itemsize <= 2:
-        counts = np.bincount(values)
+        most = int(values.max(initial=0))
+        each = (np.count_nonzero(values == code) for code in range(most + 1))
+        quicker = most < MAX_COMPARED and len(values) > 5000
+        counts = np.fromiter(each, np.intp) if quicker else np.bincount(values)
         present = counts.nonzero()[0]
         return present.tolist(), counts.take(present).tolist()
     ordered = np.sort(values)

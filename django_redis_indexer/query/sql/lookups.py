@@ -72,13 +72,6 @@ class _Rewriter:
             if hasattr(value, "resolve_expression"):
                 raise NotIndexed(f"{key} takes a value, not a {type(value).__name__}.")
             return marked(OwnLookup(self.schema, key, value), self.vendor)
-        if (
-            found.column
-            and found.lookup == "range"
-            and isinstance(value, list | tuple)
-            and len(value) != 2
-        ):
-            raise ValueError(f"{key} takes two values, not {len(value)}.")
         # get_or_create() must find the row that a unique constraint would object to.
         if (self.for_write and "__" not in key) or not _is_plain(found, value):
             return key, value
@@ -103,6 +96,8 @@ class _Rewriter:
 
 def _is_plain(found: Resolved, value: Any) -> bool:
     if value is None or found.lookup == "isnull" or hasattr(value, "resolve_expression"):
+        return False
+    if found.lookup == "range" and isinstance(value, list | tuple) and len(value) != 2:
         return False
     several = found.lookup in ("in", "range") or isinstance(value, list | tuple)
     try:

@@ -4,6 +4,7 @@
 local version, size, born = unpack(call("HMGET", meta, "version", "size", "born"))
 version, size = version or "0", (size or 0) + 0
 local BLOCK_BYTES, MAX_CHANGED = 2016, 4 * budget
+local SHORT_LIST = 50000 -- As in selection.py.
 local concat, operations = table.concat, {}
 
 -- The rows whose records go with the reply. If it is `settled` they include every match, and if
@@ -66,15 +67,20 @@ local blocks_left = 2000
 
 -- Returns 1 if the caller's copy is current; or when they were last edited, the blocks, and whether
 -- more follow. It goes on from the block that holds `after`, since a write may have moved its start.
--- If the blocks have at most `few` postings, every match is among them.
-function operations.postings(name, low, high, token, after, few, before, width)
+-- If the blocks have at most `few` postings, every match is among them. With a `share`, the caller
+-- can do without them, and does not want more than that share of all rows.
+function operations.postings(name, low, high, token, after, few, share, before, width)
   local key, now = meta .. ":" .. name, edited(name)
   if now == token then return 1 end
+  if share ~= "" and (settled or call("ZLEXCOUNT", key, low, high) > math.ceil(size * share * width / 1000)) then
+    return false
+  end
   if blocks_left < 10 then return {now, {}, 1} end
   local from = after ~= "" and call("ZREVRANGEBYLEX", key, "[" .. after, low, "LIMIT", "0", "1")[1]
   local blocks = call("ZRANGEBYLEX", key, from and "[" .. from or low, high, "LIMIT", "0", blocks_left)
   local more = #blocks == blocks_left
   blocks_left, few, width = blocks_left - #blocks, min(few + 0, budget), width + 0
+  narrowed = narrowed or (few > 0 and #blocks <= SHORT_LIST * width / 1000)
   if few > 0 and #blocks <= few and not (settled or more) then
     local count = 0
     for _, block in ipairs(blocks) do count = count + (#block - find(block, "\1", 1, true)) / width end
@@ -86,26 +92,6 @@ function operations.postings(name, low, high, token, after, few, before, width)
     end
   end
   return {now, blocks, more and 1 or 0}
-end
-
--- Returns the numbers of the rows that have some values of a dictionary, unless they are many.
-function operations.listed(dictionary, name, share, few, ...)
-  if settled or narrowed then return false end
-  local count, parts = 0, {}
-  for _, entry in ipairs(call("HMGET", meta .. ":" .. dictionary, ...)) do
-    count = count + (entry and match(entry, " (%d+)") or 0)
-  end
-  few = min(few + 0, budget)
-  if count > max(few, min(size * share, 250000)) then return false end
-  for _, value in ipairs({...}) do
-    for _, block in ipairs(call("ZRANGEBYLEX", meta .. ":" .. name, "[" .. value .. "\1", "(" .. value .. "\2")) do
-      parts[#parts + 1] = sub(block, #value + 2)
-    end
-  end
-  local numbers = concat(parts)
-  settled, narrowed = count <= few, true
-  for at = 1, settled and #numbers or 0, 4 do wanted[#wanted + 1] = sub(numbers, at, at + 3) end
-  return numbers
 end
 
 local spelled = {}
