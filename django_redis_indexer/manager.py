@@ -64,7 +64,8 @@ class BoundManager:
         self.__dict__ = vars(self._redis_base(*args, **kwargs))
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
+        if BoundManager not in cls.__bases__:  # The project's hook has run, with its keywords.
+            super().__init_subclass__(**kwargs)
         for name, method in writing_methods(cls, skip=(Manager,)).items():
             if not compat.is_proxy_method(method):
                 setattr(cls, name, method)
@@ -77,7 +78,8 @@ class BoundManager:
         return _another, (self.model, self._redis_declaration.name), vars(self)
 
     def __copy__(self) -> Self:
-        return _with_state(type(self), vars(self).copy())  # type: ignore[no-any-return]
+        own = getattr(super(), "__copy__", None)
+        return own() if own else _with_state(type(self), vars(self).copy())  # type: ignore[no-any-return]
 
     def get_queryset(self, *args: Any, **kwargs: Any) -> RedisQuerySet[Any]:
         rows, schema = super().get_queryset(*args, **kwargs), self._redis_schema  # type: ignore[misc]
@@ -113,7 +115,8 @@ def _catching_super(ancestor: Any) -> type[Any]:
             _with_state(type(self), vars(self) | {"_redis_start": start})
         )
 
-    return type(ancestor.__name__, (ancestor,), {"get_queryset": get_queryset})
+    no_hook = type("NoHook", (), {"__init_subclass__": lambda cls, **kwargs: None})
+    return type(ancestor.__name__, (no_hook, ancestor), {"get_queryset": get_queryset})
 
 
 def _class_for(declaration: RedisManager, model: type[Model], base: Any) -> Any:

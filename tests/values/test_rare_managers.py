@@ -419,3 +419,49 @@ def test_through_model_that_inherits(create, build):
         [],
         [member.pk],
     ]
+
+
+def test_a_managers_own_copy_method_is_used(make):
+    class Scoped(Manager):
+        def __init__(self):
+            super().__init__()
+            self.only = {}
+
+        def __copy__(self):
+            other = object.__new__(type(self))
+            vars(other).update(vars(self), only=dict(self.only))
+            return other
+
+        def scoped(self, **filters):
+            other = copy.copy(self)
+            other.only.update(filters)
+            return other
+
+        def get_queryset(self):
+            return super().get_queryset().filter(**self.only)
+
+    model = make(objects=Scoped())
+    assert keys(model.redis_objects.scoped(tenant=1).all()) == [1, 3]
+    assert keys(model.objects.all()) == [1, 2, 3, 4]
+
+
+def test_a_class_keyword_of_the_manager_is_kept(make):
+    class Base(Manager):
+        def __init_subclass__(cls, tenant=None, **kwargs):
+            super().__init_subclass__(**kwargs)
+            cls.tenant = tenant
+
+        def get_queryset(self):
+            rows = super().get_queryset()
+            return rows.filter(tenant=self.tenant) if self.tenant else rows
+
+        def mine(self):
+            rows = super().get_queryset()
+            return rows.filter(tenant=self.tenant) if self.tenant else rows
+
+    class First(Base, tenant=1):
+        pass
+
+    model = make(objects=First())
+    assert keys(model.redis_objects.all()) == keys(model.objects.all()) == [1, 3]
+    assert keys(model.redis_objects.mine()) == keys(model.objects.mine())

@@ -183,7 +183,8 @@ class Columns:
         """A key is in some range if an odd number of edges come up to it."""
         if (words := (yield from self.words(column, 0, rows, care))) is None:
             return (yield from self.doubt(rows, care))
-        keys = np.array(edges, "S")
+        # Each takes as much room as the longest, and no key is compared further than this.
+        keys = np.array([edge[: 8 * column.packing.layers + 1] for edge in edges], "S")
         heads = keys.astype("S8").view(">u8").astype(np.uint64)
         longer = np.fromiter(map(len, edges), np.intp, len(edges)) > 8
         past = longer & column.packing.ends(heads, 0)

@@ -100,20 +100,12 @@ class Selection:
             prepare(self)
         yield from snapshot.fetch()
         if snapshot.settled and way and snapshot.changed:  # The first rows may be so no longer.
-            return (
-                yield from Selection(snapshot.reader, snapshot.partition, plan).find(
-                    few, None, prepare
-                )
-            )
+            again = Selection(snapshot.reader, snapshot.partition, plan)
+            return (yield from again.find(few, None, prepare))
         if snapshot.settled:
             return self
-        if (
-            way
-            and stop
-            and walks
-            and not lists
-            and (yield from self._walk(way, stop, nodes, walks[0]))
-        ):
+        first = walks[0] if walks and not lists else None
+        if way and stop and (yield from self._walk(way, stop, nodes, first)):
             return self
         starts: list[tuple[Array, Node | None]] = [(each, None) for each in lists]
         for each, answered in terms:
@@ -172,9 +164,8 @@ class Selection:
         structure = found and self.plan.schema.listed.get(found[0])
         if not (found and structure and 0 < len(found[1]) <= MAX_COMPARED):
             return []
-        return (
-            [(Terms(structure, found[1]), node)] if found[0].group or are_points(found[1]) else []
-        )
+        listed = found[0].group or are_points(found[1])
+        return [(Terms(structure, found[1]), node)] if listed else []
 
     def _want_walk(self, way: Scan, stop: int, count: int, replies: list[Any]) -> None:
         """A count of 0 stands for what is enough if every row of the way matches."""

@@ -30,6 +30,7 @@ from .reader import Reader, Stale
 
 FETCH = Script(__package__, "guard", "fetch", raw=True)
 MAX_ARGUMENTS = 5000  # Of one call, and so a few milliseconds of Redis's time.
+SPELLING_COST = 200  # As so many arguments, since it probes for each letter.
 BLOCKS_PER_CALL = 1000  # Two megabytes.
 WORTH_KEEPING = 2000  # Fewer bytes of postings take no longer to fetch than to check.
 RECORD_COST = 250  # Reading one record takes as long as loading this many rows of a layer.
@@ -91,9 +92,10 @@ class Snapshot:
 
     def _call(self, *before: Command) -> Steps[list[Any]]:
         args: list[Any] = []
-        receivers = []
+        receivers, work = [], 0
         for operation, receive in self.queue:
-            if args and len(args) + len(operation) > MAX_ARGUMENTS:
+            work += SPELLING_COST if operation[0] == "spell" else len(operation)
+            if args and work > MAX_ARGUMENTS:
                 break
             args += operation[0], len(operation) - 1, *operation[1:]
             receivers.append(receive)
@@ -130,8 +132,8 @@ class Snapshot:
     def read(self, rows: Array) -> Steps[dict[int, str | None]]:
         """Return the records of some rows. One that is among ``records`` may be out of date."""
         found: dict[int, str | None] = {}
-        for at in range(0, len(rows), self.budget):
-            some = rows[at : at + self.budget]
+        while len(rows):
+            some, rows = rows[: self.budget], rows[self.budget :]
             records = yield from self.ask("records", packed(some))
             found.update(zip(some.tolist(), [r and r.decode() for r in records], strict=True))
         if None in found.values() and any(
@@ -219,7 +221,7 @@ class Snapshot:
     def _load(self, name: str, width: int) -> Steps[None]:
         version, edits, blocks = self.version, list[bytes](), []
         fields = [f"{name}:{n}" for n in range(-(-self.latest_size * width // BLOCK_BYTES))]
-        self.want(edits.append, "field", f"edited:{name}")
+        self.want(edits.append, "edited", name)
         for some in batches(fields, BLOCKS_PER_CALL):
             # Not through Lua, which would copy and hash every byte.
             (found,) = yield from self._call(Raw(("HMGET", f"{self.partition.key}:columns", *some)))

@@ -29,9 +29,14 @@ local function changed_since(old)
   return logs[old]
 end
 
+-- After a restore of the database, a new build may have the keys of an earlier one.
 local function edited(name)
-  return call("HGET", meta, "edited:" .. name) or "0"
+  return call("HGET", meta, "edited:" .. name) or born
 end
+
+local blocks_left = 2000
+
+operations.edited = edited
 
 function operations.field(name)
   return call("HGET", meta, name) or "0"
@@ -45,14 +50,15 @@ function operations.whole_hash(name, most)
   return call("HLEN", meta .. ":" .. name) <= most + 0 and call("HGETALL", meta .. ":" .. name)
 end
 
--- Checks a layer that the caller keeps. Returns 1 if it is current, 0 if it is too old to patch, or
+-- Checks a layer that the caller keeps. Returns 1 if it is current, 0 if too much would need patching, or
 -- when it was last edited, the numbers of the rows that may differ, and their values.
 function operations.layer(name, width, token, checked)
   if settled then return false end
   local now = edited(name)
   if now == token then return 1 end
   local numbers = changed_since(checked)
-  if not numbers then return 0 end
+  if not numbers or #numbers > blocks_left then return 0 end
+  blocks_left = blocks_left - #numbers
   local values, zero = {}, string.rep("\0", width)
   for i = 1, #numbers do
     local a, b, c, d = byte(numbers[i], 1, 4)
@@ -62,8 +68,6 @@ function operations.layer(name, width, token, checked)
   end
   return {now, concat(numbers), concat(values)}
 end
-
-local blocks_left = 2000
 
 -- Returns 1 if the caller's copy is current; or when they were last edited, the blocks, and whether
 -- more follow. It goes on from the block that holds `after`, since a write may have moved its start.
