@@ -1,11 +1,12 @@
 """Fixtures that know the library."""
 
 import re
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 from django.core.management import call_command
 from django.db import connections
+from django.test.testcases import DatabaseOperationForbidden
 from django.test.utils import CaptureQueriesContext
 
 from django_redis_indexer.exceptions import IndexUnavailable
@@ -18,7 +19,10 @@ def forget_indexes():
         if known.mender:
             known.mender.join()
     for alias in connections:
-        if connections[alias].connection is not None:
+        # An earlier test may have left open a database that this one may not use.
+        with suppress(DatabaseOperationForbidden):
+            if connections[alias].connection is None:
+                continue
             for label in lifecycle.known_labels(alias):
                 try:
                     lifecycle.drop(label, alias)

@@ -208,11 +208,11 @@ class Translator:
 
     def _may_be_unknown(self, leaf: Clause) -> bool:
         if type(leaf) is not Comparison or isinstance(leaf.value, Inner):
-            return True
+            return leaf not in _guaranteed(self.schema)
         if leaf.lookup == "in" and isinstance(leaf.value, list | tuple) and None in leaf.value:
             return True
         known = leaf.lookup == "isnull" or leaf.null_is_false
-        return not known and can_be_null(self.schema, leaf.paths[0])
+        return not known and all(can_be_null(self.schema, path) for path in leaf.paths)
 
     def _give_up(self, advice: str | None = None) -> Node:
         if advice:

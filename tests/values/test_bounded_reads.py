@@ -35,7 +35,7 @@ def texts(create, build):
 
 
 def test_a_write_that_changes_the_size_of_a_call_loses_no_row(texts, monkeypatch):
-    model, ask = texts(WordIndex("text"), ["old town " + "x" * 700] * 4400), Snapshot.ask
+    model, ask = texts(WordIndex("text"), ["old town " + "x" * 1500] * 4400), Snapshot.ask
 
     def write_first(snapshot, *operation):
         model.objects.filter(pk=2).update(text="x" * 30_000)
