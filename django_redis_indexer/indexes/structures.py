@@ -65,7 +65,7 @@ class Postings:
     name: str
     reads: tuple[Cell, ...]
     postings: Callable[[Cells], Iterable[Posting]]
-    before: int = 0  # The bytes of a posting before the row's number, and after it.
+    before: int = 0  # The bytes before the row's number and after it, at most 8 in all.
     after: int = 0
     repeats: bool = False  # A row may have several postings of one term.
 

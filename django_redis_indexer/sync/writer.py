@@ -44,7 +44,10 @@ class Difference:
         versions = self._cells(old, -1), self._cells(new, 1)
         before, after = self.schema.differing(*versions)
         self.operations += "row", "", number or "", new or ""
-        for sign, entries in (("-", before - after), ("+", after - before)):
+        added = after - before
+        overwritten = {name for kind, name, _, _ in added if kind == "word"}
+        removed = [entry for entry in before - after if entry[1] not in overwritten]
+        for sign, entries in (("-", removed), ("+", added)):
             for kind, name, first, second in entries:
                 self.operations += sign + kind, name, first, second
 

@@ -46,6 +46,11 @@ def marked(numbers: Array, size: int) -> Array:
     return mask
 
 
+def each_once(numbers: Array, size: int) -> Array:
+    """Like distinct(), for numbers below ``size``."""
+    return marked(numbers, size).nonzero()[0] if len(numbers) > size // 64 else distinct(numbers)
+
+
 def places(numbers: Array, rows: Array, size: int) -> tuple[Array, Array]:
     """Return where each row is among some numbers that are in order, and whether it is there."""
     if not len(numbers):

@@ -31,7 +31,7 @@ from ...storage.columns import Packing
 from ...storage.encoding import Range, are_points, complement
 from ...storage.steps import Steps
 from . import related
-from .arrays import Array, Rows, distinct, joined, marked, places
+from .arrays import Array, Rows, each_once, joined, marked, places
 from .columns import Columns, among, both
 from .planner import ranges_of
 from .snapshot import Snapshot
@@ -108,6 +108,8 @@ class Masks(Columns):
         if type(node) is Unjoined:
             return (yield from self.of(node.child, rows, care))
         if type(node) is Related:
+            if (found := ranges_of(node.child)) and len(found[1]) <= related.MAX_RANGES:
+                return (yield from self._has(Terms(self.schema.listed[found[0]], found[1]), rows))
             numbers = yield from related.rows(self.schema, self.snapshot, node)
             if numbers is not None:
                 return self._marked(self.snapshot.within(numbers), rows)
@@ -153,17 +155,22 @@ class Masks(Columns):
         return mask if rows is None else mask.take(rows)
 
     def having(self, terms: Terms) -> Steps[Array]:
-        """Return the rows that have any of some terms, each once and in order."""
-        parts = [listing.rows for listing in (yield from self.snapshot.postings(*terms))]
-        return self.snapshot.within(parts[0] if len(parts) == 1 else distinct(joined(parts)))
+        """Return the rows that have any of some terms, each once."""
+        snapshot = self.snapshot
+        parts = [listing.rows for listing in (yield from snapshot.postings(*terms))]
+        numbers = snapshot.within(joined(parts))
+        return numbers if len(parts) == 1 else each_once(numbers, snapshot.size)
+
+    def _has(self, terms: Terms, rows: Rows) -> Steps[Array]:
+        size, listings = self.snapshot.latest_size, (yield from self.snapshot.postings(*terms))
+        if rows is not None and listings and len(rows) * 8 < max(each.count for each in listings):
+            return reduce(np.logical_or, (places(each.rows, rows, size)[1] for each in listings))
+        return self._marked(self.snapshot.within(joined([each.numbers for each in listings])), rows)
 
     def _lookup(self, lookup: Lookup, rows: Rows, care: Array | None) -> Steps[Array]:
         masks, exact = [], lookup.exact
         for terms in lookup.terms:
-            numbers = yield from self.having(terms)
-            few = rows is not None and len(rows) < len(numbers) // 8
-            size = self.snapshot.size
-            masks.append(places(numbers, rows, size)[1] if few else self._marked(numbers, rows))  # type: ignore[arg-type]
+            masks.append((yield from self._has(terms, rows)))
         for scan in lookup.scans:
             if scan.spellings:
                 spellings = yield from self.snapshot.spellings(scan)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...indexes.structures import Postings
 from ...indexes.wordcells import MAX_COUNT, MAX_LENGTH
-from .arrays import NO_ROWS, Array, distinct, marked
+from .arrays import NO_ROWS, Array, distinct, each_once
 
 TERM_BYTES = 150  # What Python needs for each.
 
@@ -63,8 +63,7 @@ class Listing:
         numbers = self.numbers
         if self.is_simple or not self.count:
             return numbers
-        size = int(numbers.max()) + 1
-        return marked(numbers, size).nonzero()[0] if self.count > size // 64 else distinct(numbers)
+        return each_once(numbers, int(numbers.max()) + 1)
 
     # Of the postings of words.
 

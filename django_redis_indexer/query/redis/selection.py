@@ -8,6 +8,7 @@ from __future__ import annotations  # Or those of inner functions are worked out
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from math import inf
+from operator import itemgetter
 from typing import Any, Literal
 
 import numpy as np
@@ -31,7 +32,7 @@ FEW = 40  # The records of so few rows come with the first call, and no array is
 # Up to these shares of all rows, listing them takes less time than going through a column.
 RANGE_SHARE, LISTED_SHARE, POSTINGS_SHARE = 1 / 400, 1 / 3, 1 / 2
 SHORT_LIST = 50_000  # So many rows are sorted as quickly as the first of all rows are tried.
-MAX_WALKED = 200  # The end of a page that is worth looking for in order.
+MAX_WALKED = 300  # The end of a page that is worth looking for in order.
 
 
 class Selection:
@@ -91,7 +92,7 @@ class Selection:
             self._want_walk(way, stop, 0, walks)
         terms, kept = self._want_lists(nodes, few, lists)
         if way and stop and not way.exact and kept > SHORT_LIST:
-            count = (2 if _only_excludes(plan, way) else 6) * (stop + 4)
+            count = 2 * stop + (8 if _only_excludes(plan, way) else 4 * min(stop, 25) + 24)
             self._want_walk(way, stop, count, walks)
         snapshot.want_layer(ALIVE, 1)
         for node in nodes:
@@ -107,13 +108,12 @@ class Selection:
         first = walks[0] if walks and not lists else None
         if way and stop and (yield from self._walk(way, stop, nodes, first)):
             return self
-        starts: list[tuple[Array, Node | None]] = [(each, None) for each in lists]
-        for each, answered in terms:
-            if snapshot.has_postings(*each):
-                numbers = yield from self.masks.having(each)
-                if len(numbers) <= snapshot.size * POSTINGS_SHARE or nodes == [answered]:
-                    starts.append((numbers, answered))
-        rows, done = min(starts, key=lambda start: len(start[0]), default=(None, None))
+        rows, done = min(lists, key=len, default=None), None
+        sizes = [(snapshot.count_of(*each), each, answered) for each, answered in terms]
+        size, each, answered = min(sizes, key=itemgetter(0), default=(inf, None, None))
+        most = inf if nodes == [answered] else snapshot.size * POSTINGS_SHARE
+        if each and size < (most if rows is None else len(rows)):
+            rows, done = (yield from self.masks.having(each)), answered
         yield from self._test([node for node in nodes if node is not done], rows)
         return self
 

@@ -275,8 +275,10 @@ class Snapshot:
         shape = structure.before, structure.width
         self.want(receive, "postings", structure.name, *edges, *position, *options, *shape)
 
-    def has_postings(self, structure: Postings, spans: Sequence[Range]) -> bool:
-        return all(self.known.get((structure, span)) for span in spans)
+    def count_of(self, structure: Postings, spans: Sequence[Range]) -> float:
+        """Return the number of postings, or infinity if some have not been fetched."""
+        listings = (self.known.get((structure, span)) for span in spans)
+        return sum(listing.count if listing else np.inf for listing in listings)
 
     def postings(self, structure: Postings, spans: Sequence[Range]) -> Steps[list[Listing]]:
         for span in spans:

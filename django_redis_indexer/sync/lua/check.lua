@@ -3,10 +3,12 @@
 -- changed is passed over.
 local checks, number = {}, nil
 
+local seen = {} -- Blocks of columns.
+
 local function word_at(layer, width)
   local field, at = place(layer, to_number(number), width)
-  blocks[field] = blocks[field] or call("HGET", meta .. ":columns", field) or rep("\0", BLOCK_BYTES)
-  return sub(blocks[field], at + 1, at + width)
+  seen[field] = seen[field] or call("HGET", meta .. ":columns", field) or rep("\0", BLOCK_BYTES)
+  return sub(seen[field], at + 1, at + width)
 end
 
 checks["+member"] = function(name, member)
@@ -19,7 +21,10 @@ checks["+member"] = function(name, member)
 end
 
 checks["+posting"] = function(name, head, tail)
-  local _, posting, block, at = locate(name, head, number, tail)
+  local cut = find(head, "\1", 1, true)
+  local posting = sub(head, cut + 1) .. number .. tail
+  local block = block_for(meta .. ":" .. name, sub(head, 1, cut), posting)
+  local at = block and position(block, cut, posting)
   return block and sub(block, at + 1, at + #posting) == posting
 end
 

@@ -3,6 +3,7 @@ local call, meta = redis.call, KEYS[1]
 local byte, char, find, rep, sub = string.byte, string.char, string.find, string.rep, string.sub
 local floor = math.floor
 local BLOCK_BYTES, POSTINGS_BYTES = 2016, 1000
+local PAST_POSTING = rep("\255", 13)
 
 local function to_bytes(number)
   return char(floor(number / 2 ^ 24), floor(number / 2 ^ 16) % 256, floor(number / 256) % 256, number % 256)
@@ -13,7 +14,8 @@ local function to_number(bytes)
   return ((a * 256 + b) * 256 + c) * 256 + d
 end
 
--- Fields of the metadata to add to, the structures that have changed, and blocks of columns.
+-- Fields of the metadata to add to, the structures that have changed, and for each block of a
+-- column its new values by their place. Editing a string at once would copy it for each row.
 local steps, edited, blocks = {}, {}, {}
 
 local function count(field, step)
@@ -31,9 +33,8 @@ local function put(layer, number, width, values)
   edited[layer] = true
   while #values > 0 do
     local field, at = place(layer, number, width)
-    local block = blocks[field] or call("HGET", meta .. ":columns", field) or rep("\0", BLOCK_BYTES)
-    local size = math.min(#values, BLOCK_BYTES - at)
-    blocks[field] = sub(block, 1, at) .. sub(values, 1, size) .. sub(block, at + size + 1)
+    local size, edits = math.min(#values, BLOCK_BYTES - at), blocks[field] or {}
+    blocks[field], edits[at] = edits, sub(values, 1, size)
     number, values = number + size / width, sub(values, size + 1)
   end
 end
@@ -58,51 +59,78 @@ local function code_of(name, value, step)
   return code + 0
 end
 
--- Compares bytes, since Lua's own < follows the server's locale.
-local function is_before(block, at, posting)
-  for i = 1, #posting do
-    local a, b = byte(block, at + i), byte(posting, i)
-    if a ~= b then return a < b end
-  end
-  return false
+-- Six bytes as a number, since Lua's own < on strings follows the server's locale.
+local function six_bytes(text, from, to)
+  local a, b, c, d, e, f = byte(text, from, from + 5 < to and from + 5 or to)
+  return ((((a * 256 + (b or 0)) * 256 + (c or 0)) * 256 + (d or 0)) * 256 + (e or 0)) * 256 + (f or 0)
 end
 
--- Returns a posting's term with its separator, the posting, the block in which it belongs, and the
--- bytes in that block before its place. A block is its term and then its postings, in order.
-local function locate(name, head, number, tail)
-  local key, cut = meta .. ":" .. name, find(head, "\1", 1, true)
-  local term, posting = sub(head, 1, cut), sub(head, cut + 1) .. number .. tail
-  local past = "(" .. term .. posting .. rep("\255", #posting + 1)
-  local block = call("ZREVRANGEBYLEX", key, past, "[" .. term, "LIMIT", "0", "1")[1]
-    or call("ZRANGEBYLEX", key, past, "(" .. sub(term, 1, -2) .. "\2", "LIMIT", "0", "1")[1]
-  local low, high = 0, block and (#block - cut) / #posting or 0
+-- Returns the bytes of a block that come before a posting's place. No posting has over twelve.
+local function position(block, cut, posting)
+  local width = #posting
+  local first, second = six_bytes(posting, 1, width), width > 6 and six_bytes(posting, 7, width)
+  local low, high = 0, (#block - cut) / width
+  local middle = high - 1 -- A new row's place is most often the last.
   while low < high do
-    local middle = floor((low + high) / 2)
-    if is_before(block, cut + middle * #posting, posting) then low = middle + 1 else high = middle end
+    local at = cut + middle * width
+    local own = six_bytes(block, at + 1, at + width)
+    if own < first or (own == first and second and six_bytes(block, at + 7, at + width) < second) then
+      low = middle + 1
+    else
+      high = middle
+    end
+    middle = floor((low + high) / 2)
   end
-  return term, posting, block, cut + low * #posting
+  return cut + low * width
+end
+
+-- The blocks of postings that this call has edited, by key and term: what Redis has of each, and
+-- what it is to have. Bulk writes edit the same block many times.
+local open = {}
+
+local function save(key, name, term, block)
+  local old, new, width = block.old, block.new, block.width
+  if old == new then return end
+  edited[name] = true
+  if old then call("ZREM", key, old) end
+  local bytes, size = #new - #term, old and -1 or 0
+  local parts = math.ceil(bytes / width / floor(POSTINGS_BYTES / width))
+  local step = parts > 1 and math.ceil(bytes / width / parts) * width or POSTINGS_BYTES
+  for at = #term + 1, #new, step do
+    call("ZADD", key, "0", parts == 1 and new or term .. sub(new, at, at + step - 1))
+    size = size + 1
+  end
+  if size ~= 0 then count("size:" .. name, size) end
+end
+
+-- A block is its term, a separator, and then its postings in order. A posting belongs in the last
+-- block that starts no later than it does, or else in the term's first.
+local function block_for(key, term, posting)
+  local past = "(" .. term .. posting .. PAST_POSTING
+  return call("ZREVRANGEBYLEX", key, past, "[" .. term, "LIMIT", "0", "1")[1]
+    or call("ZRANGEBYLEX", key, past, "(" .. sub(term, 1, -2) .. "\2", "LIMIT", "0", "1")[1]
 end
 
 local function splice(name, head, number, tail, adding)
-  local key, term, posting, block, at = meta .. ":" .. name, locate(name, head, number, tail)
-  local there = block ~= nil and sub(block, at + 1, at + #posting) == posting
+  local key, cut = meta .. ":" .. name, find(head, "\1", 1, true)
+  local term, posting = sub(head, 1, cut), sub(head, cut + 1) .. number .. tail
+  local width, terms = #posting, open[name] or {}
+  local block = terms[term]
+  local at = block and position(block.new, cut, posting)
+  -- Only between two of its postings is it sure to be this block's, unless there is no other.
+  if block and not (block.alone or (at > cut and at < #block.new)) then
+    save(key, name, term, block)
+    block = nil
+  end
+  if not block then
+    local old = block_for(key, term, posting)
+    block = {old = old, new = old or term, width = width, alone = not old}
+    open[name], terms[term], at = terms, block, position(block.new, cut, posting)
+  end
   count("postings:" .. name, adding and 1 or -1)
-  if there == adding then return end
-  edited[name] = true
-  local new = term .. posting
-  if block then
-    new = sub(block, 1, at) .. (adding and posting or "") .. sub(block, at + 1 + (there and #posting or 0))
-    call("ZREM", key, block)
-    count("size:" .. name, -1)
-  end
-  if #new - #term > POSTINGS_BYTES then
-    local half = #term + floor((#new - #term) / #posting / 2) * #posting
-    call("ZADD", key, "0", sub(new, 1, half), "0", term .. sub(new, half + 1))
-    count("size:" .. name, 2)
-  elseif #new > #term then
-    call("ZADD", key, "0", new)
-    count("size:" .. name, 1)
-  end
+  local text = block.new
+  if (sub(text, at + 1, at + width) == posting) == adding then return end
+  block.new = sub(text, 1, at) .. (adding and posting or "") .. sub(text, at + 1 + (adding and 0 or width))
 end
 
 -- A version is a time in microseconds, so that a Redis which has gone back to a snapshot never
@@ -116,8 +144,19 @@ local function next_version()
 end
 
 local function finish(version)
-  for field, block in pairs(blocks) do
-    count("size:columns", call("HSET", meta .. ":columns", field, block))
+  for name, terms in pairs(open) do
+    for term, block in pairs(terms) do save(meta .. ":" .. name, name, term, block) end
+  end
+  for field, edits in pairs(blocks) do
+    local block = call("HGET", meta .. ":columns", field) or rep("\0", BLOCK_BYTES)
+    local places, parts, done = {}, {}, 0
+    for at in pairs(edits) do places[#places + 1] = at end
+    table.sort(places)
+    for i, at in ipairs(places) do
+      parts[2 * i - 1], parts[2 * i], done = sub(block, done + 1, at), edits[at], at + #edits[at]
+    end
+    parts[#parts + 1] = sub(block, done + 1)
+    count("size:columns", call("HSET", meta .. ":columns", field, table.concat(parts)))
   end
   for name in pairs(edited) do call("HSET", meta, "edited:" .. name, version) end
   for field, step in pairs(steps) do
