@@ -65,9 +65,7 @@ class Folded(Test):
     text: str
 
     def holds(self, cells: Cells) -> bool:
-        return self.accepts(cells[self.cell.position])
-
-    def accepts(self, cell: str) -> bool:
+        cell = cells[self.cell.position]
         return cell != NULL and self.matches(decode_text(cell).casefold(), self.text)
 
 

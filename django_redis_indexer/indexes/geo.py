@@ -74,9 +74,6 @@ class Distance(Measure):
         cells = [record.split(END, at + 1)[at].split(" ") for record in records]
         return [haversine(float(lat), float(lon)) for lat, lon in cells]
 
-    def within(self, metres: float) -> Lookup:
-        return self.index.circle(self.centre, metres)
-
     def reach_of(self, node: Node) -> float | None:
         """Return how far from the centre a filter reaches, if it says no more than that."""
         test = node.child if type(node) is Lookup else None
@@ -183,9 +180,6 @@ class GeoIndex(Index):
         centre, metres = self.point(value[0]), value[1].m
         if not metres >= 0:
             raise ValueError(f"A distance must be 0 or more, not {value[1]}.")
-        return self.circle(centre, metres)
-
-    def circle(self, centre: Point, metres: float) -> Lookup:
         reach = geometry.from_metres(metres)
 
         def sql(vendor: str) -> Q:

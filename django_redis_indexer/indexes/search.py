@@ -91,6 +91,7 @@ class Search(Measure):
                 either = _join(Or, options)
                 clauses.append(Not(either) if clause.negated else either)
         self.filter = _join(And, clauses) if clauses else NOTHING
+        self.parts = [part for term in self.terms for part in term]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Search, (self.schema, self.text, self.fuzzy)
@@ -157,14 +158,14 @@ class Search(Measure):
 
     def guesses(self) -> list[tuple[str, str]]:
         """Return each near miss, after the name of the sorted set that may have it."""
-        near = [part for parts in self.terms for part in parts if part.kind == "any"]
+        near = [part for part in self.parts if part.kind == "any"]
         return [(self.fields[p.field].postings.name, word) for p in near for word in p.words]
 
     def statistics(self, rows: Sequence[Cells]) -> list[int]:
         """Return the rows, each field's total length and each word's rows. They all add up."""
         columns = [[cells[field.cell.position] for cells in rows] for field in self.fields]
         words = [Counter(w for cell in column for w in set(words_in(cell))) for column in columns]
-        found = [n for term in self.terms for part in term for n in part.counts(words[part.field])]
+        found = [n for part in self.parts for n in part.counts(words[part.field])]
         return [len(rows), *(sum(map(length_of, column)) for column in columns), *found]
 
     def weights(self, statistics: Sequence[int]) -> Weights:

@@ -51,8 +51,6 @@ class Packing:
 class Numbers(Packing):
     """Eight bytes, which the cell follows only if they cannot tell the value."""
 
-    scale = 1  # Of the word, to the value that is added up.
-
     def word(self, cell: str) -> int:
         return max(_LEAST, min(decode_int(cell) + ZERO, _MOST))
 
@@ -93,7 +91,7 @@ class Decimals(Numbers):
 
     def __init__(self, places: int) -> None:
         super().__init__()
-        self.places, self.scale = places, 2 * 10**places
+        self.places = places
 
     def word(self, cell: str) -> int:
         number = decode_decimal(cell)

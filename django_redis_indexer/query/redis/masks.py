@@ -108,8 +108,8 @@ class Masks(Columns):
         if type(node) is Unjoined:
             return (yield from self.of(node.child, rows, care))
         if type(node) is Related:
-            if (found := ranges_of(node.child)) and len(found[1]) <= related.MAX_RANGES:
-                return (yield from self._has(Terms(self.schema.listed[found[0]], found[1]), rows))
+            if terms := related.terms_for(self.schema, node.child):
+                return (yield from self._has(terms, rows))
             numbers = yield from related.rows(self.schema, self.snapshot, node)
             if numbers is not None:
                 return self._marked(self.snapshot.within(numbers), rows)

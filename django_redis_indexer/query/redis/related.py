@@ -15,6 +15,7 @@ import numpy as np
 from ...indexes.base import Cell
 from ...indexes.filters import And, Branch, Node, Not, Or, Related, Test, Unjoined, Wrapper, Xor
 from ...indexes.schema import Schema
+from ...indexes.structures import Terms
 from ...storage.encoding import EVERYTHING
 from ...storage.steps import Steps
 from .arrays import Array, distinct, joined, where
@@ -59,11 +60,19 @@ def _free_cells(node: Node) -> Iterator[Cell]:
         yield from (c for child in node.below() for c in _free_cells(child) if c not in bound)
 
 
+def terms_for(schema: Schema, node: Node) -> Terms | None:
+    """Return the terms of the related rows that pass a test, if a few ranges hold just those."""
+    found = ranges_of(node)
+    if found and found[0].group and len(found[1]) <= MAX_RANGES:
+        return Terms(schema.listed[found[0]], found[1])
+    return None
+
+
 def prepare(schema: Schema, snapshot: Snapshot, node: Node) -> None:
-    if (found := ranges_of(node)) and found[0].group and len(found[1]) <= MAX_RANGES:
-        for span in found[1]:
-            snapshot.want_postings(schema.listed[found[0]], span)
-    elif not found:
+    if terms := terms_for(schema, node):
+        for span in terms.ranges:
+            snapshot.want_postings(terms.postings, span)
+    elif not ranges_of(node):
         for child in node.below():
             prepare(schema, snapshot, child)
 
@@ -101,11 +110,10 @@ class _Pairs:
         return reduce(np.intersect1d, parts)
 
     def _of_cell(self, cell: Cell, node: Node) -> Steps[Array]:
-        structure, found = self.schema.listed[cell], ranges_of(node)
-        if found and len(found[1]) <= MAX_RANGES:
-            listings = yield from self.snapshot.postings(structure, found[1])
+        if found := terms_for(self.schema, node):
+            listings = yield from self.snapshot.postings(*found)
             return joined([each.field(0, ">u8") for each in listings]).astype(np.uint64)
-        (listing,) = yield from self.snapshot.postings(structure, [EVERYTHING])
+        (listing,) = yield from self.snapshot.postings(self.schema.listed[cell], [EVERYTHING])
         terms: Any = ({cell.position: term} for term in listing.terms())
         passes = np.fromiter(map(node.holds, terms), bool)
         return where(listing.field(0, ">u8").astype(np.uint64), listing.for_each_posting(passes))

@@ -18,7 +18,7 @@ MANY = 2000  # With more rows, it is quicker to score each pair of a count and a
 def want_statistics(search: Search, snapshot: Snapshot) -> None:
     for field in search.fields:
         snapshot.want(partial(snapshot.known.__setitem__, field.total), "field", field.total)
-    for part in (part for term in search.terms for part in term):
+    for part in search.parts:
         structure, spans = search.terms_of(part)
         for span in spans:
             snapshot.want_postings(structure, span)
@@ -26,16 +26,11 @@ def want_statistics(search: Search, snapshot: Snapshot) -> None:
 
 def statistics(search: Search, snapshots: Sequence[Snapshot]) -> list[int]:
     """Add up what want_statistics() asked for, so that partitions rank as a single one would."""
-    terms = [search.terms_of(part) for term in search.terms for part in term]
     found = [
         [
             snapshot.rows,
             *(int(snapshot.known[field.total]) for field in search.fields),
-            *(
-                snapshot.known[structure, span].count
-                for structure, spans in terms
-                for span in spans
-            ),
+            *(each.count for part in search.parts for each in _listings(search, snapshot, part)),
         ]
         for snapshot in snapshots
     ]
@@ -44,7 +39,7 @@ def statistics(search: Search, snapshots: Sequence[Snapshot]) -> list[int]:
 
 def settle(search: Search, snapshot: Snapshot, rows: Array) -> Steps[None]:
     """Leave to their records the rows whose postings do not tell their score."""
-    for part in (part for term in search.terms for part in term):
+    for part in search.parts:
         listings = _listings(search, snapshot, part)
         if part.kind != "any" and len(listings) > 1:  # Postings do not say where a word stands.
             doubtful = [[listing.rows for listing in listings]]

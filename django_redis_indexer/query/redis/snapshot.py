@@ -287,13 +287,9 @@ class Snapshot:
             yield from self.fetch()
         return [self.known[structure, span] for span in spans]
 
-    def is_within(self, numbers: Array) -> Array | None:
-        """Return a mask of the numbers that the arrays have, or None if they have all."""
-        return numbers < self.size if self.latest_size > self.size else None
-
     def within(self, numbers: Array) -> Array:
-        mask = self.is_within(numbers)
-        return numbers if mask is None else where(numbers, mask)
+        """Return those of the numbers that the arrays have."""
+        return where(numbers, numbers < self.size) if self.latest_size > self.size else numbers
 
     # Dictionaries and spellings.
 
