@@ -9,9 +9,11 @@ from django.db.backends.signals import connection_created
 from django.db.models.signals import post_migrate
 
 from .checks import check_declarations, check_settings
+from .db import tables
 from .indexes.expressions import register_functions
-from .indexes.registry import schemas
-from .sync import handlers, lifecycle, tables, tracking
+from .maintenance import lifecycle
+from .schema.registry import schemas
+from .sync import handlers, tracking
 
 
 class RedisIndexerConfig(AppConfig):

@@ -8,15 +8,15 @@ from django.core import checks
 from django.core.exceptions import FieldError, ImproperlyConfigured
 from django.db import DatabaseError, connections, router
 
+from .db import tables
 from .exceptions import NotIndexed
 from .indexes.columns import InvalidDeclaration
-from .indexes.registry import declarations
 from .indexes.schema import Schema
 from .query.ordering import parse_ordering
 from .query.translate import translate
+from .schema.registry import declarations
+from .schema.sources import sources_of
 from .storage.topology import Cluster, topology
-from .sync import tables
-from .sync.sources import sources_of
 
 Message = checks.CheckMessage
 

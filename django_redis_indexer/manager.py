@@ -8,11 +8,11 @@ from django.db.models.manager import BaseManager
 from django.utils.functional import SimpleLazyObject
 
 from .indexes.columns import InvalidDeclaration
-from .indexes.registry import Declaration
 from .indexes.schema import Schema
 from .query import compat
 from .query.queryset import RedisQuerySet, adopt, keeping_filters, own_methods, starting_from
 from .query.unindexed import writing_methods
+from .schema.registry import Declaration
 
 M = TypeVar("M", bound=Model)
 

@@ -10,7 +10,8 @@ from django.test.testcases import DatabaseOperationForbidden
 from django.test.utils import CaptureQueriesContext
 
 from django_redis_indexer.exceptions import IndexUnavailable
-from django_redis_indexer.sync import lifecycle, mirror
+from django_redis_indexer.maintenance import lifecycle
+from django_redis_indexer.sync import mirror
 
 
 def forget_indexes():

@@ -11,11 +11,12 @@ from django.core.management import call_command
 from django.db import connection
 
 from django_redis_indexer import IndexUnavailable, RedisManager
-from django_redis_indexer.indexes.registry import schemas
+from django_redis_indexer.db import journal, state
+from django_redis_indexer.schema.registry import schemas
 from django_redis_indexer.storage.keys import versioned
 from django_redis_indexer.storage.server import Server
 from django_redis_indexer.storage.topology import topology
-from django_redis_indexer.sync import journal, lease, rebuild, state
+from django_redis_indexer.sync import lease, rebuild
 from django_redis_indexer.sync.copies import Copy, keys_by_generation, namespace_of
 from django_redis_indexer.sync.mirror import mirror_of
 from tests.apps.league.models import Player

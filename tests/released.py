@@ -17,7 +17,7 @@ from django.db.models import F, Max
 from django_redis_indexer import IndexUnavailable
 from django_redis_indexer.signals import query_executed
 from django_redis_indexer.storage.keys import LAYOUT_VERSION
-from django_redis_indexer.sync import lease, rebuild, state
+from django_redis_indexer.sync import lease, rebuild
 from django_redis_indexer.sync.mirror import mirror_of, mirrors
 from tests.apps.catalog.models import Item, Maker, Tag
 
@@ -121,7 +121,7 @@ def serve():
     more = {
         "layout": lambda: LAYOUT_VERSION,
         # The two halves of a repair: seeing that the index is lost, and building it again.
-        "see_state": lambda: seen.append(state.read(connection, mirror().schema.label)),
+        "see_state": lambda: seen.append(rebuild.state.read(connection, mirror().schema.label)),
         "replace_what_was_seen": lambda: rebuild.rebuild(
             mirror(), replacing=seen.pop(), wait=False
         ),

@@ -8,7 +8,8 @@ from django.db.models import Q
 from django.test import override_settings
 
 from django_redis_indexer import IndexUnavailable, LexIndex, ScoreIndex, SetIndex, WordIndex
-from django_redis_indexer.sync import mending, triggers
+from django_redis_indexer.db import triggers
+from django_redis_indexer.sync import mending
 from django_redis_indexer.testing import assert_index_matches
 from tests.apps.league.models import Player, PlayerState
 from tests.apps.rivals.models import Player as Rival

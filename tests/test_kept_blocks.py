@@ -14,7 +14,7 @@ from django.db.models import Count, F, Sum
 
 from django_redis_indexer.query.redis.cache import Cache, cache, kept_bytes
 from django_redis_indexer.query.redis.snapshot import Snapshot
-from django_redis_indexer.sync import writer
+from django_redis_indexer.sync import difference
 from tests.apps.league.models import Player
 from tests.fault_run.questions import with_words
 from tests.league import configure, live_copy
@@ -191,7 +191,7 @@ def test_a_kept_layer_grows_with_the_rows_and_the_codes(small, loads):
 def test_a_layer_is_loaded_again_after_more_writes_than_the_list_keeps(
     small, loads, monkeypatch, writes, reloaded
 ):
-    monkeypatch.setattr(writer, "WRITES_KEPT", 5)
+    monkeypatch.setattr(difference, "WRITES_KEPT", 5)
     assert found() == expected()
     loads.clear()
     for turn in range(writes):

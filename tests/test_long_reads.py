@@ -8,7 +8,7 @@ from django.db.models import Sum
 
 from django_redis_indexer import IndexUnavailable, Point
 from django_redis_indexer.query.redis.snapshot import Snapshot
-from django_redis_indexer.sync import writer
+from django_redis_indexer.sync import difference
 from tests.apps.catalog.models import Item, Tag
 from tests.marks import once
 from tests.random_queries import metres
@@ -95,7 +95,7 @@ def test_the_answer_is_that_of_the_last_call(between_calls, settings, tuning, ca
 def test_more_changes_than_redis_lists_give_no_answer(between_calls, monkeypatch, settings):
     rng, first = random.Random(1), ORM.filter(pk=ORM.first().pk)
     settings.REDIS_INDEXER = settings.REDIS_INDEXER | {"CACHE_MB": 0}
-    monkeypatch.setattr(writer, "WRITES_KEPT", 2)
+    monkeypatch.setattr(difference, "WRITES_KEPT", 2)
     between_calls(lambda: [first.update(number=rng.randrange(10**6)) for _ in range(3)])
     with pytest.raises(IndexUnavailable, match="too quickly"):
         QUERIES["count"](R)

@@ -13,12 +13,13 @@ from django.db import connection, connections, transaction
 from django.db.models import F
 
 from django_redis_indexer import IndexUnavailable
+from django_redis_indexer.db import journal, triggers
+from django_redis_indexer.db.connections import execute
+from django_redis_indexer.db.rows import Loader
+from django_redis_indexer.db.tables import JOURNAL
 from django_redis_indexer.storage import server
-from django_redis_indexer.sync import freshness, journal, mending, triggers, writer
-from django_redis_indexer.sync.database import execute
+from django_redis_indexer.sync import freshness, mending, writer
 from django_redis_indexer.sync.pending import Pending
-from django_redis_indexer.sync.rows import Loader
-from django_redis_indexer.sync.tables import JOURNAL
 from django_redis_indexer.testing import assert_index_matches
 from tests.apps.league.models import Player
 from tests.league import (

@@ -14,9 +14,10 @@ from django.db.backends.utils import CursorWrapper
 from django.db.models import F
 
 from django_redis_indexer import IndexUnavailable, LexIndex, ScoreIndex, SetIndex, WordIndex
+from django_redis_indexer.db import state, triggers
 from django_redis_indexer.query import reading
 from django_redis_indexer.storage.server import Server, Session
-from django_redis_indexer.sync import copies, drain, filling, lease, rebuild, state, triggers
+from django_redis_indexer.sync import copies, drain, filling, lease, rebuild
 from django_redis_indexer.testing import assert_index_matches
 from tests.apps.league.models import Player, PlayerState
 from tests.league import (

@@ -9,7 +9,7 @@ import tomllib
 import pytest
 from django.db import transaction
 
-from django_redis_indexer.sync import lifecycle
+from django_redis_indexer.maintenance import lifecycle
 from django_redis_indexer.sync.mirror import mirror_of
 from django_redis_indexer.testing import assert_index_matches, private_redis, redis_indexes
 from tests.apps.bookshop.models import Author, Book

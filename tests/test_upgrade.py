@@ -12,10 +12,12 @@ import pytest
 from django.core.management import call_command
 from django.db import connection
 
+from django_redis_indexer.db import journal, state, tables, triggers
+from django_redis_indexer.db.connections import execute
+from django_redis_indexer.maintenance import leftovers
+from django_redis_indexer.maintenance.verify import verify
 from django_redis_indexer.storage.keys import LAYOUT_VERSION
-from django_redis_indexer.sync import journal, leftovers, rebuild, state, tables, triggers
-from django_redis_indexer.sync.database import execute
-from django_redis_indexer.sync.verify import verify
+from django_redis_indexer.sync import rebuild
 from tests import released as new
 from tests.children import ROOT
 from tests.league import command, configure

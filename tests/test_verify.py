@@ -8,9 +8,10 @@ from django.db import connection
 from django.db.models import F
 
 from django_redis_indexer import LexIndex, ScoreIndex, SetIndex, WordIndex
+from django_redis_indexer.db import journal
+from django_redis_indexer.maintenance import integrity, verify
 from django_redis_indexer.storage.columns import ALIVE, BLOCK_BYTES, number_bytes
 from django_redis_indexer.storage.server import Session
-from django_redis_indexer.sync import integrity, journal, verify
 from django_redis_indexer.sync.rebuild import rebuild
 from tests.apps.league.models import Player
 from tests.league import (

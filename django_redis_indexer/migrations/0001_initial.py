@@ -2,7 +2,7 @@ from typing import Any
 
 from django.db import migrations
 
-from ..sync import tables, triggers
+from ..db import tables, triggers
 
 
 def create(apps: Any, editor: Any) -> None:

@@ -15,6 +15,7 @@ from django.db import connections, router
 from django.db.models import Q, QuerySet
 
 from ..conf import config
+from ..db.rows import condition_of
 from ..exceptions import NotIndexed
 from ..indexes import geometry
 from ..indexes.base import Measure, SortKey
@@ -23,7 +24,6 @@ from ..indexes.geo import Distance, GeoIndex
 from ..indexes.schema import Schema
 from ..indexes.search import Search
 from ..indexes.word import WordIndex
-from ..sync.rows import condition_of
 from . import compat
 from .compat import Deferred, M, Marked
 from .evaluation import Evaluation

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from django.db import connections
 
 from ..conf import config
+from ..db.connections import in_test_case
 from ..exceptions import IndexUnavailable
 from ..indexes.schema import Schema
 from ..signals import fallback_used
@@ -16,7 +17,6 @@ from ..storage.server import RedisFailure
 from ..storage.steps import Steps, blocking
 from ..sync import sessions
 from ..sync.copies import Copy
-from ..sync.database import in_test_case
 from ..sync.freshness import refresh
 from ..sync.mirror import Mirror, mirror_of
 from ..sync.tracking import has_own_writes, may_have_own_writes

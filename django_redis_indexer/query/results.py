@@ -7,11 +7,11 @@ from typing import Any
 
 from django.db import connections
 
+from ..db.rows import is_backend_converter
 from ..indexes.base import Measure
 from ..indexes.columns import Column, canonical_path
 from ..indexes.schema import Schema
 from ..storage.encoding import END, NULL
-from ..sync.rows import is_backend_converter
 from . import compat
 from .compat import Projection
 from .redis.hits import Hit

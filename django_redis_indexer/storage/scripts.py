@@ -16,17 +16,25 @@ class Raw(tuple[Any, ...]):
 
 
 class Script:
-    """The named files of a package's ``lua`` folder, joined into one script."""
+    """The named files of a package's ``lua`` folder, joined into one script.
+
+    A name such as "sync/structures" is that of a file in a package beside it.
+    """
 
     def __init__(self, package: str, *names: str, raw: bool = False) -> None:
         self.kind = Raw if raw else tuple
-        folder = files(package) / "lua"
-        source = "\n".join((folder / f"{name}.lua").read_text("utf-8") for name in names)
+        source = "\n".join(_read(package, name) for name in names)
         self.sha = sha1(source.encode(), usedforsecurity=False).hexdigest()
         _sources[self.sha] = source
 
     def __call__(self, key: str, *args: Any) -> Command:
         return self.kind(("EVALSHA", self.sha, 1, key, *args))
+
+
+def _read(package: str, name: str) -> str:
+    other, _, name = name.rpartition("/")
+    home = f"{package.rpartition('.')[0]}.{other}" if other else package
+    return (files(home) / "lua" / f"{name}.lua").read_text("utf-8")
 
 
 def with_source(command: Command) -> Command:

@@ -5,13 +5,13 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any, NamedTuple
 
+from ..db.state import Generation, State
 from ..exceptions import IndexUnavailable
 from ..indexes.schema import Schema
 from ..storage import keys
 from ..storage.scripts import Raw, Script
 from ..storage.server import RedisFailure, Server, exchange
 from ..storage.topology import Topology, identity, topology
-from .state import Generation, State
 
 _PROBE = Script(__package__, "probe")
 _MARK = Script(__package__, "mark")

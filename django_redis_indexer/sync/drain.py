@@ -12,16 +12,17 @@ from math import inf
 from django.core.exceptions import ValidationError
 from django.db import OperationalError
 
+from ..db import identity, journal, visibility
+from ..db.connections import Connection, brief_lock_waits, is_in_memory, private
+from ..db.journal import Entry
+from ..db.state import State, read
 from ..exceptions import IndexUnavailable
+from ..schema.sources import sources_of
 from ..signals import rows_synced
 from ..storage.server import RedisFailure
-from . import identity, journal, lease, ownership, visibility, writer
+from . import lease, ownership, writer
 from .copies import Copy, Lost
-from .database import Connection, brief_lock_waits, is_in_memory, private
-from .journal import Entry
 from .mirror import Mirror, NotBuilt
-from .sources import sources_of
-from .state import State, read
 
 BATCH = 900
 ENTRIES_PER_ROW = 4  # More than a change to one row usually leaves in the journal.

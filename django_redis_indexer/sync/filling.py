@@ -17,7 +17,7 @@ from ..storage.encoding import END
 from ..storage.scripts import Command, Script
 from ..storage.server import Server, Session
 from .copies import Copy, Partition
-from .writer import ENTRIES_PER_CALL
+from .difference import ENTRIES_PER_CALL
 
 FILL = Script(__package__, "structures", "fill")
 POSTINGS_BYTES = 1000  # Of one block, after its term. Also in lua/structures.lua.

@@ -5,11 +5,11 @@ from contextlib import AbstractContextManager
 
 from django.db import DatabaseError, InterfaceError, connections
 
+from ..db.connections import Connection, committed, in_transaction, is_in_memory, private
 from ..exceptions import IndexUnavailable
 from ..storage.topology import topology
 from . import mending
 from .copies import Copy, Lost
-from .database import Connection, committed, in_transaction, is_in_memory, private
 from .drain import Behind, Drain
 from .mirror import Mirror, NotBuilt
 

@@ -12,15 +12,15 @@ from django.apps import apps
 from django.db import connections
 from django.db.models import CASCADE, Q, QuerySet, signals
 
+from ..db.journal import BY_ID
+from ..db.rows import Select
 from ..indexes.columns import InvalidDeclaration, split_path
-from ..indexes.registry import schemas
 from ..indexes.schema import Schema
+from ..schema.registry import schemas
+from ..schema.sources import Source, paths_of, sources_of
 from ..storage.batching import batches
 from .drain import BATCH
-from .journal import BY_ID
 from .mirror import mirror_of
-from .rows import Select
-from .sources import Source, paths_of, sources_of
 from .tracking import tracker_of
 
 _watched: dict[Any, list[tuple[Schema, Source]]] = {}

@@ -4,13 +4,13 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from ..db import journal
+from ..db.connections import Connection
+from ..db.state import State, swap
 from ..exceptions import IndexUnavailable
 from ..storage.server import RedisFailure
 from ..storage.topology import topology
-from . import journal
 from .copies import Copy
-from .database import Connection
-from .state import State, swap
 
 SECONDS = 4
 

@@ -8,16 +8,17 @@ from contextlib import contextmanager, suppress
 
 from django.db import connections
 
+from ..db import journal, tables, triggers, truncation
+from ..db.connections import Connection, execute, is_in_memory, private, run_hooks
+from ..db.state import read
 from ..exceptions import IndexUnavailable
 from ..storage.server import RedisFailure
 from ..storage.topology import topology
-from . import journal, lease, ownership, tables, triggers, truncation
+from . import lease, ownership
 from .copies import SHADOWED_STAMP, Copy, Lost
-from .database import Connection, execute, is_in_memory, private, run_hooks
 from .drain import Drain
 from .mirror import Mirror, NotBuilt
 from .rebuild import rebuild
-from .state import read
 
 logger = logging.getLogger("django_redis_indexer.sync")
 RETRY_SECONDS = 1

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from ..conf import Config, config
+from ..db.connections import Connection, Run, execute_logged
+from ..db.rows import Loader
+from ..db.state import Generation, State
 from ..exceptions import IndexUnavailable
 from ..indexes.schema import Schema
+from ..schema.sources import fingerprint, trigger_sources
 from ..storage.keys import LAYOUT_VERSION, versioned
 from .copies import Copy
-from .database import Connection, Run, execute_logged
-from .rows import Loader
-from .sources import fingerprint, trigger_sources
-from .state import Generation, State
 
 ViewKey = tuple[object, ...]
 

@@ -7,16 +7,16 @@ from contextlib import suppress
 
 from django.db import router
 
+from ..db import identity, state
+from ..db.connections import Connection
+from ..db.identity import Owner
+from ..db.state import State
 from ..exceptions import IndexUnavailable
 from ..storage.keys import claim_key
 from ..storage.server import Server
 from ..storage.topology import topology
-from . import identity, state
 from .copies import Lost, namespace_of, sweep
-from .database import Connection
-from .identity import Owner
 from .mirror import Mirror
-from .state import State
 
 logger = logging.getLogger("django_redis_indexer.sync")
 

@@ -7,15 +7,16 @@ from math import inf
 
 from django.db import DatabaseError
 
+from ..db import journal, tables
+from ..db.connections import Connection, outside_transaction, run_hooks
+from ..db.visibility import NotVisible
 from ..exceptions import IndexUnavailable
 from ..indexes.schema import Schema
 from ..storage.topology import topology
-from . import journal, mending, tables
+from . import mending
 from .copies import Copy, Lost
-from .database import Connection, outside_transaction, run_hooks
 from .drain import Behind, Drain
 from .mirror import Mirror, NotBuilt, mirror_of
-from .visibility import NotVisible
 
 logger = logging.getLogger("django_redis_indexer.sync")
 OTHERS_BUDGET = 5000  # Rows beyond its own that a writer syncs before it leaves it to a thread.

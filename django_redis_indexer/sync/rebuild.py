@@ -16,18 +16,19 @@ from itertools import chain, count
 
 from django.db import Error
 
+from ..db import journal, state, tables, triggers, visibility
+from ..db.connections import Connection, private
+from ..db.journal import Entry
+from ..db.state import Generation, State
 from ..exceptions import IndexUnavailable
 from ..storage.batching import batches
 from ..storage.keys import LAYOUT_VERSION, every_version, versioned
 from ..storage.server import RedisFailure
 from ..storage.topology import topology
-from . import journal, lease, ownership, state, tables, triggers, visibility
+from . import lease, ownership
 from .copies import Copy, Lost, keys_by_generation, namespace_of, sweep
-from .database import Connection, private
 from .drain import BATCH, Drain
-from .journal import Entry
 from .mirror import Mirror
-from .state import Generation, State
 from .workers import Progress, Workers
 
 ATTEMPTS = 3

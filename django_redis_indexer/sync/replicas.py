@@ -5,9 +5,9 @@ from math import inf
 
 from django.db import connections, router
 
+from ..db import identity, state, tables
+from ..db.identity import Owner
 from ..indexes.schema import Schema
-from . import identity, state, tables
-from .identity import Owner
 
 RECHECK_SECONDS = 1
 # Whether an alias is a replica, and until when to believe it.

@@ -12,11 +12,11 @@ from weakref import WeakSet
 
 from django.db import DatabaseError, InterfaceError, connections
 
+from ..db import visibility
+from ..db.connections import Connection
 from ..exceptions import IndexUnavailable
-from ..indexes.registry import schemas
 from ..indexes.schema import Schema
-from . import visibility
-from .database import Connection
+from ..schema.registry import schemas
 from .mirror import Mirror, mirror_of
 from .statements import COMMENTS, FLAGS
 

@@ -7,9 +7,9 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..indexes.columns import InvalidDeclaration, split_path
-from ..indexes.registry import schemas
 from ..indexes.schema import Schema
-from .sources import cascading_models, paths_of, sources_of
+from ..schema.registry import schemas
+from ..schema.sources import cascading_models, paths_of, sources_of
 
 FLAGS = re.IGNORECASE | re.VERBOSE | re.DOTALL
 COMMENTS = r"(?: \s | \( | /\*.*?\*/ | --[^\n]*\n )*+"

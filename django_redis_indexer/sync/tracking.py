@@ -10,9 +10,10 @@ from weakref import WeakSet, ref
 from django.db import connections
 from django.utils.asyncio import async_unsafe
 
+from ..db import journal, triggers
+from ..db.connections import Connection, in_test_case, in_transaction
 from ..indexes.schema import Schema
-from . import journal, sessions, triggers
-from .database import Connection, in_test_case, in_transaction
+from . import sessions
 from .pending import Pending
 from .statements import READS, effect_of, may_have_more_results
 

@@ -13,15 +13,15 @@ from typing import Any, Self
 
 from django.db import connections
 
+from ..db.connections import Connection, execute, is_in_memory, private
+from ..db.state import State
 from ..exceptions import IndexUnavailable
 from ..indexes.schema import Schema
 from ..storage.server import RedisFailure
 from ..storage.topology import topology
 from .copies import Copy
-from .database import Connection, execute, is_in_memory, private
 from .filling import PostingsWriter, Runs, fill
 from .mirror import Mirror, mirror_of
-from .state import State
 
 Progress = Callable[[int], object]
 

@@ -10,12 +10,12 @@ from django.db import connections, router
 from django.db.models import Model
 from django.test import TransactionTestCase, override_settings
 
-from ..indexes.registry import declarations, schemas
-from ..sync import lifecycle
-from ..sync.database import in_transaction
+from ..db.connections import in_transaction
+from ..maintenance import lifecycle
+from ..maintenance.verify import verify
+from ..schema.registry import declarations, schemas
 from ..sync.mirror import Mirror, mirror_of
 from ..sync.rebuild import rebuild
-from ..sync.verify import verify
 from .server import RedisServer
 
 __all__ = ["RedisIndexTestCase", "assert_index_matches", "private_redis", "redis_indexes"]

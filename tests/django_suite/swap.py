@@ -8,7 +8,7 @@ from django.db import connection
 from django.db.models.manager import ManagerDescriptor
 
 from django_redis_indexer import RedisManager
-from django_redis_indexer.indexes.registry import schemas
+from django_redis_indexer.schema.registry import schemas
 from django_redis_indexer.signals import query_executed
 from django_redis_indexer.sync.mirror import mirror_of
 from django_redis_indexer.sync.rebuild import rebuild

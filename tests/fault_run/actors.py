@@ -15,9 +15,9 @@ from unittest.mock import patch
 from django.db import connection, connections, transaction
 from django.db.models import F
 
+from django_redis_indexer.db.rows import Loader
 from django_redis_indexer.query.redis.snapshot import Snapshot
 from django_redis_indexer.signals import query_executed
-from django_redis_indexer.sync.rows import Loader
 from tests.apps.league.models import Player
 from tests.fault_run import sabotage
 from tests.fault_run.questions import (

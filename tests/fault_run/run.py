@@ -11,10 +11,10 @@ from contextlib import closing
 from django.conf import settings
 from django.db import connections
 
+from django_redis_indexer.maintenance.status import status
+from django_redis_indexer.maintenance.verify import verify
 from django_redis_indexer.storage.keys import hash_tag
 from django_redis_indexer.sync.mirror import mirror_of
-from django_redis_indexer.sync.status import status
-from django_redis_indexer.sync.verify import verify
 from tests.apps.league.models import Player
 from tests.fault_run.questions import COLOURS, ROWS, regular
 from tests.servers import wait_until

@@ -5,9 +5,10 @@ from functools import partial, partialmethod
 from unittest.mock import patch
 
 from django_redis_indexer import IndexUnavailable
+from django_redis_indexer.db import journal, state
 from django_redis_indexer.query.redis.snapshot import Layer, Snapshot
 from django_redis_indexer.storage.server import Session
-from django_redis_indexer.sync import journal, state, writer
+from django_redis_indexer.sync import writer
 from django_redis_indexer.sync.drain import Drain
 from django_redis_indexer.sync.mirror import mirror_of
 from django_redis_indexer.sync.pending import Pending

@@ -6,10 +6,10 @@ from unittest.mock import patch
 import pytest
 from django.db import connections
 
+from django_redis_indexer.db.connections import execute
+from django_redis_indexer.db.tables import STATE
 from django_redis_indexer.storage.topology import topology
 from django_redis_indexer.sync import mirror, replicas
-from django_redis_indexer.sync.database import execute
-from django_redis_indexer.sync.tables import STATE
 from tests.apps.league.models import Player
 from tests.writes.helpers import answered_by
 

@@ -9,9 +9,9 @@ from django.core.management import CommandError, call_command
 from django.db import connection
 from django.test import override_settings
 
+from django_redis_indexer.db import identity
+from django_redis_indexer.db.identity import Identity, Owner
 from django_redis_indexer.storage.topology import topology
-from django_redis_indexer.sync import identity
-from django_redis_indexer.sync.identity import Identity, Owner
 from django_redis_indexer.testing import assert_index_matches
 from tests import backends
 from tests.apps.league.models import Player

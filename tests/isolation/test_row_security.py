@@ -7,7 +7,8 @@ from django.core.management import CommandError
 from django.db import connection, transaction
 
 from django_redis_indexer import IndexUnavailable
-from django_redis_indexer.sync import journal, state, triggers, writer
+from django_redis_indexer.db import journal, state, triggers
+from django_redis_indexer.sync import writer
 from django_redis_indexer.testing import assert_index_matches
 from tests.apps.league.models import Player
 from tests.apps.music.models import Band, Musician

@@ -10,7 +10,9 @@ from django.core.management import CommandError
 from django.core.management.sql import emit_post_migrate_signal
 from django.db import connection, connections, transaction
 
-from django_redis_indexer.sync import lifecycle, sessions, tables, triggers
+from django_redis_indexer.db import tables, triggers
+from django_redis_indexer.maintenance import lifecycle
+from django_redis_indexer.sync import sessions
 from django_redis_indexer.testing import assert_index_matches
 from tests.apps.league.models import Player
 from tests.league import LABEL, command, current_state, expire_stamps

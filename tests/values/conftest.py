@@ -2,7 +2,7 @@ import pytest
 from django.apps import apps
 from django.db import connection
 
-from django_redis_indexer.indexes.registry import schemas
+from django_redis_indexer.schema.registry import schemas
 from django_redis_indexer.signals import query_executed
 from tests.fixtures import forget_indexes
 from tests.values.scratch import fill, model_of

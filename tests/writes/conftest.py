@@ -7,7 +7,7 @@ from django.apps import apps
 from django.db import connection, models
 from django.db.models.signals import class_prepared
 
-from django_redis_indexer.indexes.registry import schemas
+from django_redis_indexer.schema.registry import schemas
 from django_redis_indexer.sync import handlers
 from tests.apps.music.models import Band, Label, Musician, Tag
 from tests.fixtures import forget_indexes

@@ -8,11 +8,11 @@ import pytest
 from django.core.management import call_command
 from django.db import connections, models
 
+from django_redis_indexer.db import state
+from django_redis_indexer.db.rows import indexed_rows
 from django_redis_indexer.signals import query_executed
-from django_redis_indexer.sync import state
 from django_redis_indexer.sync.copies import Copy
 from django_redis_indexer.sync.mirror import mirror_of
-from django_redis_indexer.sync.rows import indexed_rows
 
 APPS = ["django_redis_indexer", "tests.apps.music"]
 # With few apps, the flush after each test takes a fraction of the time.

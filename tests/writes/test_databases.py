@@ -7,8 +7,9 @@ import pytest
 from django.db import connection, connections, transaction
 from django.db.models import CharField
 
-from django_redis_indexer.sync import replicas, state, tables
-from django_redis_indexer.sync.database import execute
+from django_redis_indexer.db import state, tables
+from django_redis_indexer.db.connections import execute
+from django_redis_indexer.sync import replicas
 from tests.apps.music.models import Band, Musician
 
 from .helpers import APPS, answered_by, assert_synced, names, rebuild

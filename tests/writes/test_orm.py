@@ -10,7 +10,8 @@ from django.db import IntegrityError, connection, transaction
 from django.db.models import F
 from django.db.models.signals import pre_save
 
-from django_redis_indexer.sync import journal, pending, triggers
+from django_redis_indexer.db import journal, triggers
+from django_redis_indexer.sync import pending
 from tests.apps.music.models import Band, Label, Musician, Star, Tag
 
 from .helpers import assert_synced, committing, held, names, rebuild

@@ -11,9 +11,9 @@ from django.http import JsonResponse
 from django.urls import path
 
 from django_redis_indexer import deferred_sync
+from django_redis_indexer.db import journal
 from django_redis_indexer.query.sql import sifting
 from django_redis_indexer.signals import rows_synced
-from django_redis_indexer.sync import journal
 from django_redis_indexer.sync.mirror import mirror_of
 from tests.apps.music.models import Band, Label, Musician
 from tests.marks import once, slow, vendor

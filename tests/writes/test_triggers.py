@@ -13,7 +13,7 @@ from django.db import DatabaseError, connection, connections, migrations, models
 from django.db.migrations.state import ModelState, ProjectState
 
 from django_redis_indexer import IndexUnavailable, RedisManager, ScoreIndex, SetIndex
-from django_redis_indexer.sync import journal, tables, triggers
+from django_redis_indexer.db import journal, tables, triggers
 from tests.apps.music.models import Musician
 from tests.marks import needs_redis_server, vendor
 from tests.servers import wait_until

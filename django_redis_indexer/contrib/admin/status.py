@@ -9,11 +9,11 @@ from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.views.decorators.http import require_safe
 
-from ...indexes.registry import schemas
-from ...sync import lifecycle
+from ...maintenance import lifecycle
+from ...maintenance.status import status, undeclared_status
+from ...schema.registry import schemas
 from ...sync.mirror import mirror_of
 from ...sync.replicas import primary_of
-from ...sync.status import status, undeclared_status
 
 
 def status_view(

@@ -14,15 +14,16 @@ from django.db import Error, connections, router
 from django.template.defaultfilters import filesizeformat
 from tqdm import tqdm
 
+from ...db.connections import in_transaction
 from ...exceptions import IndexUnavailable
-from ...indexes.registry import declarations, schemas
-from ...sync import leftovers, lifecycle, mending
-from ...sync.database import in_transaction
+from ...maintenance import leftovers, lifecycle
+from ...maintenance.status import status, undeclared_status
+from ...maintenance.verify import verify
+from ...schema.registry import declarations, schemas
+from ...sync import mending
 from ...sync.mirror import Mirror, mirror_of
 from ...sync.rebuild import rebuild
 from ...sync.replicas import primary_of
-from ...sync.status import status, undeclared_status
-from ...sync.verify import verify
 from ...sync.workers import Progress
 
 WATCH_SECONDS = 0.25

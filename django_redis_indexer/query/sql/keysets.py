@@ -7,10 +7,10 @@ from typing import Any
 from django.core.exceptions import EmptyResultSet
 from django.db.models import BooleanField, F, FloatField, Func, Q
 
+from ...db.connections import placeholders
+from ...db.rows import database_value
 from ...indexes.expressions import SQL
 from ...indexes.schema import Schema
-from ...sync.database import placeholders
-from ...sync.rows import database_value
 from ..compat import Marked
 
 SQLITE_VARIABLES = 900  # Past this a list goes as one, to leave the query's limit to the ORM.

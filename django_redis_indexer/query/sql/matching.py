@@ -6,13 +6,13 @@ from typing import Any
 from django.core.exceptions import EmptyResultSet
 from django.db.models import BooleanField, FloatField
 
+from ...db.rows import indexed_rows
 from ...indexes.base import Measure
 from ...indexes.expressions import SQL
 from ...indexes.filters import NOTHING, Node
 from ...indexes.schema import Schema
 from ...indexes.search import Search
 from ...sync.replicas import primary_of
-from ...sync.rows import indexed_rows
 from .. import compat
 from ..compat import Clause, Comparison, Note, Unreadable
 from ..spec import Spec

@@ -7,6 +7,9 @@ from typing import Any
 from django.db import connections
 from django.db.models import QuerySet
 
+from ...db import journal, triggers
+from ...db.connections import Connection, in_test_case, in_transaction
+from ...db.rows import Select, indexed_rows
 from ...exceptions import IndexUnavailable
 from ...indexes.base import Cells
 from ...indexes.filters import And
@@ -14,13 +17,10 @@ from ...indexes.search import Search
 from ...storage.batching import batches
 from ...storage.encoding import END
 from ...storage.steps import Steps, run
-from ...sync import journal, triggers
 from ...sync.copies import Copy
-from ...sync.database import Connection, in_test_case, in_transaction
 from ...sync.drain import BATCH, Drain
 from ...sync.mending import require_tables
 from ...sync.mirror import Mirror, NotBuilt, mirror_of
-from ...sync.rows import Select, indexed_rows
 from ...sync.tracking import has_own_writes, own_entries, unlogged_entries
 from ..reading import allow_fallback, read, resolved
 from ..redis import executor, searching

@@ -2,7 +2,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from ..database import Connection, execute
+from ..connections import Connection, execute
 from ..tables import JOURNAL
 
 INSTALLED = "SELECT name, tbl_name, 1 FROM sqlite_master WHERE type = 'trigger'"

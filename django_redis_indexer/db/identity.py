@@ -8,7 +8,7 @@ import os
 import socket
 from typing import Any, NamedTuple
 
-from .database import Connection, execute, is_in_memory
+from .connections import Connection, execute, is_in_memory
 from .tables import STATE
 
 MAX_PLACES = 32

@@ -11,10 +11,10 @@ from django.db.models import Model, Q
 from django.db.models.signals import class_prepared
 from django.db.models.sql import Query
 
+from ..indexes.base import Index
+from ..indexes.columns import RELATIONS_HINT, InvalidDeclaration, can_follow
+from ..indexes.schema import Schema
 from ..storage.codecs import codec_for
-from .base import Index
-from .columns import RELATIONS_HINT, InvalidDeclaration, can_follow
-from .schema import Schema
 
 MAX_PARTITIONS = 1024
 

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 from django.db import connections
 
+from ..db import state, tables
+from ..db.connections import Connection, execute
 from ..storage import keys
 from ..storage.server import Server
 from ..storage.topology import topology
-from . import ownership, state, tables
-from .copies import SHADOWED_STAMP, scan
-from .database import Connection, execute
-from .mirror import Mirror
+from ..sync import ownership
+from ..sync.copies import SHADOWED_STAMP, scan
+from ..sync.mirror import Mirror
 
 IDLE_SECONDS = 24 * 60 * 60
 

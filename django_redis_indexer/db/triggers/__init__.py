@@ -16,7 +16,7 @@ from django.db.backends.utils import split_identifier
 
 from ...exceptions import IndexUnavailable
 from .. import journal, truncation
-from ..database import Connection, execute, private, transaction
+from ..connections import Connection, execute, private, transaction
 from . import mysql, postgresql, sqlite
 
 PREFIX = "redis_indexer_"

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from ..database import Connection, execute
+from ..connections import Connection, execute
 from ..tables import JOURNAL, LASTVAL
 
 # Each trigger has a function of its own name, which stays behind when its table is dropped.

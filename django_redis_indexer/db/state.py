@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from django.db import IntegrityError
 
 from . import identity
-from .database import Connection, execute, is_in_memory
+from .connections import Connection, execute, is_in_memory
 from .identity import Identity, Owner
 from .tables import STATE
 

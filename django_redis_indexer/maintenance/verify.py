@@ -6,15 +6,17 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from ..db import journal, visibility
+from ..db.connections import private
 from ..storage.encoding import END
-from . import integrity, journal, visibility, writer
-from .copies import Copy, Lost
-from .database import private
-from .drain import BATCH, Drain
-from .mending import bring_up_to_date, require_tables
-from .mirror import Mirror, NotBuilt
-from .rebuild import rebuild
-from .workers import Progress
+from ..sync import writer
+from ..sync.copies import Copy, Lost
+from ..sync.drain import BATCH, Drain
+from ..sync.mending import bring_up_to_date, require_tables
+from ..sync.mirror import Mirror, NotBuilt
+from ..sync.rebuild import rebuild
+from ..sync.workers import Progress
+from . import integrity
 
 EXAMPLES = 10
 

@@ -4,7 +4,7 @@ They have no models, so flush, dumpdata and database routers leave them alone.
 """
 
 from ..exceptions import IndexUnavailable
-from .database import Connection, execute
+from .connections import Connection, execute
 
 STATE = "redis_indexer_state"
 JOURNAL = "redis_indexer_journal"

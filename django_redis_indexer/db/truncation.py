@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from django.db import OperationalError
 
 from . import journal, state
-from .database import Connection, execute, placeholders
+from .connections import Connection, execute, placeholders
 
 _NEEDS_PROCESS_PRIVILEGE = 1227
 

@@ -5,12 +5,13 @@ from typing import Any
 
 from django.db import connections
 
+from ..db import journal, state, tables, triggers, visibility
+from ..db.connections import Connection
 from ..exceptions import IndexUnavailable
 from ..storage.server import RedisFailure
-from . import journal, lease, ownership, state, tables, triggers, visibility
-from .copies import Copy, Lost, sized_keys
-from .database import Connection
-from .mirror import Mirror, NotBuilt
+from ..sync import lease, ownership
+from ..sync.copies import Copy, Lost, sized_keys
+from ..sync.mirror import Mirror, NotBuilt
 
 SAMPLES = 500  # Of each key's members, for MEMORY USAGE.
 

@@ -13,9 +13,9 @@ from django.utils import timezone
 from ..indexes.base import Values
 from ..indexes.columns import split_path
 from ..indexes.schema import Schema
+from ..schema.sources import Source, built_in, condition_paths
 from ..storage.codecs import value_field
-from .database import Connection, Run, execute, execute_logged, placeholders
-from .sources import Source, built_in, condition_paths
+from .connections import Connection, Run, execute, execute_logged, placeholders
 
 _KEYS = "redis_indexer_keys"  # Marks the place of the test for the wanted keys.
 

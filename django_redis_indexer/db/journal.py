@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from . import state
-from .database import Connection, execute, placeholders
+from .connections import Connection, execute, placeholders
 from .state import State
 from .tables import JOURNAL, STATE
 

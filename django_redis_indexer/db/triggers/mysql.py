@@ -1,7 +1,7 @@
 import json
 from collections.abc import Sequence
 
-from ..database import Connection, execute
+from ..connections import Connection, execute
 from ..tables import JOURNAL
 from .sqlite import ROWS
 

@@ -12,9 +12,9 @@ from django.db import connections
 
 from ..exceptions import IndexUnavailable
 from ..indexes.schema import Schema
+from ..schema.sources import sources_of
 from . import state, triggers
-from .database import Connection, execute, left_as_found, private, run_hooks
-from .sources import sources_of
+from .connections import Connection, execute, left_as_found, private, run_hooks
 from .state import State
 from .tables import STATE
 from .triggers.postgresql import literal

@@ -7,13 +7,14 @@ from contextlib import suppress
 from django.db import DatabaseError, connections
 
 from ..conf import config
+from ..db import journal, state, tables, triggers, visibility
+from ..db.connections import execute, in_transaction, run_hooks
+from ..db.state import State
 from ..exceptions import IndexUnavailable
 from ..storage.keys import every_version
-from . import journal, ownership, state, tables, triggers, visibility
-from .copies import Copy, namespace_of
-from .database import execute, in_transaction, run_hooks
-from .mirror import mirrors
-from .state import State
+from ..sync import ownership
+from ..sync.copies import Copy, namespace_of
+from ..sync.mirror import mirrors
 
 logger = logging.getLogger("django_redis_indexer.sync")
 

@@ -21,10 +21,10 @@ from ..storage.columns import ALIVE, BLOCK_BYTES, number_bytes
 from ..storage.encoding import END
 from ..storage.scripts import Command, Raw, Script
 from ..storage.server import Session
-from .copies import Lost, Partition, scan
-from .writer import ENTRIES_PER_CALL
+from ..sync.copies import Lost, Partition, scan
+from ..sync.difference import ENTRIES_PER_CALL
 
-CHECK = Script(__package__, "structures", "check")
+CHECK = Script(__package__, "sync/structures", "check")
 ROWS_PER_CALL = BLOCK_BYTES // 4  # Their values are whole blocks of a layer, or part of one.
 _CODE_AND_COUNT = re.compile(rb"([1-9]\d*) ([1-9]\d*)")
 # A row's number, its record or nothing if the number is free, and some entries.

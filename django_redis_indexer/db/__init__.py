@@ -1,0 +1,1 @@
+"""The library's tables and triggers in the user's database, and reading rows from it."""

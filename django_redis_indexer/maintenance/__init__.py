@@ -1,0 +1,1 @@
+"""What the management command does: verify, report, drop and prune."""

@@ -1,0 +1,1 @@
+"""A declaration bound to a model, and the tables that it reads."""
