@@ -2,14 +2,17 @@
 
 import pytest
 from django.core.exceptions import ImproperlyConfigured
-from rest_framework import filters, generics, pagination, serializers
+from rest_framework import filters, generics, pagination, serializers, views
 from rest_framework.request import Request
 from rest_framework.test import APIRequestFactory
 
+from django_redis_indexer import IndexUnavailable
 from django_redis_indexer.contrib.rest import DistanceFilter, RankedSearchFilter
 from tests.apps.bookshop.models import Book
 from tests.apps.bookshop.stock import shop, transactional_db  # noqa: F401
 from tests.fixtures import no_sql_on
+from tests.league import configure
+from tests.marks import once
 
 
 class BookSerializer(serializers.ModelSerializer):
@@ -109,3 +112,47 @@ def test_schema_and_search_box(settings):
     settings.INSTALLED_APPS = [*settings.INSTALLED_APPS, "rest_framework"]
     request = Request(APIRequestFactory().get("/", {"search": "<b>"}))
     assert 'value="&lt;b&gt;"' in backends[0].to_html(request, Books.queryset, Books())
+
+
+@pytest.fixture
+def outage(settings, tmp_path_factory):
+    """The address of a Redis that is not running."""
+    address = str(tmp_path_factory.mktemp("redis") / "socket")
+    configure(settings, URL=f"unix://{address}", FALLBACK=False)
+    return address
+
+
+@once
+@pytest.mark.parametrize("paging", [{}, {"limit": 2}], ids=["serializer", "paginator"])
+@pytest.mark.parametrize("backend", [RankedSearchFilter, DistanceFilter])
+def test_an_outage_gives_a_503_that_names_no_server(outage, caplog, backend, paging):
+    response = get({"search": "castle", "lat": 0, "lon": 0} | paging, filter_backends=[backend])
+    assert (response.status_code, response["Retry-After"]) == (503, "5")
+    assert response.data["detail"].code == "index_unavailable"
+    assert outage not in response.render().text and outage in caplog.text
+
+
+def handler_with_an_envelope(exc, context):
+    response = views.exception_handler(exc, context)
+    response.data = {"cause": type(exc.__cause__).__name__}
+    return response
+
+
+@once
+def test_the_projects_handler_shapes_the_503(outage, settings):
+    settings.REST_FRAMEWORK = {"EXCEPTION_HANDLER": f"{__name__}.handler_with_an_envelope"}
+    response = get({"search": "castle"})
+    assert (response.status_code, response.data) == (503, {"cause": "IndexUnavailable"})
+
+
+@once
+def test_the_exception_handler_serves_other_views(outage, settings):
+    with pytest.raises(IndexUnavailable):
+        get({}, filter_backends=[])
+    handler = "django_redis_indexer.contrib.rest.exception_handler"
+    settings.REST_FRAMEWORK = {"EXCEPTION_HANDLER": handler}
+    response = get({}, filter_backends=[])
+    assert (response.status_code, response["Retry-After"]) == (503, "5")
+    assert get({"lat": 1}).status_code == 400
+    with pytest.raises(ImproperlyConfigured):
+        get({}, distance_index=None)

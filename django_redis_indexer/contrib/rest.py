@@ -1,5 +1,6 @@
-"""Filter backends for Django REST framework."""
+"""Filter backends and an exception handler for Django REST framework."""
 
+import logging
 from collections.abc import Mapping
 from math import isfinite
 from typing import Any
@@ -7,15 +8,52 @@ from typing import Any
 from django.contrib.gis.measure import D
 from django.core.exceptions import ImproperlyConfigured
 from django.template import loader
-from rest_framework import serializers
+from rest_framework import serializers, status, views
+from rest_framework.exceptions import APIException
 from rest_framework.filters import BaseFilterBackend, SearchFilter
+from rest_framework.response import Response
 
-from ..exceptions import QueryTooLarge
+from ..exceptions import IndexUnavailable, QueryTooLarge
 from ..indexes.geometry import Point
 from ..manager import BoundManager
 from ..query.queryset import RedisQuerySet
 
-__all__ = ["DistanceFilter", "RankedSearchFilter"]
+__all__ = ["DistanceFilter", "RankedSearchFilter", "ServiceUnavailable", "exception_handler"]
+
+logger = logging.getLogger("django_redis_indexer.query")
+
+
+class ServiceUnavailable(APIException):
+    """What a client is told of an IndexUnavailable, whose own message may name servers."""
+
+    status_code = status.HTTP_503_SERVICE_UNAVAILABLE
+    default_detail = "This query cannot be answered at the moment. Try again shortly."
+    default_code = "index_unavailable"
+    wait = 5  # Seconds. REST framework sends this as Retry-After.
+
+
+def exception_handler(exc: Exception, context: dict[str, Any]) -> Response | None:
+    """REST framework's own handler, which also answers IndexUnavailable with a 503."""
+    return views.exception_handler(_for_clients(exc), context)
+
+
+def _for_clients(error: Exception) -> Exception:
+    if not isinstance(error, IndexUnavailable):
+        return error
+    logger.warning("A request gets a 503: %s", error)
+    unavailable = ServiceUnavailable()
+    unavailable.__cause__ = error
+    return unavailable
+
+
+def _answer_outages_with_503(view: Any) -> None:
+    """A QuerySet is lazy, so it fails in the paginator or serializer, after the filter returns.
+
+    Each request has a view object of its own, so no other is affected.
+    """
+    if isinstance(view, views.APIView):
+        handle = view.handle_exception
+        vars(view)["handle_exception"] = lambda exc: handle(_for_clients(exc))
 
 
 def _indexed(queryset: Any, view: Any) -> RedisQuerySet[Any]:
@@ -31,6 +69,7 @@ class RankedSearchFilter(SearchFilter):
     """``?search=text`` keeps the matches, best first. A view may set ``search_fuzzy``."""
 
     def filter_queryset(self, request: Any, queryset: Any, view: Any) -> Any:
+        _answer_outages_with_503(view)
         rows, text = _indexed(queryset, view), request.query_params.get(self.search_param, "")
         if not text.strip():
             return rows
@@ -65,6 +104,7 @@ class DistanceFilter(BaseFilterBackend):
     """
 
     def filter_queryset(self, request: Any, queryset: Any, view: Any) -> Any:
+        _answer_outages_with_503(view)
         rows, name = _indexed(queryset, view), getattr(view, "distance_index", None)
         if not name:
             raise ImproperlyConfigured(
