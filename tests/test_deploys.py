@@ -1,6 +1,7 @@
 """Two releases side by side: one with the usual declaration or settings, and one with new ones."""
 
 from functools import partial
+from importlib import metadata
 
 import pytest
 from django.db import connection
@@ -11,6 +12,7 @@ from django_redis_indexer import IndexUnavailable, LexIndex, ScoreIndex, SetInde
 from django_redis_indexer.db import triggers
 from django_redis_indexer.sync import mending
 from django_redis_indexer.testing import assert_index_matches
+from django_redis_indexer.text.analysis import stemming
 from tests.apps.league.models import Player, PlayerState
 from tests.apps.rivals.models import Player as Rival
 from tests.league import (
@@ -94,6 +96,53 @@ def test_a_changed_analyzer_is_never_answered_from_the_old_words(build):
         build(Player)
         assert Player.redis_objects.filter(name__contains_word="y").count() == 25
     assert generations_in_redis() == {current_state().live.number}
+
+
+@pytest.fixture
+def install_stemmer(monkeypatch):
+    """`install_stemmer(version)` stands for a new process that has that release of PyStemmer."""
+    real = metadata.version
+
+    def install(version):
+        monkeypatch.setattr(
+            metadata, "version", lambda name: version if name == "PyStemmer" else real(name)
+        )
+        stemming.cache_clear()
+
+    yield install
+    stemming.cache_clear()
+
+
+@once
+@needs_redis_server
+def test_a_new_stemmer_is_never_answered_from_the_old_stems(build, install_stemmer):
+    def count():
+        return Player.redis_objects.filter(name__contains_word="players").count()
+
+    add_players()
+    install_stemmer("2.2.0.1")
+    with declared(WordIndex("name", language="english")):
+        build(Player)
+    install_stemmer("2.2.0.3")
+    with declared(WordIndex("name", language="english")):
+        assert count() == 25
+    install_stemmer("3.0.0")
+    with declared(WordIndex("name", language="english")):
+        with pytest.raises(IndexUnavailable, match="another declaration"):
+            count()
+        assert "outdated" in command("status", LABEL)
+        build(Player)
+        assert count() == 25
+
+
+@once
+@needs_redis_server
+def test_an_analyzer_can_state_its_version(build, monkeypatch):
+    with declared(WordIndex("name", analyzer=letters)):
+        build(Player)
+    monkeypatch.setattr(letters, "version", 2, raising=False)
+    with declared(WordIndex("name", analyzer=letters)):
+        assert "outdated" in command("status", LABEL)
 
 
 def test_the_partition_count_changes_with_redis_answering_throughout(build):

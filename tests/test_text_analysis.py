@@ -10,7 +10,7 @@ import pytest
 from django.core.exceptions import ImproperlyConfigured
 
 from django_redis_indexer.exceptions import QueryTooLarge
-from django_redis_indexer.text.analysis import analyze, stemming, word_groups
+from django_redis_indexer.text.analysis import analyze, signature, stemming, word_groups
 
 
 @pytest.mark.parametrize(
@@ -112,6 +112,17 @@ def test_forms_share_a_stem_with_or_without_accents(language, forms):
 
 def test_stemming_leaves_other_words_alone():
     assert stemming("en")("c++ 音乐 1990 \ud800") == ["c++", "音", "乐", "1990"]
+
+
+def test_a_signature_is_the_same_in_every_python():
+    assert signature(analyze) == "2170862e"
+
+
+def test_a_signature_notices_a_stemmer_that_states_no_version():
+    def analyzer_with(stem):
+        return lambda text: [stem if word == "university" else word for word in analyze(text)]
+
+    assert signature(analyzer_with("univers")) != signature(analyzer_with("universiti"))
 
 
 def test_stemming_in_threads():

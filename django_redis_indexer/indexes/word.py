@@ -1,12 +1,19 @@
 from collections.abc import Callable, Sequence
 from functools import partial
-from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
 from django.core.exceptions import ImproperlyConfigured
 
 from ..storage.encoding import equal_to, starting_with
-from ..text.analysis import Analyzer, analyze, phrase_words, stemming, word_groups
+from ..text.analysis import (
+    SAMPLE,
+    Analyzer,
+    analyze,
+    phrase_words,
+    signature,
+    stemming,
+    word_groups,
+)
 from .base import Index
 from .columns import InvalidDeclaration
 from .filters import NOTHING, And, Branch, Contains, Lookup, Node, Or
@@ -15,8 +22,6 @@ from .wordcells import encode_words, length_of, needle, word_cell, word_postings
 
 if TYPE_CHECKING:
     from .schema import Schema
-
-_SAMPLE = "The QUICK foxes weren't running to north-west Łódź, C++ 3.14 a@b.example #1 音乐 Москвы"
 
 
 class WordIndex(Index):
@@ -65,19 +70,17 @@ class WordIndex(Index):
         language, analyzer = self.options["language"], self.options["analyzer"]
         if language:
             try:
-                return stemming(language), f":{language.lower()}"
+                stem = stemming(language)
             except (ImproperlyConfigured, ValueError) as error:
                 raise InvalidDeclaration("E004", f"{self!r} cannot stem.", str(error)) from None
+            return stem, f":{language.lower()}:{signature(stem)}"
         if analyzer is None:
             return analyze, ""
-        name = getattr(analyzer, "__qualname__", type(analyzer).__qualname__)
-        found = analyzer(_SAMPLE)
-        words = list(found)
-        if isinstance(found, str | set) or not all(isinstance(word, str) for word in words):
+        found = analyzer(SAMPLE)
+        if isinstance(found, str | set) or not all(isinstance(word, str) for word in found):
             hint = "An analyzer returns a list of strings, in the order of the text."
             raise InvalidDeclaration("E004", f"The analyzer of {self!r} gave {found!r}.", hint)
-        digest = sha256(repr((name, words)).encode()).hexdigest()
-        return analyzer, f":{digest[:8]}"
+        return analyzer, f":{signature(analyzer)}"
 
     def _lookup(self, combine: Callable[[Sequence[Node]], Branch], value: Any) -> Node:
         if value is None:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from functools import cache
-from hashlib import blake2b
+from hashlib import blake2b, sha256
 
 from django_redis_indexer.exceptions import QueryTooLarge
 from django_redis_indexer.text.folding import fold
-from django_redis_indexer.text.snowball import Snowball
+from django_redis_indexer.text.snowball import Snowball, stemmer_version
 from django_redis_indexer.text.words import ASCII_WORD, folded_word, is_unspaced
 
 Analyzer = Callable[[str], Iterable[str]]
@@ -14,6 +14,13 @@ Analyzer = Callable[[str], Iterable[str]]
 MAX_QUERY_LENGTH = 1000
 MAX_QUERY_WORDS = 64
 MAX_WORD_LENGTH = 100
+
+# Every supported Python has these characters in its Unicode tables. The second line is for
+# stemmers that no version tells of: it has the kind of words that Snowball's releases differ on.
+SAMPLE = (
+    "The QUICK foxes weren't running to north-west Łódź, C++ 3.14 a@b.example #1 音乐 Москвы "
+    "university added organization emergency lateral pasted evening geologist internal skis"
+)
 
 
 def analyze(text: str) -> list[str]:
@@ -47,7 +54,19 @@ def stemming(language: str) -> Analyzer:
     def analyze_and_stem(text: str) -> list[str]:
         return [snowball.stem(word) for word in analyze(text)]
 
+    vars(analyze_and_stem)["version"] = stemmer_version()
     return analyze_and_stem
+
+
+def signature(analyzer: Analyzer) -> str:
+    """A digest of an analyzer's name, its ``version`` if it has one, and its words for a sample.
+
+    Its bytecode and the version of the Unicode tables are left out. Both differ between Pythons
+    that find the same words, and each Python would then refuse the index that the other built.
+    """
+    name = getattr(analyzer, "__qualname__", type(analyzer).__qualname__)
+    facts = name, str(getattr(analyzer, "version", "")), list(analyzer(SAMPLE))
+    return sha256(ascii(facts).encode()).hexdigest()[:8]
 
 
 def word_groups(text: str, analyzer: Analyzer) -> list[tuple[str, ...]]:

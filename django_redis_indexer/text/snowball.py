@@ -2,6 +2,7 @@
 
 import re
 import threading
+from importlib import metadata
 
 from django.core.exceptions import ImproperlyConfigured
 
@@ -54,6 +55,18 @@ class Snowball(threading.local):
         else:
             stem = self._stemmer.stemWord(word)
         return (stem if stem.isascii() else fold(stem)) or word
+
+
+def stemmer_version() -> str:
+    """Return the release of PyStemmer, which is numbered after the Snowball that it holds."""
+    try:
+        version = metadata.version("PyStemmer")
+    except metadata.PackageNotFoundError:  # A frozen application may have no metadata.
+        import Stemmer
+
+        version = Stemmer.version()
+    # A fourth number changes only the packaging, as 2.2.0.2 did for a new Python.
+    return ".".join(version.split(".")[:3])
 
 
 def _accented_endings(language: str) -> dict[str, str]:
