@@ -6,6 +6,10 @@ from typing import Any
 
 Command = tuple[Any, ...]
 
+# A script is given one key and makes the names of the partition's others from it. Dragonfly allows
+# that only after this first line, which is a plain comment to Redis.
+_FLAGS = "--!df flags=allow-undeclared-keys"
+
 _sources: dict[str, str] = {}
 
 
@@ -23,7 +27,7 @@ class Script:
 
     def __init__(self, package: str, *names: str, raw: bool = False) -> None:
         self.kind = Raw if raw else tuple
-        source = "\n".join(_read(package, name) for name in names)
+        source = "\n".join([_FLAGS, *(_read(package, name) for name in names)])
         self.sha = sha1(source.encode(), usedforsecurity=False).hexdigest()
         _sources[self.sha] = source
 
