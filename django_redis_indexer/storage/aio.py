@@ -46,13 +46,16 @@ async def _call(server: Server, commands: Sequence[Command]) -> list[Any]:
     async with pool.turns:
         server.check_breaker()
         try:
-            return await pool.call(commands)
+            replies = await pool.call(commands)
         except errors.RedisError as error:
             raise server.failure(error) from error
+    server.reconnect_if_demoted(commands, replies)
+    return replies
 
 
 class _Pool:
     def __init__(self, server: Server) -> None:
+        self.server = server
         self.connection_class = _ASYNC_CLASSES[server.connection_class]
         options = {k: v for k, v in server.options.items() if k not in _BLOCKING_OPTIONS}
         self.timeout = options.get("socket_timeout")
@@ -60,11 +63,11 @@ class _Pool:
         self.connect_timeout = self.timeout and self.timeout + connecting  # And the handshake.
         self.options = options | {"socket_timeout": None, "socket_connect_timeout": None}
         self.turns = asyncio.Semaphore(MAX_CONNECTIONS)
-        self.idle: list[Any] = []
+        self.idle: list[tuple[int, Any]] = []  # Connections, each after its era.
 
     async def call(self, commands: Sequence[Command]) -> list[Any]:
-        reused = bool(self.idle)
-        connection = self.idle.pop() if reused else self.connection_class(**self.options)
+        era, pooled = self.server.era, await self._pooled()
+        connection, reused = pooled or self.connection_class(**self.options), pooled is not None
         try:
             if not reused:
                 await _within(self.connect_timeout, connection.connect())
@@ -74,8 +77,20 @@ class _Pool:
             if reused and isinstance(error, errors.ConnectionError):
                 return await self.call(commands)  # The server may have closed it while it was idle.
             raise
-        self.idle.append(connection)
+        if era == self.server.era:
+            self.idle.append((era, connection))
+        else:
+            await connection.disconnect(nowait=True)
         return replies
+
+    async def _pooled(self) -> Any:
+        """Only its own loop may close a connection, so Server.reconnect() leaves that to this."""
+        while self.idle:
+            era, connection = self.idle.pop()
+            if era == self.server.era:
+                return connection
+            await connection.disconnect(nowait=True)
+        return None
 
     async def _pipeline(self, connection: Any, commands: Sequence[Command]) -> list[Any]:
         replies = [await _within(self.timeout, _send_and_read(connection, commands))]
@@ -89,7 +104,7 @@ class _Pool:
     async def close(self) -> None:
         """TLS has a handshake to close with, which must end before the loop does."""
         idle, self.idle = self.idle, []
-        closing = (_within(self.timeout, connection.disconnect()) for connection in idle)
+        closing = (_within(self.timeout, connection.disconnect()) for _, connection in idle)
         await asyncio.gather(*closing, return_exceptions=True)
 
 

@@ -8,6 +8,7 @@ import os
 import re
 import threading
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, Self, cast
@@ -19,20 +20,51 @@ from ..exceptions import IndexUnavailable
 from .scripts import Command, Raw, with_source
 
 PROBE_SECONDS = 30
-_REDIRECTS = (errors.AskError, errors.TryAgainError, errors.ExecAbortError, errors.ReadOnlyError)
+_REDIRECTS = (errors.AskError, errors.TryAgainError, errors.ExecAbortError)
 _GONE = re.compile("non local key|WRONGTYPE")
+_REFUSALS = ("OOM", "NOREPLICAS", "MISCONF")
+# redis-py takes the code off a reply for which it has a class.
+_CODES: dict[type[Exception], str] = {
+    errors.OutOfMemoryError: "OOM",
+    errors.ReadOnlyError: "READONLY",
+    errors.BusyLoadingError: "LOADING",
+}
+_CODE = re.compile(
+    r"""(?: Error\ running\ script\ .*?@user_script:\ ?\d+:\ -  # How Redis 6.2 wraps a script's.
+          | Transaction\ discarded\ because\ of:\ -?            # EXEC itself was refused.
+        )? ([A-Z]{3,})\ """,
+    re.VERBOSE,
+)
+
+# How often each address has been told to reconnect. A connection from an earlier era is not used
+# again. It is kept by address, since patient and impatient calls have a Server each.
+_eras: Counter[str] = Counter()
 
 
 class RedisFailure(IndexUnavailable):
     """A call failed. ``moved`` tells that the keys are not as expected, and must be found anew."""
 
-    def __init__(self, message: str, moved: bool = False) -> None:
+    def __init__(self, message: str, moved: bool = False, code: str = "") -> None:
         super().__init__(message)
         self.moved = moved
+        self.code = code  # As error_code() gives it.
 
     @property
     def full(self) -> bool:
-        return "used memory > 'maxmemory'" in str(self)
+        return self.code == "OOM"
+
+    @property
+    def refused(self) -> bool:
+        """The server is up, but takes no writes: it is full, lacks replicas or cannot save."""
+        return self.code in _REFUSALS
+
+
+def error_code(error: Exception) -> str:
+    """Return the code that says why Redis refused a command, such as "OOM", or else ""."""
+    if type(error) in _CODES:
+        return _CODES[type(error)]
+    found = _CODE.match(str(error)) if isinstance(error, errors.ResponseError) else None
+    return found[1] if found else ""
 
 
 class Server:
@@ -40,7 +72,7 @@ class Server:
         self.address = address  # Free of credentials, so safe to show.
         self.connection_class = connection_class
         self.options = options
-        self.idle: list[Any] = []
+        self.idle: list[tuple[int, Any]] = []  # Connections, each after its era.
         self.hung = False
         self.last_wanted = 0.0  # When a caller last found it hung.
         self.pid = os.getpid()
@@ -57,7 +89,42 @@ class Server:
     def info(self) -> dict[str, str]:
         """Return the fields of INFO, which tell a restart, a failover and the eviction policy."""
         lines = self.call("INFO").splitlines()
-        return dict(line.split(":", 1) for line in lines if ":" in line)
+        fields = dict(line.split(":", 1) for line in lines if ":" in line)
+        if fields.get("role") == "slave":  # A process that only reads is never told READONLY.
+            self.reconnect()
+        return fields
+
+    @property
+    def era(self) -> int:
+        return _eras[self.address]
+
+    def reconnect(self) -> None:
+        """Have every later call to this address, blocking or async, use a new connection.
+
+        After a failover the host name may lead to the new master, while open sockets still lead
+        to the old one. Calls in flight are left to finish. Any thread may call this.
+        """
+        _eras[self.address] += 1
+        self.close()
+
+    def reconnect_if_demoted(self, commands: Sequence[Command], replies: Sequence[Any]) -> None:
+        """Look for READONLY in the reply to EXEC, where errors are returned and not raised."""
+        for command, reply in zip(commands, replies, strict=True):
+            if command[0] == "EXEC" and isinstance(reply, list):
+                failed = (each for each in reply if isinstance(each, Exception))
+                if "READONLY" in map(error_code, failed):
+                    self.reconnect()
+
+    def pooled(self) -> Any:
+        """Take an idle connection of this era, or return None."""
+        try:
+            era, connection = self.idle.pop()
+            while era != self.era:
+                connection.disconnect()
+                era, connection = self.idle.pop()
+        except IndexError:
+            return None
+        return connection
 
     def check_breaker(self) -> None:
         """Comes before every use of a connection, so it is also where a fork is noticed."""
@@ -75,8 +142,12 @@ class Server:
         if isinstance(error, errors.TimeoutError) and not self.hung:
             self.hung, self.last_wanted = True, time.monotonic()
             threading.Thread(target=self._probe, name="redis-indexer-probe", daemon=True).start()
-        moved = isinstance(error, _REDIRECTS) or bool(_GONE.search(str(error)))
-        return RedisFailure(f"Redis at {self.address} failed: {error}", moved)
+        code = error_code(error)
+        if code == "READONLY":
+            self.reconnect()
+        redirected = code == "READONLY" or (isinstance(error, _REDIRECTS) and code not in _REFUSALS)
+        moved = redirected or bool(_GONE.search(str(error)))
+        return RedisFailure(f"Redis at {self.address} failed: {error}", moved, code)
 
     def _probe(self) -> None:
         """Wait for the server in the background, so that no caller pays for a second timeout."""
@@ -100,7 +171,7 @@ class Server:
     def close(self) -> None:
         with suppress(IndexError):
             while True:
-                self.idle.pop().disconnect()
+                self.idle.pop()[1].disconnect()
 
 
 class Session:
@@ -110,24 +181,24 @@ class Session:
     a new one.
     """
 
-    __slots__ = ("commands", "connection", "may_repeat", "server")
+    __slots__ = ("commands", "connection", "era", "may_repeat", "server")
 
     def __init__(self, server: Server) -> None:
         server.check_breaker()
-        self.server = server
-        try:
-            self.connection, self.may_repeat = server.idle.pop(), True
-        except IndexError:
-            self.connection, self.may_repeat = server.connection_class(**server.options), False
+        self.server, self.era = server, server.era
+        pooled = server.pooled()
+        self.connection = pooled or server.connection_class(**server.options)
+        self.may_repeat = pooled is not None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is None:
-            self.server.idle.append(self.connection)
+        # After an error it may hold unread replies or a WATCH.
+        if kind is None and self.era == self.server.era:
+            self.server.idle.append((self.era, self.connection))
         else:
-            self.connection.disconnect()  # It may hold unread replies or a WATCH.
+            self.connection.disconnect()
 
     def call(self, commands: Sequence[Command]) -> list[Any]:
         self.send(commands)
@@ -153,6 +224,7 @@ class Session:
             self._send_again(error)
             return self.receive()
         self.may_repeat = False
+        self.server.reconnect_if_demoted(self.commands, replies)
         if errors.NoScriptError in replies:
             return [
                 self.call([with_source(command)])[0] if reply is errors.NoScriptError else reply

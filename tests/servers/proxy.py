@@ -21,6 +21,12 @@ class DelayProxy(Service):
         self.target_port = port
         self.seconds = seconds
 
+    def point_at(self, port):
+        """Do what a change of DNS does: new connections go to `port`, and open ones stay."""
+        self.target_port = port
+        print(port, file=self.process.stdin, flush=True)
+        self.process.stdout.readline()
+
     def _start(self):
         with socket.create_server((HOST, 0)) as listener:
             self.port = listener.getsockname()[1]
@@ -28,6 +34,8 @@ class DelayProxy(Service):
             self.process = subprocess.Popen(
                 [sys.executable, "-I", Path(__file__).with_name("relay.py"), *args],
                 stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
                 pass_fds=[listener.fileno()],
             )
         self._cleanup.enter_context(self.process)

@@ -1,4 +1,7 @@
-"""The process behind `DelayProxy`: `python relay.py LISTENER_FD TARGET_PORT SECONDS`."""
+"""The process behind `DelayProxy`: `python relay.py LISTENER_FD TARGET_PORT SECONDS`.
+
+Each line of input is the target port for later connections, and is echoed once it is in force.
+"""
 
 import contextlib
 import os
@@ -68,14 +71,16 @@ def relay(client, port, seconds):
         requests.join()
 
 
-def serve(listener, port, seconds):
+def serve(listener, ports, seconds):
     while True:
-        in_background(relay, listener.accept()[0], port, seconds)
+        client, _ = listener.accept()
+        in_background(relay, client, ports[-1], seconds)
 
 
 if __name__ == "__main__":
-    in_background(
-        serve, socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]), float(sys.argv[3])
-    )
+    ports = [int(sys.argv[2])]
+    in_background(serve, socket.socket(fileno=int(sys.argv[1])), ports, float(sys.argv[3]))
     # Ends when the parent does, however that happens.
-    sys.stdin.read()
+    for line in sys.stdin:
+        ports.append(int(line))
+        print(ports[-1], flush=True)
