@@ -183,17 +183,37 @@ class Loader:
         pairs = zip(key.columns, key.key_of(row_id), strict=True)
         return [database_value(column.field, value, connection) for column, value in pairs]
 
-    def every_id(self, connection: Connection, batch: int) -> Iterator[list[str]]:
-        """Yield the table's ids in batches. Each starts after the last key, with no OFFSET."""
-        columns = ", ".join(self.key_columns)
-        sql, test = self.key_list.sql, "1 = 1"
+    def every_id(
+        self, connection: Connection, batch: int, after: str | None = None
+    ) -> Iterator[list[str]]:
+        """Yield the table's ids in batches, in the database's order of keys and with no OFFSET.
+
+        With ``after``, start after that id, whose row need not exist.
+        """
+        names, columns = self.key_columns, ", ".join(self.key_columns)
         select = copy(self.key_list)
-        last: list[Any] = []
-        select.sql = f"{sql} ORDER BY {columns} LIMIT {batch:d}"
-        while ids := [self.schema.key.id_of(row) for row in select.rows(connection, test, last)]:
+        select.sql = f"{select.sql} ORDER BY {columns} LIMIT {batch:d}"
+
+        def beyond(row_id: str | None) -> tuple[str, list[Any]]:
+            if row_id is None:
+                return "1 = 1", []
+            key = self._params(connection, row_id)
+            if connection.vendor != "mysql":
+                return f"({columns}) > ({placeholders(len(key))})", key
+            # MariaDB scans the index from its start for (a, b) > (x, y), but seeks for
+            # a > x OR (a = x AND b > y). With PostgreSQL it is the other way round.
+            ways: list[str] = []
+            params: list[Any] = []
+            for place, name in enumerate(names):
+                ties = [f"{earlier} = %s" for earlier in names[:place]]
+                ways.append(" AND ".join([*ties, f"{name} > %s"]))
+                params += key[: place + 1]
+            return " OR ".join(f"({way})" for way in ways), params
+
+        while rows := select.rows(connection, *beyond(after)):
+            ids = [self.schema.key.id_of(row) for row in rows]
+            after = ids[-1]
             yield ids
-            last = self._params(connection, ids[-1])
-            test = f"({columns}) > ({placeholders(len(last))})"
 
     def count(self, connection: Connection, at_most: int | None = None) -> int:
         rows = self.key_list.sql.replace(_KEYS, "1 = 1") + (f" LIMIT {at_most}" if at_most else "")
