@@ -1,15 +1,18 @@
 """The fixtures give tests the back ends that they were promised."""
 
 import datetime
+from contextlib import closing
 
 import pytest
 import redis
 from django.conf import settings
 from django.contrib.auth.models import Group, User
 from django.db import connection
+from django.db.utils import ConnectionHandler
 
 from tests import backends, marks
 from tests.marks import once, vendor
+from tests.servers import PgBouncer
 
 
 def group_names(using):
@@ -67,6 +70,25 @@ def test_the_chosen_database_knows_time_zones():
 def test_database_servers_do_not_sort_by_code_point():
     Group.objects.bulk_create([Group(name="B"), Group(name="a")])
     assert Group.objects.earliest("name").name == "a"
+
+
+@vendor("postgresql")
+@marks.needs_program("pgbouncer")
+@pytest.mark.django_db(databases=["default", "other"])
+def test_clients_of_pgbouncer_take_turns_on_one_server_connection(database_server):
+    def backend_of(client):
+        with client.cursor() as cursor:
+            cursor.execute("SELECT pg_backend_pid(), current_database()")
+            return cursor.fetchone()
+
+    with PgBouncer(database_server, pool_size=1) as bouncer:
+        clients = ConnectionHandler(
+            {name: bouncer.settings("pooled") for name in ("default", "other")}
+        )
+        with closing(clients["default"]) as first, closing(clients["other"]) as second:
+            assert backend_of(first) == backend_of(second)
+            assert backend_of(first)[1] == "pooled"
+            assert first.settings_dict["DISABLE_SERVER_SIDE_CURSORS"]
 
 
 @once

@@ -7,6 +7,7 @@ from .cluster import RedisCluster
 from .faults import flushed, full, hang, hung, kill, resume, stopped
 from .mariadb import MariaDBServer
 from .node import RedisNode
+from .pgbouncer import PgBouncer
 from .postgres import PostgresServer
 from .proxy import DelayProxy
 from .sentinel import RedisSentinel
@@ -14,6 +15,7 @@ from .sentinel import RedisSentinel
 __all__ = [
     "DelayProxy",
     "MariaDBServer",
+    "PgBouncer",
     "PostgresServer",
     "RedisCluster",
     "RedisNode",
