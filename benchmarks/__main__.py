@@ -19,6 +19,7 @@ SUITES = {
     "mix": ("random", "costly"),
     "search": (),
     "writes": (),
+    "sync": ("writers", "pause", "parent", "restart", "outside", "snapshot"),
     "build": ("speed", "memory"),
     "scale": ("partitions", "delayed", "tenfold"),
 }

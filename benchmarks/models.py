@@ -97,6 +97,28 @@ class ListedPlace(PlaceFields):
     )
 
 
+class RegionFields(models.Model):
+    name = models.CharField(max_length=20)
+    visits = models.IntegerField()
+
+    class Meta:
+        abstract = True
+
+
+class BareRegion(RegionFields):
+    pass
+
+
+class Region(RegionFields):
+    """Town's index reads the name, and nothing reads the visits."""
+
+
+class Town(models.Model):
+    region = models.ForeignKey(Region, models.CASCADE)
+
+    redis_objects = RedisManager(SetIndex("region__name"))
+
+
 class Tag(models.Model):
     pass
 
