@@ -100,19 +100,20 @@ def test_other_failures_are_not_refusals(redis_server, server):
         assert not failure.refused and not failure.full
 
 
-SLOW_TO_LOAD = "--key-load-delay", "10000", "--loading-process-events-interval-bytes", "1024"
-
-
-@pytest.mark.parametrize("redis_server", [(*SLOW_TO_LOAD, "--rdbcompression", "no")], indirect=True)
 def test_a_loading_server_is_unavailable_and_not_hung(redis_server):
     def is_loading():
         with suppress(redis.ConnectionError):
             return client.info()["loading"]
 
     with redis_server.client() as client, closing(topology(patient=True).servers[0]) as server:
+        if client.info()["redis_version"].startswith("6."):
+            pytest.skip("Redis 6 cannot be told to answer often while it loads.")
+        client.config_set("rdbcompression", "no")
         server.call("MSET", *(part for n in range(10_000) for part in (n, "x" * 1024)))
         client.save()
         redis_server.stop()
+        redis_server.extra_args = ("--key-load-delay", "10000")
+        redis_server.extra_args += ("--loading-process-events-interval-bytes", "1024")
         with ThreadPoolExecutor() as threads:
             threads.submit(redis_server.start)
             try:
