@@ -14,7 +14,8 @@ from ..indexes.base import Values
 from ..indexes.columns import split_path
 from ..indexes.schema import Schema
 from ..schema.sources import Source, built_in, condition_paths
-from ..storage.codecs import value_field
+from ..storage.codecs import INTEGER, value_field
+from ..storage.encoding import decode_int
 from .connections import Connection, Run, execute, execute_logged, placeholders
 
 _KEYS = "redis_indexer_keys"  # Marks the place of the test for the wanted keys.
@@ -147,20 +148,29 @@ class Loader:
         self, connection: Connection, ids: Sequence[str], run: Run = execute_logged
     ) -> dict[str, str]:
         """Return the records of those rows that exist and meet the condition."""
-        size = len(self.key_paths)
+        size, paths = len(self.key_paths), self.main.paths
+        test, keys = self._test(connection, ids)
+        rows = self.main.rows(connection, test, keys, run)
+        values = [dict(zip(paths, row, strict=False)) for row in rows]
+        if self.related:
+            found = {tuple(row[:size]): own for row, own in zip(rows, values, strict=True)}
+            for select in self.related:
+                related = select.rows(connection, test, keys, run)
+                self._add_related(found, select.paths[size:], related)
+            values = list(found.values())
+        return self.schema.records(values)
+
+    def _test(self, connection: Connection, ids: Sequence[str]) -> tuple[str, list[Any]]:
+        """Return the SQL that picks some rows, and its parameters."""
+        column, *others = self.key_columns
+        # Drivers take longer to bind a list of integers than the database does to find the rows.
+        if len(ids) > 1 and not others and self.schema.key.columns[0].codec is INTEGER:
+            return f"{column} IN ({','.join(map(str, map(decode_int, ids)))})", []
         keys = [value for row_id in ids for value in self._params(connection, row_id)]
-        if size == 1:
-            test = f"{self.key_columns[0]} IN ({placeholders(len(ids))})"
-        else:
-            one = " AND ".join(f"{column} = %s" for column in self.key_columns)
-            test = " OR ".join([f"({one})"] * len(ids))
-        found: dict[tuple[Any, ...], Values] = {
-            tuple(row[:size]): dict(zip(self.main.paths, row, strict=True))
-            for row in self.main.rows(connection, test, keys, run)
-        }
-        for select in self.related:
-            self._add_related(found, select.paths[size:], select.rows(connection, test, keys, run))
-        return {self.schema.key.id_of(key): self.schema.record(row) for key, row in found.items()}
+        if not others:
+            return f"{column} IN ({placeholders(len(ids))})", keys
+        one = " AND ".join(f"{column} = %s" for column in self.key_columns)
+        return " OR ".join([f"({one})"] * len(ids)), keys
 
     def _add_related(self, found: dict[Any, Values], paths: Sequence[str], rows: list[Any]) -> None:
         size = len(self.key_paths)

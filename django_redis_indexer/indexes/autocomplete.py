@@ -1,6 +1,7 @@
 from typing import TYPE_CHECKING, Any
 
-from ..storage.encoding import equal_to, starting_with
+from ..storage.columns import Packing
+from ..storage.encoding import encode_class, equal_to, starting_with
 from ..text.analysis import analyze, phrase_words, word_groups
 from .base import Cells, Index, SortKey
 from .filters import NOTHING, And, Contains, Lookup, Node
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 # Prefixes up to this long have postings of their own, in the order of the rank. A longer one
 # begins few words, whose postings are read.
 SHORT = 3
+_LENGTHS = range(1, SHORT + 1)
 
 
 class AutocompleteIndex(Index):
@@ -34,16 +36,24 @@ class AutocompleteIndex(Index):
             rank = schema.orderings[source.path] = schema.value_cell(source)
             self.order = (SortKey(rank, True),)
             schema.pack(rank)
-        self.rank = schema.packed[rank]
-        name = f"prefixes:{column.path},{rank.name}"
-        self.prefixes = schema.add_postings(name, self._prefixes, self.cell, rank, before=8)
+        # Postings move when their rank changes, so a count, which often does, is ranked by class.
+        if rank_by and source.codec.kind == "integer":
+            self.rank = schema.mapped_cell(f"class:{source.path}", source, encode_class)
+            self.rank_key, self.rank_bytes = Packing().key, 2
+        else:
+            self.rank, self.rank_key, self.rank_bytes = rank, schema.packed[rank].packing.key, 8
+        name, reads = f"prefixes:{column.path},{rank.name}", (self.cell, self.rank)
+        self.prefixes = schema.add_postings(
+            name, self._prefixes, *reads, before=self.rank_bytes, rank=rank
+        )
         schema.answer(
             column.path, None, autocomplete=self._lookup, autocomplete_phrase=self._phrase
         )
 
     def _prefixes(self, cells: Cells) -> list[Posting]:
-        rank, words = self.rank.key(cells)[:8].ljust(8, b"\0"), words_in(cells[self.cell.position])
-        prefixes = {word[:size] for word in words for size in range(1, SHORT + 1)}
+        size, words = self.rank_bytes, words_in(cells[self.cell.position])
+        rank = self.rank_key(cells[self.rank.position])[:size].ljust(size, b"\0")
+        prefixes = {word[:length] for word in words for length in _LENGTHS}
         return [(prefix, rank, b"") for prefix in prefixes]
 
     def _lookup(self, value: Any) -> Node:

@@ -5,25 +5,34 @@ from base64 import b85encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
-from functools import partial
+from functools import lru_cache, partial
 from hashlib import blake2b
 from itertools import product
+from operator import ne
 from typing import Any, NamedTuple
 from zlib import crc32
 
 from django.db.models import Model, Q
 
 from ..storage.codecs import Codec, codec_for
-from ..storage.columns import ALIVE, Packing, packing_for
+from ..storage.columns import Packing, packing_for
 from ..storage.encoding import END, NULL, PAST, SEP, encode_text
 from .base import Cell, Cells, Index, Values
 from .columns import Column, InvalidDeclaration, canonical_path, resolve_column, split_path
 from .comparisons import Comparisons
 from .filters import Node
 from .primary import PrimaryKey
-from .structures import Dictionary, Entry, PackedColumn, Posting, Postings, SortedSet, Structure
+from .structures import (
+    Dictionary,
+    PackedColumn,
+    Posting,
+    Postings,
+    SortedSet,
+    Structure,
+    Structures,
+)
 
-_dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_dumps = json.JSONEncoder(ensure_ascii=False, separators=(END, ":")).encode
 
 
 class Answer(NamedTuple):
@@ -237,30 +246,45 @@ class Schema:
 
     # The pure functions that sync, rebuild and verify share.
 
-    def record(self, values: Values) -> str:
-        """Return the row's cells, each ended by END, then its stored values as JSON."""
-        fields = [cell.compute(values) for cell in self.cells.values()]
-        stored = [
-            codec.dump(values[path]) if codec.dump and values[path] is not None else values[path]
-            for _, path, codec in self.stored
-        ]
-        fields.append(_dumps(stored))
-        return END.join(fields)
+    def records(self, rows: Sequence[Values]) -> dict[str, str]:
+        """Return by id each row's cells, each ended by END, then its stored values as JSON."""
+        if not rows:
+            return {}
+        cells = [list(map(cell.compute, rows)) for cell in self.cells.values()]
+        stored = [[row[item.path] for item in self.stored] for row in rows]
+        for at, (_, _, codec) in enumerate(self.stored):
+            for values in stored if codec.dump else ():
+                if values[at] is not None:
+                    values[at] = codec.dump(values[at])  # type: ignore[misc]
+        records = map(END.join, zip(*cells, _json_of_each(stored), strict=True))
+        return dict(zip(cells[0], records, strict=True))
 
-    def entries(self, cells: Cells, structures: Iterable[Structure] | None = None) -> set[Entry]:
-        if structures is None:
-            return {("word", ALIVE, b"\1", ""), *self.entries(cells, self.structures)}
-        return {entry for structure in structures for entry in structure.entries(cells)}
+    def differing(self, old: Cells | None, new: Cells | None) -> Structures:
+        """Return the structures in which two versions of a row may have different entries."""
+        return _reading(self, tuple(map(ne, old, new)) if old and new else None)
 
-    def differing(self, old: Cells, new: Cells) -> tuple[set[Entry], set[Entry]]:
-        """Return two versions' entries in the structures where they may differ."""
-        if not (old and new):
-            return self.entries(old) if old else set(), self.entries(new) if new else set()
-        same = {cell for cell in self.cells.values() if old[cell.position] == new[cell.position]}
-        some = [
-            each for each in self.structures if not (each.reads and same.issuperset(each.reads))
-        ]
-        return self.entries(old, some), self.entries(new, some)
+
+@lru_cache(1000)
+def _reading(schema: Schema, changed: tuple[bool, ...] | None) -> Structures:
+    """``changed`` has a flag for each cell, or is None for a row that comes or goes."""
+    some = [
+        each
+        for each in schema.structures
+        if not (changed and each.reads) or any(changed[cell.position] for cell in each.reads)
+    ]
+    return Structures(
+        [each for each in some if isinstance(each, SortedSet | Postings)],
+        [each for each in some if isinstance(each, PackedColumn)],
+        [each for each in some if isinstance(each, Dictionary)],
+    )
+
+
+def _json_of_each(rows: list[list[Any]]) -> list[str]:
+    """Encode flat lists in one go, since starting the encoder takes longer than a row does.
+
+    JSON escapes END and SEP in strings, so here they stand only between values.
+    """
+    return _dumps(rows)[1:-1].replace(f"]{END}[", f"]{SEP}[").replace(END, ",").split(SEP)
 
 
 @contextmanager

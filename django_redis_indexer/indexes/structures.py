@@ -5,14 +5,13 @@ The entries of a row are a pure function of its cells, which sync, rebuild and v
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from ..storage.columns import Packing
 from ..storage.encoding import SEP, Range
 from .base import Cell, Cells
 
-# The kind of structure, a name, and two strings. sync/lua/structures.lua adds the row's number.
-Entry = tuple[str, str, Any, Any]
 Posting = tuple[str, bytes, bytes]  # A term, and what comes before and after the row's number.
 
 
@@ -25,16 +24,13 @@ class SortedSet:
 
     name: str
     reads: tuple[Cell, ...]  # A change to other cells leaves the entries alone.
-    heads: Callable[[Cells], Iterable[str]] | None  # None if a member starts with the id.
+    heads: Callable[[Cells], Iterable[str]] | None  # Each once. None if members start with the id.
     parts: tuple[Cell, ...] = ()  # Set if an entry is just these cells, which the planner can use.
 
-    def members(self, cells: Cells) -> Iterable[str]:
-        """Leave out the number."""
-        tail = cells[0] + SEP
-        return {head + SEP + tail for head in self.heads(cells)} if self.heads else (tail,)
-
-    def entries(self, cells: Cells) -> Iterable[Entry]:
-        return [("member", self.name, member, "") for member in self.members(cells)]
+    def entries(self, cells: Cells, number: bytes) -> list[bytes]:
+        if not self.heads:
+            return [f"{cells[0]}{SEP}".encode() + number]
+        return [f"{head}{SEP}{cells[0]}{SEP}".encode() + number for head in self.heads(cells)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,11 +47,9 @@ class PackedColumn:
     def layer(self, number: int) -> str:
         return f"{self.name}:{number}"
 
-    def entries(self, cells: Cells) -> Iterable[Entry]:
-        key = self.key(cells)
-        # Reversed, since arrays are quickest with their words' lowest bytes first.
-        words = (key[at : at + 8].ljust(8, b"\0")[::-1] for at in range(0, len(key), 8))
-        return [("word", self.layer(number), word, "") for number, word in enumerate(words)]
+    @cached_property
+    def layers(self) -> list[str]:
+        return [self.layer(number) for number in range(self.packing.layers)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,14 +62,16 @@ class Postings:
     before: int = 0  # The bytes before the row's number and after it, at most 8 in all.
     after: int = 0
     repeats: bool = False  # A row may have several postings of one term.
+    rank: Cell | None = None  # The bytes before the number never fall as this cell rises.
 
     @property
     def width(self) -> int:
         return self.before + 4 + self.after
 
-    def entries(self, cells: Cells) -> Iterable[Entry]:
+    def entries(self, cells: Cells, number: bytes) -> list[bytes]:
+        """Each is like a block of one posting."""
         return [
-            ("posting", self.name, (term + SEP).encode() + before, after)
+            b"".join((term.encode(), b"\1", before, number, after))
             for term, before, after in self.postings(cells)
         ]
 
@@ -91,11 +87,16 @@ class Dictionary:
     def layer(self) -> str:
         return f"{self.name}:0"
 
-    def entries(self, cells: Cells) -> Iterable[Entry]:
-        return [("value", self.name, cells[self.reads[0].position], "")]
-
 
 Structure = SortedSet | PackedColumn | Postings | Dictionary
+
+
+class Structures(NamedTuple):
+    """Some structures, by the way in which they are written."""
+
+    lists: list[SortedSet | Postings]
+    columns: list[PackedColumn]
+    dictionaries: list[Dictionary]
 
 
 class Scan(NamedTuple):

@@ -1,7 +1,7 @@
 """Check that a partition's structures hold just what its records call for.
 
 Writes go on meanwhile. So what differs between two calls is only a suspect, and counts as damage
-once a single call has shown it.
+once a single call has shown it. Such a call first waits for the write of a large row to finish.
 """
 
 import re
@@ -15,18 +15,20 @@ from numpy.typing import NDArray
 
 from ..indexes.base import Cells
 from ..indexes.schema import Schema
-from ..indexes.structures import Dictionary, Entry, Postings
+from ..indexes.structures import Dictionary, Postings
 from ..storage.batching import batches
 from ..storage.columns import ALIVE, BLOCK_BYTES, number_bytes
 from ..storage.encoding import END
 from ..storage.scripts import Command, Raw, Script
 from ..storage.server import Session
 from ..sync.copies import Lost, Partition, scan
-from ..sync.difference import ENTRIES_PER_CALL
+from ..sync.difference import finish
 
 CHECK = Script(__package__, "sync/structures", "check")
+ENTRIES_PER_CALL = 1000
 ROWS_PER_CALL = BLOCK_BYTES // 4  # Their values are whole blocks of a layer, or part of one.
 _CODE_AND_COUNT = re.compile(rb"([1-9]\d*) ([1-9]\d*)")
+Entry = tuple[str, str, bytes | str]  # The kind of structure, its name, and what it should hold.
 # A row's number, its record or nothing if the number is free, and some entries.
 Claim = tuple[bytes, bytes, Iterable[Entry]]
 
@@ -39,7 +41,8 @@ def check(schema: Schema, partition: Partition, visit: Callable[[list[str]], Non
 class _Inspection:
     def __init__(self, schema: Schema, partition: Partition) -> None:
         self.schema, self.server, self.key = schema, *partition
-        self.version, size = self.server.call("HMGET", self.key, "version", "size")
+        self.partition = partition
+        self.version, size = self.server.call_raw("HMGET", self.key, "version", "size")
         self.size = int(size or 0)
         self.totals: Counter[str] = Counter()
         # Each row's postings, less those that its record calls for. The last is for later numbers.
@@ -67,24 +70,30 @@ class _Inspection:
         return Lost(f"The key {self.key}:{name} {complaint}.")
 
     def _at_once(self, *commands: Command) -> list[Any]:
-        with Session(self.server) as session:
-            replies: list[Any] = session.call([("MULTI",), *commands, Raw(("EXEC",))])[-1]
-        for reply in replies:
-            if isinstance(reply, Exception):
-                raise Lost(f"A key of {self.schema.label} is damaged: {reply}")
-        return replies
+        commands = (("MULTI",), ("HEXISTS", self.key, "unfinished"), *commands, Raw(("EXEC",)))
+        while True:
+            with Session(self.server) as session:
+                replies: list[Any] = session.call(commands)[-1]
+            for reply in replies:
+                if isinstance(reply, Exception):
+                    raise Lost(f"A key of {self.schema.label} is damaged: {reply}")
+            if not replies[0]:
+                return replies[1:]
+            finish(self.partition)
 
     def _require(self, sign: str, claims: Iterable[Claim], complaint: str) -> None:
         """Have Lua look for entries that must be there ("+"), or must not ("-")."""
         calls: list[list[Any]] = [[]]
         for number, record, entries in claims:
-            calls[-1] += "row", "", number, record
-            for kind, name, first, second in entries:
-                if len(calls[-1]) >= 4 * ENTRIES_PER_CALL:
-                    calls.append(["row", "", number, record])
-                calls[-1] += sign + kind, name, first, second
+            calls[-1] += "row", number, record
+            for kind, name, entry in entries:
+                if len(calls[-1]) >= 3 * ENTRIES_PER_CALL:
+                    calls.append(["row", number, record])
+                calls[-1] += sign + kind, name, entry
         for operations in filter(None, calls):
-            if found := self.server.call(*CHECK(self.key, *operations)):
+            while (found := self.server.call(*CHECK(self.key, *operations))) == 0:
+                finish(self.partition)
+            if found:
                 raise self._damage(found, complaint)
 
     @contextmanager
@@ -105,13 +114,13 @@ class _Inspection:
     def _check_rows(self, first: int) -> list[str]:
         records, layers = self._read_rows(first)
         claims: list[Claim] = []
-        structures = [s for s in self.schema.structures if s not in self.schema.packed.values()]
         with self._parsing():
             rows = {at: self._cells(each) for at, each in enumerate(records) if each is not None}
             for at, cells in rows.items():
-                entries = self.schema.entries(cells, structures)
-                claims.append((number_bytes(first + at), records[at], entries))
-                names = Counter(name for kind, name, _, _ in entries if kind == "posting")
+                number = number_bytes(first + at)
+                entries = list(self._entries(cells, number))
+                claims.append((number, records[at], entries))
+                names = Counter(name for kind, name, _ in entries if kind == "posting")
                 for name, count in names.items():
                     self.surplus[name][min(first + at, self.size)] -= count
                     self.totals[f"postings:{name}"] += count
@@ -121,6 +130,14 @@ class _Inspection:
             raise self._damage("columns", f"has a wrong value in {wrong}")
         self._require("+", claims, "lacks entries, or has wrong ones")
         return [cells[0] for cells in rows.values()]
+
+    def _entries(self, cells: Cells, number: bytes) -> Iterator[Entry]:
+        for name, sorted_set in self.schema.sorted_sets.items():
+            yield from (("member", name, entry) for entry in sorted_set.entries(cells, number))
+        for name, postings in self.schema.postings.items():
+            yield from (("posting", name, entry) for entry in postings.entries(cells, number))
+        for cell, dictionary in self.schema.dictionaries.items():
+            yield "value", dictionary.name, cells[cell.position]
 
     def _read_rows(self, first: int) -> tuple[list[Any], dict[str, NDArray[Any]]]:
         """Return the records of some row numbers, and their values in every layer."""
@@ -210,21 +227,20 @@ class _Inspection:
         for terms, counts, data in self._walk(postings):
             places = np.flatnonzero(self.surplus[postings.name][self._places(postings, data)])
             blocks = np.cumsum(counts).searchsorted(places, "right")
-            held: dict[bytes, set[Entry]] = {}
+            held: dict[bytes, set[bytes]] = {}
             for place, block in zip(places.tolist(), blocks.tolist(), strict=True):
                 posting = data[place * width : (place + 1) * width]
-                head, tail = terms[block] + b"\1" + posting[:cut], posting[cut + 4 :]
-                entry = "posting", postings.name, head, tail
+                entry = terms[block] + b"\1" + posting
                 held.setdefault(posting[cut : cut + 4], set()).add(entry)
             for numbers in batches(list(held), ROWS_PER_CALL):
                 records = self.server.call_raw("HMGET", f"{self.key}:rows", *numbers)
-                with self._parsing():
-                    due = [postings.entries(self._cells(r)) if r else () for r in records]
-                claims = [
-                    (number, record or b"", spare)
-                    for number, record, own in zip(numbers, records, due, strict=True)
-                    if (spare := held[number].difference(own))
-                ]
+                claims: list[Claim] = []
+                for number, record in zip(numbers, records, strict=True):
+                    with self._parsing():
+                        due = postings.entries(self._cells(record), number) if record else ()
+                    if spare := held[number].difference(due):
+                        entries = [("posting", postings.name, entry) for entry in spare]
+                        claims.append((number, record or b"", entries))
                 self._require("-", claims, "has spare entries")
 
     def _check_dictionary(
@@ -278,7 +294,7 @@ class _Inspection:
     def _check_totals(self) -> None:
         """These prove nothing if a write came during the count."""
         names = [*self.schema.totals, *(f"postings:{name}" for name in self.schema.postings)]
-        version, *totals = self.server.call("HMGET", self.key, "version", *names)
+        ((version, *totals),) = self._at_once(("HMGET", self.key, "version", *names))
         for name, total in zip(names, totals, strict=True):
             if version == self.version and int(total or 0) != self.totals[name]:
                 raise Lost(f"The key {self.key} has a wrong total in {name}.")

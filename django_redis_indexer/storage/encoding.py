@@ -85,6 +85,18 @@ def decode_int(key: str) -> int:
     return number - (1 << 6 * size if size > 0 else 0)
 
 
+def encode_class(number: int) -> str:
+    """Two characters for a number's sign, length and first six bits. They never fall as it rises.
+
+    So each number under 64 has a class to itself, and a larger one shares it with those within 3%.
+    """
+    size = abs(number)
+    if size >= 64:
+        shift = size.bit_length() - 6
+        size = min(32 * shift + (size >> shift), 2047)
+    return _PAIRS[2048 + size if number > 0 else 2048 - size]
+
+
 def encode_float(number: float) -> str:
     """The IEEE bits, flipped to sort. NaN is the greatest float and -0.0 is 0.0, as in SQL."""
     (bits,) = struct.unpack(">Q", struct.pack(">d", math.nan if number != number else number + 0.0))

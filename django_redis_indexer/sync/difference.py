@@ -1,56 +1,206 @@
 """What must change in a partition when some rows' records do."""
 
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from ..indexes.base import Cells
 from ..indexes.schema import Schema
+from ..indexes.structures import Dictionary, PackedColumn, Postings, SortedSet
+from ..storage.columns import ALIVE, number_bytes
 from ..storage.encoding import END
 from ..storage.scripts import Script
-from .copies import Lost
+from ..storage.server import RedisFailure
+from .copies import Lost, Partition
 
-WRITE = Script(__package__, "structures", "write")
-ENTRIES_PER_CALL = 1000  # About 8 ms of Redis's time, at a million rows.
+WRITE = Script(__package__, "structures", "operations", "write")
+FINISH = Script(__package__, "structures", "operations", "finish")
+WRITTEN, QUEUED, REFUSED = "written", "queued", "refused"  # What WRITE answers.
 WRITES_KEPT = 1000  # In the list of changes, from which readers patch the columns that they keep.
+NEW_ROW = 255 << 24  # New rows count from here until Redis numbers them. Also in the Lua.
+
+# Work is in units of what a member of a sorted set costs Redis, about 5 µs at a million rows.
+# A word or a posting costs the most when it has a block to itself.
+WORK_PER_CALL = 3000
+MEMBER_WORK, WORD_WORK, POSTING_WORK = 1, 2, 3
+BYTES_PER_WORK = 1000  # Of a record.
+
+# One of lua/operations.lua, the name of what it changes, and its arguments.
+Operation = tuple[str, str, Sequence[Any]]
 
 
 class Difference:
-    """The operations of lua/write.lua that turn some rows' old entries into their new ones."""
+    """The call of lua/write.lua that turns some rows' old entries into their new ones."""
 
     def __init__(self, schema: Schema) -> None:
-        self.schema = schema
-        self.operations: list[Any] = []
-        self.totals: Counter[str] = Counter()
+        self.schema, self.work, self.new_rows = schema, 0, 0
+        self.records: dict[bytes, str | None] = {}  # This and the others are by row number.
+        self.words: defaultdict[str, dict[bytes, bytes]] = defaultdict(dict)
+        self.values: defaultdict[Dictionary, dict[bytes, tuple[str | None, str | None]]]
+        self.values = defaultdict(dict)
+        self.entries: dict[SortedSet | Postings, tuple[list[bytes], list[bytes]]] = {}
+        self.old: list[Cells] = []
+        self.new: list[Cells] = []
+        self.bytes = 0
 
-    @property
-    def size(self) -> int:
-        return len(self.operations) // 4
+    def __bool__(self) -> bool:
+        return bool(self.records)
 
-    def replace(self, number: bytes | None, old: str | None, new: str | None) -> None:
+    def add(self, number: bytes | None, old: str | None, new: str | None) -> bool:
+        """Take a row, or return False if it must wait for another call. The first always fits."""
         if old == new:
-            return
-        versions = self._cells(old, -1), self._cells(new, 1)
-        before, after = self.schema.differing(*versions)
-        self.operations += "row", "", number or "", new or ""
-        added = after - before
-        overwritten = {name for kind, name, _, _ in added if kind == "word"}
-        removed = [entry for entry in before - after if entry[1] not in overwritten]
-        for sign, entries in (("-", removed), ("+", added)):
-            for kind, name, first, second in entries:
-                self.operations += sign + kind, name, first, second
+            return True
+        row = number or number_bytes(NEW_ROW + self.new_rows)
+        before, after = self._cells(old), self._cells(new)
+        lists, columns, dictionaries = self.schema.differing(before, after)
+        work, changes = self.work + 1 + len(new or "") // BYTES_PER_WORK, []
+        for structure in lists:
+            removed = structure.entries(before, row) if before else []
+            added = structure.entries(after, row) if after else []
+            if removed and added and (same := set(removed).intersection(added)):
+                removed = [entry for entry in removed if entry not in same]
+                added = [entry for entry in added if entry not in same]
+            work += (len(removed) + len(added)) * _work_of(structure)
+            changes.append((structure, removed, added))
+        if work > WORK_PER_CALL and self.records:
+            return False
 
-    def _cells(self, record: str | None, sign: int) -> list[str]:
-        """Split a record, and add it to the totals or take it from them."""
+        self.work, self.records[row] = work, new
+        self.new_rows += not number
+        self.bytes += len(new or "") - len(old or "")
+        if before:
+            self.old.append(before)
+        if after:
+            self.new.append(after)
+        if not (before and after):
+            self.words[ALIVE][row] = b"\1" if after else b"\0"
+            self.work += WORD_WORK
+        for structure, removed, added in changes:
+            if known := self.entries.get(structure):
+                known[0].extend(removed)
+                known[1].extend(added)
+            else:
+                self.entries[structure] = removed, added
+        for column in columns:
+            self._add_words(column, row, before, after)
+        for dictionary in dictionaries:
+            at = dictionary.reads[0].position
+            self.values[dictionary][row] = before and before[at], after and after[at]
+            self.work += WORD_WORK + 2 * MEMBER_WORK
+        return True
+
+    def _cells(self, record: str | None) -> Any:
         if record is None:
-            return []
+            return None
         cells = record.split(END)
         if len(cells) != len(self.schema.cells) + 1:
             raise Lost(f"A record of {self.schema.label} is damaged.")
-        self.totals["rows"] += sign
-        self.totals["bytes"] += sign * len(record)
-        for name, measure in self.schema.totals.items():
-            self.totals[name] += sign * measure(cells)
         return cells
 
+    def _add_words(
+        self, column: PackedColumn, row: bytes, before: Cells | None, after: Cells | None
+    ) -> None:
+        old, new = column.key(before) if before else b"", column.key(after) if after else b""
+        for layer in column.layers:
+            if not (old or new):
+                break
+            if (word := new[:8]) != old[:8]:
+                # Reversed, since arrays are quickest with their words' lowest bytes first.
+                self.words[layer][row] = word.ljust(8, b"\0")[::-1]
+                self.work += WORD_WORK
+            old, new = old[8:], new[8:]
+
     def arguments(self) -> list[Any]:
-        counts = (("count", name, step, "") for name, step in self.totals.items() if step)
-        return [WRITES_KEPT, *self.operations, *(part for count in counts for part in count)]
+        """What does not fit in the call is packed into chunks, which finish() then applies."""
+        first, *later = self._entry_calls()
+        operations = [*self._row_operations(), *first]
+        if later:
+            operations.append(("queue", "queue", [_packed(_flat(call)) for call in later]))
+        return [WRITES_KEPT, b"".join(self.records), self.new_rows, *_flat(operations)]
+
+    def _row_operations(self) -> Iterator[Operation]:
+        """Yield the operations of which one row cannot have very many."""
+        if kept := [part for pair in self.records.items() if pair[1] for part in pair]:
+            yield "records", "rows", kept
+        if len(self.new) < len(self.records):
+            yield "free", "free", [row for row, record in self.records.items() if not record]
+        for layer, words in self.words.items():
+            rows = sorted(words)
+            yield "words", layer, (b"".join(rows), b"".join([words[row] for row in rows]))
+        for dictionary, changes in self.values.items():
+            yield "values", dictionary.name, _values(changes)
+        totals = {"rows": len(self.new) - len(self.old), "bytes": self.bytes}
+        for name, measure in self.schema.totals.items():
+            totals[name] = sum(map(measure, self.new)) - sum(map(measure, self.old))
+        yield from (("count", name, (step,)) for name, step in totals.items() if step)
+
+    def _entry_calls(self) -> list[list[Operation]]:
+        """Share out the members and postings. Only those of one large row take several calls."""
+        calls: list[list[Operation]] = [[]]
+        room = WORK_PER_CALL
+        for structure, (removed, added) in self.entries.items():
+            work = _work_of(structure)
+            for operation, shape, entries in _edits(structure, removed, added):
+                done = 0
+                while done < len(entries):
+                    if room < work:
+                        calls.append([])
+                        room = WORK_PER_CALL
+                    some = entries[done : done + room // work]
+                    calls[-1].append((operation, structure.name, shape + some))
+                    done, room = done + len(some), room - work * len(some)
+        return calls
+
+
+def finish(partition: Partition) -> None:
+    """Apply what the write of a large row has queued, if anything. Anyone may, at any time."""
+    server, key = partition
+    try:
+        while (left := server.call(*FINISH(key))) > 0:
+            pass
+    except RedisFailure as failure:
+        if "WRONGTYPE" in str(failure):
+            raise Lost(f"A key of {key} is damaged: it has another type.") from failure
+        raise
+    if left:
+        raise Lost(f"The key {key}:queue is lost or damaged.")
+
+
+def _work_of(structure: SortedSet | Postings) -> int:
+    return POSTING_WORK if type(structure) is Postings else MEMBER_WORK
+
+
+def _edits(
+    structure: SortedSet | Postings, removed: list[bytes], added: list[bytes]
+) -> list[tuple[str, list[Any], list[bytes]]]:
+    """Return operations, each with its first arguments and then its entries."""
+    if isinstance(structure, SortedSet):
+        return [("remove", [], removed), ("add", [], added)]
+    edits = [entry + b"-" for entry in removed] + [entry + b"+" for entry in added]
+    edits.sort(reverse=True)
+    return [("postings", [structure.width, structure.after], edits)]
+
+
+def _values(changes: dict[bytes, tuple[str | None, str | None]]) -> list[Any]:
+    steps: defaultdict[str | None, int] = defaultdict(int)
+    for old, new in changes.values():
+        steps[old] -= 1
+        steps[new] += 1
+    steps.pop(None, None)
+    places = {value: place.to_bytes(4) for place, value in enumerate([None, *steps])}
+    rows = sorted(changes)
+    column = b"".join([places[changes[row][1]] for row in rows])
+    return [b"".join(rows), column, *(part for pair in steps.items() for part in pair)]
+
+
+def _flat(operations: Iterable[Operation]) -> list[Any]:
+    flat: list[Any] = []
+    for operation, name, arguments in operations:
+        flat += operation, name, len(arguments)
+        flat += arguments
+    return flat
+
+
+def _packed(arguments: Iterable[Any]) -> bytes:
+    parts = (each if type(each) is bytes else str(each).encode() for each in arguments)
+    return b"".join([len(part).to_bytes(4) + part for part in parts])

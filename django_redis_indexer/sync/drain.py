@@ -22,6 +22,7 @@ from ..signals import rows_synced
 from ..storage.server import RedisFailure
 from . import lease, ownership, writer
 from .copies import Copy, Lost
+from .difference import finish
 from .mirror import Mirror, NotBuilt
 
 BATCH = 900
@@ -57,6 +58,8 @@ class Drain:
             copy.shadowed, copy.condition = view.shadowed, view.condition
             with self.unless_replaced(copy):
                 self.probes = copy.examine(self.mirror.schema)
+                for partition in copy.partitions:
+                    finish(partition)
                 return copy
 
     def _own_state(self, may_write: bool) -> State | None:

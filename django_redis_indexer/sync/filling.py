@@ -3,7 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,10 @@ from ..storage.encoding import END
 from ..storage.scripts import Command, Script
 from ..storage.server import Server, Session
 from .copies import Copy, Partition
-from .difference import ENTRIES_PER_CALL
 
 FILL = Script(__package__, "structures", "fill")
 POSTINGS_BYTES = 1000  # Of one block, after its term. Also in lua/structures.lua.
+ENTRIES_PER_CALL = 1000
 CALL_BYTES = 1_000_000
 MEMORY_BYTES = 64_000_000  # Postings wait in the builder until they take this much.
 TERM_BYTES = 200  # What Python needs for each term beside its postings.
@@ -82,11 +82,7 @@ def _commands(
     for part in batches(list(zip(numbers, texts, strict=True)), size):
         yield [("HSET", f"{key}:rows", *[each for pair in part for each in pair])]
     for sorted_set in schema.sorted_sets.values():
-        members = [
-            member.encode() + number
-            for number, cells in zip(numbers, rows, strict=True)
-            for member in sorted_set.members(cells)
-        ]
+        members = list(chain.from_iterable(map(sorted_set.entries, rows, numbers)))
         totals[f"size:{sorted_set.name}"] = len(members)
         yield from ([add] for add in _additions(f"{key}:{sorted_set.name}", members))
     yield [("HINCRBY", key, name, step) for name, step in totals.items()]

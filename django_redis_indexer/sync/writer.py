@@ -13,7 +13,7 @@ from ..indexes.schema import Schema
 from ..storage.scripts import with_source
 from ..storage.server import Session
 from .copies import RECORDS, Copy, Lost, Partition
-from .difference import ENTRIES_PER_CALL, WRITE, Difference
+from .difference import QUEUED, REFUSED, WRITE, Difference, finish
 
 Load = Callable[[Sequence[str]], Mapping[str, str]]
 
@@ -29,7 +29,8 @@ def sync(schema: Schema, copy: Copy, ids: Sequence[str], load: Load) -> None:
             done = _attempt(schema, partition, own[:size], load, failures > 0)
             own, whole = own[done:], done == size
             # A smaller batch soon leaves out the row that someone else keeps writing.
-            size = min(2 * size, BATCH) if whole else done or -(-size // 4)
+            # It grows slowly, since rows that do not fit in the call are read for nothing.
+            size = min(size + size // 8 + 1, BATCH) if whole else done or -(-size // 4)
             failures = 0 if done else failures + 1
             if failures == ATTEMPTS:
                 raise IndexUnavailable(f"Other writers kept changing a row of {schema.label}.")
@@ -49,14 +50,14 @@ def _attempt(
         if not built:
             raise Lost(f"Redis at {server.address} does not have {schema.label}.")
         new, difference, done = load(ids), Difference(schema), 0
-        while done < len(ids) and difference.size < ENTRIES_PER_CALL:
-            number, old = held[2 * done : 2 * done + 2]
-            difference.replace(number, old and old.decode(errors="replace"), new.get(ids[done]))
+        for row_id, number, old in zip(ids, held[::2], held[1::2], strict=True):
+            if not difference.add(number, old and old.decode(errors="replace"), new.get(row_id)):
+                break
             done += 1
         # Even an unchanged row's guard is touched, to fail a sync that read it earlier.
         commands = [("MSET", *(part for guard in guards[:done] for part in (guard, "")))]
         commands.append(("DEL", *guards[:done]))
-        if difference.operations:
+        if difference:
             write = WRITE(key, *difference.arguments())
             commands.append(with_source(write) if again else write)  # The server may not know it.
         replies = session.call([("MULTI",), *commands, ("EXEC",)])[-1]
@@ -66,4 +67,6 @@ def _attempt(
         if isinstance(reply, Exception):
             failure = server.failure(reply)
             raise failure if failure.full else Lost(f"A key of {schema.label} is damaged: {reply}")
-    return done
+    if replies[-1] in (QUEUED, REFUSED):
+        finish(partition)
+    return 0 if replies[-1] == REFUSED else done

@@ -1,12 +1,13 @@
 -- Returns the name of a structure that lacks ("+") or has ("-") one of some rows' entries, if any
--- does. ARGV is as for write.lua, with nothing before the operations. A row whose record has
--- changed is passed over.
+-- does, or 0 if a write is unfinished. ARGV, in threes: "row", its number and its record; or a
+-- check, the name of a structure and an entry of that row. A row that has changed is passed over.
+if call("HEXISTS", meta, "unfinished") == 1 then return 0 end
 local checks, number = {}, nil
 
 local seen = {} -- Blocks of columns.
 
 local function word_at(layer, width)
-  local field, at = place(layer, to_number(number), width)
+  local field, at = place(layer, to_number(number, 1), width)
   seen[field] = seen[field] or call("HGET", meta .. ":columns", field) or rep("\0", BLOCK_BYTES)
   return sub(seen[field], at + 1, at + width)
 end
@@ -14,18 +15,15 @@ end
 checks["+member"] = function(name, member)
   local key = meta .. ":" .. name
   -- Writers would never find a second row with the same id.
-  if name == "ids" and call("ZLEXCOUNT", key, "[" .. member, "(" .. sub(member, 1, -2) .. "\2") > 1 then
-    return false
-  end
-  return call("ZSCORE", key, member .. number) == "0"
+  local id = name == "ids" and sub(member, 1, -6)
+  if id and call("ZLEXCOUNT", key, "[" .. id .. "\1", "(" .. id .. "\2") > 1 then return false end
+  return call("ZSCORE", key, member) == "0"
 end
 
-checks["+posting"] = function(name, head, tail)
-  local cut = find(head, "\1", 1, true)
-  local posting = sub(head, cut + 1) .. number .. tail
-  local block = block_for(meta .. ":" .. name, sub(head, 1, cut), posting)
-  local at = block and position(block, cut, posting)
-  return block and sub(block, at + 1, at + #posting) == posting
+checks["+posting"] = function(name, entry)
+  local cut = string.find(entry, "\1", 1, true)
+  local block, width = block_for(meta .. ":" .. name, sub(entry, 1, cut), entry), #entry - cut
+  return block and select(2, position(block, cut, #block, width, order_of(entry, cut, width)))
 end
 
 checks["-posting"] = function(...) return not checks["+posting"](...) end
@@ -36,10 +34,10 @@ checks["+value"] = function(name, value)
     and word_at(name .. ":0", 4) == string.reverse(to_bytes(code + 0))
 end
 
-for i = 1, #ARGV, 4 do
+for i = 1, #ARGV, 3 do
   if ARGV[i] == "row" then
-    number = (call("HGET", meta .. ":rows", ARGV[i + 2]) or "") == ARGV[i + 3] and ARGV[i + 2]
-  elseif number and not checks[ARGV[i]](ARGV[i + 1], ARGV[i + 2], ARGV[i + 3]) then
+    number = (call("HGET", meta .. ":rows", ARGV[i + 1]) or "") == ARGV[i + 2] and ARGV[i + 1]
+  elseif number and not checks[ARGV[i]](ARGV[i + 1], ARGV[i + 2]) then
     return ARGV[i + 1]
   end
 end

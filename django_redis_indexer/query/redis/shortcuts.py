@@ -73,11 +73,15 @@ def _interval(reader: Reader, lookup: Lookup) -> Steps[list[Hit] | None]:
 
 
 def _ranked(reader: Reader, plan: Plan, lookup: Lookup, stop: int) -> Steps[list[Hit] | None]:
-    """Postings that start with their row's rank have the best rows last."""
+    """Postings that start with their row's rank have the best rows last.
+
+    That rank may be rough, so all that tie with the last are read, and their records decide.
+    """
     postings, spans = lookup.terms[0]
-    if not (postings.before and plan.order[0] == SortKey(postings.reads[-1], True)):
+    if not (postings.rank and plan.order[0] == SortKey(postings.rank, True)):
         return None
-    records = yield from _records(reader, RANKED, postings.name, spans[0][0], stop)
+    term = spans[0][0]
+    records = yield from _records(reader, RANKED, postings.name, term, stop, postings.before)
     return None if records is None else list(zip(records))
 
 

@@ -1,7 +1,7 @@
 -- Adds new rows to the columns of a partition that is being built, and returns the first one's
 -- number. ARGV: how many rows, then four arguments for each column: "words", a layer, its width
 -- and the rows' values; or "values", a dictionary, its values and each row's place among them.
-local _, version = next_version()
+local version = version_after(call("HGET", meta, "version"))
 local rows = ARGV[1] + 0
 local first = call("HINCRBY", meta, "size", rows) - rows
 
@@ -12,11 +12,11 @@ for i = 2, #ARGV, 4 do
   else
     local codes, column = {}, cjson.decode(ARGV[i + 3])
     for n, pair in ipairs(cjson.decode(ARGV[i + 2])) do
-      codes[n] = string.reverse(to_bytes(code_of(name, pair[1], pair[2])))
+      codes[n] = code_of(name, pair[1], pair[2])
     end
     for n = 1, rows do column[n] = codes[column[n]] end
-    put(name .. ":0", first, 4, table.concat(column))
+    put(name .. ":0", first, 4, concat(column))
   end
 end
-finish(version)
+save(version)
 return first

@@ -1,26 +1,26 @@
 -- How entries are put into a partition's structures and taken out. See indexes/structures.py.
 local call, meta = redis.call, KEYS[1]
-local byte, char, find, rep, sub = string.byte, string.char, string.find, string.rep, string.sub
-local floor = math.floor
+local byte, char, rep, sub = string.byte, string.char, string.rep, string.sub
+local ceil, floor, concat = math.ceil, math.floor, table.concat
 local BLOCK_BYTES, POSTINGS_BYTES = 2016, 1000
-local PAST_POSTING = rep("\255", 13)
 
 local function to_bytes(number)
   return char(floor(number / 2 ^ 24), floor(number / 2 ^ 16) % 256, floor(number / 256) % 256, number % 256)
 end
 
-local function to_number(bytes)
-  local a, b, c, d = byte(bytes, 1, 4)
+local function to_number(bytes, at)
+  local a, b, c, d = byte(bytes, at, at + 3)
   return ((a * 256 + b) * 256 + c) * 256 + d
 end
 
--- Fields of the metadata to add to, the structures that have changed, and for each block of a
--- column its new values by their place. Editing a string at once would copy it for each row.
-local steps, edited, blocks = {}, {}, {}
+-- Fields of the metadata to add to, and the layers and postings that have changed.
+local steps, edited = {}, {}
 
 local function count(field, step)
   steps[field] = (steps[field] or 0) + step
 end
+
+-- Columns.
 
 -- Returns the field of the block that has a row's value, and the bytes in it before that value.
 local function place(layer, number, width)
@@ -28,23 +28,42 @@ local function place(layer, number, width)
   return layer .. ":" .. floor(at / BLOCK_BYTES), at % BLOCK_BYTES
 end
 
--- Writes the values of one row or of several in turn.
+-- The block that is being edited: its field, its old bytes, and the parts that replace the first
+-- `done` of them. Lua hashes every string that it makes, so a block is joined only once.
+local open_field, open_block, open_parts, done
+
+local function close_block()
+  if not open_field then return end
+  open_parts[#open_parts + 1] = sub(open_block, done + 1)
+  count("size:columns", call("HSET", meta .. ":columns", open_field, concat(open_parts)))
+  open_field = nil
+end
+
+-- Writes the values of one row or of several in turn. It is quickest with rising numbers.
 local function put(layer, number, width, values)
   edited[layer] = true
   while #values > 0 do
     local field, at = place(layer, number, width)
-    local size, edits = math.min(#values, BLOCK_BYTES - at), blocks[field] or {}
-    blocks[field], edits[at] = edits, sub(values, 1, size)
-    number, values = number + size / width, sub(values, size + 1)
+    if field ~= open_field or at < done then
+      close_block()
+      open_block = call("HGET", meta .. ":columns", field) or rep("\0", BLOCK_BYTES)
+      open_field, open_parts, done = field, {}, 0
+    end
+    local size, parts = math.min(#values, BLOCK_BYTES - at), #open_parts
+    open_parts[parts + 1], open_parts[parts + 2] = sub(open_block, done + 1, at), sub(values, 1, size)
+    done, number, values = at + size, number + size / width, sub(values, size + 1)
   end
 end
 
--- Counts more or fewer rows with a value, and returns its code. No code is ever used again.
+-- Dictionaries.
+
+-- Counts more or fewer rows with a value, and returns its code as its layer holds it. No code is
+-- ever used again.
 local function code_of(name, value, step)
   local values, names = meta .. ":" .. name, meta .. ":" .. name .. ":names"
   local code, rows = string.match(call("HGET", values, value) or "", "(%d+) (%d+)")
   if not code then
-    if step < 0 then return 0 end
+    if step <= 0 then return "\0\0\0\0" end
     code, rows = string.format("%d", call("HINCRBY", meta, "codes:" .. name, 1)), 0
     call("HSET", names, code, value)
     count("size:" .. name, 1)
@@ -56,110 +75,65 @@ local function code_of(name, value, step)
     call("HDEL", names, code)
     count("size:" .. name, -1)
   end
-  return code + 0
+  return string.reverse(to_bytes(code + 0))
 end
 
--- Six bytes as a number, since Lua's own < on strings follows the server's locale.
-local function six_bytes(text, from, to)
-  local a, b, c, d, e, f = byte(text, from, from + 5 < to and from + 5 or to)
-  return ((((a * 256 + (b or 0)) * 256 + (c or 0)) * 256 + (d or 0)) * 256 + (e or 0)) * 256 + (f or 0)
+-- Postings. A block is its term and a separator, which take `cut` bytes, then postings in order.
+
+-- Returns the posting after `at` bytes as two numbers, since Lua's own < on strings follows the
+-- server's locale. A posting has from four bytes to twelve.
+local function order_of(text, at, width)
+  local a, b, c, d, e, f, g, h, i, j, k, l = byte(text, at + 1, at + width)
+  local first = ((((a * 256 + b) * 256 + c) * 256 + d) * 256 + (e or 0)) * 256 + (f or 0)
+  if not g then return first, 0 end
+  return first, ((((g * 256 + (h or 0)) * 256 + (i or 0)) * 256 + (j or 0)) * 256 + (k or 0)) * 256 + (l or 0)
 end
 
--- Returns the bytes of a block that come before a posting's place. No posting has over twelve.
-local function position(block, cut, posting)
-  local width = #posting
-  local first, second = six_bytes(posting, 1, width), width > 6 and six_bytes(posting, 7, width)
-  local low, high = 0, (#block - cut) / width
+-- Returns the bytes of a block that come before a posting's place, and whether it is there.
+-- Only the first `size` bytes are searched.
+local function position(block, cut, size, width, first, second)
+  local low, high = 0, (size - cut) / width
   local middle = high - 1 -- A new row's place is most often the last.
   while low < high do
-    local at = cut + middle * width
-    local own = six_bytes(block, at + 1, at + width)
-    if own < first or (own == first and second and six_bytes(block, at + 7, at + width) < second) then
-      low = middle + 1
-    else
-      high = middle
-    end
-    middle = floor((low + high) / 2)
+    local own, rest = order_of(block, cut + middle * width, width)
+    if own == first and rest == second then return cut + middle * width, true end
+    if own < first or (own == first and rest < second) then low = middle + 1 else high = middle end
+    middle = low + high
+    middle = (middle - middle % 2) / 2
   end
-  return cut + low * width
+  return cut + low * width, false
 end
 
--- The blocks of postings that this call has edited, by key and term: what Redis has of each, and
--- what it is to have. Bulk writes edit the same block many times.
-local open = {}
-
-local function save(key, name, term, block)
-  local old, new, width = block.old, block.new, block.width
-  if old == new then return end
-  edited[name] = true
-  if old then call("ZREM", key, old) end
-  local bytes, size = #new - #term, old and -1 or 0
-  local parts = math.ceil(bytes / width / floor(POSTINGS_BYTES / width))
-  local step = parts > 1 and math.ceil(bytes / width / parts) * width or POSTINGS_BYTES
-  for at = #term + 1, #new, step do
-    call("ZADD", key, "0", parts == 1 and new or term .. sub(new, at, at + step - 1))
-    size = size + 1
-  end
-  if size ~= 0 then count("size:" .. name, size) end
+-- A posting belongs in the last block that starts no later than it does, or else in the term's
+-- first. Returns that block if the term has any, and true in the second case.
+local function block_for(key, term, entry)
+  local past = "(" .. entry .. "\255\255\255\255\255\255\255\255\255\255\255\255\255"
+  local block = call("ZREVRANGEBYLEX", key, past, "[" .. term, "LIMIT", "0", "1")[1]
+  if block then return block, false end
+  return call("ZRANGEBYLEX", key, past, "(" .. sub(term, 1, -2) .. "\2", "LIMIT", "0", "1")[1], true
 end
 
--- A block is its term, a separator, and then its postings in order. A posting belongs in the last
--- block that starts no later than it does, or else in the term's first.
-local function block_for(key, term, posting)
-  local past = "(" .. term .. posting .. PAST_POSTING
-  return call("ZREVRANGEBYLEX", key, past, "[" .. term, "LIMIT", "0", "1")[1]
-    or call("ZRANGEBYLEX", key, past, "(" .. sub(term, 1, -2) .. "\2", "LIMIT", "0", "1")[1]
-end
-
-local function splice(name, head, number, tail, adding)
-  local key, cut = meta .. ":" .. name, find(head, "\1", 1, true)
-  local term, posting = sub(head, 1, cut), sub(head, cut + 1) .. number .. tail
-  local width, terms = #posting, open[name] or {}
-  local block = terms[term]
-  local at = block and position(block.new, cut, posting)
-  -- Only between two of its postings is it sure to be this block's, unless there is no other.
-  if block and not (block.alone or (at > cut and at < #block.new)) then
-    save(key, name, term, block)
-    block = nil
-  end
-  if not block then
-    local old = block_for(key, term, posting)
-    block = {old = old, new = old or term, width = width, alone = not old}
-    open[name], terms[term], at = terms, block, position(block.new, cut, posting)
-  end
-  count("postings:" .. name, adding and 1 or -1)
-  local text = block.new
-  if (sub(text, at + 1, at + width) == posting) == adding then return end
-  block.new = sub(text, 1, at) .. (adding and posting or "") .. sub(text, at + 1 + (adding and 0 or width))
-end
+-- The metadata.
 
 -- A version is a time in microseconds, so that a Redis which has gone back to a snapshot never
--- gives an old version a new meaning. Returns the last one, and the new one.
-local function next_version()
-  local time, last = call("TIME"), call("HGET", meta, "version") or "0"
-  local version = string.format("%.0f", math.max(time[1] * 1e6 + time[2], last + 1))
+-- gives an old version a new meaning.
+local function version_after(last)
+  local time = call("TIME")
+  local version = string.format("%.0f", math.max(time[1] * 1e6 + time[2], (last or 0) + 1))
   -- A full Redis refuses a script's first write and no later one, so this must come first.
   call("HSET", meta, "version", version)
-  return last, version
+  return version
 end
 
-local function finish(version)
-  for name, terms in pairs(open) do
-    for term, block in pairs(terms) do save(meta .. ":" .. name, name, term, block) end
+local function save(version)
+  close_block()
+  local fields = {}
+  for name in pairs(edited) do
+    local n = #fields
+    fields[n + 1], fields[n + 2] = "edited:" .. name, version
   end
-  for field, edits in pairs(blocks) do
-    local block = call("HGET", meta .. ":columns", field) or rep("\0", BLOCK_BYTES)
-    local places, parts, done = {}, {}, 0
-    for at in pairs(edits) do places[#places + 1] = at end
-    table.sort(places)
-    for i, at in ipairs(places) do
-      parts[2 * i - 1], parts[2 * i], done = sub(block, done + 1, at), edits[at], at + #edits[at]
-    end
-    parts[#parts + 1] = sub(block, done + 1)
-    count("size:columns", call("HSET", meta .. ":columns", field, table.concat(parts)))
-  end
-  for name in pairs(edited) do call("HSET", meta, "edited:" .. name, version) end
+  if #fields > 0 then call("HSET", meta, unpack(fields)) end
   for field, step in pairs(steps) do
-    if step ~= 0 then call("HINCRBY", meta, field, string.format("%.0f", step)) end
+    if step ~= 0 then call("HINCRBY", meta, field, string.format("%d", step)) end
   end
 end

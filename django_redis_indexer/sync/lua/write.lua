@@ -1,51 +1,41 @@
--- Changes some rows. ARGV: how many writes to remember, then operations of four arguments each.
--- "row" names the row that the entries after it belong to. See sync/writer.py.
-local last, version = next_version()
-local operations, changed, number = {}, {}, nil
+-- Changes some rows. ARGV: how many writes to remember, the rows' numbers, how many of the rows
+-- are new, then operations. Answers "written"; "queued" if it has left chunks for finish.lua; or
+-- "refused", and changes nothing, if an earlier write has.
+local last, unfinished = unpack(call("HMGET", meta, "version", "unfinished"))
+if unfinished then return "refused" end
+local version = version_after(last)
 
-operations["row"] = function(_, old, record)
-  number = old
-  if number == "" then
-    number = call("RPOP", meta .. ":free") or to_bytes(call("HINCRBY", meta, "size", 1) - 1)
+-- Numbers are taken before this write frees any, so no two of its rows share one, and its
+-- operations may run in any order.
+local function take_numbers(wanted)
+  local numbers = {}
+  while #numbers < wanted do
+    local free = call("RPOP", meta .. ":free")
+    if not free then break end
+    numbers[#numbers + 1] = to_number(free, 1)
   end
-  if record == "" then
-    call("HDEL", meta .. ":rows", number)
-    call("RPUSH", meta .. ":free", number)
-  else
-    call("HSET", meta .. ":rows", number, record)
-  end
-  changed[#changed + 1] = number
+  table.sort(numbers)
+  local more = wanted - #numbers
+  local size = more > 0 and call("HINCRBY", meta, "size", more)
+  for left = more, 1, -1 do numbers[#numbers + 1] = size - left end
+  for i = 1, wanted do numbers[i] = to_bytes(numbers[i]) end
+  return concat(numbers)
 end
 
-operations["count"] = function(field, step) count(field, step + 0) end
+local taken, answer = ARGV[3] == "0" and "" or take_numbers(ARGV[3] + 0), "written"
+give(taken)
 
-operations["+member"] = function(name, member)
-  call("ZADD", meta .. ":" .. name, "0", member .. number)
-  count("size:" .. name, 1)
+-- Each chunk is followed by the new rows' numbers, which it needs.
+function operations.queue(name, args, from, to)
+  call("DEL", meta .. ":" .. name)
+  for i = from, to do call("RPUSH", meta .. ":" .. name, args[i], taken) end
+  call("HSET", meta, "unfinished", to - from + 1)
+  answer = "queued"
 end
 
-operations["-member"] = function(name, member)
-  call("ZREM", meta .. ":" .. name, member .. number)
-  count("size:" .. name, -1)
-end
-
-operations["+word"] = function(layer, word) put(layer, to_number(number), #word, word) end
-operations["-word"] = function(layer, word) put(layer, to_number(number), #word, rep("\0", #word)) end
-operations["+posting"] = function(name, head, tail) splice(name, head, number, tail, true) end
-operations["-posting"] = function(name, head, tail) splice(name, head, number, tail, false) end
-
-operations["+value"] = function(name, value)
-  put(name .. ":0", to_number(number), 4, string.reverse(to_bytes(code_of(name, value, 1))))
-end
-
-operations["-value"] = function(name, value)
-  code_of(name, value, -1)
-  put(name .. ":0", to_number(number), 4, "\0\0\0\0")
-end
-
-for i = 2, #ARGV, 4 do operations[ARGV[i]](ARGV[i + 1], ARGV[i + 2], ARGV[i + 3]) end
-finish(version)
+apply(ARGV, 4)
+save(version)
 -- Each write names the one before it, so a reader can tell that it has missed none.
-call("ZADD", meta .. ":changes", version, last .. ":" .. table.concat(changed))
-call("ZREMRANGEBYRANK", meta .. ":changes", 0, -1 - ARGV[1])
-return 1
+call("ZADD", meta .. ":changes", version, (last or "0") .. ":" .. all_numbered(ARGV[2]))
+call("ZREMRANGEBYRANK", meta .. ":changes", "0", "-" .. ARGV[1] + 1)
+return answer

@@ -1,7 +1,9 @@
 -- Starts every read, and answers nil if the partition may be stale. ARGV[1] is "1" if the
 -- caller has just made sure that it is not, and otherwise names the stamp to go by.
 local call, meta = redis.call, KEYS[1]
-local stamp, dirty, row_count, bytes = unpack(call("HMGET", meta, ARGV[1], "dirty", "rows", "bytes"))
+local stamp, dirty, row_count, bytes, unfinished = unpack(
+  call("HMGET", meta, ARGV[1], "dirty", "rows", "bytes", "unfinished"))
+if unfinished then return false end -- A large row has only some of its entries.
 if ARGV[1] == "1" then
   if call("EXISTS", meta .. ":built") == 0 then return false end
 else

@@ -1,0 +1,162 @@
+-- The operations that sync/difference.py sends. Each gets the name of what it changes, a list,
+-- and the places in that list of its first and last argument.
+local operations = {}
+
+-- Until it has a number, the nth new row of a write goes by NEW_ROW + n, counted from 0.
+local NEW_ROW, PLUS = 255 * 2 ^ 24, byte("+")
+local given = {}
+
+local function give(numbers)
+  for at = 1, #numbers, 4 do given[to_bytes(NEW_ROW + (at - 1) / 4)] = sub(numbers, at, at + 3) end
+end
+
+-- Returns an entry with its row's own number, which `after` bytes follow.
+local function numbered(entry, after)
+  local at = #entry - after - 3
+  if byte(entry, at) ~= 255 then return entry end
+  return sub(entry, 1, at - 1) .. given[sub(entry, at, at + 3)] .. sub(entry, at + 4)
+end
+
+local function all_numbered(numbers)
+  return next(given) and string.gsub(numbers, "....", given) or numbers
+end
+
+function operations.count(field, args, from)
+  count(field, args[from] + 0)
+end
+
+-- Each row's number, then its record.
+function operations.records(name, args, from, to)
+  for i = from, to, 2 do args[i] = given[args[i]] or args[i] end
+  call("HSET", meta .. ":" .. name, unpack(args, from, to))
+end
+
+-- The numbers of deleted rows.
+function operations.free(name, args, from, to)
+  call("HDEL", meta .. ":rows", unpack(args, from, to))
+  call("RPUSH", meta .. ":" .. name, unpack(args, from, to))
+end
+
+-- Sizes count what should have changed, so that a missing or spare member stays in sight.
+function operations.add(name, args, from, to)
+  local scored, n = {}, 0
+  for i = from, to do
+    scored[n + 1], scored[n + 2], n = "0", numbered(args[i], 0), n + 2
+  end
+  call("ZADD", meta .. ":" .. name, unpack(scored))
+  count("size:" .. name, to - from + 1)
+end
+
+function operations.remove(name, args, from, to)
+  call("ZREM", meta .. ":" .. name, unpack(args, from, to))
+  count("size:" .. name, from - to - 1)
+end
+
+-- Writes a value for each of some packed numbers, and those of neighbours together.
+local function put_each(layer, numbers, values)
+  numbers = all_numbered(numbers)
+  local rows = #numbers / 4
+  local width, start, first = #values / rows, 0, to_number(numbers, 1)
+  for row = 1, rows do
+    local number = row < rows and to_number(numbers, 4 * row + 1)
+    if number ~= first + row - start then
+      put(layer, first, width, sub(values, start * width + 1, row * width))
+      start, first = row, number
+    end
+  end
+end
+
+-- The rows' numbers, and their words.
+function operations.words(layer, args, from)
+  put_each(layer, args[from], args[from + 1])
+end
+
+-- The rows' numbers; for each the place of its new value among those that follow, or 0 for none;
+-- then each value, and how many more rows have it.
+function operations.values(name, args, from, to)
+  local codes, places, column = {[0] = "\0\0\0\0"}, args[from + 1], {}
+  for i = from + 2, to, 2 do codes[(i - from) / 2] = code_of(name, args[i], args[i + 1] + 0) end
+  for row = 1, #places / 4 do column[row] = codes[to_number(places, 4 * row - 3)] end
+  put_each(name .. ":0", args[from], concat(column))
+end
+
+-- Returns how many more blocks there are.
+local function replace_block(key, term, width, old, new)
+  if old then call("ZREM", key, old) end
+  local postings = (#new - #term) / width
+  local parts = ceil(postings / floor(POSTINGS_BYTES / width))
+  if parts == 1 then
+    call("ZADD", key, "0", new)
+  elseif parts > 1 then
+    local step = ceil(postings / parts) * width
+    parts = 0
+    for at = #term + 1, #new, step do
+      call("ZADD", key, "0", term .. sub(new, at, at + step - 1))
+      parts = parts + 1
+    end
+  end
+  return old and parts - 1 or parts
+end
+
+-- Applies edits[from], and as many of the next as belong in the same block. Those are the ones
+-- that come before it and not before the block's start, so the block is rebuilt from its end.
+-- Returns the place of the next edit, and how many more blocks there are.
+local parts = {}
+local function edit_block(key, width, edits, from, to)
+  local edit = edits[from]
+  local cut = #edit - width - 1
+  local term = sub(edit, 1, cut)
+  local old, is_first = block_for(key, term, sub(edit, 1, -2))
+  local block = old or term
+  local size, n, i = #block, 0, from
+  local first, second = order_of(edit, cut, width)
+  while true do
+    local at, found = position(block, cut, size, width, first, second)
+    if at == cut and i > from and not (found or is_first) then break end
+    if found ~= (byte(edit, -1) == PLUS) then
+      parts[n + 1] = sub(block, at + 1 + (found and width or 0), size)
+      parts[n + 2] = found and "" or sub(edit, cut + 1, -2)
+      size, n = at, n + 2
+    end
+    i = i + 1
+    edit = edits[i]
+    if i > to or #edit ~= cut + width + 1 or sub(edit, 1, cut) ~= term then break end
+    local own, rest = order_of(edit, cut, width)
+    -- A new row that took a freed number may be out of turn.
+    if own > first or (own == first and rest > second) then break end
+    first, second = own, rest
+  end
+  if n == 0 then return i, 0 end
+  parts[n + 1] = sub(block, 1, size)
+  for k = 1, n / 2 do parts[k], parts[n + 2 - k] = parts[n + 2 - k], parts[k] end
+  return i, replace_block(key, term, width, old, concat(parts, "", 1, n + 1))
+end
+
+-- The width of a posting and its bytes after the number; then edits, in falling order. Each is a
+-- term, its separator, a posting, and "+" to add it or "-" to remove it.
+function operations.postings(name, args, from, to)
+  local key, width, after = meta .. ":" .. name, args[from] + 0, args[from + 1] + 1
+  local postings, blocks = 0, 0
+  from = from + 2
+  for i = from, to do
+    args[i] = numbered(args[i], after)
+    postings = postings + (byte(args[i], -1) == PLUS and 1 or -1)
+  end
+  while from <= to do
+    local more
+    from, more = edit_block(key, width, args, from, to)
+    blocks = blocks + more
+  end
+  edited[name] = true
+  count("postings:" .. name, postings)
+  count("size:" .. name, blocks)
+end
+
+-- The list has each operation, a name, the number of its arguments, and those.
+local function apply(args, at)
+  while at <= #args do
+    local last = at + 2 + args[at + 2]
+    operations[args[at]](args[at + 1], args, at + 3, last)
+    at = last + 1
+  end
+end
