@@ -146,9 +146,10 @@ class GeoIndex(Index):
 
     def _compute(self, values: Values) -> str:
         lat, lon = values[self.columns[0].path], values[self.columns[1].path]
-        if lat is None or lon is None or not (abs(float(lat)) <= 90 and abs(float(lon)) <= 180):
+        if lat is None or lon is None:
             return NULL
-        return f"{float(lat)!r} {float(lon)!r}"
+        lat, lon = float(lat), float(lon)
+        return f"{lat!r} {lon!r}" if -90 <= lat <= 90 and -180 <= lon <= 180 else NULL
 
     def _entries(self, cells: Cells) -> list[str]:
         cell = cells[self.cell.position]

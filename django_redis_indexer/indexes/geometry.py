@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import asin, cos, degrees, pi, radians, sin, sqrt
 
-from ..storage.encoding import PAST, Range, union
+from ..storage.encoding import PAIRS, PAST, Range, union
 
 EARTH_RADIUS = 6371008.8  # The mean radius in metres, which PostGIS uses too.
 LEVELS = 20  # The smallest square is about 38 by 19 metres.
 _RADIAN = pi / 180
 _SIDE = 1 << LEVELS
 _SPREAD = [int(f"{n:b}", 4) for n in range(1024)]  # Puts a zero before each bit.
-_DIGITS = bytes.maketrans(bytes(range(64)), bytes(range(48, 112)))
+_FINE = 2**24  # The steps of a rough position.
 _MARGIN = 1e-7  # Degrees added to a circle's box, for rounding.
 
 
@@ -85,9 +85,9 @@ def quadkey(lat: float, lon: float) -> str:
 
 def rough_position(lat: float, lon: float) -> str:
     """Return each coordinate as four digits of base 64, which Lua reads with no parsing."""
-    y, x = (min(int(share * 2**24), 2**24 - 1) for share in ((lat + 90) / 180, (lon + 180) / 360))
-    digits = y >> 18, y >> 12 & 63, y >> 6 & 63, y & 63, x >> 18, x >> 12 & 63, x >> 6 & 63, x & 63
-    return bytes(digits).translate(_DIGITS).decode()
+    y, x = int((lat + 90) / 180 * _FINE), int((lon + 180) / 360 * _FINE)
+    y, x = y - (y == _FINE), x - (x == _FINE)
+    return f"{PAIRS[y >> 12]}{PAIRS[y & 4095]}{PAIRS[x >> 12]}{PAIRS[x & 4095]}"
 
 
 def cover_box(south: float, west: float, north: float, east: float) -> list[Range]:

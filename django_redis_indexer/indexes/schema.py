@@ -180,14 +180,11 @@ class Schema:
             return self.ids
         positions = [cell.position for cell in parts]
 
-        def one(cells: Cells) -> Iterable[str]:
-            return (SEP.join([cells[position] for position in positions]),)
-
         def many(cells: Cells) -> Iterable[str]:
             return map(SEP.join, product(*(set(cells[at].split(SEP)) for at in positions)))
 
         name = "by:" + ",".join(cell.name for cell in parts)
-        entries = many if any(cell.group for cell in parts) else one
+        entries = many if any(cell.group for cell in parts) else None
         return self.sorted_sets.setdefault(name, SortedSet(name, parts, entries, parts))
 
     def answer(self, path: str, column: Any = ..., /, **lookups: Callable[[Any], Node]) -> None:

@@ -24,12 +24,19 @@ class SortedSet:
 
     name: str
     reads: tuple[Cell, ...]  # A change to other cells leaves the entries alone.
-    heads: Callable[[Cells], Iterable[str]] | None  # Each once. None if members start with the id.
+    heads: Callable[[Cells], Iterable[str]] | None  # Each once. None if ``parts`` make just one.
     parts: tuple[Cell, ...] = ()  # Set if an entry is just these cells, which the planner can use.
+
+    @cached_property
+    def _member(self) -> Callable[[Cells], str]:
+        """The set of ids has the id only once."""
+        positions = [cell.position for cell in self.parts]
+        own = [0] if positions == [0] else [*positions, 0]
+        return "".join(f"{{0[{position}]}}{SEP}" for position in own).format
 
     def entries(self, cells: Cells, number: bytes) -> list[bytes]:
         if not self.heads:
-            return [f"{cells[0]}{SEP}".encode() + number]
+            return [self._member(cells).encode() + number]
         return [f"{head}{SEP}{cells[0]}{SEP}".encode() + number for head in self.heads(cells)]
 
 

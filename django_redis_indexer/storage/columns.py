@@ -6,7 +6,6 @@ column's first layer, the next eight in the second, and so on. Most numbers need
 
 import struct
 from decimal import ROUND_FLOOR, Context, Decimal
-from math import nan
 from typing import Any
 
 from .codecs import Codec
@@ -52,7 +51,8 @@ class Numbers(Packing):
     """Eight bytes, which the cell follows only if they cannot tell the value."""
 
     def word(self, cell: str) -> int:
-        return max(_LEAST, min(decode_int(cell) + ZERO, _MOST))
+        word = decode_int(cell) + ZERO
+        return word if _LEAST < word < _MOST else max(_LEAST, min(word, _MOST))
 
     def exact_cell(self, word: int) -> str:
         return encode_int(word - ZERO)
@@ -114,7 +114,8 @@ class Points(Packing):
     """A layer of latitudes and one of longitudes, as plain doubles. They are never sorted."""
 
     def key(self, cell: str) -> bytes:
-        return struct.pack(">dd", *((nan, nan) if cell == NULL else map(float, cell.split(" "))))
+        lat, lon = ("nan", "nan") if cell == NULL else cell.split(" ")
+        return struct.pack(">dd", float(lat), float(lon))
 
 
 def packing_for(codec: Codec, field: object) -> Packing:

@@ -32,7 +32,7 @@ _RESERVED = re.compile("|".join(_ESCAPES))
 _ESCAPED = re.compile("|".join(_UNESCAPES))
 _INT_LIMIT = 64**27 - 1  # Past any column's range, so clamping a query's value changes no answer.
 _ZERO = ord("P")
-_PAIRS = [chr(48 + n // 64) + chr(48 + n % 64) for n in range(4096)]
+PAIRS = [chr(48 + n // 64) + chr(48 + n % 64) for n in range(4096)]  # Two digits of base 64.
 _NINES = str.maketrans("0123456789", "9876543210")
 
 
@@ -63,7 +63,7 @@ def decode_text(key: str) -> str:
 def encode_int(number: int) -> str:
     """A letter that gives the sign and the length, then digits in base 64, which save memory."""
     if 0 <= number < 1 << 24:
-        digits = (_PAIRS[number >> 12] + _PAIRS[number & 4095]).lstrip("0")
+        digits = (PAIRS[number >> 12] + PAIRS[number & 4095]).lstrip("0")
     elif number > 0:
         digits = _digits(min(number, _INT_LIMIT))
     else:
@@ -74,15 +74,16 @@ def encode_int(number: int) -> str:
 
 
 def _digits(number: int) -> str:
-    pairs = [_PAIRS[number >> shift & 4095] for shift in range(0, number.bit_length(), 12)]
+    pairs = [PAIRS[number >> shift & 4095] for shift in range(0, number.bit_length(), 12)]
     return "".join(pairs[::-1]).lstrip("0")
 
 
 def decode_int(key: str) -> int:
-    number, size = 0, _ZERO - ord(key[0])
-    for digit in key[1:]:
-        number = number * 64 + ord(digit) - 48
-    return number - (1 << 6 * size if size > 0 else 0)
+    data = key.encode()
+    number, size = 0, _ZERO - data[0]
+    for digit in data[1:]:
+        number = number * 64 + digit - 48
+    return number - (1 << 6 * size) if size > 0 else number
 
 
 def encode_class(number: int) -> str:
@@ -94,7 +95,7 @@ def encode_class(number: int) -> str:
     if size >= 64:
         shift = size.bit_length() - 6
         size = min(32 * shift + (size >> shift), 2047)
-    return _PAIRS[2048 + size if number > 0 else 2048 - size]
+    return PAIRS[2048 + size if number > 0 else 2048 - size]
 
 
 def encode_float(number: float) -> str:
