@@ -135,7 +135,10 @@ class Difference:
         yield from (("count", name, (step,)) for name, step in totals.items() if step)
 
     def _entry_calls(self) -> list[list[Operation]]:
-        """Share out the members and postings. Only those of one large row take several calls."""
+        """Share out the members and postings. Only those of one large row take several calls.
+
+        The set of ids comes first and so is never queued, which lets other writers find the row.
+        """
         calls: list[list[Operation]] = [[]]
         room = WORK_PER_CALL
         for structure, (removed, added) in self.entries.items():

@@ -99,3 +99,13 @@ def test_range_algebra_agrees_with_sets():
         assert inside(first) == inside(given[0])
         assert inside(encoding.complement(first)) == set(points) - inside(first)
         assert inside(encoding.intersection(first, second)) == inside(first) & inside(second)
+
+
+def test_classes_never_fall_as_numbers_rise():
+    pick = random.Random(0)
+    numbers = sorted({*range(-5000, 5000), *(integer(pick) for _ in range(5000))})
+    classes = list(map(encoding.encode_class, numbers))
+    assert classes == sorted(classes)
+    assert {len(each.encode()) for each in classes} == {2}
+    assert len(set(map(encoding.encode_class, range(-63, 64)))) == 127
+    assert encoding.encode_class(2**62) < encoding.encode_class(2**63 - 1) < NULL
