@@ -19,9 +19,9 @@ WRITTEN, QUEUED, REFUSED = "written", "queued", "refused"  # What WRITE answers.
 WRITES_KEPT = 1000  # In the list of changes, from which readers patch the columns that they keep.
 NEW_ROW = 255 << 24  # New rows count from here until Redis numbers them. Also in the Lua.
 
-# Work is in units of what a member of a sorted set costs Redis, about 5 µs at a million rows.
+# Work is in units of what a member of a sorted set costs Redis, about 7 µs at a million rows.
 # A word or a posting costs the most when it has a block to itself.
-WORK_PER_CALL = 3000
+WORK_PER_CALL = 2000
 MEMBER_WORK, WORD_WORK, POSTING_WORK = 1, 2, 3
 BYTES_PER_WORK = 1000  # Of a record.
 
