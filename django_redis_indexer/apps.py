@@ -1,7 +1,6 @@
 from typing import Any
 
 from django.apps import AppConfig
-from django.conf import settings
 from django.core import checks
 from django.core.signals import setting_changed
 from django.db import connections
@@ -13,7 +12,7 @@ from .db import tables
 from .indexes.expressions import register_functions
 from .maintenance import lifecycle
 from .schema.registry import schemas
-from .sync import handlers, tracking
+from .sync import signals, tracking
 
 
 class RedisIndexerConfig(AppConfig):
@@ -46,13 +45,8 @@ def _forget_models(setting: str, **kwargs: Any) -> None:
 
 
 def _connect_handlers(setting: str, **kwargs: Any) -> None:
-    # Not config(), since wrong settings are for the system check to report.
-    if setting == "REDIS_INDEXER":
-        given = getattr(settings, setting, {})
-        if isinstance(given, dict) and given.get("TRIGGERS") is False:
-            handlers.connect()
-        else:
-            handlers.disconnect()
+    if setting in ("REDIS_INDEXER", "INSTALLED_APPS"):
+        signals.connect()
 
 
 def _restore_triggers(using: str, **kwargs: Any) -> None:

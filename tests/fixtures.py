@@ -1,7 +1,9 @@
 """Fixtures that know the library."""
 
+import json
 import re
 from contextlib import ExitStack, contextmanager, suppress
+from io import StringIO
 
 import pytest
 from django.core.management import call_command
@@ -9,16 +11,21 @@ from django.db import connections
 from django.test.testcases import DatabaseOperationForbidden
 from django.test.utils import CaptureQueriesContext
 
+from django_redis_indexer.db import journal
 from django_redis_indexer.exceptions import IndexUnavailable
 from django_redis_indexer.maintenance import lifecycle
 from django_redis_indexer.sync import mirror
 
 
+def join_recovery():
+    for known in mirror.mirrors():
+        if known.thread:
+            known.thread.join()
+
+
 def forget_indexes():
     """Remove what a test built, even if it has stopped its Redis."""
-    for known in mirror.mirrors():
-        if known.mender:
-            known.mender.join()
+    join_recovery()
     for alias in connections:
         # An earlier test may have left open a database that this one may not use.
         with suppress(DatabaseOperationForbidden):
@@ -55,3 +62,11 @@ def no_sql_on(model):
         yield
     table = re.compile(rf"\b{model._meta.db_table}\b")
     assert [query["sql"] for log in logs for query in log if table.search(query["sql"])] == []
+
+
+def backlog_of(label):
+    """Return what `status` says that Redis lacks."""
+    output = StringIO()
+    call_command("redis_index", "status", "--json", stdout=output)
+    found = {index["model"]: index["backlog"] for index in json.loads(output.getvalue())}
+    return found.get(label, journal.size(connections["default"], label))

@@ -11,7 +11,7 @@ from django.core.management import call_command
 from django.db import connection
 
 from django_redis_indexer import IndexUnavailable, RedisManager
-from django_redis_indexer.db import journal, state
+from django_redis_indexer.db import state
 from django_redis_indexer.schema.registry import schemas
 from django_redis_indexer.storage.keys import versioned
 from django_redis_indexer.storage.server import Server
@@ -20,6 +20,7 @@ from django_redis_indexer.sync import lease, rebuild
 from django_redis_indexer.sync.copies import Copy, keys_by_generation, namespace_of
 from django_redis_indexer.sync.mirror import mirror_of
 from tests.apps.league.models import Player
+from tests.fixtures import backlog_of
 from tests.servers import wait_until
 
 LABEL = "league.player"
@@ -54,8 +55,8 @@ def wait_for_the_right_answer():
             return False
 
     wait_until(is_right, "Redis to give the database's rows")
-    if mender := mirror().mender:
-        mender.join()
+    if thread := mirror().thread:
+        thread.join()
 
 
 def mirror(model=Player):
@@ -76,7 +77,7 @@ def generations_in_redis():
 
 
 def backlog():
-    return journal.backlog(connection, LABEL)
+    return backlog_of(LABEL)
 
 
 def expire_stamps():

@@ -87,9 +87,9 @@ def write_and_read_until_told():
 
 def wait_for_menders():
     for each in mirrors():
-        if each.mender:
-            each.mender.join()
-        each.next_mend = 0
+        if thread := (each.mender if LAYOUT_VERSION == 1 else each.thread):
+            thread.join()
+        each.next_mend = each.resting_until = 0
 
 
 def manage(*args):

@@ -22,6 +22,7 @@ from tests.league import (
     in_redis,
     in_sql,
     live_copy,
+    mirror,
     rebuild_in_steps,
     wait_for_the_right_answer,
 )
@@ -132,12 +133,13 @@ def test_writes_that_a_sentinel_failover_loses_come_back(build, settings):
         old.wait_for_replica()
         new = sentinel.failover()
 
-        Player.objects.create(pk=50)  # The old master takes it, and the journal lets it go.
+        before = current_state()
+        Player.objects.create(pk=50)  # The old master takes it.
         assert (old.call("HLEN", f"{key}:rows"), new.call("HLEN", f"{key}:rows")) == (26, 25)
-        assert backlog() == 0
-        with pytest.raises(IndexUnavailable, match="restarted or failed over"):
-            in_redis()
-        wait_for_the_right_answer()
+        assert in_redis() == in_sql()
+        mirror().forget()  # As a process does that asks the sentinel anew.
+        assert in_redis() == in_sql()
+        assert (new.call("HLEN", f"{key}:rows"), current_state()) == (26, before)
         assert_index_matches(Player)
 
         sentinel.wait_for_replica()

@@ -10,7 +10,7 @@ from django.test import override_settings
 
 from django_redis_indexer import IndexUnavailable, LexIndex, ScoreIndex, SetIndex, WordIndex
 from django_redis_indexer.db import triggers
-from django_redis_indexer.sync import mending
+from django_redis_indexer.sync import health
 from django_redis_indexer.testing import assert_index_matches
 from django_redis_indexer.text.analysis import stemming
 from tests.apps.league.models import Player, PlayerState
@@ -51,7 +51,7 @@ def letters(text):
 @pytest.mark.parametrize("release", RELEASES)
 def test_old_and_new_declarations_side_by_side(build, settings, caplog, release):
     def check(new_is_live):
-        """Each release writes, and both see it: from Redis if the index is theirs."""
+        """Each release writes, and both see it. Another condition leaves them nothing to share."""
         for writer in (declared(*USUAL), new_code()):
             with writer:
                 Player.objects.create(pk=Player.objects.count() + 1, name="late", score=3)
@@ -59,7 +59,8 @@ def test_old_and_new_declarations_side_by_side(build, settings, caplog, release)
                 caplog.clear()
                 with reader:
                     assert in_redis() == in_sql()
-                assert ("another declaration" in caplog.text) == (is_new != new_is_live)
+                unusable = release == "a condition" and is_new != new_is_live
+                assert ("another declaration" in caplog.text) == unusable
 
     new_code = RELEASES[release]
     configure(settings, FALLBACK=True)
@@ -71,7 +72,7 @@ def test_old_and_new_declarations_side_by_side(build, settings, caplog, release)
     check(new_is_live=True)
     with new_code():
         assert_index_matches(Player)
-    assert (generations_in_redis(), backlog()) == ({current_state().live.number}, 0)
+        assert (generations_in_redis(), backlog()) == ({current_state().live.number}, 0)
 
 
 @needs_redis_server
@@ -197,11 +198,11 @@ def test_the_server_list_changes_by_a_live_rebuild(redis_server, build, settings
             rebuild_in_steps(old_code_writes_and_reads)
             moved = current_state()
         with release(before):
-            Player.objects.filter(pk=1).update(score=99)
             configure(settings, FALLBACK=True)
+            Player.objects.filter(pk=1).update(score=99)
             assert in_redis() == in_sql()
-            if mender := mirror().mender:
-                mender.join()
+            if thread := mirror().thread:
+                thread.join()
         assert current_state() == moved  # The old release has not taken it back.
         with release(after):
             configure(settings, FALLBACK=False)
@@ -220,7 +221,7 @@ def test_a_server_known_by_another_name_serves_and_is_mended(redis_server, build
     with redis_server.client() as client:
         client.flushall()
     wait_for_the_right_answer()
-    assert mending.sync(mirror()) == 0
+    assert health.sync(mirror()) == 0
 
 
 def test_dropping_one_index_leaves_its_namesakes_and_other_keys(build):

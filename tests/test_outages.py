@@ -13,12 +13,10 @@ from django.db import connection, connections, transaction
 from django.db.models import F
 
 from django_redis_indexer import IndexUnavailable
-from django_redis_indexer.db import journal, triggers
-from django_redis_indexer.db.connections import execute
+from django_redis_indexer.db import triggers
 from django_redis_indexer.db.rows import Loader
-from django_redis_indexer.db.tables import JOURNAL
 from django_redis_indexer.storage import server
-from django_redis_indexer.sync import freshness, mending, writer
+from django_redis_indexer.sync import chores, health, writer
 from django_redis_indexer.sync.pending import Pending
 from django_redis_indexer.testing import assert_index_matches
 from tests.apps.league.models import Player
@@ -115,21 +113,19 @@ def test_a_flush_never_gives_an_empty_answer_and_is_mended(client, players, noti
     else:
         with pytest.raises(IndexUnavailable, match=r"does not have league\.player"):
             in_redis()
-    mirror().mender.join()
+    mirror().thread.join()
     assert in_redis() == in_sql()
 
 
-def test_an_old_snapshot_is_never_trusted_even_after_new_writes(redis_server, client, players):
+def test_an_old_snapshot_catches_up_even_after_new_writes(redis_server, client, players):
     expire_stamps()
     client.save()
     Player.objects.filter(pk__lt=10).delete()
     redis_server.stop()
     redis_server.start()
     Player.objects.create(pk=50)
-    with pytest.raises(IndexUnavailable, match="restarted or failed over"):
-        in_redis()
-    wait_for_the_right_answer()
-    assert generations_in_redis() == {current_state().live.number}
+    assert in_redis() == in_sql()
+    assert generations_in_redis() == {1}
 
 
 @once
@@ -139,8 +135,8 @@ def test_a_lost_index_is_mended_in_the_memory_of_one_copy(client, build):
     build(Player)
     used = client.info()["used_memory"]
     client.config_set("maxmemory", used + (used - empty) // 2)
-    live_copy().each("SET", ":built", "another server")
-    mending.mend(mirror())
+    live_copy().each("DEL", ":built")
+    health.recover(mirror())
     assert Player.redis_objects.count() == 4000
 
 
@@ -151,54 +147,28 @@ def test_an_index_that_does_not_fit_is_not_rebuilt_over_and_over(client, build, 
     client.flushall()
     client.config_set("maxmemory", client.info()["used_memory"] + 1_000_000)
     started = time.monotonic()
-    mending.start(mirror())
-    mirror().mender.join()
+    health.start(mirror())
+    mirror().thread.join()
     assert "maxmemory" in caplog.text
-    assert mirror().next_mend - started > 5 * (time.monotonic() - started)
+    assert mirror().resting_until - started > 5 * (time.monotonic() - started)
     assert client.dbsize() == 0
 
 
 @needs_redis_server
-def test_a_large_backlog_is_left_to_one_thread(players, monkeypatch):
-    monkeypatch.setattr(freshness, "READER_BUDGET", 1000)
+def test_a_large_backlog_is_left_to_one_thread(players, monkeypatch, settings, caplog):
+    configure(settings, FALLBACK=True)
+    monkeypatch.setattr(health, "SPARE_ROWS", 900)
     with behind_its_back():
         add_players(4100, first=100)
     expire_stamps()
-    with (
-        patch.object(mending, "start"),
-        patch.object(writer, "sync") as sync,
-        pytest.raises(IndexUnavailable, match="catching up"),
-    ):
-        in_redis()
-    sync.assert_not_called()
     before = current_state()
-    wait_for_the_right_answer()
+    with patch.object(health, "start") as start, patch.object(writer.Writer, "sync") as sync:
+        assert in_redis() == in_sql()
+    assert ("catching up" in caplog.text, start.called, sync.called) == (True, True, False)
+    in_redis()
+    mirror().thread.join()
+    assert backlog() == 0
     assert current_state() == before
-
-
-@pytest.mark.vendor("postgresql")
-def test_settling_a_backlog_is_linear_after_the_journal_was_seen_empty(players):
-    def entries_read():
-        sql = "SELECT pg_stat_get_xact_tuples_returned(%s::regclass)"
-        return sum(execute(connection, sql, [name])[0][0] for name in (JOURNAL, f"{JOURNAL}_pkey"))
-
-    with transaction.atomic():
-        execute(
-            connection,
-            f"INSERT INTO {JOURNAL} (label, source, row_key) "
-            "SELECT %s, '', '' FROM generate_series(1, 20000)",
-            [LABEL],
-        )
-        execute(connection, f"DELETE FROM {JOURNAL}")
-    execute(connection, f"VACUUM (ANALYZE, TRUNCATE false) {JOURNAL}")
-    with behind_its_back():
-        add_players(2000, first=400)
-    ids = next(journal.id_batches(connection, LABEL))[:100]
-    with transaction.atomic():
-        before = entries_read()
-        journal.settle(connection, LABEL, ids, None)
-        assert entries_read() - before < 5 * len(ids)
-    assert backlog() == 1900
 
 
 @pytest.mark.parametrize("change", ["update", "delete", "change back"])
@@ -260,9 +230,10 @@ def test_an_unsafe_policy_is_noticed_later_too(client, players):
         expire_stamps()
         assert in_redis() == in_sql()
     client.config_set("maxmemory", "1gb")
-    expire_stamps()
     with pytest.raises(IndexUnavailable, match="eviction policy"):
-        in_redis()
+        for _ in range(chores.AUDIT_EVERY):
+            expire_stamps()
+            in_redis()
     assert "eviction policy" in command("status", LABEL)
 
 
@@ -286,7 +257,9 @@ def test_a_new_replica_costs_no_rebuild_and_is_never_trusted(build, settings):
         master.call("REPLICAOF", "127.0.0.1", replica.port)
         master.call("REPLICAOF", "NO", "ONE")
         configure(settings, URL=master.url)
-        assert "restarted or failed over" in command("status", LABEL)
+        Player.objects.create(pk=50)
+        assert in_redis() == in_sql()
+        assert generations_in_redis() == {1}
 
 
 def test_script_flush_and_dropped_connections_go_unnoticed(client, players, caplog):

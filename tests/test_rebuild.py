@@ -10,14 +10,12 @@ from unittest.mock import patch
 import pytest
 from django.core.management import CommandError
 from django.db import connection, connections
-from django.db.backends.utils import CursorWrapper
 from django.db.models import F
 
 from django_redis_indexer import IndexUnavailable, LexIndex, ScoreIndex, SetIndex, WordIndex
-from django_redis_indexer.db import state, triggers
-from django_redis_indexer.query import reading
+from django_redis_indexer.db import rows, state, triggers
 from django_redis_indexer.storage.server import Server, Session
-from django_redis_indexer.sync import copies, drain, filling, lease, rebuild
+from django_redis_indexer.sync import catchup, copies, filling, health, lease, live, rebuild
 from django_redis_indexer.testing import assert_index_matches
 from tests.apps.league.models import Player, PlayerState
 from tests.league import (
@@ -32,7 +30,6 @@ from tests.league import (
     generations_in_redis,
     in_redis,
     in_sql,
-    live_copy,
     mirror,
     rebuild_in_steps,
 )
@@ -76,13 +73,13 @@ def test_an_empty_table(build):
 
 def test_uuid_keys_with_an_ordering_are_read_in_batches_without_offset(build):
     PlayerState.objects.bulk_create(PlayerState(name=f"{n:02}") for n in range(25))
-    statements, sizes, execute = [], [], CursorWrapper.execute
+    statements, sizes, execute = [], [], rows.execute
 
-    def logging(cursor, sql, params=None):
+    def logging(connection, sql, params=None):
         statements.append(sql)
-        return execute(cursor, sql, params)
+        return execute(connection, sql, params)
 
-    with patch.object(rebuild, "BATCH", 10), patch.object(CursorWrapper, "execute", logging):
+    with patch.object(rebuild, "BATCH", 10), patch.object(rows, "execute", logging):
         assert rebuild.rebuild(mirror(PlayerState), progress=sizes.append) == 25
     assert sizes == [10, 10, 5]
     assert any("league_playerstate" in sql for sql in statements)
@@ -124,12 +121,11 @@ def test_writes_during_another_process_s_rebuild_hold(players, spawn):
 
 @pytest.mark.parametrize("first", [True, False], ids=["first-build", "rebuild"])
 @pytest.mark.parametrize("synced", [True, False], ids=["orm", "another-program"])
-def test_writes_between_any_two_batches_hold(build, monkeypatch, first, synced):
+def test_writes_between_any_two_batches_hold(build, first, synced):
     def write():
         Player.objects.filter(pk__lte=25).update(score=F("score") + 1)
         Player.objects.filter(pk=doomed.pop()).delete()
 
-    monkeypatch.setattr(rebuild, "STRETCH", 1)
     doomed = [25, 15, 24, 1]
     add_players()
     if not first:
@@ -153,7 +149,6 @@ def test_kept_entries_do_not_pile_up_during_a_long_rebuild(players, monkeypatch)
         backlogs.append(backlog())
 
     backlogs = []
-    monkeypatch.setattr(rebuild, "STRETCH", 1)
     rebuild_in_steps(write)
     assert backlogs == backlogs[:1] * 3
     assert_whole_and_tidy()
@@ -161,7 +156,6 @@ def test_kept_entries_do_not_pile_up_during_a_long_rebuild(players, monkeypatch)
 
 @pytest.mark.vendor("postgresql", "mysql")
 def test_entries_taken_from_the_journal_reach_rows_that_were_copied_before(players, monkeypatch):
-    monkeypatch.setattr(rebuild, "STRETCH", 1)
     writes = [rename_delete_and_insert]
     rebuild_in_steps(lambda: writes and writes.pop()())
     assert_whole_and_tidy()
@@ -186,19 +180,25 @@ def test_postings_that_outgrow_the_builder_s_memory_are_merged(build, monkeypatc
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(copies.Copy, "examine"), (triggers, "missing"), (drain.Drain, "run"), (copies.Copy, "mark")],
+    [
+        (copies.Copy, "probe"),
+        (catchup.CatchUp, "_advance"),
+        (triggers, "missing"),
+        (catchup.CatchUp, "run"),
+    ],
 )
 def test_a_reader_that_meets_the_switch_at_any_step_has_its_answer(players, owner, name):
     usual = getattr(owner, name)
 
-    def switch_first(*args):
+    def switch_first(*args, **kwargs):
         with patch.object(owner, name, usual):
             rebuild.rebuild(mirror())
         setattr(owner, name, usual)
-        return usual(*args)
+        return usual(*args, **kwargs)
 
     before = current_state().live
     expire_stamps()
+    mirror().forget()
     with patch.object(owner, name, switch_first):
         assert in_redis() == in_sql()
     assert current_state().live != before
@@ -208,12 +208,12 @@ def test_a_reader_that_has_just_checked_the_old_keys_has_its_answer_as_they_go(p
     def read_after_each_deletion(server, *args):
         reply = call(server, *args)
         if args[0] == "UNLINK":
-            mirror().copy, answers = None, iter([old, live_copy()])
-            with patch.object(reading, "refresh", lambda *_: next(answers)):
+            mirror().copy, answers = None, iter([old, live.find(mirror(), connection)])
+            with patch.object(health, "for_reading", lambda *_: next(answers)):
                 found.append(in_redis())
         return reply
 
-    old, call, found = live_copy(), Server.call, []
+    old, call, found = live.find(mirror(), connection), Server.call, []
     with patch.object(Server, "call", read_after_each_deletion):
         rebuild.rebuild(mirror())
     assert len(found) > 5
@@ -252,9 +252,6 @@ def test_a_killed_rebuild_harms_nothing_and_the_next_clears_its_keys(players, sp
     assert in_redis() == in_sql()
 
     wait_until(lambda: not lease.is_building(current_state()))
-    Player.objects.create(pk=200)  # Writers alone stop keeping entries for it.
-    Player.objects.create(pk=201)
-    assert (current_state().building, backlog()) == (None, 0)
     command("rebuild", LABEL)
     assert_whole_and_tidy()
 
@@ -332,15 +329,6 @@ def test_a_rebuild_that_does_not_fit_gives_its_memory_back(redis_server, build):
     assert generations_in_redis() == {current_state().live.number}
     Player.objects.filter(pk=1).update(score=99)
     assert Player.redis_objects.get(score=99).pk == 1
-
-
-@pytest.mark.vendor("sqlite")
-def test_a_value_that_its_field_forbids_gives_a_clear_error(players):
-    with connection.cursor() as cursor:
-        cursor.execute("UPDATE league_player SET score = 'many' WHERE id = 7")
-    for action in ("rebuild", "verify", "sync"):
-        with pytest.raises(CommandError, match=r"Row 7 of league\.player.*many"):
-            command(action, LABEL)
 
 
 def test_a_rebuild_outlasts_a_flush(redis_server, players, monkeypatch):

@@ -12,7 +12,7 @@ import pytest
 from django.core.management import call_command
 from django.db import connection
 
-from django_redis_indexer.db import journal, state, tables, triggers
+from django_redis_indexer.db import state, tables, triggers
 from django_redis_indexer.db.connections import execute
 from django_redis_indexer.maintenance import leftovers
 from django_redis_indexer.maintenance.verify import verify
@@ -20,6 +20,7 @@ from django_redis_indexer.storage.keys import LAYOUT_VERSION
 from django_redis_indexer.sync import rebuild
 from tests import released as new
 from tests.children import ROOT
+from tests.fixtures import backlog_of
 from tests.league import command, configure
 from tests.marks import missing, needs_redis_server, once, require_program
 
@@ -128,7 +129,7 @@ def stray_keys(client):
 def assert_upgraded(old, client):
     side_by_side(old, LAYOUT_VERSION)
     assert verify(new.mirror()).clean
-    assert (stray_keys(client), journal.backlog(connection, LABEL)) == ([], 0)
+    assert (stray_keys(client), backlog_of(LABEL)) == ([], 0)
 
 
 def trigger_definitions():
@@ -145,7 +146,7 @@ def trigger_definitions():
 def test_each_stage_of_the_upgrade(old, client):
     def leave_changes_in_the_journal():
         old.write_without_syncing()
-        assert journal.backlog(connection, LABEL)
+        assert backlog_of(LABEL)
 
     leave_changes_in_the_journal()
     assert new.read() == SQL

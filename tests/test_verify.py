@@ -8,7 +8,8 @@ from django.db import connection
 from django.db.models import F
 
 from django_redis_indexer import LexIndex, ScoreIndex, SetIndex, WordIndex
-from django_redis_indexer.db import journal
+from django_redis_indexer.db.connections import execute
+from django_redis_indexer.db.tables import JOURNAL
 from django_redis_indexer.maintenance import integrity, verify
 from django_redis_indexer.storage.columns import ALIVE, BLOCK_BYTES, number_bytes
 from django_redis_indexer.storage.server import Session
@@ -40,9 +41,11 @@ def players(build):
 @contextmanager
 def unseen():
     """As if the triggers were switched off."""
+    last = f"SELECT MAX(id) FROM {JOURNAL}"
+    ((before,),) = execute(connection, last)
     with behind_its_back():
         yield
-    journal.delete_where(connection, LABEL)
+    execute(connection, f"DELETE FROM {JOURNAL} WHERE id > {before}")
 
 
 def test_a_clean_index():
@@ -118,7 +121,7 @@ def test_plain_damage_mends_itself():
     for damage in PLAIN_DAMAGE:
         expire_stamps()
         inflict(damage)
-        mirror().next_mend = 0
+        mirror().resting_until = 0
         wait_for_the_right_answer()
         assert verify.verify(mirror()).clean, damage
 

@@ -12,7 +12,7 @@ Run = Callable[[Connection, str, Sequence[Any]], list[Any]]  # execute() or exec
 LOCK_SECONDS = 1
 
 
-def execute(connection: Connection, sql: str, params: Sequence[Any] | None = None) -> list[Any]:
+def execute(connection: Connection, sql: str, params: Any = None) -> list[Any]:
     """Run bookkeeping unseen by the query log, where it would make assertNumQueries() flaky."""
     connection.ensure_connection()
     with connection.wrap_database_errors, closing(connection.create_cursor()) as cursor:
@@ -34,6 +34,14 @@ def run_hooks(connection: Connection) -> None:
     """
     if connection.vendor == "postgresql":
         connection.cursor().close()
+
+
+def error_code(error: DatabaseError) -> Any:
+    """Return PostgreSQL's SQLSTATE, SQLite's primary result code, or MySQL's error number."""
+    cause = error.__cause__
+    if code := getattr(cause, "sqlite_errorcode", None):
+        return code & 0xFF
+    return getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None) or error.args[0]
 
 
 def placeholders(count: int) -> str:
@@ -95,17 +103,19 @@ def left_as_found(connection: Connection) -> Iterator[None]:
 
 
 @contextmanager
-def committed(alias: str) -> Iterator[Connection]:
-    """Give a connection on which each statement sees all that is committed, and nothing else."""
-    shared = connections[alias]
-    # In WAL mode an open cursor, as in iterator(), holds its connection to an old snapshot.
-    wal = shared.vendor == "sqlite" and execute(shared, "PRAGMA journal_mode") == [("wal",)]
-    with private(alias, lock_seconds=0.2) if wal else outside_transaction(shared) as connection:
-        # The caller may hold a lock itself, and PostgreSQL would not see that as a deadlock.
-        beside = connection is not shared and connection.vendor == "postgresql"
-        run_hooks(connection)
-        with transaction(connection) if beside else nullcontext():
-            yield connection
+def borrowed(connection: Connection) -> Iterator[Connection]:
+    """Use the caller's connection. Neither a failure nor a lock outlasts the block."""
+    if not connection.in_atomic_block:
+        connection.close_if_health_check_failed()
+    run_hooks(connection)
+    if connection.vendor != "postgresql" or not in_transaction(connection):
+        yield connection
+        return
+    execute(connection, "SAVEPOINT redis_indexer; SET LOCAL lock_timeout = '200ms'")
+    try:
+        yield connection
+    finally:
+        execute(connection, "ROLLBACK TO redis_indexer; RELEASE redis_indexer")
 
 
 def outside_transaction(connection: Connection) -> AbstractContextManager[Connection]:

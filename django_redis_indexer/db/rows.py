@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from typing import Any
 
+from django.db import DataError
 from django.db.backends.base.operations import BaseDatabaseOperations
 from django.db.models import DateTimeField, Exists, F, IntegerField, Lookup, OuterRef, Q, QuerySet
 from django.db.models.expressions import Col
@@ -17,6 +18,7 @@ from ..schema.sources import Source, built_in, condition_paths
 from ..storage.codecs import INTEGER, value_field
 from ..storage.encoding import decode_int
 from .connections import Connection, Run, execute, execute_logged, placeholders
+from .visibility import NotVisible
 
 _KEYS = "redis_indexer_keys"  # Marks the place of the test for the wanted keys.
 
@@ -126,6 +128,10 @@ class Select:
                     row[position] = converter(row[position], expression, connection)
         return rows
 
+    def count(self, connection: Connection) -> int:
+        sql = f"SELECT COUNT(*) FROM ({self.sql}) counted"
+        return int(execute(connection, sql, self.params)[0][0])
+
 
 class Loader:
     def __init__(self, schema: Schema, connection: Connection) -> None:
@@ -171,6 +177,36 @@ class Loader:
             return f"{column} IN ({placeholders(len(ids))})", keys
         one = " AND ".join(f"{column} = %s" for column in self.key_columns)
         return " OR ".join([f"({one})"] * len(ids)), keys
+
+    def readable(
+        self, connection: Connection, ids: Sequence[str], condition: str = ""
+    ) -> tuple[dict[str, str], dict[str, str]]:
+        """Return the records, and what is wrong with each row that cannot be read.
+
+        Raise NotVisible unless the ``condition`` of a View holds.
+        """
+
+        def run(connection: Connection, sql: str, params: Sequence[Any]) -> list[Any]:
+            return execute(connection, sql + condition, params)
+
+        try:
+            records = self.records(connection, ids, run)
+        except (TypeError, ValueError, AttributeError, ArithmeticError, DataError) as error:
+            if len(ids) > 1:
+                halves = ids[: len(ids) // 2], ids[len(ids) // 2 :]
+                first, second = (self.readable(connection, half, condition) for half in halves)
+                return first[0] | second[0], first[1] | second[1]
+            key, label = ", ".join(map(repr, self.schema.key.key_of(ids[0]))), self.schema.label
+            return {}, {
+                ids[0]: f"Row {key} of {label} holds a value that its field forbids: {error}."
+            }
+        # Where the condition fails, the rows only seem to be gone.
+        unsure = condition and (self.related or len(records) < len(ids))
+        if unsure and not run(connection, "SELECT 1 WHERE true", ()):
+            raise NotVisible(
+                f"This session no longer sees the tables of {self.schema.label} whole."
+            )
+        return records, {}
 
     def _add_related(self, found: dict[Any, Values], paths: Sequence[str], rows: list[Any]) -> None:
         size = len(self.key_paths)
@@ -220,7 +256,7 @@ class Loader:
                 params += key[: place + 1]
             return " OR ".join(f"({way})" for way in ways), params
 
-        while rows := select.rows(connection, *beyond(after)):
+        while rows := select.rows(connection, *beyond(after), run=execute):
             ids = [self.schema.key.id_of(row) for row in rows]
             after = ids[-1]
             yield ids

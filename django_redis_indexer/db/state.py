@@ -15,19 +15,17 @@ from .connections import Connection, execute, is_in_memory
 from .identity import Identity, Owner
 from .tables import STATE
 
-WIDTH = 9  # The length of the select list that columns() returns.
-
 
 class Generation(NamedTuple):
     """One complete copy of an index in Redis. It says enough to be found without a declaration."""
 
     number: int
     layout: int
-    fingerprint: str
+    fingerprint: str  # A Manifest, as text.
     prefix: str
     partitions: int
     placement: tuple[str, ...]
-    sources: tuple[str, ...]  # The columns that have triggers. Empty with TRIGGERS off.
+    sources: tuple[str, ...]  # The names of the watches that have triggers.
 
 
 @dataclass(frozen=True)
@@ -38,12 +36,13 @@ class State:
     counter: int
     live: Generation | None
     building: Generation | None
-    # The JSON object in the column table_ids. It has the "owner", the PostgreSQL "schemas" of
-    # the tables and, under each table's name, its id on MySQL. A change to it is not counted.
+    # The JSON object in the column table_ids. It has the "owner", and on PostgreSQL the "schemas"
+    # of the tables and how far the journal is "trimmed". A change to it is not counted.
     notes: str = field(compare=False)
     # These two describe the database in which the row was found.
     here: Identity = field(compare=False)
     same_name: bool = field(compare=False)
+    token: str = field(compare=False)  # What token_sql() gave when the row was read.
 
     @property
     def noted(self) -> dict[str, Any]:
@@ -71,22 +70,20 @@ def _here(connection: Connection) -> str:
     return {"postgresql": "current_database()", "mysql": "DATABASE()"}.get(connection.vendor, "''")
 
 
-def columns(connection: Connection) -> str:
-    """Return the select list that parse() reads."""
-    return (
-        "s.label, s.epoch, s.database_name, s.counter, s.live, s.building, s.table_ids, "
-        f"{_here(connection)}, {identity.token_sql(connection)}"
-    )
+def _token(connection: Connection) -> str:
+    if connection.vendor == "sqlite":
+        return "s.epoch || s.counter || coalesce(s.table_ids, '')"
+    where = f"{_here(connection)}, {identity.token_sql(connection)}"
+    return f"concat_ws(' ', s.epoch, s.counter, s.table_ids, {where})"
 
 
-def parse(connection: Connection, row: Any) -> State | None:
-    """Return None for a row that is not this database's own."""
-    found = _parse_any(connection, row)
-    return found if found.is_own else None
+def token_sql(connection: Connection, label: str) -> str:
+    """Return an expression that changes whenever the state, or the database it is in, does."""
+    return f"(SELECT {_token(connection)} FROM {STATE} s WHERE s.label = '{label}')"
 
 
-def _parse_any(connection: Connection, row: Any) -> State:
-    label, epoch, database, counter, live, building, notes, name, token = row[:WIDTH]
+def _parse(connection: Connection, row: Any) -> State:
+    label, epoch, database, counter, live, building, notes, name, server, token = row
     return State(
         label,
         epoch,
@@ -95,8 +92,9 @@ def _parse_any(connection: Connection, row: Any) -> State:
         _generation(live),
         _generation(building),
         notes or "",
-        here=identity.of_token(connection, token),
+        here=identity.of_token(connection, server),
         same_name=database == (name or _file_name(connection)),
+        token=token,
     )
 
 
@@ -133,9 +131,13 @@ def read(connection: Connection, label: str) -> State | None:
 
 def read_any(connection: Connection, label: str) -> State | None:
     """Return the row even if it is another database's, whose keys must be left alone."""
-    sql = f"SELECT {columns(connection)} FROM {STATE} s WHERE s.label = %s"
+    sql = (
+        "SELECT label, epoch, database_name, counter, live, building, table_ids, "
+        f"{_here(connection)}, {identity.token_sql(connection)}, {_token(connection)} "
+        f"FROM {STATE} s WHERE label = %s"
+    )
     rows = execute(connection, sql, [label])
-    return _parse_any(connection, rows[0]) if rows else None
+    return _parse(connection, rows[0]) if rows else None
 
 
 def labels(connection: Connection) -> list[str]:

@@ -5,14 +5,12 @@ It does not if a table has row-level security, or if the table's name leads to a
 
 import json
 from collections.abc import Iterable, Sequence
-from functools import cache
 from typing import NamedTuple
 
 from django.db import connections
+from django.db.backends.utils import split_identifier
 
 from ..exceptions import IndexUnavailable
-from ..indexes.schema import Schema
-from ..schema.sources import sources_of
 from . import state, triggers
 from .connections import Connection, execute, left_as_found, private, run_hooks
 from .state import State
@@ -69,15 +67,28 @@ _NAMESAKES = f"""SELECT c.relnamespace::regnamespace::text, (
 """
 
 
-@cache
-def tables_of(schema: Schema) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(source.model._meta.db_table for source in sources_of(schema)))
-
-
 def tables_in(current: State) -> list[str]:
     """Return the tables of an index that may no longer be declared."""
     sources = current.live.sources if current.live else ()
     return [*(json.loads(source)[0] for source in sources), *current.noted.get("schemas", ())]
+
+
+def token_sql(connection: Connection, tables: Sequence[str]) -> str | None:
+    """Return an expression that changes whenever a look at the catalog could find something new.
+
+    It is NULL for a table with children, and there is none for other databases.
+    """
+    if connection.vendor != "postgresql":
+        return None
+    oids = [f"to_regclass({literal(connection.ops.quote_name(name))})" for name in tables]
+    among = f"= ANY (ARRAY[{', '.join(oids)}]::oid[])"
+    names = ", ".join(literal(split_identifier(name)[1]) for name in tables)
+    return f"""(
+        SELECT string_agg(concat_ws(' ', oid, relfilenode, relrowsecurity, oid {among}), ' ')
+        || (SELECT concat(' ', sum(xmin::text::bigint)) FROM pg_trigger WHERE tgrelid {among})
+        || (SELECT concat(' ', sum(xmin::text::bigint)) FROM pg_attribute WHERE attrelid {among})
+        FROM pg_class WHERE relname IN ({names}) HAVING NOT bool_or(relhassubclass)
+    )""".replace("%", "%%")
 
 
 def look(connection: Connection, tables: Iterable[str]) -> View:

@@ -47,6 +47,9 @@ class Stored(NamedTuple):
 
 
 class Schema:
+    # The cells and structures that the live index lacks, while it is of another declaration.
+    absent: frozenset[Cell | Structure] = frozenset()
+
     def __init__(
         self,
         model: type[Model],
@@ -54,8 +57,10 @@ class Schema:
         indexes: Sequence[Index],
         store: Sequence[str],
         condition: Q | None,
-        partitions: int,
+        partitions: int = 1,
+        triggers: bool | None = None,  # None leaves it to the setting.
     ) -> None:
+        self.triggers = triggers
         self.model, self.name, self.condition, self.partitions = model, name, condition, partitions
         self.label = model._meta.label_lower + ("" if name == "redis_objects" else f".{name}")
         self.columns: dict[str, Column] = {}

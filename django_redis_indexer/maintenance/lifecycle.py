@@ -12,8 +12,8 @@ from ..db.connections import execute, in_transaction, run_hooks
 from ..db.state import State
 from ..exceptions import IndexUnavailable
 from ..storage.keys import every_version
-from ..sync import ownership
-from ..sync.copies import Copy, namespace_of
+from ..sync import ownership, rebuild
+from ..sync.copies import namespace_of
 from ..sync.mirror import mirrors
 
 logger = logging.getLogger("django_redis_indexer.sync")
@@ -35,7 +35,8 @@ def drop(label: str, alias: str) -> None:
     while current and not state.swap(connection, current, live=None, building=None):
         current = state.read(connection, label)
     triggers.remove(alias, label)
-    journal.delete_where(connection, label)
+    tables.create(connection)  # The journal may be as the first migration left it.
+    journal.clear(connection, label)
     for mirror in mirrors():
         mirror.forget()
     if current:
@@ -72,10 +73,8 @@ def restore_triggers(alias: str) -> None:
         try:
             if not all(_exists(alias, *json.loads(source)) for source in sources):
                 triggers.remove(alias, label)  # Nothing could ever apply their entries.
-            elif triggers.install(alias, label, sources, catch_up=True):
-                assert current and current.live
-                with suppress(IndexUnavailable):  # Readers look by themselves within a second.
-                    Copy(current, current.live).mark_dirty()
+            elif current:
+                rebuild.restore_triggers(alias, current)
         except IndexUnavailable as error:
             logger.warning("SQL will answer for %s until it is rebuilt: %s", label, error)
 

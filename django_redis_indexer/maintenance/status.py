@@ -5,13 +5,16 @@ from typing import Any
 
 from django.db import connections
 
-from ..db import journal, state, tables, triggers, visibility
+from ..db import journal, state, tables, visibility
 from ..db.connections import Connection
 from ..exceptions import IndexUnavailable
+from ..schema.sources import tables_of
 from ..storage.server import RedisFailure
-from ..sync import lease, ownership
-from ..sync.copies import Copy, Lost, sized_keys
-from ..sync.mirror import Mirror, NotBuilt
+from ..sync import lease, live, ownership
+from ..sync.catchup import BATCH, CatchUp
+from ..sync.copies import Copy, Lost, Probe, sized_keys
+from ..sync.live import LiveCopy, NotBuilt
+from ..sync.mirror import Mirror
 
 SAMPLES = 500  # Of each key's members, for MEMORY USAGE.
 
@@ -19,10 +22,10 @@ SAMPLES = 500  # Of each key's members, for MEMORY USAGE.
 def status(mirror: Mirror) -> dict[str, Any]:
     connection, label = connections[mirror.alias], mirror.schema.label
     found = _blank(label, mirror.alias, "not built")
-    view = visibility.look(connection, visibility.tables_of(mirror.schema))
+    view = visibility.look(connection, tables_of(mirror.schema))
     current = state.read_any(connection, label) if tables.exist(connection) else None
     if current and current.same_name:
-        found["backlog"] = journal.backlog(connection, label)
+        found["backlog"] = journal.size(connection, label)
     try:
         if current or not view.missing:  # Before `migrate`, it is only not built.
             visibility.require_whole(view, label)
@@ -31,7 +34,11 @@ def status(mirror: Mirror) -> dict[str, Any]:
         visibility.require_home(connection, view, current)
         found["rebuilding"] = lease.is_building(current)
         if current.live:
-            found |= _measure(mirror, connection, current)
+            copy = live.find(mirror, connection, may_write=False)
+            probes = copy.probe(sized=copy.sized)
+            found["backlog"] = _backlog(CatchUp(mirror, connection, copy), probes)
+            live.require_own(copy)
+            found |= _measure(copy)
     except NotBuilt as error:
         found |= {"state": "outdated", "detail": str(error)}
     except Lost as error:
@@ -52,7 +59,7 @@ def _of_a_copy(mirror: Mirror, connection: Connection, row: state.State | None) 
 
 def undeclared_status(label: str, alias: str) -> dict[str, Any]:
     detail = f"No model declares it. Remove it with `manage.py redis_index drop {label}`."
-    backlog = journal.backlog(connections[alias], label)
+    backlog = journal.size(connections[alias], label)
     return _blank(label, alias, "undeclared") | {"backlog": backlog, "detail": detail}
 
 
@@ -71,12 +78,26 @@ def _blank(label: str, alias: str, name: str) -> dict[str, Any]:
     }
 
 
-def _measure(mirror: Mirror, connection: Connection, current: state.State) -> dict[str, Any]:
-    schema, live = mirror.schema, mirror.live(current)
-    if triggers.missing(connection, schema.label, live.sources):
-        raise NotBuilt("A trigger is missing or disabled: run `manage.py redis_index rebuild`.")
-    copy = Copy(current, live)
-    position = min(probe.position for probe in copy.examine(schema))
+def _backlog(work: CatchUp, probes: list[Probe]) -> int:
+    """Count the entries past the positions. If they are few, count the rows that Redis lacks."""
+    counts = []
+    for position in {probe.position or "" for probe in probes}:
+        page = journal.read(work.connection, work.copy.state, position, BATCH)
+        if not page.known:
+            return journal.size(work.connection, work.copy.label)
+        ids, count = work.affected(page.entries), len(page.entries)
+        if not page.more and ids is not None and len(ids) <= BATCH:
+            count = len(work.differing(ids)) if ids else 0
+        while page.more and page.position != position:
+            position = page.position
+            page = journal.read(work.connection, work.copy.state, position, 20 * BATCH)
+            count += len(page.entries)
+        counts.append(count)
+    return max(counts)
+
+
+def _measure(copy: LiveCopy) -> dict[str, Any]:
+    schema, unreadable = copy.declared, list(copy.unreadable().values())
     rows = copy.each("HLEN", ":rows")
     entries = {"rows": rows}
     entries |= {name: copy.each(size, f":{name}") for size, name, _ in sized_keys(schema)}
@@ -85,10 +106,9 @@ def _measure(mirror: Mirror, connection: Connection, current: state.State) -> di
     memory = {name: _memory(copy, name) for name in entries}
     owners = {name: repr(index) for name, index in schema.owners.items()}
     owners |= {f"{name}:names": owner for name, owner in owners.items()}
-    backlog = journal.backlog(connection, schema.label, position)
     return {
-        "state": "ready",
-        "backlog": backlog,
+        "state": "incomplete" if unreadable else "ready",
+        "detail": " ".join(unreadable[:10]),
         "rows": sum(rows),
         "memory": _total([size for sizes in memory.values() for size in sizes]),
         "indexes": [

@@ -2,19 +2,22 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
+from math import inf
 from typing import Any
 
-from ..db import journal, visibility
-from ..db.connections import private
+from ..db import state, visibility
+from ..db.connections import Connection, private
+from ..schema.sources import tables_of
 from ..storage.encoding import END
-from ..sync import writer
-from ..sync.copies import Copy, Lost
-from ..sync.drain import BATCH, Drain
-from ..sync.mending import bring_up_to_date, require_tables
-from ..sync.mirror import Mirror, NotBuilt
+from ..sync.catchup import BATCH, Budget, CatchUp
+from ..sync.copies import Lost
+from ..sync.live import NotBuilt, require_own
+from ..sync.mirror import Mirror
 from ..sync.rebuild import rebuild
+from ..sync.turns import Turn
 from ..sync.workers import Progress
 from . import integrity
 
@@ -27,10 +30,11 @@ class Report:
     drift: Counter[str] = field(default_factory=Counter)  # Missing, stale and orphaned rows.
     examples: dict[str, list[Any]] = field(default_factory=dict)  # The first keys of each.
     damage: str | None = None  # What is wrong with the index as a whole.
+    unreadable: dict[str, str] = field(default_factory=dict)  # No repair can mend these rows.
 
     @property
     def clean(self) -> bool:
-        return not self.drift and not self.damage
+        return not (self.drift or self.damage or self.unreadable)
 
     def __str__(self) -> str:
         counts = [
@@ -38,47 +42,52 @@ class Report:
             + (f" (keys {', '.join(map(repr, self.examples[kind]))})" if self.drift[kind] else "")
             for kind in ("missing", "stale", "orphaned")
         ]
-        return self.damage or f"{self.rows:,} rows: {', '.join(counts)}"
+        summary = self.damage or f"{self.rows:,} rows: {', '.join(counts)}"
+        return "\n".join([summary, *list(self.unreadable.values())[:EXAMPLES]])
 
 
 def verify(mirror: Mirror, repair: bool = False, progress: Progress = lambda rows: None) -> Report:
     """Return what was found. With ``repair``, it has been put right."""
     schema = mirror.schema
-    visibility.require_default_path(mirror.alias, schema.label, visibility.tables_of(schema))
+    visibility.require_default_path(mirror.alias, schema.label, tables_of(schema))
     with private(mirror.alias, lock_seconds=10) as connection:
         report = None
         while not report:
-            report = _Check(Drain(mirror, connection, patient=True), repair).run(progress)
+            report = _Check(mirror, connection, repair).run(progress)
     if repair and report.damage:
         rebuild(mirror)
     return report
 
 
 class _Check:
-    copy: Copy
-
-    def __init__(self, drain: Drain, repair: bool) -> None:
-        self.drain, self.repair, self.report = drain, repair, Report()
-        self.schema, self.connection = drain.mirror.schema, drain.connection
-        self.load = partial(drain.mirror.records, self.connection)
+    def __init__(self, mirror: Mirror, connection: Connection, repair: bool) -> None:
+        self.mirror, self.connection, self.repair, self.report = (
+            mirror,
+            connection,
+            repair,
+            Report(),
+        )
+        self.schema, connect = mirror.schema, partial(nullcontext, connection)
+        # The audit would hide the drift.
+        self.turn = Turn(mirror, connect, Budget(), inf, strict=True, leisurely=True, audits=False)
 
     def run(self, progress: Progress) -> Report | None:
         """Return None if a rebuild replaced the generation that was being checked."""
+        copy = None
         try:
-            require_tables(self.connection)
-            self.copy = bring_up_to_date(self.drain, sample=False)  # It would hide the drift.
-            with self.drain.unless_replaced(self.copy):
-                self._check(progress)
-                return self.report
+            copy = self.copy = self.turn.take()
+            require_own(copy)
+            self.work = CatchUp(self.mirror, self.connection, copy)
+            self.work.writer.name = ""
+            self._check(progress)
         except (Lost, NotBuilt) as error:
+            if copy and not copy.is_live_in(state.read(self.connection, copy.label)):
+                return None
             self.report.damage = str(error)
-            return self.report
-        return None
+        return self.report
 
     def _check(self, progress: Progress) -> None:
-        if self.drain.serial and self.copy.position() > journal.last_id(self.connection):
-            raise Lost("The database was restored to a time before Redis's last sync.")
-        for ids in self.drain.table_ids(BATCH):
+        for ids in self.work.table_ids(BATCH):
             self._compare(ids, ("missing", "stale"))
             progress(len(ids))
         for partition in self.copy.partitions:
@@ -87,7 +96,9 @@ class _Check:
         self.report.rows = sum(self.copy.each("HLEN", ":rows"))
 
     def _differences(self, ids: Sequence[str]) -> dict[str, tuple[str | None, str | None]]:
-        held, rows = self.copy.records(ids), self.load(ids)
+        held = self.copy.records(ids)
+        rows, unreadable = self.work.loader.readable(self.connection, ids, self.copy.view.condition)
+        self.report.unreadable |= unreadable
         if any(record.count(END) != len(self.schema.cells) for record in held.values()):
             raise Lost(f"A record of {self.schema.label} is damaged.")
         return {i: (held.get(i), rows.get(i)) for i in ids if held.get(i) != rows.get(i)}
@@ -107,13 +118,11 @@ class _Check:
                 self._count(kind, row_id)
                 drifted.append(row_id)
         if self.repair and drifted:
-            writer.sync(self.schema, self.copy, drifted, self.load)
+            self.work.sync(drifted)
 
     def _catch_up(self) -> None:
-        copy = self.drain.run(self.copy)
-        if copy.generation != self.copy.generation:
+        if self.turn.take().generation != self.copy.generation:
             raise Lost(f"{self.schema.label} was rebuilt.")
-        self.copy = copy
 
     def _count(self, kind: str, row_id: str) -> None:
         self.report.drift[kind] += 1

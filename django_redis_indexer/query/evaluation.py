@@ -22,6 +22,7 @@ from .ordering import Order, asked_order
 from .reading import FromRedis, OnlySQL, answer
 from .redis import executor, summaries
 from .redis.explain import explain
+from .redis.fitting import require
 from .redis.hits import Hit
 from .redis.planner import Plan
 from .redis.reader import Reader
@@ -44,6 +45,7 @@ class Evaluation:
     def __init__(self, queryset: Any) -> None:
         self.queryset, self.model = queryset, queryset.model
         self.schema: Schema = queryset._redis_schema
+        self.live = self.schema  # Without what Redis lacks, during a deploy.
         self.deferred: compat.Deferred | None = queryset._redis_deferred
         self.named: str | None = queryset._redis_named_database
         alone = len(settings.DATABASES) == 1 and self.named in (None, DEFAULT_DB_ALIAS)
@@ -119,6 +121,8 @@ class Evaluation:
         order = asked_order(spec, self.model) or (
             self.order(self.spec or spec) if spec.late else plan.natural_order()
         )
+        if spec.schema.absent:
+            require(spec.schema, [by for by, _ in order])
         for by, _ in order:
             column = getattr(by, "column", None)
             if column and column.zoned and not in_default_zone():
@@ -129,6 +133,7 @@ class Evaluation:
         """Return hits from Redis, or what ``from_sql`` does."""
 
         def from_redis(reader: Reader, spec: Spec) -> Steps[Any]:
+            self.live = spec.schema
             plan = self._plan(spec) if ordered else Plan(spec.schema, spec.filters)
             return executor.rows(reader, plan, spec.measures, spec.start, spec.stop)
 
@@ -139,7 +144,7 @@ class Evaluation:
         shape = self.queryset._redis_projection
         if not hits and shape.names is not None:  # Otherwise Django may have an error to raise.
             return []
-        results = Results(self.queryset, self.alias, self.spec.measures, shape)
+        results = Results(self.queryset, self.live, self.alias, self.spec.measures, shape)
         make = partial(results.from_records, hits)
         rows = (yield make) if compat.runs_user_code(self.model) else make()  # Which may use SQL.
         return (yield partial(results.from_database, hits)) if rows is None else rows
@@ -176,7 +181,8 @@ class Evaluation:
         def from_redis(reader: Reader, spec: Spec) -> Steps[Any]:
             if any(cell.column.zoned for cell in cells) and not in_default_zone():
                 raise OnlySQL
-            counts = yield from tally(reader, Plan(schema, spec.filters), cells)
+            require(spec.schema, cells)
+            counts = yield from tally(reader, Plan(spec.schema, spec.filters), cells)
             pairs = zip(cells, counts, strict=True)
             return [summaries.largest_first(cell.column, self.alias, own) for cell, own in pairs]
 
@@ -197,9 +203,14 @@ class Evaluation:
                 "aggregate", None, lambda rows: QuerySet.aggregate(rows, *args, **named), True
             )
             return found
+
+        def from_redis(reader: Reader, spec: Spec) -> Steps[Any]:
+            require(spec.schema, (summaries.aggregated_cell(schema, f) for f in functions.values()))
+            return summaries.aggregate(reader, spec, self.alias, functions)
+
         found, _ = yield from self._answer(
             "aggregate",
-            lambda reader, spec: summaries.aggregate(reader, spec, self.alias, functions),
+            from_redis,
             lambda rows: sql_summaries.aggregate(compat.bare(rows), schema, functions),
             False,
         )

@@ -11,16 +11,18 @@ from django.db import connections
 from ..conf import config
 from ..db.connections import in_test_case
 from ..exceptions import IndexUnavailable
+from ..indexes.filters import Lookup, Node
 from ..indexes.schema import Schema
 from ..signals import fallback_used
 from ..storage.server import RedisFailure
 from ..storage.steps import Steps, blocking
-from ..sync import sessions
-from ..sync.copies import Copy
-from ..sync.freshness import refresh
+from ..sync import health, sessions
+from ..sync.catchup import Unapplied
+from ..sync.live import LiveCopy
 from ..sync.mirror import Mirror, mirror_of
-from ..sync.tracking import has_own_writes, may_have_own_writes
+from ..sync.tracking import has_own_writes, may_have_own_writes, tracker_of
 from .lookups import resolve_late
+from .redis.fitting import Lacking, fitted
 from .redis.reader import Reader, Stale
 from .redis.searching import without_unknown_guesses
 from .spec import Spec
@@ -40,15 +42,23 @@ def answer(
 ) -> Steps[tuple[T, str]]:
     """Return the answer and its source. ``from_sql`` is told whether Redis may help it."""
     try:
-        if may_have_own_writes() and (yield partial(has_own_writes, spec.schema, alias)):
-            raise OnlySQL
+        unsure = may_have_own_writes() and (yield partial(_is_unsure, spec.schema, alias))
         now = (yield partial(resolved, spec)) if spec.late else spec
-        return (yield from read(mirror_of(spec.schema, alias), now, from_redis)), "redis"
-    except OnlySQL:
-        return (yield partial(from_sql, True)), "sql"
+        return (yield from read(mirror_of(spec.schema, alias), now, from_redis, unsure)), "redis"
+    except (OnlySQL, Unapplied):
+        use_redis = True
     except IndexUnavailable as failure:
         yield from blocking(partial(allow_fallback, spec.schema, alias, failure))
-    return (yield partial(from_sql, False)), "sql"
+        use_redis = isinstance(failure, Lacking)
+        mirror_of(spec.schema, alias).failure = str(failure)
+    return (yield partial(from_sql, use_redis)), "sql"
+
+
+def _is_unsure(schema: Schema, alias: str) -> bool:
+    """Tell whether the caller's transaction may have written by a function or a trigger."""
+    if has_own_writes(schema, alias):
+        raise OnlySQL
+    return schema in tracker_of(connections[alias]).unsure
 
 
 def resolved(spec: Spec) -> Spec:
@@ -58,30 +68,40 @@ def resolved(spec: Spec) -> Spec:
     return spec._replace(filters=filters)
 
 
-def read(mirror: Mirror, spec: Spec, from_redis: FromRedis[T]) -> Steps[T]:
+def read(
+    mirror: Mirror,
+    spec: Spec,
+    from_redis: FromRedis[T],
+    unsure: bool = False,
+    patient: bool = False,
+) -> Steps[T]:
     own = (yield partial(_for_session, mirror)) if sessions.may_differ(mirror) else mirror
-    copy = own.copy
+    copy = None if unsure else own.copy
     for attempt in range(ATTEMPTS):
-        reader = Reader(copy or (yield partial(_refresh, own, time.monotonic())), trusted=not copy)
+        reader = Reader(
+            copy or (yield partial(_refresh, own, spec, unsure, patient)), trusted=not copy
+        )
         if own is not mirror:
-            mirror.copy = reader.copy
+            mirror.known = mirror.copy = reader.copy
         elif reader.copy.shadowed:  # The refresh has found a table of the same name.
             mirror.shadowed = True
             own = yield partial(_for_session, mirror)
             copy = own.copy
             continue
         try:
-            now = (yield from without_unknown_guesses(reader, spec)) if spec.measures else spec
+            now = fitted(spec, reader.copy.overlap.readable) if reader.copy.overlap else spec
+            now = (yield from without_unknown_guesses(reader, now)) if now.measures else now
             return (yield from from_redis(reader, now))
         except Stale:
             copy = None
         except RedisFailure as failure:
             # A cluster or Sentinel may by now name another server.
             moved = failure.moved or (copy and copy.topology.discovers)
+            own.doubt()
             if not moved or attempt == ATTEMPTS - 1:
                 raise
             yield partial(time.sleep, 0.01 * attempt)
-            copy = None
+            copy = own.known = None
     raise IndexUnavailable(
         f"{mirror.schema.label} is being replaced, changes too quickly, or is damaged."
     )
@@ -93,10 +113,20 @@ def _for_session(mirror: Mirror) -> Mirror:
     return sessions.for_session(mirror)
 
 
-def _refresh(mirror: Mirror, asked: float) -> Copy:
-    if in_test_case(connections[mirror.alias]):
+def _refresh(mirror: Mirror, spec: Spec, unsure: bool, patient: bool) -> LiveCopy:
+    connection = connections[mirror.alias]
+    if in_test_case(connection):
         raise OnlySQL
-    return refresh(mirror, asked)
+    patient = patient or not config().fallback or any(map(needs_index, spec.filters))
+    tracker = tracker_of(connection)
+    copy = health.for_reading(mirror, patient, unsure, tracker.is_pinned)
+    tracker.unsure.discard(mirror.schema)
+    return copy
+
+
+def needs_index(node: Node) -> bool:
+    """Tell whether a filter has a lookup that SQL lacks."""
+    return any(type(each) is Lookup and each.terms and not each.sql for each in node.walk())
 
 
 def allow_fallback(schema: Schema, alias: str, failure: IndexUnavailable) -> None:

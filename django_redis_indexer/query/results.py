@@ -80,11 +80,15 @@ def _places(schema: Schema, names: tuple[str, ...]) -> list[int] | None:
 
 class Results:
     def __init__(
-        self, queryset: Any, alias: str, measures: Sequence[Measure], projection: Projection
+        self,
+        queryset: Any,
+        schema: Schema,
+        alias: str,
+        measures: Sequence[Measure],
+        projection: Projection,
     ) -> None:
         self.queryset, self.alias, self.measures = queryset, alias, measures
-        self.schema: Schema = queryset._redis_schema
-        self.projection = projection
+        self.schema, self.projection = schema, projection
 
     def from_records(self, hits: Sequence[Hit]) -> list[Any] | None:
         """Return None if Redis does not hold all that is asked for."""
@@ -124,7 +128,8 @@ class Results:
 
     def from_database(self, hits: Sequence[Hit]) -> list[Any]:
         """A row that was deleted, or hidden from the manager, a moment ago is left out."""
-        schema, by_id = self.schema, {hit[0].partition(END)[0]: hit for hit in hits}
+        schema = self.queryset._redis_schema
+        by_id = {hit[0].partition(END)[0]: hit for hit in hits}
         rows = compat.on_database(
             self.queryset._redis_built(False)._redis_as_own_class(), self.alias
         )

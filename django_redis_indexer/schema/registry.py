@@ -29,6 +29,7 @@ class Declaration:
         condition: Q | None = None,
         partitions: int = 1,
         base: str | None = None,
+        triggers: bool | None = None,
     ) -> None:
         for index in indexes:
             if not isinstance(index, Index):
@@ -42,7 +43,9 @@ class Declaration:
             raise ValueError(f"partitions is from 1 to {MAX_PARTITIONS}, not {partitions!r}.")
         if not isinstance(base, str | None):
             raise TypeError(f"base is the name of one of the model's managers, not {base!r}.")
-        self.base = base
+        if not isinstance(triggers, bool | None):
+            raise TypeError(f"triggers is True or False, not {triggers!r}.")
+        self.base, self.triggers = base, triggers
         self.indexes, self.store, self.partitions = indexes, store, partitions
         self.condition = condition or None
         self._schemas: dict[type[Model], Schema] = {}
@@ -67,7 +70,8 @@ class Declaration:
         if self.condition:
             _check_condition(model, self.condition)
         try:
-            return Schema(model, self.name, self.indexes, store, self.condition, self.partitions)
+            options = self.condition, self.partitions, self.triggers
+            return Schema(model, self.name, self.indexes, store, *options)
         except InvalidDeclaration:
             raise
         except Exception as error:  # Binding runs the project's code, and must fail no write.

@@ -1,7 +1,7 @@
 """The tables that an index reads, and the way from a change in each to the rows it affects."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cache
@@ -9,7 +9,7 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from django.conf import settings
-from django.db.models import F, Model, Q, Subquery, Value
+from django.db.models import F, Model, Q, Subquery
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import Now
 from django.db.models.sql import Query
@@ -18,12 +18,33 @@ from ..indexes.columns import InvalidDeclaration, split_path
 from ..indexes.schema import Schema
 from ..storage.codecs import value_field
 
-_decode = json.JSONDecoder(parse_float=Decimal).decode
+_decode = json.JSONDecoder(parse_float=Decimal, strict=False).decode
+
+
+class Watch(NamedTuple):
+    """What one set of triggers notes: a row's ``keys``, when one of its ``columns`` changes.
+
+    One with no keys notes that any row may have changed.
+    """
+
+    table: str
+    keys: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        """Return what the state table calls it."""
+        return json.dumps([self.table, *self.keys, *self.columns])
+
+    @property
+    def tag(self) -> str:
+        """Return what its journal entries and its triggers' names call it."""
+        return digest(self.name)
 
 
 @cache
-def _name(*parts: str) -> str:
-    return json.dumps(parts)
+def digest(text: str) -> str:
+    return sha256(text.encode()).hexdigest()[:10]
 
 
 class Source(NamedTuple):
@@ -32,11 +53,13 @@ class Source(NamedTuple):
     model: type[Model]
     fields: tuple[Any, ...]
     path: str
+    reads: frozenset[Any] = frozenset()  # A change to other fields affects nothing.
 
     @property
-    def name(self) -> str:
-        """Return what journal entries and the state table call the table and its columns."""
-        return _name(self.model._meta.db_table, *[field.column for field in self.fields])
+    def watch(self) -> Watch:
+        keys = tuple(field.column for field in self.fields)
+        columns = sorted({field.column for field in self.reads})
+        return Watch(self.model._meta.db_table, keys, tuple(columns))
 
     def parse(self, key: str) -> tuple[Any, ...]:
         """Return the values in a journal entry's key, which is a JSON array."""
@@ -66,10 +89,17 @@ def _parse(field: Any, value: Any) -> Any:
 def sources_of(schema: Schema) -> tuple[Source, ...]:
     model = schema.model._meta.concrete_model
     assert model is not None
-    found = [Source(model, tuple(schema.key.fields), "pk")]
+    own = Source(model, tuple(schema.key.fields), "pk")
+    reads: dict[Source, set[Any]] = {own: set(own.fields)}
     for path in paths_of(schema):
-        found += _joins(model, path)
-    return tuple(dict.fromkeys(found))
+        for source, fields in _route(own, path):
+            reads.setdefault(source, set(source.fields)).update(fields)
+    return tuple(source._replace(reads=frozenset(fields)) for source, fields in reads.items())
+
+
+@cache
+def tables_of(schema: Schema) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(source.model._meta.db_table for source in sources_of(schema)))
 
 
 def paths_of(schema: Schema) -> list[str]:
@@ -102,49 +132,29 @@ def _referenced(node: Any) -> Iterator[str]:
             yield from _referenced(part)
 
 
-def _joins(model: type[Model], path: str) -> Iterator[Source]:
-    """Yield a source for each table that reading ``path`` joins."""
+def _route(own: Source, path: str) -> Iterator[tuple[Source, Sequence[Any]]]:
+    """Yield a source for each table that ``path`` passes, and the fields that it reads there."""
+    model, source = own.model, own
     fields, _ = split_path(model, path)
-    names = [field.name for field in fields]
+    if not (names := [field.name for field in fields]):
+        return
     query: Any = Query(model)
-    steps = query.names_to_path(names, model._meta)[0] if names else []
+    steps, _, last, _ = query.names_to_path(names, model._meta)
     lengths = [len(query.names_to_path(names[: n + 1], model._meta)[0]) for n in range(len(names))]
-    if fields and fields[-1].is_relation and steps[-1].direct:
-        steps = steps[:-1]  # The key is in the table that points, so nothing is joined for it.
+    if fields[-1].is_relation and steps[-1].direct:
+        # The key is in the table that points, so nothing is joined for it.
+        last = steps.pop().join_field.get_joining_fields()[0][:1]
     for number, step in enumerate(steps):
         at = next(n for n, length in enumerate(lengths) if length > number)
         near, far = step.join_field.get_joining_fields()[0]
+        yield source, [near]
         forward = step.direct and number == lengths[at] - 1 and fields[at].is_relation
         # A through model may inherit from another, and then takes more than one join to cross.
         crossed = steps[[0, *lengths][at] : number] if fields[at].many_to_many else ()
         within = [each.join_field.name for each in crossed]
         near_path = names[: at + 1] if forward else [*names[:at], *within, near.name]
-        yield Source(far.model._meta.concrete_model, (far,), "__".join(near_path))
-
-
-def fingerprint(schema: Schema) -> str:
-    """Return a digest of all that decides what Redis holds. Weights and partitions do not."""
-    columns: list[Any] = [*schema.columns.values(), *schema.stored]
-    zoned = any(column.zoned for column in schema.columns.values()) or bool(schema.condition)
-    facts = [
-        [*schema.cells, *(each.name for each in schema.structures)],
-        [item.path for item in schema.stored],
-        [(c.path, c.codec.kind, getattr(c.field, "decimal_places", None)) for c in columns],
-        [source.name for source in sources_of(schema)],
-        [_described(schema.condition), settings.USE_TZ, zoned and settings.TIME_ZONE],
-    ]
-    return sha256(repr(facts).encode()).hexdigest()[:16]
-
-
-def _described(value: Any) -> Any:
-    """Like repr(), but the same in every process."""
-    if isinstance(value, set | frozenset):
-        return sorted(map(repr, value))
-    if isinstance(value, list | tuple):
-        return [_described(item) for item in value]
-    if isinstance(value, Q):
-        return [value.connector, value.negated, _described(value.children)]
-    return repr(value.value if isinstance(value, Value) else value)
+        source = Source(far.model._meta.concrete_model, (far,), "__".join(near_path))
+    yield source, [part for field in last for part in getattr(field, "fields", [field])]
 
 
 def cascading_models(schema: Schema) -> set[type[Model]]:
@@ -160,8 +170,16 @@ def cascading_models(schema: Schema) -> set[type[Model]]:
     return found
 
 
-def trigger_sources(schema: Schema, vendor: str) -> tuple[str, ...]:
-    names = {source.name for source in sources_of(schema)}
+def watched_tables(schema: Schema) -> list[str]:
+    """Name a table once for each journal entry that one changed row of it makes."""
+    try:
+        return [watch.table for watch in watches_of(schema, "mysql")]
+    except InvalidDeclaration:  # The checks report it, and it must fail no write.
+        return []
+
+
+def watches_of(schema: Schema, vendor: str) -> tuple[Watch, ...]:
+    found = {source.watch for source in sources_of(schema)}
     if vendor == "mysql":  # Its cascades fire no triggers.
-        names |= {json.dumps([model._meta.db_table]) for model in cascading_models(schema)}
-    return tuple(sorted(names))
+        found |= {Watch(model._meta.db_table) for model in cascading_models(schema)}
+    return tuple(sorted(found))

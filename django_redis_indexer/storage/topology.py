@@ -58,30 +58,17 @@ class Topology:
         """Ask where the data is now."""
 
     def info(self, server: Server) -> dict[str, str]:
-        return server.info()
-
-    def kept_every_write(self, built_on: str, info: dict[str, str], age: float) -> bool:
-        """Tell whether keys last seen ``age`` seconds ago under another identity are whole.
-
-        Redis also takes a new replication id when it gets its first replica, which loses nothing.
-        """
-        return built_on.partition(" ")[2] == info.get("run_id") and not _was_promoted(info)
-
-
-def identity(info: dict[str, str]) -> str:
-    """Return what a restart or a failover changes."""
-    return f"{info['master_replid']} {info.get('run_id', '')}"
-
-
-def _was_promoted(info: dict[str, str]) -> bool:
-    return info.get("master_replid2") != "0" * 40
+        """Return the fields of INFO, or none if the server or its ACL will not give them."""
+        try:
+            return server.info()
+        except RedisFailure as failure:
+            if not isinstance(failure.__cause__, redis.ResponseError):
+                raise
+        return {}
 
 
 class Memory(Topology):
     in_memory = True
-
-    def info(self, server: Server) -> dict[str, str]:
-        return {"master_replid": "memory"}
 
 
 class Discovered(Topology):
@@ -153,14 +140,6 @@ class Cluster(Discovered):
             if first <= slot <= last:
                 return server
         raise RedisFailure(f"No node of the cluster serves slot {slot}.")
-
-    def kept_every_write(self, built_on: str, info: dict[str, str], age: float) -> bool:
-        # A migration: the old owner is still a master, and the new one has been one all along.
-        return super().kept_every_write(built_on, info, age) or (
-            not _was_promoted(info)
-            and int(info["uptime_in_seconds"]) + 1 >= age
-            and any(identity(other.info()) == built_on for other in self.servers)
-        )
 
 
 class Sentinel(Discovered):

@@ -11,14 +11,15 @@ from ..indexes.schema import Schema
 from ..storage import keys
 from ..storage.scripts import Raw, Script
 from ..storage.server import RedisFailure, Server, exchange
-from ..storage.topology import Topology, identity, topology
+from ..storage.topology import Topology, topology
 
 _PROBE = Script(__package__, "probe")
-_MARK = Script(__package__, "mark")
+_DIRTY = Script(__package__, "dirty")
 RECORDS = Script(__package__, "records", raw=True)
 # Written in place of "stamp" while another schema has a table of the same name. A process that
 # has not heard of that table then finds the index stale, refreshes it, and so hears of it.
 SHADOWED_STAMP = "shadowed_stamp"
+LEASE_MS = 1000
 
 
 class Lost(IndexUnavailable):
@@ -31,10 +32,17 @@ class Partition(NamedTuple):
 
 
 class Probe(NamedTuple):
+    """What a partition says of itself: see lua/probe.lua. Times are its server's, in µs."""
+
     now: int
-    built_on: str | None
-    position: int
-    last_seen: int
+    position: str | None  # In the journal.
+    shape: str
+    stamp: int  # When the last catch-up began that also checked the database's catalog.
+    synced: int  # When the last catch-up of any kind began.
+    dirty: int  # A catch-up must have begun by this time, since a write is missing.
+    unreadable: int  # Rows that could not be read from the database.
+    unfinished: int  # Whether a large row is half written.
+    lease: str  # "ours", "free", "taken", or why Redis refused it.
     damaged: str | None
 
 
@@ -43,9 +51,7 @@ def namespace_of(state: State, prefix: str) -> str:
 
 
 class Copy:
-    # From the View of the session that found it live: see visibility.py.
-    shadowed = False
-    condition = ""
+    shadowed = False  # Whether another schema has a table of the same name: see visibility.py.
 
     def __init__(self, state: State, generation: Generation, patient: bool = False) -> None:
         self.label, self.epoch, self.generation = state.label, state.epoch, generation
@@ -78,56 +84,55 @@ class Copy:
         """Run a command on one key of every partition."""
         return exchange([(server, (name, key + suffix, *args)) for server, key in self.partitions])
 
-    def probe(self, sized: Iterable[Sequence[str]] = ()) -> list[Probe]:
-        args = [part for each in sized for part in each]
-        calls = [(server, _PROBE(key, *args)) for server, key in self.partitions]
+    @property
+    def stamp_field(self) -> str:
+        return SHADOWED_STAMP if self.shadowed else "stamp"
+
+    def probe(self, claimant: str = "", sized: Sequence[str] = ()) -> list[Probe]:
+        """Raise Lost unless every partition is whole. ``claimant`` asks for the catch-up lease."""
+        calls = [
+            (server, _PROBE(key, self.stamp_field, "" if n else claimant, LEASE_MS, *sized))
+            for n, (server, key) in enumerate(self.partitions)
+        ]
         try:
-            return [Probe(*reply) for reply in exchange(calls)]
+            probes = [Probe(*reply) for reply in exchange(calls)]
         except RedisFailure as failure:
             if "WRONGTYPE" in str(failure):
                 raise Lost(f"A key of {self.label} is damaged: it has another type.") from failure
             raise
+        for (server, key), probe in zip(self.partitions, probes, strict=True):
+            if probe.position is None:
+                raise Lost(f"Redis at {server.address} does not have {self.label}.")
+            if probe.damaged:
+                raise Lost(f"The key {key}:{probe.damaged} is lost or damaged.")
+        return probes
 
-    def mark(self, field: str, values: Sequence[int]) -> None:
-        pairs = zip(self.partitions, values, strict=True)
-        exchange([(server, _MARK(key, field, value)) for (server, key), value in pairs])
+    def examine(self, schema: Schema) -> list[Probe]:
+        return self.probe(sized=[part for each in sized_keys(schema) for part in each])
 
     def mark_dirty(self, seconds: float = 0) -> None:
         """Make readers look at the database before they trust this copy, for so long."""
         for server, key in self.partitions:
             with suppress(RedisFailure):  # A read by key needs only its own server.
-                server.call(*_MARK(key, "dirty", "now", int(seconds * 1000)))
+                server.call(*_DIRTY(key, int(seconds * 1000)))
 
-    def position(self) -> int:
-        return min(int(position or 0) for position in self.each("HGET", "", "position"))
-
-    def check_servers(self) -> dict[Server, dict[str, str]]:
-        """Return each server's INFO, unless it shows that the server could lose writes unseen."""
-        found = {server: self.topology.info(server) for server in dict(self.partitions)}
-        for server, info in found.items():
-            _refuse_if_unsafe(server, info)
-        return found
+    def check_servers(self) -> None:
+        """Refuse a server that INFO shows to be unfit. Some hosts tell little, or nothing."""
+        for server in dict(self.partitions):
+            _refuse_if_unsafe(server, self.topology.info(server))
 
     def begin(self) -> None:
-        infos = self.check_servers()
-        for (server, key), probe in zip(self.partitions, self.probe(), strict=True):
-            server.call("HSET", key, "born", probe.now, "rows", 0)
-            server.call("SET", f"{key}:built", identity(infos[server]))
+        for server, key in self.partitions:
+            seconds, micros = map(int, server.call("TIME"))
+            server.call("HSET", key, "born", seconds * 1000 + micros // 1000, "rows", 0)
+            server.call("SET", f"{key}:built", "")
 
-    def examine(self, schema: Schema) -> list[Probe]:
-        """Raise Lost unless every partition still has all that was written to it."""
-        probes, infos = self.probe(sized_keys(schema)), self.check_servers()
-        for (server, key), probe in zip(self.partitions, probes, strict=True):
-            if probe.built_on is None:
-                raise Lost(f"Redis at {server.address} does not have {self.label}.")
-            if probe.damaged:
-                raise Lost(f"The key {key}:{probe.damaged} is lost or damaged.")
-            if probe.built_on != identity(infos[server]):
-                age = (probe.now - probe.last_seen) / 1000
-                if not self.topology.kept_every_write(probe.built_on, infos[server], age):
-                    raise Lost(f"Redis at {server.address} has restarted or failed over.")
-                server.call("SET", f"{key}:built", identity(infos[server]), "XX")
-        return probes
+    def unreadable(self) -> dict[str, str]:
+        """Return what is wrong with some of the rows that could not be read."""
+        found = [reply[1] for reply in self.each("HSCAN", ":unreadable", 0)]
+        return {
+            i: error for pairs in found for i, error in zip(pairs[::2], pairs[1::2], strict=True)
+        }
 
     def records(self, ids: Sequence[str]) -> dict[str, str]:
         homes = self.by_partition(ids)
@@ -175,10 +180,6 @@ def _refuse_if_unsafe(server: Server, info: dict[str, str]) -> None:
         )
     if info.get("role") == "slave":
         raise RedisFailure(f"Redis at {server.address} is a replica, which may lag.", moved=True)
-    if "master_replid" not in info:
-        raise IndexUnavailable(
-            f"Redis at {server.address} has no master_replid in INFO, so a restart would go unseen."
-        )
 
 
 def scan(

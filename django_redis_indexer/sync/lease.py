@@ -4,10 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from ..db import journal
-from ..db.connections import Connection
-from ..db.state import State, swap
-from ..exceptions import IndexUnavailable
+from ..db.state import State
 from ..storage.server import RedisFailure
 from ..storage.topology import topology
 from .copies import Copy
@@ -41,27 +38,7 @@ def held(copy: Copy, purpose: str) -> Iterator[bool]:
 
 
 def is_building(state: State) -> bool:
-    return _has(state, "lease:build")
-
-
-def _has(state: State, name: str) -> bool:
     if not state.building or not topology().reaches(state.building.placement):
         return False
     server, key = Copy(state, state.building).partitions[0]
-    return bool(server.call("EXISTS", f"{key}:{name}"))
-
-
-def clear_if_abandoned(connection: Connection, state: State) -> None:
-    """Stop keeping journal entries for a builder that has died."""
-    with suppress(IndexUnavailable):
-        if state.building and not is_building(state):
-            # A builder that has another URL may be alive on servers that only it knows.
-            ours = topology().names(state.building.placement) or _has(state, "built")
-            if ours:
-                clear(connection, state)
-
-
-def clear(connection: Connection, state: State) -> None:
-    """Give up the generation that is building, unless the state has changed."""
-    if state.building and swap(connection, state, building=None):
-        journal.delete_where(connection, state.label, f"kept_for = {state.building.number:d}")
+    return bool(server.call("EXISTS", f"{key}:lease:build"))

@@ -1,104 +1,83 @@
 """What a transaction has changed, and the sync that follows its commit."""
 
+import json
 import logging
 from collections import defaultdict
-from contextlib import suppress
-from math import inf
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 
-from django.db import DatabaseError
+from django.db import Error
 
 from ..db import journal, tables
-from ..db.connections import Connection, outside_transaction, run_hooks
-from ..db.visibility import NotVisible
-from ..exceptions import IndexUnavailable
+from ..db.connections import Connection, outside_transaction, private
+from ..db.journal import Entry
 from ..indexes.schema import Schema
-from ..storage.topology import topology
-from . import mending
-from .copies import Copy, Lost
-from .drain import Behind, Drain
-from .mirror import Mirror, NotBuilt, mirror_of
+from . import health
+from .mirror import Mirror, mirror_of
 
 logger = logging.getLogger("django_redis_indexer.sync")
-OTHERS_BUDGET = 5000  # Rows beyond its own that a writer syncs before it leaves it to a thread.
+
+
+@dataclass
+class Change:
+    """What has been written that one index reads."""
+
+    ids: set[str] = field(default_factory=set)  # Rows that signals have named.
+    awaited: int = 0  # Journal entries of a save() or a delete() whose signal is yet to come.
+    unnamed: int = 0  # Those of other statements.
+    wide: bool = False  # Some are about a related table.
+    redefined: bool = False
+    every_row: bool = False  # Any row may have changed, and no trigger says so.
+
+    def __bool__(self) -> bool:
+        return bool(self.ids or self.awaited or self.unnamed or self.redefined)
+
+    def absorb(self, other: "Change") -> None:
+        self.ids |= other.ids
+        self.unnamed += other.awaited + other.unnamed
+        self.wide, self.redefined = self.wide or other.wide, self.redefined or other.redefined
+        self.every_row = self.every_row or other.every_row
+
+    def unlogged(self, mirror: Mirror) -> list[Entry]:
+        """Return the entries that no trigger has written."""
+        named = () if mirror.triggers else self.ids
+        entries = [Entry(journal.BY_ID, json.dumps(row_id)) for row_id in named]
+        return [Entry("", journal.EVERY_ROW)] if self.every_row else entries
 
 
 class Pending:
     def __init__(self) -> None:
-        # The number of journal entries to expect.
-        self.rows: defaultdict[Schema, int] = defaultdict(int)
-        # Journal entries that no trigger writes, as keys by source.
-        self.unlogged: defaultdict[Schema, dict[str, set[str]]] = defaultdict(dict)
-
-    def add(self, schema: Schema, rows: int) -> None:
-        self.rows[schema] += rows
-
-    def add_entry(self, schema: Schema, source: str, key: str) -> None:
-        self.rows[schema] += 1
-        self.unlogged[schema].setdefault(source, set()).add(key)
+        self.changes: defaultdict[Schema, Change] = defaultdict(Change)
 
     def absorb(self, other: "Pending") -> None:
-        for schema, rows in other.rows.items():
-            self.add(schema, rows)
-        for schema, sources in other.unlogged.items():
-            for source, keys in sources.items():
-                self.unlogged[schema].setdefault(source, set()).update(keys)
+        for schema, change in other.changes.items():
+            self.changes[schema].absorb(change)
 
-    def sync(self, connection: Connection) -> None:
-        """Never raises: the write has been committed, and the journal keeps what fails here."""
-        for schema, rows in self.rows.items():
+    def sync(self, connection: Connection, pinned: bool = False) -> None:
+        """Never raises, since the write has been committed.
+
+        A ``pinned`` connection has an open cursor, which holds SQLite to an old snapshot.
+        """
+        for schema, change in self.changes.items():
+            if not change:
+                continue
+            mirror = None
             try:
+                mirror = mirror_of(schema, connection.alias)  # Wrong settings must fail no write.
                 with outside_transaction(connection) as outside:
-                    run_hooks(outside)
-                    for source, keys in self.unlogged.get(schema, {}).items():
-                        journal.add(outside, schema.label, source, keys)
-                    _sync(mirror_of(schema, connection.alias), outside, rows)
+                    if (entries := change.unlogged(mirror)) and tables.exist(outside):
+                        journal.add(outside, schema.label, entries)
+                    with private(mirror.alias, 0.2) if pinned else nullcontext(outside) as fresh:
+                        _sync(mirror, fresh, change)
             except Exception as error:
-                if isinstance(error, DatabaseError) and _has_no_tables(connection):
-                    continue
-                unexpected = not isinstance(error, IndexUnavailable)
+                if mirror:
+                    mirror.doubt()
+                unexpected = not isinstance(error, Error)
                 logger.warning("%s is not synced yet: %s", schema.label, error, exc_info=unexpected)
 
 
-def _has_no_tables(connection: Connection) -> bool:
-    try:
-        return not tables.exist(connection)
-    except DatabaseError:
-        return False
-
-
-def _sync(mirror: Mirror, connection: Connection, entries: int) -> None:
-    drain = Drain(mirror, connection, 2 * entries + OTHERS_BUDGET)
-    try:
-        copy = _drain(drain, entries)
-    except Exception as error:
-        known, mirror.written = mirror.written, None
-        _warn_readers(drain, known)
-        # memory:// starts empty in every process, and is built by the first read.
-        if isinstance(error, Lost | Behind) and topology().in_memory:
-            return
-        if isinstance(error, Lost | Behind):
-            mending.start(mirror)
-        if not isinstance(error, NotBuilt | NotVisible | Behind):
-            raise
-    else:
-        mirror.written = copy
-
-
-def _drain(drain: Drain, entries: int) -> Copy:
-    """One entry, for a renamed band, may affect any number of rows. Its own writer syncs them."""
-    try:
-        return drain.run(drain.mirror.written)
-    except Behind:
-        if not journal.has_only_keys(drain.connection, drain.label, at_most=entries):
-            raise
-    drain.budget = inf
-    return drain.run(drain.mirror.written)
-
-
-def _warn_readers(drain: Drain, known: Copy | None) -> None:
-    """Stop readers from trusting a stamp that is older than this write."""
-    with suppress(IndexUnavailable):
-        if drain.state and drain.state.live:
-            Copy(drain.state, drain.state.live).mark_dirty()
-        elif known:
-            known.mark_dirty()
+def _sync(mirror: Mirror, connection: Connection, change: Change) -> None:
+    unnamed = change.awaited + change.unnamed if mirror.triggers else 0
+    if unnamed or change.ids or change.redefined:
+        ids = sorted(change.ids)
+        health.after_commit(mirror, connection, ids, unnamed, change.wide, change.redefined)

@@ -1,39 +1,37 @@
 """Build a new generation beside the live one, then switch to it.
 
-Only the builder writes the new generation. Meanwhile writers sync the live one, and keep their
-journal entries. The builder takes those as it goes, and applies them once it has copied the table,
-since no row can be changed while its postings still wait to be written.
+Only the builder writes the new generation. It notes its position in the journal, copies the table,
+and then catches up from that position like any other consumer.
 """
 
-import json
+import logging
 import time
-import zlib
-from array import array
-from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from itertools import chain, count
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 
 from django.db import Error
 
 from ..db import journal, state, tables, triggers, visibility
 from ..db.connections import Connection, private
-from ..db.journal import Entry
 from ..db.state import Generation, State
 from ..exceptions import IndexUnavailable
-from ..storage.batching import batches
+from ..schema import manifest
+from ..schema.sources import Watch, tables_of
 from ..storage.keys import LAYOUT_VERSION, every_version, versioned
 from ..storage.server import RedisFailure
 from ..storage.topology import topology
-from . import lease, ownership
+from . import lease, live, ownership
+from .catchup import BATCH, Behind, Budget, CatchUp, Overtaken
 from .copies import Copy, Lost, keys_by_generation, namespace_of, sweep
-from .drain import BATCH, Drain
+from .live import LiveCopy
 from .mirror import Mirror
+from .turns import Turn
 from .workers import Progress, Workers
 
+logger = logging.getLogger("django_redis_indexer.sync")
 ATTEMPTS = 3
 RETRY_SECONDS = 1
-STRETCH = 50  # Batches between two looks at the kept entries, which every sync has to pass over.
 SWITCH_SECONDS = 15  # Longer than the statement that switches may wait for a lock.
 
 
@@ -48,13 +46,15 @@ def rebuild(
     progress: Progress = lambda rows: None,
     replacing: State | None = None,
     wait: bool = True,
-) -> int:
-    """Return the number of rows. ``wait`` is for another builder to end.
+    if_outdated: bool = False,
+    because: str = "",
+) -> int | None:
+    """Return the number of rows, or None if nothing was built. ``wait`` is for another builder.
 
     ``replacing`` has a live generation that is lost. Nothing is done once that has been replaced.
     """
     label, failures = mirror.schema.label, 0
-    names = visibility.tables_of(mirror.schema)
+    names = tables_of(mirror.schema)
     if wait:  # Otherwise it is a repair in the background, with no session to stand for.
         visibility.require_default_path(mirror.alias, label, names)
     with Workers(mirror, workers) as pool, private(mirror.alias, lock_seconds=10) as connection:
@@ -66,13 +66,19 @@ def rebuild(
         while True:
             current = state.read(connection, label)
             if replacing and (not current or current.live != replacing.live):
-                return 0
+                return None
             if not current or current.epoch != first.epoch or (first.live and not current.live):
                 raise Superseded(f"{label} was dropped while it was being rebuilt.")
             try:
                 if current.building and not lease.is_building(current):
-                    lease.clear(connection, current)
+                    state.swap(connection, current, building=None)
                     continue
+                if if_outdated and is_current(mirror, connection):
+                    return None
+                if because and not current.building:
+                    logger.log(
+                        logging.WARNING if replacing else logging.INFO, "Building: %s", because
+                    )
                 build = _Build(mirror, connection, current, lost=bool(replacing))
                 if not current.building and build.run(pool, progress):
                     return build.rows
@@ -82,32 +88,64 @@ def rebuild(
                     raise
                 time.sleep(RETRY_SECONDS)
             if not wait:
-                return 0
+                return None
             time.sleep(0.1)
+
+
+def is_current(mirror: Mirror, connection: Connection) -> bool:
+    """Tell whether the live generation is whole, and just what this code would build."""
+    if current := state.read(connection, mirror.schema.label):
+        restore_triggers(mirror.alias, current)
+    try:
+        copy = live.find(mirror, connection, patient=True)
+        copy.probe(sized=copy.sized)
+    except (live.NotBuilt, Lost, visibility.NotVisible):
+        return False
+    except IndexUnavailable:
+        if current and current.live and not topology().reaches(current.live.placement):
+            return False
+        raise
+    return not copy.overlap and not is_misplaced(mirror, copy.generation)
+
+
+def is_misplaced(mirror: Mirror, generation: Generation) -> bool:
+    wanted = mirror.schema.partitions, tuple(topology().placement())
+    return (generation.partitions, generation.placement) != wanted
+
+
+def watches_of(generation: Generation | None) -> list[Watch]:
+    """Return those that have triggers, if the generation has this layout."""
+    if not (generation and generation.sources and generation.layout == LAYOUT_VERSION):
+        return []
+    return manifest.load(generation.fingerprint).watches
+
+
+def restore_triggers(alias: str, current: State) -> None:
+    """Put back those of the live generation that are missing, as after some migrations."""
+    if current.live and triggers.install(alias, current.label, watches_of(current.live), True):
+        with suppress(IndexUnavailable):  # Readers look by themselves within a second.
+            Copy(current, current.live).mark_dirty()
 
 
 class _Build:
     def __init__(self, mirror: Mirror, connection: Connection, current: State, lost: bool) -> None:
         self.mirror, self.connection, self.state = mirror, connection, current
         self.label, self.lost = current.label, current.live if lost else None
-        self.drain = Drain(mirror, connection, patient=True)
+        contents = manifest.manifest_of(mirror.schema, connection.vendor)
         self.generation = Generation(
             number=current.counter + 1,
             layout=LAYOUT_VERSION,
-            fingerprint=mirror.fingerprint,
+            fingerprint=contents.dump(),
             prefix=versioned(mirror.settings.prefix),
             partitions=mirror.schema.partitions,
             placement=tuple(topology().placement()),
-            sources=mirror.sources(connection),
+            sources=tuple(watch.name for watch in contents.watches if mirror.triggers),
         )
-        self.view = visibility.look(connection, visibility.tables_of(mirror.schema))
+        self.view = visibility.look(connection, tables_of(mirror.schema))
         visibility.require_whole(self.view, self.label)
         visibility.require_home(connection, self.view, current, strict=False)
-        self.copy = Copy(current, self.generation, patient=True)
+        self.copy = LiveCopy(mirror, current, self.generation, patient=True)
         self.namespace = namespace_of(current, self.generation.prefix)
-        self.position = 0  # In a serial journal.
-        self.taken: deque[bytes] = deque()  # Batches of entries, at a few bytes for each entry.
-        self.steps = count(1)
 
     def run(self, pool: Workers, progress: Progress) -> bool:
         """Return False if another builder started first."""
@@ -119,18 +157,16 @@ class _Build:
             if not ours or not self._claim():
                 return False
             with self._undone_on_failure():
-                self.copy.begin()
-                # The copy covers these entries, but the live generation needs them until the end.
-                ids = journal.id_batches(self.connection, self.label)
-                covered = array("q", chain.from_iterable(ids))
-                self.position = max(covered, default=0) if self.drain.serial else 0
                 self._copy_table(pool, progress)
+                self._catch_up()
                 self._switch()
         self.mirror.forget()
-        for batch in batches(covered, BATCH):
-            journal.settle(self.connection, self.label, batch, None)
-        live = Drain(self.mirror, self.connection, patient=True).run(None)
-        self.rows = sum(live.each("HLEN", ":rows"))
+        connect = partial(nullcontext, self.connection)
+        turn = Turn(self.mirror, connect, Budget(), SWITCH_SECONDS, strict=True, leisurely=True)
+        turn.audits = False
+        with suppress(Behind):  # Another process is at it.
+            turn.take()
+        self.rows = sum(self.copy.each("HLEN", ":rows"))
         self._clean_up(old)
         return True
 
@@ -146,10 +182,10 @@ class _Build:
             self.lost = None  # Those who know its servers may still have all of it.
 
     def _claim(self) -> bool:
-        live = self.state.live
-        # For want of a trigger, the live generation may have missed writes.
-        gap = bool(live and triggers.missing(self.connection, self.label, live.sources))
-        triggers.install(self.mirror.alias, self.label, self.generation.sources, catch_up=gap)
+        # For want of a trigger that both have, the live generation may have missed writes.
+        shared = set(watches_of(self.state.live)).intersection(self.copy.watches)
+        gap = bool(triggers.missing(self.connection, self.label, shared))
+        triggers.install(self.mirror.alias, self.label, self.copy.watches, after_gap=gap)
         claimed = state.swap(self.connection, self.state, building=self.generation)
         self.state = claimed or self.state
         return bool(claimed)
@@ -163,9 +199,9 @@ class _Build:
             with suppress(IndexUnavailable, Error):
                 self._remove_spare_triggers()
                 if not self.state.live:
-                    journal.delete_where(self.connection, self.label)
+                    journal.clear(self.connection, self.label)
             with suppress(IndexUnavailable, Error):
-                lease.clear(self.connection, self.state)
+                state.swap(self.connection, self.state, building=None)
                 self._sweep()
             raise
 
@@ -173,46 +209,34 @@ class _Build:
         def report(rows: int) -> None:
             self._check_state()
             self._check_view()
-            self._take_kept_entries()
             progress(rows)
 
-        pool.fill(self.connection, self.state, self.copy, self.drain.table_ids(BATCH), report)
-        while self.taken:
-            entries = json.loads(zlib.decompress(self.taken.popleft()))
-            self.drain.apply(self.copy, [Entry(0, *entry) for entry in entries])
-            self._take_kept_entries()
-        self._apply_kept_entries()
+        copy, connection = self.copy, self.connection
+        copy.begin()
+        copy.see(connection, self.view)
+        position = journal.begin(connection, self.label)
+        ids = CatchUp(self.mirror, connection, copy).table_ids(BATCH)
+        totals = pool.fill(connection, self.state, copy, ids, report)
+        for name, total in totals.items():
+            if sum(int(held or 0) for held in copy.each("HGET", "", name)) != total:
+                raise Lost(f"Redis lost writes while {self.label} was being built.")
+        # Only a partition that has a position counts as whole.
+        copy.each("HSET", "", "position", position, "shape", copy.shape.following())
 
-    def _take_kept_entries(self) -> None:
-        """Move them out of the journal, once in a stretch. They are due to this builder alone."""
-        # A serial journal is read from a position, so old entries are in nobody's way.
-        if self.drain.serial or next(self.steps) % STRETCH:
-            return
-        number = self.generation.number
-        while entries := journal.kept(self.connection, self.label, number, 0, BATCH):
-            keys = sorted({(entry.source, entry.key) for entry in entries})
-            self.taken.append(zlib.compress(json.dumps(keys).encode()))
-            journal.settle(self.connection, self.label, [entry.id for entry in entries], None)
-            if len(entries) < BATCH:
-                return
-
-    def _apply_kept_entries(self) -> None:
-        """Leave little for the switch. Entries that nobody has kept yet wait until after it."""
-        connection, number = self.connection, self.generation.number
-        while True:
-            entries = journal.kept(connection, self.label, number, self.position, BATCH)
-            self.drain.apply(self.copy, entries)
-            if entries and self.drain.serial:
-                self.position = entries[-1].id
-            elif entries:
-                journal.settle(connection, self.label, [entry.id for entry in entries], None)
-            if len(entries) < BATCH:
-                return
+    def _catch_up(self) -> None:
+        """Leave little for after the switch."""
+        self.copy.state = self._check_state()
+        probes = self.copy.probe(sized=self.copy.sized)
+        work = CatchUp(self.mirror, self.connection, self.copy)
+        try:
+            work.run(probes, "''", "", thorough=False)
+        except Overtaken:
+            raise Lost(f"Redis lost writes while {self.label} was being built.") from None
 
     def _switch(self) -> None:
-        self.copy.mark("position", [self.position] * len(self.copy.partitions))
-        self.copy.examine(self.mirror.schema)
-        if triggers.missing(self.connection, self.label, self.generation.sources):
+        # Found anew, since the servers may have failed over to ones that lack it.
+        Copy(self.state, self.generation, patient=True).examine(self.mirror.schema)
+        if triggers.missing(self.connection, self.label, self.copy.watches):
             raise Superseded(f"A trigger of {self.label} was removed while it was being rebuilt.")
         self._check_view()
         while not visibility.is_recorded(self.view, current := self._check_state()):
@@ -235,8 +259,6 @@ class _Build:
             ownership.delete_keys(namespace_of(old, prefix), self._is_dead)
         with suppress(IndexUnavailable):  # Spare triggers only cost time.
             self._remove_spare_triggers()
-        earlier = f"kept_for < {self.generation.number:d}"
-        journal.delete_where(self.connection, self.label, earlier)
 
     def _remove_spare_triggers(self) -> None:
         self._check_state()
@@ -250,7 +272,7 @@ class _Build:
         return current
 
     def _check_view(self) -> None:
-        view = visibility.look(self.connection, visibility.tables_of(self.mirror.schema))
+        view = visibility.look(self.connection, tables_of(self.mirror.schema))
         visibility.require_whole(view, self.label)
         if view.key != self.view.key:
             raise Superseded(f"A table of {self.label} was replaced while it was being rebuilt.")

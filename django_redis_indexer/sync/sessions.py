@@ -17,6 +17,7 @@ from ..db.connections import Connection
 from ..exceptions import IndexUnavailable
 from ..indexes.schema import Schema
 from ..schema.registry import schemas
+from ..schema.sources import tables_of
 from .mirror import Mirror, mirror_of
 from .statements import COMMENTS, FLAGS
 
@@ -62,7 +63,7 @@ def for_session(mirror: Mirror) -> Mirror:
         return mirror
     was_closed = connection.connection is None
     try:
-        view = visibility.look(connection, visibility.tables_of(schema))
+        view = visibility.look(connection, tables_of(schema))
     except (DatabaseError, InterfaceError) as error:
         raise IndexUnavailable(f"The session's tables could not be found: {error}") from error
     visibility.require_whole(view, schema.label)
@@ -74,8 +75,8 @@ def for_session(mirror: Mirror) -> Mirror:
         mirror = mirror_of(schema, mirror.alias, view.key)
     else:
         unsure.discard(connection)
-        if mirror.copy and mirror.copy.shadowed:
-            mirror.copy = None
-    if was_closed and not mirror.refreshed:
-        connection.close()  # As after a first refresh: see freshness.py.
+        if any(copy and copy.shadowed for copy in (mirror.known, mirror.copy)):
+            mirror.forget()
+    if was_closed and not mirror.used:
+        connection.close()  # As after a first read: see health.py.
     return mirror

@@ -1,36 +1,45 @@
-"""Which indexes an SQL statement may change. A miss only delays a sync until the next refresh."""
+"""Which indexes an SQL statement may change. A miss only delays a sync until the next catch-up.
+
+This tells only when to look. What has changed is in the journal, and in the database's catalog.
+"""
 
 import re
+import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import lru_cache
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from ..indexes.columns import InvalidDeclaration, split_path
+from django.db.models import Model
+from django.db.models.sql import DeleteQuery
+from django.db.models.sql.compiler import SQLCompiler
+
 from ..indexes.schema import Schema
 from ..schema.registry import schemas
-from ..schema.sources import cascading_models, paths_of, sources_of
+from ..schema.sources import watched_tables
 
 FLAGS = re.IGNORECASE | re.VERBOSE | re.DOTALL
 COMMENTS = r"(?: \s | \( | /\*.*?\*/ | --[^\n]*\n )*+"
-READS = re.compile(rf"{COMMENTS} (?: SELECT | SAVEPOINT | RELEASE | PRAGMA | SET | SHOW )\b", FLAGS)
-_VERB = re.compile(rf"{COMMENTS} (\w+)", FLAGS)
+_READ = re.compile(rf"{COMMENTS} (?: SELECT | SAVEPOINT | RELEASE | PRAGMA | SET | SHOW )\b", FLAGS)
+_VERBS = re.compile(rf"(?: ^ | ; ) {COMMENTS} (\w+)", FLAGS)
 _TARGET = re.compile(r'(?:INSERT(?: OR)?(?: IGNORE)? INTO|UPDATE|DELETE FROM) ["`]([^"`]+)["`] ')
-_WRITES = {"INSERT", "UPDATE", "DELETE", "REPLACE", "MERGE", "COPY", "LOAD", "TRUNCATE"}
+_WRITES = {"INSERT", "UPDATE", "DELETE", "REPLACE", "MERGE", "COPY", "LOAD"}
+_DEFINITIONS = {"ALTER", "DROP", "RENAME", "TRUNCATE"}
 _OPAQUE = {"CALL", "DO", "EXECUTE"}
-_WRAPPERS = {"WITH", "BEGIN", "START"}  # Which may have a write further on.
+_WRAPPERS = {"WITH", "BEGIN"}  # Which may have a write further on.
 _INNER_WRITE = re.compile(r"\b(insert|delete|merge|update(?!\s+(of|nowait|skip)\b|\s*$))\b")
 _BEGIN = re.compile(r"\s* (BEGIN (?!\s+NOT) | START\s+TRANSACTION) [^;]* ;? \s*", FLAGS)
 _END = re.compile(r"\s* (COMMIT | END | ROLLBACK) (\s+ (WORK | TRANSACTION))? [\s;]*", FLAGS)
-_NEW_VALUES = re.compile(r"\b(type|modify|change|rename|(add|drop) column|expression)\b")
-_NEW_ROWS = re.compile(r"\b((attach|detach|drop|truncate|exchange) partition|convert to)\b")
 _QUOTED = re.compile(r""" '(?:[^'\\]|\\.)*+' | "(?:[^"\\]|\\.)*+" | `[^`]*` """, FLAGS)
+_SAVE = Model._save_table.__code__  # type: ignore[attr-defined]
+_DELETE, _QUERY = DeleteQuery.delete_batch.__code__, SQLCompiler.execute_sql.__code__
 
 
 class Effect(NamedTuple):
-    verb: str = ""  # BEGIN and END stand for every way to start and finish a transaction.
-    changed: Sequence[Schema] = ()
-    rewritten: Sequence[Schema] = ()  # Changed in a way that fires no trigger.
+    tables: Sequence[str] = ()  # Those that some index reads.
+    redefines: bool = False  # It may change them in a way that fires no trigger.
+    truncates: bool = False
+    counted: bool = False  # The cursor's rowcount is that of all the rows that it wrote.
 
 
 @lru_cache(maxsize=1)
@@ -38,52 +47,71 @@ def _watched(known: tuple[Schema, ...]) -> dict[str, list[Schema]]:
     """List an index under a table once for each journal entry that one changed row makes."""
     found: dict[str, list[Schema]] = {}
     for schema in known:
-        with suppress(InvalidDeclaration):
-            models = {source.name: source.model for source in sources_of(schema)}.values()
-            for model in [*models, *cascading_models(schema).difference(models)]:
-                found.setdefault(model._meta.db_table.strip('"').lower(), []).append(schema)
+        for table in watched_tables(schema):
+            found.setdefault(table_key(table), []).append(schema)
     return found
 
 
-def effect_of(sql: str, vendor: str) -> Effect:
+def table_key(name: str) -> str:
+    return name.strip('"').lower()
+
+
+def readers_of(table: str) -> list[Schema]:
+    return _watched(schemas())[table]
+
+
+def is_read(sql: str) -> bool:
+    return _READ.match(sql) is not None and ";" not in sql
+
+
+def effect_of(sql: str) -> Effect:
     watched = _watched(schemas())
-    if target := _TARGET.match(sql):  # As the ORM writes it.
-        return Effect("", watched.get(target[1].lower(), ()))
-    if _BEGIN.fullmatch(sql):
-        return Effect("BEGIN")
-    if _END.fullmatch(sql):
-        return Effect("END")
-    verb, text = (_VERB.match(sql) or ["", ""])[1].upper(), sql[:100_000].lower()
-    if verb in _OPAQUE:
-        return Effect("", [schema for found in watched.values() for schema in found])
-    if not (
-        verb in _WRITES or verb == "ALTER" or (verb in _WRAPPERS and _INNER_WRITE.search(text))
-    ):
-        return Effect()
-    named = [s for table, found in watched.items() if _names(text, table) for s in found]
-    if verb == "ALTER":
-        return Effect(verb, (), [schema for schema in named if _is_rewritten(schema, text)])
-    return Effect("", named, named if verb == "TRUNCATE" and vendor == "mysql" else ())
-
-
-def may_have_more_results(sql: str, description: Any) -> bool:
-    """Tell whether MySQL may have more to send after the first result of a statement."""
-    if ";" in sql and ";" in _QUOTED.sub("", sql).rstrip("; \t\r\n"):
-        return True
-    return bool(description) and (_VERB.match(sql) or ["", ""])[1].upper() in _OPAQUE
-
-
-def _is_rewritten(schema: Schema, alter: str) -> bool:
-    keywords = re.sub(r'"[^"]*"|`[^`]*`', "", alter)
-    if _NEW_VALUES.search(keywords) and any(_names(alter, name) for name in _columns(schema)):
-        return True
-    return _NEW_ROWS.search(keywords) is not None
+    if (target := _TARGET.match(sql)) and ";" not in sql:  # As the ORM writes it.
+        return Effect([table] if (table := target[1].lower()) in watched else (), counted=True)
+    text = sql[:100_000].lower()
+    verbs = {verb.upper() for verb in _VERBS.findall(text)}
+    if verbs & _OPAQUE:
+        return Effect(list(watched))
+    if verbs & (_WRITES | _DEFINITIONS) or (verbs & _WRAPPERS and _INNER_WRITE.search(text)):
+        named = [table for table in watched if _names(text, table)]
+        return Effect(named, bool(verbs & _DEFINITIONS), "TRUNCATE" in verbs)
+    return Effect()
 
 
 def _names(text: str, name: str) -> bool:
     return name in text and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text) is not None
 
 
-def _columns(schema: Schema) -> list[Any]:
-    fields = [field for path in paths_of(schema) for field in split_path(schema.model, path)[0]]
-    return [field.column.lower() for field in fields if getattr(field, "column", None)]
+def signal_due() -> tuple[bool, Any]:
+    """Tell whether the statement is a save()'s or a delete()'s, and the model that is saved.
+
+    A flag set by pre_save would stay set if the save then failed, and hold back the next write.
+    """
+    frame = _caller(_SAVE, _DELETE)
+    return bool(frame), type(frame.f_locals["self"]) if frame and frame.f_code is _SAVE else None
+
+
+def is_raw_select(sql: str) -> bool:
+    """Such a one may call a function that writes."""
+    return not sql.startswith(("SAVEPOINT", "RELEASE", "SET ")) and _caller(_QUERY) is None
+
+
+def _caller(*functions: CodeType) -> FrameType | None:
+    frame: FrameType | None = sys._getframe(3)
+    for _ in range(12):
+        if frame is None or any(frame.f_code is each for each in functions):
+            return frame
+        frame = frame.f_back
+    return None
+
+
+def begins_or_ends(sql: str) -> bool | None:
+    """Tell whether a transaction is open after a statement, if it starts or ends one."""
+    return True if _BEGIN.fullmatch(sql) else False if _END.fullmatch(sql) else None
+
+
+def may_have_more_results(sql: str, description: Any) -> bool:
+    """Tell whether MySQL may have more to send after the first result of a statement."""
+    if ";" in sql and ";" in _QUOTED.sub("", sql).rstrip("; \t\r\n"):
+        return True
+    return bool(description) and (_VERBS.match(sql) or ["", ""])[1].upper() in _OPAQUE

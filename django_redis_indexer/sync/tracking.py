@@ -1,6 +1,6 @@
 """Notice each write on a connection, and sync when it commits."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -8,67 +8,86 @@ from typing import Any
 from weakref import WeakSet, ref
 
 from django.db import connections
+from django.db.models.signals import post_save
 from django.utils.asyncio import async_unsafe
 
-from ..db import journal, triggers
-from ..db.connections import Connection, in_test_case, in_transaction
+from ..db.connections import Connection, execute, in_test_case, in_transaction
 from ..indexes.schema import Schema
-from . import sessions
-from .pending import Pending
-from .statements import READS, effect_of, may_have_more_results
+from ..schema.registry import schemas
+from . import sessions, statements
+from .pending import Change, Pending
+from .statements import Effect
 
 # Those with writes that Redis does not have yet. While there are none, a read need not look.
 busy_trackers: WeakSet["Tracker"] = WeakSet()
+heard: set[Any] = set()  # The models whose post_save has our handler.
 _deferred: ContextVar[dict[str, Pending] | None] = ContextVar("deferred_sync", default=None)
 
 
 class Tracker:
-    """An execute wrapper. Triggers say which rows changed; this says when to look."""
+    """An execute wrapper. Signals and the journal say what changed; this says when to sync."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = ref(connection)
         self.pending = Pending()
+        # The indexes that the open transaction may have changed by a function or a trigger.
+        self.unsure: set[Schema] = set()
+        self.cursors: WeakSet[Any] = WeakSet()  # On SQLite, those that may still be reading.
 
     @property
     def connection(self) -> Connection:
         return self._connection()
 
     def __call__(
-        self, execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any
+        self, run: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any
     ) -> Any:
         connection, cursor = self.connection, context["cursor"]
-        text = sql if isinstance(sql, str) else _text_of(sql, cursor)
-        if connection.vendor != "sqlite" and sessions.may_change_view(text, params):
+        text, vendor = sql if isinstance(sql, str) else _text_of(sql, cursor), connection.vendor
+        if vendor != "sqlite" and sessions.may_change_view(text, params):
             sessions.doubt(connection)
-        if READS.match(text):
-            return execute(sql, params, many, context)
-        effect, sqlite = effect_of(text, connection.vendor), connection.vendor == "sqlite"
-        if effect.verb == "ALTER" and sqlite:
-            triggers.sqlite.make_way(connection, text)
-        result = execute(sql, params, many, context)
-        if effect.verb in ("BEGIN", "END"):
-            connection.redis_indexer_began = effect.verb == "BEGIN"
-        for schema in effect.rewritten:
-            self.changes().add_entry(schema, "", journal.EVERY_ROW)
-        if effect.changed and sqlite and cursor.description:
-            self._wait_for_close(cursor, effect.changed)
-        elif effect.changed or effect.rewritten or (effect.verb == "END" and self.pending.rows):
-            if connection.vendor == "mysql" and may_have_more_results(text, cursor.description):
-                self._wait_for_results(cursor, effect.changed)
-            else:
-                self._count(effect.changed, cursor.rowcount)
+        if statements.is_read(text):
+            if vendor == "sqlite":
+                self.cursors.add(cursor.cursor)
+            elif connection.in_atomic_block and statements.is_raw_select(text):
+                self._doubt()
+            return run(sql, params, many, context)
+        result = run(sql, params, many, context)
+        if (begun := statements.begins_or_ends(text)) is not None:
+            connection.redis_indexer_began = begun  # MySQL's driver does not tell.
+            if not begun and self in busy_trackers:
+                self.schedule()
+            return result
+        effect = statements.effect_of(text)
+        if not effect.tables:
+            self._doubt()
+            return result
+        # Where one call runs several statements, the count is that of one of them.
+        rows = max(cursor.rowcount, 1 if ";" in text or cursor.rowcount < 0 else 0)
+        awaited, saved = statements.signal_due()
+        if awaited:
+            self._note(effect, rows or bool(cursor.description), awaited=True)
+            # Outside a transaction, the handler starts the sync.
+            if in_transaction(connection) or not (saved in heard and post_save.receivers):
+                self.schedule()
+        elif (vendor == "sqlite" and cursor.description) or (
+            vendor == "mysql" and statements.may_have_more_results(text, cursor.description)
+        ):
+            self._wait_for_close(cursor, effect)
+        else:
+            self._count(effect, rows)
+        self._doubt()
         return result
 
-    def _wait_for_results(self, cursor: Any, schemas: Sequence[Schema]) -> None:
-        """On MySQL, the first statement of a sync would discard the results not yet read."""
-        for schema in schemas:  # At once, for a caller who reads and never closes the cursor.
-            self.changes().add(schema, max(cursor.rowcount, 0))
-        self._wait_for_close(cursor, schemas)
+    def _doubt(self) -> None:
+        if in_transaction(self.connection):
+            self.unsure.update(schemas())
+            busy_trackers.add(self)
 
-    def _wait_for_close(self, cursor: Any, schemas: Sequence[Schema]) -> None:
+    def _wait_for_close(self, cursor: Any, effect: Effect) -> None:
         """Sync when the cursor is closed.
 
-        SQLite counts and commits a statement that returns rows only after they are read.
+        SQLite counts and commits a statement that returns rows only after they are read. On MySQL,
+        the first statement of a sync would discard the results not yet read.
         """
         # Weak, since a cycle would keep a cursor that the user drops open, and its write undone.
         inner, outer = cursor.cursor, ref(cursor)
@@ -76,25 +95,44 @@ class Tracker:
         def close() -> None:
             if wrapper := outer():
                 vars(wrapper).pop("close", None)
-            rows = inner.rowcount
+            rows = max(inner.rowcount, 1)
             try:
                 inner.close()
             finally:  # A later statement may have failed after an earlier one was committed.
-                self._count(schemas, rows)
+                self._count(effect, rows)
 
         cursor.close = close
+        # At once too, for a caller who reads and never closes the cursor.
         if in_transaction(self.connection):
-            self._count(schemas, 0)
+            self._count(effect, 1)
+        elif self.connection.vendor == "mysql":
+            self._note(effect, 1)
 
-    def _count(self, schemas: Sequence[Schema], rows: int) -> None:
-        pending = self.changes()
-        for schema in schemas:
-            pending.add(schema, max(rows, 0))
+    def _count(self, effect: Effect, rows: int) -> None:
+        # What a procedure or a WITH clause has written is not in the count.
+        self._note(effect, rows or not effect.counted)
         self.schedule()
 
-    def changes(self) -> Pending:
+    def _note(self, effect: Effect, rows: int, awaited: bool = False) -> None:
+        for table in effect.tables:
+            readers = statements.readers_of(table)
+            for schema in readers:
+                change = self.change(schema)
+                change.awaited += rows * awaited
+                change.unnamed += rows * (not awaited)
+                own = table == statements.table_key(schema.model._meta.db_table)
+                change.wide |= not own or readers.count(schema) > 1
+                change.redefined |= effect.redefines
+                change.every_row |= effect.truncates and self.connection.vendor == "mysql"
+
+    def change(self, schema: Schema) -> Change:
         busy_trackers.add(self)
-        return self.pending
+        return self.pending.changes[schema]
+
+    @property
+    def is_pinned(self) -> bool:
+        """Tell whether an open cursor may hold the connection to an old snapshot."""
+        return bool(self.cursors) and execute(self.connection, "PRAGMA journal_mode") == [("wal",)]
 
     def schedule(self) -> None:
         connection = self.connection
@@ -119,10 +157,11 @@ class Tracker:
 
     def flush(self) -> None:
         pending, self.pending = self.pending, Pending()
+        self.unsure.clear()
         if (deferred := _deferred.get()) is not None:
             deferred.setdefault(self.connection.alias, Pending()).absorb(pending)
-        else:
-            pending.sync(self.connection)
+        elif pending.changes:
+            pending.sync(self.connection, self.is_pinned)
         busy_trackers.discard(self)
 
     def has_written(self, schema: Schema) -> bool:
@@ -133,7 +172,7 @@ class Tracker:
             hooked = connection.run_on_commit and connection.run_on_commit[0][1] == self.flush
             if not hooked and not in_test_case(connection):
                 return False  # What is pending is from a transaction that was rolled back.
-        return schema in self.pending.rows
+        return bool(self.pending.changes.get(schema))
 
 
 def _text_of(sql: Any, cursor: Any) -> str:
@@ -162,23 +201,16 @@ def has_own_writes(schema: Schema, alias: str) -> bool:
     if tracker in busy_trackers and tracker.has_written(schema):
         return True
     deferred = (_deferred.get() or {}).get(alias)
-    return deferred is not None and schema in deferred.rows
+    return deferred is not None and bool(deferred.changes.get(schema))
 
 
-def _unsynced(alias: str) -> list[Pending]:
-    deferred = (_deferred.get() or {}).get(alias)
-    return [tracker_of(connections[alias]).pending, *([deferred] if deferred else [])]
-
-
-def own_entries(schema: Schema, alias: str) -> int:
-    """Return about how many entries the caller's unsynced writes have made."""
-    return sum(pending.rows.get(schema, 0) for pending in _unsynced(alias))
-
-
-def unlogged_entries(schema: Schema, alias: str) -> list[journal.Entry]:
-    """Return the entries that the caller has yet to write to the journal."""
-    sources = [pending.unlogged.get(schema, {}) for pending in _unsynced(alias)]
-    return [journal.Entry(0, name, key) for s in sources for name in s for key in s[name]]
+def own_change(schema: Schema, alias: str) -> Change:
+    """Return all that the caller has written and not yet synced."""
+    found = Change()
+    for pending in (tracker_of(connections[alias]).pending, (_deferred.get() or {}).get(alias)):
+        if pending and schema in pending.changes:
+            found.absorb(pending.changes[schema])
+    return found
 
 
 @async_unsafe("deferred_sync() blocks as it ends. Use it inside a sync_to_async() function.")
@@ -201,5 +233,6 @@ def deferred_sync() -> Iterator[None]:
         _deferred.reset(token)
         for alias, pending in deferred.items():
             tracker = tracker_of(connections[alias])
-            tracker.changes().absorb(pending)
+            busy_trackers.add(tracker)
+            tracker.pending.absorb(pending)
             tracker.schedule()

@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, wait
 from contextlib import ExitStack, closing
@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from django.db import connections
 
-from ..db.connections import Connection, execute, is_in_memory, private
+from ..db.connections import Connection, is_in_memory, private
 from ..db.state import State
 from ..exceptions import IndexUnavailable
 from ..indexes.schema import Schema
@@ -22,8 +22,10 @@ from ..storage.topology import topology
 from .copies import Copy
 from .filling import PostingsWriter, Runs, fill
 from .mirror import Mirror, mirror_of
+from .writer import set_aside
 
 Progress = Callable[[int], object]
+Filled = tuple[int, int, Runs]  # The rows of a batch, those that were written, and their postings.
 
 
 class Workers:
@@ -55,23 +57,32 @@ class Workers:
         copy: Copy,
         batches: Iterable[Sequence[str]],
         progress: Progress,
-    ) -> None:
-        """Report the size of each batch that is done. No worker is writing when this ends."""
-        postings = PostingsWriter(self.mirror.schema, copy)
+    ) -> Counter[str]:
+        """Report the size of each batch that is done. No worker is writing when this ends.
+
+        Return the totals that the partitions' metadata must now have.
+        """
+        schema, totals = self.mirror.schema, Counter[str]()
+        postings = PostingsWriter(schema, copy)
         with closing(self._filled(connection, state, copy, batches)) as results:
-            for count, runs in results:
+            for count, written, runs in results:
+                totals["rows"] += written
+                for (_, name), run in runs.items():
+                    size = sum(map(len, run.values())) // schema.postings[name].width
+                    totals[f"postings:{name}"] += size
                 postings.add(runs)
                 progress(count)
         postings.finish()
+        return totals
 
     def _filled(
         self, connection: Connection, state: State, copy: Copy, batches: Iterable[Sequence[str]]
-    ) -> Generator[tuple[int, Runs], None, None]:
+    ) -> Generator[Filled, None, None]:
         if not self.pool:
             yield from (_fill(self.mirror, connection, copy, ids) for ids in batches)
             return
         job = self.mirror.schema, self.mirror.alias, state, _addresses(copy)
-        running: deque[Future[tuple[int, Runs]]] = deque()
+        running: deque[Future[Filled]] = deque()
         try:
             for ids in batches:
                 running.append(self.pool.submit(_fill_in_worker, *job, ids))
@@ -87,13 +98,14 @@ def _addresses(copy: Copy) -> list[str]:
     return [server.address for server, _ in copy.partitions]
 
 
-def _fill(
-    mirror: Mirror, connection: Connection, copy: Copy, ids: Sequence[str]
-) -> tuple[int, Runs]:
-    records = mirror.records(connection, ids, execute)
+def _fill(mirror: Mirror, connection: Connection, copy: Copy, ids: Sequence[str]) -> Filled:
+    records, unreadable = mirror.loader(connection).readable(connection, ids)
+    for (server, key), some in copy.by_partition(unreadable).items():
+        for command in set_aside(key, {row_id: unreadable[row_id] for row_id in some}):
+            server.call(*command)
     # A database that ignores case in keys may return a row of another batch.
     own = {row_id: records[row_id] for row_id in ids if row_id in records}
-    return len(ids), fill(mirror.schema, copy, own) if own else {}
+    return len(ids), len(own), fill(mirror.schema, copy, own) if own else {}
 
 
 _worker: dict[str, Any] = {}
@@ -115,7 +127,7 @@ def _end_with(parent: int) -> None:
 
 def _fill_in_worker(
     schema: Schema, alias: str, state: State, addresses: list[str], ids: Sequence[str]
-) -> tuple[int, Runs]:
+) -> Filled:
     assert state.building
     copy = Copy(state, state.building, patient=True)
     if _addresses(copy) != addresses:  # Half of the rows would be on a former master.

@@ -4,69 +4,134 @@ Watching before the rows are read is what orders concurrent syncs, with no clock
 one that read a row before another wrote it fails, and reads again.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
 
 from redis.exceptions import NoScriptError
 
-from ..exceptions import IndexUnavailable
-from ..indexes.schema import Schema
-from ..storage.scripts import with_source
+from ..db.connections import Connection
+from ..db.rows import Loader
+from ..storage.scripts import Command, with_source
 from ..storage.server import Session
 from .copies import RECORDS, Copy, Lost, Partition
 from .difference import QUEUED, REFUSED, WRITE, Difference, finish
 
-Load = Callable[[Sequence[str]], Mapping[str, str]]
-
+logger = logging.getLogger("django_redis_indexer.sync")
 BATCH = 250  # The time that WATCH takes grows with the square of this.
-ATTEMPTS = 100
+RECEIPT_SECONDS = 600
 
 
-def sync(schema: Schema, copy: Copy, ids: Sequence[str], load: Load) -> None:
-    """Apply the difference between each row's record and its row. Repeating this is harmless."""
-    for partition, own in copy.by_partition(ids).items():
-        size, failures = BATCH, 0
-        while own:
-            done = _attempt(schema, partition, own[:size], load, failures > 0)
-            own, whole = own[done:], done == size
-            # A smaller batch soon leaves out the row that someone else keeps writing.
-            # It grows slowly, since rows that do not fit in the call are read for nothing.
-            size = min(size + size // 8 + 1, BATCH) if whole else done or -(-size // 4)
-            failures = 0 if done else failures + 1
-            if failures == ATTEMPTS:
-                raise IndexUnavailable(f"Other writers kept changing a row of {schema.label}.")
+class _Again(Exception):
+    """Redis did not know the script, or was still writing a large row."""
 
 
-def _attempt(
-    schema: Schema, partition: Partition, ids: Sequence[str], load: Load, again: bool
-) -> int:
-    """Return how many of the rows, from the first, are now in step."""
-    server, key = partition
-    # One hash holds all records, so each row has a key that exists only to be watched.
-    guards = [f"{key}:sync:{row_id}" for row_id in ids]
-    with Session(server) as session:
-        _, built, held = session.call(
-            [("WATCH", f"{key}:built", *guards), ("EXISTS", f"{key}:built"), RECORDS(key, *ids)]
-        )
-        if not built:
-            raise Lost(f"Redis at {server.address} does not have {schema.label}.")
-        new, difference, done = load(ids), Difference(schema), 0
-        for row_id, number, old in zip(ids, held[::2], held[1::2], strict=True):
-            if not difference.add(number, old and old.decode(errors="replace"), new.get(row_id)):
-                break
-            done += 1
-        # Even an unchanged row's guard is touched, to fail a sync that read it earlier.
-        commands = [("MSET", *(part for guard in guards[:done] for part in (guard, "")))]
-        commands.append(("DEL", *guards[:done]))
-        if difference:
-            write = WRITE(key, *difference.arguments())
-            commands.append(with_source(write) if again else write)  # The server may not know it.
-        replies = session.call([("MULTI",), *commands, ("EXEC",)])[-1]
-    if replies is None or isinstance(replies[-1], NoScriptError):
-        return 0
-    for reply in replies:
-        if isinstance(reply, Exception):
-            failure = server.failure(reply)
-            raise failure if failure.full else Lost(f"A key of {schema.label} is damaged: {reply}")
-    if replies[-1] in (QUEUED, REFUSED):
-        finish(partition)
-    return 0 if replies[-1] == REFUSED else done
+class Writer:
+    """``name`` has Redis count this writer's batches, so that a lost one shows: see advance.lua."""
+
+    def __init__(
+        self, copy: Copy, loader: Loader, connection: Connection, condition: str, name: str = ""
+    ) -> None:
+        self.copy, self.loader, self.connection = copy, loader, connection
+        self.schema, self.condition, self.name = loader.schema, condition, name
+        self.size = BATCH
+        self.receipts: Counter[Partition] = Counter()
+        self.changed: list[str] = []  # The rows whose records differed, in the last call.
+        self.times: list[Any] = []  # Of each partition written: now, stamp, synced and dirty.
+
+    def sync(self, ids: Sequence[str]) -> None:
+        """Apply the difference between each row's record and its row. Repeating is harmless."""
+        self.changed, self.times = [], []
+        for partition, own in self.copy.by_partition(ids).items():
+            size, conflicts, with_script = self.size, 0, False
+            while own:
+                try:
+                    done = self._attempt(partition, own[:size], with_script)
+                except _Again:
+                    with_script = True
+                    continue
+                conflicts = 0 if done or min(size, len(own)) > 1 else conflicts + 1
+                # Whoever got in first the second time began after the first, so read a row that
+                # is at least as new as this sync needs.
+                if conflicts == 2:
+                    done, conflicts = 1, 0
+                if done == size:  # Slowly, since rows that do not fit in a call are read in vain.
+                    size = self.size = min(size + size // 8 + 1, BATCH)
+                elif done < len(own):
+                    # A smaller batch soon leaves out the row that someone else keeps writing.
+                    size = self.size = done or -(-min(size, len(own)) // 4)
+                own = own[done:]
+
+    def _attempt(self, partition: Partition, ids: Sequence[str], with_script: bool) -> int:
+        """Return how many of the rows, from the first, are now in step."""
+        server, key = partition
+        # One hash holds all records, so each row has a key that exists only to be watched.
+        guards = [f"{key}:sync:{row_id}" for row_id in ids]
+        with Session(server) as session:
+            _, present, now, times, held = session.call(
+                [
+                    ("WATCH", f"{key}:built", *guards),
+                    ("EXISTS", f"{key}:built", f"{key}:built", f"{key}:unreadable"),
+                    ("TIME",),
+                    ("HMGET", key, self.copy.stamp_field, "synced", "dirty"),
+                    RECORDS(key, *ids),
+                ]
+            )
+            if present < 2:
+                raise Lost(f"Redis at {server.address} does not have {self.schema.label}.")
+            new, unreadable = self.loader.readable(self.connection, ids, self.condition)
+            difference, changed, done = Difference(self.schema), [], 0
+            for row_id, number, old in zip(ids, held[::2], held[1::2], strict=True):
+                old, record = old and old.decode(errors="replace"), new.get(row_id)
+                if old != record:
+                    if not difference.add(number, old, record):
+                        break
+                    changed.append(row_id)
+                done += 1
+            # Even an unchanged row's guard is touched, to fail a sync that read it earlier.
+            commands = [("MSET", *(part for guard in guards[:done] for part in (guard, "")))]
+            commands.append(("DEL", *guards[:done]))
+            if present > 2:
+                commands.append(("HDEL", f"{key}:unreadable", *ids[:done]))
+            commands += set_aside(key, unreadable)
+            if difference:
+                write = WRITE(key, *difference.arguments())
+                commands.append(with_source(write) if with_script else write)
+            commands = [("MULTI",), *commands, ("EXEC",)]
+            replies = session.call(commands + self._receipt(partition))[len(commands) - 1]
+        if replies is None:
+            return 0
+        self._check(partition, replies)
+        self.changed += changed
+        self.times.append((now, *times))
+        return done
+
+    def _check(self, partition: Partition, replies: Sequence[Any]) -> None:
+        for reply in replies:
+            if isinstance(reply, NoScriptError):
+                raise _Again
+            if isinstance(reply, Exception):
+                failure = partition.server.failure(reply)
+                if failure.refused or failure.code == "READONLY":
+                    raise failure
+                raise Lost(f"A key of {self.schema.label} is damaged: {reply}")
+        if replies[-1] in (QUEUED, REFUSED):
+            finish(partition)
+        if replies[-1] == REFUSED:
+            raise _Again
+
+    def _receipt(self, partition: Partition) -> list[Command]:
+        if not self.name:
+            return []
+        self.receipts[partition] += 1
+        receipt = f"{partition.key}:lease:receipt:{self.name}"
+        return [("INCR", receipt), ("EXPIRE", receipt, RECEIPT_SECONDS)]
+
+
+def set_aside(key: str, unreadable: dict[str, str]) -> list[Command]:
+    """Return the commands that note why some rows are left out of a partition."""
+    for error in unreadable.values():
+        logger.error("%s The index leaves it out until it changes.", error)
+    pairs = [part for pair in unreadable.items() for part in pair]
+    return [("HSET", f"{key}:unreadable", *pairs)] if pairs else []

@@ -67,8 +67,8 @@ def redis_indexes(
 
 
 def _drop(mirror: Mirror) -> None:
-    if mirror.mender:
-        mirror.mender.join()
+    if mirror.thread:
+        mirror.thread.join()
     lifecycle.drop(mirror.schema.label, mirror.alias)
 
 

@@ -1,18 +1,13 @@
 """Take a mechanism out of the library, to show that the run notices."""
 
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial, partialmethod
 from unittest.mock import patch
 
-from django_redis_indexer import IndexUnavailable
-from django_redis_indexer.db import journal, state
+from django_redis_indexer.db import journal
 from django_redis_indexer.query.redis.snapshot import Layer, Snapshot
 from django_redis_indexer.storage.server import Session
-from django_redis_indexer.sync import writer
-from django_redis_indexer.sync.drain import Drain
-from django_redis_indexer.sync.mirror import mirror_of
 from django_redis_indexer.sync.pending import Pending
-from tests.apps.league.models import Player
 
 written = []  # The keys of the write that is being made.
 
@@ -23,8 +18,11 @@ def without(mechanism):
         if mechanism == "watch":
             stack.enter_context(patch.object(Session, "call", _call_without_watch))
         elif mechanism == "journal":
-            stack.enter_context(patch.object(journal, "read", _read_no_entries))
-            stack.enter_context(patch.object(Pending, "sync", _sync_once))
+            stack.enter_context(
+                patch.object(journal, "read", partial(_read_no_entries, journal.read))
+            )
+            syncing = partialmethod(_sync_written, Pending.sync)
+            stack.enter_context(patch.object(Pending, "sync", syncing))
         elif mechanism == "checking layers":
             stack.enter_context(patch.object(Snapshot, "want_layer", _use_layer_unchecked))
         elif mechanism == "checking postings":
@@ -38,17 +36,15 @@ def _call_without_watch(session, commands):
     return session.receive()
 
 
-def _read_no_entries(connection, label, *args):
-    return state.read(connection, label), []
-
-
-def _sync_once(pending, connection):
+def _read_no_entries(read, *args):
     """Each writer still syncs its own rows after the commit, but nobody knows if that failed."""
-    schema = Player.redis_objects.schema
-    drain = Drain(mirror_of(schema, connection.alias), connection)
-    with suppress(IndexUnavailable):
-        ids = [schema.key.id_for(pk) for pk in written]
-        writer.sync(schema, drain.live_copy(), ids, partial(drain.loader.records, connection))
+    return read(*args)._replace(entries=[])
+
+
+def _sync_written(pending, sync, *args):
+    for schema, change in pending.changes.items():
+        change.ids, change.unnamed = {schema.key.id_for(pk) for pk in written}, 0
+    sync(pending, *args)
 
 
 def _use_layer_unchecked(snapshot, name, width):

@@ -33,8 +33,8 @@ def assert_answers(source, using="default"):
 
 def join_repairs():
     for known in mirror.mirrors():
-        if known.mender:
-            known.mender.join()
+        if known.thread:
+            known.thread.join()
 
 
 @contextmanager

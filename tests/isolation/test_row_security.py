@@ -7,7 +7,7 @@ from django.core.management import CommandError
 from django.db import connection, transaction
 
 from django_redis_indexer import IndexUnavailable
-from django_redis_indexer.db import journal, state, triggers
+from django_redis_indexer.db import state, triggers
 from django_redis_indexer.sync import writer
 from django_redis_indexer.testing import assert_index_matches
 from tests.apps.league.models import Player
@@ -85,7 +85,6 @@ def test_nothing_is_synced_through_a_policy_and_the_index_catches_up(build, anot
     Player.objects.update(score=3)
     assert assert_answers("sql") == ["ann"]
     assert held(Player) == before
-    assert journal.backlog(connection, LABEL) == 3
     run_sql(DISABLE)
     assert assert_answers("redis") == ["ann", "bob"]
     assert_index_matches(Player)
@@ -95,13 +94,13 @@ def test_a_policy_that_begins_in_the_middle_of_a_sync(build, another_program, mo
     def enable_first(*args):
         monkeypatch.undo()
         another_program(ENABLE)
-        writer.sync(*args)
+        writer.Writer.sync(*args)
 
     build(Player)
     become("red")
-    monkeypatch.setattr(writer, "sync", enable_first)
+    monkeypatch.setattr(writer.Writer, "sync", enable_first)
     Player.objects.update(score=1)
-    assert len(held(Player)) == 1
+    assert len(held(Player)) == 2
     run_sql(DISABLE)
     assert assert_answers("redis") == ["ann", "bob"]
 

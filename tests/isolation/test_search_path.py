@@ -2,6 +2,7 @@
 
 import json
 from contextlib import contextmanager
+from importlib import import_module
 from unittest.mock import patch
 
 import pytest
@@ -10,7 +11,7 @@ from django.core.management import CommandError
 from django.core.management.sql import emit_post_migrate_signal
 from django.db import connection, connections, transaction
 
-from django_redis_indexer.db import tables, triggers
+from django_redis_indexer.db import triggers
 from django_redis_indexer.maintenance import lifecycle
 from django_redis_indexer.sync import sessions
 from django_redis_indexer.testing import assert_index_matches
@@ -22,6 +23,7 @@ from tests.writes.test_databases import statements
 
 from .helpers import another_process, assert_answers, committing, forget_owner
 
+INITIAL = "django_redis_indexer.migrations.0001_initial"
 pytestmark = [committing, needs_redis_server]
 postgresql = vendor("postgresql")
 TWO = (
@@ -199,8 +201,8 @@ def test_a_save_makes_no_trip_for_these_checks(built):
     Player.objects.update(score=1)
     with statements() as seen:
         Player.objects.update(score=2)
-    # The write, the journal, the row, and the entry's removal.
-    assert [sql.split()[0] for sql in seen] == ["UPDATE", "SELECT", "SELECT", "DELETE"]
+    # The write, the journal and the row.
+    assert [sql.split()[0] for sql in seen] == ["UPDATE", "SELECT", "SELECT"]
 
 
 @postgresql
@@ -229,7 +231,7 @@ def test_a_table_that_moves_to_another_schema_keeps_its_index(built):
 def test_a_schema_with_its_own_tables_has_its_own_index(built):
     run_sql(TWO)
     with WAYS["SET"]():
-        for statement in tables.create_statements("postgresql"):
+        for statement in import_module(INITIAL).CREATE["postgresql"]:
             run_sql(statement)
     with WAYS["OPTIONS"]():
         command("rebuild", LABEL)

@@ -8,7 +8,7 @@ from django.db import connection, models
 from django.db.models.signals import class_prepared
 
 from django_redis_indexer.schema.registry import schemas
-from django_redis_indexer.sync import handlers
+from django_redis_indexer.sync import signals
 from tests.apps.music.models import Band, Label, Musician, Tag
 from tests.fixtures import forget_indexes
 from tests.servers import free_port
@@ -105,8 +105,7 @@ def scratch(transactional_db, settings):
             for model in defined:
                 if not (model._meta.auto_created or model._meta.proxy):
                     editor.create_model(model)
-        if settings.REDIS_INDEXER.get("TRIGGERS") is False:
-            handlers.connect()
+        signals.connect()
 
     class_prepared.connect(note)
     yield SimpleNamespace(Model=Model, create=create)

@@ -10,9 +10,10 @@ from django.db import IntegrityError, connection, transaction
 from django.db.models import F
 from django.db.models.signals import pre_save
 
-from django_redis_indexer.db import journal, triggers
-from django_redis_indexer.sync import pending
+from django_redis_indexer.db import triggers
+from django_redis_indexer.sync import health
 from tests.apps.music.models import Band, Label, Musician, Star, Tag
+from tests.fixtures import backlog_of
 
 from .helpers import assert_synced, committing, held, names, rebuild
 
@@ -210,10 +211,10 @@ def test_a_proxy_shares_the_index(built):
 
 
 def test_a_large_write_is_synced_whole(built, monkeypatch):
-    monkeypatch.setattr(pending, "OTHERS_BUDGET", 0)
+    monkeypatch.setattr(health, "SPARE_ROWS", 0)
     M.bulk_create(Musician(name="Extra", band=built.who) for _ in range(2100))
     assert len(held(Musician)) == 2103
     # One row of the journal, and many of the index.
     saved(built.who, name="Orchestra")
     assert sum("Orchestra" in record for record in held(Musician).values()) == 2101
-    assert journal.backlog(connection, "music.musician") == 0
+    assert backlog_of("music.musician") == 0

@@ -223,10 +223,7 @@ def test_an_open_cursor_does_not_hold_the_index_to_its_snapshot(another_program)
         "DELETE FROM old_music_musician",
         "WITH a AS (SELECT 1) SELECT * FROM music_musician FOR UPDATE",
         "CREATE INDEX years ON music_musician (year)",
-        'ALTER TABLE "music_musician" ALTER COLUMN "year" SET NOT NULL',
-        'ALTER TABLE "music_musician" ADD COLUMN "type" integer NULL',
     ],
 )
 def test_statements_that_need_no_sync(sql):
-    effect = effect_of(sql, "postgresql")
-    assert not effect.changed and not effect.rewritten
+    assert not effect_of(sql).tables

@@ -11,11 +11,10 @@ from django.http import JsonResponse
 from django.urls import path
 
 from django_redis_indexer import deferred_sync
-from django_redis_indexer.db import journal
 from django_redis_indexer.query.sql import sifting
 from django_redis_indexer.signals import rows_synced
-from django_redis_indexer.sync.mirror import mirror_of
 from tests.apps.music.models import Band, Label, Musician
+from tests.fixtures import backlog_of, join_recovery
 from tests.marks import once, slow, vendor
 
 from .helpers import (
@@ -89,7 +88,7 @@ def test_a_rollback_leaves_no_trace(either_way, built):
         assert guitarists() == ["George", "Pete"]
         transaction.set_rollback(True)
     assert held(Musician) == before
-    assert journal.backlog(connection, "music.musician") == 0
+    assert backlog_of("music.musician") == 0
     with transaction.atomic(), answered_by("redis"):
         assert guitarists() == ["John", "Pete"]
     assert_synced(Musician)
@@ -144,7 +143,6 @@ def test_a_reader_does_not_wait_for_its_own_lock(
     with transaction.atomic(), answered_by("sql"):
         run_sql("LOCK TABLE music_musician")
         assert R.filter(year=1).count() == 3
-    assert "lock timeout" in str(mirror_of(R.schema, "default").failure)
 
 
 @slow
@@ -218,6 +216,11 @@ def test_an_old_snapshot_is_never_written_to_redis(built, another_program):
         assert M.filter(year=1).count() == 3
         another_program("UPDATE music_musician SET year = 2")
         wait_out_the_stamp()
+        before = held(Musician)
+        assert R.filter(year=1).count() == 3  # As the ORM has it.
+        assert guitarists() == ["John", "Pete"]
+        join_recovery()
+        assert held(Musician) != before
         assert R.filter(year=2).count() == 3
     assert_synced(Musician)
 

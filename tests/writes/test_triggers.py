@@ -13,8 +13,9 @@ from django.db import DatabaseError, connection, connections, migrations, models
 from django.db.migrations.state import ModelState, ProjectState
 
 from django_redis_indexer import IndexUnavailable, RedisManager, ScoreIndex, SetIndex
-from django_redis_indexer.db import journal, tables, triggers
+from django_redis_indexer.db import tables, triggers
 from tests.apps.music.models import Musician
+from tests.fixtures import backlog_of
 from tests.marks import needs_redis_server, vendor
 from tests.servers import wait_until
 
@@ -206,7 +207,7 @@ def test_drop_leaves_only_the_empty_tables(indexes, cast, another_program):
     call_command("redis_index", "drop", "music", verbosity=0)
     Musician.objects.update(year=2)
     assert triggers.installed(connection) == {}
-    assert journal.backlog(connection, "music.musician") == 0
+    assert backlog_of("music.musician") == 0
 
 
 def connect(**changes):

@@ -1,58 +1,111 @@
-import json
+import re
 from collections.abc import Sequence
+from itertools import pairwise
 
-from ..connections import Connection, execute
+from django.db import OperationalError
+
+from ...schema.sources import Watch
+from ..connections import Connection, error_code, execute, placeholders
 from ..tables import JOURNAL
-from .sqlite import ROWS
+from .base import Installed, Shape, Trigger
 
 INSTALLED = """
     SELECT trigger_name, event_object_table, 1 FROM information_schema.triggers
     WHERE trigger_schema = DATABASE()
 """
-_UNKNOWN_COLUMN, _UNKNOWN_TABLE = 1054, 1146
+BUSY = {1205, 1213, 1359}  # A lock, a deadlock, or another process that made the same trigger.
+HINTS = {
+    1142: "The user needs the TRIGGER privilege on the table.",
+    1419: "With binary logging on, the user needs the SUPER privilege, or the server needs "
+    "log_bin_trust_function_creators = 1.",
+}
+_UNKNOWN_COLUMN, _UNKNOWN_TABLE, _NEEDS_PROCESS_PRIVILEGE = 1054, 1146, 1227
+_ROWS = {"INSERT": ["NEW"], "UPDATE": ["OLD", "NEW"], "DELETE": ["OLD"]}
 
 
-def events(source: str) -> Sequence[str]:
-    """A source with no columns is a table whose deletes cascade, which fires no other trigger."""
-    return list(ROWS) if json.loads(source)[1:] else ["DELETE"]
+def events(watch: Watch) -> Sequence[str]:
+    """A watch with no keys is on a table whose deletes cascade, which fires no other trigger."""
+    return list(_ROWS) if watch.keys else ["DELETE"]
+
+
+def works(connection: Connection, wanted: Trigger, found: Installed) -> bool:
+    return True
 
 
 def _literal(text: str) -> str:
     return f"_utf8mb4 X'{text.encode().hex()}'"  # Reads the same in every sql_mode.
 
 
-def _binary_columns(connection: Connection, table: str) -> set[str]:
+def _types(connection: Connection, table: str) -> dict[str, str]:
     sql = (
-        "SELECT column_name FROM information_schema.columns WHERE table_schema = DATABASE() "
-        "AND table_name = %s AND data_type REGEXP 'binary|blob'"
+        "SELECT column_name, column_type FROM information_schema.columns "
+        "WHERE table_schema = DATABASE() AND table_name = %s ORDER BY ordinal_position"
     )
-    return {column for (column,) in execute(connection, sql, [table])}
+    return dict(execute(connection, sql, [table]))
 
 
-def create(connection: Connection, name: str, event: str, label: str, source: str) -> list[str]:
-    (table, *columns), quote = json.loads(source), connection.ops.quote_name
-    binary = _binary_columns(connection, table)
+def create(connection: Connection, trigger: Trigger) -> list[str]:
+    (name, label, watch, event), quote = trigger, connection.ops.quote_name
+    types = _types(connection, watch.table)
+    binary = {column for column, kind in types.items() if re.match(r"\w*(binary|blob)", kind)}
 
     def key(row: str) -> str:
-        values = (("HEX({})" if c in binary else "{}").format(f"{row}.{quote(c)}") for c in columns)
-        return f"CONVERT(JSON_ARRAY({', '.join(values)}) USING utf8mb4)" if columns else "'*'"
+        values = (
+            ("HEX({})" if c in binary else "{}").format(f"{row}.{quote(c)}") for c in watch.keys
+        )
+        return f"CONVERT(JSON_ARRAY({', '.join(values)}) USING utf8mb4)" if watch.keys else "'*'"
 
     def log(key: str) -> str:
-        values = f"{_literal(label)}, {_literal(source)}, {key}"
+        values = f"{_literal(label)}, {_literal(watch.tag)}, {key}"
         return f"INSERT INTO {JOURNAL} (label, source, row_key) VALUES ({values});"
 
-    first, *second = map(key, ROWS[event])
-    body = log(first)
+    def same(old: str, new: str) -> str:
+        """A collation may call two texts equal, and two floats may have one text."""
+        return f"{old} <=> {new} AND CAST({old} AS BINARY) <=> CAST({new} AS BINARY)"
+
+    first, *second = map(key, _ROWS[event])
+    body, unless = log(first), ""
     for other in second:
-        body += f" IF CAST({first} AS BINARY) <> CAST({other} AS BINARY) THEN {log(other)} END IF;"
+        body += f" IF NOT ({same(first, other)}) THEN {log(other)} END IF;"
+        unchanged = " AND ".join(same(f"OLD.{c}", f"NEW.{c}") for c in map(quote, watch.columns))
+        unless = (
+            f"BEGIN DECLARE EXIT HANDLER FOR {_UNKNOWN_COLUMN} BEGIN END; "
+            f"IF {unchanged} THEN LEAVE logging; END IF; END;"
+        )
     everything = log("'*'")
-    # The handlers keep writes working after the key is renamed or the journal is dropped.
+    # The handlers keep writes working after a column is renamed or the journal is dropped.
     return [
-        f"CREATE TRIGGER {name} AFTER {event} ON {quote(table)} FOR EACH ROW "
-        f"BEGIN DECLARE EXIT HANDLER FOR {_UNKNOWN_TABLE} BEGIN END; "
+        f"CREATE TRIGGER {name} AFTER {event} ON {quote(watch.table)} FOR EACH ROW "
+        f"logging: BEGIN DECLARE EXIT HANDLER FOR {_UNKNOWN_TABLE} BEGIN END; {unless} "
         f"BEGIN DECLARE EXIT HANDLER FOR {_UNKNOWN_COLUMN} {everything} {body} END; END"
     ]
 
 
 def drop(name: str) -> str:
     return f"DROP TRIGGER IF EXISTS {name}"
+
+
+def shape(connection: Connection, watches: Sequence[Watch], names: list[str]) -> Shape:
+    """TRUNCATE fires no trigger, but it gives the table a new InnoDB id."""
+    facts, database = {}, connection.settings_dict["NAME"]
+    tables = {_file_name(database, watch.table): watch.table for watch in watches}
+    for table in tables.values():
+        read = {name for watch in watches if watch.table == table for name in watch.columns}
+        # Each with the one before it, which tells a column from another that has taken its name.
+        types = _types(connection, table)
+        pairs = pairwise(["", *types])
+        facts[table] = repr([(before, name, types[name]) for before, name in pairs if name in read])
+    is_mariadb = "MariaDB" in connection.connection.get_server_info()
+    view = "information_schema." + ("innodb_sys_tables" if is_mariadb else "innodb_tables")
+    sql = f"SELECT name, table_id FROM {view} WHERE name IN ({placeholders(len(tables))})"
+    try:
+        facts |= {name: str(number) for name, number in execute(connection, sql, list(tables))}
+    except OperationalError as error:
+        if error_code(error) != _NEEDS_PROCESS_PRIVILEGE:
+            raise
+    return Shape(facts, optional=frozenset(tables))
+
+
+def _file_name(*parts: str) -> str:
+    """InnoDB writes "my-shop" as "my@002dshop"."""
+    return "/".join(re.sub(r"\W", lambda found: f"@{ord(found[0]):04x}", part) for part in parts)

@@ -1,25 +1,73 @@
-"""One trigger for each statement, which costs a bulk write far less than one for each row."""
+"""One trigger for each statement, which costs a bulk write far less than one for each row.
 
-import json
+Those do not fire for replicated writes, nor for writes addressed to another table of a partition
+or inheritance tree. A trigger for each row takes these, and is otherwise idle.
+"""
+
 from collections.abc import Sequence
 
+from ...schema.sources import Watch
 from ..connections import Connection, execute
 from ..tables import JOURNAL, LASTVAL
+from .base import Installed, Shape, Trigger
 
+# A lock, a deadlock, or another process that is making or dropping the same thing.
+BUSY = {"55P03", "40P01", "42723", "42710", "23505", "XX000"}
+HINTS = {"42501": "The role needs TRIGGER on the table, and CREATE on the journal's schema."}
+_TREE = """WITH RECURSIVE tree (oid) AS (
+    SELECT {} UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid
+)"""
 # Each trigger has a function of its own name, which stays behind when its table is dropped.
 # A schema with a journal of its own must not take those of a schema later in the path for its own.
 INSTALLED = rf"""
-    SELECT proname, coalesce(relname, ''), tgenabled IN ('O', 'A') FROM pg_proc
-    LEFT JOIN pg_trigger ON tgfoid = pg_proc.oid LEFT JOIN pg_class ON pg_class.oid = tgrelid
-    WHERE proname LIKE 'redis\_indexer\_%' AND pg_function_is_visible(pg_proc.oid)
+    SELECT proname, coalesce(relname, ''), CASE
+        WHEN proname NOT LIKE '%\_rows' THEN tgenabled IN ('O', 'A')
+        WHEN NOT EXISTS (SELECT FROM pg_inherits WHERE tgrelid IN (inhrelid, inhparent))
+            THEN tgenabled <> 'D'
+        ELSE NOT EXISTS ({_TREE.format("tgrelid")} SELECT oid FROM tree EXCEPT SELECT tgrelid
+            FROM pg_trigger WHERE tgfoid = p.oid AND tgenabled IN ('O', 'A'))
+    END FROM pg_proc p
+    LEFT JOIN LATERAL (
+        SELECT * FROM pg_trigger WHERE tgfoid = p.oid ORDER BY oid LIMIT 1
+    ) t ON true LEFT JOIN pg_class ON pg_class.oid = tgrelid
+    WHERE proname LIKE 'redis\_indexer\_%' AND pg_function_is_visible(p.oid)
     AND pronamespace = ALL (SELECT relnamespace FROM pg_class WHERE oid = to_regclass('{JOURNAL}'))
 """
+# A new file means TRUNCATE or a rewrite, and a new version of a trigger that it was disabled.
+_SHAPE = f"""{_TREE.format("to_regclass(%(table)s)::oid")}
+    SELECT c.oid, concat_ws(' ', relfilenode, (
+        SELECT string_agg(concat_ws(':', attnum, atttypid, atttypmod), ' ' ORDER BY attname)
+        FROM pg_attribute WHERE attrelid = c.oid AND attname = ANY (%(columns)s::name[])
+    ), (
+        SELECT string_agg(xmin::text, ' ' ORDER BY tgname)
+        FROM pg_trigger WHERE tgrelid = c.oid AND tgname = ANY (%(triggers)s::name[])
+    )), c.oid <> to_regclass(%(table)s) AND relkind IN ('r', 'p') AND relpages < 1
+    FROM tree JOIN pg_class c USING (oid)
+"""
 _AGES = {"INSERT": ["new"], "UPDATE": ["old", "new"], "DELETE": ["old"], "TRUNCATE": []}
-# If a key column is renamed, its name means the outer column, whose value no key can have.
+# If a column is renamed, its name means the outer one. No key can have that value, and it
+# differs between the old rows and the new.
+_ROWS = """
+    SELECT k, v, {sign} AS n FROM (SELECT {stand_ins}) renamed,
+    LATERAL (SELECT jsonb_build_array({keys}) AS k, {values} AS v FROM {age}_rows) found
+"""
 _KEYS = """
-    SELECT CASE WHEN k @> '[{{}}]' THEN '*' ELSE k::text END
-    FROM (SELECT {stand_ins}) renamed,
-    LATERAL (SELECT jsonb_build_array({columns}) AS k FROM {age}_rows) found
+    SELECT DISTINCT CASE WHEN k @> '[{{}}]' THEN '*' ELSE k::text END
+    FROM ({}) ages GROUP BY k, v HAVING sum(n) <> 0
+"""
+# OLD.name would fail once the column is renamed or has another type, and to_jsonb() does not.
+_ROW_KEYS = """
+    BEGIN
+        was := to_jsonb(OLD);
+        now := to_jsonb(NEW);
+        IF now ?& {columns} AND NOT EXISTS (
+            SELECT FROM unnest({columns}) c WHERE (was -> c)::text IS DISTINCT FROM (now -> c)::text
+        ) THEN
+            RETURN NULL;
+        END IF;
+    EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
+        now := '{{}}';
+    END;
 """
 # An entry's id would become the session's lastval(), by which some programs find the row that
 # they inserted. So a spare sequence is used last, and is set to the value from before. The
@@ -28,7 +76,10 @@ _BODY = """
 #variable_conflict use_column
 DECLARE
     previous bigint;
+    was jsonb;
+    now jsonb;
 BEGIN
+    {first}
     IF to_regclass({journal_name}) IS NOT NULL THEN
         BEGIN
             previous := lastval();
@@ -36,7 +87,7 @@ BEGIN
         END;
         INSERT INTO {journal} (label, source, row_key)
         SELECT {label}, {source}, * FROM ({keys}) changed;
-        IF previous IS NOT NULL THEN
+        IF previous IS NOT NULL AND FOUND THEN
             PERFORM nextval({spare}), setval({spare}, previous), setval({spare}, 0, false);
         END IF;
     END IF;
@@ -45,42 +96,115 @@ END
 """
 
 
-def events(source: str) -> Sequence[str]:
-    return list(_AGES)
+def events(watch: Watch) -> Sequence[str]:
+    return [*_AGES, "ROWS"]
+
+
+def works(connection: Connection, wanted: Trigger, found: Installed) -> bool:
+    return bool(found.detail)
 
 
 def literal(text: str) -> str:
     return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
-def _keys(columns: Sequence[str], event: str) -> str:
-    stand_ins = ", ".join(f"'{{}}'::jsonb AS {column}" for column in columns)
-    names = {"stand_ins": stand_ins, "columns": ", ".join(columns)}
-    return " UNION ".join(_KEYS.format(age=age, **names) for age in _AGES[event]) or "SELECT '*'"
+def _statement_keys(connection: Connection, watch: Watch, event: str) -> str:
+    quote = connection.ops.quote_name
+    keys, columns = ", ".join(map(quote, watch.keys)), list(map(quote, watch.columns))
+    # As text, since some types have no equality, and others a loose one.
+    values = f"ROW({', '.join(columns)})::text" if event == "UPDATE" else "''"
+    ages = (
+        _ROWS.format(
+            stand_ins=", ".join(f"""'{{"{age}": 1}}'::jsonb AS {name}""" for name in columns),
+            keys=keys,
+            values=values,
+            age=age,
+            sign=1 if age == "new" else -1,
+        )
+        for age in _AGES[event]
+    )
+    return _KEYS.format(" UNION ALL ".join(ages)) if _AGES[event] else "SELECT '*'"
 
 
-def create(connection: Connection, name: str, event: str, label: str, source: str) -> list[str]:
-    table, *columns = map(connection.ops.quote_name, json.loads(source))
+def _array(names: Sequence[str]) -> str:
+    return f"ARRAY[{', '.join(map(literal, names))}]"
+
+
+def _row_keys(watch: Watch) -> str:
+    values = ", ".join(f"r -> {literal(key)}" for key in watch.keys)
+    return (
+        f"SELECT DISTINCT CASE WHEN r ?& {_array(watch.keys)} "
+        f"THEN jsonb_build_array({values})::text ELSE '*' END "
+        "FROM unnest(ARRAY[was, now]) r WHERE r IS NOT NULL"
+    )
+
+
+def create(connection: Connection, trigger: Trigger) -> list[str]:
+    name, label, watch, event = trigger
+    table, by_row = connection.ops.quote_name(watch.table), event == "ROWS"
     where = "SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = %s::regclass"
     ((schema,),) = execute(connection, where, [JOURNAL])
     body = _BODY.format(
+        first=_ROW_KEYS.format(columns=_array(watch.columns)) if by_row else "",
         journal=f"{schema}.{JOURNAL}",
         journal_name=literal(f"{schema}.{JOURNAL}"),
         spare=literal(f"{schema}.{LASTVAL}"),
         label=literal(label),
-        source=literal(source),
-        keys=_keys(columns, event),
+        source=literal(watch.tag),
+        keys=_row_keys(watch) if by_row else _statement_keys(connection, watch, event),
     )
+    function = f"{schema}.{name}()"
+    statements = [
+        # SECURITY DEFINER lets a role write that has no rights on the journal.
+        f"CREATE FUNCTION {function} RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER "
+        "SET search_path = pg_catalog, pg_temp SET extra_float_digits = 1 SET jit = off "
+        f"AS {literal(body)}",
+        f"REVOKE ALL ON FUNCTION {function} FROM PUBLIC",
+    ]
+    if by_row:
+        return statements + _row_triggers(connection, name, table, function)
     rows = " ".join(f"{age} TABLE AS {age}_rows" for age in _AGES[event])
     return [
-        # SECURITY DEFINER lets a role write that has no rights on the journal.
-        f"CREATE FUNCTION {schema}.{name}() RETURNS trigger LANGUAGE plpgsql "
-        f"SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS {literal(body)}",
-        f"REVOKE ALL ON FUNCTION {schema}.{name}() FROM PUBLIC",
+        *statements,
         f"CREATE TRIGGER {name} AFTER {event} ON {table} {rows and f'REFERENCING {rows}'} "
-        f"FOR EACH STATEMENT EXECUTE FUNCTION {schema}.{name}()",
+        f"FOR EACH STATEMENT EXECUTE FUNCTION {function}",
     ]
+
+
+def _row_triggers(connection: Connection, name: str, table: str, function: str) -> list[str]:
+    tree = execute(
+        connection,
+        f"""{_TREE.format("%s::regclass::oid")} SELECT oid::regclass::text, relispartition,
+        pg_has_role(relowner, 'USAGE'), relkind = 'p' OR EXISTS (
+            SELECT FROM pg_inherits WHERE oid IN (inhrelid, inhparent)
+        ) FROM tree JOIN pg_class USING (oid)
+        ORDER BY oid <> %s::regclass""",
+        [table, table],
+    )
+    mode, statements = "ALWAYS" if tree[0][3] else "REPLICA", []
+    # A partition gets a copy of its parent's trigger, and a child by inheritance does not.
+    for each, _, owned, _ in tree[:1] + [child for child in tree[1:] if not child[1]]:
+        statements.append(
+            f"CREATE TRIGGER {name} AFTER INSERT OR UPDATE OR DELETE ON {each} "
+            f"FOR EACH ROW EXECUTE FUNCTION {function}"
+        )
+        if owned:
+            statements.append(f"ALTER TABLE {each} ENABLE {mode} TRIGGER {name}")
+    return statements
 
 
 def drop(name: str) -> str:
     return f"DROP FUNCTION IF EXISTS {name}() CASCADE"
+
+
+def shape(connection: Connection, watches: Sequence[Watch], names: list[str]) -> Shape:
+    facts, optional = {}, set()
+    for table in dict.fromkeys(watch.table for watch in watches):
+        columns = [name for watch in watches if watch.table == table for name in watch.columns]
+        given = {"table": connection.ops.quote_name(table), "columns": columns, "triggers": names}
+        for oid, fact, maybe_empty in execute(connection, _SHAPE, given):
+            facts[str(oid)] = fact
+            # Only a partition that has never been analyzed is measured, since that takes a lock.
+            if maybe_empty and not execute(connection, "SELECT pg_relation_size(%s)", [oid])[0][0]:
+                optional.add(str(oid))
+    return Shape(facts, frozenset(optional))

@@ -1,27 +1,48 @@
-import json
-import re
-from collections.abc import Sequence
+"""SQLite refuses to drop a column that a trigger names as OLD.name or NEW.name.
 
+So these triggers use only the primary key that way. They read other values from the table, before
+the write and after it, in a query where a column that is gone means an outer one of its name.
+"""
+
+from collections.abc import Sequence
+from sqlite3 import SQLITE_BUSY, SQLITE_LOCKED
+
+from ...schema.sources import Watch
 from ..connections import Connection, execute
 from ..tables import JOURNAL
+from .base import Installed, Shape, Trigger
 
-INSTALLED = "SELECT name, tbl_name, 1 FROM sqlite_master WHERE type = 'trigger'"
-ROWS = {"INSERT": ["NEW"], "UPDATE": ["OLD", "NEW"], "DELETE": ["OLD"]}
-# REPLACE deletes the rows in its way, and fires no trigger for them.
-_BEFORE = ["BEFORE_INSERT", "BEFORE_UPDATE"]
-# JSON has no blobs, and json_array() rounds a float to 15 digits.
-_VALUE = "CASE typeof({0}) WHEN 'blob' THEN hex({0}) WHEN 'real' THEN quote({0}) ELSE {0} END"
+INSTALLED = "SELECT name, tbl_name, sql FROM sqlite_master WHERE type = 'trigger'"
+BUSY = {SQLITE_BUSY, SQLITE_LOCKED}
+HINTS: dict[int, str] = {}
+_WHEN = {
+    "INSERT": "AFTER INSERT",
+    "UPDATE": "AFTER UPDATE",
+    "DELETE": "BEFORE DELETE",
+    "BEFORE_INSERT": "BEFORE INSERT",
+    "BEFORE_UPDATE": "BEFORE UPDATE",
+}
+# A value as JSON. json_array() has no blobs, rounds floats, and may need trusted_schema.
+_VALUE = r"""CASE typeof({0}) WHEN 'integer' THEN {0} WHEN 'null' THEN 'null' ELSE '"' ||
+    CASE typeof({0}) WHEN 'blob' THEN hex({0}) WHEN 'real' THEN quote({0})
+    ELSE replace(replace({0}, '\', '\\'), '"', '\"') END || '"' END"""
+_INSERT = f"INSERT INTO {JOURNAL} (label, source, row_key, nonce)"
 
 
-def events(source: str) -> Sequence[str]:
-    return [*ROWS, *_BEFORE]
+def events(watch: Watch) -> Sequence[str]:
+    return list(_WHEN)
+
+
+def works(connection: Connection, wanted: Trigger, found: Installed) -> bool:
+    """When a column is renamed, SQLite makes the trigger follow it."""
+    return [found.detail] == create(connection, wanted)
 
 
 def _literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def _unique_keys(connection: Connection, table: str) -> list[dict[str, str]]:
+def _unique_keys(connection: Connection, table: str) -> dict[str, dict[str, str]]:
     """Return each key's columns and collations. Unlike an index, a key lasts with its table."""
     keys: dict[str, dict[str, str]] = {}
     for name, column, collation in execute(
@@ -32,41 +53,66 @@ def _unique_keys(connection: Connection, table: str) -> list[dict[str, str]]:
         [table, table],
     ):
         keys.setdefault(name, {})[column] = collation
-    return list(keys.values())
+    return keys
 
 
-def create(connection: Connection, name: str, event: str, label: str, source: str) -> list[str]:
-    (table, *columns), quote = json.loads(source), connection.ops.quote_name
+def create(connection: Connection, trigger: Trigger) -> list[str]:
+    (name, label, watch, event), quote = trigger, connection.ops.quote_name
+    table, tag, unique = (
+        quote(watch.table),
+        _literal(watch.tag),
+        _unique_keys(connection, watch.table),
+    )
+    key = " || ',' || ".join(_VALUE.format(quote(column)) for column in watch.keys)
+    key, values = f"'[' || {key} || ']'", " || ".join(f"quote({quote(c)})" for c in watch.columns)
+    stand_ins = ", ".join(f"random() AS {quote(column)}" for column in watch.columns)
 
-    def entry(row: str) -> str:
-        key = ", ".join(_VALUE.format(f"{row}.{quote(column)}") for column in columns)
-        return f"SELECT {_literal(label)}, {_literal(source)}, json_array({key})"
+    def same_row(row: str) -> str:
+        return " AND ".join(f"t.{c} = {row}.{c}" for c in map(quote, unique.get("", ["rowid"])))
 
-    def in_the_way(key: dict[str, str]) -> str:
-        def equal(row: str) -> str:
-            tests = (f"t.{quote(c)} = {row}.{quote(c)} COLLATE {quote(key[c])}" for c in key)
-            return " AND ".join(tests)
+    def of(value: str, where: str) -> str:
+        return f"(SELECT (SELECT {value} FROM {table} t WHERE {where}) FROM (SELECT {stand_ins}))"
 
-        other = f" AND ({equal('OLD')}) IS NOT 1" if event == "BEFORE_UPDATE" else ""
-        return f"{entry('t')} FROM {quote(table)} t WHERE {equal('NEW')}{other}"
+    def log(*keys: str) -> str:
+        found = " UNION ".join(f"SELECT {each}" for each in ("NULL AS k", *keys))
+        entry = f"{_literal(label)}, {tag}, k, random()"
+        return f"{_INSERT} SELECT {entry} FROM ({found}) WHERE k NOTNULL;"
 
-    if event in _BEFORE:
-        keys = [key for key in _unique_keys(connection, table) if not key.keys() >= set(columns)]
-        when, entries = event.replace("_", " "), list(map(in_the_way, keys))
-    else:
-        when, entries = f"AFTER {event}", list(map(entry, ROWS[event]))
-    insert = f"INSERT INTO {JOURNAL} (label, source, row_key) {' UNION '.join(entries)}"
-    body = insert if entries else "SELECT 1"
-    return [f"CREATE TRIGGER {name} {when} ON {quote(table)} BEGIN {body}; END"]
+    def in_the_way(columns: dict[str, str]) -> str:
+        """REPLACE deletes such a row, and fires no trigger for it."""
+        tests = [f"t.{quote(c)} = NEW.{quote(c)} COLLATE {quote(columns[c])}" for c in columns]
+        other = [f"NOT ({same_row('OLD')})"] if event == "BEFORE_UPDATE" else []
+        return of(key, " AND ".join(tests + other))
+
+    replaced = [in_the_way(each) for each in unique.values() if not each.keys() >= set(watch.keys)]
+    make_way = log(*replaced) if replaced else "SELECT 1;"
+    # From before an update until after it, an entry with no label holds the old key and values.
+    old = f"FROM {JOURNAL} WHERE label = '' AND source = {tag}"
+    old_key, new_key = of(key, same_row("OLD")), of(key, same_row("NEW"))
+    old_values, new_values = of(values, same_row("OLD")), of(values, same_row("NEW"))
+    body = {
+        "INSERT": log(new_key),
+        "DELETE": log(old_key),
+        "BEFORE_INSERT": make_way,
+        "BEFORE_UPDATE": f"{make_way} {_INSERT} "
+        f"SELECT '', {tag}, coalesce({old_key}, '*'), {old_values};",
+        "UPDATE": log(
+            f"row_key {old} AND nonce IS NOT {new_values}",
+            f"{new_key} WHERE NOT EXISTS (SELECT 1 {old} AND nonce IS {new_values})",
+        )
+        + f" DELETE {old};",
+    }[event]
+    return [f"CREATE TRIGGER {name} {_WHEN[event]} ON {table} BEGIN {body} END"]
 
 
 def drop(name: str) -> str:
     return f"DROP TRIGGER IF EXISTS {name}"
 
 
-def make_way(connection: Connection, sql: str) -> None:
-    """Drop our triggers that name a column about to be dropped, which SQLite would refuse."""
-    if found := re.fullmatch(r'ALTER TABLE "(.+)" DROP COLUMN (".+")', sql):
-        naming = f"{INSTALLED} AND tbl_name = %s AND instr(sql, %s) AND instr(sql, %s)"
-        for name, _, _ in execute(connection, naming, [found[1], f".{found[2]}", JOURNAL]):
-            execute(connection, drop(name))
+def shape(connection: Connection, watches: Sequence[Watch], names: list[str]) -> Shape:
+    facts = {}
+    sql = "SELECT name, type, dflt_value FROM pragma_table_xinfo(%s) ORDER BY cid"
+    for table in dict.fromkeys(watch.table for watch in watches):
+        read = {name for watch in watches if watch.table == table for name in watch.columns}
+        facts[table] = repr([each for each in execute(connection, sql, [table]) if each[0] in read])
+    return Shape(facts)

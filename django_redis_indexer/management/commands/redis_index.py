@@ -20,7 +20,7 @@ from ...maintenance import leftovers, lifecycle
 from ...maintenance.status import status, undeclared_status
 from ...maintenance.verify import verify
 from ...schema.registry import declarations, schemas
-from ...sync import mending
+from ...sync import health
 from ...sync.mirror import Mirror, mirror_of
 from ...sync.rebuild import rebuild
 from ...sync.replicas import primary_of
@@ -36,7 +36,13 @@ ACTIONS = {
     "drop": "remove the indexes' keys, triggers and journal entries",
     "prune": "list the keys that a failover or a restore may have left with no owner",
 }
-OPTIONS = {"repair": "verify", "json": "status", "watch": "sync", "delete": "prune"}
+OPTIONS = {
+    "outdated": "rebuild",
+    "repair": "verify",
+    "json": "status",
+    "watch": "sync",
+    "delete": "prune",
+}
 
 
 class Command(BaseCommand):
@@ -49,6 +55,7 @@ class Command(BaseCommand):
         add("labels", nargs="*", metavar="app_label[.Model]", help="default: every index")
         add("--database", choices=tuple(connections), help="default: where each model is written")
         add("--workers", type=int, default=1, help="rebuild: the number of processes")
+        add("--outdated", action="store_true", help="rebuild: only those that need it")
         add("--repair", action="store_true", help="verify: put right what is found")
         add("--json", action="store_true", help="status: print JSON")
         add("--watch", action="store_true", help="sync: go on until interrupted")
@@ -127,31 +134,41 @@ class Command(BaseCommand):
         if not self.options["verbosity"]:
             yield lambda rows: None
             return
-        connection = connections[mirror.alias]
-        total = mirror.loader(connection).count(connection)
-        stream = self.stderr._out
+        connection, stream = connections[mirror.alias], self.stderr._out
+        bars: list[Any] = []
         interval = 0.1 if stream.isatty() else 30  # Each update is a line in a log.
-        with tqdm(
-            desc=mirror.schema.label, total=total, unit=" rows", file=stream, mininterval=interval
-        ) as bar:
-            yield bar.update
+
+        def update(rows: int) -> None:
+            if not bars:  # Only now, since counting a large table is slow and may not be needed.
+                total, label = mirror.loader(connection).count(connection), mirror.schema.label
+                bar = tqdm(desc=label, total=total, unit=" rows", file=stream, mininterval=interval)
+                bars.append(stack.enter_context(bar))
+            bars[0].update(rows)
+
+        with ExitStack() as stack:
+            yield update
 
     def rebuild(self, mirror: Mirror) -> str:
         started = time.monotonic()
+        workers, if_outdated = self.options["workers"], self.options["outdated"]
         with self.progress_bar(mirror) as progress:
-            rows = rebuild(mirror, workers=self.options["workers"], progress=progress)
-        return f"{rows:,} rows in {time.monotonic() - started:.1f} s"
+            rows = rebuild(mirror, workers=workers, progress=progress, if_outdated=if_outdated)
+        return (
+            "up to date" if rows is None else f"{rows:,} rows in {time.monotonic() - started:.1f} s"
+        )
 
     def verify(self, mirror: Mirror) -> str:
         with self.progress_bar(mirror) as progress:
             report = verify(mirror, self.options["repair"], progress)
+        if report.unreadable:
+            raise CommandError(str(report))
         if report.clean or self.options["repair"]:
             return f"{'clean' if report.clean else 'repaired'}. {report}"
         self.say(mirror.schema.label, f"drifted. {report}")
         raise CommandError("Drift was found. Run verify --repair.")
 
     def sync(self, mirror: Mirror) -> str:
-        return f"{mending.sync(mirror):,} rows synced"
+        return f"{health.sync(mirror):,} rows synced"
 
     def drop(self, mirror: Mirror) -> str:
         return _drop(mirror.schema.label, mirror.alias)
@@ -179,11 +196,11 @@ class Command(BaseCommand):
         failures: dict[Mirror, str] = {}
         while not interrupted:
             for mirror in mirrors:
-                if time.monotonic() < mirror.next_mend:
+                if time.monotonic() < mirror.resting_until:
                     continue
                 try:
-                    with mending.resting_if_full(mirror):
-                        mending.sync(mirror)
+                    with health.resting_on_failure(mirror):
+                        health.sync(mirror)
                     failures.pop(mirror, None)
                 except (IndexUnavailable, Error) as error:
                     if isinstance(error, Error):

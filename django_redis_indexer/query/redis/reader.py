@@ -7,7 +7,8 @@ from ...storage.encoding import are_points
 from ...storage.keys import partition_of
 from ...storage.scripts import Script
 from ...storage.steps import Steps
-from ...sync.copies import SHADOWED_STAMP, Copy, Partition
+from ...sync.copies import Partition
+from ...sync.live import LiveCopy
 from .planner import Plan
 
 SIZES = Script(__package__, "guard", "sizes")
@@ -17,19 +18,23 @@ class Stale(Exception):
     """A partition may lack a committed change, or is gone."""
 
 
-def gathered(replies: Iterable[Sequence[Any]]) -> list[str]:
-    """Join the partitions' records. An entry with no record means that a key is damaged."""
-    records = [record for reply in replies for record in reply]
-    if None in records:
-        raise Stale
-    return records
-
-
 class Reader:
     __slots__ = ("copy", "partitions", "trusted")
 
-    def __init__(self, copy: Copy, trusted: bool) -> None:
+    def __init__(self, copy: LiveCopy, trusted: bool) -> None:
         self.copy, self.partitions, self.trusted = copy, copy.partitions, trusted
+
+    def gathered(self, replies: Iterable[Iterable[Any]]) -> list[str]:
+        """Join the partitions' records. An entry with no record means that a key is damaged."""
+        records = [record for reply in replies for record in reply]
+        if None in records:
+            raise Stale
+        return list(map(self.copy.overlap.translate, records)) if self.copy.overlap else records
+
+    def decoded(self, records: Iterable[bytes | None]) -> list[Any]:
+        texts: list[Any] = [record and record.decode() for record in records]
+        overlap = self.copy.overlap
+        return [text and overlap.translate(text) for text in texts] if overlap else texts
 
     def holding(self, plan: Plan) -> Sequence[Partition]:
         """Return the partitions that may have the plan's rows."""
@@ -41,7 +46,7 @@ class Reader:
 
     def flag(self) -> str:
         """Return the first argument of every script: see lua/guard.lua."""
-        return "1" if self.trusted else SHADOWED_STAMP if self.copy.shadowed else "stamp"
+        return "1" if self.trusted else self.copy.stamp_field
 
     def ask(self, script: Script, partitions: Sequence[Partition], *args: Any) -> Steps[Any]:
         flag = self.flag()

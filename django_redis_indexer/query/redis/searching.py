@@ -28,11 +28,13 @@ def without_unknown_guesses(reader: Reader, spec: Spec) -> Steps[Spec]:
                 args = [part for name, word in guesses for part in (name, f"[{word}", f"({word}\2")]
                 for sizes in (yield from reader.ask(SIZES, reader.partitions, *args)):
                     known |= {word for (_, word), n in zip(guesses, sizes, strict=True) if n}
-            new = Search(spec.schema, old.text, True, known)
-            spec = spec._replace(
-                filters=tuple(new.filter if node is old.filter else node for node in spec.filters),
-                measures=tuple(new if measure is old else measure for measure in spec.measures),
-                order=spec.order
-                and tuple(SortKey(new if by is old else by, d) for by, d in spec.order),
-            )
+            spec = replacing(spec, old, Search(spec.schema, old.text, True, known))
     return spec
+
+
+def replacing(spec: Spec, old: Search, new: Search) -> Spec:
+    return spec._replace(
+        filters=tuple(new.filter if node is old.filter else node for node in spec.filters),
+        measures=tuple(new if measure is old else measure for measure in spec.measures),
+        order=spec.order and tuple(SortKey(new if by is old else by, d) for by, d in spec.order),
+    )

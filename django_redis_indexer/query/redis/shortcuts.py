@@ -15,7 +15,7 @@ from ...storage.scripts import Script
 from ...storage.steps import Steps
 from .hits import Hit
 from .planner import Plan
-from .reader import Reader, gathered
+from .reader import Reader
 
 RECORD = Script(__package__, "guard", "record")
 NEAREST = Script(__package__, "guard", "quadtree", "nearest")
@@ -30,7 +30,7 @@ def shortcut(
     """Return at least the first ``stop`` hits, in no order, or None if no shortcut applies."""
     keys = plan.bounds.get(plan.schema.key.cell, ())
     if not measures and is_point(keys):
-        found = gathered((yield from reader.ask(RECORD, reader.holding(plan), keys[0][0])))
+        found = reader.gathered((yield from reader.ask(RECORD, reader.holding(plan), keys[0][0])))
         if len(plan.bounds) > 1 or plan.others:
             found = [r for r in found if all(node.holds(r.split(END)) for node in plan.filters)]
         return list(zip(found))
@@ -87,4 +87,4 @@ def _ranked(reader: Reader, plan: Plan, lookup: Lookup, stop: int) -> Steps[list
 
 def _records(reader: Reader, script: Script, *args: Any) -> Steps[list[str] | None]:
     replies = yield from reader.ask(script, reader.partitions, *args)
-    return None if 0 in replies else gathered(replies)
+    return None if 0 in replies else reader.gathered(replies)

@@ -61,7 +61,7 @@ class Snapshot:
 
     size: int  # Of the arrays. Rows that get a higher number later are among the records.
     rows: int
-    born: bytes
+    coded: bytes  # When a value was last given a code.
     budget: int  # The records that one call may read.
 
     def __init__(self, reader: Reader, partition: Partition) -> None:
@@ -105,9 +105,18 @@ class Snapshot:
         *others, reply = yield [(server, command) for command in (*before, script)]
         if reply is None:
             raise Stale
-        version, size, rows, self.born, self.budget, settled, numbers, changed, records, replies = (
-            reply
-        )
+        (
+            version,
+            size,
+            rows,
+            self.coded,
+            self.budget,
+            settled,
+            numbers,
+            changed,
+            records,
+            replies,
+        ) = reply
         if not self.version:
             self.size, self.rows = size, rows
         self.version, self.latest_size, self.reader.trusted = version, size, True
@@ -120,11 +129,11 @@ class Snapshot:
         return list(others)
 
     def _note(self, numbers: list[int], records: Iterable[bytes | None], changed: int) -> None:
-        texts = [record and record.decode() for record in records]
+        texts = self.reader.decoded(records)
         listed = len(numbers) - changed
         if None in texts[:listed]:  # An entry with no record means that a key is damaged.
             raise Stale
-        self.records.update(zip(numbers, texts, strict=True))  # type: ignore[arg-type]
+        self.records.update(zip(numbers, texts, strict=True))
         self.changed.update(numbers[listed:])
 
     # Records.
@@ -135,7 +144,7 @@ class Snapshot:
         while len(rows):
             some, rows = rows[: self.budget], rows[self.budget :]
             records = yield from self.ask("records", packed(some))
-            found.update(zip(some.tolist(), [r and r.decode() for r in records], strict=True))
+            found.update(zip(some.tolist(), self.reader.decoded(records), strict=True))
         if None in found.values() and any(
             not r and n not in self.changed for n, r in found.items()
         ):
@@ -313,16 +322,18 @@ class Snapshot:
     def values(self, dictionary: Dictionary, codes: list[int]) -> Steps[dict[int, str]]:
         """Return at least the values of those codes that some row still has.
 
-        A code never stands for another value, so what is kept needs no check.
+        A code gets another meaning only if Redis goes back to a snapshot and gives it out again.
         """
-        key = self.partition.key, dictionary.name, self.born
-        known: dict[int, str] = self.cache.get(key) or {}
+        key, coded = (self.partition.key, dictionary.name), self.coded
+        kept = self.cache.get(key)
+        known: dict[int, str] = kept[1] if kept and kept[0] == coded else {}
         if missing := [code for code in codes if code not in known]:
             known = known.copy()
             for some in batches(missing, 2000):
                 found = yield from self.ask("hash", f"{dictionary.name}:names", *some)
                 known |= {c: v.decode() for c, v in zip(some, found, strict=True) if v is not None}
-            self.cache.put(key, known, TERM_BYTES * len(known) + 4 * sum(map(len, known.values())))
+            size = TERM_BYTES * len(known) + 4 * sum(map(len, known.values()))
+            self.cache.put(key, (coded, known), size)
         return known
 
     def want_spellings(self, scan: Scan) -> None:

@@ -8,7 +8,7 @@ from ...storage.steps import Steps
 from ...sync.copies import Partition
 from .hits import Hit, sort
 from .planner import Plan
-from .reader import SIZES, Reader, gathered
+from .reader import SIZES, Reader
 
 PAGE = Script(__package__, "guard", "ranks", "page")
 MEMBER = Script(__package__, "guard", "ranks", "member", raw=True)
@@ -35,7 +35,7 @@ class Span:
         replies = yield from reader.ask(PAGE, partitions, *args)
         if 0 in replies:
             return None
-        hits: list[Hit] = list(zip(gathered(replies)))
+        hits: list[Hit] = list(zip(reader.gathered(replies)))
         if alone:
             return hits
         return sort(hits, self.order, ())[start : None if size is None else start + size]

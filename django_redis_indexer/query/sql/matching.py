@@ -34,7 +34,7 @@ class _FromIndex(Keyed):
         nodes, whole = known[schema] if own else ([], False)
         extra = () if node is None or node in nodes else (node,)
         found: Matches | None = known.get((schema, own, extra))
-        if found is None or (search and found.search is not search):
+        if found is None or (search and found.asked is not search):
             notes = [each.mark for each in compat.conjuncts(query) if own and type(each) is Note]
             searches = {each for each in (search, *notes) if isinstance(each, Search)}
             spec = Spec(schema, (*nodes, *extra), measures=tuple(searches))

@@ -1,34 +1,40 @@
 """Find the rows of lookups that SQL does not have, such as words, for a query that SQL runs."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from heapq import nlargest
 from typing import Any
 
 from django.db import connections
 from django.db.models import QuerySet
 
-from ...db import journal, triggers
-from ...db.connections import Connection, in_test_case, in_transaction
+from ...db import journal, state
+from ...db.connections import Connection, borrowed, in_test_case
 from ...db.rows import Select, indexed_rows
 from ...exceptions import IndexUnavailable
 from ...indexes.base import Cells
 from ...indexes.filters import And
+from ...indexes.schema import Schema
 from ...indexes.search import Search
 from ...storage.batching import batches
 from ...storage.encoding import END
 from ...storage.steps import Steps, run
-from ...sync.copies import Copy
-from ...sync.drain import BATCH, Drain
-from ...sync.mending import require_tables
-from ...sync.mirror import Mirror, NotBuilt, mirror_of
-from ...sync.tracking import has_own_writes, own_entries, unlogged_entries
-from ..reading import allow_fallback, read, resolved
+from ...sync import live
+from ...sync.catchup import BATCH, CatchUp, Unapplied
+from ...sync.copies import Lost
+from ...sync.difference import finish
+from ...sync.live import LiveCopy
+from ...sync.mirror import Mirror, mirror_of
+from ...sync.tracking import has_own_writes, own_change, tracker_of
+from ..reading import ATTEMPTS, allow_fallback, needs_index, read, resolved
 from ..redis import executor, searching
+from ..redis.fitting import parts_of, require, with_live_words
 from ..redis.planner import Plan
 from ..redis.reader import Reader, Stale
 from ..spec import Spec
 
 MAX_SIFTED = 10_000
+MAX_OTHERS = 10_000  # Journal entries that are judged beside Redis, beyond the caller's own.
 
 
 class Matches:
@@ -43,12 +49,13 @@ class Matches:
         search: Search | None,
     ) -> None:
         """``narrowed`` gives rows that include every match. ``search`` is the one to rank by."""
-        self.schema, self.narrowed, self.search = spec.schema, narrowed, search
+        self.schema, self.narrowed = spec.schema, narrowed
+        self.asked = self.search = search  # They differ while a WordIndex is not built yet.
         self.mirror: Mirror = mirror_of(spec.schema, alias)
         self.connection: Connection = connections[alias]
         self.statistics: Sequence[int] = ()
         self.spec = resolved(spec)
-        self.failure = self.mirror.failure
+        self.failure: object = "" if use_redis else self.mirror.failure
         testing = in_test_case(self.connection)
         rows = self._from_redis() if use_redis and not testing else None
         # A TestCase can never use Redis, and its table has only the rows that it made.
@@ -67,71 +74,96 @@ class Matches:
 
     def _from_redis(self) -> list[Cells] | None:
         own = has_own_writes(self.schema, self.mirror.alias)
+        unsure = self.schema in tracker_of(self.connection).unsure
         try:
-            if own and journal.is_serial(self.connection) and in_transaction(self.connection):
-                return run(self._read_as_only_writer())
-            return run(read(self.mirror, self.spec, self._read))
+            if not own:
+                with suppress(Unapplied):
+                    found = read(self.mirror, Spec(self.schema), self._merge, unsure, patient=True)
+                    return run(found)
+            return self._beside_journal()
         except IndexUnavailable as failure:
             self.failure = failure
             if not own:
                 allow_fallback(self.schema, self.mirror.alias, failure)
             return None
 
-    def _read(self, reader: Reader, spec: Spec) -> Steps[list[Cells] | None]:
-        return self._merge(reader.copy, reader, spec)
+    def _beside_journal(self) -> list[Cells] | None:
+        """Take Redis's word for every row but those in the journal past its position.
 
-    def _read_as_only_writer(self) -> Steps[list[Cells] | None]:
-        """SQLite may lock out the connection of a refresh. This one sees all of the journal."""
-        require_tables(self.connection)
-        copy = Drain(self.mirror, self.connection).live_copy()
-        if triggers.missing(self.connection, self.schema.label, copy.generation.sources):
-            raise NotBuilt(f"A trigger of {self.schema.label} is missing.")
-        reader = Reader(copy, trusted=True)
-        try:
-            spec = yield from searching.without_unknown_guesses(reader, self.spec)
-            return (yield from self._merge(copy, reader, spec))
-        except Stale:
-            return None
+        Redis need not be fresh for this, and the caller's own entries are among those.
+        """
+        mirror, connection = self.mirror, self.connection
+        for _ in range(ATTEMPTS):
+            with borrowed(connection):
+                copy = live.find(mirror, connection, may_write=False)
+                try:
+                    if (changed := self._changed(copy)) is None:
+                        return None
+                    return run(self._merge(Reader(copy, trusted=True), self.spec, changed))
+                except (Stale, Lost):
+                    if not copy.is_live_in(state.read(connection, copy.label)):
+                        continue
+                    for partition in copy.partitions:
+                        finish(partition)
+                    copy.probe()
+        return None
 
-    def _merge(self, copy: Copy, reader: Reader, spec: Spec) -> Steps[list[Cells] | None]:
-        """Take Redis's word for every row but those that it has not been told about."""
-        # The journal is read first, so an entry that someone settles meanwhile is in Redis.
-        if (changed := self._changed(copy)) is None:
-            return None
-        hits = yield from executor.rows(reader, Plan(self.schema, spec.filters), (), 0, None)
+    def _changed(self, copy: LiveCopy) -> list[str] | None:
+        """Return None if others have left too much in the journal, or any row may have changed."""
+        own, probes = own_change(self.schema, self.mirror.alias), copy.probe(sized=copy.sized)
+        limit, entries = MAX_OTHERS + 2 * own.unnamed, own.unlogged(self.mirror)
+        for position, shape in {(probe.position or "", probe.shape) for probe in probes}:
+            page = journal.read(self.connection, copy.state, position, limit + len(own.ids))
+            if page.more or not page.known or copy.shape.differs_from(shape):
+                return None
+            entries += page.entries
+        work = CatchUp(self.mirror, self.connection, copy)
+        found: list[Any] = [work.affected(batch) for batch in batches(entries, BATCH)]
+        return None if None in found else sorted(set().union(*found))
+
+    def _merge(self, reader: Reader, _: Spec, changed: Sequence[str] = ()) -> Steps[list[Cells]]:
+        """Python judges the ``changed`` rows, and Redis the others."""
+        spec, copy = self.spec, reader.copy
+        if copy.overlap:
+            spec = self._fitted(copy.overlap.readable)
+        spec = yield from searching.without_unknown_guesses(reader, spec)
+        hits = yield from executor.rows(reader, Plan(spec.schema, spec.filters), (), 0, None)
         current = self._load(changed)
         if self.search:
             records = (copy.records(batch).values() for batch in batches(changed, BATCH))
-            old = [record.split(END) for found in records for record in found]
+            old = [each.split(END) for each in reader.gathered(records)]
             held = yield from searching.statistics(reader, self.search)
             steps = held, self.search.statistics(current), self.search.statistics(old)
             self.statistics = [was + new - gone for was, new, gone in zip(*steps, strict=True)]
-        ids, rows = set(changed), (hit[0].split(END) for hit in hits)
-        return [cells for cells in rows if cells[0] not in ids] + self._matching(current)
+        ids, found = set(changed), (hit[0].split(END) for hit in hits)
+        rows: list[Cells] = [cells for cells in found if cells[0] not in ids]
+        if spec.schema.absent:  # Redis has only narrowed them down.
+            return self._matching([*current, *self._load([cells[0] for cells in rows])])
+        return rows + self._matching(current)
 
-    def _changed(self, copy: Copy) -> list[str] | None:
-        """Return None if others have left too much in the journal, or any row may have changed."""
-        limit = MAX_SIFTED + 2 * own_entries(self.schema, self.mirror.alias)
-        after = copy.position() if journal.is_serial(self.connection) else 0
-        _, entries = journal.read(self.connection, self.schema.label, limit + 1, after)
-        if len(entries) > limit:
-            return None
-        entries += unlogged_entries(self.schema, self.mirror.alias)
-        drain = Drain(self.mirror, self.connection)
-        found: list[Any] = [drain.named_rows(batch) for batch in batches(entries, BATCH)]
-        return None if None in found else sorted(set().union(*found))
+    def _fitted(self, readable: Schema) -> Spec:
+        """Leave out the filters that the live generation has no index for."""
+        searches, spec = self.spec.measures, with_live_words(self.spec, readable)
+        usable = [node for node in spec.filters if readable.absent.isdisjoint(parts_of(node))]
+        for node in spec.filters:
+            if needs_index(node):
+                require(readable, parts_of(node))
+        if self.search:
+            self.search = spec.measures[searches.index(self.search)]  # type: ignore[assignment]
+        self.spec = spec
+        return spec._replace(filters=tuple(usable))
 
     def _sift(self, limit: int | None) -> list[Cells]:
         # A rank depends on every row of the index, whatever the filter leaves.
         rows = indexed_rows(self.schema) if self.search else self.narrowed()
         paths = self.mirror.loader(self.connection).key_paths
-        keys = Select(rows, paths, self.connection, limit and limit + 1).rows(self.connection)
-        if limit and len(keys) > limit:
+        select = Select(rows, paths, self.connection, limit and limit + 1)
+        if limit and select.count(self.connection) > limit:
             raise IndexUnavailable(
                 f"{self.failure or f'Redis cannot answer for {self.schema.label} now.'} SQL does "
                 f"not have this lookup, and Python would have to sift more than {limit:,} rows."
             )
-        current = self._load([self.schema.key.id_of(key) for key in keys])
+        current = self._load([self.schema.key.id_of(key) for key in select.rows(self.connection)])
         if self.search:
             self.statistics = self.search.statistics(current)
         return self._matching(current)

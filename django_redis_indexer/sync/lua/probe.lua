@@ -1,25 +1,39 @@
--- Returns the time in milliseconds, the identity of the server that the partition was built on,
--- its position in a serial journal, when it was last known whole, and the name of a damaged key.
--- ARGV: for each structure, the command that measures it, its key's name and its size's name.
-local meta = KEYS[1]
-local time = redis.call("TIME")
-local position, stamp, born, rows, size = unpack(
-  redis.call("HMGET", meta, "position", "stamp", "born", "rows", "size"))
+-- Returns the fields of a Probe: see copies.py. ARGV: the name of the stamp, who asks for the
+-- catch-up lease if anyone does, and for how long. Then, for each structure to check, the command
+-- that measures it, its key's name and its size's name.
+local call, meta = redis.call, KEYS[1]
+local time = call("TIME")
+local position, shape, stamp, synced, dirty, unfinished, rows, size = unpack(
+  call("HMGET", meta, "position", "shape", ARGV[1], "synced", "dirty", "unfinished", "rows", "size"))
+
+local function lease(whole)
+  local key = meta .. ":lease:catch-up"
+  if ARGV[2] == "" or not whole then return call("EXISTS", key) == 1 and "taken" or "free" end
+  local reply = redis.pcall("SET", key, ARGV[2], "NX", "PX", ARGV[3])
+  return not reply and "taken" or type(reply) == "table" and reply.err or "ours"
+end
 
 local function damaged()
-  if redis.call("HLEN", meta .. ":rows") ~= tonumber(rows) then return "rows" end
-  if redis.call("LLEN", meta .. ":free") ~= (size or 0) - rows then return "free" end
-  for i = 1, #ARGV, 3 do
-    local expected = tonumber(redis.call("HGET", meta, "size:" .. ARGV[i + 2])) or 0
-    if redis.call(ARGV[i], meta .. ":" .. ARGV[i + 1]) ~= expected then return ARGV[i + 1] end
+  if call("HLEN", meta .. ":rows") ~= tonumber(rows) then return "rows" end
+  if call("LLEN", meta .. ":free") ~= (size or 0) - rows then return "free" end
+  for i = 4, #ARGV, 3 do
+    local expected = tonumber(call("HGET", meta, "size:" .. ARGV[i + 2])) or 0
+    if call(ARGV[i], meta .. ":" .. ARGV[i + 1]) ~= expected then return ARGV[i + 1] end
   end
   return false
 end
 
+local damage = damaged()
+position = call("EXISTS", meta .. ":built") == 1 and position
 return {
-  time[1] * 1000 + math.floor(time[2] / 1000),
-  redis.call("GET", meta .. ":built"),
-  tonumber(position) or 0,
-  tonumber(stamp or born) or 0,
-  damaged(),
+  time[1] * 1e6 + time[2],
+  position,
+  shape or "{}",
+  (stamp or 0) * 1000,
+  (synced or 0) + 0,
+  dirty and (dirty + 1) * 1000 or 0,
+  call("HLEN", meta .. ":unreadable"),
+  unfinished and 1 or 0,
+  lease(position and not damage),
+  damage,
 }

@@ -66,6 +66,7 @@ local function code_of(name, value, step)
     if step <= 0 then return "\0\0\0\0" end
     code, rows = string.format("%d", call("HINCRBY", meta, "codes:" .. name, 1)), 0
     call("HSET", names, code, value)
+    edited.codes = true
     count("size:" .. name, 1)
   end
   if rows + step > 0 then

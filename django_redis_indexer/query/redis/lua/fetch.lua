@@ -205,4 +205,4 @@ for i = 1, #changed do wanted[#wanted + 1] = changed[i] end
 for i = 1, #wanted, 2000 do
   records[#records + 1] = call("HMGET", meta .. ":rows", unpack(wanted, i, min(i + 1999, #wanted)))
 end
-return {version, size, row_count + 0, born, budget, settled, concat(wanted), #changed, records, replies}
+return {version, size, row_count + 0, edited("codes"), budget, settled, concat(wanted), #changed, records, replies}

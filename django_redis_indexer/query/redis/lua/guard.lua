@@ -1,15 +1,16 @@
--- Starts every read, and answers nil if the partition may be stale. ARGV[1] is "1" if the
--- caller has just made sure that it is not, and otherwise names the stamp to go by.
+-- Starts every read, and answers nil if the partition may be stale: see sync/health.py. ARGV[1] is
+-- "1" if the caller has just made sure that it is not, and otherwise names the stamp to go by.
 local call, meta = redis.call, KEYS[1]
-local stamp, dirty, row_count, bytes, unfinished = unpack(
-  call("HMGET", meta, ARGV[1], "dirty", "rows", "bytes", "unfinished"))
-if unfinished then return false end -- A large row has only some of its entries.
+local stamp, synced, dirty, unfinished, row_count, bytes = unpack(
+  call("HMGET", meta, ARGV[1], "synced", "dirty", "unfinished", "rows", "bytes"))
+if unfinished then return false end
 if ARGV[1] == "1" then
   if call("EXISTS", meta .. ":built") == 0 then return false end
 else
   local time = call("TIME")
   local age = time[1] * 1000 + time[2] / 1000 - (stamp or 0)
-  if age < 0 or age > 1000 or (dirty and dirty + 0 >= stamp + 0) then return false end
+  if age < 0 or age > 1000 or (dirty and (dirty + 1) * 1000 > synced + 0) then return false end
+  if call("EXISTS", meta .. ":unreadable") == 1 then return false end
 end
 
 local find, sub, byte, match = string.find, string.sub, string.byte, string.match

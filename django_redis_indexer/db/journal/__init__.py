@@ -1,0 +1,74 @@
+"""The journal: a log of the keys of changed rows, written in the transaction that changed them.
+
+Consumers keep their own positions in it, which only the vendor's module can read.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ...storage.batching import batches
+from ..connections import Connection, execute
+from ..state import State
+from ..tables import JOURNAL, STATE
+from . import mysql, postgresql, sqlite
+from .entries import BY_ID, EVERY_ROW, START, Entry, Page
+
+__all__ = ["BY_ID", "EVERY_ROW", "START", "Entry", "Page"]
+
+KEEP = 100_000  # Entries of each index, for a Redis that comes back from a snapshot.
+_VENDORS: dict[str, Any] = {"postgresql": postgresql, "sqlite": sqlite, "mysql": mysql}
+
+
+def read(
+    connection: Connection, current: State, position: str, limit: int, token: str = "''"
+) -> Page:
+    """Return the first entries past a position. ``token`` is evaluated in the same statement."""
+    page: Page = _VENDORS[connection.vendor].read(connection, current, position, limit, token)
+    return page
+
+
+def number(connection: Connection, label: str) -> None:
+    """Do what must be done before a position can pass the newest entries."""
+    if connection.vendor == "mysql":
+        mysql.number(connection, label, batches=1)
+
+
+def end(connection: Connection, label: str) -> str:
+    """Return the position past what is committed now."""
+    return str(_VENDORS[connection.vendor].end(connection, label))
+
+
+def begin(connection: Connection, label: str) -> str:
+    """Return a new consumer's position, with an entry by which it will be recognised."""
+    if connection.vendor == "postgresql":
+        postgresql.prepare(connection, label)
+    add(connection, label, [Entry("", "")])
+    return end(connection, label)
+
+
+def add(connection: Connection, label: str, entries: Sequence[Entry]) -> None:
+    """Do a trigger's work, if the index exists."""
+    for some in batches(entries, 400):
+        rows = " UNION ALL ".join(["SELECT %s AS source, %s AS row_key"] * len(some))
+        execute(
+            connection,
+            f"INSERT INTO {JOURNAL} (label, source, row_key) "
+            f"SELECT label, source, row_key FROM {STATE}, ({rows}) given WHERE label = %s",
+            [*(part for entry in some for part in entry), label],
+        )
+
+
+def size(connection: Connection, label: str) -> int:
+    return int(
+        execute(connection, f"SELECT COUNT(*) FROM {JOURNAL} WHERE label = %s", [label])[0][0]
+    )
+
+
+def trim(connection: Connection, current: State) -> None:
+    """Delete all but the newest entries. A consumer that needed the others will notice."""
+    if connection.vendor != "sqlite":
+        _VENDORS[connection.vendor].trim(connection, current, KEEP)
+
+
+def clear(connection: Connection, label: str) -> None:
+    _VENDORS[connection.vendor].clear(connection, label)

@@ -1,0 +1,25 @@
+"""What every vendor's journal is made of."""
+
+from typing import NamedTuple
+
+EVERY_ROW = "*"  # The key of an entry for a change that names no rows, such as TRUNCATE.
+BY_ID = "id"  # The source of an entry whose key is a row's id, as the signal handlers write it.
+START = "[]"  # The position before every entry.
+
+
+class Entry(NamedTuple):
+    source: str  # The tag of a Watch, or BY_ID.
+    key: str
+
+
+class Page(NamedTuple):
+    """The first entries past a position."""
+
+    entries: list[Entry]
+    position: str  # Where a consumer is once it has applied them.
+    more: bool
+    # False if entries past the position have been trimmed, or the database never had it.
+    known: bool
+    token: str  # The value of the caller's own SQL expression.
+    # False if the session may read rows as they were in an old snapshot, or as it has changed them.
+    committed: bool = True

@@ -1,0 +1,137 @@
+"""Entries are in the order of their transactions' ids, which is not the order of the commits.
+
+So a position is the last entry that was read, and the transactions before it that were still
+open: ``[txid, id, [[open txid, last id read], ...]]``.
+"""
+
+import json
+from typing import Any
+
+from .. import state
+from ..connections import Connection, execute, in_transaction
+from ..state import State
+from ..tables import JOURNAL
+from .entries import START, Entry, Page
+
+BATCH = 5000
+_COLUMNS = f"txid::text, id, source, row_key FROM {JOURNAL}"
+_SESSION = (
+    "pg_current_snapshot()::text, pg_current_xact_id_if_assigned()::text, "
+    "current_setting('transaction_isolation')"
+)
+
+
+def read(connection: Connection, current: State, position: str, limit: int, token: str) -> Page:
+    *last, waiting = json.loads(position) or (0, 0, [])
+    gaps = dict(waiting)
+    # The last entry is read again. If it is gone, the position means nothing any more.
+    ranges = [f"(txid, id) >= ('{last[0]:d}', {last[1]:d})"]
+    ranges += [f"txid = '{txid:d}' AND id > {after:d}" for txid, after in gaps.items()]
+    selects = (
+        f"(SELECT {_COLUMNS} WHERE label = %s AND {each} "
+        f"ORDER BY {JOURNAL}.txid, id LIMIT {limit + 2:d})"
+        for each in ranges
+    )
+    written = "false"
+    if in_transaction(connection):
+        own_entries = "label = %s AND txid = pg_current_xact_id_if_assigned()"
+        written = f"(SELECT true FROM {JOURNAL} WHERE {own_entries} ORDER BY id LIMIT 1)"
+    sql = (
+        f"SELECT * FROM (SELECT {token}, {written}, {_SESSION} OFFSET 0) once "
+        f"LEFT JOIN ({' UNION ALL '.join(selects)}) entries ON true"
+    )
+    found = execute(connection, sql, [current.label] * (len(ranges) + (written != "false")))
+    value, has_written, snapshot, own, isolation = found[0][:5]
+    running = _running(snapshot, own)
+    frozen = in_transaction(connection) and isolation in ("repeatable read", "serializable")
+    rows: list[Any] = sorted((int(row[5]), *row[6:]) for row in found if row[5])
+    unread = [row for row in rows if list(row[:2]) != last]
+    more, rows_read = len(unread) > limit, unread[:limit]
+    known = len(unread) < len(rows) or (not more if position == START else frozen)
+    # A frozen session may not see the last entry, so there only the horizon tells of a trim.
+    needed = [*gaps, *([last[0] + 1] if frozen and last[0] else [])]
+    known = known and all(txid >= _horizon(current) for txid in needed)
+    passed = [row for row in rows_read if row[0] not in running]
+    if passed:
+        txid, number = passed[-1][:2]
+        last = max(last, [txid, number])
+        if more and txid in gaps:
+            gaps[txid] = number
+    unfinished = passed[-1][0] if more and passed else 0 if more else 2**64
+    gaps = {txid: after for txid, after in gaps.items() if txid >= unfinished}
+    return Page(
+        [Entry(*row[2:]) for row in rows_read],
+        _position(last, running, gaps),
+        more,
+        known,
+        value,
+        committed=not (frozen or has_written),
+    )
+
+
+def _running(snapshot: str, own: str | None) -> set[int]:
+    """A snapshot is "xmin:xmax:open ids", and leaves out the session's own transaction."""
+    return {int(txid) for txid in (*snapshot.rpartition(":")[2].split(","), own) if txid}
+
+
+def _position(last: Any, running: set[int], gaps: dict[int, int]) -> str:
+    gaps = {txid: 0 for txid in running if txid < last[0]} | gaps
+    return json.dumps([*last, sorted(gaps.items())]) if last[0] else START
+
+
+def end(connection: Connection, label: str) -> str:
+    rows = execute(
+        connection,
+        f"SELECT {_SESSION}, txid::text, id FROM {JOURNAL} WHERE label = %s "
+        "AND txid IS DISTINCT FROM pg_current_xact_id_if_assigned() "
+        f"ORDER BY {JOURNAL}.txid DESC, id DESC LIMIT 1",
+        [label],
+    )
+    if not rows:
+        return START
+    snapshot, own, _, txid, number = rows[0]
+    return _position([int(txid), number], _running(snapshot, own), {})
+
+
+def prepare(connection: Connection, label: str) -> None:
+    """Entries that came with a dump may have ids which this server has yet to give out."""
+    _delete(connection, label, "txid >= pg_snapshot_xmax(pg_current_snapshot())")
+
+
+def _horizon(current: State) -> int:
+    """Return the transaction before which entries may have been trimmed."""
+    epoch, txid = current.noted.get("trimmed", ("", 0))
+    return int(txid) if epoch == current.epoch else 0
+
+
+def trim(connection: Connection, current: State, keep: int) -> None:
+    rows = execute(
+        connection,
+        f"SELECT txid::text, id FROM {JOURNAL} WHERE label = %s "
+        # An open transaction may yet commit entries before any later one's.
+        "AND txid < pg_snapshot_xmin(pg_current_snapshot()) "
+        f"ORDER BY {JOURNAL}.txid DESC, id DESC LIMIT 1 OFFSET {keep:d}",
+        [current.label],
+    )
+    for txid, number in rows:
+        horizon = max(int(txid) + 1, _horizon(current))
+        if state.note(connection, current, {"trimmed": [current.epoch, horizon]}):
+            _delete(connection, current.label, f"(txid, id) <= ('{int(txid):d}', {number:d})")
+
+
+def clear(connection: Connection, label: str) -> None:
+    _delete(connection, label, "true")
+
+
+def _delete(connection: Connection, label: str, condition: str) -> None:
+    """Delete the oldest first, in batches that wait for nobody."""
+    after = "('0', 0)"
+    while rows := execute(
+        connection,
+        f"WITH gone AS (DELETE FROM {JOURNAL} WHERE ctid = ANY (ARRAY("
+        f"SELECT ctid FROM {JOURNAL} WHERE label = %s AND (txid, id) > {after} AND {condition} "
+        f"ORDER BY txid, id LIMIT {BATCH} FOR UPDATE SKIP LOCKED)) RETURNING txid, id) "
+        "SELECT txid::text, id FROM gone ORDER BY gone.txid DESC, id DESC LIMIT 1",
+        [label],
+    ):
+        after = f"('{int(rows[0][0]):d}', {rows[0][1]:d})"

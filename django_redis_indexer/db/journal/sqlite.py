@@ -1,0 +1,45 @@
+"""With one writer at a time, entries commit in the order of their ids.
+
+A position is ``[id, nonce]``. The random nonce tells an entry from one that got the same id after
+an older file was put back. A trigger of the journal's own trims it: see migration 0002.
+"""
+
+import json
+
+from ..connections import Connection, execute, in_transaction
+from ..state import State
+from ..tables import JOURNAL
+from .entries import START, Entry, Page
+
+
+def read(connection: Connection, current: State, position: str, limit: int, token: str) -> Page:
+    last = json.loads(position)
+    found = execute(
+        connection,
+        f"SELECT * FROM (SELECT {token}) LEFT JOIN (SELECT id, nonce, source, row_key "
+        f"FROM {JOURNAL} WHERE label = %s AND id >= %s ORDER BY id LIMIT {limit + 2:d}) "
+        "ORDER BY id",
+        [current.label, last[0] if last else 0],
+    )
+    rows = [row[1:] for row in found if row[1]]
+    seen = bool(rows) and list(rows[0][:2]) == last
+    more, rows = len(rows) - seen > limit, rows[seen : seen + limit]
+    frozen = in_transaction(connection)
+    return Page(
+        [Entry(*row[2:]) for row in rows],
+        json.dumps(rows[-1][:2]) if rows else position,
+        more,
+        known=seen or not last or (frozen and not rows),
+        token=found[0][0],
+        committed=not frozen,
+    )
+
+
+def end(connection: Connection, label: str) -> str:
+    sql = f"SELECT id, nonce FROM {JOURNAL} WHERE label = %s ORDER BY id DESC LIMIT 1"
+    rows = execute(connection, sql, [label])
+    return json.dumps(rows[0]) if rows else START
+
+
+def clear(connection: Connection, label: str) -> None:
+    execute(connection, f"DELETE FROM {JOURNAL} WHERE label IN (%s, '')", [label])

@@ -1,0 +1,38 @@
+"""What the vendors' modules are given, and what they return."""
+
+import json
+from typing import Any, NamedTuple
+
+from ...schema.sources import Watch
+
+
+class Trigger(NamedTuple):
+    name: str
+    label: str
+    watch: Watch
+    event: str
+
+
+class Installed(NamedTuple):
+    table: str
+    detail: Any  # From which the vendor's works() tells whether it does its job.
+
+
+class Shape(NamedTuple):
+    """Facts about tables. If one changes, any row may have."""
+
+    facts: dict[str, str]
+    # It means nothing if these are new, as for an empty partition, or hidden from this role.
+    optional: frozenset[str] = frozenset()
+
+    def differs_from(self, text: str) -> bool:
+        old, new = json.loads(text), self.facts
+        lone = old.keys() ^ new.keys()
+        return bool(lone - self.optional) or any(
+            old[name] != new[name] for name in old.keys() - lone
+        )
+
+    def following(self, text: str = "{}") -> str:
+        """Return what to remember in place of an earlier shape."""
+        hidden = {name: fact for name, fact in json.loads(text).items() if name in self.optional}
+        return json.dumps(hidden | self.facts, sort_keys=True)

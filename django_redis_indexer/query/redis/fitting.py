@@ -1,0 +1,54 @@
+"""Fit a query to a generation that was built from another declaration, as during a deploy."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ...exceptions import IndexUnavailable
+from ...indexes.filters import Node
+from ...indexes.geo import Distance
+from ...indexes.schema import Schema
+from ...indexes.search import Search
+from ...indexes.word import WordIndex
+from ..spec import Spec
+from .searching import replacing
+
+
+class Lacking(IndexUnavailable):
+    """The live generation lacks an index that the query needs. Its others can still be used."""
+
+
+def fitted(spec: Spec, readable: Schema) -> Spec:
+    """Return the query in terms of what is live, or raise Lacking."""
+    spec = with_live_words(spec, readable)
+    for node in spec.filters:
+        require(readable, parts_of(node))
+    require(readable, [each.index.squares for each in spec.measures if type(each) is Distance])
+    return spec
+
+
+def with_live_words(spec: Spec, readable: Schema) -> Spec:
+    """Until a new WordIndex is built, search() goes on over the others."""
+    spec = spec._replace(schema=readable)
+    if any(isinstance(index, WordIndex) for index in readable.indexes):
+        for old in spec.measures:
+            if isinstance(old, Search):
+                spec = replacing(spec, old, Search(readable, old.text, old.fuzzy))
+    return spec
+
+
+def parts_of(node: Node) -> set[Any]:
+    """Return the cells and structures that a filter uses."""
+    found: set[Any] = set()
+    for each in node.walk():
+        found.update([getattr(each, "cell", None)], getattr(each, "cells", ()))
+        found.update(scan.sorted_set for scan in getattr(each, "scans", ()))
+        found.update(terms.postings for terms in getattr(each, "terms", ()))
+    return found
+
+
+def require(schema: Schema, parts: Iterable[Any]) -> None:
+    if schema.absent and not schema.absent.isdisjoint(parts):
+        raise Lacking(
+            f"{schema.label} was built from another declaration, and lacks an index that this "
+            "query needs: run `manage.py redis_index rebuild`."
+        )

@@ -1,0 +1,146 @@
+"""What a generation holds, so that the code of another release can use what both declare."""
+
+import json
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from django.conf import settings
+from django.db.models import Q, Value
+
+from ..indexes.base import Index
+from ..indexes.columns import InvalidDeclaration
+from ..indexes.schema import Schema
+from ..storage.encoding import END
+from .sources import Watch, sources_of, watches_of
+
+
+class Manifest(NamedTuple):
+    whole: str  # The fingerprint of the declaration.
+    base: str  # That of its key and its condition.
+    indexes: list[str]  # That of each index.
+    cells: list[str]
+    structures: list[str]
+    stored: list[list[Any]]  # Each field's path and type.
+    watches: list[Watch]
+
+    def dump(self) -> str:
+        return json.dumps(self)
+
+
+@lru_cache(maxsize=256)
+def load(text: str) -> Manifest:
+    found = Manifest(*json.loads(text))
+    watches = [Watch(table, tuple(keys), tuple(columns)) for table, keys, columns in found.watches]
+    return found._replace(watches=watches)
+
+
+def manifest_of(schema: Schema, vendor: str) -> Manifest:
+    return Manifest(
+        fingerprint(schema),
+        fingerprint(_with_only(schema)),
+        [fingerprint(_with_only(schema, index)) for index in schema.indexes],
+        list(schema.cells),
+        [structure.name for structure in schema.structures],
+        list(map(_typed, schema.stored)),
+        list(watches_of(schema, vendor)),
+    )
+
+
+@cache
+def _with_only(schema: Schema, *indexes: Index, store: tuple[str, ...] = ()) -> Schema:
+    return Schema(schema.model, schema.name, indexes, store, schema.condition)
+
+
+def fingerprint(schema: Schema) -> str:
+    """Return a digest of all that decides what Redis holds. Weights and partitions do not."""
+    zoned = any(column.zoned for column in schema.columns.values()) or bool(schema.condition)
+    facts = [
+        [*schema.cells, *(each.name for each in schema.structures)],
+        list(map(_typed, [*schema.columns.values(), *schema.stored])),
+        [source.watch.name for source in sources_of(schema)],
+        [_described(schema.condition), settings.USE_TZ, zoned and settings.TIME_ZONE],
+    ]
+    return sha256(repr(facts).encode()).hexdigest()[:16]
+
+
+def _typed(column: Any) -> list[Any]:
+    return [column.path, column.codec.kind, getattr(column.field, "decimal_places", None)]
+
+
+def _described(value: Any) -> Any:
+    """Like repr(), but the same in every process."""
+    if isinstance(value, set | frozenset):
+        return sorted(map(repr, value))
+    if isinstance(value, list | tuple):
+        return [_described(item) for item in value]
+    if isinstance(value, Q):
+        return [value.connector, value.negated, _described(value.children)]
+    return repr(value.value if isinstance(value, Value) else value)
+
+
+class Overlap:
+    """What a declaration has in common with a generation that was built from another.
+
+    ``readable`` is the declaration without what the generation lacks, and translate() gives
+    records its form. ``writable`` is the generation's own schema, if this code declares it all.
+    """
+
+    def __init__(self, schema: Schema, live: Manifest) -> None:
+        declared = {fingerprint(_with_only(schema, index)): index for index in schema.indexes}
+        shared = [declared[each] for each in live.indexes if each in declared]
+        self.writable = _as_built(schema, shared, live)
+        self.readable = _narrowed(schema, shared, live)
+        held = self.readable.cells
+        self._cells = [live.cells.index(name) if name in held else None for name in schema.cells]
+        self._stored = [live.stored.index(_typed(item)) for item in self.readable.stored]
+        self._own = [schema.stored.index(item) for item in self.readable.stored]
+
+    def cut(self, record: str) -> str:
+        """Return what translate() should give for a row that has this record as declared."""
+        *cells, text = record.split(END)
+        values = json.loads(text)
+        kept = ("" if at is None else cell for at, cell in zip(self._cells, cells, strict=True))
+        return END.join([*kept, json.dumps([values[at] for at in self._own])])
+
+    def translate(self, record: str) -> str:
+        *cells, text = record.split(END)
+        values = json.loads(text)
+        stored = json.dumps([values[at] for at in self._stored])
+        return END.join([*("" if at is None else cells[at] for at in self._cells), stored])
+
+
+def shares_base(schema: Schema, live: Manifest) -> bool:
+    return fingerprint(_with_only(schema)) == live.base
+
+
+def _as_built(schema: Schema, shared: Sequence[Index], live: Manifest) -> Schema | None:
+    try:
+        built = _with_only(schema, *shared, store=tuple(path for path, *_ in live.stored))
+    except InvalidDeclaration:  # A stored field is gone from the model.
+        return None
+    return built if fingerprint(built) == live.whole else None
+
+
+def _narrowed(schema: Schema, shared: Sequence[Index], live: Manifest) -> Schema:
+    """The result has the declaration's own cells, so that it fits the filters made from that."""
+    alike = _with_only(schema, *shared)
+    names = {each.name for each in alike.structures}.intersection(live.structures)
+    absent: set[Any] = {each for each in schema.structures if each.name not in names}
+    lacking = {
+        cell
+        for name, cell in schema.cells.items()
+        if name not in alike.cells
+        or name not in live.cells
+        or {by.get(cell) for by in (schema.packed, schema.dictionaries, schema.listed)} & absent
+    }
+    groups = {cell.group for cell in lacking} - {None}  # A related row's cells go together.
+    absent |= lacking | {cell for cell in schema.cells.values() if cell.group in groups}
+    view = object.__new__(Schema)  # copy() would give the declared one, as a pickle does.
+    vars(view).update(vars(schema))
+    view.absent, view.indexes = frozenset(absent), [i for i in schema.indexes if i in shared]
+    view.stored = [item for item in schema.stored if _typed(item) in live.stored]
+    for name in ("cells", "sorted_sets", "postings", "packed", "dictionaries", "listed"):
+        setattr(view, name, {k: v for k, v in getattr(schema, name).items() if v not in absent})
+    return view

@@ -1,0 +1,248 @@
+"""Apply the journal from each partition's position, and move that position on.
+
+Entries only name rows, and syncing a row twice is harmless. So all that matters is that a position
+never passes an entry before its rows are in Redis.
+"""
+
+import json
+import secrets
+import time
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext, suppress
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+from django.core.exceptions import ValidationError
+
+from ..db import journal
+from ..db.connections import Connection, brief_lock_waits
+from ..db.journal import Entry, Page
+from ..exceptions import IndexUnavailable
+from ..storage.batching import batches
+from ..storage.scripts import Script
+from ..storage.server import RedisFailure, exchange
+from .copies import LEASE_MS, Partition, Probe
+from .live import LiveCopy
+from .mirror import Mirror
+from .writer import Writer
+
+ADVANCE = Script(__package__, "advance")
+BATCH = 900  # Entries in a page, and keys in one SQL statement.
+
+
+class Behind(IndexUnavailable):
+    """The journal holds more than the caller should wait for."""
+
+
+class Unapplied(Behind):
+    """Redis lacks changes that this caller can see but cannot apply."""
+
+
+class Changed(Exception):
+    """The state or the catalog is not as it was when the generation was found."""
+
+
+class Overtaken(Exception):
+    """A position has moved, or Redis has lost some of the writes that it was to cover."""
+
+
+class Budget(NamedTuple):
+    entries: float = inf
+    rows: float = inf  # One entry, as for a renamed parent, may affect any number of rows.
+
+
+class CatchUp:
+    """One pass. Without ``may_apply`` it only makes sure that there is nothing to apply."""
+
+    def __init__(
+        self,
+        mirror: Mirror,
+        connection: Connection,
+        copy: LiveCopy,
+        budget: Budget | None = None,
+        may_apply: bool = True,
+        name: str = "",
+    ) -> None:
+        self.connection, self.copy, self.name = connection, copy, name or secrets.token_hex(6)
+        self.budget, self.may_apply = budget or Budget(), may_apply and copy.schema is not None
+        self.loader = mirror.loader(connection, copy.schema)
+        self.writer = Writer(copy, self.loader, connection, copy.view.condition, self.name)
+        self.entries = self.rows = self.changed = 0  # So far.
+        self.rounds = 0  # The catch-ups that have checked the catalog, if this one has.
+        self.position = journal.START
+        self.holds_lease, self.renewed = False, time.monotonic()
+        self.speaks_for_all = True  # Whether this session has seen all that is committed.
+
+    def run(self, probes: Sequence[Probe], token_sql: str, token: str, thorough: bool) -> None:
+        """``token_sql`` must still give ``token``. A ``thorough`` pass renews the stamp."""
+        self.token_sql, self.token = token_sql, token
+        groups: dict[tuple[str, str], dict[Partition, Probe]] = defaultdict(dict)
+        for partition, probe in zip(self.copy.partitions, probes, strict=True):
+            groups[probe.position or "", probe.shape][partition] = probe
+        # They differ only if one server has gone back to a snapshot. The lease is on the first.
+        for (position, shape), group in reversed(groups.items()):
+            self.group, self.position = group, position
+            self._follow(shape, thorough)
+
+    def _follow(self, shape: str, thorough: bool) -> None:
+        reshaped = thorough and self.copy.shape.differs_from(shape)
+        shape = self.copy.shape.following(shape) if thorough else shape
+        sample, compared = thorough, False
+        while True:
+            page = self.read()
+            ids = self.affected(page.entries) if page.known and not reshaped else None
+            if not self.may_apply or not page.committed:
+                self._look(page, ids)
+                break
+            if ids is None or (sample and not page.more and self._is_truncated()):
+                if compared and page.position == self.position:
+                    raise Unapplied(f"This session cannot number the journal of {self.copy.label}.")
+                if reshaped:  # Or a change that is undone before this ends would go unseen.
+                    self._advance(self.position, shape='{"changed": ""}')
+                self._advance(self.compare_all(), shape)
+                reshaped, sample, compared = False, False, True
+                continue
+            self._spend(page, len(ids))
+            self.sync(ids)
+            if not page.more:
+                break
+            if page.position == self.position:
+                raise Behind(f"{self.copy.label} is catching up with a large change.")
+            self._advance(page.position)
+        if self.speaks_for_all:
+            self._advance(page.position, shape, finished=True, stamped=thorough)
+
+    def read(self) -> Page:
+        if self.may_apply:
+            journal.number(self.connection, self.copy.label)
+        limit = int(min(BATCH, max(1, self.budget.entries - self.entries)))
+        page = journal.read(self.connection, self.copy.state, self.position, limit, self.token_sql)
+        if page.token != self.token:
+            raise Changed
+        return page
+
+    def _look(self, page: Page, ids: list[str] | None) -> None:
+        """Writers sync their own rows, so most entries are for rows that Redis already has."""
+        self.speaks_for_all = self.speaks_for_all and page.committed and not page.entries
+        if ids is None or page.more or len(ids) > BATCH or (ids and self.differing(ids)):
+            raise Unapplied(f"{self.copy.label} lacks changes that cannot be applied from here.")
+
+    def differing(self, ids: Sequence[str]) -> list[str]:
+        """Return the rows whose records are not what this session reads."""
+        rows, _ = self.loader.readable(self.connection, ids, self.copy.view.condition)
+        held, overlap = self.copy.records(ids), self.copy.overlap
+        if overlap and not self.copy.schema:
+            rows = {row_id: overlap.cut(record) for row_id, record in rows.items()}
+            held = {row_id: overlap.translate(record) for row_id, record in held.items()}
+        return [row_id for row_id in ids if held.get(row_id) != rows.get(row_id)]
+
+    def _is_truncated(self) -> bool:
+        """To a MySQL role without PROCESS, TRUNCATE shows only as rows that left no entry."""
+        shape = self.copy.shape
+        if shape.optional <= shape.facts.keys() or not self.copy.watches:
+            return False
+        ids = self.copy.some_ids(4)
+        return bool(ids and self.unexplained(self.differing(ids)))
+
+    def unexplained(self, ids: Iterable[str]) -> set[str]:
+        """Return those of some rows that no entry past the position is about."""
+        if not (found := set(ids)):
+            return found
+        page = journal.read(self.connection, self.copy.state, self.position, BATCH)
+        named = None if page.more or not page.known else self.affected(page.entries)
+        return set() if named is None else found.difference(named)
+
+    def _spend(self, page: Page, rows: int) -> None:
+        """Give up before a page, or every caller would spend its whole budget before it did."""
+        self.entries += len(page.entries)
+        if self.entries + page.more > self.budget.entries or self.rows + rows > self.budget.rows:
+            raise Behind(f"{self.copy.label} is catching up with a large change.")
+
+    def affected(self, entries: Sequence[Entry]) -> list[str] | None:
+        """Return the ids of the rows that the entries affect, or None if that may be any row."""
+        keys = defaultdict(set)
+        for tag, key in entries:
+            # The name of a watch in place of its tag means a trigger that another release made.
+            if key == journal.EVERY_ROW or tag in self.copy.generation.sources:
+                return None
+            keys[tag].add(key)
+        ids: set[str] = set(map(json.loads, keys.pop(journal.BY_ID, ())))
+        for tag, texts in keys.items():
+            for source in self.copy.sources.get(tag, ()):
+                try:
+                    values = [source.parse(key) for key in texts]
+                except (ValueError, TypeError, ArithmeticError, ValidationError):
+                    return None  # The key's type has changed, or another program wrote an odd one.
+                if values := [value for value in values if None not in value]:
+                    ids.update(self.loader.affected(self.connection, source, values))
+        return sorted(ids)
+
+    def sync(self, ids: Sequence[str]) -> None:
+        # A write must not wait for a table that only the index joins.
+        hurried = ids and len(self.copy.tables) > 1 and self.budget.entries < inf
+        with brief_lock_waits(self.connection) if hurried else nullcontext():
+            for some in batches(ids, BATCH):
+                self._renew_lease()
+                self.writer.sync(some)
+                self.rows += len(some)
+                self.changed += len(self.writer.changed)
+
+    def compare_all(self) -> str:
+        """Sync every row of the table and of Redis, and return the position that this covers."""
+        if (most := self.budget.entries) < inf:
+            held = sum(self.copy.each("HLEN", ":rows"))
+            if max(held, self.loader.count(self.connection, int(most) + 1)) > most:
+                raise Behind(
+                    f"{self.copy.label} is comparing every row, after a change to its table."
+                )
+        end, hashes = journal.end(self.connection, self.copy.label), array("q")
+        for ids in self.table_ids(BATCH):
+            self.sync(ids)
+            hashes.extend(map(hash, ids))
+        seen = np.sort(np.array([*hashes] or [0], np.int64))
+        for ids in self.copy.every_id(BATCH):
+            own = np.fromiter(map(hash, ids), np.int64)
+            others = seen[seen.searchsorted(own).clip(max=len(seen) - 1)] != own
+            self.sync([row_id for row_id, other in zip(ids, others, strict=True) if other])
+        self.sync(list(self.copy.unreadable()))
+        return end
+
+    def table_ids(self, batch: int) -> Iterator[list[str]]:
+        """Stop at the first short batch, or steady inserts would keep the end out of reach."""
+        for ids in self.loader.every_id(self.connection, batch):
+            yield ids
+            if len(ids) < batch:
+                return
+
+    def _advance(
+        self, position: str, shape: str = "", finished: bool = False, stamped: bool = False
+    ) -> None:
+        calls, first = [], self.copy.partitions[0]
+        for partition, probe in self.group.items():
+            fields = {self.copy.stamp_field: probe.now // 1000} if stamped else {}
+            fields |= {"synced": probe.now} if finished else {}
+            texts = {"position": position} | ({"shape": shape} if shape else {})
+            pairs = [part for pair in (*fields.items(), *texts.items()) for part in pair]
+            writes = self.writer.receipts.pop(partition, 0)
+            check = self.name, writes, self.position, int(finished)
+            calls.append((partition.server, ADVANCE(partition.key, *check, *pairs)))
+        replies = exchange(calls)
+        self.holds_lease = self.holds_lease and not (finished and first in self.group)
+        if None in replies:
+            raise Overtaken
+        self.position, self.rounds = position, replies[0] if stamped else 0
+
+    def _renew_lease(self) -> None:
+        if self.holds_lease and time.monotonic() > self.renewed + LEASE_MS / 5000:
+            server, key = self.copy.partitions[0]
+            server.call("SET", f"{key}:lease:catch-up", self.name, "PX", LEASE_MS)
+            self.renewed = time.monotonic()
+
+
+def release(copy: LiveCopy, name: str) -> None:
+    server, key = copy.partitions[0]
+    with suppress(RedisFailure):
+        server.call(*ADVANCE(key, name, 0, "", 1))

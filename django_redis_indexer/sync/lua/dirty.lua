@@ -1,0 +1,11 @@
+-- Asks for a catch-up that begins after now. ARGV: milliseconds to add to that time.
+local meta = KEYS[1]
+if redis.call("EXISTS", meta) == 0 then return false end
+local time = redis.call("TIME")
+local dirty = time[1] * 1000 + math.floor(time[2] / 1000) + ARGV[1]
+if dirty > (tonumber(redis.call("HGET", meta, "dirty")) or 0) then
+  -- A full Redis refuses HSET, except from a script that has already written.
+  redis.call("HDEL", meta, "dirty")
+  redis.call("HSET", meta, "dirty", string.format("%.0f", dirty))
+end
+return 1
