@@ -223,13 +223,14 @@ def test_batches_of_new_changed_and_deleted_rows(build, monkeypatch, work):
         }
 
     rng, count = random.Random(work), 100 if work == WORK else 700
+    keys = range(1, count + 1)
     build(Item)
     monkeypatch.setattr(difference, "WORK_PER_CALL", work)
     for _ in range(4):
         with transaction.atomic():
-            ORM.filter(pk__in=rng.sample(range(count), count // 3)).delete()
-            ORM.filter(pk__in=rng.sample(range(count), count // 4)).update(**values())
-            absent = set(rng.sample(range(count), count * 3 // 4))
+            ORM.filter(pk__in=rng.sample(keys, count // 3)).delete()
+            ORM.filter(pk__in=rng.sample(keys, count // 4)).update(**values())
+            absent = set(rng.sample(keys, count * 3 // 4))
             absent -= set(ORM.values_list("pk", flat=True))
             ORM.bulk_create(Item(pk=pk, **values()) for pk in absent)
         check_structures()
