@@ -20,7 +20,7 @@ from ..sync import health, sessions
 from ..sync.catchup import Unapplied
 from ..sync.live import LiveCopy
 from ..sync.mirror import Mirror, mirror_of
-from ..sync.tracking import has_own_writes, may_have_own_writes, tracker_of
+from ..sync.tracking import has_own_writes, is_unsure, may_have_own_writes, tracker_of
 from .lookups import resolve_late
 from .redis.fitting import Lacking, fitted
 from .redis.reader import Reader, Stale
@@ -55,10 +55,9 @@ def answer(
 
 
 def _is_unsure(schema: Schema, alias: str) -> bool:
-    """Tell whether the caller's transaction may have written by a function or a trigger."""
     if has_own_writes(schema, alias):
         raise OnlySQL
-    return schema in tracker_of(connections[alias]).unsure
+    return is_unsure(mirror_of(schema, alias))
 
 
 def resolved(spec: Spec) -> Spec:

@@ -1,7 +1,7 @@
 """The tables that an index reads, and the way from a change in each to the rows it affects."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cache
@@ -61,10 +61,12 @@ class Source(NamedTuple):
         columns = sorted({field.column for field in self.reads})
         return Watch(self.model._meta.db_table, keys, tuple(columns))
 
-    def parse(self, key: str) -> tuple[Any, ...]:
-        """Return the values in a journal entry's key, which is a JSON array."""
-        values = _decode(key)
-        return tuple(_parse(value_field(f), v) for f, v in zip(self.fields, values, strict=True))
+    def parse(self, keys: Iterable[str]) -> list[tuple[Any, ...]]:
+        """Return the values in the keys of journal entries, each of which is a JSON array."""
+        fields = list(map(value_field, self.fields))
+        rows = _decode(f"[{','.join(keys)}]")
+        columns = zip(fields, zip(*rows, strict=True), strict=True)
+        return list(zip(*(_parse_all(field, values) for field, values in columns), strict=True))
 
 
 def built_in(field: Any) -> Any:
@@ -72,8 +74,17 @@ def built_in(field: Any) -> Any:
     return next(base for base in type(field).__mro__ if base.__module__.startswith("django."))
 
 
+def _parse_all(field: Any, values: Sequence[Any]) -> Sequence[Any]:
+    whole = field.get_internal_type().endswith(("AutoField", "IntegerField"))
+    return (
+        values if whole and set(map(type, values)) == {int} else [_parse(field, v) for v in values]
+    )
+
+
 def _parse(field: Any, value: Any) -> Any:
     kind = field.get_internal_type()
+    if isinstance(value, dict):
+        raise TypeError("The key's column had been renamed.")
     if value is None or kind.endswith(("AutoField", "IntegerField")):
         return value and int(value)
     if kind == "BinaryField":

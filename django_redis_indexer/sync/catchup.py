@@ -24,7 +24,7 @@ from ..exceptions import IndexUnavailable
 from ..storage.batching import batches
 from ..storage.scripts import Script
 from ..storage.server import RedisFailure, exchange
-from .copies import LEASE_MS, Partition, Probe
+from .copies import LEASE_MS, Lost, Partition, Probe
 from .live import LiveCopy
 from .mirror import Mirror
 from .writer import Writer
@@ -116,10 +116,14 @@ class CatchUp:
             self._advance(page.position, shape, finished=True, stamped=thorough)
 
     def read(self) -> Page:
+        copy = self.copy
         if self.may_apply:
-            journal.number(self.connection, self.copy.label)
+            journal.number(self.connection, copy.label)
         limit = int(min(BATCH, max(1, self.budget.entries - self.entries)))
-        page = journal.read(self.connection, self.copy.state, self.position, limit, self.token_sql)
+        try:
+            page = journal.read(self.connection, copy.state, self.position, limit, self.token_sql)
+        except (ValueError, TypeError):
+            raise Lost(f"The position of {copy.label} is damaged.") from None
         if page.token != self.token:
             raise Changed
         return page
@@ -173,7 +177,7 @@ class CatchUp:
         for tag, texts in keys.items():
             for source in self.copy.sources.get(tag, ()):
                 try:
-                    values = [source.parse(key) for key in texts]
+                    values = source.parse(texts)
                 except (ValueError, TypeError, ArithmeticError, ValidationError):
                     return None  # The key's type has changed, or another program wrote an odd one.
                 if values := [value for value in values if None not in value]:

@@ -11,10 +11,12 @@ from django.db import connections
 from django.db.models.signals import post_save
 from django.utils.asyncio import async_unsafe
 
+from ..db import journal
 from ..db.connections import Connection, execute, in_test_case, in_transaction
 from ..indexes.schema import Schema
 from ..schema.registry import schemas
 from . import sessions, statements
+from .mirror import Mirror
 from .pending import Change, Pending
 from .statements import Effect
 
@@ -202,6 +204,16 @@ def has_own_writes(schema: Schema, alias: str) -> bool:
         return True
     deferred = (_deferred.get() or {}).get(alias)
     return deferred is not None and bool(deferred.changes.get(schema))
+
+
+def is_unsure(mirror: Mirror) -> bool:
+    """Tell whether the caller's transaction may have written by a function or a trigger."""
+    connection, schema = connections[mirror.alias], mirror.schema
+    unsure = tracker_of(connection).unsure
+    asks = schema in unsure and mirror.known and not connection.needs_rollback
+    if asks and not journal.may_have_own_entries(connection, schema.label):
+        unsure.discard(schema)
+    return schema in unsure
 
 
 def own_change(schema: Schema, alias: str) -> Change:

@@ -4,10 +4,13 @@ Consumers keep their own positions in it, which only the vendor's module can rea
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
+from django.db import DatabaseError
+
 from ...storage.batching import batches
-from ..connections import Connection, execute
+from ..connections import Connection, borrowed, execute
 from ..state import State
 from ..tables import JOURNAL, STATE
 from . import mysql, postgresql, sqlite
@@ -25,6 +28,17 @@ def read(
     """Return the first entries past a position. ``token`` is evaluated in the same statement."""
     page: Page = _VENDORS[connection.vendor].read(connection, current, position, limit, token)
     return page
+
+
+def may_have_own_entries(connection: Connection, label: str) -> bool:
+    """Only PostgreSQL can tell the open transaction's entries from the others."""
+    if connection.vendor != "postgresql":
+        return True
+    if execute(connection, "SELECT pg_current_xact_id_if_assigned()") == [(None,)]:
+        return False
+    with suppress(DatabaseError), borrowed(connection):
+        return postgresql.has_own_entries(connection, label)
+    return True
 
 
 def number(connection: Connection, label: str) -> None:

@@ -14,10 +14,14 @@ from ..tables import JOURNAL
 from .entries import START, Entry, Page
 
 BATCH = 5000
-_COLUMNS = f"txid::text, id, source, row_key FROM {JOURNAL}"
+_COLUMNS = f"txid, id, source, row_key FROM {JOURNAL}"
 _SESSION = (
     "pg_current_snapshot()::text, pg_current_xact_id_if_assigned()::text, "
     "current_setting('transaction_isolation')"
+)
+_OWN_ENTRY = (
+    f"SELECT true FROM {JOURNAL} WHERE label = %s AND txid = pg_current_xact_id_if_assigned() "
+    "ORDER BY id LIMIT 1"
 )
 
 
@@ -28,24 +32,20 @@ def read(connection: Connection, current: State, position: str, limit: int, toke
     ranges = [f"(txid, id) >= ('{last[0]:d}', {last[1]:d})"]
     ranges += [f"txid = '{txid:d}' AND id > {after:d}" for txid, after in gaps.items()]
     selects = (
-        f"(SELECT {_COLUMNS} WHERE label = %s AND {each} "
-        f"ORDER BY {JOURNAL}.txid, id LIMIT {limit + 2:d})"
+        f"(SELECT {_COLUMNS} WHERE label = %s AND {each} ORDER BY txid, id LIMIT {limit + 2:d})"
         for each in ranges
     )
-    written = "false"
-    if in_transaction(connection):
-        own_entries = "label = %s AND txid = pg_current_xact_id_if_assigned()"
-        written = f"(SELECT true FROM {JOURNAL} WHERE {own_entries} ORDER BY id LIMIT 1)"
-    sql = (
-        f"SELECT * FROM (SELECT {token}, {written}, {_SESSION} OFFSET 0) once "
-        f"LEFT JOIN ({' UNION ALL '.join(selects)}) entries ON true"
-    )
-    found = execute(connection, sql, [current.label] * (len(ranges) + (written != "false")))
-    value, has_written, snapshot, own, isolation = found[0][:5]
+    written = f"({_OWN_ENTRY})" if in_transaction(connection) else "false"
+    # As one value, which takes the driver a fraction of the time that rows would.
+    listed = "json_agg(ARRAY[txid::text, id::text, source, row_key])"
+    sql = f"SELECT json_build_array({token}, {written}, {_SESSION}, {listed})::text "
+    labels = [current.label] * (len(ranges) + (written != "false"))
+    ((reply,),) = execute(connection, f"{sql} FROM ({' UNION ALL '.join(selects)}) entries", labels)
+    value, has_written, snapshot, own, isolation, found = json.loads(reply)
     running = _running(snapshot, own)
     frozen = in_transaction(connection) and isolation in ("repeatable read", "serializable")
-    rows: list[Any] = sorted((int(row[5]), *row[6:]) for row in found if row[5])
-    unread = [row for row in rows if list(row[:2]) != last]
+    rows = sorted([(int(txid), int(n), source, key) for txid, n, source, key in found or ()])
+    unread = [row for row in rows if row[1] != last[1] or row[0] != last[0]]
     more, rows_read = len(unread) > limit, unread[:limit]
     known = len(unread) < len(rows) or (not more if position == START else frozen)
     # A frozen session may not see the last entry, so there only the horizon tells of a trim.
@@ -60,13 +60,17 @@ def read(connection: Connection, current: State, position: str, limit: int, toke
     unfinished = passed[-1][0] if more and passed else 0 if more else 2**64
     gaps = {txid: after for txid, after in gaps.items() if txid >= unfinished}
     return Page(
-        [Entry(*row[2:]) for row in rows_read],
+        [Entry(source, key) for _, _, source, key in rows_read],
         _position(last, running, gaps),
         more,
         known,
         value,
         committed=not (frozen or has_written),
     )
+
+
+def has_own_entries(connection: Connection, label: str) -> bool:
+    return bool(execute(connection, _OWN_ENTRY, [label]))
 
 
 def _running(snapshot: str, own: str | None) -> set[int]:

@@ -45,16 +45,19 @@ _SHAPE = f"""{_TREE.format("to_regclass(%(table)s)::oid")}
     FROM tree JOIN pg_class c USING (oid)
 """
 _AGES = {"INSERT": ["new"], "UPDATE": ["old", "new"], "DELETE": ["old"], "TRUNCATE": []}
-# If a column is renamed, its name means the outer one. No key can have that value, and it
-# differs between the old rows and the new.
+# If a column is renamed, its name means the outer one. No key can have that value, and
+# it differs between the old rows and the new.
 _ROWS = """
-    SELECT k, v, {sign} AS n FROM (SELECT {stand_ins}) renamed,
-    LATERAL (SELECT jsonb_build_array({keys}) AS k, {values} AS v FROM {age}_rows) found
+    SELECT k COLLATE "C", v COLLATE "C", {sign} AS n FROM (SELECT {stand_ins}) renamed,
+    LATERAL (SELECT jsonb_build_array({keys})::text AS k, {values} AS v FROM {age}_rows) found
 """
+# In order, since Redis writes rows that are neighbours twice as fast.
 _KEYS = """
-    SELECT DISTINCT CASE WHEN k @> '[{{}}]' THEN '*' ELSE k::text END
-    FROM ({}) ages GROUP BY k, v HAVING sum(n) <> 0
+    SELECT DISTINCT ON (length(k), k) k FROM ({}) ages
+    GROUP BY length(k), k, v HAVING sum(n) <> 0 ORDER BY length(k), k
 """
+# A session plans once, for its first statement. A bulk write's plan must not slow its later saves.
+_SETTINGS = "SET jit = off SET enable_hashagg = off SET extra_float_digits = 1"
 # OLD.name would fail once the column is renamed or has another type, and to_jsonb() does not.
 _ROW_KEYS = """
     BEGIN
@@ -157,8 +160,7 @@ def create(connection: Connection, trigger: Trigger) -> list[str]:
     statements = [
         # SECURITY DEFINER lets a role write that has no rights on the journal.
         f"CREATE FUNCTION {function} RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER "
-        "SET search_path = pg_catalog, pg_temp SET extra_float_digits = 1 SET jit = off "
-        f"AS {literal(body)}",
+        f"SET search_path = pg_catalog, pg_temp {_SETTINGS} AS {literal(body)}",
         f"REVOKE ALL ON FUNCTION {function} FROM PUBLIC",
     ]
     if by_row:

@@ -25,7 +25,7 @@ from ...sync.copies import Lost
 from ...sync.difference import finish
 from ...sync.live import LiveCopy
 from ...sync.mirror import Mirror, mirror_of
-from ...sync.tracking import has_own_writes, own_change, tracker_of
+from ...sync.tracking import has_own_writes, is_unsure, own_change
 from ..reading import ATTEMPTS, allow_fallback, needs_index, read, resolved
 from ..redis import executor, searching
 from ..redis.fitting import parts_of, require, with_live_words
@@ -74,9 +74,9 @@ class Matches:
 
     def _from_redis(self) -> list[Cells] | None:
         own = has_own_writes(self.schema, self.mirror.alias)
-        unsure = self.schema in tracker_of(self.connection).unsure
         try:
             if not own:
+                unsure = is_unsure(self.mirror)
                 with suppress(Unapplied):
                     found = read(self.mirror, Spec(self.schema), self._merge, unsure, patient=True)
                     return run(found)
