@@ -1,38 +1,55 @@
-"""FAULT_RUN_WRITES, FAULT_RUN_FAULTS and FAULT_RUN_SEED make these runs longer, or different."""
+"""FAULT_RUN_WRITES, _FAULTS, _WRITERS and _SEED make these runs longer, busier or different."""
 
 import os
+from contextlib import ExitStack
 
 import pytest
 
+from tests import backends
 from tests.apps.league.models import Player
 from tests.fault_run import faults, sabotage
+from tests.fault_run.actors import WRITERS
+from tests.fault_run.journal import shortened_on_sqlite
 from tests.fault_run.questions import with_words
 from tests.fault_run.run import Run, add_players
-from tests.marks import needs_redis_server, once
-from tests.servers import RedisCluster, RedisSentinel
+from tests.marks import needs_redis_server, once, require_program
+from tests.servers import PgBouncer, RedisCluster, RedisEndpoint, RedisSentinel
 
 pytestmark = needs_redis_server
 WRITES, FAULTS, SEED = (
     int(os.environ.get(f"FAULT_RUN_{name}", 0)) for name in ("WRITES", "FAULTS", "SEED")
 )
+POOL_SIZE = 2 + WRITERS // 2  # Fewer than the actors, of whom six are readers.
+SAMPLE = 7  # The kinds of fault in a short run, except on PostgreSQL, where it has them all.
 
 
 @pytest.fixture
-def start(build, settings, spawn, tmp_path):
+def endpoint():
+    with RedisEndpoint() as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def start(build, settings, spawn, tmp_path, database_server):
     def start(redis, partitions=1, without=None):
         settings.REDIS_INDEXER = settings.REDIS_INDEXER | {"URL": redis.url}
         add_players()
         build(Player, partitions=partitions)
-        return Run(spawn, tmp_path, redis, SEED, without)
+        return Run(spawn, tmp_path, redis, SEED, without, pooler)
 
-    with with_words():
+    with with_words(), shortened_on_sqlite(), ExitStack() as stack:
+        pooler = None
+        if backends.DATABASE == "postgresql":
+            require_program("pgbouncer")
+            pooler = stack.enter_context(PgBouncer(database_server, POOL_SIZE))
         yield start
 
 
 @pytest.fixture
 def survive(start, capsys):
     def survive(redis, kinds, partitions=1):
-        run = start(redis, partitions).go(kinds, FAULTS or len(kinds), WRITES)
+        few = len(kinds) if backends.DATABASE == "postgresql" else min(SAMPLE, len(kinds))
+        run = start(redis, partitions).go(kinds, FAULTS or few, WRITES)
         if WRITES or FAULTS:
             with capsys.disabled():
                 print(f"\n{run}")
@@ -43,8 +60,8 @@ def survive(start, capsys):
     return survive
 
 
-def test_one_server(redis_server, survive):
-    survive(redis_server, faults.ON_ONE_SERVER)
+def test_one_server(endpoint, survive):
+    survive(endpoint, faults.ON_ONE_SERVER)
 
 
 @once
@@ -60,13 +77,21 @@ def test_sentinel(survive):
 
 
 @once
-@pytest.mark.parametrize("mechanism", ["watch", "journal"])
-def test_the_run_fails_without(redis_server, start, mechanism):
+@pytest.mark.parametrize(
+    ("mechanism", "fault"),
+    [
+        ("watch", faults.kill_writer),
+        ("journal", faults.refuse_writes),
+        ("checking positions", faults.restart_during_catch_up),
+    ],
+)
+def test_the_run_fails_without(endpoint, start, mechanism, fault):
     with sabotage.without(mechanism):
-        run = start(redis_server, without=mechanism)
-        run.go([faults.kill_writer, faults.fill], faults=40, writes=0)
-    assert run.problems
-    assert all(p.startswith(("verify", "stale read", "wrong answer")) for p in run.problems)
+        run = start(endpoint, without=mechanism).go([fault], faults=40, writes=0)
+    drift = "verify", "stale read", "wrong answer"
+    assert any(p.startswith(drift) or "lost or damaged" in p for p in run.problems), str(run)
+    # A search raises once the library has noticed the damage.
+    assert all(p.startswith((*drift, "search raised")) for p in run.problems), str(run)
 
 
 @once

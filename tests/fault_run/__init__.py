@@ -1,1 +1,1 @@
-"""Writers and readers in processes of their own, while Redis and the writers are made to fail."""
+"""Writers and readers in processes of their own, while all around them is made to fail."""

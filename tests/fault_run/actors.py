@@ -1,25 +1,26 @@
 """The writers and readers. Scores only ever rise, so a lower one is an older one."""
 
 import asyncio
-import itertools
 import json
-import logging
-import multiprocessing
 import os
-import random
 import threading
 import time
+from contextlib import nullcontext
 from contextvars import ContextVar
+from typing import NamedTuple
 from unittest.mock import patch
 
-from django.db import connection, connections, transaction
+from django.db import connection, transaction
 from django.db.models import F
 
+from django_redis_indexer import IndexUnavailable
 from django_redis_indexer.db.rows import Loader
 from django_redis_indexer.query.redis.snapshot import Snapshot
+from django_redis_indexer.query.sql import sifting
 from django_redis_indexer.signals import query_executed
+from django_redis_indexer.sync import chores
 from tests.apps.league.models import Player
-from tests.fault_run import sabotage
+from tests.fault_run import journal, sabotage, trap
 from tests.fault_run.questions import (
     BY_WORDS,
     COLOURS,
@@ -27,76 +28,91 @@ from tests.fault_run.questions import (
     QUESTIONS,
     ROLLED_BACK,
     ROWS,
+    SEARCHES,
     guest,
     regular,
-    with_words,
 )
+from tests.fault_run.releases import RELEASES
 from tests.tunings import TUNINGS
 
-WRITERS, HOT_ROWS = 4, 4
-# Each reader's tuning, its threads and whether they are async. So few rows are otherwise answered
-# by their records alone, and never by what the process keeps.
-READERS = [("default", 1, False), ("columns", 2, False), ("columns", 1, True)]
+WRITERS, HOT_ROWS = int(os.environ.get("FAULT_RUN_WRITERS", 4)), 4
 RISE = F("score") + 1
 _outcome = ContextVar("outcome")  # Of the read that this thread or task is making.
 
 
-def nursery(directory, seed, partitions, without):
-    """Fork the actors, which is quicker than starting them. Replace the writer on each line."""
-    logging.basicConfig(filename=directory / "warnings", format="%(asctime)s %(message)s")
-    with with_words():
-        Player.redis_objects.schema.partitions = partitions
-        for question in QUESTIONS.values():  # The actors inherit a cache, and sockets to Redis.
-            question.ask()
-        connections.close_all()
-        return _fork_actors(directory, seed, without)
+class Seat(NamedTuple):
+    """What one process does."""
+
+    release: str
+    role: str  # "writer" or "reader".
+    atomic: bool = False  # Each step is in a transaction, as a request with ATOMIC_REQUESTS is.
+    guest: int = 0  # The key of the row that only this writer adds and deletes.
+    # So few rows are by default answered by their records alone, never by what the process keeps.
+    tuning: str = "default"
+    threads: int = 1
+    is_async: bool = False
+    searches: bool = False
+    edits: bool = False  # It changes a row before each search, which must show that change.
+
+    def __str__(self):
+        traits = "atomic", "is_async", "searches", "edits"
+        return f"a {self.role} ({', '.join(each for each in traits if getattr(self, each))})"
 
 
-def _fork_actors(directory, seed, without):
-    context, numbers = multiprocessing.get_context("fork"), itertools.count()
-
-    def start(role, seat):
-        number = next(numbers)
-        log = directory / f"{role.__name__}-{number}"
-        args = role, seat, random.Random(f"{seed} {number}"), log, without, os.getpid()
-        process = context.Process(target=_act, args=args)
-        process.start()
-        return process
-
-    actors = [start(writes, n) for n in range(WRITERS)] + [start(reads, each) for each in READERS]
-    while line := input():
-        actors[int(line)].kill()
-        actors[int(line)].join()
-        actors[int(line)] = start(writes, int(line))
-    (directory / "stop").touch()
-    for actor in actors:
-        actor.join()
-    return [actor.exitcode for actor in actors]
+def seats(release):
+    # On SQLite a transaction that reads before it writes fails by itself if another is writing.
+    atomic = connection.vendor != "sqlite"
+    first_guest = ROWS + 1 + list(RELEASES).index(release) * WRITERS
+    return [
+        *(
+            Seat(release, "writer", atomic and n % 2 == 1, guest=first_guest + n)
+            for n in range(WRITERS)
+        ),
+        Seat(release, "reader", atomic),
+        Seat(release, "reader", tuning="columns", threads=2),
+        Seat(release, "reader", tuning="columns", is_async=True),
+        Seat(release, "reader", searches=True),
+        Seat(release, "reader", atomic, searches=True),
+        Seat(release, "reader", atomic=True, searches=True, edits=True),
+    ]
 
 
-def _act(role, seat, chance, log, without, parent):
-    def repeat(number, step):
-        with log.with_suffix(f".{number}").open("w", buffering=1) as lines:
-            while os.getppid() == parent and not log.with_name("stop").exists():
+def act(seat, chance, directory, goes_on):
+    def repeat(number):
+        with (directory / f"log-{os.getpid()}-{number}").open("w", buffering=1) as log:
+            while goes_on():
                 started = time.monotonic()
                 try:
-                    outcome = step()
+                    with transaction.atomic() if seat.atomic else nullcontext():
+                        outcome = step()
                 except Exception as error:
-                    outcome = {"error": repr(error)}
+                    excusable = seat.searches and isinstance(error, IndexUnavailable)
+                    outcome = {"raised" if excusable else "error": repr(error)}
                 times = {"started": started, "took": time.monotonic() - started}
-                lines.write(json.dumps(times | outcome) + "\n")
-                # SQLite gives its one lock to whoever asks at the right moment, so let it rest.
-                busy = role is writes and connection.vendor != "sqlite"
-                time.sleep(chance.uniform(0, 0.002 if busy else 0.03))
+                log.write(json.dumps(who | times | outcome) + "\n")
+                time.sleep(chance.uniform(0, _longest_pause(seat, chance)))
 
-    with sabotage.without(without):
-        first, *others = enumerate(role(seat, chance))
-        threads = [threading.Thread(target=repeat, args=other) for other in others]
-        for thread in threads:
-            thread.start()
-        repeat(*first)
-        for thread in threads:
-            thread.join()
+    journal.shorten()
+    chores.AUDIT_ROWS = 2  # As in a large table, the audit must not be what mends every row.
+    trap.install(directory, seat.role, goes_on)
+    who = {"actor": str(seat), "release": seat.release}
+    step = (writes if seat.role == "writer" else reads)(seat, chance)
+    threads = [threading.Thread(target=repeat, args=[n]) for n in range(1, seat.threads)]
+    for thread in threads:
+        thread.start()
+    repeat(0)
+    for thread in threads:
+        thread.join()
+
+
+def _longest_pause(seat, chance):
+    if seat.role == "reader":
+        return 0.4 if seat.edits else 0.08
+    if connection.vendor == "sqlite":
+        # SQLite gives its one lock to whoever asks at the right moment, so let it rest.
+        return WRITERS * 0.008
+    # Many writers work in bursts. Two cores get less done if all of them are always at it.
+    return max(0, WRITERS - 4) * 0.11 if chance.random() < 0.05 else 0
 
 
 def hot_row(chance):
@@ -106,18 +122,18 @@ def hot_row(chance):
 
 def writes(seat, chance):
     _stall_syncs(chance)
-    kinds = [_save, _update, _bulk_update, _raw_sql, _transaction, _rollback]
+    # As in a project, most writes are of instances. A statement costs a catch-up besides.
+    weights = {_save: 60, _save_whole: 25, _come_or_go_as_instance: 8, _rollback: 2}
+    weights |= dict.fromkeys([_update, _bulk_update, _raw_sql, _transaction, _come_or_go], 1)
 
     def step():
-        if chance.random() < 0.2:
-            write, pk = _come_or_go, ROWS + 1 + seat
-        else:
-            write, pk = chance.choice(kinds), hot_row(chance)
+        (write,) = chance.choices(list(weights), list(weights.values()))
+        pk = seat.guest if write in (_come_or_go, _come_or_go_as_instance) else hot_row(chance)
         sabotage.written[:] = [pk, pk % ROWS + 1]
         write(pk)
         return {"committed": write is not _rollback}
 
-    return [step]
+    return step
 
 
 def _stall_syncs(chance):
@@ -139,6 +155,10 @@ def _any_of(choices):
 
 def _save(pk):
     Player(pk=pk, score=RISE).save(update_fields=["score"])
+
+
+def _save_whole(pk):
+    Player(pk=pk, score=RISE, **regular(_any_of(COLOURS), time.monotonic())).save()
 
 
 def _update(pk):
@@ -168,29 +188,45 @@ def _rollback(pk):
 
 def _come_or_go(pk):
     if not Player.objects.filter(pk=pk).delete()[0]:
+        Player.objects.bulk_create([Player(pk=pk, **guest(_any_of(GUEST_SCORES)))])
+
+
+def _come_or_go_as_instance(pk):
+    if player := Player.objects.filter(pk=pk).first():
+        player.delete()
+    else:
         Player.objects.create(pk=pk, **guest(_any_of(GUEST_SCORES)))
 
 
 def reads(seat, chance):
-    tuning, threads, is_async = seat
-    for (module, constant), value in TUNINGS[tuning].items():
+    for (module, constant), value in TUNINGS[seat.tuning].items():
         setattr(module, constant, value)
+    if seat.searches:
+        sifting.MAX_SIFTED = ROWS // 10
+    questions = SEARCHES if seat.searches else QUESTIONS
     query_executed.connect(_note_source)
     _note_patches()
     loop = asyncio.new_event_loop()
 
     def step():
-        name = chance.choice(list(QUESTIONS))
-        question, outcome = QUESTIONS[name], {}
+        name = chance.choice(list(questions))
+        question, outcome = questions[name], {"search": seat.searches, "rows": None}
         _outcome.set(outcome)
-        answer = loop.run_until_complete(question.ask_async()) if is_async else question.ask()
+        answer = loop.run_until_complete(question.ask_async()) if seat.is_async else question.ask()
         if outcome["source"] == "sql" and name in BY_WORDS:
-            return outcome | {"rows": None}
+            return outcome
         if not question.holds(answer):
             return {"wrong": f"{name}, from {outcome['source']}: {answer}"}
         return outcome | {"rows": None if question.method else answer}
 
-    return [step] * threads
+    def edit_and_search():
+        pk, word = chance.randint(1, ROWS), f"edit{chance.getrandbits(60)}"
+        _outcome.set(outcome := {"search": True, "rows": None})
+        Player.objects.filter(pk=pk).update(**regular(chance.choice(COLOURS), word))
+        found = [player.pk for player in Player.redis_objects.search(word)]
+        return outcome if found == [pk] else {"wrong": f"its own edit of row {pk}: {found}"}
+
+    return edit_and_search if seat.edits else step
 
 
 def _note_source(source, **kwargs):

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 from django.db.models import Q, Sum
 
-from django_redis_indexer import LexIndex, ScoreIndex, SetIndex, WordIndex
 from tests.apps.league.models import Player
-from tests.league import declared
+from tests.fault_run import releases
 
 ROWS, PAGE = 100, 10
 ROLLED_BACK = 10**12
@@ -21,7 +20,7 @@ GUEST_SCORES = {"early": -1, "late": -2}
 
 def with_words():
     """Readers keep the postings of words, and not those of a SetIndex."""
-    return declared(LexIndex("name"), SetIndex("team"), ScoreIndex("score"), WordIndex("name"))
+    return releases.running(releases.FIRST)
 
 
 def regular(colour, mark=""):
@@ -36,7 +35,7 @@ class Question(NamedTuple):
     rows: Callable[[Any], Any]  # From the manager to a queryset.
     method: str = ""  # What ends the query, unless it is for rows.
     args: tuple = ()
-    holds: Callable[[Any], bool] | None = None  # Rows are also judged by their age: see run.py.
+    holds: Callable[[Any], bool] | None = None  # Rows are also judged by their age: see judge.py.
 
     def ask(self):
         rows = self.rows(Player.redis_objects)
@@ -66,6 +65,11 @@ def _are_the_best(rows):
 def _in_their_colours(players):
     own = [Q(team=colour, name__contains_word=colour) for colour in COLOURS]
     return players.filter(own[0] | own[1] | own[2], score__gte=1)
+
+
+def _are_ranked(rows):
+    ranks = [row[-1] for row in rows]
+    return ranks == sorted(ranks, reverse=True) and all(rank > 0 for rank in ranks)
 
 
 QUESTIONS = {
@@ -112,6 +116,20 @@ QUESTIONS = {
         "aggregate",
         (Sum("score"),),
         lambda found: found == {"score__sum": None},
+    ),
+}
+# Asked where SQL cannot stand in for Redis.
+SEARCHES = {
+    "ranked regulars": Question(
+        lambda players: players.search("regular").values_list("score", "pk", "search_rank"),
+        holds=lambda rows: _are_ranked(rows) and _are_all(sorted(row[:2] for row in rows)),
+    ),
+    "the best found": Question(
+        lambda players: _scores(players.search("regular"), "-score", "-pk")[:PAGE],
+        holds=_are_the_best,
+    ),
+    "regulars found": Question(
+        lambda players: players.search("regular -guest"), "count", (), lambda count: count == ROWS
     ),
 }
 # When SQL answers these, it finds the words with one statement and the rest with a later one.

@@ -1,26 +1,30 @@
-"""Direct one run, and judge what the actors logged against what the database held."""
+"""Direct one run: start the actors, inflict the faults, and watch the database meanwhile."""
 
 import json
 import random
 import threading
 import time
-from bisect import bisect_right
 from collections import Counter
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 from django.conf import settings
-from django.db import connections
+from django.db import connection, connections
 
+from django_redis_indexer import IndexUnavailable
+from django_redis_indexer.db import journal
 from django_redis_indexer.maintenance.status import status
 from django_redis_indexer.maintenance.verify import verify
 from django_redis_indexer.storage.keys import hash_tag
-from django_redis_indexer.sync.mirror import mirror_of
 from tests.apps.league.models import Player
+from tests.fault_run import releases
+from tests.fault_run.journal import BOUND
+from tests.fault_run.judge import PROMISE_SECONDS, Judge, Window
 from tests.fault_run.questions import COLOURS, ROWS, regular
+from tests.league import LABEL, current_state, live_copy, mirror
 from tests.servers import wait_until
 
-PROMISE_SECONDS = 2
-OUTAGE_SECONDS = [0.3, 0.3, 0.8, PROMISE_SECONDS + 0.5]
+# A run goes through these in turn, so that a short one has a known length.
+OUTAGE_SECONDS = [0.1, 0.3, 0.1, PROMISE_SECONDS + 0.5, 0.1, 0.3, 0.1, 0.1, 0.3, 0.1, 1.2]
 
 
 def add_players():
@@ -30,127 +34,182 @@ def add_players():
 
 
 class Run:
-    def __init__(self, spawn, directory, redis, seed, without=None):
+    def __init__(self, spawn, directory, redis, seed, without=None, pooler=None):
         self.directory, self.redis, self.chance = directory, redis, random.Random(seed)
-        self.mirror = mirror_of(Player.redis_objects.schema, "default")
-        self.partitions = self.mirror.schema.partitions
-        self.faults, self.counts, self.problems = Counter(), Counter(), []
-        self.slowest_write = self.stalest_read = 0
-        self.times, self.history = [], []  # When the database was seen to hold which scores.
-        self.offsets = Counter()
+        self.partitions = mirror().schema.partitions
+        self.judge, self.faults = Judge(directory), Counter()
+        self.problems, self.counts = self.judge.problems, self.judge.counts
+        self.release, self.declaration = releases.FIRST, ExitStack()
+        self.actors = {}  # The role of each that runs, by its process id.
+        self.outages = self.longest_journal = 0
+        self.started = time.monotonic()
+        self.is_settled = self.was_settled = False  # Now, and when the latest fault began.
+        self.losses = []  # The windows that end when the index is whole again.
         self.ended = threading.Event()
-        self.observer = threading.Thread(target=self._observe)
+        database = connection.settings_dict
+        if pooler:  # Only the actors go through it.
+            database = database | {"PORT": pooler.port, "DISABLE_SERVER_SIDE_CURSORS": True}
         self.nursery = spawn(
-            "tests.fault_run.actors:nursery",
+            "tests.fault_run.nursery:serve",
             *(directory, seed, self.partitions, without),
-            settings={"REDIS_INDEXER": settings.REDIS_INDEXER | {"FALLBACK": True}},
+            settings={
+                "REDIS_INDEXER": settings.REDIS_INDEXER | {"FALLBACK": True},
+                "DATABASES": settings.DATABASES | {"default": database},
+            },
         )
 
     def go(self, kinds, faults, writes):
         """Go on until there have been so many faults and writes, or a problem."""
-        self.observer.start()
-        try:
-            self._wait_for_redis_to_answer()
-            waiting = []
-            while not self.problems and (self.faults.total() < faults or self.writes < writes):
-                waiting = waiting or self.chance.sample(kinds, len(kinds))
-                self._inflict(waiting.pop())
-            self._wait_for_redis_to_answer()
-            self.nursery.send()
-            if any(codes := self.nursery.result()):
-                self.problems.append(f"An actor crashed: {codes}")
-        finally:
-            self.ended.set()
-            self.observer.join()
-        self._judge_logs()
-        self._verify()
+        observer = threading.Thread(target=self._observe)
+        observer.start()
+        with self.declaration:
+            try:
+                self.tell_nursery("start", self.release)
+                waiting = []
+                self.settle()
+                while not self.problems and (
+                    self.faults.total() < faults or self.counts["writes"] < writes
+                ):
+                    waiting = waiting or self.chance.sample(kinds, len(kinds))
+                    self._inflict(waiting.pop())
+                if not self.is_settled:
+                    self.settle()
+                self.tell_nursery("end", self.release)
+                self.nursery.send()
+                self.problems += self.nursery.result()
+            except BaseException as error:
+                error.add_note(str(self))
+                raise
+            finally:
+                self.ended.set()
+                observer.join()
+            self.judge.read_logs(self.actors)
+            self._verify()
         return self
 
-    @property
-    def writes(self):
-        return self.counts["writes"]
+    # What faults are made of.
+
+    def tell_nursery(self, method, argument):
+        self.nursery.send(json.dumps([method, argument]))
+        self.actors = dict(json.loads(self.nursery.receive()))
+
+    def adopt(self, release):
+        """Run this release's code here too, for `rebuild` and `verify`."""
+        self.declaration.close()
+        self.declaration.enter_context(releases.running(release, self.partitions))
+        self.release = release
 
     def outage(self):
-        time.sleep(self.chance.choice(OUTAGE_SECONDS))
+        time.sleep(OUTAGE_SECONDS[self.outages % len(OUTAGE_SECONDS)])
+        self.outages += 1
 
     def partition_key(self):
         return f"{{{hash_tag(self.chance.randrange(self.partitions), self.partitions)}}}"
 
-    def _inflict(self, fault):
-        fault(self)
-        self.faults[fault.__name__] += 1
-        if self.chance.random() < 0.75:  # Otherwise the next one strikes during the repair.
-            self._wait_for_redis_to_answer()
-            self._verify()  # Now, since a later rebuild would hide any drift.
-        self._judge_logs()
+    @contextmanager
+    def redis_is(self, reason, grace=0):
+        """Search may raise during the block, and for ``grace`` seconds after it."""
+        self.judge.windows.append(window := Window(reason, time.monotonic()))
+        yield
+        window.end = time.monotonic() + grace
 
-    def _wait_for_redis_to_answer(self):
+    @contextmanager
+    def losing_data(self):
+        """Search may raise from the start of the block until the index is whole again."""
+        self.judge.windows.append(window := Window("without its data", time.monotonic()))
+        yield
+        self.losses.append(window)
+
+    @contextmanager
+    def without_a_rebuild(self):
+        """The index is whole before the block, and the journal alone must mend it afterwards."""
+        if not self.was_settled:
+            self.settle()
+        before = current_state().live.number
+        yield
+        self.settle()
+        if (after := current_state().live.number) != before:
+            self.judge.complain(f"needless rebuild: generation {before} became {after}")
+
+    def wait_for(self, condition, what):
+        """Keep judging meanwhile, and give up at the first problem."""
+
+        def is_over():
+            self.judge.read_logs(self.actors)
+            return self.problems or condition()
+
+        wait_until(is_over, what)
+
+    def wait_for_searches(self, *by_releases):
+        before = self.judge.searches.copy()
+        self.wait_for(
+            lambda: all(self.judge.searches[each] >= before[each] + 3 for each in by_releases),
+            "each release to search",
+        )
+
+    def settle(self):
         """Looking at the status changes nothing, so the actors have to mend the index."""
-        wait_until(lambda: status(self.mirror)["state"] == "ready", "the index to mend itself")
-        self._judge_logs()
-        before = self.counts.copy()
+
+        def is_ready():
+            found = status(mirror())
+            return found["state"] == "ready" and not (found["rebuilding"] or self.losses)
 
         def in_full_swing():
-            self._judge_logs()
             since = self.counts - before
-            return self.problems or (since["redis"] >= 20 and since["writes"] >= 20)
+            searched = self.judge.searches.total() > searches
+            return searched and since["redis"] >= 10 and since["writes"] >= 20
 
-        wait_until(in_full_swing, "reads from Redis")
+        self.wait_for(is_ready, "the index to mend itself")
+        before, searches = self.counts.copy(), self.judge.searches.total()
+        self.wait_for(in_full_swing, "reads from Redis")
+        self.wait_for(lambda: self._journal_size() <= BOUND, "the journal to be trimmed")
+        if not self.problems:
+            self._verify()  # Now, since a later rebuild would hide any drift.
+        self.is_settled = True
+
+    def _inflict(self, fault):
+        self.judge.fault = fault.__name__
+        self.was_settled, self.is_settled = self.is_settled, False
+        fault(self)
+        self.faults[fault.__name__] += 1
+        # The others are followed by a fault that strikes during the repair.
+        if self.chance.random() < 0.6 and not self.is_settled:
+            self.settle()
+        self.judge.read_logs(self.actors)
 
     def _verify(self):
-        if not (report := verify(self.mirror)).clean:
-            self.problems.append(f"verify: {report}")
+        if not (report := verify(mirror())).clean:
+            self.judge.complain(f"verify: {report}")
+
+    def _journal_size(self):
+        size = journal.size(connection, LABEL)
+        self.longest_journal = max(self.longest_journal, size)
+        return size
 
     def _observe(self):
+        regulars = Player.objects.filter(pk__lte=ROWS).values_list("pk", "score")
         with closing(connections["default"]):
-            while not self.ended.wait(0.03):
-                self.history.append(dict(Player.objects.values_list("pk", "score")))
-                self.times.append(time.monotonic())
+            try:
+                while not self.ended.wait(0.04):
+                    self.judge.history.add(list(regulars.all()))
+                    self._journal_size()
+                    self._end_losses()
+            except Exception as error:
+                self.judge.complain(f"failure of the observer: {error!r}")
 
-    def _judge_logs(self):
-        for path in [*self.directory.glob("writes-*"), *self.directory.glob("reads-*")]:
-            with path.open("rb") as log:
-                log.seek(self.offsets[path])
-                for line in log:
-                    if not line.endswith(b"\n"):  # It is still being written.
-                        break
-                    self.offsets[path] += len(line)
-                    self._judge(path.name, **json.loads(line))
-
-    def _judge(self, actor, started, took, error=None, wrong=None, committed=None, **read):
-        if error:
-            self.problems.append(f"{actor} failed: {error}")
-        elif wrong:
-            self.problems.append(f"wrong answer to {wrong}")
-        elif read:
-            self.counts[read["source"]] += 1
-            self.counts["patched"] += read.get("patched", False)
-            if read["rows"]:
-                self._judge_age(started, read["rows"])
-        else:
-            self.counts["writes" if committed else "rollbacks"] += 1
-            self.slowest_write = max(self.slowest_write, took)
-
-    def _judge_age(self, started, rows):
-        # A row that is not on a page of the best was taken to be no better than the last one.
-        scores = dict.fromkeys(range(1, ROWS + 1), rows[-1][0]) | {pk: score for score, pk in rows}
-        seen = bisect_right(self.times, started)
-        for pk, score in scores.items():
-            if seen and self.history[seen - 1][pk] > score:
-                outdated = bisect_right(self.history, score, hi=seen, key=lambda held: held[pk])
-                age = started - self.times[outdated]
-                self.stalest_read = max(self.stalest_read, age)
-                if age > PROMISE_SECONDS:
-                    self.problems.append(f"stale read: row {pk} was {age:.1f} s old")
+    def _end_losses(self):
+        if earlier := self.losses[:]:  # The probe says nothing of a loss that comes after it.
+            with suppress(IndexUnavailable):
+                live_copy().probe()
+                for window in earlier:
+                    window.end = time.monotonic()
+                    self.losses.remove(window)
 
     def __str__(self):
         faults = ", ".join(f"{count} {name}" for name, count in sorted(self.faults.items()))
         return (
-            f"{self.writes:,} writes and {self.counts['rollbacks']:,} rollbacks; "
-            f"the slowest took {self.slowest_write:.2f} s\n"
-            f"{self.counts['redis']:,} reads from Redis and {self.counts['sql']:,} from SQL; "
-            f"the stalest was {self.stalest_read:.2f} s old\n"
-            f"{self.counts['patched']:,} reads patched a layer that their process kept\n"
-            f"{self.faults.total()} faults: {faults}\n"
+            f"{self.judge}\n"
+            f"the journal had at most {self.longest_journal:,} entries\n"
+            f"{self.faults.total()} faults in {time.monotonic() - self.started:.0f} s: {faults}\n"
             f"{len(self.problems)} problems" + "".join(f"\n  {p}" for p in self.problems[:5])
         )

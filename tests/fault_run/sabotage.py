@@ -7,6 +7,7 @@ from unittest.mock import patch
 from django_redis_indexer.db import journal
 from django_redis_indexer.query.redis.snapshot import Layer, Snapshot
 from django_redis_indexer.storage.server import Session
+from django_redis_indexer.sync.catchup import CatchUp
 from django_redis_indexer.sync.pending import Pending
 
 written = []  # The keys of the write that is being made.
@@ -23,6 +24,9 @@ def without(mechanism):
             )
             syncing = partialmethod(_sync_written, Pending.sync)
             stack.enter_context(patch.object(Pending, "sync", syncing))
+        elif mechanism == "checking positions":
+            unchecked = partialmethod(_advance_unchecked, CatchUp._advance)
+            stack.enter_context(patch.object(CatchUp, "_advance", unchecked))
         elif mechanism == "checking layers":
             stack.enter_context(patch.object(Snapshot, "want_layer", _use_layer_unchecked))
         elif mechanism == "checking postings":
@@ -45,6 +49,16 @@ def _sync_written(pending, sync, *args):
     for schema, change in pending.changes.items():
         change.ids, change.unnamed = {schema.key.id_for(pk) for pk in written}, 0
     sync(pending, *args)
+
+
+def _advance_unchecked(work, advance, *args, **kwargs):
+    """Give advance.lua whatever position and receipt it has, so that its check always passes."""
+    for partition in work.group:
+        server, key = partition
+        work.position = server.call("HGET", key, "position")
+        receipt = server.call("GET", f"{key}:lease:receipt:{work.name}")
+        work.writer.receipts[partition] = int(receipt or 0)
+    advance(work, *args, **kwargs)
 
 
 def _use_layer_unchecked(snapshot, name, width):

@@ -4,6 +4,7 @@ from django_redis_indexer.testing.server import RedisServer, free_port
 
 from .base import find_program, wait_until
 from .cluster import RedisCluster
+from .endpoint import RedisEndpoint
 from .faults import flushed, full, hang, hung, kill, resume, stopped
 from .mariadb import MariaDBServer
 from .node import RedisNode
@@ -18,6 +19,7 @@ __all__ = [
     "PgBouncer",
     "PostgresServer",
     "RedisCluster",
+    "RedisEndpoint",
     "RedisNode",
     "RedisSentinel",
     "RedisServer",

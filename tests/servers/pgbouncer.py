@@ -33,6 +33,7 @@ class PgBouncer(DatabaseServer):
             f"listen_port = {self.port}",
             "unix_socket_dir =",
             "auth_type = any",
+            "max_client_conn = 500",
             "pool_mode = transaction",
             f"default_pool_size = {self.pool_size}",
         ]
