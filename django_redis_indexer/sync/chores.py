@@ -1,10 +1,10 @@
-"""What is done now and then, beside catching up: the rolling audit, and trimming the journal."""
+"""What is done now and then, beside catching up: the rolling audit, trimming, and repairs."""
 
 import logging
 from contextlib import suppress
 from random import SystemRandom
 
-from ..db import journal, state
+from ..db import identity, journal, state, triggers
 from ..db.connections import Connection
 from ..exceptions import IndexUnavailable
 from ..storage.keys import LAYOUT_VERSION
@@ -16,7 +16,7 @@ from .copies import ids_of
 from .mirror import Mirror
 
 logger = logging.getLogger("django_redis_indexer.sync")
-TRIM, COMPARE = "trim", "compare"
+TRIM, COMPARE, REPAIR = "trim", "compare", "repair"
 TRIM_EVERY = 10_000  # Entries, on average.
 AUDIT_EVERY, AUDIT_ROWS = 10, 100  # One catch-up in so many compares so many rows.
 _random = SystemRandom()  # The project may have seeded the usual one, and workers share its state.
@@ -34,7 +34,7 @@ def note(mirror: Mirror, entries: int) -> None:
 
 
 def do(mirror: Mirror, connection: Connection, only: str = "") -> None:
-    for name, chore in ((TRIM, trim), (COMPARE, _compare)):
+    for name, chore in ((TRIM, trim), (REPAIR, _repair), (COMPARE, _compare)):
         if name in mirror.chores and only in ("", name):
             mirror.chores.discard(name)
             chore(mirror, connection)
@@ -84,6 +84,12 @@ def audit(mirror: Mirror, work: CatchUp, every_round: bool) -> None:
     if work.changed > before and copy.watches and work.unexplained(work.writer.changed):
         logger.warning("%s had drifted from the database, so every row is compared.", copy.label)
         mirror.chores.add(COMPARE)
+
+
+def _repair(mirror: Mirror, connection: Connection) -> None:
+    copy = live.find(mirror, connection, may_write=False, patient=True)
+    if identity.is_writable(connection):
+        triggers.repair(connection, copy.label, copy.watches)
 
 
 def _compare(mirror: Mirror, connection: Connection) -> None:

@@ -13,7 +13,7 @@ from ..db.state import State
 from ..storage.server import RedisFailure
 from . import live
 from .catchup import Behind, Budget, CatchUp, Changed, Overtaken, Unapplied, release
-from .chores import audit
+from .chores import REPAIR, audit
 from .copies import Copy, Lost, Probe
 from .difference import finish
 from .live import LiveCopy
@@ -64,9 +64,8 @@ class Turn:
         self.just_found = False
         self.deadline = time.monotonic() + self.wait
         for attempt in range(ATTEMPTS):
-            copy = self.copy or self._find()
             try:
-                self._reach(copy)
+                self._reach(copy := self.copy or self._find())
                 return self.copy or copy
             except Changed:
                 self.copy = None
@@ -74,9 +73,8 @@ class Turn:
                 pass
             except Lost:
                 # Keys that are gone are no loss if a rebuild has switched generations meanwhile.
-                with self.connect() as connection:
-                    if self.just_found and copy.is_live_in(state.read(connection, copy.label)):
-                        raise
+                if not self.copy or (self.just_found and self._is_live(self.copy)):
+                    raise
                 self.copy = None
             except RedisFailure as failure:
                 if not self.may_have_moved(failure) or attempt > 3:
@@ -85,6 +83,10 @@ class Turn:
                 time.sleep(0.01 * attempt)
         raise Behind(f"{self.mirror.schema.label} keeps changing under its catch-up.")
 
+    def _is_live(self, copy: Copy) -> bool:
+        with self.connect() as connection:
+            return copy.is_live_in(state.read(connection, copy.label))
+
     def may_have_moved(self, failure: RedisFailure) -> bool:
         """A cluster, a sentinel or a host name may by now lead to another server."""
         known = self.copy or self.mirror.known
@@ -92,6 +94,7 @@ class Turn:
         return failure.moved or bool(asks and not failure.refused)
 
     def _find(self) -> LiveCopy:
+        self.copy = None
         if not self.leisurely:
             self.mirror.known = None
         with self.connect() as connection:
@@ -99,6 +102,8 @@ class Turn:
         self.state, self.just_found = copy.state, True
         if not self.leisurely:
             self.mirror.known = copy
+        if copy.shape.needs_repair:
+            self.mirror.chores.add(REPAIR)
         if self.covered and not self.covered.is_live_in(copy.state):
             self.covered, self.strict = None, True
         return copy

@@ -7,12 +7,14 @@ one that read a row before another wrote it fails, and reads again.
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from redis.exceptions import NoScriptError
 
 from ..db.connections import Connection
 from ..db.rows import Loader
+from ..storage.batching import batches
 from ..storage.scripts import Command, with_source
 from ..storage.server import Session
 from .copies import RECORDS, Copy, Lost, Partition
@@ -44,30 +46,57 @@ class Writer:
         """Apply the difference between each row's record and its row. Repeating is harmless."""
         self.changed, self.times = [], []
         for partition, own in self.copy.by_partition(ids).items():
-            size, conflicts, with_script = self.size, 0, False
             while own:
-                try:
-                    done = self._attempt(partition, own[:size], with_script)
-                except _Again:
-                    with_script = True
-                    continue
-                conflicts = 0 if done or min(size, len(own)) > 1 else conflicts + 1
-                # Whoever got in first the second time began after the first, so read a row that
-                # is at least as new as this sync needs.
-                if conflicts == 2:
-                    done, conflicts = 1, 0
-                if done == size:  # Slowly, since rows that do not fit in a call are read in vain.
-                    size = self.size = min(size + size // 8 + 1, BATCH)
-                elif done < len(own):
-                    # A smaller batch soon leaves out the row that someone else keeps writing.
-                    size = self.size = done or -(-min(size, len(own)) // 4)
+                some = own[: self.size]
+                if not (done := self._attempt(partition, some)):
+                    self._settle_conflict(partition, some)
+                    done = len(some)
+                elif done < len(some):
+                    self.size = done
+                elif done == self.size:  # Slowly, since rows that do not fit are read in vain.
+                    self.size = min(done + done // 8 + 1, BATCH)
                 own = own[done:]
 
-    def _attempt(self, partition: Partition, ids: Sequence[str], with_script: bool) -> int:
-        """Return how many of the rows, from the first, are now in step."""
+    def _settle_conflict(self, partition: Partition, ids: list[str]) -> None:
+        """Sync rows of which someone else keeps writing some."""
+        if len(ids) == 1:
+            # Whoever gets in first a second time began after the first, and so read a row that
+            # is at least as new as this sync needs.
+            self._attempt(partition, ids)
+            return
+        ids = self._differing(partition, ids)
+        for some in batches(ids, -(-len(ids) // 4) or 1):
+            rest = list(some)
+            while rest and (done := self._attempt(partition, rest)):
+                rest = rest[done:]
+            if rest:
+                self._settle_conflict(partition, rest)
+
+    def _differing(self, partition: Partition, ids: list[str]) -> list[str]:
+        """Leave out the rows that are in step, which takes no WATCH and so cannot conflict."""
         server, key = partition
-        # One hash holds all records, so each row has a key that exists only to be watched.
-        guards = [f"{key}:sync:{row_id}" for row_id in ids]
+        with Session(server) as session:
+            asked = ("EXISTS", f"{key}:unreadable"), RECORDS(key, *ids)
+            *_, any_unreadable, held = session.call(
+                [*_touch(_guards(key, ids)), *self._receipt(partition), *asked]
+            )
+        new, unreadable = self.loader.readable(self.connection, ids, self.condition)
+        if any_unreadable or unreadable:
+            return ids
+        old = (record and record.decode(errors="replace") for record in held[1::2])
+        return [row_id for row_id, was in zip(ids, old, strict=True) if was != new.get(row_id)]
+
+    def _attempt(self, partition: Partition, ids: Sequence[str]) -> int:
+        """Return how many of the rows, from the first, are now in step. None are, on a conflict."""
+        with_script = False
+        while True:
+            with suppress(_Again):
+                return self._transaction(partition, ids, with_script)
+            with_script = True
+
+    def _transaction(self, partition: Partition, ids: Sequence[str], with_script: bool) -> int:
+        server, key = partition
+        guards = _guards(key, ids)
         with Session(server) as session:
             _, present, now, times, held = session.call(
                 [
@@ -89,9 +118,7 @@ class Writer:
                         break
                     changed.append(row_id)
                 done += 1
-            # Even an unchanged row's guard is touched, to fail a sync that read it earlier.
-            commands = [("MSET", *(part for guard in guards[:done] for part in (guard, "")))]
-            commands.append(("DEL", *guards[:done]))
+            commands = _touch(guards[:done])
             if present > 2:
                 commands.append(("HDEL", f"{key}:unreadable", *ids[:done]))
             commands += set_aside(key, unreadable)
@@ -127,6 +154,16 @@ class Writer:
         self.receipts[partition] += 1
         receipt = f"{partition.key}:lease:receipt:{self.name}"
         return [("INCR", receipt), ("EXPIRE", receipt, RECEIPT_SECONDS)]
+
+
+def _guards(key: str, ids: Sequence[str]) -> list[str]:
+    """One hash holds all records, so each row has a key that exists only to be watched."""
+    return [f"{key}:sync:{row_id}" for row_id in ids]
+
+
+def _touch(guards: Sequence[str]) -> list[Command]:
+    """Fail every sync that has read these rows earlier, even if they are unchanged now."""
+    return [("MSET", *(part for guard in guards for part in (guard, ""))), ("DEL", *guards)]
 
 
 def set_aside(key: str, unreadable: dict[str, str]) -> list[Command]:

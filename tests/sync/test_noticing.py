@@ -137,6 +137,17 @@ def test_changes_that_fire_no_ordinary_trigger(players, another_program, name):
 
 @needs_redis_server
 @vendor("postgresql")
+def test_replicated_writes_are_heard_again_after_enable_trigger_all(players, another_program):
+    another_program(UNANNOUNCED["triggers disabled"])
+    assert_noticed()
+    join_recovery()
+    assert_noticed()
+    another_program(UNANNOUNCED["replica role"])
+    assert_noticed()
+
+
+@needs_redis_server
+@vendor("postgresql")
 @pytest.mark.parametrize("tables", [[], ["--table=league_player"]], ids=["all", "one table"])
 def test_pg_restore_clean(players, database_server, tmp_path, tables):
     server, dump = database_server, str(tmp_path / "dump")

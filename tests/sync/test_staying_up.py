@@ -358,3 +358,16 @@ def test_writes_succeed_with_an_untrusted_schema(players, tmp_path):
             "UPDATE league_player SET score = 3; DELETE FROM league_player"
         )
         assert other.execute(f"SELECT row_key FROM {JOURNAL}").fetchall() == [("[1]",)] * 3
+
+
+@needs_redis_server
+@vendor("postgresql", "mysql")
+def test_a_transaction_searches_its_own_writes_when_the_journal_cannot_tell(build, another_program):
+    add_players()
+    with declared(*OLD):
+        build(Player)
+        another_program(f"DELETE FROM {JOURNAL}")
+        with transaction.atomic():
+            Player(pk=1, name="edited").save()
+            assert Player.redis_objects.search("edited").count() == 1
+        join_recovery()

@@ -71,7 +71,21 @@ def install(alias: str, label: str, watches: Sequence[Watch], after_gap: bool) -
         for trigger in lacking:
             create = partial(_create, connection, trigger, after_gap)
             _persist(connection, create, f"install a trigger on {trigger.watch.table}", _OTHERWISE)
+        repair(connection, label, watches)
     return bool(lacking)
+
+
+def repair(connection: Connection, label: str, watches: Sequence[Watch]) -> None:
+    names = [each.name for each in _wanted(connection, label, watches)]
+    if connection.vendor == "postgresql":
+        _persist(connection, partial(_repair, connection, names), "enable a trigger")
+
+
+def _repair(connection: Connection, names: list[str]) -> None:
+    for statement in (
+        postgresql.repairs(connection, names) if connection.vendor == "postgresql" else ()
+    ):
+        execute(connection, statement)
 
 
 def _create(connection: Connection, trigger: Trigger, after_gap: bool) -> None:
@@ -82,6 +96,7 @@ def _create(connection: Connection, trigger: Trigger, after_gap: bool) -> None:
         execute(connection, vendor.drop(trigger.name))
     for statement in vendor.create(connection, trigger):
         execute(connection, statement)
+    _repair(connection, [trigger.name])
     if after_gap:
         journal.add(connection, trigger.label, [journal.Entry("", journal.EVERY_ROW)])
 

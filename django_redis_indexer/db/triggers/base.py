@@ -24,6 +24,7 @@ class Shape(NamedTuple):
     facts: dict[str, str]
     # It means nothing if these are new, as for an empty partition, or hidden from this role.
     optional: frozenset[str] = frozenset()
+    needs_repair: bool = False  # A trigger is in a mode in which it misses some writes.
 
     def differs_from(self, text: str) -> bool:
         old, new = json.loads(text), self.facts

@@ -174,25 +174,35 @@ def create(connection: Connection, trigger: Trigger) -> list[str]:
 
 
 def _row_triggers(connection: Connection, name: str, table: str, function: str) -> list[str]:
+    """A partition gets a copy of its parent's trigger, and a child by inheritance does not."""
     tree = execute(
         connection,
-        f"""{_TREE.format("%s::regclass::oid")} SELECT oid::regclass::text, relispartition,
-        pg_has_role(relowner, 'USAGE'), relkind = 'p' OR EXISTS (
-            SELECT FROM pg_inherits WHERE oid IN (inhrelid, inhparent)
-        ) FROM tree JOIN pg_class USING (oid)
-        ORDER BY oid <> %s::regclass""",
-        [table, table],
+        f"""{_TREE.format("%s::regclass::oid")}
+        SELECT oid::regclass::text FROM tree JOIN pg_class USING (oid)
+        WHERE oid = %s::regclass OR NOT relispartition ORDER BY oid <> %s::regclass""",
+        [table] * 3,
     )
-    mode, statements = "ALWAYS" if tree[0][3] else "REPLICA", []
-    # A partition gets a copy of its parent's trigger, and a child by inheritance does not.
-    for each, _, owned, _ in tree[:1] + [child for child in tree[1:] if not child[1]]:
-        statements.append(
-            f"CREATE TRIGGER {name} AFTER INSERT OR UPDATE OR DELETE ON {each} "
-            f"FOR EACH ROW EXECUTE FUNCTION {function}"
-        )
-        if owned:
-            statements.append(f"ALTER TABLE {each} ENABLE {mode} TRIGGER {name}")
-    return statements
+    return [
+        f"CREATE TRIGGER {name} AFTER INSERT OR UPDATE OR DELETE ON {each} "
+        f"FOR EACH ROW EXECUTE FUNCTION {function}"
+        for (each,) in tree
+    ]
+
+
+def repairs(connection: Connection, names: list[str]) -> list[str]:
+    """Return the statements that let row triggers hear replicated writes, if this role may.
+
+    A new one does not, nor one after ENABLE TRIGGER ALL, which pg_restore may run.
+    """
+    sql = r"""SELECT tgrelid::regclass::text, tgname, relkind = 'p' OR EXISTS (
+            SELECT FROM pg_inherits WHERE tgrelid IN (inhrelid, inhparent)
+        ) FROM pg_trigger JOIN pg_class ON pg_class.oid = tgrelid
+        WHERE tgname = ANY (%s::name[]) AND tgname LIKE '%%\_rows' AND tgenabled = 'O'
+        AND pg_has_role(relowner, 'USAGE') AND pg_function_is_visible(tgfoid)"""
+    return [
+        f"ALTER TABLE {table} ENABLE {'ALWAYS' if in_tree else 'REPLICA'} TRIGGER {name}"
+        for table, name, in_tree in execute(connection, sql, [names])
+    ]
 
 
 def drop(name: str) -> str:
@@ -209,4 +219,4 @@ def shape(connection: Connection, watches: Sequence[Watch], names: list[str]) ->
             # Only a partition that has never been analyzed is measured, since that takes a lock.
             if maybe_empty and not execute(connection, "SELECT pg_relation_size(%s)", [oid])[0][0]:
                 optional.add(str(oid))
-    return Shape(facts, frozenset(optional))
+    return Shape(facts, frozenset(optional), bool(repairs(connection, names)))

@@ -1,5 +1,6 @@
 """Find the rows of lookups that SQL does not have, such as words, for a query that SQL runs."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from heapq import nlargest
@@ -18,8 +19,9 @@ from ...indexes.schema import Schema
 from ...indexes.search import Search
 from ...storage.batching import batches
 from ...storage.encoding import END
+from ...storage.server import RedisFailure
 from ...storage.steps import Steps, run
-from ...sync import live
+from ...sync import health, live
 from ...sync.catchup import BATCH, CatchUp, Unapplied
 from ...sync.copies import Lost
 from ...sync.difference import finish
@@ -34,6 +36,7 @@ from ..redis.reader import Reader, Stale
 from ..spec import Spec
 
 MAX_SIFTED = 10_000
+WAIT_SECONDS = 10  # For a catch-up by another session, before a search in a transaction fails.
 MAX_OTHERS = 10_000  # Journal entries that are judged beside Redis, beyond the caller's own.
 
 
@@ -92,25 +95,43 @@ class Matches:
 
         Redis need not be fresh for this, and the caller's own entries are among those.
         """
-        mirror, connection = self.mirror, self.connection
-        for _ in range(ATTEMPTS):
-            with borrowed(connection):
-                copy = live.find(mirror, connection, may_write=False)
-                try:
-                    if (changed := self._changed(copy)) is None:
-                        return None
-                    return run(self._merge(Reader(copy, trusted=True), self.spec, changed))
-                except (Stale, Lost):
-                    if not copy.is_live_in(state.read(connection, copy.label)):
-                        continue
-                    for partition in copy.partitions:
-                        finish(partition)
-                    copy.probe()
+        deadline, failures = time.monotonic() + WAIT_SECONDS, 0
+        while failures < ATTEMPTS:
+            try:
+                with borrowed(self.connection):
+                    if (rows := self._merge_with_journal()) is not None:
+                        return rows
+            except (Stale, RedisFailure) as failure:
+                if isinstance(failure, RedisFailure) and not failure.moved:
+                    raise
+                failures += 1
+                continue
+            own = own_change(self.schema, self.mirror.alias)
+            if own.redefined or self._keys(MAX_SIFTED) or time.monotonic() > deadline:
+                break
+            health.start(self.mirror)  # Only another session can move the position.
+            time.sleep(0.05)
         return None
+
+    def _merge_with_journal(self) -> list[Cells] | None:
+        copy = live.find(self.mirror, self.connection, may_write=False)
+        try:
+            changed = self._changed(copy)
+        except Lost:
+            if not copy.is_live_in(state.read(self.connection, copy.label)):
+                raise Stale from None
+            health.start(self.mirror)
+            raise
+        if changed is None:
+            return None
+        return run(self._merge(Reader(copy, trusted=True), self.spec, changed))
 
     def _changed(self, copy: LiveCopy) -> list[str] | None:
         """Return None if others have left too much in the journal, or any row may have changed."""
         own, probes = own_change(self.schema, self.mirror.alias), copy.probe(sized=copy.sized)
+        for partition, probe in zip(copy.partitions, probes, strict=True):
+            if probe.unfinished:
+                finish(partition)
         limit, entries = MAX_OTHERS + 2 * own.unnamed, own.unlogged(self.mirror)
         for position, shape in {(probe.position or "", probe.shape) for probe in probes}:
             page = journal.read(self.connection, copy.state, position, limit + len(own.ids))
@@ -153,12 +174,18 @@ class Matches:
         self.spec = spec
         return spec._replace(filters=tuple(usable))
 
-    def _sift(self, limit: int | None) -> list[Cells]:
+    def _keys(self, limit: int | None) -> Select | None:
+        """Return the query for the rows that Python would sift, unless they are too many."""
         # A rank depends on every row of the index, whatever the filter leaves.
         rows = indexed_rows(self.schema) if self.search else self.narrowed()
         paths = self.mirror.loader(self.connection).key_paths
         select = Select(rows, paths, self.connection, limit and limit + 1)
         if limit and select.count(self.connection) > limit:
+            return None
+        return Select(rows, paths, self.connection)
+
+    def _sift(self, limit: int | None) -> list[Cells]:
+        if not (select := self._keys(limit)):
             raise IndexUnavailable(
                 f"{self.failure or f'Redis cannot answer for {self.schema.label} now.'} SQL does "
                 f"not have this lookup, and Python would have to sift more than {limit:,} rows."
