@@ -30,7 +30,8 @@ from .mirror import Mirror
 from .writer import Writer
 
 ADVANCE = Script(__package__, "advance")
-BATCH = 900  # Entries in a page, and keys in one SQL statement.
+BATCH = 900  # Keys in one SQL statement.
+PAGE = 4 * BATCH  # Entries.
 
 
 class Behind(IndexUnavailable):
@@ -119,7 +120,9 @@ class CatchUp:
         copy = self.copy
         if self.may_apply:
             journal.number(self.connection, copy.label)
-        limit = int(min(BATCH, max(1, self.budget.entries - self.entries)))
+        limit = int(
+            min(PAGE if self.may_apply else BATCH, max(1, self.budget.entries - self.entries))
+        )
         try:
             page = journal.read(self.connection, copy.state, self.position, limit, self.token_sql)
         except (ValueError, TypeError):
@@ -180,15 +183,15 @@ class CatchUp:
                     values = source.parse(texts)
                 except (ValueError, TypeError, ArithmeticError, ValidationError):
                     return None  # The key's type has changed, or another program wrote an odd one.
-                if values := [value for value in values if None not in value]:
-                    ids.update(self.loader.affected(self.connection, source, values))
+                for some in batches([value for value in values if None not in value], BATCH):
+                    ids.update(self.loader.affected(self.connection, source, some))
         return sorted(ids)
 
     def sync(self, ids: Sequence[str]) -> None:
         # A write must not wait for a table that only the index joins.
         hurried = ids and len(self.copy.tables) > 1 and self.budget.entries < inf
         with brief_lock_waits(self.connection) if hurried else nullcontext():
-            for some in batches(ids, BATCH):
+            for some in batches(ids, PAGE // 2):
                 self._renew_lease()
                 self.writer.sync(some)
                 self.rows += len(some)

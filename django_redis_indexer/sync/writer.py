@@ -7,7 +7,6 @@ one that read a row before another wrote it fails, and reads again.
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from redis.exceptions import NoScriptError
@@ -25,10 +24,6 @@ BATCH = 250  # The time that WATCH takes grows with the square of this.
 RECEIPT_SECONDS = 600
 
 
-class _Again(Exception):
-    """Redis did not know the script, or was still writing a large row."""
-
-
 class Writer:
     """``name`` has Redis count this writer's batches, so that a lost one shows: see advance.lua."""
 
@@ -36,8 +31,7 @@ class Writer:
         self, copy: Copy, loader: Loader, connection: Connection, condition: str, name: str = ""
     ) -> None:
         self.copy, self.loader, self.connection = copy, loader, connection
-        self.schema, self.condition, self.name = loader.schema, condition, name
-        self.size = BATCH
+        self.condition, self.name, self.size = condition, name, BATCH
         self.receipts: Counter[Partition] = Counter()
         self.changed: list[str] = []  # The rows whose records differed, in the last call.
         self.times: list[Any] = []  # Of each partition written: now, stamp, synced and dirty.
@@ -46,39 +40,50 @@ class Writer:
         """Apply the difference between each row's record and its row. Repeating is harmless."""
         self.changed, self.times = [], []
         for partition, own in self.copy.by_partition(ids).items():
-            while own:
-                some = own[: self.size]
-                if not (done := self._attempt(partition, some)):
-                    self._settle_conflict(partition, some)
-                    done = len(some)
-                elif done < len(some):
+            for conflicted in self._write(partition, own):
+                self._settle_conflict(partition, conflicted)
+
+    def _write(self, partition: Partition, ids: list[str]) -> list[list[str]]:
+        """Return the batches that someone else wrote first.
+
+        Redis applies each batch while the next one is read from the database.
+        """
+        conflicted, last = [], None
+        while ids or last:
+            batch = _Batch(self, partition, ids[: self.size]) if ids else None
+            if last:
+                last.send()
+            if batch:
+                done = batch.prepare()
+                if done < len(batch.watched):
                     self.size = done
                 elif done == self.size:  # Slowly, since rows that do not fit are read in vain.
                     self.size = min(done + done // 8 + 1, BATCH)
-                own = own[done:]
+                ids = ids[done:]
+            if last and not last.receive():
+                conflicted.append(last.ids)
+            last = batch
+        return conflicted
 
     def _settle_conflict(self, partition: Partition, ids: list[str]) -> None:
-        """Sync rows of which someone else keeps writing some."""
         if len(ids) == 1:
             # Whoever gets in first a second time began after the first, and so read a row that
             # is at least as new as this sync needs.
-            self._attempt(partition, ids)
+            self._write(partition, ids)
             return
         ids = self._differing(partition, ids)
+        # Smaller batches soon leave out the row that someone else keeps writing.
         for some in batches(ids, -(-len(ids) // 4) or 1):
-            rest = list(some)
-            while rest and (done := self._attempt(partition, rest)):
-                rest = rest[done:]
-            if rest:
-                self._settle_conflict(partition, rest)
+            for conflicted in self._write(partition, list(some)):
+                self._settle_conflict(partition, conflicted)
 
     def _differing(self, partition: Partition, ids: list[str]) -> list[str]:
         """Leave out the rows that are in step, which takes no WATCH and so cannot conflict."""
         server, key = partition
+        asked = ("EXISTS", f"{key}:unreadable"), RECORDS(key, *ids)
         with Session(server) as session:
-            asked = ("EXISTS", f"{key}:unreadable"), RECORDS(key, *ids)
             *_, any_unreadable, held = session.call(
-                [*_touch(_guards(key, ids)), *self._receipt(partition), *asked]
+                [*_touch(_guards(key, ids)), *self.receipt(partition), *asked]
             )
         new, unreadable = self.loader.readable(self.connection, ids, self.condition)
         if any_unreadable or unreadable:
@@ -86,74 +91,83 @@ class Writer:
         old = (record and record.decode(errors="replace") for record in held[1::2])
         return [row_id for row_id, was in zip(ids, old, strict=True) if was != new.get(row_id)]
 
-    def _attempt(self, partition: Partition, ids: Sequence[str]) -> int:
-        """Return how many of the rows, from the first, are now in step. None are, on a conflict."""
-        with_script = False
-        while True:
-            with suppress(_Again):
-                return self._transaction(partition, ids, with_script)
-            with_script = True
-
-    def _transaction(self, partition: Partition, ids: Sequence[str], with_script: bool) -> int:
-        server, key = partition
-        guards = _guards(key, ids)
-        with Session(server) as session:
-            _, present, now, times, held = session.call(
-                [
-                    ("WATCH", f"{key}:built", *guards),
-                    ("EXISTS", f"{key}:built", f"{key}:built", f"{key}:unreadable"),
-                    ("TIME",),
-                    ("HMGET", key, self.copy.stamp_field, "synced", "dirty"),
-                    RECORDS(key, *ids),
-                ]
-            )
-            if present < 2:
-                raise Lost(f"Redis at {server.address} does not have {self.schema.label}.")
-            new, unreadable = self.loader.readable(self.connection, ids, self.condition)
-            difference, changed, done = Difference(self.schema), [], 0
-            for row_id, number, old in zip(ids, held[::2], held[1::2], strict=True):
-                old, record = old and old.decode(errors="replace"), new.get(row_id)
-                if old != record:
-                    if not difference.add(number, old, record):
-                        break
-                    changed.append(row_id)
-                done += 1
-            commands = _touch(guards[:done])
-            if present > 2:
-                commands.append(("HDEL", f"{key}:unreadable", *ids[:done]))
-            commands += set_aside(key, unreadable)
-            if difference:
-                write = WRITE(key, *difference.arguments())
-                commands.append(with_source(write) if with_script else write)
-            commands = [("MULTI",), *commands, ("EXEC",)]
-            replies = session.call(commands + self._receipt(partition))[len(commands) - 1]
-        if replies is None:
-            return 0
-        self._check(partition, replies)
-        self.changed += changed
-        self.times.append((now, *times))
-        return done
-
-    def _check(self, partition: Partition, replies: Sequence[Any]) -> None:
-        for reply in replies:
-            if isinstance(reply, NoScriptError):
-                raise _Again
-            if isinstance(reply, Exception):
-                failure = partition.server.failure(reply)
-                if failure.refused or failure.code == "READONLY":
-                    raise failure
-                raise Lost(f"A key of {self.schema.label} is damaged: {reply}")
-        if replies[-1] in (QUEUED, REFUSED):
-            finish(partition)
-        if replies[-1] == REFUSED:
-            raise _Again
-
-    def _receipt(self, partition: Partition) -> list[Command]:
+    def receipt(self, partition: Partition) -> list[Command]:
         if not self.name:
             return []
         self.receipts[partition] += 1
         receipt = f"{partition.key}:lease:receipt:{self.name}"
         return [("INCR", receipt), ("EXPIRE", receipt, RECEIPT_SECONDS)]
+
+
+class _Batch:
+    """One WATCH and its MULTI. If anything fails, its connection is dropped with it."""
+
+    def __init__(self, writer: Writer, partition: Partition, ids: list[str]) -> None:
+        self.writer, self.partition, self.watched = writer, partition, ids
+        self.label, (server, key) = writer.copy.label, partition
+        self.guards, self.session = _guards(key, ids), Session(server)
+        _, present, now, times, self.held = self.session.call(
+            [
+                ("WATCH", f"{key}:built", *self.guards),
+                ("EXISTS", f"{key}:built", f"{key}:built", f"{key}:unreadable"),
+                ("TIME",),
+                ("HMGET", key, writer.copy.stamp_field, "synced", "dirty"),
+                RECORDS(key, *ids),
+            ]
+        )
+        if present < 2:
+            raise Lost(f"Redis at {server.address} does not have {self.label}.")
+        self.any_unreadable, self.times = present > 2, (now, *times)
+
+    def prepare(self, with_script: bool = False) -> int:
+        """Read the rows, and return how many of them, from the first, fit in one call."""
+        writer, key, ids, held = self.writer, self.partition.key, self.watched, self.held
+        new, unreadable = writer.loader.readable(writer.connection, ids, writer.condition)
+        difference, done = Difference(writer.loader.schema), 0
+        self.changed = []
+        for row_id, number, old in zip(ids, held[::2], held[1::2], strict=True):
+            old, record = old and old.decode(errors="replace"), new.get(row_id)
+            if old != record:
+                if not difference.add(number, old, record):
+                    break
+                self.changed.append(row_id)
+            done += 1
+        self.ids = ids[:done]
+        self.commands = [("MULTI",), *_touch(self.guards[:done])]
+        if self.any_unreadable:
+            self.commands.append(("HDEL", f"{key}:unreadable", *self.ids))
+        self.commands += set_aside(key, unreadable)
+        if difference:
+            write = WRITE(key, *difference.arguments())
+            self.commands.append(with_source(write) if with_script else write)
+        self.commands.append(("EXEC",))
+        return done
+
+    def send(self) -> None:
+        self.session.send(self.commands + self.writer.receipt(self.partition))
+
+    def receive(self) -> bool:
+        """Return False if someone else wrote one of the rows first."""
+        with self.session:
+            replies = self.session.receive()[len(self.commands) - 1]
+        if replies is None:
+            return False
+        for reply in replies:
+            if isinstance(reply, Exception) and not isinstance(reply, NoScriptError):
+                failure = self.partition.server.failure(reply)
+                if failure.refused or failure.code == "READONLY":
+                    raise failure
+                raise Lost(f"A key of {self.label} is damaged: {reply}")
+        if replies[-1] in (QUEUED, REFUSED):
+            finish(self.partition)
+        if replies[-1] == REFUSED or isinstance(replies[-1], NoScriptError):
+            again = _Batch(self.writer, self.partition, self.ids)
+            whole = again.prepare(with_script=True) == len(self.ids)
+            again.send()
+            return again.receive() and whole
+        self.writer.changed += self.changed
+        self.writer.times.append(self.times)
+        return True
 
 
 def _guards(key: str, ids: Sequence[str]) -> list[str]:

@@ -62,13 +62,13 @@ WRITES = {
 def test_a_signal_syncs_its_row_alone_through_watch_and_multi(players, lasting_stamp, name, atomic):
     def noting(session, commands):
         sent.extend(command[0] for command in commands)
-        return call(session, commands)
+        return send(session, commands)
 
-    sent, call, player, before = [], Session.call, Player.objects.get(pk=3), held(Player)
+    sent, send, player, before = [], Session.send, Player.objects.get(pk=3), held(Player)
     with behind_its_back():
         Player.objects.filter(pk=7).update(score=77)
     write = transaction.atomic(WRITES[name]) if atomic else WRITES[name]
-    with journal_reads() as reads, rows_read() as ids, patch.object(Session, "call", noting):
+    with journal_reads() as reads, rows_read() as ids, patch.object(Session, "send", noting):
         write(player)
     assert (reads.call_count, len(set(ids))) == (0, 1)
     assert [name for name in sent if name in ("WATCH", "MULTI")][:2] == ["WATCH", "MULTI"]

@@ -138,9 +138,7 @@ class Matches:
             if page.more or not page.known or copy.shape.differs_from(shape):
                 return None
             entries += page.entries
-        work = CatchUp(self.mirror, self.connection, copy)
-        found: list[Any] = [work.affected(batch) for batch in batches(entries, BATCH)]
-        return None if None in found else sorted(set().union(*found))
+        return CatchUp(self.mirror, self.connection, copy).affected(entries)
 
     def _merge(self, reader: Reader, _: Spec, changed: Sequence[str] = ()) -> Steps[list[Cells]]:
         """Python judges the ``changed`` rows, and Redis the others."""
