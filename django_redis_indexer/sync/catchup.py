@@ -25,6 +25,7 @@ from ..storage.batching import batches
 from ..storage.scripts import Script
 from ..storage.server import RedisFailure, exchange
 from .copies import LEASE_MS, Lost, Partition, Probe
+from .difference import finish
 from .live import LiveCopy
 from .mirror import Mirror
 from .writer import Writer
@@ -77,11 +78,13 @@ class CatchUp:
         self.holds_lease, self.renewed = False, time.monotonic()
         self.speaks_for_all = True  # Whether this session has seen all that is committed.
 
-    def run(self, probes: Sequence[Probe], token_sql: str, token: str, thorough: bool) -> None:
-        """``token_sql`` must still give ``token``. A ``thorough`` pass renews the stamp."""
-        self.token_sql, self.token = token_sql, token
+    def run(self, probes: Sequence[Probe], thorough: bool) -> None:
+        """A ``thorough`` pass also checks the catalog, and so may renew the stamp."""
+        self.token_sql, self.token = self.copy.token(thorough)
         groups: dict[tuple[str, str], dict[Partition, Probe]] = defaultdict(dict)
         for partition, probe in zip(self.copy.partitions, probes, strict=True):
+            if probe.unfinished:
+                finish(partition)
             groups[probe.position or "", probe.shape][partition] = probe
         # They differ only if one server has gone back to a snapshot. The lease is on the first.
         for (position, shape), group in reversed(groups.items()):

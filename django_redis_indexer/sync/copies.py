@@ -5,6 +5,8 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any, NamedTuple
 
+from redis import ResponseError
+
 from ..db.state import Generation, State
 from ..exceptions import IndexUnavailable
 from ..indexes.schema import Schema
@@ -106,6 +108,14 @@ class Copy:
             if probe.damaged:
                 raise Lost(f"The key {key}:{probe.damaged} is lost or damaged.")
         return probes
+
+    def refusal(self, probe: Probe) -> RedisFailure | None:
+        """Return the error with which Redis refused the lease, as when it is full."""
+        if probe.lease in ("ours", "free", "taken"):
+            return None
+        if probe.lease.startswith(("READONLY", "-READONLY")):
+            self.check_servers()  # Which says it more plainly, if INFO is allowed.
+        return self.partitions[0].server.failure(ResponseError(probe.lease.lstrip("-")))
 
     def examine(self, schema: Schema) -> list[Probe]:
         return self.probe(sized=[part for each in sized_keys(schema) for part in each])

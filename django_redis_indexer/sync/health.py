@@ -96,8 +96,8 @@ def for_reading(mirror: Mirror, patient: bool, unsure: bool, pinned: bool) -> Li
     chores.note(mirror, turn.entries)
     if turn.left_over or mirror.chores:
         start(mirror)
-    if not patient and turn.unreadable:
-        raise IndexUnavailable(" ".join(list(copy.unreadable().values())[:3]))
+    if not patient and turn.unreadable and (errors := list(copy.unreadable().values())):
+        raise IndexUnavailable(" ".join(errors[:3]))
     return copy
 
 

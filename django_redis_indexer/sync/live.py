@@ -64,6 +64,12 @@ class LiveCopy(Copy):
             found[watch.tag] = [s for s in alike if not self.schema or s.watch == watch]
         return found
 
+    def token(self, with_catalog: bool) -> tuple[str, str]:
+        """Return SQL whose value stays the same while all this still holds, and that value."""
+        if with_catalog and self.catalog_token:
+            return f"{self.state_sql} || {self.catalog_sql}", self.state.token + self.catalog_token
+        return self.state_sql, self.state.token
+
     def see(self, connection: Connection, view: visibility.View) -> None:
         self.view, self.shadowed = view, view.shadowed
         self.shape = triggers.shape(

@@ -22,7 +22,7 @@ from ..storage.keys import LAYOUT_VERSION, every_version, versioned
 from ..storage.server import RedisFailure
 from ..storage.topology import topology
 from . import lease, live, ownership
-from .catchup import BATCH, Behind, Budget, CatchUp, Overtaken
+from .catchup import BATCH, Behind, Budget, CatchUp, Changed, Overtaken
 from .copies import Copy, Lost, keys_by_generation, namespace_of, sweep
 from .live import LiveCopy
 from .mirror import Mirror
@@ -225,13 +225,16 @@ class _Build:
 
     def _catch_up(self) -> None:
         """Leave little for after the switch."""
-        self.copy.state = self._check_state()
-        probes = self.copy.probe(sized=self.copy.sized)
-        work = CatchUp(self.mirror, self.connection, self.copy)
-        try:
-            work.run(probes, "''", "", thorough=False)
-        except Overtaken:
-            raise Lost(f"Redis lost writes while {self.label} was being built.") from None
+        for _ in range(ATTEMPTS):
+            self.copy.state = self._check_state()
+            try:
+                work = CatchUp(self.mirror, self.connection, self.copy)
+                work.run(self.copy.probe(sized=self.copy.sized), thorough=False)
+                return
+            except Changed:  # Someone has added to the notes.
+                pass
+            except Overtaken:
+                raise Lost(f"Redis lost writes while {self.label} was being built.") from None
 
     def _switch(self) -> None:
         # Found anew, since the servers may have failed over to ones that lack it.

@@ -15,7 +15,6 @@ from . import live
 from .catchup import Behind, Budget, CatchUp, Changed, Overtaken, Unapplied, release
 from .chores import REPAIR, audit
 from .copies import Copy, Lost, Probe
-from .difference import finish
 from .live import LiveCopy
 from .mirror import Mirror
 
@@ -59,9 +58,11 @@ class Turn:
         self.covered, self.copy, self.strict = copy, self.mirror.known, False
 
     def take(self) -> LiveCopy:
-        self.entries = self.unreadable = 0
+        """Return the live generation, once it is as fresh as the caller needs."""
+        self.entries = 0  # That it has applied.
+        self.unreadable = False  # Whether the index may have left out some rows.
         self.left_over = False  # Whether a thread should go on with the work.
-        self.just_found = False
+        self.just_found = False  # Whether the catalog has been read during this turn.
         self.deadline = time.monotonic() + self.wait
         for attempt in range(ATTEMPTS):
             try:
@@ -109,6 +110,7 @@ class Turn:
         return copy
 
     def _reach(self, copy: LiveCopy) -> None:
+        """Wait for whoever has the lease, or else catch up."""
         name, pause = secrets.token_hex(6), 0.0005
         claimant = name if self.may_apply and copy.schema and not self.own_look else ""
         first = probes = copy.probe(claimant, copy.sized)
@@ -133,7 +135,7 @@ class Turn:
 
     def _is_enough(self, first: Sequence[Probe], probes: Sequence[Probe], strict: bool) -> bool:
         """Tell whether a catch-up has done what the caller needed when it first asked."""
-        self.unreadable = sum(probe.unreadable for probe in probes)
+        self.unreadable = any(probe.unreadable for probe in probes)
         for asked, now in zip(first, probes, strict=True):
             # A dirty time in the future warns that the generation is about to be replaced.
             if self.covered and asked.dirty <= asked.now:
@@ -145,45 +147,31 @@ class Turn:
         return True
 
     def _catch_up(self, copy: LiveCopy, probes: list[Probe], name: str, budget: Budget) -> None:
-        lease, work = probes[0].lease, None
-        refused = lease not in ("ours", "free", "taken")
+        """Without the lease, this only makes sure that there is nothing to apply."""
+        leads, refusal = probes[0].lease == "ours", copy.refusal(probes[0])
+        if refusal and refusal.moved:
+            raise refusal
+        thorough = self.thorough or any(not 0 <= p.now - p.stamp < RECENT for p in probes)
+        work = None
         try:
-            if refused:
-                copy.check_servers()
-            thorough = self.thorough or any(not 0 <= p.now - p.stamp < RECENT for p in probes)
             if thorough and not (copy.catalog_token or self.just_found):
                 copy = self._found_again(copy)
-            token_sql, token = copy.state_sql, copy.state.token
-            if thorough and copy.catalog_token:
-                token_sql, token = f"{token_sql} || {copy.catalog_sql}", token + copy.catalog_token
-            for partition, probe in zip(copy.partitions, probes, strict=True):
-                if probe.unfinished:
-                    finish(partition)
             with self.connect() as connection:
-                work = CatchUp(self.mirror, connection, copy, budget, lease == "ours", name)
-                work.holds_lease, work.speaks_for_all = lease == "ours", not refused
-                work.run(probes, token_sql, token, thorough)
-                busy = work.entries > QUICK.entries and not self.strict
-                self.left_over = busy or not (work.speaks_for_all or refused)
+                work = CatchUp(self.mirror, connection, copy, budget, may_apply=leads, name=name)
+                work.holds_lease, work.speaks_for_all = leads, not refusal
+                work.run(probes, thorough)
                 if work.rounds and work.may_apply and self.audits:
                     audit(self.mirror, work, every_round=self.leisurely)
         except Unapplied as error:
-            if refused:
-                address = copy.partitions[0].server.address
-                raise RedisFailure(
-                    f"Redis at {address} failed: {lease}", code=lease.split()[0]
-                ) from error
-            raise
+            raise (refusal or error) from None
         finally:
-            if work:
-                self.entries, self.changed = (
-                    self.entries + work.entries,
-                    self.changed + work.changed,
-                )
-            if work.holds_lease if work else lease == "ours":
+            self.entries += work.entries if work else 0
+            self.changed += work.changed if work else 0
+            if work.holds_lease if work else leads:
                 release(copy, name)
-        if work.rows or any(probe.unreadable for probe in probes):
-            self.unreadable = sum(copy.each("HLEN", ":unreadable"))
+        busy = work.entries > QUICK.entries and not self.strict
+        self.left_over = busy or not (work.speaks_for_all or refusal)
+        self.unreadable = work.writer.set_aside or any(probe.unreadable for probe in probes)
 
     def _found_again(self, old: LiveCopy) -> LiveCopy:
         """Where no one expression tells whether the catalog has changed, it is read again."""

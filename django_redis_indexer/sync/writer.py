@@ -33,6 +33,7 @@ class Writer:
         self.copy, self.loader, self.connection = copy, loader, connection
         self.condition, self.name, self.size = condition, name, BATCH
         self.receipts: Counter[Partition] = Counter()
+        self.set_aside = False  # Whether it has met a row that cannot be read.
         self.changed: list[str] = []  # The rows whose records differed, in the last call.
         self.times: list[Any] = []  # Of each partition written: now, stamp, synced and dirty.
 
@@ -137,6 +138,7 @@ class _Batch:
         if self.any_unreadable:
             self.commands.append(("HDEL", f"{key}:unreadable", *self.ids))
         self.commands += set_aside(key, unreadable)
+        writer.set_aside |= bool(unreadable)
         if difference:
             write = WRITE(key, *difference.arguments())
             self.commands.append(with_source(write) if with_script else write)
