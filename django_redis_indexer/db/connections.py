@@ -10,6 +10,7 @@ from django.db import DatabaseError, connections
 Connection = Any  # Django's DatabaseWrapper, whose subclasses differ by vendor.
 Run = Callable[[Connection, str, Sequence[Any]], list[Any]]  # execute() or execute_logged().
 LOCK_SECONDS = 1
+_NO_SUCH_SAVEPOINT = 1305
 
 
 def execute(connection: Connection, sql: str, params: Any = None) -> list[Any]:
@@ -48,8 +49,11 @@ def placeholders(count: int) -> str:
     return ", ".join(["%s"] * count)
 
 
-def in_transaction(connection: Connection) -> bool:
-    """Also true after a BEGIN sent as raw SQL, which Django does not know of."""
+def in_transaction(connection: Connection, ask: bool = True) -> bool:
+    """Also true after a BEGIN sent as raw SQL, which Django does not know of.
+
+    Without ``ask`` it sends nothing to MySQL, and says True when in doubt.
+    """
     driver = connection.connection
     if driver is None:
         return not connection.settings_dict["AUTOCOMMIT"]
@@ -59,7 +63,26 @@ def in_transaction(connection: Connection) -> bool:
         return not driver.closed and driver.info.transaction_status != 0
     if connection.vendor == "sqlite":
         return bool(driver.in_transaction)
-    return bool(getattr(connection, "redis_indexer_began", False))  # See tracking.py.
+    # MySQL's driver does not tell. So the server is asked after any raw statement: see tracking.py.
+    if ask and getattr(connection, "redis_indexer_began", False):
+        connection.redis_indexer_began = _keeps_savepoints(connection)
+    return not driver.get_autocommit() or getattr(connection, "redis_indexer_began", False)
+
+
+def _keeps_savepoints(connection: Connection) -> bool:
+    try:
+        execute(connection, "SAVEPOINT redis_indexer")
+        execute(connection, "RELEASE SAVEPOINT redis_indexer")
+    except DatabaseError as error:
+        return bool(error_code(error) != _NO_SUCH_SAVEPOINT)
+    return True
+
+
+def is_serializable(connection: Connection) -> bool:
+    """Such a transaction would conflict with every writer if it read the end of the journal."""
+    if connection.vendor != "postgresql" or not in_transaction(connection):
+        return False
+    return execute(connection, "SHOW transaction_isolation") == [("serializable",)]
 
 
 def in_test_case(connection: Connection) -> bool:
@@ -88,7 +111,11 @@ def private(alias: str, lock_seconds: float = LOCK_SECONDS) -> Iterator[Connecti
     try:
         connection.ensure_connection()
         if connection.vendor == "mysql":
-            execute(connection, "SET SESSION lock_wait_timeout = %s", [max(1, int(lock_seconds))])
+            # Only MariaDB can be told not to wait at all.
+            least = 0 if lock_seconds == 0 and connection.mysql_is_mariadb else 1
+            execute(
+                connection, "SET SESSION lock_wait_timeout = %s", [max(least, int(lock_seconds))]
+            )
         run_hooks(connection)
         yield connection
     finally:

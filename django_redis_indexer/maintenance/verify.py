@@ -68,8 +68,8 @@ class _Check:
             Report(),
         )
         self.schema, connect = mirror.schema, partial(nullcontext, connection)
-        # The audit would hide the drift.
-        self.turn = Turn(mirror, connect, Budget(), inf, strict=True, leisurely=True, audits=False)
+        self.turn = Turn(mirror, connect, Budget(), inf, strict=True, thorough=True, leisurely=True)
+        self.turn.audits = False  # That would hide the drift.
 
     def run(self, progress: Progress) -> Report | None:
         """Return None if a rebuild replaced the generation that was being checked."""

@@ -58,13 +58,16 @@ def is_applied(connection: Any) -> bool:
 
 
 def apply(connection: Any) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline, inside = time.monotonic() + PATIENCE_SECONDS, connection.in_atomic_block
     while connection.vendor in COLUMN and not is_applied(connection):
         with connection.cursor() as cursor:
             try:
                 for statement in _STATEMENTS[connection.vendor]:
-                    cursor.execute(statement)
+                    if not (inside and statement in ("BEGIN", "COMMIT")):
+                        cursor.execute(statement)
             except DatabaseError as error:
+                if inside:
+                    raise
                 with suppress(KeyError):
                     cursor.execute(_UNDO[connection.vendor])
                 if not is_applied(connection) and (

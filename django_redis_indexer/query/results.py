@@ -47,8 +47,11 @@ def _stored_conversions(schema: Schema, alias: str) -> list[tuple[int, Convert]]
     return steps
 
 
-def stored_values(schema: Schema, alias: str, hits: Sequence[Hit]) -> list[list[Any]]:
+def stored_values(schema: Schema, alias: str, hits: Sequence[Hit]) -> Any:
+    """Return None if a release that lacks one of the fields has written some of the rows."""
     rows: list[list[Any]] = json.loads(f"[{','.join([hit[0].rpartition(END)[2] for hit in hits])}]")
+    if schema.stored and not all(rows):
+        return None
     for position, convert in _stored_conversions(schema, alias):
         for row in rows:
             row[position] = convert(row[position])
@@ -96,12 +99,14 @@ class Results:
         if names is None:
             return None
         if kind is not compat.INSTANCES:
-            stored = stored_values(self.schema, self.alias, hits)
+            if (stored := stored_values(self.schema, self.alias, hits)) is None:
+                return None
             columns: Any = [self._column(name, hits, stored) for name in names]
             return None if None in columns else self.projection.items(columns)
         if (places := _places(self.schema, names)) is None:
             return None
-        rows = stored_values(self.schema, self.alias, hits)
+        if (rows := stored_values(self.schema, self.alias, hits)) is None:
+            return None
         rows = [[row[n] for n in places] for row in rows] if places else rows
         return self._measured(compat.instances(self.queryset, self.alias, names, rows), hits)
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache, lru_cache
 from hashlib import sha256
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ class Manifest(NamedTuple):
     whole: str  # The fingerprint of the declaration.
     base: str  # That of its key and its condition.
     indexes: list[str]  # That of each index.
+    declarations: list[Any]  # Each one's class, field and options, or None if those are not JSON.
     cells: list[str]
     structures: list[str]
     stored: list[list[Any]]  # Each field's path and type.
@@ -41,11 +43,18 @@ def manifest_of(schema: Schema, vendor: str) -> Manifest:
         fingerprint(schema),
         fingerprint(_with_only(schema)),
         [fingerprint(_with_only(schema, index)) for index in schema.indexes],
+        list(map(_declaration, schema.indexes)),
         list(schema.cells),
         [structure.name for structure in schema.structures],
         list(map(_typed, schema.stored)),
         list(watches_of(schema, vendor)),
     )
+
+
+def _declaration(index: Index) -> Any:
+    with suppress(TypeError):
+        return json.loads(json.dumps([type(index).__name__, index.field, index.options]))
+    return None
 
 
 @cache
@@ -84,13 +93,13 @@ class Overlap:
     """What a declaration has in common with a generation that was built from another.
 
     ``readable`` is the declaration without what the generation lacks, and translate() gives
-    records its form. ``writable`` is the generation's own schema, if this code declares it all.
+    records its form. ``writable`` is the generation's own schema, if this code can make it.
     """
 
     def __init__(self, schema: Schema, live: Manifest) -> None:
         declared = {fingerprint(_with_only(schema, index)): index for index in schema.indexes}
         shared = [declared[each] for each in live.indexes if each in declared]
-        self.writable = _as_built(schema, shared, live)
+        self.writable = _as_built(schema, declared, live)
         self.readable = _narrowed(schema, shared, live)
         held = self.readable.cells
         self._cells = [live.cells.index(name) if name in held else None for name in schema.cells]
@@ -107,7 +116,7 @@ class Overlap:
     def translate(self, record: str) -> str:
         *cells, text = record.split(END)
         values = json.loads(text)
-        stored = json.dumps([values[at] for at in self._stored])
+        stored = json.dumps(values and [values[at] for at in self._stored])
         return END.join([*("" if at is None else cells[at] for at in self._cells), stored])
 
 
@@ -115,12 +124,32 @@ def shares_base(schema: Schema, live: Manifest) -> bool:
     return fingerprint(_with_only(schema)) == live.base
 
 
-def _as_built(schema: Schema, shared: Sequence[Index], live: Manifest) -> Schema | None:
-    try:
-        built = _with_only(schema, *shared, store=tuple(path for path, *_ in live.stored))
-    except InvalidDeclaration:  # A stored field is gone from the model.
+def _as_built(schema: Schema, declared: dict[str, Index], live: Manifest) -> Schema | None:
+    """If the model lacks a stored field, rows are written with none, and read from the database."""
+    pairs = zip(live.indexes, live.declarations, strict=True)
+    indexes: list[Any] = [declared.get(each) or _remade(schema, each, how) for each, how in pairs]
+    if None in indexes:
         return None
-    return built if fingerprint(built) == live.whole else None
+    with suppress(InvalidDeclaration):
+        built = _with_only(schema, *indexes, store=tuple(path for path, *_ in live.stored))
+        if fingerprint(built) == live.whole:
+            return built
+    bare = Schema(schema.model, schema.name, indexes, (), schema.condition)
+    bare.stored = []
+    return bare if list(bare.cells) == live.cells else None
+
+
+def _remade(schema: Schema, wanted: str, declaration: Any) -> Index | None:
+    """Return an index that only another release declares, if its kind and its fields are here."""
+    kinds = [Index]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+        if declaration and kind.__name__ == declaration[0]:
+            with suppress(InvalidDeclaration, TypeError, ValueError):
+                index = kind(declaration[1], **declaration[2])
+                if fingerprint(_with_only(schema, index)) == wanted:
+                    return index
+    return None
 
 
 def _narrowed(schema: Schema, shared: Sequence[Index], live: Manifest) -> Schema:

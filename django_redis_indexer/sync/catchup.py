@@ -18,7 +18,7 @@ import numpy as np
 from django.core.exceptions import ValidationError
 
 from ..db import journal
-from ..db.connections import Connection, brief_lock_waits
+from ..db.connections import Connection, brief_lock_waits, is_serializable
 from ..db.journal import Entry, Page
 from ..exceptions import IndexUnavailable
 from ..storage.batching import batches
@@ -80,6 +80,8 @@ class CatchUp:
 
     def run(self, probes: Sequence[Probe], thorough: bool) -> None:
         """A ``thorough`` pass also checks the catalog, and so may renew the stamp."""
+        if is_serializable(self.connection):
+            raise Unapplied(f"A serializable transaction cannot check {self.copy.label}.")
         self.token_sql, self.token = self.copy.token(thorough)
         groups: dict[tuple[str, str], dict[Partition, Probe]] = defaultdict(dict)
         for partition, probe in zip(self.copy.partitions, probes, strict=True):

@@ -1,4 +1,4 @@
-"""How fresh an index is, and what is done about it. This is the whole state machine.
+"""How fresh an index is, and what is done about it. turns.py carries it out.
 
 State     When                              A reader                      A writer
 FRESH     the stamp is under 1 s old        reads                         syncs its rows
@@ -174,9 +174,12 @@ def after_commit(
     try:
         if all_named and (writer := _sync_named(turn, connection, ids)):
             changed = len(writer.changed)
-            if not any(is_due(*times) for times in writer.times):
-                return
-            turn.covered_in(writer.copy)
+            # The database may spell a key otherwise than the instance does, as by rounding it.
+            exact = all(c.codec.kind in ("integer", "uuid") for c in mirror.schema.key.columns)
+            if exact or writer.found == len(ids):
+                if not any(is_due(*times) for times in writer.times):
+                    return
+                turn.covered_in(writer.copy)
         turn.take()
         chores.note(mirror, turn.entries)
         chores.do(mirror, connection, only=chores.TRIM)
@@ -282,7 +285,7 @@ def sync(mirror: Mirror) -> int:
     """Like recover(), but wait for whoever else is at work. Return the rows that changed."""
     with borrowed(connections[mirror.alias]) as connection:
         turn = _background(mirror, connection, wait=inf)
-        turn.may_write = True
+        turn.may_write = turn.thorough = True
         _catch_up_or_build(turn, connection)
     return turn.changed
 

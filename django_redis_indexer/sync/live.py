@@ -1,5 +1,6 @@
 """Find the live generation, and check that it holds the tables which a session sees."""
 
+from collections.abc import Iterable
 from functools import cache, cached_property
 
 from ..db import identity, state, tables, triggers, visibility
@@ -41,7 +42,7 @@ class LiveCopy(Copy):
         self.declared, self.view = mirror.schema, visibility.View()
         is_own = self.manifest.whole == mirror.fingerprint
         self.overlap = None if is_own else _overlap(mirror.schema, generation.fingerprint)
-        # None if it has an index that this code does not declare, and so cannot write.
+        # None if it has an index that this code cannot compute, and so cannot write.
         self.schema = self.overlap.writable if self.overlap else mirror.schema
         self.tables = list(dict.fromkeys(watch.table for watch in self.manifest.watches))
 
@@ -61,7 +62,7 @@ class LiveCopy(Copy):
         own, found = sources_of(self.schema or self.declared), {}
         for watch in self.manifest.watches:
             alike = [source for source in own if source.watch[:2] == watch[:2]]
-            found[watch.tag] = [s for s in alike if not self.schema or s.watch == watch]
+            found[watch.tag] = [source for source in alike if source.watch == watch] or alike
         return found
 
     def token(self, with_catalog: bool) -> tuple[str, str]:
@@ -75,8 +76,17 @@ class LiveCopy(Copy):
         self.shape = triggers.shape(
             connection, self.label, self.manifest.watches, bool(self.watches)
         )
+        if not self.schema:  # A column may have been dropped that only the other release reads.
+            unread = _columns(self.manifest.watches) - _columns(
+                s.watch for s in sources_of(self.declared)
+            )
+            self.shape = self.shape._replace(optional=self.shape.optional | unread)
         self.state_sql = state.token_sql(connection, self.label)
         self.catalog_sql = visibility.token_sql(connection, self.tables)
+
+
+def _columns(watches: Iterable[Watch]) -> set[str]:
+    return {f"{watch.table} {column}" for watch in watches for column in watch.columns}
 
 
 @cache

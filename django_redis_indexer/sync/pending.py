@@ -20,7 +20,11 @@ logger = logging.getLogger("django_redis_indexer.sync")
 
 @dataclass
 class Change:
-    """What has been written that one index reads."""
+    """What has been written that one index reads.
+
+    The statement of a save() or a delete() raises ``awaited``. Its signal lowers that again, and
+    either names the rows or raises ``unnamed``. The ``ids`` suffice if both end at 0.
+    """
 
     ids: set[str] = field(default_factory=set)  # Rows that signals have named.
     awaited: int = 0  # Journal entries of a save() or a delete() whose signal is yet to come.

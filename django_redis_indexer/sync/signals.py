@@ -10,6 +10,7 @@ from typing import Any
 
 from django.apps import apps
 from django.conf import settings
+from django.core.exceptions import ValidationError
 from django.db import connections
 from django.db.models import CASCADE, Q, QuerySet, signals
 from django.db.models.deletion import Collector
@@ -22,6 +23,7 @@ from ..schema.sources import Source, paths_of, sources_of
 from ..storage.batching import batches
 from .catchup import BATCH
 from .mirror import mirror_of
+from .pending import Change
 from .tracking import heard, tracker_of
 
 _connected: tuple[Schema, ...] = ()
@@ -39,14 +41,14 @@ def _after_save(sender: Any, instance: Any, using: str, update_fields: Any, **kw
         change = tracker.change(schema)
         if _is_touched(source, update_fields):
             if _is_own(source):
-                change.ids.add(schema.key.id_for(_key_in(source, instance)))
+                _name(change, schema, source, instance)
             elif (schema, source) in before:
                 values, leaving = before[schema, source]
                 which = Q(pk=_key_in(source, instance))
                 if values != _values(source, which, using):
                     change.ids.update(leaving, _affected(schema, source, which, using))
             else:
-                continue
+                change.unnamed += 1
         change.awaited = max(0, change.awaited - 1)
     tracker.schedule()
 
@@ -56,8 +58,15 @@ def _after_delete(sender: Any, instance: Any, using: str, **kwargs: Any) -> None
     for schema, source in _watched[sender]:
         if _is_own(source):
             change = tracker_of(connections[using]).change(schema)
-            change.ids.add(schema.key.id_for(_key_in(source, instance)))
+            _name(change, schema, source, instance)
             change.awaited = max(0, change.awaited - 1)
+
+
+def _name(change: Change, schema: Schema, source: Source, instance: Any) -> None:
+    try:
+        change.ids.add(schema.key.id_for(_key_in(source, instance)))
+    except (TypeError, ValueError, AttributeError, ValidationError):  # It is an expression.
+        change.unnamed += 1
 
 
 def _is_own(source: Source) -> bool:

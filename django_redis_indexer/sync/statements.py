@@ -28,8 +28,9 @@ _DEFINITIONS = {"ALTER", "DROP", "RENAME", "TRUNCATE"}
 _OPAQUE = {"CALL", "DO", "EXECUTE"}
 _WRAPPERS = {"WITH", "BEGIN"}  # Which may have a write further on.
 _INNER_WRITE = re.compile(r"\b(insert|delete|merge|update(?!\s+(of|nowait|skip)\b|\s*$))\b")
-_BEGIN = re.compile(r"\s* (BEGIN (?!\s+NOT) | START\s+TRANSACTION) [^;]* ;? \s*", FLAGS)
-_END = re.compile(r"\s* (COMMIT | END | ROLLBACK) (\s+ (WORK | TRANSACTION))? [\s;]*", FLAGS)
+_CONTROL = re.compile(
+    r"\s* (BEGIN (?!\s+NOT) | START | COMMIT | END | ROLLBACK) [^;]* ;? \s*", FLAGS
+)
 _QUOTED = re.compile(r""" '(?:[^'\\]|\\.)*+' | "(?:[^"\\]|\\.)*+" | `[^`]*` """, FLAGS)
 _SAVE = Model._save_table.__code__  # type: ignore[attr-defined]
 _DELETE, _QUERY = DeleteQuery.delete_batch.__code__, SQLCompiler.execute_sql.__code__
@@ -105,9 +106,9 @@ def _caller(*functions: CodeType) -> FrameType | None:
     return None
 
 
-def begins_or_ends(sql: str) -> bool | None:
-    """Tell whether a transaction is open after a statement, if it starts or ends one."""
-    return True if _BEGIN.fullmatch(sql) else False if _END.fullmatch(sql) else None
+def is_control(sql: str) -> bool:
+    """Tell whether a statement only begins or ends a transaction, and so writes nothing."""
+    return _CONTROL.fullmatch(sql) is not None
 
 
 def may_have_more_results(sql: str, description: Any) -> bool:

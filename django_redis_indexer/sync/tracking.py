@@ -54,34 +54,29 @@ class Tracker:
                 self._doubt()
             return run(sql, params, many, context)
         result = run(sql, params, many, context)
-        if (begun := statements.begins_or_ends(text)) is not None:
-            connection.redis_indexer_began = begun  # MySQL's driver does not tell.
-            if not begun and self in busy_trackers:
-                self.schedule()
-            return result
-        effect = statements.effect_of(text)
-        if not effect.tables:
-            self._doubt()
-            return result
-        # Where one call runs several statements, the count is that of one of them.
-        rows = max(cursor.rowcount, 1 if ";" in text or cursor.rowcount < 0 else 0)
-        awaited, saved = statements.signal_due()
-        if awaited:
-            self._note(effect, rows or bool(cursor.description), awaited=True)
-            # Outside a transaction, the handler starts the sync.
-            if in_transaction(connection) or not (saved in heard and post_save.receivers):
-                self.schedule()
-        elif (vendor == "sqlite" and cursor.description) or (
+        effect, (signalled, saved) = statements.effect_of(text), statements.signal_due()
+        if not effect.counted:
+            connection.redis_indexer_began = True  # Perhaps: see in_transaction().
+        unread = (vendor == "sqlite" and cursor.description) or (
             vendor == "mysql" and statements.may_have_more_results(text, cursor.description)
-        ):
-            self._wait_for_close(cursor, effect)
-        else:
-            self._count(effect, rows)
-        self._doubt()
+        )
+        # It may also have ended a transaction that had written.
+        if effect.tables or (self.pending.changes and not effect.counted):
+            if signalled:
+                self._note(effect, max(cursor.rowcount, bool(cursor.description)), saved or True)
+                # Outside a transaction, the handler starts the sync.
+                if in_transaction(connection) or not (saved in heard and post_save.receivers):
+                    self.schedule()
+            elif unread:
+                self._wait_for_close(cursor, effect)
+            else:
+                self._count(effect, max(cursor.rowcount, 0))
+        if not statements.is_control(text):
+            self._doubt()
         return result
 
     def _doubt(self) -> None:
-        if in_transaction(self.connection):
+        if in_transaction(self.connection, ask=False):
             self.unsure.update(schemas())
             busy_trackers.add(self)
 
@@ -105,9 +100,9 @@ class Tracker:
 
         cursor.close = close
         # At once too, for a caller who reads and never closes the cursor.
-        if in_transaction(self.connection):
+        if self.connection.in_atomic_block or not self.connection.autocommit:
             self._count(effect, 1)
-        elif self.connection.vendor == "mysql":
+        elif self.connection.vendor == "mysql" or in_transaction(self.connection):
             self._note(effect, 1)
 
     def _count(self, effect: Effect, rows: int) -> None:
@@ -115,15 +110,18 @@ class Tracker:
         self._note(effect, rows or not effect.counted)
         self.schedule()
 
-    def _note(self, effect: Effect, rows: int, awaited: bool = False) -> None:
+    def _note(self, effect: Effect, rows: int, sender: Any = None) -> None:
+        """``sender`` is the model of a save(), or True for a delete()."""
         for table in effect.tables:
             readers = statements.readers_of(table)
             for schema in readers:
-                change = self.change(schema)
-                change.awaited += rows * awaited
-                change.unnamed += rows * (not awaited)
-                own = table == statements.table_key(schema.model._meta.db_table)
-                change.wide |= not own or readers.count(schema) > 1
+                change, own = self.change(schema), statements.table_key(schema.model._meta.db_table)
+                wide = table != own or readers.count(schema) > 1
+                if sender in heard or (sender is True and not wide):
+                    change.awaited += rows
+                else:
+                    change.unnamed += rows
+                change.wide |= wide
                 change.redefined |= effect.redefines
                 change.every_row |= effect.truncates and self.connection.vendor == "mysql"
 
@@ -154,7 +152,6 @@ class Tracker:
         connection = self.connection
         getattr(type(connection), name)(connection)
         del connection.commit, connection.rollback
-        connection.redis_indexer_began = False
         self.flush()
 
     def flush(self) -> None:

@@ -141,7 +141,7 @@ class Turn:
             if self.covered and asked.dirty <= asked.now:
                 continue
             since = asked.now if strict else min(asked.dirty, asked.now)
-            promised = asked.now - PROMISED <= now.stamp <= now.now
+            promised = asked.now - PROMISED * (not self.thorough) <= now.stamp <= now.now
             if now.unfinished or now.synced < since or not promised:
                 return False
         return True
@@ -160,7 +160,7 @@ class Turn:
                 work = CatchUp(self.mirror, connection, copy, budget, may_apply=leads, name=name)
                 work.holds_lease, work.speaks_for_all = leads, not refusal
                 work.run(probes, thorough)
-                if work.rounds and work.may_apply and self.audits:
+                if work.rounds and work.may_apply and self.audits and not copy.overlap:
                     audit(self.mirror, work, every_round=self.leisurely)
         except Unapplied as error:
             raise (refusal or error) from None

@@ -33,6 +33,7 @@ class Writer:
         self.copy, self.loader, self.connection = copy, loader, connection
         self.condition, self.name, self.size = condition, name, BATCH
         self.receipts: Counter[Partition] = Counter()
+        self.found = 0  # Rows that the database had under the ids that were asked for.
         self.set_aside = False  # Whether it has met a row that cannot be read.
         self.changed: list[str] = []  # The rows whose records differed, in the last call.
         self.times: list[Any] = []  # Of each partition written: now, stamp, synced and dirty.
@@ -134,6 +135,7 @@ class _Batch:
                 self.changed.append(row_id)
             done += 1
         self.ids = ids[:done]
+        writer.found += sum(row_id in new for row_id in self.ids)
         self.commands = [("MULTI",), *_touch(self.guards[:done])]
         if self.any_unreadable:
             self.commands.append(("HDEL", f"{key}:unreadable", *self.ids))

@@ -371,3 +371,39 @@ def test_a_transaction_searches_its_own_writes_when_the_journal_cannot_tell(buil
             Player(pk=1, name="edited").save()
             assert Player.redis_objects.search("edited").count() == 1
         join_recovery()
+
+
+@needs_redis_server
+def test_a_release_alone_keeps_up_an_index_that_it_does_not_declare(build):
+    add_players(40)
+    with declared(*OLD, LexIndex("team", per="score")):
+        build(Player)
+    with declared(*OLD), answered_by("redis"):
+        Player.objects.update(team="moved")
+        Player.objects.create(pk=50, name="player new", score=4)
+        searched()
+    with declared(*OLD, LexIndex("team", per="score")):
+        assert_index_matches(Player)
+
+
+@needs_redis_server
+@vendor("postgresql", "sqlite")
+@pytest.mark.parametrize("indexed", [False, True], ids=["stored", "indexed"])
+def test_search_outlasts_the_removal_of_a_field(scratch, another_program, indexed):
+    class Note(scratch.Model):
+        title = models.CharField(max_length=30)
+        extra = models.IntegerField(null=True)
+        redis_objects = RedisManager(
+            WordIndex("title"), *[ScoreIndex("extra")] * indexed, store="__all__"
+        )
+
+    scratch.create()
+    Note.objects.bulk_create(Note(title="old") for _ in range(20))
+    rebuild(Note)
+    Note._meta.local_fields.remove(Note._meta.get_field("extra"))
+    Note._meta._expire_cache()
+    RedisManager(WordIndex("title"), store="__all__").contribute_to_class(Note, "redis_objects")
+    run_sql("ALTER TABLE music_note DROP COLUMN extra")
+    Note.objects.create(title="new")
+    assert [note.title for note in Note.redis_objects.search("new")] == ["new"]
+    assert list(Note.redis_objects.search("old").values_list("title")) == [("old",)] * 20

@@ -10,7 +10,7 @@ from typing import Any
 from django.db import DatabaseError
 
 from ...storage.batching import batches
-from ..connections import Connection, borrowed, execute
+from ..connections import Connection, borrowed, execute, is_serializable
 from ..state import State
 from ..tables import JOURNAL, STATE
 from . import mysql, postgresql, sqlite
@@ -37,7 +37,7 @@ def may_have_own_entries(connection: Connection, label: str) -> bool:
     if execute(connection, "SELECT pg_current_xact_id_if_assigned()") == [(None,)]:
         return False
     with suppress(DatabaseError), borrowed(connection):
-        return postgresql.has_own_entries(connection, label)
+        return is_serializable(connection) or postgresql.has_own_entries(connection, label)
     return True
 
 

@@ -6,10 +6,11 @@ fails no write: docs/guarantees.md has the details.
 
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
-from django.db import DatabaseError
+from django.db import DatabaseError, connections
 from django.db.backends.utils import split_identifier
 
 from ...exceptions import IndexUnavailable
@@ -64,9 +65,14 @@ def shape(connection: Connection, label: str, watches: Sequence[Watch], triggere
     return found
 
 
+def _for_changes(alias: str) -> AbstractContextManager[Connection]:
+    """On MySQL, a change that waits would deadlock a transaction that reads and then writes."""
+    return private(alias, lock_seconds=0 if connections[alias].vendor == "mysql" else 1)
+
+
 def install(alias: str, label: str, watches: Sequence[Watch], after_gap: bool) -> bool:
     """Add the missing triggers, if any. ``after_gap`` journals that writes may have gone unseen."""
-    with private(alias) as connection:
+    with _for_changes(alias) as connection:
         lacking = missing(connection, label, watches)
         for trigger in lacking:
             create = partial(_create, connection, trigger, after_gap)
@@ -104,7 +110,7 @@ def _create(connection: Connection, trigger: Trigger, after_gap: bool) -> None:
 def remove(alias: str, label: str, keep: Iterable[str] = ()) -> None:
     """``keep`` has the names of watches."""
     kept = tuple(f"{prefix(label)}{digest(name)}_" for name in keep)
-    with private(alias) as connection:
+    with _for_changes(alias) as connection:
         for name, trigger in installed(connection, label).items():
             if not name.startswith(kept):
                 drop = partial(execute, connection, _VENDORS[connection.vendor].drop(name))
@@ -127,4 +133,4 @@ def _persist(
                 busy = "A long transaction is using the table." if code in vendor.BUSY else hint
                 text = f"Could not {aim}: {error}. {vendor.HINTS.get(code, busy)}"
                 raise IndexUnavailable(text.rstrip()) from error
-            time.sleep(0.3)
+            time.sleep(0.02 if connection.vendor == "mysql" else 0.3)

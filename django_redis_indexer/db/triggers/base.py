@@ -21,7 +21,7 @@ class Installed(NamedTuple):
 class Shape(NamedTuple):
     """Facts about tables. If one changes, any row may have."""
 
-    facts: dict[str, str]
+    facts: dict[str, str]  # That of a column is under its table's name, a space and its own.
     # It means nothing if these are new, as for an empty partition, or hidden from this role.
     optional: frozenset[str] = frozenset()
     needs_repair: bool = False  # A trigger is in a mode in which it misses some writes.

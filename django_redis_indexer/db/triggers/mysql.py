@@ -87,14 +87,15 @@ def drop(name: str) -> str:
 
 def shape(connection: Connection, watches: Sequence[Watch], names: list[str]) -> Shape:
     """TRUNCATE fires no trigger, but it gives the table a new InnoDB id."""
-    facts, database = {}, connection.settings_dict["NAME"]
+    facts: dict[str, str] = {}
+    database = connection.settings_dict["NAME"]
     tables = {_file_name(database, watch.table): watch.table for watch in watches}
     for table in tables.values():
         read = {name for watch in watches if watch.table == table for name in watch.columns}
         # Each with the one before it, which tells a column from another that has taken its name.
         types = _types(connection, table)
         pairs = pairwise(["", *types])
-        facts[table] = repr([(before, name, types[name]) for before, name in pairs if name in read])
+        facts |= {f"{table} {name}": f"{was} {types[name]}" for was, name in pairs if name in read}
     is_mariadb = "MariaDB" in connection.connection.get_server_info()
     view = "information_schema." + ("innodb_sys_tables" if is_mariadb else "innodb_tables")
     sql = f"SELECT name, table_id FROM {view} WHERE name IN ({placeholders(len(tables))})"

@@ -36,19 +36,20 @@ INSTALLED = rf"""
 # A new file means TRUNCATE or a rewrite, and a new version of a trigger that it was disabled.
 _SHAPE = f"""{_TREE.format("to_regclass(%(table)s)::oid")}
     SELECT c.oid, concat_ws(' ', relfilenode, (
-        SELECT string_agg(concat_ws(':', attnum, atttypid, atttypmod), ' ' ORDER BY attname)
-        FROM pg_attribute WHERE attrelid = c.oid AND attname = ANY (%(columns)s::name[])
-    ), (
         SELECT string_agg(xmin::text, ' ' ORDER BY tgname)
         FROM pg_trigger WHERE tgrelid = c.oid AND tgname = ANY (%(triggers)s::name[])
     )), c.oid <> to_regclass(%(table)s) AND relkind IN ('r', 'p') AND relpages < 1
     FROM tree JOIN pg_class c USING (oid)
 """
+_COLUMNS = """SELECT attname, concat_ws(' ', attnum, atttypid, atttypmod) FROM pg_attribute
+    WHERE attrelid = to_regclass(%(table)s) AND attname = ANY (%(columns)s::name[])
+"""
 _AGES = {"INSERT": ["new"], "UPDATE": ["old", "new"], "DELETE": ["old"], "TRUNCATE": []}
 # If a column is renamed, its name means the outer one. No key can have that value, and
 # it differs between the old rows and the new.
 _ROWS = """
-    SELECT k COLLATE "C", v COLLATE "C", {sign} AS n FROM (SELECT {stand_ins}) renamed,
+    SELECT found.k COLLATE "C", found.v COLLATE "C", {sign} AS n
+    FROM (SELECT {stand_ins}) renamed,
     LATERAL (SELECT jsonb_build_array({keys})::text AS k, {values} AS v FROM {age}_rows) found
 """
 # In order, since Redis writes rows that are neighbours twice as fast.
@@ -210,10 +211,12 @@ def drop(name: str) -> str:
 
 
 def shape(connection: Connection, watches: Sequence[Watch], names: list[str]) -> Shape:
-    facts, optional = {}, set()
+    facts: dict[str, str] = {}
+    optional = set()
     for table in dict.fromkeys(watch.table for watch in watches):
         columns = [name for watch in watches if watch.table == table for name in watch.columns]
         given = {"table": connection.ops.quote_name(table), "columns": columns, "triggers": names}
+        facts |= {f"{table} {name}": fact for name, fact in execute(connection, _COLUMNS, given)}
         for oid, fact, maybe_empty in execute(connection, _SHAPE, given):
             facts[str(oid)] = fact
             # Only a partition that has never been analyzed is measured, since that takes a lock.

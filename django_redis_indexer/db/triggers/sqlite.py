@@ -26,6 +26,8 @@ _WHEN = {
 _VALUE = r"""CASE typeof({0}) WHEN 'integer' THEN {0} WHEN 'null' THEN 'null' ELSE '"' ||
     CASE typeof({0}) WHEN 'blob' THEN hex({0}) WHEN 'real' THEN quote({0})
     ELSE replace(replace({0}, '\', '\\'), '"', '\"') END || '"' END"""
+# As a blob, since quote() ends a text at its first NUL.
+_EXACT = "quote(CASE typeof({0}) WHEN 'text' THEN CAST({0} AS BLOB) ELSE {0} END)"
 _INSERT = f"INSERT INTO {JOURNAL} (label, source, row_key, nonce)"
 
 
@@ -64,7 +66,8 @@ def create(connection: Connection, trigger: Trigger) -> list[str]:
         _unique_keys(connection, watch.table),
     )
     key = " || ',' || ".join(_VALUE.format(quote(column)) for column in watch.keys)
-    key, values = f"'[' || {key} || ']'", " || ".join(f"quote({quote(c)})" for c in watch.columns)
+    key = f"'[' || {key} || ']'"
+    values = " || ',' || ".join(_EXACT.format(quote(column)) for column in watch.columns)
     stand_ins = ", ".join(f"random() AS {quote(column)}" for column in watch.columns)
 
     def same_row(row: str) -> str:
@@ -110,9 +113,10 @@ def drop(name: str) -> str:
 
 
 def shape(connection: Connection, watches: Sequence[Watch], names: list[str]) -> Shape:
-    facts = {}
+    facts: dict[str, str] = {}
     sql = "SELECT name, type, dflt_value FROM pragma_table_xinfo(%s) ORDER BY cid"
     for table in dict.fromkeys(watch.table for watch in watches):
         read = {name for watch in watches if watch.table == table for name in watch.columns}
-        facts[table] = repr([each for each in execute(connection, sql, [table]) if each[0] in read])
+        columns = execute(connection, sql, [table])
+        facts |= {f"{table} {name}": repr(rest) for name, *rest in columns if name in read}
     return Shape(facts)

@@ -107,7 +107,8 @@ class Matches:
                 failures += 1
                 continue
             own = own_change(self.schema, self.mirror.alias)
-            if own.redefined or self._keys(MAX_SIFTED) or time.monotonic() > deadline:
+            stuck = own.redefined or (self.mirror.known and not self.mirror.known.schema)
+            if stuck or self._keys(MAX_SIFTED) or time.monotonic() > deadline:
                 break
             health.start(self.mirror)  # Only another session can move the position.
             time.sleep(0.05)
