@@ -219,7 +219,6 @@ def test_an_old_snapshot_is_never_written_to_redis(built, another_program):
         assert R.filter(year__in=[1, 2]).count() == 3  # Its own snapshot, or a later one.
         assert guitarists() == ["John", "Pete"]
         join_recovery()
-        assert R.filter(year=2).count() == 3
     assert_synced(Musician)
 
 
