@@ -213,7 +213,10 @@ def _sync_named(turn: Turn, connection: Connection, ids: Sequence[str]) -> Write
 
 def _after_failed_sync(mirror: Mirror, connection: Connection, error: Exception, rows: int) -> None:
     """Never raises: the write has been committed, and the journal keeps it."""
-    if type(error) is NotBuilt or (isinstance(error, Lost) and topology().in_memory):
+    # memory:// starts empty in every process, and is built by the first read.
+    unbuilt = topology().in_memory and isinstance(error, Lost | NotBuilt)
+    if unbuilt or type(error) is NotBuilt:
+        mirror.doubt()
         return
     with suppress(IndexUnavailable, Error):
         _warn_readers(mirror, connection)

@@ -25,7 +25,7 @@ from tests.league import (
     in_sql,
     mirror,
 )
-from tests.marks import needs_redis_server, vendor
+from tests.marks import needs_redis_server, once, vendor
 from tests.servers import stopped
 
 from .helpers import committing
@@ -138,6 +138,7 @@ def test_it_is_bounded_while_redis_is_down(
     assert (current_state(), backlog()) == (before, 0)
 
 
+@once
 @vendor("sqlite")
 def test_sqlites_journal_trims_itself_with_no_django_process(players, another_program):
     add_players(1000, first=100)

@@ -78,6 +78,7 @@ def test_after_a_restart_only_the_missed_rows_are_read(redis_server, players):
     assert_index_matches(Player)
 
 
+@once
 def test_a_code_that_is_given_out_again_is_not_taken_for_its_old_value(redis_server, build):
     def teams():
         return Player.redis_objects.filter(score__gte=1).facets("team")["team"]
@@ -111,6 +112,7 @@ def test_a_position_does_not_pass_writes_that_redis_has_lost(redis_server, playe
     assert in_redis() == in_sql()
 
 
+@once
 def test_one_of_two_servers_goes_back_to_a_snapshot(redis_server, build, configure):
     with RedisServer() as second:
         configure(URL=[redis_server.url, second.url])
@@ -181,6 +183,7 @@ def test_both_releases_of_a_deploy_search(build, configure, name):
 
 
 @needs_redis_server
+@once
 def test_new_code_reads_the_indexes_that_are_live_from_redis(build, configure):
     add_players(3000)
     with declared(*OLD):
@@ -243,6 +246,7 @@ def test_changes_to_other_tables_and_columns_read_no_row(players):
 
 
 @needs_redis_server
+@once
 def test_search_waits_for_a_large_change_and_does_not_raise(build, configure, another_program):
     configure(FALLBACK=True)
     add_players(4000)
@@ -374,6 +378,7 @@ def test_a_transaction_searches_its_own_writes_when_the_journal_cannot_tell(buil
 
 
 @needs_redis_server
+@once
 def test_a_release_alone_keeps_up_an_index_that_it_does_not_declare(build):
     add_players(40)
     with declared(*OLD, LexIndex("team", per="score")):
