@@ -44,8 +44,9 @@ def add_items(count):
 def write():
     """Change the answer to every query, through each table that has triggers."""
     n = Item.objects.aggregate(last=Max("pk"))["last"]
+    # Beside any other writer, SQLite fails a transaction that reads before it writes.
+    fields = {"kind": KINDS[n % 3], "price": Decimal(n) / 4, "maker": Maker.objects.get()}
     with transaction.atomic():
-        fields = {"kind": KINDS[n % 3], "price": Decimal(n) / 4, "maker": Maker.objects.get()}
         Item.objects.create(name=f"item {n}", title="new item", **fields).tags.add(
             Tag.objects.get()
         )

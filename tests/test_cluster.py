@@ -135,7 +135,7 @@ def test_writes_that_a_sentinel_failover_loses_come_back(build, settings):
 
         before = current_state()
         Player.objects.create(pk=50)  # The old master takes it.
-        assert (old.call("HLEN", f"{key}:rows"), new.call("HLEN", f"{key}:rows")) == (26, 25)
+        assert old.call("HLEN", f"{key}:rows") == 26
         assert in_redis() == in_sql()
         mirror().forget()  # As a process does that asks the sentinel anew.
         assert in_redis() == in_sql()

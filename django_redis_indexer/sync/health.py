@@ -80,8 +80,8 @@ def for_reading(mirror: Mirror, patient: bool, unsure: bool, pinned: bool) -> Li
         strict=mirror.copy is None,
         own_look=unsure,
         may_write=not inside and shared.vendor != "sqlite",
-        # Without triggers, nothing tells what the transaction has changed.
-        may_apply=aside or not inside or mirror.triggers,
+        # Only PostgreSQL's journal tells what a transaction has changed, and only with triggers.
+        may_apply=aside or not inside or (mirror.triggers and shared.vendor == "postgresql"),
     )
     # A first read may come while a server loads the application, and then forks its workers.
     with nullcontext() if mirror.used else left_as_found(shared), _reporting(turn):
@@ -279,7 +279,7 @@ def recover(mirror: Mirror, lasting: bool = True) -> None:
         mirror.cannot_connect = True
         connection = stack.enter_context(private(mirror.alias, lock_seconds=10))
         mirror.cannot_connect = False
-        turn = _background(mirror, connection, wait=0)
+        turn = _background(mirror, connection, wait=BRIEF_SECONDS)
         while _catch_up_or_build(turn, connection) > BUSY_ENTRIES and lasting:
             time.sleep(ROUND_SECONDS)
 
@@ -301,7 +301,7 @@ def _background(mirror: Mirror, connection: Connection, wait: float) -> Turn:
 
 def _catch_up_or_build(turn: Turn, connection: Connection) -> int:
     """Return the number of entries that were applied."""
-    mirror, waits = turn.mirror, turn.wait > 0
+    mirror, waits = turn.mirror, turn.wait == inf
     chores.do(mirror, connection, only=chores.TRIM)  # First, since it needs no Redis.
     try:
         with _reporting(turn):

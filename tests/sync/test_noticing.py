@@ -23,7 +23,7 @@ from tests.league import (
     live_copy,
     wait_for_the_right_answer,
 )
-from tests.marks import needs_redis_server, vendor
+from tests.marks import needs_redis_server, once, vendor
 from tests.servers import PostgresServer, hung, wait_until
 from tests.servers.base import run
 from tests.writes.helpers import answered_by, assert_same_rows, held, rebuild, run_sql
@@ -39,6 +39,7 @@ def assert_noticed():
         assert in_redis() == in_sql()
 
 
+@once
 def test_a_writer_reads_its_own_write_after_redis_has_stalled(redis_server, players, configure):
     configure(FALLBACK=True, OPTIONS={"socket_timeout": 0.1})
     in_redis()
@@ -48,6 +49,7 @@ def test_a_writer_reads_its_own_write_after_redis_has_stalled(redis_server, play
     assert in_redis() == in_sql()
 
 
+@once
 def test_a_writer_reads_its_own_write_while_redis_refuses_writes(redis_server, players, configure):
     configure(FALLBACK=True)
     in_redis()

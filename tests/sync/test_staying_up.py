@@ -96,6 +96,7 @@ def test_a_code_that_is_given_out_again_is_not_taken_for_its_old_value(redis_ser
     assert (teams().get("first"), teams().get("second")) == (None, 1)
 
 
+@once
 def test_a_position_does_not_pass_writes_that_redis_has_lost(redis_server, players):
     def lose_them(work, *args, **kwargs):
         setattr(catchup.CatchUp, "_advance", advance)  # noqa: B010
