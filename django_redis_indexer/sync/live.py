@@ -48,8 +48,7 @@ class LiveCopy(Copy):
 
     @property
     def watches(self) -> list[Watch]:
-        """Those that have triggers."""
-        return self.manifest.watches if self.generation.sources else []
+        return triggered(self.generation)
 
     @cached_property
     def sized(self) -> list[str]:
@@ -83,6 +82,13 @@ class LiveCopy(Copy):
             self.shape = self.shape._replace(optional=self.shape.optional | unread)
         self.state_sql = state.token_sql(connection, self.label)
         self.catalog_sql = visibility.token_sql(connection, self.tables)
+
+
+def triggered(generation: Generation | None) -> list[Watch]:
+    """Return the watches that have triggers, if the generation has this layout."""
+    if not (generation and generation.sources and generation.layout == LAYOUT_VERSION):
+        return []
+    return manifest.load(generation.fingerprint).watches
 
 
 def _columns(watches: Iterable[Watch]) -> set[str]:

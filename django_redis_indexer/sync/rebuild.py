@@ -17,7 +17,7 @@ from ..db.connections import Connection, private
 from ..db.state import Generation, State
 from ..exceptions import IndexUnavailable
 from ..schema import manifest
-from ..schema.sources import Watch, tables_of
+from ..schema.sources import tables_of
 from ..storage.keys import LAYOUT_VERSION, every_version, versioned
 from ..storage.server import RedisFailure
 from ..storage.topology import topology
@@ -113,16 +113,9 @@ def is_misplaced(mirror: Mirror, generation: Generation) -> bool:
     return (generation.partitions, generation.placement) != wanted
 
 
-def watches_of(generation: Generation | None) -> list[Watch]:
-    """Return those that have triggers, if the generation has this layout."""
-    if not (generation and generation.sources and generation.layout == LAYOUT_VERSION):
-        return []
-    return manifest.load(generation.fingerprint).watches
-
-
 def restore_triggers(alias: str, current: State) -> None:
     """Put back those of the live generation that are missing, as after some migrations."""
-    if current.live and triggers.install(alias, current.label, watches_of(current.live), True):
+    if current.live and triggers.install(alias, current.label, live.triggered(current.live), True):
         with suppress(IndexUnavailable):  # Readers look by themselves within a second.
             Copy(current, current.live).mark_dirty()
 
@@ -183,7 +176,7 @@ class _Build:
 
     def _claim(self) -> bool:
         # For want of a trigger that both have, the live generation may have missed writes.
-        shared = set(watches_of(self.state.live)).intersection(self.copy.watches)
+        shared = set(live.triggered(self.state.live)).intersection(self.copy.watches)
         gap = bool(triggers.missing(self.connection, self.label, shared))
         triggers.install(self.mirror.alias, self.label, self.copy.watches, after_gap=gap)
         claimed = state.swap(self.connection, self.state, building=self.generation)

@@ -54,20 +54,20 @@ class Tracker:
                 self._doubt()
             return run(sql, params, many, context)
         result = run(sql, params, many, context)
-        effect, (signalled, saved) = statements.effect_of(text), statements.signal_due()
+        effect = statements.effect_of(text)
         if not effect.counted:
             connection.redis_indexer_began = True  # Perhaps: see in_transaction().
-        unread = (vendor == "sqlite" and cursor.description) or (
-            vendor == "mysql" and statements.may_have_more_results(text, cursor.description)
-        )
         # It may also have ended a transaction that had written.
         if effect.tables or (self.pending.changes and not effect.counted):
+            signalled, saved = statements.signal_due()
             if signalled:
                 self._note(effect, max(cursor.rowcount, bool(cursor.description)), saved or True)
                 # Outside a transaction, the handler starts the sync.
                 if in_transaction(connection) or not (saved in heard and post_save.receivers):
                     self.schedule()
-            elif unread:
+            elif (vendor == "sqlite" and cursor.description) or (
+                vendor == "mysql" and statements.may_have_more_results(text, cursor.description)
+            ):
                 self._wait_for_close(cursor, effect)
             else:
                 self._count(effect, max(cursor.rowcount, 0))

@@ -115,17 +115,17 @@ class Turn:
         claimant = name if self.may_apply and copy.schema and not self.own_look else ""
         first = probes = copy.probe(claimant, copy.sized)
         while probes[0].lease == "taken" and claimant:
-            if self._is_enough(first, probes, self.strict):
+            if self._is_enough(first, probes):
                 return
             if time.monotonic() > self.deadline:
                 raise Behind(f"{copy.label} is catching up with a large change.")
             time.sleep(pause := min(pause * 1.5, 0.02))
             self.just_found = False
             if (probes := copy.probe())[0].lease == "free":
-                if self._is_enough(first, probes, self.strict):
+                if self._is_enough(first, probes):
                     return
                 probes = copy.probe(claimant, copy.sized)
-        optional = not self.own_look and self._is_enough(first, probes, self.strict)
+        optional = not self.own_look and self._is_enough(first, probes)
         try:
             self._catch_up(copy, probes, name, QUICK if optional and self.covered else self.budget)
         except Behind:
@@ -133,14 +133,14 @@ class Turn:
             if not optional:
                 raise
 
-    def _is_enough(self, first: Sequence[Probe], probes: Sequence[Probe], strict: bool) -> bool:
+    def _is_enough(self, first: Sequence[Probe], probes: Sequence[Probe]) -> bool:
         """Tell whether a catch-up has done what the caller needed when it first asked."""
         self.unreadable = any(probe.unreadable for probe in probes)
         for asked, now in zip(first, probes, strict=True):
             # A dirty time in the future warns that the generation is about to be replaced.
             if self.covered and asked.dirty <= asked.now:
                 continue
-            since = asked.now if strict else min(asked.dirty, asked.now)
+            since = asked.now if self.strict else min(asked.dirty, asked.now)
             promised = asked.now - PROMISED * (not self.thorough) <= now.stamp <= now.now
             if now.unfinished or now.synced < since or not promised:
                 return False

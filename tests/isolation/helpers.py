@@ -11,6 +11,7 @@ from django_redis_indexer.db.tables import STATE
 from django_redis_indexer.storage.topology import topology
 from django_redis_indexer.sync import mirror, replicas
 from tests.apps.league.models import Player
+from tests.fixtures import join_recovery
 from tests.writes.helpers import answered_by
 
 APPS = ["django_redis_indexer", "tests.apps.league", "tests.apps.music"]
@@ -31,12 +32,6 @@ def assert_answers(source, using="default"):
     return [name for _, name, _ in found]
 
 
-def join_repairs():
-    for known in mirror.mirrors():
-        if known.thread:
-            known.thread.join()
-
-
 @contextmanager
 def another_process(alias="default", **changes):
     """Run a block with a connection of its own, and none of what this process knows."""
@@ -51,7 +46,7 @@ def another_process(alias="default", **changes):
         try:
             yield own
         finally:
-            join_repairs()
+            join_recovery()
             own.close()
             connections[alias] = usual
 

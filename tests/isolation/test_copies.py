@@ -15,6 +15,7 @@ from django_redis_indexer.storage.topology import topology
 from django_redis_indexer.testing import assert_index_matches
 from tests import backends
 from tests.apps.league.models import Player
+from tests.fixtures import join_recovery
 from tests.league import LABEL, command, current_state, expire_stamps
 from tests.marks import needs_redis_server, once, vendor
 from tests.servers import MariaDBServer, PostgresServer, wait_until
@@ -24,7 +25,6 @@ from .helpers import (
     assert_answers,
     committing,
     forget_owner,
-    join_repairs,
     snapshot,
 )
 from .servers import PhysicalCopy, restart, restore_dump, swap_sqlite_file
@@ -74,7 +74,7 @@ def in_a_copy(database_server, second_server):
 def write_and_read():
     Player.objects.update(name="copy")
     assert [player.name for player in Player.redis_objects.all()] == ["copy"]
-    join_repairs()
+    join_recovery()
 
 
 def rebuild_with_another_prefix():
@@ -101,7 +101,7 @@ def test_production_is_untouched(production, in_a_copy, step):
     before = snapshot(production)
     with in_a_copy():
         FIRST_STEPS[step]()
-        join_repairs()
+        join_recovery()
         write_and_read()
         if step in ("another prefix", "drop"):
             command("rebuild", LABEL)
@@ -188,7 +188,7 @@ def test_a_staging_alias_is_not_a_replica(production, database_server, second_se
             make_read_only(second_server, stack)
         stack.enter_context(another_process("other", NAME=name, **changes))
         assert assert_answers("sql", using="other") == ["copy"]
-        join_repairs()
+        join_recovery()
         assert assert_answers("sql", using="other") == ["copy"]  # It is built only when asked.
         if not read_only:
             command("rebuild", LABEL, "--database", "other")
@@ -212,7 +212,7 @@ def test_a_read_only_copy_starts_no_index(production, database_server, second_se
         make_read_only(second_server, stack)
         stack.enter_context(another_process(**changes))
         assert_answers("sql")
-        join_repairs()
+        join_recovery()
         assert current_state() is None
     assert snapshot("*") == before
 
