@@ -1,11 +1,13 @@
 """Load real cities, index them, and time some queries. Nothing is kept afterwards."""
 
+import _thread
 import argparse
 import os
 import shutil
 import signal
 import sys
 import tempfile
+import threading
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -84,6 +86,14 @@ def run(options):
             print("Next: `python run.py demo --serve` serves a site over the same data.")
 
 
+def interrupt_again(dropped):
+    """Python drops an exception that is raised in a finalizer, where Ctrl-C may happen to land."""
+    if dropped.exc_type is KeyboardInterrupt:
+        threading.Timer(0.05, _thread.interrupt_main).start()
+    else:
+        sys.__unraisablehook__(dropped)
+
+
 def main():
     options = parse_arguments()
     # Some names have letters that a terminal's encoding may lack.
@@ -92,6 +102,7 @@ def main():
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.default_int_handler)
+    sys.unraisablehook = interrupt_again
     try:
         run(options)
     except KeyboardInterrupt:

@@ -113,6 +113,27 @@ def test_an_interruption_leaves_nothing_behind(name, tmp_path):
     assert list(scratch.iterdir()) == []
 
 
+def test_an_interruption_in_a_finalizer_is_not_lost():
+    program = """if True:
+        import signal, time
+        from example_project import demo
+
+        class Doomed:
+            def __del__(self):
+                signal.raise_signal(signal.SIGINT)
+
+        def run(options):
+            Doomed()
+            for _ in range(1000):
+                time.sleep(0.01)
+
+        demo.run = run
+        demo.main()
+    """
+    done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True)
+    assert (done.returncode, done.stderr) == (130, b"")
+
+
 def test_a_port_in_use_is_reported_before_anything_is_loaded():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         done = demo("--serve", f"--port={taken.getsockname()[1]}")
