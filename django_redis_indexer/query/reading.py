@@ -49,9 +49,14 @@ def answer(
         use_redis = True
     except IndexUnavailable as failure:
         yield from blocking(partial(allow_fallback, spec.schema, alias, failure))
-        use_redis = isinstance(failure, Lacking)
+        use_redis = isinstance(failure, Lacking) or refuses_writes(failure)
         mirror_of(spec.schema, alias).failure = str(failure)
     return (yield partial(from_sql, use_redis)), "sql"
+
+
+def refuses_writes(failure: Exception) -> bool:
+    """Such a Redis cannot catch up, but still has every row that the journal does not name."""
+    return isinstance(failure, RedisFailure) and failure.refused
 
 
 def _is_unsure(schema: Schema, alias: str) -> bool:

@@ -24,7 +24,7 @@ from ..exceptions import IndexUnavailable
 from ..storage.batching import batches
 from ..storage.scripts import Script
 from ..storage.server import RedisFailure, exchange
-from .copies import LEASE_MS, Lost, Partition, Probe
+from .copies import LEASE_MS, Partition, Probe
 from .difference import finish
 from .live import LiveCopy
 from .mirror import Mirror
@@ -128,10 +128,7 @@ class CatchUp:
         limit = int(
             min(PAGE if self.may_apply else BATCH, max(1, self.budget.entries - self.entries))
         )
-        try:
-            page = journal.read(self.connection, copy.state, self.position, limit, self.token_sql)
-        except (ValueError, TypeError):
-            raise Lost(f"The position of {copy.label} is damaged.") from None
+        page = journal.read(self.connection, copy.state, self.position, limit, self.token_sql)
         if page.token != self.token:
             raise Changed
         return page

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from redis import ResponseError
 
+from ..db.journal.entries import POSITION
 from ..db.state import Generation, State
 from ..exceptions import IndexUnavailable
 from ..indexes.schema import Schema
@@ -107,6 +108,8 @@ class Copy:
                 raise Lost(f"Redis at {server.address} does not have {self.label}.")
             if probe.damaged:
                 raise Lost(f"The key {key}:{probe.damaged} is lost or damaged.")
+            if not POSITION.fullmatch(probe.position):
+                raise Lost(f"The position of {self.label} is damaged.")
         return probes
 
     def refusal(self, probe: Probe) -> RedisFailure | None:

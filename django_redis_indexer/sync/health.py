@@ -8,8 +8,9 @@ STALE     it is older, or a write is        one catches up, and the       the sa
           known to be missing               others wait for that          named its rows
 Behind    catching up would take long       SQL answers; if it cannot,    marks the index STALE
                                             the reader waits
-Lost      Redis lacks keys                  SQL answers                   does nothing
-NotBuilt  no generation suits this code     SQL answers                   marks the index STALE
+Lost      Redis lacks keys                  SQL answers                   marks the index STALE
+Outdated  another release's is live         SQL answers                   marks the index STALE
+NotBuilt  no generation is live             SQL answers                   does nothing
 failure   Redis or the database fails       SQL answers                   marks the index STALE
 
 A stamp is the time at which a catch-up began, so Redis has all that was committed before it.
@@ -116,13 +117,13 @@ def _take(turn: Turn, shared: Connection) -> LiveCopy:
 
 @contextmanager
 def _reporting(turn: Turn) -> Iterator[None]:
-    started = time.perf_counter()
+    started, earlier = time.perf_counter(), turn.changed
     try:
         yield
     except (DatabaseError, InterfaceError) as error:
         raise IndexUnavailable(f"The journal could not be applied: {error}") from error
     finally:
-        _report(turn.mirror, turn.changed, started)
+        _report(turn.mirror, turn.changed - earlier, started)
 
 
 def _report(mirror: Mirror, rows: int, started: float) -> None:

@@ -81,7 +81,7 @@ class Pending:
 
 
 def _sync(mirror: Mirror, connection: Connection, change: Change) -> None:
-    unnamed = change.awaited + change.unnamed if mirror.triggers else 0
+    unnamed = change.awaited + change.unnamed if mirror.triggers else int(change.every_row)
     if unnamed or change.ids or change.redefined:
         ids = sorted(change.ids)
         health.after_commit(mirror, connection, ids, unnamed, change.wide, change.redefined)

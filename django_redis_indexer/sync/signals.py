@@ -4,6 +4,7 @@ Where there are triggers, the journal names the rows that read a related one. Wh
 the handlers look those up too.
 """
 
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -27,6 +28,7 @@ from .pending import Change
 from .tracking import heard, tracker_of
 
 _connected: tuple[Schema, ...] = ()
+_connecting = threading.Lock()
 _watched: dict[Any, list[tuple[Schema, Source]]] = {}
 _untriggered: dict[Any, list[tuple[Schema, Source]]] = {}
 _pointed_at: dict[Any, list[tuple[Schema, Source, Any]]] = {}
@@ -55,7 +57,7 @@ def _after_save(sender: Any, instance: Any, using: str, update_fields: Any, **kw
 
 def _after_delete(sender: Any, instance: Any, using: str, **kwargs: Any) -> None:
     """A delete() is atomic, so its statement has already arranged for the sync."""
-    for schema, source in _watched[sender]:
+    for schema, source in _watched.get(sender, ()):
         if _is_own(source):
             change = tracker_of(connections[using]).change(schema)
             _name(change, schema, source, instance)
@@ -67,6 +69,7 @@ def _name(change: Change, schema: Schema, source: Source, instance: Any) -> None
         change.ids.add(schema.key.id_for(_key_in(source, instance)))
     except (TypeError, ValueError, AttributeError, ValidationError):  # It is an expression.
         change.unnamed += 1
+        change.every_row |= (schema, source) in _untriggered.get(source.model, ())
 
 
 def _is_own(source: Source) -> bool:
@@ -86,7 +89,7 @@ def _is_touched(source: Source, update_fields: Any) -> bool:
 def _before_save(sender: Any, instance: Any, using: str, update_fields: Any, **kwargs: Any) -> None:
     """Note what a related row holds, and the rows that it may leave."""
     instance._state.redis_indexer_before = before = {}
-    for schema, source in _untriggered[sender]:
+    for schema, source in _untriggered.get(sender, ()):
         if not _is_own(source) and _is_touched(source, update_fields):
             which, known = Q(pk=_key_in(source, instance)), instance._is_pk_set()
             moves = known and not _is_keyed(source)
@@ -102,14 +105,14 @@ def _values(source: Source, which: Q, using: str) -> str:
 
 
 def _before_delete(sender: Any, instance: Any, using: str, **kwargs: Any) -> None:
-    for schema, source in _untriggered[sender]:
+    for schema, source in _untriggered.get(sender, ()):
         if not _is_own(source):
             _note(schema, source, Q(pk=_key_in(source, instance)), using)
 
 
 def _before_target_goes(sender: Any, instance: Any, using: str, **kwargs: Any) -> None:
     """Rows that point to this one are cleared, and its links removed, with no signal."""
-    for schema, source, field in _pointed_at[sender]:
+    for schema, source, field in _pointed_at.get(sender, ()):
         _note(schema, source, Q((field.name, instance)), using)
 
 
@@ -118,7 +121,7 @@ def _links_changed(sender: Any, instance: Any, action: str, using: str, **kwargs
         ends = [field for field in sender._meta.fields if field.is_relation]
         own = [(end.name, instance) for end in ends if isinstance(instance, end.related_model)]
         tracker = tracker_of(connections[using])
-        for schema, source in _untriggered[sender]:
+        for schema, source in _untriggered.get(sender, ()):
             _note(schema, source, Q(*own, _connector=Q.OR), using)
             if action == "post_add" and len(own) > 1:  # Links the other way are yet to be added.
                 keys = [(key,) for key in kwargs["pk_set"]]
@@ -193,38 +196,46 @@ def _silent_keys(schema: Schema, source: Source) -> Iterator[Any]:
             yield field
 
 
-def _listen(registry: dict[Any, Any], handlers: dict[Any, Any], table: Any, about: Any) -> None:
+def _register(registry: dict[Any, Any], table: Any, about: Any) -> None:
     for model in _writers(table):
         registry.setdefault(model, []).append(about)
-        for signal, handler in handlers.items():
-            signal.connect(handler, model)
 
 
 def connect() -> None:
     """Connect the handlers to the models that indexes read, and to no others."""
     global _connected
-    _disconnect()
-    _connected = schemas()
     Collector._has_signal_listeners = _has_signal_listeners  # type: ignore[attr-defined]
     # Not config(), since wrong settings are for the system check to report.
     given = getattr(settings, "REDIS_INDEXER", {})
     usual = not (isinstance(given, dict) and given.get("TRIGGERS") is False)
-    for schema in schemas():
-        with suppress(InvalidDeclaration):
-            for source in sources_of(schema):
-                _listen(_watched, _ALWAYS, source.model, (schema, source))
-                if not (usual if schema.triggers is None else schema.triggers):
-                    _listen(_untriggered, _WITHOUT_TRIGGERS, source.model, (schema, source))
-                    for field in _silent_keys(schema, source):
-                        _listen(_pointed_at, _GOING, field.related_model, (schema, source, field))
-    heard.update(model for model in _watched if not model._meta.auto_created)
+    watched: dict[Any, Any] = {}
+    untriggered: dict[Any, Any] = {}
+    pointed_at: dict[Any, Any] = {}
+    with _connecting:
+        for schema in (known := schemas()):
+            with suppress(InvalidDeclaration):
+                for source in sources_of(schema):
+                    _register(watched, source.model, (schema, source))
+                    if not (usual if schema.triggers is None else schema.triggers):
+                        _register(untriggered, source.model, (schema, source))
+                        for field in _silent_keys(schema, source):
+                            _register(pointed_at, field.related_model, (schema, source, field))
+        heard.intersection_update(watched)
+        _replace(_watched, watched, _ALWAYS)
+        _replace(_untriggered, untriggered, _WITHOUT_TRIGGERS)
+        _replace(_pointed_at, pointed_at, _GOING)
+        heard.update(model for model in watched if not model._meta.auto_created)
+        _connected = known
 
 
-def _disconnect() -> None:
-    heard.clear()
-    pairs = (_watched, _ALWAYS), (_untriggered, _WITHOUT_TRIGGERS), (_pointed_at, _GOING)
-    for registry, handlers in pairs:
-        for model in registry:
-            for signal, handler in handlers.items():
-                signal.disconnect(handler, model)
-        registry.clear()
+def _replace(registry: dict[Any, Any], new: dict[Any, Any], handlers: dict[Any, Any]) -> None:
+    """Other threads may be saving, so a model that stays is never without its handlers."""
+    gone = registry.keys() - new.keys()
+    registry.update(new)
+    for signal, handler in handlers.items():
+        for model in new:
+            signal.connect(handler, model)
+        for model in gone:
+            signal.disconnect(handler, model)
+    for model in gone:
+        del registry[model]

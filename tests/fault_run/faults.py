@@ -12,7 +12,7 @@ from tests.fault_run.releases import RELEASES
 from tests.league import live_copy
 from tests.servers import hung
 
-UNREACHABLE, REFUSING = "unreachable", "refusing writes"
+UNREACHABLE = "unreachable"
 # A process that has had a timeout asks Redis nothing until a thread of its own has had an answer.
 BREAKER_SECONDS = 0.2
 
@@ -59,7 +59,7 @@ def hang(run):
 
 
 def fill(run):
-    with run.redis.client() as client, run.redis_is(REFUSING):
+    with run.redis.client() as client:
         client.config_set("maxmemory", client.info()["used_memory"] + 3_000_000)
         client.setrange("ballast", 6_000_000, "x")
         run.outage()
@@ -68,7 +68,7 @@ def fill(run):
 
 
 def refuse_writes(run):
-    with run.redis.client() as client, run.redis_is(REFUSING):
+    with run.redis.client() as client:
         client.config_set("min-replicas-to-write", 1)
         run.outage()
         client.config_set("min-replicas-to-write", 0)

@@ -5,7 +5,7 @@ from contextlib import closing
 from unittest.mock import patch
 
 import pytest
-from django.db import connection, connections, transaction
+from django.db import connection, connections, models, transaction
 from django.db.models import F
 from django.db.models.signals import post_delete, post_save, pre_save
 from django.test.utils import CaptureQueriesContext
@@ -297,6 +297,20 @@ def test_an_old_snapshot_does_not_make_the_journal_slower_to_read(players, monke
             before = entries_read()
             assert journal.read(connection, state, position, 900).entries == []
             assert entries_read() - before < 250  # The planner may scan a journal this small.
+
+
+def test_a_key_that_is_an_expression_is_followed_without_triggers(scratch, indexes):
+    class Standing(scratch.Model):
+        id = models.IntegerField(primary_key=True)
+        score = models.IntegerField()
+        redis_objects = RedisManager(ScoreIndex("score"), triggers=False)
+
+    scratch.create()
+    rebuild(Standing)
+    Standing.objects.create(id=5, score=1)
+    Standing(id=models.Value(2) + 3, score=2).save(force_update=True)
+    with answered_by("redis"):
+        assert list(Standing.redis_objects.values_list("score", flat=True)) == [2]
 
 
 @vendor("postgresql", "mysql")

@@ -78,6 +78,19 @@ def test_after_a_restart_only_the_missed_rows_are_read(redis_server, players):
     assert_index_matches(Player)
 
 
+@pytest.mark.parametrize("setting", ["maxmemory", "min-replicas-to-write"])
+def test_searches_go_on_while_redis_refuses_writes(redis_server, build, configure, setting):
+    configure(FALLBACK=True)
+    add_players(50)
+    with declared(*OLD):
+        build(Player)
+        with redis_server.client() as client:
+            client.config_set(setting, 1)
+        Player.objects.filter(pk__in=[3, 7]).update(name="ada lovelace")
+        Player.objects.filter(pk=7).delete()
+        assert [row.pk for row in Player.redis_objects.search("lovelace")] == [3]
+
+
 @once
 def test_a_code_that_is_given_out_again_is_not_taken_for_its_old_value(redis_server, build):
     def teams():

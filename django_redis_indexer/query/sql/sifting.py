@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from heapq import nlargest
 from typing import Any
 
@@ -28,7 +27,7 @@ from ...sync.difference import finish
 from ...sync.live import LiveCopy
 from ...sync.mirror import Mirror, mirror_of
 from ...sync.tracking import has_own_writes, is_unsure, own_change
-from ..reading import ATTEMPTS, allow_fallback, needs_index, read, resolved
+from ..reading import ATTEMPTS, allow_fallback, needs_index, read, refuses_writes, resolved
 from ..redis import executor, searching
 from ..redis.fitting import parts_of, require, with_live_words
 from ..redis.planner import Plan
@@ -80,9 +79,12 @@ class Matches:
         try:
             if not own:
                 unsure = is_unsure(self.mirror)
-                with suppress(Unapplied):
+                try:
                     found = read(self.mirror, Spec(self.schema), self._merge, unsure, patient=True)
                     return run(found)
+                except IndexUnavailable as failure:
+                    if not (isinstance(failure, Unapplied) or refuses_writes(failure)):
+                        raise
             return self._beside_journal()
         except IndexUnavailable as failure:
             self.failure = failure
