@@ -18,12 +18,12 @@ from django_redis_indexer import (
     SetIndex,
     WordIndex,
 )
-from django_redis_indexer.db import triggers
+from django_redis_indexer.db import journal, triggers
 from django_redis_indexer.db.connections import execute
 from django_redis_indexer.db.tables import JOURNAL
 from django_redis_indexer.query.sql import sifting
 from django_redis_indexer.storage.server import Server
-from django_redis_indexer.sync import catchup, chores
+from django_redis_indexer.sync import catchup, chores, health
 from django_redis_indexer.testing import assert_index_matches
 from tests.apps.league.models import Player
 from tests.fixtures import join_recovery
@@ -89,6 +89,22 @@ def test_searches_go_on_while_redis_refuses_writes(redis_server, build, configur
         Player.objects.filter(pk__in=[3, 7]).update(name="ada lovelace")
         Player.objects.filter(pk=7).delete()
         assert [row.pk for row in Player.redis_objects.search("lovelace")] == [3]
+
+
+def test_a_transaction_searches_while_no_other_session_can_catch_up(build, monkeypatch):
+    """As when the writers that wait for its locks have taken a pool's other connections."""
+    add_players(50)
+    monkeypatch.setattr(sifting, "WAIT_SECONDS", 0)
+    monkeypatch.setattr(sifting, "MAX_LOADED", 7)
+    with declared(*OLD), patch.object(health, "start"):
+        build(Player)
+        journal.add(connection, LABEL, [journal.Entry("", journal.EVERY_ROW)])
+        with transaction.atomic():
+            Player.objects.filter(pk__in=[3, 30]).update(name="ada lovelace")
+            inside = list(Player.redis_objects.search("lovelace").values_list("pk", "search_rank"))
+        after = list(Player.redis_objects.search("lovelace").values_list("pk", "search_rank"))
+    assert [pk for pk, _ in inside] == [30, 3]
+    assert dict(inside) == pytest.approx(dict(after))
 
 
 @once

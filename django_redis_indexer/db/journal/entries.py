@@ -6,7 +6,9 @@ from typing import NamedTuple
 EVERY_ROW = "*"  # The key of an entry for a change that names no rows, such as TRUNCATE.
 BY_ID = "id"  # The source of an entry whose key is a row's id, as the signal handlers write it.
 START = "[]"  # The position before every entry.
-POSITION = re.compile(r"\[(\d+, (-?\d+|null)(, \[(\[\d+, \d+\](, (?=\[))?)*\])?)?\]")  # Any vendor's.
+POSITION = re.compile(
+    r"\[(\d+, (-?\d+|null)(, \[(\[\d+, \d+\](, (?=\[))?)*\])?)?\]"
+)  # Any vendor's.
 
 
 class Entry(NamedTuple):

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from heapq import nlargest
+from operator import add
 from typing import Any
 
 from django.db import connections
@@ -35,7 +36,10 @@ from ..redis.reader import Reader, Stale
 from ..spec import Spec
 
 MAX_SIFTED = 10_000
-WAIT_SECONDS = 10  # For a catch-up by another session, before a search in a transaction fails.
+# A transaction that has written waits so long for another session's catch-up. That session may be
+# waiting for this one's locks, or for its place in a pool. So it then sifts a larger table too.
+WAIT_SECONDS, MAX_SIFTED_AFTER_WAITING = 1, 1_000_000
+MAX_LOADED = 10_000  # Rows in memory at once, of those that are sifted.
 MAX_OTHERS = 10_000  # Journal entries that are judged beside Redis, beyond the caller's own.
 
 
@@ -59,9 +63,10 @@ class Matches:
         self.spec = resolved(spec)
         self.failure: object = "" if use_redis else self.mirror.failure
         testing = in_test_case(self.connection)
-        rows = self._from_redis() if use_redis and not testing else None
         # A TestCase can never use Redis, and its table has only the rows that it made.
-        self.rows = self._sift(None if testing else MAX_SIFTED) if rows is None else rows
+        self.limit = None if testing else MAX_SIFTED
+        rows = self._from_redis() if use_redis and not testing else None
+        self.rows = self._sift(self.limit) if rows is None else rows
 
     def scores(self) -> dict[str, float]:
         assert self.search
@@ -110,7 +115,10 @@ class Matches:
                 continue
             own = own_change(self.schema, self.mirror.alias)
             stuck = own.redefined or (self.mirror.known and not self.mirror.known.schema)
-            if stuck or self._keys(MAX_SIFTED) or time.monotonic() > deadline:
+            if stuck or self._keys(MAX_SIFTED):
+                break
+            if time.monotonic() > deadline:
+                self.limit = MAX_SIFTED_AFTER_WAITING
                 break
             health.start(self.mirror)  # Only another session can move the position.
             time.sleep(0.05)
@@ -191,10 +199,14 @@ class Matches:
                 f"{self.failure or f'Redis cannot answer for {self.schema.label} now.'} SQL does "
                 f"not have this lookup, and Python would have to sift more than {limit:,} rows."
             )
-        current = self._load([self.schema.key.id_of(key) for key in select.rows(self.connection)])
-        if self.search:
-            self.statistics = self.search.statistics(current)
-        return self._matching(current)
+        found: list[Cells] = []
+        self.statistics = self.search.statistics([]) if self.search else ()
+        for keys in batches(select.rows(self.connection), MAX_LOADED):
+            current = self._load(list(map(self.schema.key.id_of, keys)))
+            found += self._matching(current)
+            if self.search:
+                self.statistics = list(map(add, self.statistics, self.search.statistics(current)))
+        return found
 
     def _matching(self, rows: Sequence[Cells]) -> list[Cells]:
         return list(filter(And(self.spec.filters).holds, rows))
