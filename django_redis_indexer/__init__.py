@@ -10,6 +10,7 @@ from .indexes.score import ScoreIndex
 from .indexes.set import SetIndex
 from .indexes.word import WordIndex
 from .manager import RedisManager
+from .query.facets import Facet
 from .query.queryset import RedisQuerySet
 from .sync.tracking import deferred_sync
 from .text.highlight import highlight
@@ -17,6 +18,7 @@ from .text.highlight import highlight
 __all__ = [
     "AutocompleteIndex",
     "Box",
+    "Facet",
     "GeoIndex",
     "IndexUnavailable",
     "IntervalIndex",

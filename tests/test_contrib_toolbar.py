@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from html import unescape
 
 import pytest
 from asgiref.sync import async_to_sync
@@ -33,7 +34,13 @@ async def waiting(request, times):
     return HttpResponse(PAGE)
 
 
-urlpatterns = [path("", blocking), path("<int:times>", waiting)]
+def unindexed(request):
+    R.filter(title__regex="a", genres__id__gt=1).count()
+    R.filter(genres__id__lt=9).facets("author__books__pages")
+    return HttpResponse(PAGE)
+
+
+urlpatterns = [path("", blocking), path("unindexed", unindexed), path("<int:times>", waiting)]
 
 
 @pytest.fixture(autouse=True)
@@ -67,6 +74,17 @@ def test_a_fallback_shows_its_reason(client, settings):
     settings.REDIS_INDEXER = {"URL": f"redis://127.0.0.1:{port}/0"}
     fetch, _ = rows(client.get("/"))
     assert fetch[2] == "SQL" and f"127.0.0.1:{port}" in fetch[4]
+
+
+def test_it_gives_the_declarations_to_add(client, settings):
+    settings.REDIS_INDEXER = settings.REDIS_INDEXER | {"FALLBACK": True}
+    (advice,) = re.findall(
+        r"Book.redis_objects</code>.*?<pre>(.*?)</pre>", client.get("/unindexed").text, re.S
+    )
+    assert unescape(advice).split() == [
+        'ScoreIndex("genres"),',
+        'SetIndex("author__books__pages"),',
+    ]
 
 
 def test_async_requests_see_only_their_own_queries(async_client):

@@ -1,5 +1,6 @@
 """A panel for django-debug-toolbar."""
 
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -9,6 +10,7 @@ from django.template.defaultfilters import pluralize
 
 from ..exceptions import IndexUnavailable
 from ..query.evaluation import Evaluation
+from ..schema.proposals import merged
 from ..signals import fallback_used, query_executed
 from ..storage.steps import run
 
@@ -29,7 +31,8 @@ class RedisIndexPanel(Panel):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._queries: list[dict[str, Any]] = []
-        self._reasons: dict[Any, str] = {}
+        self._reasons: dict[Any, tuple[str, Sequence[str]]] = {}
+        self._wanted: dict[str, list[str]] = {}  # The declarations to add, by manager.
 
     @property
     def nav_subtitle(self) -> str:
@@ -48,18 +51,21 @@ class RedisIndexPanel(Panel):
         fallback_used.disconnect(self._record_fallback)
         _recording.set(None)
 
-    def _record_fallback(self, sender: Any, reason: str, **kwargs: Any) -> None:
+    def _record_fallback(self, sender: Any, reason: str, declarations: Any, **kwargs: Any) -> None:
         if _recording.get() is self:
-            self._reasons[sender._meta.concrete_model] = reason
+            self._reasons[sender._meta.concrete_model] = reason, declarations
 
     def _record_query(
         self, sender: Any, queryset: Any, operation: str, source: str, duration: float, **more: Any
     ) -> None:
         if _recording.get() is self:
-            reason = self._reasons.pop(sender._meta.concrete_model, _NOT_A_FAILURE)
+            reason, wanted = self._reasons.pop(sender._meta.concrete_model, (_NOT_A_FAILURE, ()))
+            schema = queryset._redis_schema
+            manager = f"{schema.model._meta.object_name}.{schema.name}"
+            self._wanted.setdefault(manager, []).extend(wanted)
             self._queries.append(
                 {
-                    "index": queryset._redis_schema.label,
+                    "index": schema.label,
                     "operation": operation,
                     "source": "Redis" if source == "redis" else "SQL",
                     "time": duration * 1000,
@@ -71,6 +77,8 @@ class RedisIndexPanel(Panel):
         time = sum(query["time"] for query in self._queries)
         from_sql = sum(query["source"] == "SQL" for query in self._queries)
         self.record_stats({"queries": self._queries, "time": time, "from_sql": from_sql})
+        advice = {name: list(merged((d, 1) for d in own)) for name, own in self._wanted.items()}
+        self.record_stats({"advice": [pair for pair in advice.items() if pair[1]]})
 
     def generate_server_timing(self, request: Any, response: Any) -> None:
         self.record_server_timing("time", self.title, self.get_stats().get("time", 0))

@@ -135,12 +135,19 @@ def borrowed(connection: Connection) -> Iterator[Connection]:
     if not connection.in_atomic_block:
         connection.close_if_health_check_failed()
     run_hooks(connection)
+    with savepoint(connection, "SET LOCAL lock_timeout = '200ms'"):
+        yield connection
+
+
+@contextmanager
+def savepoint(connection: Connection, first: str = "") -> Iterator[None]:
+    """Keep a read that fails from aborting PostgreSQL's transaction, if one is open."""
     if connection.vendor != "postgresql" or not in_transaction(connection):
-        yield connection
+        yield
         return
-    execute(connection, "SAVEPOINT redis_indexer; SET LOCAL lock_timeout = '200ms'")
+    execute(connection, f"SAVEPOINT redis_indexer; {first}")
     try:
-        yield connection
+        yield
     finally:
         execute(connection, "ROLLBACK TO redis_indexer; RELEASE redis_indexer")
 

@@ -1,9 +1,11 @@
 """Read rows from the database, as records. The SQL is compiled once for each index."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from copy import copy
 from typing import Any
 
+from django.apps import apps
 from django.db import DataError
 from django.db.backends.base.operations import BaseDatabaseOperations
 from django.db.models import DateTimeField, Exists, F, IntegerField, Lookup, OuterRef, Q, QuerySet
@@ -13,11 +15,12 @@ from django.utils import timezone
 
 from ..indexes.base import Values
 from ..indexes.columns import split_path
+from ..indexes.computed import Computed, every_row
 from ..indexes.schema import Schema
-from ..schema.sources import Source, built_in, condition_paths
+from ..schema.sources import Source, built_in, condition_paths, sources_of
 from ..storage.codecs import INTEGER, value_field
 from ..storage.encoding import decode_int
-from .connections import Connection, Run, execute, execute_logged, placeholders
+from .connections import Connection, Run, execute, execute_logged, placeholders, savepoint
 from .visibility import NotVisible
 
 _KEYS = "redis_indexer_keys"  # Marks the place of the test for the wanted keys.
@@ -25,7 +28,7 @@ _KEYS = "redis_indexer_keys"  # Marks the place of the test for the wanted keys.
 
 def indexed_rows(schema: Schema) -> QuerySet[Any]:
     """Return the rows that meet the condition, whatever the model's own managers hide."""
-    return QuerySet(schema.model).filter(condition_of(schema))
+    return every_row(schema).filter(condition_of(schema))
 
 
 def condition_of(schema: Schema) -> Q:
@@ -39,6 +42,13 @@ def condition_of(schema: Schema) -> Q:
     if any(step.one_to_many or step.many_to_many for steps, _ in paths for step in steps):
         return Q(pk__in=meeting.filter(schema.condition).values("pk"))
     return schema.condition
+
+
+def content_types(schema: Schema) -> tuple[int, ...]:
+    """The SQL of a generic relation has the ids of content types, which a flush gives out anew."""
+    if not any(source.typed_as for source in sources_of(schema)):
+        return ()
+    return (apps.get_model("contenttypes.ContentType").objects.get_for_model(schema.model).pk,)
 
 
 def _is_zoned(fields: Sequence[Any], rest: Sequence[str]) -> bool:
@@ -62,6 +72,9 @@ def is_backend_converter(converter: Any) -> bool:
 def _converters(expression: Any, connection: Connection) -> list[Any]:
     own = expression.get_db_converters(connection)
     kept = filter(is_backend_converter, own) if isinstance(expression, Col) else own
+    if isinstance(expression, Computed):
+        fields = expression.output_field.get_db_converters(connection)
+        kept = [each for each in own if each not in fields or is_backend_converter(each)]
     return [*connection.ops.get_db_converters(expression), *kept]
 
 
@@ -100,10 +113,16 @@ class Select:
     """A compiled query whose values are as the database holds them, without from_db_value()."""
 
     def __init__(
-        self, rows: QuerySet[Any], paths: Sequence[str], connection: Connection, limit: Any = None
+        self,
+        rows: QuerySet[Any],
+        paths: Sequence[str],
+        connection: Connection,
+        limit: Any = None,
+        expressions: Mapping[str, Any] | None = None,  # To select in place of some paths.
     ) -> None:
         self.paths = paths
-        query = _with_outer_joins(rows.values_list(*paths).order_by()[:limit]).query
+        selected = [(expressions or {}).get(path) or path for path in paths]
+        query = _with_outer_joins(rows.values_list(*selected).order_by()[:limit]).query
         compiler = query.get_compiler(None, connection, False)
         with timezone.override(None):
             self.sql, self.params = compiler.as_sql()
@@ -141,11 +160,12 @@ class Loader:
         self.key_columns = [f"{quote(table)}.{quote(field.column)}" for field in schema.key.fields]
         groups: dict[str | None, list[str]] = {None: [item.path for item in schema.stored]}
         for column in schema.columns.values():
-            groups.setdefault(column.group, []).append(column.path)
+            groups.setdefault(None if column.is_array else column.group, []).append(column.path)
         marked = _KeysMarker(F(self.key_paths[0]), _KEYS)
         rows = indexed_rows(schema).filter(marked)
+        keys = {path: column.key for path, column in schema.columns.items()}
         self.main, *self.related = (
-            Select(rows, list(dict.fromkeys([*self.key_paths, *paths])), connection)
+            Select(rows, list(dict.fromkeys([*self.key_paths, *paths])), connection, None, keys)
             for paths in groups.values()
         )
         self.key_list = Select(QuerySet(schema.model).filter(marked), self.key_paths, connection)
@@ -190,7 +210,9 @@ class Loader:
             return execute(connection, sql + condition, params)
 
         try:
-            records = self.records(connection, ids, run)
+            # An expression may fail for one row, as by dividing by zero.
+            with savepoint(connection) if self.schema.computed else nullcontext():
+                records = self.records(connection, ids, run)
         except (TypeError, ValueError, AttributeError, ArithmeticError, DataError) as error:
             if len(ids) > 1:
                 halves = ids[: len(ids) // 2], ids[len(ids) // 2 :]
@@ -267,8 +289,8 @@ class Loader:
 
     def affected(self, connection: Connection, source: Source, keys: Iterable[Any]) -> list[str]:
         """Return the ids of the rows that a change to these keys of a source may have changed."""
-        key = self.schema.key
-        if source.path == "pk" or _spells_key(source, key.fields):
+        key, keys = self.schema.key, source.as_in_path(keys)
+        if not keys or source.path == "pk" or _spells_key(source, key.fields):
             return [key.id_of(values) for values in keys]
         values = [value for (value,) in keys]
         rows: QuerySet[Any] = QuerySet(self.schema.model).filter(_Among(F(source.path), values))

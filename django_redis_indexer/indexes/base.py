@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 Values = dict[str, Any]  # A row from the database, by path. A to-many path has a list.
 Cells = Sequence[str]  # A row as Redis holds it. The first cell is its id.
+_ONLY_FOR = {"array": "Use a SetIndex.", "point": "Use a GeoIndex, with no lat and lon."}
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,7 @@ class Cell:
     compute: Callable[[Values], str]
     column: Column | None = None  # Set if the cell is just that column's encoded value.
     group: str | None = None  # Set if the cell has one value for each related row.
+    sorts: Column | None = None  # Set if the cell is only for the order of that column's values.
 
 
 class Measure:
@@ -56,6 +58,7 @@ class Measure:
 class SortKey(NamedTuple):
     by: Cell | Measure
     descending: bool = False
+    nulls_least: bool = False  # As a rule, NULL is greater than every value.
 
 
 class Index:
@@ -66,6 +69,9 @@ class Index:
             raise TypeError(f"{type(self).__name__} takes the name of a field, not {field!r}.")
         self.field = field
         self.options = options
+        self.expression = expression = options.get("expression")
+        if not (expression is None or hasattr(expression, "resolve_expression")):
+            raise TypeError(f"expression is a Q or an expression such as F(), not {expression!r}.")
 
     def __repr__(self) -> str:
         given = [f"{name}={value!r}" for name, value in self.options.items() if value]
@@ -77,12 +83,12 @@ class Index:
 
     def column(self, schema: "Schema", path: str, kinds: Sequence[str] = ()) -> Column:
         column = schema.column(path)
-        if kinds and column.codec.kind not in kinds:
-            raise InvalidDeclaration(
-                "E002",
-                f"{self!r} cannot use {path!r}, which holds {column.codec.kind} values.",
-                f"It takes these: {', '.join(kinds)}.",
-            )
+        kind = "array" if column.is_array else column.codec.kind
+        if kind not in kinds and (kinds or kind in _ONLY_FOR):
+            text = f"{self!r} cannot use {path!r}, which holds {kind} values."
+            hint = _ONLY_FOR.get(kind, f"It takes these: {', '.join(kinds)}.")
+            as_text = f' For the text of a key, give it a name and expression=KT("{path}").'
+            raise InvalidDeclaration("E002", text, hint + as_text * bool(column.key))
         return column
 
     def single_column(self, schema: "Schema", path: str, kinds: Sequence[str] = ()) -> Column:

@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 
 from django.core.exceptions import FieldDoesNotExist, FieldError, ImproperlyConfigured
 from django.db import connection
-from django.db.models import ForeignKey, ManyToManyField, Model
+from django.db.models import ForeignKey, Model
 from django.db.models.query_utils import check_rel_lookup_compatibility
-from django.db.models.sql import Query
 
 from ..storage.codecs import Codec, codec_for, value_field
 from ..storage.encoding import NULL
+from .computed import every_row
+from .jsonkeys import KEY, KeyCell, cell_for_lookup
 
-RELATIONS_HINT = "Use only ForeignKey, OneToOneField and ManyToManyField relations."
+RELATIONS_HINT = "Use only foreign keys, many-to-many fields, generic relations and tags."
 # The kinds whose fields leave it to the database driver to refuse a value of the wrong type.
 _UNCHECKED: dict[str, tuple[type, ...]] = {
     "duration": (timedelta,),
@@ -53,9 +54,19 @@ class Column:
     relation: Any  # Set if the path ends in one, whose instances may then stand for a value.
     group: str | None  # The first to-many relation on the path. Its columns are read together.
     zoned: bool  # A part of a datetime, such as its month, which depends on the time zone.
+    is_array: bool = False  # Its values are the elements of an array, which is its ``group``.
+    key: KeyCell | None = None  # What to select, for a key of a JSONField.
+    human: bool = False  # It is compared in the order of text/collation.py.
+
+    @property
+    def kind(self) -> str:
+        """Return how its values compare."""
+        return "human" if self.human else self.codec.kind
 
     def prepare(self, value: Any) -> Any:
         """Coerce or refuse a lookup's value as the ORM does."""
+        if self.key:
+            return cell_for_lookup(value)
         if self.relation and isinstance(value, Model):
             value = self._key_of(value)
         value = value.value if type(value) is Prepared else self.field.get_prep_value(value)
@@ -80,7 +91,7 @@ class Column:
     def collation(self) -> str:
         """Return the collation that the field asks for, unless it sorts as an index does."""
         name = getattr(self.field, "db_collation", None) or ""
-        return "" if _BYTEWISE.fullmatch(name.lower()) else name
+        return "" if self.human or _BYTEWISE.fullmatch(name.lower()) else name
 
     @property
     def has_loose_equality(self) -> bool:
@@ -133,15 +144,34 @@ def _is_primary_key(model: type[Model], field: Any) -> bool:
 
 
 def can_follow(field: Any) -> bool:
-    """A GenericRelation or a ForeignObject has no one column that says which rows it joins."""
-    kinds = ForeignKey, ManyToManyField
-    return not field.is_relation or isinstance(getattr(field, "field", field), kinds)
+    steps = getattr(field, "path_infos", ())
+    return not field.is_relation or (bool(steps) and all(can_join(s.join_field) for s in steps))
 
 
-def resolve_column(model: type[Model], path: str) -> Column:
+def can_join(join_field: Any) -> bool:
+    """A ForeignObject has no one column that says which rows it joins."""
+    by_key = isinstance(getattr(join_field, "field", join_field), ForeignKey)
+    return by_key or any(map(content_type_beside, join_field.get_joining_fields()[0]))
+
+
+def content_type_beside(field: Any) -> Any:
+    """Return the other half of a GenericForeignKey, if this field holds the ids of one."""
+    meta = field.model._meta
+    keys = (key for key in meta.private_fields if getattr(key, "fk_field", None) == field.name)
+    return next((meta.get_field(key.ct_field) for key in keys), None)
+
+
+def has_gaps(field: Any) -> bool:
+    """Tell whether a part of the field's value may be NULL when the whole is not."""
+    kinds = "JSONField", "ArrayField", "HStoreField"
+    return not field.is_relation and value_field(field).get_internal_type() in kinds
+
+
+def resolve_column(schema: Any, path: str) -> Column:
+    model = schema.model
     fields, transforms = split_path(model, path)
     try:
-        expression: Any = Query(model).resolve_ref(path)
+        expression: Any = every_row(schema).query.resolve_ref(path)
     except (FieldError, FieldDoesNotExist) as error:
         raise InvalidDeclaration(
             "E001", f"{path!r} is not a field of {model._meta.label}.", str(error)
@@ -152,20 +182,35 @@ def resolve_column(model: type[Model], path: str) -> Column:
             f"{path!r} goes through a relation that an index cannot follow.",
             RELATIONS_HINT,
         )
+    last = value_field(fields[-1]) if fields else schema.computed[transforms.pop(0)].value_field
+    many = [n for n, step in enumerate(fields, 1) if step.many_to_many or step.one_to_many]
+    group = "__".join(step.name for step in fields[: many[0]]) if many else None
     field = value_field(expression.output_field)
+    if key := _key(path, last, transforms):
+        return Column(path, field, KEY, None, group, False, key=key)
+    is_array = field.get_internal_type() == "ArrayField" and not group
+    field = field.base_field if is_array else field  # type: ignore[attr-defined]
     codec = codec_for(field)
-    if codec is None or codec.kind == "json":
+    if codec is None or codec.kind in ("json", "array") or (is_array and codec.kind == "point"):
         raise InvalidDeclaration(
             "E002",
             f"{path!r} is a {field.get_internal_type()}, which cannot be indexed.",
-            "Index a GeneratedField that holds the part you filter on.",
+            'Index the part that you filter on: a key, or an expression= such as KT("data__0").',
         )
-    many = [n for n, step in enumerate(fields, 1) if step.many_to_many or step.one_to_many]
     return Column(
         path,
         field,
         codec,
-        relation=fields[-1] if fields[-1].is_relation and not transforms else None,
-        group="__".join(step.name for step in fields[: many[0]]) if many else None,
-        zoned=bool(transforms) and value_field(fields[-1]).get_internal_type() == "DateTimeField",
+        relation=fields[-1] if fields and fields[-1].is_relation and not transforms else None,
+        group=path if is_array else group,
+        zoned=bool(transforms) and last.get_internal_type() == "DateTimeField",
+        is_array=is_array,
     )
+
+
+def _key(path: str, field: Any, keys: list[str]) -> KeyCell | None:
+    """Databases disagree on a position in an array, and a lookup's name would be taken for it."""
+    plain = not any(key.lstrip("-").isdigit() or key in field.get_lookups() for key in keys)
+    if keys and plain and field.get_internal_type() == "JSONField":
+        return KeyCell(path.rsplit("__", len(keys))[0], keys)
+    return None

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from ..storage.encoding import NOT_NULL, NULL, PAST, Range, equal_to
+from ..storage.encoding import NOT_NULL, NULL, PAST, Range, complement, equal_to
 from .base import Cell
 from .columns import Column
 from .filters import Between, Lookup
+from .jsonkeys import MISSING
 
+LACKS_KEY = "lacks key"  # In a document that is not NULL. No filter() can spell this lookup.
 BOUNDS: dict[str, Callable[[str], Range]] = {
     "gt": lambda key: (key + PAST, NULL),
     "gte": lambda key: (key, NULL),
@@ -59,3 +61,19 @@ class Comparisons:
         if value is None:
             raise ValueError("Cannot use None as a query value")
         return self.encode(self.column.prepare(value))
+
+
+class KeyComparisons(Comparisons):
+    """For a key of a JSONField, where None is JSON's null, and NULL is a key that is not there."""
+
+    def equality(self) -> dict[str, Callable[[Any], Lookup]]:
+        missing = Lookup(Between(self.cell, (equal_to(MISSING),)))
+        return super().equality() | {LACKS_KEY: lambda _: missing}
+
+    def exact(self, value: Any) -> Lookup:
+        return Lookup(Between(self.cell, (equal_to(self.column.prepare(value)),)))
+
+    def isnull(self, value: Any) -> Lookup:
+        super().isnull(value)
+        absent = [equal_to(MISSING), equal_to(NULL)]
+        return Lookup(Between(self.cell, absent if value else complement(absent)))

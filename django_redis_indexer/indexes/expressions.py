@@ -1,16 +1,22 @@
 """SQL that compares values as the indexes do, whatever the database's collation."""
 
 import re
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from string import ascii_lowercase
 from typing import Any
 
-from django.db.models import BooleanField, Func, Q
+from django.db.models import BooleanField, F, Func, Q
 
 from ..storage.codecs import IP
+from ..text import collation
+from . import jsonkeys
 from .casing import unfoldings
 from .columns import Column
 
-CASEFOLD, ADDRESS = "redis_indexer_casefold", "redis_indexer_address"
+CASEFOLD, ADDRESS, HUMAN = "redis_indexer_casefold", "redis_indexer_address", "redis_indexer_human"
 _PATTERNS = {"startswith": "{1}{0}", "endswith": "{0}{1}", "contains": "{0}{1}{0}"}
 _BYTES = {
     "postgresql": '({0})::text COLLATE "C"',
@@ -25,6 +31,8 @@ _ENCODED = {
     # MariaDB sorts a UUID by its last part first.
     ("uuid", "mysql"): "CAST(REPLACE(CAST({0} AS CHAR), '-', '') AS BINARY)",
 }
+_CYRILLIC = "".join(map(chr, range(0x430, 0x450)))
+_NOT_LOWERED = "ȠϘϴҊӅӉӍԀԂԄԆԈԊԌԎ"  # Capitals that are newer than the tables of MySQL's LOWER().
 SQL = tuple[str, Any]
 
 
@@ -38,7 +46,7 @@ class AsIndexed:
 
 def where(column: Column, lookup: str, value: Any) -> Q:
     """Return a test that is false, and never unknown, for NULL."""
-    test = f"{column.path}__{lookup}", AsIndexed(value, column.codec.kind)
+    test = f"{column.path}__{lookup}", AsIndexed(value, column.kind)
     return Q(test, (f"{column.path}__isnull", False))
 
 
@@ -46,6 +54,7 @@ def register_functions(connection: Any) -> None:
     if connection.vendor == "sqlite":
         connection.connection.create_function(CASEFOLD, 1, _casefold, deterministic=True)
         connection.connection.create_function(ADDRESS, 1, _address, deterministic=True)
+        connection.connection.create_function(HUMAN, 1, _human, deterministic=True)
 
 
 def _casefold(text: object) -> str | None:
@@ -54,6 +63,45 @@ def _casefold(text: object) -> str | None:
 
 def _address(text: object) -> str | None:
     return None if text is None else IP.encode(str(text))
+
+
+def _human(text: object) -> str | None:
+    return None if text is None else collation.sort_key(str(text))
+
+
+@cache
+def _human_form(vendor: str) -> str:
+    """Return SQL for collation.sort_key(). A text with no letter to look up is only lowercased."""
+    if vendor == "sqlite":
+        return HUMAN + "({0})"
+    letters = {chr(code): plain for code, plain in collation.letters().items()}
+    blocks = f"'[{''.join(map('-'.join, collation.BLOCKS))}]'"
+    if vendor == "postgresql":
+        text = mapped = f"({_BYTES[vendor]})"
+        for letter in [letter for letter, plain in letters.items() if len(plain) > 1]:
+            mapped = f"replace({mapped}, '{letter}', '{letters.pop(letter)}')"
+        # translate() tries its letters in turn, and drops the last, which have no counterpart.
+        pairs = {c: c for c in f" {ascii_lowercase}{_CYRILLIC}"} | letters
+        old, new = "".join(sorted(pairs, key=lambda c: not pairs[c])), "".join(pairs.values())
+        mapped = f"translate({mapped}, '{old}', '{new}')"
+        plain = f"CASE WHEN {text} ~ {blocks} THEN {mapped} ELSE lower({text}) END"
+        return f"({plain} || chr(1) || {text})"
+    text, groups = "CONVERT({0} USING utf8mb4) COLLATE utf8mb4_bin", defaultdict[str, str](str)
+    for letter, plain in letters.items():
+        groups[plain] += letter * (plain != letter.lower() or letter in _NOT_LOWERED)
+    mapped = text
+    for plain, group in groups.items():
+        mapped = f"REGEXP_REPLACE({mapped}, '[{group}]', '{plain}')" if group else mapped
+    plain = f"LOWER(IF({text} REGEXP {blocks}, {mapped}, {text}))"
+    return f"CONCAT(CAST({plain} AS BINARY), CHAR(1), {_BYTES[vendor]})"
+
+
+def sort_terms(column: Column) -> Sequence[Any]:
+    """Return what to order by, for the order of a column's index."""
+    if column.key:
+        return jsonkeys.sort_terms(column.key.document, column.key.keys)
+    differs = column.kind in ("text", "human", "ip", "uuid")
+    return [Sortable(F(column.path), column.kind) if differs else F(column.path)]
 
 
 def _foldings(value: str) -> list[tuple[str, str]]:
@@ -71,7 +119,7 @@ def can_match(lookup: str, text: str, vendor: str) -> bool:
 
 def is_encoded(kind: str, vendor: str) -> bool:
     """Tell whether Sortable gives encoded values, and not values of the column's own type."""
-    return (kind, vendor) in _ENCODED
+    return kind == "human" or (kind, vendor) in _ENCODED
 
 
 class Sortable(Func):
@@ -85,6 +133,7 @@ class Sortable(Func):
         sql, params = compiler.compile(self.get_source_expressions()[0])
         vendor = connection.vendor
         form = _BYTES[vendor] if self.kind == "text" else _ENCODED.get((self.kind, vendor), "{0}")
+        form = _human_form(vendor) if self.kind == "human" else form
         return form.format(sql), tuple(params) * form.count("{0}")
 
 

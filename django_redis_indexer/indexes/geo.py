@@ -3,17 +3,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from math import cos, radians
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from django.contrib.gis.measure import D
-from django.db.models import F, FloatField, Model, Q
+from django.db.models import F, FloatField, Func, Model, Q
 from django.db.models.functions import ASin, Cast, Cos, Least, Power, Radians, Sin, Sqrt
 from django.db.models.lookups import LessThanOrEqual
+from django.db.models.lookups import Range as Between
 
 from ..storage.columns import Points
 from ..storage.encoding import END, NULL, SEP, Range
 from . import geometry
 from .base import Cells, Index, Measure, Values
+from .columns import InvalidDeclaration
 from .expressions import where
 from .filters import Lookup, Node, Test
 from .geometry import Box, Point
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from .schema import Schema
 
 
+WGS84 = 4326  # The SRID of latitudes and longitudes.
 ANYWHERE = 2.0  # Past every haversine.
 _NO_DISTANCE = D(m=0)
 
@@ -36,10 +39,61 @@ def _position(cell: str) -> tuple[float, float]:
 class InCircle(Test):
     centre: Point
     reach: float  # As a haversine.
+    slack: ClassVar[float] = 0  # By what share of it the sphere may be wrong.
 
     def holds(self, cells: Cells) -> bool:
         cell = cells[self.cell.position]
         return cell != NULL and geometry.haversine_from(self.centre)(*_position(cell)) <= self.reach
+
+
+@dataclass(slots=True, eq=False)
+class InGeodesic(InCircle):
+    """A circle on the spheroid, as PostGIS draws it for a geography."""
+
+    metres: float
+    slack: ClassVar[float] = 0.012
+
+    def holds(self, cells: Cells) -> bool:
+        cell = cells[self.cell.position]
+        return cell != NULL and geometry.geodesic(self.centre, *_position(cell)) <= self.metres
+
+
+@dataclass(slots=True, eq=False)
+class InPolygon(Test):
+    """As in GeoDjango, its edges are straight in degrees, and are not within it."""
+
+    polygon: Any  # Of GEOS.
+    box: Box
+
+    @property
+    def rings(self) -> list[Any]:
+        parts = self.polygon if self.polygon.geom_type == "MultiPolygon" else [self.polygon]
+        return [ring for part in parts if not part.empty for ring in part.coords]
+
+    def holds(self, cells: Cells) -> bool:
+        cell = cells[self.cell.position]
+        return cell != NULL and bool(self.polygon.contains(_geos_point(*_position(cell))))
+
+
+def _geos_point(lat: float, lon: float) -> Any:
+    from django.contrib.gis import geos  # Only now, since it needs GDAL.
+
+    return geos.Point(lon, lat, srid=WGS84)
+
+
+def _in_degrees(shape: Any) -> Any:
+    """Return a copy of a GEOS geometry. One with no SRID is taken to be in degrees already."""
+    return shape.transform(WGS84, clone=True) if shape.srid else shape.clone()
+
+
+class _Coordinate(Func):
+    """Of a PointField. A point that is NULL or empty is off the globe."""
+
+    template, output_field = "COALESCE(%(function)s(%(expressions)s), 999)", FloatField()
+
+    def as_postgresql(self, compiler: Any, connection: Any) -> Any:
+        template = self.template.replace("%(expressions)s", "%(expressions)s::geometry")
+        return self.as_sql(compiler, connection, template=template)
 
 
 @dataclass(slots=True, eq=False)
@@ -85,7 +139,7 @@ class Distance(Measure):
         return 2 * geometry.EARTH_RADIUS * ASin(Sqrt(Least(self.haversine(), 1.0)))
 
     def haversine(self) -> Any:
-        lat, lon = (Cast(F(column.path), FloatField()) for column in self.index.columns)
+        lat, lon = self.index.coordinates
         north = Power(Sin(Radians(lat - self.centre.lat) / 2.0), 2.0)
         east = Power(Sin(Radians(lon - self.centre.lon) / 2.0), 2.0)
         return north + cos(radians(self.centre.lat)) * Cos(Radians(lat)) * east
@@ -131,21 +185,42 @@ class _Cover(UserList[Range]):
 class GeoIndex(Index):
     """Circles, boxes and nearest rows. A row whose coordinates are NULL or invalid is nowhere."""
 
-    def __init__(self, name: str, *, lat: str, lon: str) -> None:
+    def __init__(self, name: str, *, lat: str | None = None, lon: str | None = None) -> None:
+        if (lat is None) != (lon is None):
+            raise TypeError("A GeoIndex takes both lat and lon, or just the name of a PointField.")
         super().__init__(name, lat=lat, lon=lon)
 
     def bind(self, schema: "Schema") -> None:
-        self.schema, kinds = schema, ("float", "decimal", "integer")
-        self.columns = [self.single_column(schema, path, kinds) for path in self.options.values()]
+        self.schema = schema
+        kinds: tuple[str, ...] = ("float", "decimal", "integer")
+        self.is_point = self.options["lat"] is None
+        self.paths = [self.field] if self.is_point else list(self.options.values())
+        kinds = ("point",) if self.is_point else kinds
+        self.columns = [self.single_column(schema, path, kinds) for path in self.paths]
         schema.unfiltered.update(column.path for column in self.columns)
         name = f"geo:{','.join(column.path for column in self.columns)}"
         self.cell = schema.cell(name, self._compute)
         self.squares = schema.sorted_set(name, self._entries, self.cell)
         schema.pack(self.cell, Points())
-        schema.answer_name(self, distance_lte=self._distance_lte, within=self._within)
+        lookups = {"distance_lte": self._distance_lte, "within": self._within}
+        self.is_geography = self.is_point and self.columns[0].field.geography
+        if not self.is_point:
+            self.coordinates: list[Any] = [Cast(F(c.path), FloatField()) for c in self.columns]
+            schema.answer_name(self, **lookups)
+            return
+        path, srid = self.columns[0].path, self.columns[0].field.srid
+        if srid != WGS84:
+            hint = f"Give it srid={WGS84}, or index its coordinates with lat= and lon=."
+            raise InvalidDeclaration("E002", f"{self!r} needs degrees, not SRID {srid}.", hint)
+        self.coordinates = [_Coordinate(path, function=name) for name in ("ST_Y", "ST_X")]
+        schema.named[self.field] = self
+        lookups |= {"dwithin": self._distance_lte} if self.is_geography else {}
+        schema.answer(path, None, **lookups)
 
     def _compute(self, values: Values) -> str:
-        lat, lon = values[self.columns[0].path], values[self.columns[1].path]
+        lat, lon = values[self.columns[0].path], values[self.columns[-1].path]
+        if self.is_point and lat is not None:
+            lon, lat, *_ = lat.coords or (None, None)
         if lat is None or lon is None:
             return NULL
         lat, lon = float(lat), float(lon)
@@ -161,13 +236,16 @@ class GeoIndex(Index):
     def point(self, place: Any) -> Point:
         if isinstance(place, Point):
             return place
+        if getattr(place, "geom_type", None) == "Point" and not place.empty:
+            lon, lat, *_ = _in_degrees(place).coords
+            return Point(lat=lat, lon=lon)
         if not isinstance(place, Model):
             raise TypeError(f"Expected a Point(lat=..., lon=...) or an instance, not {place!r}.")
-        paths = (path.split("__") for path in self.options.values())
+        paths = (path.split("__") for path in self.paths)
         found: list[Any] = [reduce(lambda at, to: at and getattr(at, to), p, place) for p in paths]
         if None in found:
             raise ValueError(f"{place!r} has no {self.field}.")
-        return Point(lat=found[0], lon=found[1])
+        return self.point(found[0]) if self.is_point else Point(lat=found[0], lon=found[1])
 
     @cached_property
     def located(self) -> Lookup:
@@ -184,23 +262,50 @@ class GeoIndex(Index):
         reach = geometry.from_metres(metres)
 
         def sql(vendor: str) -> Q:
+            if self.is_geography and vendor != "mysql":
+                circle = _geos_point(centre.lat, centre.lon), D(m=metres)
+                own = (
+                    ("dwithin", circle)
+                    if vendor == "postgresql"
+                    else ("distance_lte", (*circle, "spheroid"))
+                )
+                return Q((f"{self.field}__{own[0]}", own[1])) & self._box_sql(-90, -180, 90, 180)
             box = geometry.box_around(centre, metres)
             near = LessThanOrEqual(Distance(self, centre).haversine(), reach)
             return self._box_sql(*box) & Q(near)
 
-        scan = Scan(self.squares, _Cover(centre, metres))
-        return Lookup(InCircle(self.cell, centre, reach), sql, [scan])
+        circle = self.cell, centre, reach
+        test = InGeodesic(*circle, metres) if self.is_geography else InCircle(*circle)
+        return Lookup(test, sql, [Scan(self.squares, _Cover(centre, metres * (1 + test.slack)))])
 
     def _within(self, box: Any) -> Lookup:
+        if getattr(box, "geom_type", None) in ("Polygon", "MultiPolygon"):
+            return self._within_polygon(_in_degrees(box))
         if not isinstance(box, Box):
-            raise TypeError(f"within takes a Box(south=, west=, north=, east=), not {box!r}.")
+            raise TypeError(
+                f"within takes a Box(south=, west=, north=, east=) or a polygon, not {box!r}."
+            )
         edges = box.south, box.west, box.north, box.east
         scan = Scan(self.squares, geometry.cover_box(*edges))
         return Lookup(InBox(self.cell, box), lambda _: self._box_sql(*edges), [scan])
 
+    def _within_polygon(self, polygon: Any) -> Lookup:
+        extent = zip((0, 0, 0, 0) if polygon.empty else polygon.extent, (180, 90) * 2, strict=True)
+        west, south, east, north = (max(-most, min(edge, most)) for edge, most in extent)
+        test = InPolygon(self.cell, polygon, Box(south=south, west=west, north=north, east=east))
+        scan = Scan(self.squares, geometry.cover_box(south, west, north, east))
+
+        def sql(vendor: str) -> Q:
+            return Q((f"{self.field}__within", polygon)) & self._box_sql(south, west, north, east)
+
+        return Lookup(test, sql if self.is_point else None, [scan])
+
     def _box_sql(self, south: float, west: float, north: float, east: float) -> Q:
         if west > east:
             return self._box_sql(south, west, north, 180) | self._box_sql(south, -180, north, east)
+        if self.is_point:
+            y, x = self.coordinates
+            return Q(Between(y, (south, north)), Between(x, (west, east)))
         (lat, lon), found = self.columns, Q()
         for column, low, high in ((lat, south, north), (lon, west, east)):
             # As text, a decimal column gets the digits that were typed and is not rounded.

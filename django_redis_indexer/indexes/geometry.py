@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import asin, cos, degrees, pi, radians, sin, sqrt
+from math import asin, atan, atan2, cos, degrees, hypot, pi, radians, sin, sqrt, tan
 
 from ..storage.encoding import PAIRS, PAST, Range, union
 
 EARTH_RADIUS = 6371008.8  # The mean radius in metres, which PostGIS uses too.
+_EQUATORIAL, _FLATTENING = 6378137.0, 1 / 298.257223563  # Of the WGS 84 spheroid.
 LEVELS = 20  # The smallest square is about 38 by 19 metres.
 _RADIAN = pi / 180
 _SIDE = 1 << LEVELS
@@ -55,6 +56,32 @@ def haversine_from(centre: Point) -> Callable[[float, float], float]:
         return north * north + scale * cos(lat * _RADIAN) * east * east
 
     return haversine
+
+
+def geodesic(start: Point, lat: float, lon: float) -> float:
+    """Return the metres between two points of the spheroid, by Vincenty's formulae."""
+    f, polar = _FLATTENING, _EQUATORIAL * (1 - _FLATTENING)
+    one, two = (atan((1 - f) * tan(radians(each))) for each in (start.lat, lat))
+    sines, cosines = sin(one) * sin(two), cos(one) * cos(two)
+    turn = apart = radians((lon - start.lon + 180) % 360 - 180)
+    for _ in range(100):  # It settles in a few rounds, but between opposite points.
+        across = cos(one) * sin(two) - sin(one) * cos(two) * cos(turn)
+        sine, cosine = hypot(cos(two) * sin(turn), across), sines + cosines * cos(turn)
+        arc, heading = atan2(sine, cosine), sine and cosines * sin(turn) / sine
+        square = 1 - heading**2
+        middle = square and cosine - 2 * sines / square
+        c = f / 16 * square * (4 + f * (4 - 3 * square))
+        step = (
+            (1 - c) * f * heading * (arc + c * sine * (middle + c * cosine * (2 * middle**2 - 1)))
+        )
+        if abs(apart + step - turn) < 1e-13:
+            break
+        turn = apart + step
+    u = square * (_EQUATORIAL**2 / polar**2 - 1)
+    a = 1 + u / 16384 * (4096 + u * (u * (320 - 175 * u) - 768))
+    b = u / 1024 * (256 + u * (u * (74 - 47 * u) - 128))
+    last = cosine * (2 * middle**2 - 1) - b / 6 * middle * (4 * sine**2 - 3) * (4 * middle**2 - 3)
+    return polar * a * (arc - b * sine * (middle + b / 4 * last))
 
 
 def to_metres(haversine: float) -> float:

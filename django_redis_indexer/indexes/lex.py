@@ -1,9 +1,11 @@
 import operator
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from ..storage.encoding import NULL, decode_text, encode_text, starting_with
+from ..text.collation import sort_key
 from .base import Cells
 from .casing import spellings
 from .filters import Between, Contains, EndsWith, Folded, Lookup
@@ -24,14 +26,27 @@ class LexIndex(SortedIndex):
     """Prefixes, comparisons and ordering of text. Options add suffixes and substrings."""
 
     def __init__(
-        self, field: str, *, per: Per = None, suffix: bool = False, substring: bool = False
+        self,
+        field: str,
+        *,
+        per: Per = None,
+        suffix: bool = False,
+        substring: bool = False,
+        order: Literal["human"] | None = None,
+        expression: Any = None,
     ) -> None:
-        super().__init__(field, per=per, suffix=suffix, substring=substring)
+        if order not in (None, "human"):
+            raise ValueError(f'order is "human", or None for code points, not {order!r}.')
+        options = {"suffix": suffix, "substring": substring, "order": order}
+        super().__init__(field, per=per, **options, expression=expression)
 
     def bind(self, schema: "Schema") -> None:
-        extras = self.options["suffix"] or self.options["substring"]
+        extras = self.options["suffix"] or self.options["substring"] or self.options["order"]
         self.column(schema, self.field, ("text",) if extras else ("text", "uuid", "ip", "binary"))
         super().bind(schema)
+        if self.options["order"]:
+            human = replace(self.single_column(schema, self.field), human=True)
+            self.bind_own_order(schema, human, lambda text: encode_text(sort_key(text)))
         self.bind_order(schema)
         if self.source.codec.kind != "text":
             return

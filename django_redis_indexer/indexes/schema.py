@@ -17,9 +17,11 @@ from django.db.models import Model, Q
 from ..storage.codecs import Codec, codec_for
 from ..storage.columns import Packing, packing_for
 from ..storage.encoding import END, NULL, PAST, SEP, encode_text
+from .arrays import answer_array
 from .base import Cell, Cells, Index, Values
 from .columns import Column, InvalidDeclaration, canonical_path, resolve_column, split_path
-from .comparisons import Comparisons
+from .comparisons import Comparisons, KeyComparisons
+from .computed import ComputedField
 from .filters import Node
 from .primary import PrimaryKey
 from .structures import (
@@ -59,6 +61,7 @@ class Schema:
         condition: Q | None,
         partitions: int = 1,
         triggers: bool | None = None,  # None leaves it to the setting.
+        computed: dict[str, ComputedField] | None = None,  # By default, those of the indexes.
     ) -> None:
         self.triggers = triggers
         self.model, self.name, self.condition, self.partitions = model, name, condition, partitions
@@ -75,14 +78,18 @@ class Schema:
         self.orderings: dict[str, Cell] = {}
         self.unfiltered: set[str] = set()  # Columns that are not worth a cell of their own.
         self.named: dict[str, Index] = {}
+        self.computed = computed or {}
+        problems: list[InvalidDeclaration] = []
+        for index in () if computed else indexes:
+            with _noting(problems):
+                self._compute(index)
         self.key = PrimaryKey(self)
         pk = (self.key.cell,)
         self.ids = self.sorted_sets["ids"] = SortedSet("ids", pk, None, pk)
         self.pack(self.key.cell)
         self.indexes = [copy(index) for index in indexes]
         self.owners: dict[str, Index] = {}
-        problems: list[InvalidDeclaration] = []
-        for index in self.indexes:
+        for index in () if problems else self.indexes:
             with _noting(problems):
                 index.bind(self)
             names = {structure.name for structure in self._structures()} - {"ids", "column:pk"}
@@ -105,7 +112,7 @@ class Schema:
     def column(self, path: str) -> Column:
         path = canonical_path(self.model, path)
         if path not in self.columns:
-            self.columns[path] = resolve_column(self.model, path)
+            self.columns[path] = resolve_column(self, path)
         return self.columns[path]
 
     def cell(self, name: str, compute: Callable[[Values], str], **details: Any) -> Cell:
@@ -124,7 +131,12 @@ class Schema:
         def many(values: Values) -> str:
             return SEP.join([NULL if value is None else encode(value) for value in values[path]])
 
-        return self.cell(name, many if source.group else one, group=source.group, **details)
+        def elements(values: Values) -> str:
+            found = {NULL if value is None else encode(value) for value in values[path] or [None]}
+            return SEP.join(sorted(found))
+
+        compute = elements if source.is_array else many if source.group else one
+        return self.cell(name, compute, group=source.group, **details)
 
     def value_cell(self, column: Column) -> Cell:
         return self.mapped_cell(column.path, column, column.codec.encode, column=column)
@@ -202,27 +214,47 @@ class Schema:
     def answer_name(self, index: Index, **lookups: Callable[[Any], Node]) -> None:
         """Register lookups on a name that is the index's own."""
         name = index.field
-        if name in self.named or "__" in name or split_path(self.model, name)[0]:
+        self._require_free(index)
+        self.named[name] = index
+        self.answer(name, None, **lookups)
+
+    def _require_free(self, index: Index) -> None:
+        name = index.field
+        taken = name in self.named or name in self.computed or split_path(self.model, name)[0]
+        if taken or "__" in name:
             raise InvalidDeclaration(
                 "E005",
                 f"The name of {index!r} is taken by a field or an index, or has '__' in it.",
                 "Choose another name.",
             )
-        self.named[name] = index
-        self.answer(name, None, **lookups)
+
+    def _compute(self, index: Index) -> None:
+        """Several indexes may have one expression, and only one of them need spell it out."""
+        name, known = index.field, self.computed.get(index.field)
+        if index.expression is None or (known and known.expression == index.expression):
+            return
+        self._require_free(index)
+        try:
+            self.computed[name] = ComputedField(self, name, index.expression)
+        except Exception as error:  # Each field and function has its own way to refuse.
+            text = f"The expression {name!r} is not valid for {self.model._meta.label}."
+            raise InvalidDeclaration("E011", text, str(error)) from None
 
     def columns_of(self, cell: Cell) -> Sequence[Column]:
-        """Return the columns that a cell just encodes, if any."""
-        return self.key.columns if cell is self.key.cell else [cell.column] if cell.column else []
+        """Return the columns that a cell just encodes or sorts, if any."""
+        column = cell.column or cell.sorts
+        return self.key.columns if cell is self.key.cell else [column] if column else []
 
     def _answer_equality(self, column: Column) -> None:
-        if column.codec.kind == "text" and column.path not in self.cells:
+        if column.is_array:
+            answer_array(self, column)
+        elif column.codec.kind == "text" and column.path not in self.cells:
             cell = self.mapped_cell(f"digest:{column.path}", column, _digest)
             self.answer(column.path, **Comparisons(column, cell, _digest).equality())
             self.pack(cell, Packing(layers=1))
         else:
-            cell = self.value_cell(column)
-            self.answer(column.path, **Comparisons(column, cell, column.codec.encode).equality())
+            cell, kind = self.value_cell(column), KeyComparisons if column.key else Comparisons
+            self.answer(column.path, **kind(column, cell, column.codec.encode).equality())
             if cell not in self.dictionaries:
                 self.pack(cell)
 

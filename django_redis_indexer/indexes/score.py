@@ -30,11 +30,11 @@ class ScoreIndex(SortedIndex):
 
     kinds = (
         *("integer", "float", "decimal", "boolean"),
-        *("date", "datetime", "time", "duration", "ip"),
+        *("date", "datetime", "time", "duration", "ip", "key"),
     )
 
-    def __init__(self, field: str, *, per: Per = None) -> None:
-        super().__init__(field, per=per)
+    def __init__(self, field: str, *, per: Per = None, expression: Any = None) -> None:
+        super().__init__(field, per=per, expression=expression)
 
     def bind(self, schema: "Schema") -> None:
         super().bind(schema)

@@ -1,4 +1,4 @@
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .base import Index
 
@@ -7,10 +7,12 @@ if TYPE_CHECKING:
 
 
 class SetIndex(Index):
-    """Equality and facets."""
+    """Equality and facets, and the elements of an array."""
 
-    def __init__(self, field: str) -> None:
-        super().__init__(field)
+    def __init__(self, field: str, *, expression: Any = None) -> None:
+        super().__init__(field, expression=expression)
 
     def bind(self, schema: "Schema") -> None:
-        schema.list_values(schema.value_cell(self.column(schema, self.field)))
+        column = schema.column(self.field)
+        column = column if column.is_array else self.column(schema, self.field)
+        schema.list_values(schema.value_cell(column))

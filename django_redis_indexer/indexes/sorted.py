@@ -1,10 +1,14 @@
 """The base of the index kinds that keep a field's values in order."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from .base import Index
+from .base import Cell, Index
+from .columns import Column
 from .comparisons import BOUNDS, Comparisons
+from .jsonkeys import rank_of
+from .structures import SortedSet
 
 if TYPE_CHECKING:
     from .schema import Schema
@@ -25,16 +29,31 @@ class SortedIndex(Index):
     def bind(self, schema: "Schema") -> None:
         self.source = self.column(schema, self.field, self.kinds)
         self.cell = schema.value_cell(self.source)
-        leading = [schema.value_cell(self.column(schema, path)) for path in self.per]
-        schema.pack(self.cell)
-        # A to-many path sorts no rows, so its postings do all that a sorted set could.
-        parts = (*leading, self.cell)
-        self.sorted_set = schema.sorted_by(*parts) if leading or not self.cell.group else None
+        self.leading = [schema.value_cell(self.column(schema, path)) for path in self.per]
         self.comparisons = Comparisons(self.source, self.cell, self.source.codec.encode)
+        self.sorted_set = None if self.source.key else self._sorted(schema, self.cell)
+        if self.source.key:
+            self.bind_own_order(schema, self.source, rank_of)
 
-    def bind_order(self, schema: "Schema") -> None:
-        """Answer comparisons and order_by()."""
-        lookups = {name: partial(self.comparisons.compare, name) for name in BOUNDS}
-        schema.answer(self.source.path, range=self.comparisons.range, **lookups)
-        if not self.source.group:
-            schema.orderings[self.source.path] = self.cell
+    def _sorted(self, schema: "Schema", cell: Cell) -> SortedSet | None:
+        schema.pack(cell)
+        # A to-many path sorts no rows, so its postings do all that a sorted set could.
+        return schema.sorted_by(*self.leading, cell) if self.leading or not cell.group else None
+
+    def bind_order(self, schema: "Schema", comparisons: Comparisons | None = None) -> None:
+        """Answer comparisons and order_by(), unless an index of this field already does."""
+        comparisons = comparisons or self.comparisons
+        column, cell = comparisons.column, comparisons.cell
+        lookups = {name: partial(comparisons.compare, name) for name in BOUNDS}
+        schema.answer(column.path, column, range=comparisons.range, **lookups)
+        if not column.group:
+            schema.orderings.setdefault(column.path, cell)
+
+    def bind_own_order(self, schema: "Schema", column: Column, rank: Callable[[Any], str]) -> None:
+        """Give the field another order than that of its cell, whatever its other indexes have."""
+        cell = schema.mapped_cell(f"order:{column.path}", column, rank, sorts=column)
+        self._sorted(schema, cell)
+        schema.orderings.pop(column.path, None)
+        for name in (*BOUNDS, "range"):
+            schema.lookups.get(column.path, {}).pop(name, None)
+        self.bind_order(schema, Comparisons(column, cell, rank))

@@ -12,7 +12,7 @@ from ..db.connections import execute, in_transaction, run_hooks
 from ..db.state import State
 from ..exceptions import IndexUnavailable
 from ..storage.keys import every_version
-from ..sync import ownership, rebuild
+from ..sync import ownership, rebuild, usage
 from ..sync.copies import namespace_of
 from ..sync.mirror import mirrors
 
@@ -44,6 +44,8 @@ def drop(label: str, alias: str) -> None:
         generations = filter(None, (current.live, current.building))
         for prefix in every_version(config().prefix) | {each.prefix for each in generations}:
             ownership.delete_keys(namespace_of(current, prefix))
+    with suppress(IndexUnavailable):  # It expires by itself.
+        usage.forget(label, alias)
     state.delete(connection, label)
 
 

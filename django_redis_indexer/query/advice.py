@@ -1,5 +1,6 @@
 """The message of NotIndexed, which names the declaration to add."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from django.core.exceptions import FieldError
@@ -7,21 +8,47 @@ from django.core.exceptions import FieldError
 from ..indexes.columns import Column, InvalidDeclaration, resolve_column, split_path
 from ..indexes.schema import Schema
 from ..indexes.score import ScoreIndex
+from ..schema.proposals import spelled
+from ..storage.codecs import codec_for
 
 _EQUALITY = ("exact", "in", "isnull")
 _ORDER = ("gt", "gte", "lt", "lte", "range")
-_FOR_TEXT = {
-    **dict.fromkeys(("startswith", "istartswith", "iexact"), "LexIndex({!r})"),
-    **dict.fromkeys(("endswith", "iendswith"), "LexIndex({!r}, suffix=True)"),
-    **dict.fromkeys(("contains", "icontains"), "LexIndex({!r}, substring=True)"),
-    **dict.fromkeys(("contains_word", "contains_any_word", "contains_phrase"), "WordIndex({!r})"),
-    **dict.fromkeys(("autocomplete", "autocomplete_phrase"), "AutocompleteIndex({!r})"),
+_FOR_TEXT: dict[str, tuple[str, ...]] = {  # The kind, then its options.
+    **dict.fromkeys(("startswith", "istartswith", "iexact"), ("LexIndex",)),
+    **dict.fromkeys(("endswith", "iendswith"), ("LexIndex", "suffix")),
+    **dict.fromkeys(("contains", "icontains"), ("LexIndex", "substring")),
+    **dict.fromkeys(("contains_word", "contains_any_word", "contains_phrase"), ("WordIndex",)),
+    **dict.fromkeys(("autocomplete", "autocomplete_phrase"), ("AutocompleteIndex",)),
 }
-_FOR_NAMES = {
-    **dict.fromkeys(("distance_lte", "within"), "GeoIndex({!r}, lat=..., lon=...)"),
-    "contains": "IntervalIndex({!r}, start=..., end=...)",
+_FOR_ARRAYS = ("contains", "overlap", "contained_by", "isnull")
+_FOR_PLACES = ("distance_lte", "within")
+# The words by which the fields of an index with a name of its own are guessed.
+_COORDINATES = {"lat": ("lat", "latitude"), "lon": ("lon", "lng", "long", "longitude")}
+_ENDS = {
+    "start": ("start", "starts", "first", "low", "from", "begin", "min"),
+    "end": ("end", "ends", "last", "high", "to", "until", "max"),
 }
+_PROSE = ("name", "title", "headline", "subject", "summary")
 _PERIODS = {"date": ("year",), "datetime": ("year", "date")}
+
+
+class Advice(str):
+    declarations: tuple[str, ...] = ()  # Those that it names.
+
+
+def _naming(text: str, declarations: Iterable[str]) -> Advice:
+    advice = Advice(text)
+    advice.declarations = tuple(dict.fromkeys(declarations))
+    return advice
+
+
+def declarations_in(message: str) -> tuple[str, ...]:
+    return message.declarations if isinstance(message, Advice) else ()
+
+
+def joined(messages: Sequence[str]) -> Advice:
+    named = (each for message in messages for each in declarations_in(message))
+    return _naming(" ".join(dict.fromkeys(messages)), named)
 
 
 def advise(schema: Schema, path: str, lookup: str) -> str:
@@ -29,8 +56,7 @@ def advise(schema: Schema, path: str, lookup: str) -> str:
     column = _column(schema, path)
     if column and column.collation and lookup in _ORDER + _EQUALITY * column.has_loose_equality:
         return _collated(column, "filter")
-    known = lookup in (*_EQUALITY, *_ORDER, *_FOR_TEXT)
-    return _advice(schema, repr(key), known and _for_lookup(schema, path, lookup), "filter")
+    return _advice(schema, repr(key), column and _for_lookup(schema, column, lookup), "filter")
 
 
 def advise_own_lookup(schema: Schema, key: str) -> str | None:
@@ -38,13 +64,14 @@ def advise_own_lookup(schema: Schema, key: str) -> str | None:
     name, _, after = key.partition("__")
     if name in schema.named:
         return f"{schema.named[name]!r} answers {', '.join(schema.lookups[name])}, not {key!r}."
-    if not split_path(schema.model, key)[0]:
-        if after not in _FOR_NAMES:
+    if not split_path(schema.model, key)[0] and name not in schema.computed:
+        if after not in (*_FOR_PLACES, "contains"):
             return None
-        advice = _advice(schema, repr(key), _FOR_NAMES[after].format(name), "filter")
-        return f"{schema.model._meta.object_name} has no field {name!r}. {advice}"
+        kind = ("GeoIndex", _COORDINATES) if after in _FOR_PLACES else ("IntervalIndex", _ENDS)
+        advice = _advice(schema, repr(key), _guessed(schema, name, *kind), "filter")
+        return joined([f"{schema.model._meta.object_name} has no field {name!r}.", advice])
     path, _, lookup = key.rpartition("__")
-    is_own = _FOR_TEXT.get(lookup, "").startswith(("Word", "Auto"))
+    is_own = _FOR_TEXT.get(lookup, [""])[0].startswith(("Word", "Auto"))
     return advise(schema, path, lookup) if is_own and _column(schema, path) else None
 
 
@@ -55,13 +82,39 @@ def advise_ordering(schema: Schema, path: str) -> str:
     return _advice(schema, f"ordering by {path!r}", column and _sorted(column), "order_by")
 
 
-def advise_facet(schema: Schema, path: str) -> str:
-    declaration = _column(schema, path) and f"SetIndex({path!r})"
+def advise_facet(schema: Schema, path: str, ranges: bool = False) -> str:
+    column = _column(schema, path)
+    declaration = column and (_sorted(column) if ranges else _for_lookup(schema, column, "isnull"))
     return _advice(schema, f"a facet of {path!r}", declaration, "values")
 
 
+def advise_aggregate(schema: Schema, path: str) -> str:
+    column = _column(schema, path)
+    declaration = column and not (column.group or column.key) and _sorted(column)
+    return _advice(schema, f"an aggregate of {path!r}", declaration, "aggregate")
+
+
+def advise_distance(schema: Schema, name: str) -> str:
+    place = _column(schema, name)
+    declaration = spelled("GeoIndex", name) if place else None
+    declaration = declaration or _guessed(schema, name, "GeoIndex", _COORDINATES)
+    return _advice(schema, f"a distance from {name!r}", declaration, "annotate")
+
+
+def advise_search(schema: Schema) -> str:
+    """Propose the long texts, and those that are called what a name or a title is."""
+    fields = [f for f in schema.model._meta.concrete_fields if _is_text(f)]
+    prose = [f for f in fields if f.get_internal_type() == "TextField" or f.name in _PROSE]
+    declarations = [spelled("WordIndex", field.name) for field in prose or fields[:1]]
+    text = f"search() needs a WordIndex on {schema.model._meta.label}"
+    return _naming(", such as ".join([text, *declarations[:1]]) + ".", declarations)
+
+
 def computed(what: str, method: str) -> str:
-    return f"No index holds {what}, which is computed. Use to_queryset().{method}() for it."
+    return (
+        f"No index holds {what}, which is computed. Declare one with expression= and use its "
+        f"name, or use to_queryset().{method}()."
+    )
 
 
 def _collated(column: Column, method: str) -> str:
@@ -71,31 +124,54 @@ def _collated(column: Column, method: str) -> str:
     )
 
 
+def _is_text(field: Any) -> bool:
+    codec = codec_for(field)
+    return bool(codec and codec.kind == "text" and not (field.is_relation or field.choices))
+
+
+def _guessed(schema: Schema, name: str, kind: str, words: dict[str, tuple[str, ...]]) -> str:
+    fields = [field.name for field in schema.model._meta.concrete_fields if not _is_text(field)]
+    options = {}
+    for option, usual in words.items():
+        found = [field for field in fields if set(field.lower().split("_")) & set(usual)]
+        found = [field for field in found if name in field] or found
+        options[option] = found[0] if len(found) == 1 else ...
+    return spelled(kind, name, **options)
+
+
 def _column(schema: Schema, path: str) -> Column | None:
     try:
-        return resolve_column(schema.model, path)
+        return resolve_column(schema, path)
     except (InvalidDeclaration, FieldError):
         return None
 
 
-def _for_lookup(schema: Schema, path: str, lookup: str) -> str | None:
-    if not (column := _column(schema, path)):
+def _for_lookup(schema: Schema, column: Column, lookup: str) -> str | None:
+    path = column.path
+    if column.is_array:
+        return spelled("SetIndex", path) if lookup in _FOR_ARRAYS else None
+    if column.kind == "point":
+        return spelled("GeoIndex", path) if lookup in _FOR_PLACES else None
+    if lookup in _FOR_TEXT and column.kind == "text":
+        kind, *options = _FOR_TEXT[lookup]
+        return spelled(kind, path, **dict.fromkeys(options, True))
+    if lookup not in (*_EQUALITY, *_ORDER):
         return None
-    if lookup in _FOR_TEXT:
-        return _FOR_TEXT[lookup].format(path) if column.codec.kind == "text" else None
     whole, _, part = path.rpartition("__")
-    if whole and (dated := _column(schema, whole)) and part in _PERIODS.get(dated.codec.kind, ()):
+    if whole and (dated := _column(schema, whole)) and part in _PERIODS.get(dated.kind, ()):
         return _sorted(dated)
-    return _sorted(column) if lookup in _ORDER else f"SetIndex({path!r})"
+    return _sorted(column) if lookup in _ORDER else spelled("SetIndex", path)
 
 
-def _sorted(column: Column) -> str:
-    return f"{'Score' if column.codec.kind in ScoreIndex.kinds else 'Lex'}Index({column.path!r})"
+def _sorted(column: Column) -> str | None:
+    if column.is_array or column.kind == "point":
+        return None
+    return spelled("ScoreIndex" if column.kind in ScoreIndex.kinds else "LexIndex", column.path)
 
 
 def _advice(schema: Schema, need: str, declaration: Any, method: str) -> str:
     if not declaration:
         return f"No kind of index answers {need}. Use to_queryset().{method}() for it."
     manager = f"{schema.model._meta.object_name}.{schema.name}"
-    text = declaration.replace("'", '"')
-    return f"No index answers {need}. Add {text} to {manager}, and rebuild."
+    text = f"No index answers {need}. Add {declaration} to {manager}, and rebuild."
+    return _naming(text, [declaration])

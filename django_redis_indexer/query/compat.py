@@ -19,6 +19,7 @@ from django.db.models import query as iterables
 from django.db.models.base import ModelState
 from django.db.models.expressions import Col, ColPairs, ExpressionList, RawSQL
 from django.db.models.expressions import Star as Star
+from django.db.models.fields.json import KeyTransform
 from django.db.models.manager import BaseManager
 from django.db.models.sql import Query
 from django.db.models.sql.constants import INNER
@@ -26,6 +27,7 @@ from django.db.models.sql.datastructures import BaseTable, Join
 from django.db.models.sql.where import NothingNode, WhereNode
 from django.db.models.utils import create_namedtuple_class
 
+from ..indexes.computed import Computed, NamingQuery, every_row
 from ..indexes.expressions import AsIndexed
 
 M = TypeVar("M", bound=Model)
@@ -78,6 +80,7 @@ class Branch(NamedTuple):
     connector: str
     negated: bool
     children: tuple["Clause", ...]
+    written: "Comparison | None" = None  # An ``in`` with no values, which no row passes.
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,7 @@ class Comparison:
     # The aliases of the joins that lead to the column, and of the first that is to many rows.
     joins: tuple[str, ...] = field(default=(), compare=False)
     many: str | None = field(default=None, compare=False)
+    chosen: bool = field(default=False, compare=False)  # See mark_chosen().
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,6 +165,7 @@ class Marked(Lookup):
 class Note(NamedTuple):
     mark: Any
     tied: bool  # Its SQL refers to a row of one of the query's to-many joins.
+    chosen: bool = False
 
 
 Clause = Branch | Comparison | Note | SameRow | Unreadable
@@ -170,6 +175,27 @@ ALL_ROWS, NO_ROWS = Branch(Q.AND, False, ()), Branch(Q.OR, False, ())
 def conjuncts(query: Any) -> list[Clause]:
     """Return the filters that must all hold."""
     return [_clause(query, part) for part in _parts(query.where)]
+
+
+def leaves(clause: Clause) -> Iterator[Clause]:
+    if type(clause) is Branch:
+        for child in clause.children:
+            yield from leaves(child)
+    else:
+        yield clause
+
+
+def lookups_in(where: Any) -> list[Any]:
+    children = where.children if isinstance(where, WhereNode) else None
+    return [where] if children is None else [x for child in children for x in lookups_in(child)]
+
+
+def mark_chosen(query: Any, chosen: bool, but_for: Sequence[Any] = ()) -> None:
+    """A facet may ignore the filters that the caller chose, and never those of a manager."""
+    earlier = set(map(id, but_for))
+    for lookup in lookups_in(query.where):
+        if isinstance(lookup, Lookup) and id(lookup) not in earlier:
+            vars(lookup)["redis_chosen"] = chosen
 
 
 def _parts(where: Any) -> list[Any]:
@@ -189,12 +215,16 @@ def _clause(query: Any, node: Any) -> Clause:
     if isinstance(node, NothingNode):
         return NO_ROWS
     if isinstance(node, Marked):
-        return Note(node.rhs, bool(_many_behind(query, _aliases([node.lhs]))))
+        return Note(node.rhs, bool(_many_behind(query, _aliases([node.lhs]))), _is_chosen(node))
     if not isinstance(node, Lookup):
         return Unreadable(type(node).__name__)
     if isinstance(node.lhs, Exists) and node.lookup_name == "exact" and node.rhs is True:
         return _same_row(query, node.lhs.query) or Unreadable("Exists()")
     return _comparison(query, node)
+
+
+def _is_chosen(lookup: Any) -> bool:
+    return bool(vars(lookup).get("redis_chosen"))
 
 
 def _children(query: Any, node: Any) -> list[Clause]:
@@ -216,7 +246,9 @@ def _untransformed(expression: Any) -> tuple[Any, list[str]]:
     while isinstance(expression, Transform) and not expression.bilateral:
         name, inner = getattr(expression, "lookup_name", None), expression.lhs
         options = expression.extra or expression._constructor_args[1]  # type: ignore[attr-defined]
-        if options or not name or inner.get_transform(name) is not type(expression):
+        if type(expression) is KeyTransform and not options:
+            name = expression.key_name
+        elif options or not name or inner.get_transform(name) is not type(expression):
             break
         expression, names = inner, [name, *names]
     return expression, names
@@ -224,7 +256,7 @@ def _untransformed(expression: Any) -> tuple[Any, list[str]]:
 
 def _comparison(query: Any, lookup: Any) -> Clause:
     column, transforms = _untransformed(lookup.lhs)
-    if not isinstance(column, Col | ColPairs):
+    if not isinstance(column, Col | ColPairs | Computed):
         return Unreadable(_describe(query, lookup.lhs))
     if column.alias not in query.alias_map:
         return Unreadable("OuterRef()", outer=True)
@@ -233,6 +265,10 @@ def _comparison(query: Any, lookup: Any) -> Clause:
     if isinstance(column, ColPairs):
         is_key = not joins and column.output_field is query.model._meta.pk
         paths: Sequence[str] = ["pk"] * is_key
+    elif isinstance(column, Computed):
+        paths = [column.target.name] * (
+            not joins and column.target.schema is getattr(query, "index", None)
+        )
     else:
         paths = _paths(query.model, steps, column.target)
     if not paths or any(query.alias_map[alias].filtered_relation for alias in joins):
@@ -240,17 +276,12 @@ def _comparison(query: Any, lookup: Any) -> Clause:
     paths = tuple("__".join([path, *transforms]) for path in paths)
     if not _is_djangos(type(lookup)) or not lookup.lookup_name:
         return Unreadable(f"the custom lookup '{paths[0]}__{lookup.lookup_name}'")
-    if (
-        lookup.lookup_name == "in"
-        and isinstance(lookup.rhs, list | tuple)
-        and not any(item is not None for item in lookup.rhs)
-    ):
-        return NO_ROWS
     many = next((alias for alias in joins if _is_to_many(query, alias)), None)
     value, as_indexed = _value(query, lookup.rhs), hasattr(lookup, "unblended")
-    return Comparison(
-        paths, lookup.lookup_name, value, as_indexed, bool(transforms), False, joins, many
-    )
+    name, chosen = lookup.lookup_name, _is_chosen(lookup)
+    test = Comparison(paths, name, value, as_indexed, bool(transforms), False, joins, many, chosen)
+    listed = name == "in" and isinstance(value, list | tuple)
+    return NO_ROWS._replace(written=test) if listed and all(x is None for x in value) else test
 
 
 def _value(query: Any, rhs: Any) -> Any:
@@ -282,7 +313,7 @@ def _describe(query: Any, expression: Any) -> str:
     for name, annotation in query.annotations.items():
         if annotation is expression or annotation == _untransformed(expression)[0]:
             return repr(name)
-    return "F()" if isinstance(expression, Col) else f"{type(expression).__name__}()"
+    return "F()" if isinstance(expression, Col | Computed) else f"{type(expression).__name__}()"
 
 
 def _same_row(outer: Any, inner: Any) -> SameRow | None:
@@ -370,9 +401,9 @@ def _paths(model: Any, steps: tuple[Any, ...], target: Any) -> tuple[str, ...]:
     return tuple(found)
 
 
-def lookup_origin(model: Any, path: str, name: str) -> str | None:
+def lookup_origin(schema: Any, path: str, name: str) -> str | None:
     """Tell whose lookup this is in SQL: "django", "custom", or None if there is no such thing."""
-    query = Query(model)
+    model, query = schema.model, every_row(schema).query
     try:
         transforms, parts, _ = query.solve_lookup_type(path)
         side: Any = query.resolve_ref("__".join(parts))
@@ -519,6 +550,19 @@ def _drop(query: Any, doomed: Sequence[Any]) -> None:
             query.alias_refcount[alias] = 0
 
 
+def without_filters(rows: Any, doomed: Callable[[Clause], bool]) -> Any:
+    rows = rows._clone()
+    query = rows.query
+    parts = [part for part in _parts(query.where) if doomed(_clause(query, part))]
+    _drop(query, parts)
+    # An inner join that only they needed would still leave rows out.
+    joins = (
+        step for alias in _aliases(parts) & set(query.alias_map) for step in _joins_to(query, alias)
+    )
+    query.promote_joins(joins)
+    return rows
+
+
 def _keys_only(query: Any, parts: Sequence[Any]) -> Any:
     """Return a plain Query for the keys of the rows that pass some of a query's filters."""
     keys = query.chain(Query)
@@ -539,10 +583,10 @@ def narrowed(query: Any, keep: Callable[[Clause], bool]) -> QuerySet[Any]:
     return QuerySet(query.model, keys)
 
 
-class BaseQuery(Query):
+class BaseQuery(NamingQuery):
     """Beneath the model's own Query class, which so has the last word on filters."""
 
-    index: Any = None  # The schema. None in the subqueries that Django makes for itself.
+    index: Any  # None in the subqueries that Django makes for itself.
     unblended: type[Query]
     finished = False
     lenient: bool | None = None  # True if SQL answers without a word for want of an index.
@@ -599,7 +643,7 @@ class BaseQuery(Query):
         return query
 
     def _many_beyond_filters(self) -> set[str]:
-        scratch: Any = self.chain(Query)
+        scratch: Any = self.chain(NamingQuery)
         compiler = scratch.get_compiler(connection=connections.all()[0])
         compiler.select = None
         order = [term.resolve_expression(scratch) for term, _ in compiler._order_by_pairs()]
@@ -667,11 +711,11 @@ def _is_measure(annotation: Any) -> bool:
     return hasattr(annotation, "measure")
 
 
-def with_placeholders(model: Any, measures: Sequence[str]) -> QuerySet[Any]:
+def with_placeholders(schema: Any, model: Any, measures: Sequence[str]) -> QuerySet[Any]:
     """Return a QuerySet that has annotations where the measures would be."""
     placeholder = Value(0.0)
     placeholder.measure = None  # type: ignore[attr-defined]
-    return QuerySet(model).annotate(**dict.fromkeys(measures, placeholder))
+    return every_row(schema, model).annotate(**dict.fromkeys(measures, placeholder))
 
 
 def is_unshaped(rows: Any) -> bool:

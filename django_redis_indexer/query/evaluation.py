@@ -15,8 +15,10 @@ from ..indexes.filters import NOTHING
 from ..indexes.schema import Schema
 from ..signals import query_executed
 from ..storage.steps import Steps
+from ..sync import usage
 from ..sync.replicas import primary_of
 from . import compat
+from .advice import advise_aggregate, joined
 from .lookups import in_default_zone
 from .ordering import Order, asked_order
 from .reading import FromRedis, OnlySQL, answer
@@ -26,14 +28,13 @@ from .redis.fitting import require
 from .redis.hits import Hit
 from .redis.planner import Plan
 from .redis.reader import Reader
-from .redis.tallies import tally
 from .results import Results
 from .spec import Spec
 from .sql import summaries as sql_summaries
 from .sql.caches import uncached
 from .sql.query import IndexedQuery
 from .translate import translate
-from .unindexed import refuse_or_report, writing
+from .unindexed import record, refuse_or_report, unreported, writing
 
 T = TypeVar("T")
 FromSQL = Callable[[Any], T]  # Takes a plain QuerySet of the rows.
@@ -41,6 +42,7 @@ FromSQL = Callable[[Any], T]  # Takes a plain QuerySet of the rows.
 
 class Evaluation:
     spec: Spec | None = None  # Once it is known that the indexes can answer.
+    used: Sequence[Any] = ()  # The cells that it sorts or counts by.
 
     def __init__(self, queryset: Any) -> None:
         self.queryset, self.model = queryset, queryset.model
@@ -106,6 +108,8 @@ class Evaluation:
                 self.alias = chosen or self.queryset.db
             instead = partial(self._instead, from_sql, ordered)
             result, source = yield from answer(spec, self.alias, from_redis, instead)
+            if news := unreported(spec, self.used):
+                yield partial(usage.note_used, self.schema.label, self.alias, news)
         if query_executed.receivers and name:
             duration = time.perf_counter() - started
             details = {"queryset": self.queryset, "operation": name, "duration": duration}
@@ -121,9 +125,9 @@ class Evaluation:
         order = asked_order(spec, self.model) or (
             self.order(self.spec or spec) if spec.late else plan.natural_order()
         )
-        if spec.schema.absent:
-            require(spec.schema, [by for by, _ in order])
-        for by, _ in order:
+        self.used = [key.by for key in order]
+        require(spec.schema, self.used)
+        for by in self.used:
             column = getattr(by, "column", None)
             if column and column.zoned and not in_default_zone():
                 raise OnlySQL
@@ -169,43 +173,24 @@ class Evaluation:
         found, _ = yield from self._answer("exists", from_redis, QuerySet.exists, False)
         return bool(found)
 
-    def facets(self, given: Sequence[str]) -> Steps[dict[str, dict[Any, int]]]:
-        names = compat.real_names(self.queryset, given)
-        schema, own_rules = self.schema, compat.hides_rows_late(self.queryset._redis_own_class)
-        cells: list[Any] = [summaries.facet_cell(schema, name) for name in names]
-        if None in cells:
-            unindexed = [name for name, cell in zip(names, cells, strict=True) if cell is None]
-            error = sql_summaries.refusal(self.queryset, schema, unindexed)
-            yield from refuse_or_report(schema, self.queryset.db, error)
-
-        def from_redis(reader: Reader, spec: Spec) -> Steps[Any]:
-            if any(cell.column.zoned for cell in cells) and not in_default_zone():
-                raise OnlySQL
-            require(spec.schema, cells)
-            counts = yield from tally(reader, Plan(spec.schema, spec.filters), cells)
-            pairs = zip(cells, counts, strict=True)
-            return [summaries.largest_first(cell.column, self.alias, own) for cell, own in pairs]
-
-        def from_sql(rows: Any) -> Any:
-            return [sql_summaries.facet(rows, schema, name) for name in names]
-
-        redis = None if None in cells or own_rules else from_redis
-        found, _ = yield from self._answer("facets", redis, from_sql, False)
-        return dict(zip(given, found, strict=True))
-
     def aggregate(self, args: Sequence[Any], named: Mapping[str, Any]) -> Steps[Any]:
         schema, functions = self.schema, summaries.simple_aggregates(self.schema, args, named)
         plain = self.deferred.spec if self.deferred else None
         if functions is None or not (
             not plain.sliced if plain else compat.aggregates_rows(self.queryset.query)
         ):
+            if lacking := summaries.unindexed_paths(schema, [*args, *named.values()]):
+                advice = joined([advise_aggregate(schema, path) for path in lacking])
+                yield partial(record, schema, self.queryset.db, advice)
             found, _ = yield from self._answer(
                 "aggregate", None, lambda rows: QuerySet.aggregate(rows, *args, **named), True
             )
             return found
 
+        self.used = [summaries.aggregated_cell(schema, each) for each in functions.values()]
+
         def from_redis(reader: Reader, spec: Spec) -> Steps[Any]:
-            require(spec.schema, (summaries.aggregated_cell(schema, f) for f in functions.values()))
+            require(spec.schema, self.used)
             return summaries.aggregate(reader, spec, self.alias, functions)
 
         found, _ = yield from self._answer(

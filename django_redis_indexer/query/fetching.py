@@ -12,6 +12,7 @@ from ..storage.steps import Steps, arun, blocking, run
 from . import compat
 from .compat import MAX_GET_RESULTS, BaseQuerySet, M
 from .evaluation import Evaluation
+from .facets import Facet, Faceting
 
 CHUNK_SIZE = 2000
 Facets = dict[str, dict[Any, int]]
@@ -180,22 +181,18 @@ class Fetching(BaseQuerySet[M]):
             return bool(await self.filter(pk=obj.pk).aexists())
         return await super().acontains(obj)
 
-    def _redis_facets(self, fields: Sequence[str]) -> Steps[Facets]:
-        for name in fields:
-            if not isinstance(name, str):
-                raise TypeError(
-                    f"facets() takes the names of fields, one to an argument, not {name!r}."
-                )
+    def _redis_facets(self, fields: Sequence[str | Facet]) -> Steps[Facets]:
+        facets = [each if isinstance(each, Facet) else Facet(each) for each in fields]
         rows = self.filter()  # Which a QuerySet that refuses all reads has replaced.
         if rows._redis_is_sliced:
             raise TypeError("Cannot count facets once a slice has been taken.")
-        return Evaluation(rows).facets(fields)
+        return Faceting(rows, facets).counts()
 
-    def facets(self, *fields: str) -> Facets:
+    def facets(self, *fields: str | Facet) -> Facets:
         """Count the matching rows for each value of each field, largest first."""
         return run(self._redis_facets(fields))
 
-    async def afacets(self, *fields: str) -> Facets:
+    async def afacets(self, *fields: str | Facet) -> Facets:
         return await arun(self._redis_facets(fields))
 
 

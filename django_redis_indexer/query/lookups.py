@@ -16,7 +16,7 @@ from django.db.models import Field, Model, Q
 from django.utils import timezone
 from django.utils.functional import LazyObject, Promise
 
-from ..indexes.columns import Column, canonical_path, split_path
+from ..indexes.columns import Column, canonical_path, has_gaps, split_path
 from ..indexes.filters import And, Late, Node, Not, Or, Related
 from ..indexes.schema import Answer, Schema
 from .compat import lookup_origin
@@ -56,7 +56,7 @@ def resolve(schema: Schema, key: str) -> Resolved | None:
     fields, rest = split_path(schema.model, key)
     for path, lookup in [key.rpartition("__")[::2]] * bool(rest) + [(key, "exact")]:
         if answer := answer_for(schema, path, lookup):
-            origin = lookup_origin(schema.model, path, lookup)
+            origin = lookup_origin(schema, path, lookup)
             if origin == "custom" and lookup in Field.class_lookups:
                 return None  # The field gives one of Django's names a meaning of its own.
             return Resolved(*answer, lookup, origin == "django", fields[-1] if fields else None)
@@ -136,7 +136,8 @@ class SimpleFilter:
         elif type(value) not in _SCALARS:
             value = _fixed(value, last if in_django else None)
         # Django takes a generated column for one that has no NULL, unless it is told otherwise.
-        if negated and getattr(last, "generated", False):
+        # And a part of a document or an array may be NULL when the whole is not.
+        if negated and (getattr(last, "generated", False) or (column and last and has_gaps(last))):
             raise _NotSimple
         node = node_for(make, column, value)
         self.late = self.late or type(node) is Late

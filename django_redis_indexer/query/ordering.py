@@ -8,10 +8,11 @@ from django.db.models import F, OrderBy
 
 from ..exceptions import NotIndexed
 from ..indexes.base import Measure, SortKey
-from ..indexes.columns import canonical_path, split_path
+from ..indexes.columns import canonical_path, has_gaps, split_path
+from ..indexes.computed import is_shadowed
 from ..indexes.filters import Lookup, Node
 from ..indexes.schema import Schema
-from .advice import advise_ordering, computed
+from .advice import advise_ordering, computed, joined
 from .lookups import conjuncts
 from .spec import Spec
 
@@ -21,7 +22,16 @@ _BY_SQL = "Use to_queryset().order_by() for it."
 
 def parse_ordering(schema: Schema, items: Iterable[Any], named: Mapping[str, Any]) -> Order:
     """``named`` has the measures, and the other annotations."""
-    return tuple(key for item in items for key in _keys(schema, item, named))
+    keys: list[SortKey] = []
+    missing = []
+    for item in items:
+        try:
+            keys += _keys(schema, item, named)
+        except NotIndexed as error:
+            missing.append(error.args[0])
+    if missing:
+        raise NotIndexed(joined(missing))
+    return tuple(keys)
 
 
 def _keys(schema: Schema, item: Any, named: Mapping[str, Any]) -> Iterable[SortKey]:
@@ -35,26 +45,24 @@ def _keys(schema: Schema, item: Any, named: Mapping[str, Any]) -> Iterable[SortK
     if order is None or type(expression) is not F:
         raise NotIndexed(f"No index sorts by {type(expression).__name__}(). {_BY_SQL}")
     name = expression.name  # type: ignore[attr-defined]
-    nulls_are_least = order.nulls_last if order.descending else order.nulls_first
-    if nulls_are_least and can_be_null(schema, name):
-        raise NotIndexed(
-            f"Indexes sort NULL after every value, so none sorts {name!r} so. {_BY_SQL}"
-        )
+    least = order.nulls_last if order.descending else order.nulls_first
     return _annotated(name, order.descending, named) or [
-        _column_key(schema, name, order.descending)
+        _column_key(schema, name, order.descending, bool(least) and can_be_null(schema, name))
     ]
 
 
 def _annotated(name: str, descending: bool, named: Mapping[str, Any]) -> Order:
     if isinstance(named.get(name), Measure):
         return (SortKey(named[name], descending),)
-    if named and (name in named or name.partition("__")[0] in named):
+    if is_shadowed(named, name):
         raise NotIndexed(computed(repr(name), "order_by"))
     return ()
 
 
 def can_be_null(schema: Schema, path: str) -> bool:
-    fields = split_path(schema.model, path)[0]
+    fields, rest = split_path(schema.model, path)
+    if not fields or (rest and has_gaps(fields[-1])):
+        return True
     return any(f.null or f.many_to_many or getattr(f, "generated", False) for f in fields)
 
 
@@ -79,13 +87,13 @@ def _through(schema: Schema, relation: str, items: Any, descending: bool) -> Ite
         yield from _named(schema, name, descending != item.startswith("-"))
 
 
-def _column_key(schema: Schema, name: str, descending: bool) -> SortKey:
+def _column_key(schema: Schema, name: str, descending: bool, least: bool = False) -> SortKey:
     cell = schema.orderings.get(canonical_path(schema.model, name))
     if cell is None or any(column.collation for column in schema.columns_of(cell)):
         if any(step.one_to_many or step.many_to_many for step in split_path(schema.model, name)[0]):
             raise NotIndexed(f"No index sorts by {name!r}, which has several values for a row.")
         raise NotIndexed(advise_ordering(schema, name))
-    return SortKey(cell, descending)
+    return SortKey(cell, descending, least)
 
 
 def asked_order(spec: Spec, model: Any) -> Order:
@@ -109,8 +117,8 @@ def lookups_order(filters: Iterable[Node]) -> Order:
 def total_order(schema: Schema, order: Order, reverse: bool) -> Order:
     """Break ties by primary key, in the direction of the last key."""
     keys = []
-    for by, descending in order:
-        keys.append(SortKey(by, descending != reverse))
+    for by, descending, nulls_least in order:
+        keys.append(SortKey(by, descending != reverse, nulls_least))
         if by is schema.key.cell:
             return tuple(keys)
     return (*keys, SortKey(schema.key.cell, keys[-1].descending if keys else reverse))

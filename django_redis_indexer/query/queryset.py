@@ -25,6 +25,7 @@ from ..indexes.schema import Schema
 from ..indexes.search import Search
 from ..indexes.word import WordIndex
 from . import compat
+from .advice import advise_distance
 from .compat import Deferred, M, Marked
 from .evaluation import Evaluation
 from .fetching import Fetching
@@ -37,7 +38,7 @@ from .sql.lookups import add_filter, marked
 from .sql.matching import Measured
 from .sql.query import IndexedQuery
 from .translate import translate
-from .unindexed import writing, writing_methods
+from .unindexed import refusal, writing, writing_methods
 
 
 def _shaping(name: str) -> Any:
@@ -53,7 +54,7 @@ def _shaping(name: str) -> Any:
         if deferred and simple and not deferred.spec.sliced and self._redis_projection.names:
             shaping = (*deferred.shaping, (name, args, tuple(kwargs.items())))
             measures = tuple(measure.name for measure in deferred.spec.measures)
-            if found := _sample(self.model, measures, shaping):
+            if found := _sample(self._redis_schema, self.model, measures, shaping):
                 calls = (*deferred.calls, (_reshaped, shaping[-1], False))
                 return self._redis_shaped_like(
                     found[0], Deferred(deferred.spec, found[1], deferred.query, calls, shaping)
@@ -68,9 +69,9 @@ def _reshaped(rows: Any, name: str, args: Any, options: Any) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def _sample(model: Any, measures: tuple[str, ...], shaping: tuple[Any, ...]) -> Any:
+def _sample(schema: Schema, model: Any, measures: tuple[str, ...], shaping: tuple[Any, ...]) -> Any:
     """Make the calls on a plain QuerySet once, since that takes as long as Redis does to answer."""
-    rows = compat.with_placeholders(model, measures)
+    rows = compat.with_placeholders(schema, model, measures)
     try:
         for call in shaping:
             rows = _reshaped(rows, *call)
@@ -118,8 +119,11 @@ class RedisQuerySet(Fetching[M]):
     def _redis_checked(self, ordered: bool = False) -> Self:
         """Refuse a missing index at the call that needs it, if that is what the settings ask."""
         if config().strict and not (self._redis_is_for_write or writing.get()):
-            with suppress(OnlySQL):
-                translate(self._redis_schema, self.query, self.db, ordered)
+            try:
+                with suppress(OnlySQL):
+                    translate(self._redis_schema, self.query, self.db, ordered)
+            except NotIndexed as error:
+                raise refusal(self._redis_schema, self.db, error.args[0]) from None
         return self
 
     # Choosing rows.
@@ -169,7 +173,7 @@ class RedisQuerySet(Fetching[M]):
     def _redis_geo_index(self, name: str) -> GeoIndex:
         index = self._redis_schema.named.get(name)
         if not isinstance(index, GeoIndex):
-            raise NotIndexed(f'Add GeoIndex("{name}", lat=..., lon=...) to {self.model.__name__}.')
+            raise refusal(self._redis_schema, self.db, advise_distance(self._redis_schema, name))
         return index
 
     def _redis_measured(self, measure: Measure, descending: bool) -> Self:
@@ -344,6 +348,7 @@ def adopt(given: Any, schema: Schema) -> RedisQuerySet[Any]:
     rows = compat.take_over(plain, _class_for(_first_of_its_kind(plain.__class__), schema))
     query = IndexedQuery.adopt(rows.query, schema)
     vars(query).pop("sorts_as_indexed", None)
+    compat.mark_chosen(query, False)
     if schema.condition:
         _within_condition(rows)
     # From here on calls can be put off, if a sample can say what later ones would yield.
@@ -360,11 +365,16 @@ def adopt(given: Any, schema: Schema) -> RedisQuerySet[Any]:
 
 
 def keeping_filters(rows: Any) -> Any:
-    """Have the filters so far tested again whenever SQL fetches rows that Redis has found."""
+    """Make the filters so far the manager's, which SQL tests again when it fetches a page."""
     if (deferred := rows._redis_deferred) and deferred.calls:
         calls = tuple(
             (call, args, chooses and call is not _filtered)
             for call, args, chooses in deferred.calls
         )
-        rows._redis_deferred = deferred._replace(calls=calls)
+        rows._redis_deferred = deferred._replace(calls=(*calls, (_as_managers, (), False)))
+    return rows if deferred else _as_managers(rows)
+
+
+def _as_managers(rows: Any) -> Any:
+    compat.mark_chosen(rows.query, False)
     return rows

@@ -140,4 +140,4 @@ def allow_fallback(schema: Schema, alias: str, failure: IndexUnavailable) -> Non
     if not config().fallback:
         raise IndexUnavailable(*failure.args) from failure
     logger.warning("SQL answers for %s: %s", schema.label, failure)
-    fallback_used.send_robust(schema.model, using=alias, reason=str(failure))
+    fallback_used.send_robust(schema.model, using=alias, reason=str(failure), declarations=())

@@ -126,7 +126,7 @@ class Results:
             if item.path == path:
                 return [row[position] for row in stored]
         cell = self.schema.cells.get(path)
-        if not (cell and cell.column) or cell.group or cell.column.zoned:
+        if not (cell and cell.column) or cell.group or cell.column.zoned or cell.column.key:
             return None
         decode = decoder(cell.column, self.alias)
         return [decode(hit[0].split(END, cell.position + 1)[cell.position]) for hit in hits]

@@ -1,7 +1,7 @@
 """From a Query that Django has built to the filter tree and the order that Redis can answer."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -11,17 +11,19 @@ from django.db.models import Q, Value
 
 from ..exceptions import NotIndexed, QueryTooLarge
 from ..indexes.base import Measure
-from ..indexes.columns import Column, Prepared, WrongType
+from ..indexes.columns import Column, Prepared, WrongType, canonical_path, split_path
+from ..indexes.comparisons import LACKS_KEY
 from ..indexes.expressions import is_encoded
 from ..indexes.filters import NOTHING, And, Late, Node, Not, Or, Unjoined, Xor
 from ..indexes.schema import Answer, Schema
 from ..storage.codecs import codec_for
 from . import compat
-from .advice import advise, computed
-from .compat import Branch, Clause, Comparison, Excluded, Inner, Note, SameRow, Unreadable
+from .advice import advise, computed, joined
+from .compat import Branch, Clause, Comparison, Excluded, Inner, Note, SameRow, Unreadable, leaves
+from .guarantees import is_guaranteed
 from .lookups import BAD_VALUE, answer_for, node_for, related, resolve, resolve_late
 from .marks import Condition, OwnLookup, needs_keys
-from .ordering import can_be_null, parse_ordering
+from .ordering import can_be_null, lookups_order, parse_ordering
 from .reading import OnlySQL
 from .spec import Spec
 
@@ -50,16 +52,18 @@ def translate(schema: Schema, given: Any, alias: str, ordered: bool) -> Spec:
             order = parse_ordering(schema, outline.order_by, named)
         elif ordered and outline.grouped:  # The ORM drops Meta.ordering, so it needs no index.
             order = _meta_order_if_indexed(schema)
+        elif ordered and translator.missing and not lookups_order(filters):
+            parse_ordering(schema, schema.model._meta.ordering or (), {})  # To name all at once.
     except NotIndexed as error:
-        translator.missing.append(str(error))
+        translator.missing.append(error.args[0])
     except FieldError:
         raise OnlySQL from None
     if translator.missing and not query.lenient:
-        raise NotIndexed(" ".join(dict.fromkeys(translator.missing)))
+        raise NotIndexed(joined(translator.missing))
     if translator.missing or translator.only_sql:
         raise OnlySQL
     measures = [each for each in named.values() if isinstance(each, Measure)]
-    measures += [by for by, _ in order or () if isinstance(by, Measure) and by not in measures]
+    measures += [by for by, *_ in order or () if isinstance(by, Measure) and by not in measures]
     late = any(type(part) is Late for node in filters for part in node.walk())
     slice_ = outline.start, outline.stop
     return Spec(schema, tuple(filters), order, outline.reverse, *slice_, tuple(measures), late)
@@ -101,12 +105,47 @@ def context_of(schema: Schema, query: Any, alias: str) -> tuple[list[Node], bool
     return nodes, whole
 
 
-def leaves(clause: Clause) -> Iterator[Clause]:
-    if type(clause) is Branch:
-        for child in clause.children:
-            yield from leaves(child)
-    else:
-        yield clause
+def filters_without(
+    schema: Schema, rows: Any, paths: Sequence[str | None]
+) -> tuple[list[Node], list[set[int]]]:
+    """Return some filters, and for each path those that stand if its own are left out."""
+    if (query := compat.as_compiled(rows.query, rows.db)) is None:
+        raise OnlySQL
+    clauses = [each for each in compat.conjuncts(query) if not is_guaranteed(schema, each)]
+    translator, nodes, found = Translator(schema, rows.db), list[Node](), list[set[int]]()
+    places: dict[tuple[int, ...], int] = {}
+    for path in paths:
+        found.append(set())
+        kept = [each for each in clauses if not (path and is_own_filter(rows.model, path, each))]
+        for part in _components(kept):
+            if (key := tuple(map(id, part))) not in places:
+                places[key], own = len(nodes), translator.conjunction(part)
+                nodes.append(own[0] if len(own) == 1 and own[0] is not NOTHING else And(own))
+            found[-1].add(places[key])
+    if translator.missing or translator.only_sql:
+        raise OnlySQL
+    return nodes, found
+
+
+def is_own_filter(model: Any, path: str, clause: Clause) -> bool:
+    """Tell whether the caller chose a filter, and it is about one field alone."""
+    if isinstance(clause, Branch):
+        parts = [clause.written] if clause.written else clause.children
+        return bool(parts) and all(is_own_filter(model, path, part) for part in parts)
+    if not (isinstance(clause, Comparison | Note) and clause.chosen):
+        return False
+    keys = clause.paths if isinstance(clause, Comparison) else [getattr(clause.mark, "key", "")]
+    return any(_is_about(model, key, path) for key in keys)
+
+
+@lru_cache(maxsize=4096)
+def _is_about(model: Any, key: str, path: str) -> bool:
+    """The key may go on with transforms and a lookup, and not with other fields."""
+    key, path = canonical_path(model, key), canonical_path(model, path)
+    return (
+        f"{key}__".startswith(f"{path}__")
+        and split_path(model, key)[0] == split_path(model, path)[0]
+    )
 
 
 def is_indexed(schema: Schema, clause: Clause) -> bool:
@@ -149,8 +188,7 @@ class Translator:
         if condition:
             needs.append(lambda leaf, negated: leaf == Note(condition, False) and not negated)
         self.only_sql |= not all(_implies(whole, need, False) for need in needs)
-        given = _guaranteed(self.schema)
-        return self.conjunction([clause for clause in clauses if clause not in given])
+        return self.conjunction([each for each in clauses if not is_guaranteed(self.schema, each)])
 
     def conjunction(self, clauses: Sequence[Clause]) -> list[Node]:
         """Lookups through one to-many join are about the same related row."""
@@ -199,7 +237,7 @@ class Translator:
                 raise ValueError(f"{clause.paths[0]}__range takes two values, not {len(ends)}.")
         try:
             if isinstance(clause, Comparison):
-                return self._comparison(clause, odd and not clause.null_is_false, sign)
+                return self._comparison(clause, odd, sign)
             return self._note(clause) if isinstance(clause, Note) else self._same_row(clause)
         except (QueryTooLarge, WrongType):
             raise
@@ -208,11 +246,15 @@ class Translator:
 
     def _may_be_unknown(self, leaf: Clause) -> bool:
         if type(leaf) is not Comparison or isinstance(leaf.value, Inner):
-            return leaf not in _guaranteed(self.schema)
+            return not is_guaranteed(self.schema, leaf)
         if leaf.lookup == "in" and isinstance(leaf.value, list | tuple) and None in leaf.value:
             return True
-        known = leaf.lookup == "isnull" or leaf.null_is_false
+        known = leaf.lookup == "isnull" or (leaf.null_is_false and not self._is_key(leaf))
         return not known and all(can_be_null(self.schema, path) for path in leaf.paths)
+
+    def _is_key(self, test: Comparison) -> bool:
+        """A key of a JSONField may be missing when the field is not NULL."""
+        return any(answer_for(self.schema, path, LACKS_KEY) for path in test.paths)
 
     def _give_up(self, advice: str | None = None) -> Node:
         if advice:
@@ -238,7 +280,7 @@ class Translator:
     def _excluded(self, mark: Excluded, tied: bool) -> Node:
         if (found := resolve(self.schema, mark.key)) is None:
             path, _, lookup = mark.key.rpartition("__")
-            if not (path and compat.lookup_origin(self.schema.model, path, lookup)):
+            if not (path and compat.lookup_origin(self.schema, path, lookup)):
                 path, lookup = mark.key, "exact"
             return self._give_up(advise(self.schema, path, lookup))
         column, value = found.column, mark.value
@@ -249,7 +291,7 @@ class Translator:
             return self._give_up(_by_own_rules(mark.key))
         return Unjoined(related(self.schema, column.group, node_for(found.make, column, value)))
 
-    def _comparison(self, test: Comparison, or_null: bool, sign: int) -> Node:
+    def _comparison(self, test: Comparison, odd: bool, sign: int) -> Node:
         answers = ((path, answer_for(self.schema, path, test.lookup)) for path in test.paths)
         path, answer = next((pair for pair in answers if pair[1]), (test.paths[0], None))
         if answer is None:
@@ -265,8 +307,10 @@ class Translator:
         agrees = test.as_indexed or all(self._agrees(each, test.lookup, sign) for each in columns)
         if not (agrees or isinstance(value, Inner)):
             return self._give_up(_by_own_rules(key))
-        or_null = or_null and test.lookup != "isnull" and can_be_null(self.schema, path)
-        make = partial(self._make, answer, path, or_null)
+        # The lookup that finds the rows for which SQL's answer is unknown, if they count.
+        counts = odd and test.lookup != "isnull" and can_be_null(self.schema, path)
+        unknown = answer_for(self.schema, path, LACKS_KEY if test.null_is_false else "isnull")
+        make = partial(self._make, answer, unknown if counts else None)
         if not isinstance(value, Inner):
             return make(_values(column, test.lookup, value, test.transformed))
         # SQL compares the subquery's values as they are, where a literal would be converted.
@@ -275,10 +319,9 @@ class Translator:
             return self._give_up()
         return Late(partial(self._run, value, test.lookup, make, bool(column)))
 
-    def _make(self, answer: Answer, path: str, or_null: bool, value: Any) -> Node:
+    def _make(self, answer: Answer, unknown: Answer | None, value: Any) -> Node:
         node = node_for(*answer, value)
-        null: Any = or_null and answer_for(self.schema, path, "isnull")
-        return Or([node, null.make(True)]) if or_null else node
+        return Or([node, unknown.make(True)]) if unknown else node
 
     def _run(
         self, inner: Inner, lookup: str, make: Callable[[Any], Node], single: bool
@@ -297,7 +340,9 @@ class Translator:
 
     def _agrees(self, column: Column, lookup: str, sign: int) -> bool:
         """Tell whether an index may answer a lookup that is meant by the database's own rules."""
-        kind, vendor = column.codec.kind, connections[self.alias].vendor
+        kind, vendor = column.kind, connections[self.alias].vendor
+        if kind == "key":
+            return lookup == "isnull" or (vendor == "postgresql" and lookup in _EQUALITY)
         if kind != "text" or lookup == "isnull":
             return not (lookup in _ORDER and is_encoded(kind, vendor))
         # MySQL's equality ignores case and ours does not, which shows no row that it hides.
@@ -370,21 +415,6 @@ def _is_joined(alias: str, leaf: Clause, negated: bool) -> bool:
     if leaf.lookup == "isnull":
         return leaf.value is negated
     return not (negated and leaf.null_is_false)
-
-
-@lru_cache(maxsize=1024)
-def _guaranteed(schema: Schema) -> list[Clause]:
-    """Return the filters that the condition makes sure of, and that so need no index."""
-    if not schema.condition:
-        return []
-    return [Note(Condition(schema), False)] + [
-        clause
-        for clause in compat.filters_of(schema.model, schema.condition)
-        if all(
-            type(leaf) is Comparison and not (leaf.many or leaf.transformed)
-            for leaf in leaves(clause)
-        )
-    ]
 
 
 def _unreadable(what: str) -> str:

@@ -1,7 +1,8 @@
 """What happens to a query that no index answers, and to the reads that a write makes."""
 
 import logging
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import lru_cache, partial, wraps
 from inspect import getattr_static, iscoroutinefunction, isfunction
@@ -9,22 +10,54 @@ from typing import Any
 
 from ..conf import Config, config
 from ..exceptions import NotIndexed
+from ..indexes.base import Cell
+from ..indexes.filters import Test
 from ..indexes.schema import Schema
 from ..signals import fallback_used
 from ..storage.steps import Steps
+from ..sync import usage
+from .advice import declarations_in
+from .spec import Spec
 
 logger = logging.getLogger("django_redis_indexer.query")
 # Set within a project's own method that writes. It may save what it reads, so SQL answers.
 writing: ContextVar[bool] = ContextVar("redis_indexer_writing", default=False)
+_reported: dict[Any, float] = {}  # When this process may next say that it uses each cell.
 
 
 def refuse_or_report(schema: Schema, alias: str, error: NotIndexed) -> Steps[None]:
-    settings = config()
+    settings, reason = config(), error.args[0]
+    yield partial(record, schema, alias, reason)
     if settings.strict:
         raise error
     _warn_once(settings, schema.label, str(error))
     if fallback_used.receivers:
-        yield partial(fallback_used.send_robust, schema.model, using=alias, reason=str(error))
+        details = {"using": alias, "reason": str(error), "declarations": declarations_in(reason)}
+        yield partial(fallback_used.send_robust, schema.model, **details)
+
+
+def refusal(schema: Schema, alias: str, reason: str) -> NotIndexed:
+    """Return the error for a query that SQL cannot or may not answer either."""
+    record(schema, alias, reason)
+    return NotIndexed(reason)
+
+
+def record(schema: Schema, alias: str, reason: str) -> None:
+    usage.note_lacking(schema.label, alias, reason, declarations_in(reason))
+
+
+def unreported(spec: Spec, cells: Sequence[Any]) -> list[str]:
+    """Return the cells of a query, and some others, that `advise` has not lately been told of."""
+    nodes, used, now = list(spec.filters), list(cells), time.monotonic()
+    for node in nodes:
+        if isinstance(node, Test):
+            used.append(node.cell)
+        else:
+            nodes += node.below()
+    news = {each for each in used if type(each) is Cell and _reported.get(each, 0) <= now}
+    if news:
+        _reported.update(dict.fromkeys(news, now + usage.REPEAT_SECONDS))
+    return [cell.name for cell in news]
 
 
 @lru_cache(maxsize=4096)

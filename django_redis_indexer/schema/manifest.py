@@ -8,13 +8,19 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from django.conf import settings
-from django.db.models import Q, Value
+from django.db.models import Field, Model, QuerySet, Value
+from django.db.models.sql import Query
+from django.utils.tree import Node
 
 from ..indexes.base import Index
 from ..indexes.columns import InvalidDeclaration
 from ..indexes.schema import Schema
 from ..storage.encoding import END
-from .sources import Watch, sources_of, watches_of
+from .sources import Watch, expressions_of, sources_of, watches_of
+
+# What a subquery is told from another by.
+_QUERY = ("where", "select", "annotations", "group_by", "distinct", "order_by", "standard_ordering")
+_QUERY += ("low_mark", "high_mark")  # type: ignore[assignment]
 
 
 class Manifest(NamedTuple):
@@ -51,6 +57,11 @@ def manifest_of(schema: Schema, vendor: str) -> Manifest:
     )
 
 
+def cells_of(schema: Schema, index: Index) -> list[str]:
+    """Return the names of the cells that one index has, but for the key's."""
+    return list(_with_only(schema, index).cells)[1:]
+
+
 def _declaration(index: Index) -> Any:
     with suppress(TypeError):
         return json.loads(json.dumps([type(index).__name__, index.field, index.options]))
@@ -59,17 +70,21 @@ def _declaration(index: Index) -> Any:
 
 @cache
 def _with_only(schema: Schema, *indexes: Index, store: tuple[str, ...] = ()) -> Schema:
-    return Schema(schema.model, schema.name, indexes, store, schema.condition)
+    return Schema(
+        schema.model, schema.name, indexes, store, schema.condition, computed=schema.computed
+    )
 
 
 def fingerprint(schema: Schema) -> str:
     """Return a digest of all that decides what Redis holds. Weights and partitions do not."""
-    zoned = any(column.zoned for column in schema.columns.values()) or bool(schema.condition)
+    computed = [[field.name, field.expression] for field in expressions_of(schema)]
+    zoned = any(column.zoned for column in schema.columns.values()) or schema.condition or computed
     facts = [
         [*schema.cells, *(each.name for each in schema.structures)],
         list(map(_typed, [*schema.columns.values(), *schema.stored])),
         [source.watch.name for source in sources_of(schema)],
-        [_described(schema.condition), settings.USE_TZ, zoned and settings.TIME_ZONE],
+        _described([schema.condition, *computed]),
+        [settings.USE_TZ, bool(zoned) and settings.TIME_ZONE],
     ]
     return sha256(repr(facts).encode()).hexdigest()[:16]
 
@@ -84,9 +99,27 @@ def _described(value: Any) -> Any:
         return sorted(map(repr, value))
     if isinstance(value, list | tuple):
         return [_described(item) for item in value]
-    if isinstance(value, Q):
+    if isinstance(value, dict):
+        return _described(sorted(value.items()))
+    if isinstance(value, Node):
         return [value.connector, value.negated, _described(value.children)]
-    return repr(value.value if isinstance(value, Value) else value)
+    if isinstance(value, QuerySet | Query):
+        query: Any = getattr(value, "query", value)
+        return [query.model._meta.label, *(_described(getattr(query, part)) for part in _QUERY)]
+    if isinstance(value, Model | Field):
+        return _described(value.pk) if isinstance(value, Model) else _described_field(value)
+    if isinstance(value, Value | str):
+        return repr(value) if isinstance(value, str) else _described(value.value)
+    if hasattr(value, "resolve_expression") or " at 0x" in repr(value):
+        sql = (getattr(value, name, None) for name in ("function", "template"))
+        parts = getattr(value, "_constructor_args", None) or getattr(value, "query", None)
+        return [type(value).__name__, *sql, _described(parts)]
+    return repr(value)
+
+
+def _described_field(field: Any) -> Any:
+    sizes = (getattr(field, name, None) for name in ("max_length", "decimal_places"))
+    return [field.name, field.get_internal_type(), *sizes]
 
 
 class Overlap:
@@ -134,7 +167,9 @@ def _as_built(schema: Schema, declared: dict[str, Index], live: Manifest) -> Sch
         built = _with_only(schema, *indexes, store=tuple(path for path, *_ in live.stored))
         if fingerprint(built) == live.whole:
             return built
-    bare = Schema(schema.model, schema.name, indexes, (), schema.condition)
+    bare = Schema(
+        schema.model, schema.name, indexes, (), schema.condition, computed=schema.computed
+    )
     bare.stored = []
     return bare if list(bare.cells) == live.cells else None
 

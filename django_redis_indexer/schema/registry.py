@@ -12,9 +12,10 @@ from django.db.models.signals import class_prepared
 from django.db.models.sql import Query
 
 from ..indexes.base import Index
-from ..indexes.columns import RELATIONS_HINT, InvalidDeclaration, can_follow
+from ..indexes.columns import RELATIONS_HINT, InvalidDeclaration, can_join
 from ..indexes.schema import Schema
 from ..storage.codecs import codec_for
+from .reads import paths_read
 
 MAX_PARTITIONS = 1024
 
@@ -71,7 +72,10 @@ class Declaration:
             _check_condition(model, self.condition)
         try:
             options = self.condition, self.partitions, self.triggers
-            return Schema(model, self.name, self.indexes, store, *options)
+            schema = Schema(model, self.name, self.indexes, store, *options)
+            for field in schema.computed.values():
+                paths_read(field)  # Refuses one that cannot be followed.
+            return schema
         except InvalidDeclaration:
             raise
         except Exception as error:  # Binding runs the project's code, and must fail no write.
@@ -94,7 +98,7 @@ def _check_condition(model: type[Model], condition: Q) -> None:
         text = "The condition is not a valid filter."
         raise InvalidDeclaration("E007", text, str(error)) from None
     joined = [join.join_field for join in query.alias_map.values() if join.join_type]
-    if not all(map(can_follow, joined)):
+    if not all(map(can_join, joined)):
         text = "The condition goes through a relation that an index cannot follow."
         raise InvalidDeclaration("E007", text, RELATIONS_HINT)
     if query.where.contains_aggregate or query.where.contains_over_clause:

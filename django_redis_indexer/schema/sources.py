@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cache
@@ -9,14 +10,17 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from django.conf import settings
-from django.db.models import F, Model, Q, Subquery
+from django.core.exceptions import ValidationError
+from django.db.models import F, ForeignKey, Model, Q, Subquery
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import Now
 from django.db.models.sql import Query
 
-from ..indexes.columns import InvalidDeclaration, split_path
+from ..indexes.columns import InvalidDeclaration, content_type_beside, split_path
+from ..indexes.computed import ComputedField
 from ..indexes.schema import Schema
 from ..storage.codecs import value_field
+from .reads import paths_read
 
 _decode = json.JSONDecoder(parse_float=Decimal, strict=False).decode
 
@@ -54,6 +58,7 @@ class Source(NamedTuple):
     fields: tuple[Any, ...]
     path: str
     reads: frozenset[Any] = frozenset()  # A change to other fields affects nothing.
+    typed_as: Any = None  # In a generic relation, the field that ``path`` ends in.
 
     @property
     def watch(self) -> Watch:
@@ -67,6 +72,16 @@ class Source(NamedTuple):
         rows = _decode(f"[{','.join(keys)}]")
         columns = zip(fields, zip(*rows, strict=True), strict=True)
         return list(zip(*(_parse_all(field, values) for field, values in columns), strict=True))
+
+    def as_in_path(self, keys: Iterable[Any]) -> list[Any]:
+        """A generic relation's ids are of many models, so leave out those that cannot be ours."""
+        if not self.typed_as:
+            return list(keys)
+        field, found = value_field(self.typed_as), []
+        for (key,) in keys:
+            with suppress(ValidationError):
+                found.append(built_in(field).to_python(field, str(key)))
+        return [(key,) for key in found if type(key) is not int or -(2**63) <= key < 2**63]
 
 
 def built_in(field: Any) -> Any:
@@ -114,7 +129,15 @@ def tables_of(schema: Schema) -> tuple[str, ...]:
 
 
 def paths_of(schema: Schema) -> list[str]:
-    return [*schema.columns, *(item.path for item in schema.stored), *condition_paths(schema)]
+    computed = (path for field in expressions_of(schema) for path in paths_read(field))
+    stored = (item.path for item in schema.stored)
+    return [*schema.columns, *stored, *computed, *condition_paths(schema)]
+
+
+def expressions_of(schema: Schema) -> list[ComputedField]:
+    """Return those that its columns use, which during a deploy may not be all that it knows."""
+    names = {path.partition("__")[0] for path in schema.columns}
+    return [field for name, field in sorted(schema.computed.items()) if name in names]
 
 
 def condition_paths(schema: Schema) -> Iterator[str]:
@@ -158,13 +181,18 @@ def _route(own: Source, path: str) -> Iterator[tuple[Source, Sequence[Any]]]:
     for number, step in enumerate(steps):
         at = next(n for n, length in enumerate(lengths) if length > number)
         near, far = step.join_field.get_joining_fields()[0]
-        yield source, [near]
+        near_type, far_type = content_type_beside(near), content_type_beside(far)
+        generic = not isinstance(getattr(step.join_field, "field", step.join_field), ForeignKey)
+        yield source, [near, near_type] if generic and near_type else [near]
         forward = step.direct and number == lengths[at] - 1 and fields[at].is_relation
         # A through model may inherit from another, and then takes more than one join to cross.
         crossed = steps[[0, *lengths][at] : number] if fields[at].many_to_many else ()
         within = [each.join_field.name for each in crossed]
         near_path = names[: at + 1] if forward else [*names[:at], *within, near.name]
         source = Source(far.model._meta.concrete_model, (far,), "__".join(near_path))
+        if generic:
+            source = source._replace(typed_as=near)
+            yield source, [far_type or far]
     yield source, [part for field in last for part in getattr(field, "fields", [field])]
 
 

@@ -124,9 +124,36 @@ def value_field(field: "Field[Any, Any]") -> "Field[Any, Any]":
 def codec_for(field: "Field[Any, Any]") -> Codec | None:
     """Return the codec for values as the database holds them, before any from_db_value()."""
     field = value_field(field)
+    if getattr(field, "geom_type", None) == "POINT":
+        return _POINT
+    if field.get_internal_type() == "ArrayField":
+        element = codec_for(field.base_field)  # type: ignore[attr-defined]
+        return _array_of(element) if element and element.kind not in ("json", "point") else None
     codec = _CODECS.get(field.get_internal_type())
     places = getattr(field, "decimal_places", None)
-    if codec is not DECIMAL or places is None:
+    if codec is not DECIMAL:
         return codec
-    step, context = Decimal(1).scaleb(-places), Context(prec=2000)
-    return replace(DECIMAL, decode=lambda key: DECIMAL.decode(key).quantize(step, context=context))
+    step, context = Decimal(1).scaleb(-(places or 0)), Context(prec=2000)
+    rounds = places is not None and not getattr(field, "has_more_places", False)
+
+    def decode(key: str) -> Any:
+        padded = (number := DECIMAL.decode(key)).quantize(step, context=context)
+        return padded if rounds or padded == number else number
+
+    return replace(DECIMAL, decode=decode)
+
+
+def _array_of(element: Codec) -> Codec:
+    def each(convert: Any) -> Any:
+        return convert and (lambda items: [None if x is None else convert(x) for x in items])
+
+    return Codec("array", str, str, each(element.dump), each(element.load))
+
+
+def _load_point(text: str) -> Any:
+    from django.contrib.gis.geos import GEOSGeometry  # Only now, since it needs GDAL.
+
+    return GEOSGeometry(text)
+
+
+_POINT = Codec("point", str, str, lambda point: point.hexewkb.decode(), _load_point)

@@ -121,7 +121,7 @@ class Points(Packing):
 def packing_for(codec: Codec, field: object) -> Packing:
     places = getattr(field, "decimal_places", None)
     if codec.kind == "decimal":
-        return Decimals(min(places or 0, 12))
+        return Decimals(6 if places is None else min(places, 12))
     if codec.kind == "float":
         return Floats()
     counted = ("integer", "boolean", "date", "datetime", "time", "duration")

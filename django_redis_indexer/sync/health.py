@@ -259,6 +259,8 @@ def _recover_and_log(mirror: Mirror) -> None:
     except Exception as error:
         unexpected = not isinstance(error, IndexUnavailable | Error)
         logger.warning("Could not recover %s: %s", mirror.schema.label, error, exc_info=unexpected)
+    finally:
+        connections.close_all()  # Looking up a content type opens this thread's own.
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ..conf import Config, config
 from ..db.connections import Connection
-from ..db.rows import Loader
+from ..db.rows import Loader, content_types
 from ..indexes.schema import Schema
 from ..schema.manifest import fingerprint
 
@@ -30,12 +30,12 @@ class Mirror:
         self.doubts = 0  # How often they have been told not to.
         self.failure = ""  # Why SQL last had to answer.
         self.used = False  # Whether a read has had to ask the database.
-        # For recovery.py: its thread, when it may start again, and what it has been asked to do.
+        # For health.py: its thread, when it may start again, and what it has been asked to do.
         self.thread: threading.Thread | None = None
         self.resting_until = 0.0
         self.chores: set[str] = set()
         self.cannot_connect = False
-        self._loaders: dict[Schema, Loader] = {}
+        self._loaders: dict[object, Loader] = {}
 
     @cached_property
     def fingerprint(self) -> str:
@@ -43,9 +43,9 @@ class Mirror:
 
     def loader(self, connection: Connection, schema: Schema | None = None) -> Loader:
         schema = schema or self.schema
-        if schema not in self._loaders:
-            self._loaders[schema] = Loader(schema, connection)
-        return self._loaders[schema]
+        if (key := (schema, content_types(schema))) not in self._loaders:
+            self._loaders[key] = Loader(schema, connection)
+        return self._loaders[key]
 
     def doubt(self) -> None:
         """Have the next read wait for a catch-up, whatever Redis says of its freshness."""

@@ -122,7 +122,8 @@ def _links_changed(sender: Any, instance: Any, action: str, using: str, **kwargs
         own = [(end.name, instance) for end in ends if isinstance(instance, end.related_model)]
         tracker = tracker_of(connections[using])
         for schema, source in _untriggered.get(sender, ()):
-            _note(schema, source, Q(*own, _connector=Q.OR), using)
+            generic = [(source.fields[0].name, instance.pk)] if source.typed_as else []
+            _note(schema, source, Q(*(own or generic), _connector=Q.OR), using)
             if action == "post_add" and len(own) > 1:  # Links the other way are yet to be added.
                 keys = [(key,) for key in kwargs["pk_set"]]
                 tracker.change(schema).ids.update(_ids_for(schema, source, keys, using))

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.children import ROOT
-from tests.marks import missing, once
+from tests.marks import missing, once, vendor
 
 PROJECT = Path(__file__).with_name("project")
 APPS = {
@@ -22,6 +22,7 @@ APPS = {
     "polymorphic": "vehicles",
     "modeltranslation": "articles",
     "cachalot": "cached",
+    "taggit": "recipes",
 }
 
 
@@ -35,8 +36,19 @@ def test_package(package, app, tmp_path, database_server, redis_url):
         "NAME": str(tmp_path / "project.sqlite3"),
         "OPTIONS": {"init_command": "PRAGMA synchronous=OFF"},
     }
-    if database_server:
-        database = database_server.settings(app)
+    check(package, app, database_server.settings(app) if database_server else database, redis_url)
+
+
+@vendor("postgresql")
+def test_geodjango(database_server, redis_url):
+    if not database_server.execute("SELECT 1 FROM pg_available_extensions WHERE name = 'postgis'"):
+        missing("PostGIS")
+    database = database_server.settings("maps")
+    database["ENGINE"] = "django.contrib.gis.db.backends.postgis"
+    check("django.contrib.gis", "maps", database, redis_url)
+
+
+def check(package, app, database, redis_url):
     settings = {
         "INSTALLED_APPS": [
             package,

@@ -31,6 +31,8 @@ ADVICE = {
     "seen__month": 'SetIndex("seen__month")',
     "seen__hour__lt": 'ScoreIndex("seen__hour")',
     "seen__date__week_day": 'SetIndex("seen__date__week_day")',
+    "data__a": 'SetIndex("data__a")',
+    "data__a__b__gt": 'ScoreIndex("data__a__b")',
     "parent": 'SetIndex("parent")',
     "parent__size__lt": 'ScoreIndex("parent__size")',
     "parent__date": 'SetIndex("parent__date")',
@@ -85,14 +87,14 @@ def test_advice_for_an_ordering(model, key, advice):
 
 @pytest.mark.parametrize(
     "key",
-    ["name__regex", "size__startswith", "token__icontains", "data", "data__a", "data__contains"],
+    ["name__regex", "size__startswith", "token__icontains", "data", "data__contains"],
 )
 def test_a_lookup_that_no_index_has(model, key):
     with pytest.raises(NotIndexed, match=r"to_queryset\(\).filter"):
         model.redis_objects.filter(**{key: "1"})
 
 
-@pytest.mark.parametrize("key", ["?", "data", Lower("name"), F("size").asc(nulls_first=True)])
+@pytest.mark.parametrize("key", ["?", "data", Lower("name")])
 def test_an_order_that_no_index_has(model, key):
     with pytest.raises(NotIndexed, match=r"to_queryset\(\).order_by"):
         model.redis_objects.order_by(key)

@@ -42,12 +42,14 @@ WRONG = [
     ("E002", "holds integer", lambda: RedisManager(LexIndex("size"))),
     ("E002", "holds integer", lambda: RedisManager(WordIndex("size"))),
     ("E002", "holds text", lambda: RedisManager(GeoIndex("at", lat="name", lon="size"))),
-    ("E002", "GeneratedField", lambda: RedisManager(SetIndex("data"))),
-    ("E002", "GeneratedField", lambda: RedisManager(SetIndex("data__colour"))),
+    ("E002", "a key, or", lambda: RedisManager(SetIndex("data"))),
+    ("E002", "a key, or", lambda: RedisManager(SetIndex("data__0"))),
+    ("E002", 'KT("data__colour")', lambda: RedisManager(LexIndex("data__colour"))),
+    ("E002", "It takes these: point", lambda: RedisManager(GeoIndex("size"))),
     ("E002", "differ in type", lambda: RedisManager(IntervalIndex("a", start="size", end="seen"))),
     ("E003", "one value", lambda: RedisManager(AutocompleteIndex("name", rank_by="children"))),
     ("E003", "one value", lambda: RedisManager(GeoIndex("at", lat="seen__day", lon="size"))),
-    ("E003", "cannot follow", lambda: RedisManager(SetIndex("notes__object_id"))),
+    ("E003", "cannot follow", lambda: RedisManager(SetIndex("twin__size"))),
     ("E004", "known languages", lambda: RedisManager(WordIndex("name", language="klingon"))),
     ("E004", "list of strings", lambda: RedisManager(WordIndex("name", analyzer=str.lower))),
     ("E005", "another name", lambda: RedisManager(GeoIndex("name", lat="size", lon="size"))),
@@ -60,10 +62,12 @@ WRONG = [
     ("E007", "expected a number", lambda: RedisManager(condition=Q(size="abc"))),
     ("E007", "no write", lambda: RedisManager(condition=Q(seen__lt=Now()))),
     ("E007", "no write", lambda: RedisManager(condition=Q(pk__in=ContentType.objects.all()))),
-    ("E007", "cannot follow", lambda: RedisManager(condition=Q(notes__object_id=1))),
+    ("E007", "cannot follow", lambda: RedisManager(condition=Q(twin__name="a"))),
     ("E007", "aggregate", lambda: RedisManager(condition=Q(size=Count("children")))),
     ("E007", "GenericForeignKey", lambda: RedisManager(condition=Q(subject=1))),
+    ("E011", "Now()", lambda: RedisManager(ScoreIndex("age", expression=Now() - F("seen")))),
     ("E009", "ValueError", lambda: RedisManager(WordIndex("name", analyzer=int))),
+    ("E011", "Now()", lambda: RedisManager(ScoreIndex("age", expression=Now() - F("seen")))),
     ("E009", "cannot be set up", lambda: RedisManager(WordIndex("name", analyzer=int))),
 ]
 
@@ -94,6 +98,7 @@ def node_with(declaration):
         object_id = models.IntegerField(null=True)
         subject = GenericForeignKey()
         notes = GenericRelation("Node")
+        twin = models.ForeignObject("self", models.DO_NOTHING, ["size"], ["id"], related_name="+")
         redis_objects = declaration
 
     return Node

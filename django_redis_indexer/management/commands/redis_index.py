@@ -16,11 +16,11 @@ from tqdm import tqdm
 
 from ...db.connections import in_transaction
 from ...exceptions import IndexUnavailable
-from ...maintenance import leftovers, lifecycle
+from ...maintenance import advice, leftovers, lifecycle
 from ...maintenance.status import status, undeclared_status
 from ...maintenance.verify import verify
 from ...schema.registry import declarations, schemas
-from ...sync import health
+from ...sync import health, usage
 from ...sync.mirror import Mirror, mirror_of
 from ...sync.rebuild import rebuild
 from ...sync.replicas import primary_of
@@ -32,6 +32,7 @@ ACTIONS = {
     "rebuild": "build the indexes anew, beside the live ones, and switch to them",
     "verify": "compare the indexes with the database, and exit 1 if they differ",
     "status": "show each index's state, rows, memory and backlog",
+    "advise": "print the indexes that would have answered SQL's queries, and those not used",
     "sync": "apply the journal, and rebuild what Redis has lost",
     "drop": "remove the indexes' keys, triggers and journal entries",
     "prune": "list the keys that a failover or a restore may have left with no owner",
@@ -42,6 +43,7 @@ OPTIONS = {
     "json": "status",
     "watch": "sync",
     "delete": "prune",
+    "reset": "advise",
 }
 
 
@@ -60,6 +62,7 @@ class Command(BaseCommand):
         add("--json", action="store_true", help="status: print JSON")
         add("--watch", action="store_true", help="sync: go on until interrupted")
         add("--delete", action="store_true", help="prune: delete those unused for a day")
+        add("--reset", action="store_true", help="advise: then start a new record")
         # Before Python 3.12, `rebuild --workers 2 shop` would be refused for the order.
         parser.parse_args = parser.parse_intermixed_args  # type: ignore[method-assign]
 
@@ -71,7 +74,9 @@ class Command(BaseCommand):
         if options["workers"] < 1 or (options["workers"] > 1 and action != "rebuild"):
             raise CommandError("--workers goes with rebuild, and is 1 or more.")
         mirrors, undeclared = self.select(options["labels"], options["database"])
-        if action != "status" and any(in_transaction(connections[m.alias]) for m in mirrors):
+        if action not in ("status", "advise") and any(
+            in_transaction(connections[m.alias]) for m in mirrors
+        ):
             raise CommandError(
                 f"{action} cannot run in a transaction. In tests, use TransactionTestCase."
             )
@@ -166,6 +171,12 @@ class Command(BaseCommand):
             return f"{'clean' if report.clean else 'repaired'}. {report}"
         self.say(mirror.schema.label, f"drifted. {report}")
         raise CommandError("Drift was found. Run verify --repair.")
+
+    def advise(self, mirror: Mirror) -> str:
+        lines = list(advice.report(mirror.schema, mirror.alias))
+        if self.options["reset"]:
+            usage.forget(mirror.schema.label, mirror.alias)
+        return "\n".join(["from the queries on record", *lines]) if lines else "nothing to advise"
 
     def sync(self, mirror: Mirror) -> str:
         return f"{health.sync(mirror):,} rows synced"

@@ -16,7 +16,7 @@ def explain(reader: Reader, plan: Plan, spec: Spec) -> Steps[str]:
     lines = [f"Redis answers for {plan.schema.label} from {len(snapshots)} partition(s)."]
     if plan.is_empty:
         return f"{lines[0]}\nNo row can match, so nothing is read."
-    keys = [("-" if descending else "") + by.name for by, descending in plan.order]
+    keys = [("-" if descending else "") + by.name for by, descending, _ in plan.order]
     lines.append(f"Order: {', '.join(keys)}.")
     only, in_order = None if spec.measures else one_range(plan), plan.way_in_order()
     ways = [*plan.ways, *([in_order] if in_order and in_order not in plan.ways else [])]

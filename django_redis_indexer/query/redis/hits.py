@@ -5,7 +5,7 @@ from operator import itemgetter
 from typing import Any
 
 from ...indexes.base import Cell, Measure, SortKey
-from ...storage.encoding import END
+from ...storage.encoding import END, NULL
 
 Hit = tuple[Any, ...]  # A record, or as much of it as was wanted, then its measures.
 
@@ -13,14 +13,16 @@ Hit = tuple[Any, ...]  # A record, or as much of it as was wanted, then its meas
 def sort(hits: list[Hit], order: Sequence[SortKey], measures: Sequence[Measure]) -> list[Hit]:
     if len(hits) < 2 or not order:
         return hits
-    first, descending = order[0]
+    first, descending, _ = order[0]
     if not isinstance(first, Cell):  # Measures seldom tie, and then no record needs splitting.
         number = itemgetter(1 + measures.index(first))
         if len(set(map(number, hits))) == len(hits):
             return sorted(hits, key=number, reverse=descending)
-    cells = 1 + max((by.position for by, _ in order if isinstance(by, Cell)), default=0)
+    cells = 1 + max((by.position for by, *_ in order if isinstance(by, Cell)), default=0)
     keyed = [[*hit[0].split(END, cells)[:cells], *hit[1:], hit] for hit in hits]
-    for by, descending in reversed(order):
+    for by, descending, nulls_least in reversed(order):
         position = by.position if isinstance(by, Cell) else cells + measures.index(by)
         keyed.sort(key=itemgetter(position), reverse=descending)
+        if nulls_least:
+            keyed.sort(key=lambda row: row[position] != NULL, reverse=descending)
     return [row[-1] for row in keyed]

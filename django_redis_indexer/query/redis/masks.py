@@ -23,14 +23,14 @@ from ...indexes.filters import (
     Unjoined,
     Xor,
 )
-from ...indexes.geo import InBox, InCircle
+from ...indexes.geo import InBox, InCircle, InPolygon
 from ...indexes.geometry import Point
 from ...indexes.schema import Schema
 from ...indexes.structures import PackedColumn, Terms
 from ...storage.columns import Packing
 from ...storage.encoding import Range, are_points, complement
 from ...storage.steps import Steps
-from . import related
+from . import polygons, related
 from .arrays import Array, Rows, each_once, joined, marked, places
 from .columns import Columns, among, both
 from .planner import ranges_of
@@ -116,7 +116,9 @@ class Masks(Columns):
         elif isinstance(node, Test) and (column := self.schema.packed.get(node.cell)):
             if type(node) is InBox:
                 return (yield from self._in_box(column, node.box, rows, care))
-            if type(node) is InCircle:
+            if type(node) is InPolygon:
+                return (yield from self._in_polygon(column, node, rows, care))
+            if isinstance(node, InCircle):
                 return (yield from self._in_circle(column, node, rows, care))
             if type(column.packing) is Packing:
                 return (yield from self.by_keys(column, partial(_passes, node), rows, care))
@@ -216,9 +218,26 @@ class Masks(Columns):
         self, column: PackedColumn, circle: InCircle, rows: Rows, care: Array | None
     ) -> Steps[Array]:
         centre, reach = circle.centre, circle.reach
-        metres = geometry.to_metres(reach) + 1
+        metres = geometry.to_metres(reach) * (1 + circle.slack) + 1
         south, west, north, east = geometry.box_around(centre, metres)
         box = geometry.Box(south=south, west=west, north=north, east=east)
+
+        def test(lons: Array, lats: Array) -> tuple[Array, Array]:
+            distances = haversines(centre, lats, lons)
+            return distances <= reach, abs(distances - reach) <= (ROUGH + circle.slack) * reach
+
+        return (yield from self._in_shape(column, box, test, rows, care))
+
+    def _in_polygon(
+        self, column: PackedColumn, polygon: InPolygon, rows: Rows, care: Array | None
+    ) -> Steps[Array]:
+        test = partial(polygons.inside, polygon.rings)
+        return (yield from self._in_shape(column, polygon.box, test, rows, care))
+
+    def _in_shape(
+        self, column: PackedColumn, box: Any, test: Any, rows: Rows, care: Array | None
+    ) -> Steps[Array]:
+        """``test`` gives the points of the box that are in the shape, and those in doubt."""
         found = both((yield from self._in_box(column, box, rows, care)), care)
         if not len(near := self.listed(rows, found)):
             return found
@@ -228,9 +247,9 @@ class Masks(Columns):
         )
         if lats is None or lons is None:
             return (yield from self.doubt(rows, found))
-        distances = haversines(centre, lats.view("<f8"), lons.view("<f8"))
-        yield from self.doubt(near, abs(distances - reach) <= ROUGH * reach)
-        found[found.nonzero()[0]] = distances <= reach
+        inside, doubtful = test(lons.view("<f8"), lats.view("<f8"))
+        yield from self.doubt(near, doubtful)
+        found[found.nonzero()[0]] = inside
         return found
 
 

@@ -11,7 +11,8 @@ import numpy as np
 from ...indexes.base import Cell, Measure
 from ...indexes.geo import Distance
 from ...indexes.search import Search, Weights
-from ...storage.encoding import END
+from ...storage.columns import words_of
+from ...storage.encoding import END, NULL
 from ...storage.steps import Steps, together
 from . import scoring
 from .arrays import Array, joined, where
@@ -73,7 +74,7 @@ class Pager:
         if all(each.snapshot.settled for each in selections):
             return self._settled(), 0
         for search in (
-            by for by, _ in self.plan.order if isinstance(by, Search) and (start or stop)
+            by for by, *_ in self.plan.order if isinstance(by, Search) and (start or stop)
         ):
             yield from together(
                 [scoring.settle(search, s.snapshot, s.numbers()) for s in selections]
@@ -150,7 +151,7 @@ class Pager:
         if len(rows) <= high - low + SLACK or not self.plan.order:
             self.chosen.append(rows if self.plan.order else rows[:high])
             return
-        by, descending = self.plan.order[level]
+        by, descending, nulls_least = self.plan.order[level]
         if isinstance(by, Distance):
             return (yield from self._by_distance(by, descending, rows, low, high))
         if isinstance(by, Cell):
@@ -165,6 +166,10 @@ class Pager:
             self.chosen.append(rows)
             return
         flip: Callable[[Any], Any] = np.negative if isinstance(by, Search) else np.invert
+        shift = 0
+        if nulls_least and isinstance(by, Cell) and not depth:  # The greatest word goes round to 0.
+            shift = -words_of(self.plan.schema.packed[by].packing.key(NULL))[0] % 2**64
+            keys = keys + np.uint64(shift)
         if len(rows) > 2 * SAMPLE:
             near = _leading(keys, high, descending)
             rows, keys = (rows, keys) if near is None else (rows.take(near), keys.take(near))
@@ -178,6 +183,7 @@ class Pager:
         self.chosen.append(where(rows, inside))
         for key in [last] if first is None or first == last else [first, last]:
             word = flip(key) if descending else key
+            word = (int(word) - shift) % 2**64 if shift else word
             ends = not isinstance(by, Cell) or self.plan.schema.packed[by].packing.ends(word, depth)
             ahead, following = (
                 int(ordered.searchsorted(key)),

@@ -8,6 +8,7 @@ from ...indexes.schema import Schema
 from ...indexes.structures import Scan, SortedSet
 from ...storage.encoding import (
     EVERYTHING,
+    NULL,
     SEP,
     Range,
     are_points,
@@ -129,11 +130,14 @@ class Plan:
         bounds, pk = self.bounds, self.schema.key.cell
         keys = total_order(self.schema, order, reverse)
         self.order = tuple(
-            key
+            key._replace(nulls_least=False) if key.nulls_least and self._has_no_null(key) else key
             for key in keys
             if key.by is pk or not is_point(bounds.get(key.by, ()))  # type: ignore[arg-type]
         )
         return self
+
+    def _has_no_null(self, key: SortKey) -> bool:
+        return all(high <= NULL for _, high in self.bounds.get(key.by, [EVERYTHING]))  # type: ignore[arg-type]
 
     def exact_way(self) -> Scan | None:
         """Return a scan that holds each match once, and no other row."""
@@ -164,7 +168,7 @@ class Plan:
         ]
         descending = wanted[0].descending
         for position, cell in enumerate([*given, pk]):
-            if wanted[position] != (cell, descending):
+            if wanted[position] != (cell, descending, False):
                 return SORTED_BUT_FOR_TIES if 0 < position == len(given) else UNSORTED
             if cell is pk:
                 break

@@ -1,6 +1,5 @@
 """What a search asks of the partitions before it looks for rows."""
 
-from ...indexes.base import SortKey
 from ...indexes.search import Search
 from ...storage.batching import batches
 from ...storage.steps import Steps, together
@@ -36,5 +35,5 @@ def replacing(spec: Spec, old: Search, new: Search) -> Spec:
     return spec._replace(
         filters=tuple(new.filter if node is old.filter else node for node in spec.filters),
         measures=tuple(new if measure is old else measure for measure in spec.measures),
-        order=spec.order and tuple(SortKey(new if by is old else by, d) for by, d in spec.order),
+        order=spec.order and tuple(k._replace(by=new) if k.by is old else k for k in spec.order),
     )

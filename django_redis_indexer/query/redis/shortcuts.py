@@ -50,7 +50,7 @@ def is_plain_nearest(plan: Plan) -> bool:
     """Tell whether the plan is for the nearest rows, with no filter but on how far they are."""
     if plan.bounds or not plan.order:
         return False
-    by, descending = plan.order[0]
+    by, descending, _ = plan.order[0]
     return type(by) is Distance and not descending and None not in map(by.reach_of, plan.others)
 
 

@@ -8,20 +8,23 @@ from typing import Any
 from django.db.models import Avg, Count, F, Max, Min, Sum
 
 from ...indexes.base import Cell, SortKey
-from ...indexes.columns import Column, canonical_path, split_path
+from ...indexes.columns import canonical_path, split_path
 from ...indexes.filters import Between
+from ...indexes.jsonkeys import MISSING
 from ...indexes.schema import Schema
-from ...storage.encoding import END, NOT_NULL
+from ...storage.encoding import END, NOT_NULL, NULL
 from ...storage.steps import Steps
 from ..compat import Star, has_own_type
 from ..ordering import can_be_null
 from ..results import decoder
 from ..spec import Spec
 from . import executor
+from .fitting import require
 from .planner import Plan
 from .reader import Reader
-from .tallies import addends, float_sum, tally
+from .tallies import Wanted, addends, float_sum, tally
 
+_SIMPLE = Count, Min, Max, Sum, Avg
 _SUMMABLE = ("integer", "float", "decimal", "duration")
 _EXACT = Context(prec=2000)
 
@@ -31,10 +34,27 @@ def facet_cell(schema: Schema, name: str) -> Cell | None:
     return cell if cell and cell.column else None
 
 
-def largest_first(column: Column, alias: str, counts: Counter[str]) -> dict[Any, int]:
-    decode = decoder(column, alias)
-    keys = sorted(sorted(counts), key=counts.__getitem__, reverse=True)
+def largest_first(
+    column: Any, alias: str, counts: Counter[str], limit: int | None = None
+) -> dict[Any, int]:
+    decode = column.codec.decode if column.key else decoder(column, alias)
+    if column.key:
+        counts = _as_python_keys(counts, decode)
+    keys = sorted(sorted(counts), key=counts.__getitem__, reverse=True)[:limit]
     return dict(zip(map(decode, keys), map(counts.__getitem__, keys), strict=True))
+
+
+def _as_python_keys(counts: Counter[str], decode: Any) -> Counter[str]:
+    """JSON's null and a missing key are both None, and a dict takes true for 1."""
+    cells: dict[Any, str] = {None: MISSING}
+    merged: Counter[str] = Counter()
+    for cell in sorted(counts):
+        merged[cells.setdefault(None if cell == NULL else decode(cell), cell)] += counts[cell]
+    return merged
+
+
+def sort_cell(schema: Schema, cell: Cell) -> Cell:
+    return schema.orderings.get(cell.name, cell)
 
 
 def simple_aggregates(
@@ -51,9 +71,17 @@ def simple_aggregates(
     return {**named, **{function.default_alias: function for function in args}} or None
 
 
+def unindexed_paths(schema: Schema, aggregates: Sequence[Any]) -> list[str]:
+    """Return the fields that simple aggregates are over, and that no index holds."""
+    simple = (each for each in aggregates if type(each) in _SIMPLE)
+    sources: list[Any] = [each.get_source_expressions()[0] for each in simple]
+    names = [vars(each)["name"] for each in sources if type(each) is F]
+    return [n for n in names if split_path(schema.model, n)[0] and not facet_cell(schema, n)]
+
+
 def aggregated_cell(schema: Schema, aggregate: Any) -> Cell | None:
     """Return the cell that a simple aggregate is over, or None if it is for SQL to compute."""
-    if type(aggregate) not in (Count, Min, Max, Sum, Avg):
+    if type(aggregate) not in _SIMPLE:
         return None
     source, *more = aggregate.get_source_expressions()
     typed = has_own_type(aggregate)
@@ -65,12 +93,11 @@ def aggregated_cell(schema: Schema, aggregate: Any) -> Cell | None:
     cell = schema.cells.get(canonical_path(schema.model, name))
     if cell is schema.key.cell and not aggregate.distinct and type(aggregate) is Count:
         return cell  # Even a composite key, which is no one column.
-    if not (cell and cell.column) or cell.group or cell.column.zoned or cell.column.collation:
+    column = cell and cell.column
+    if not (cell and column) or cell.group or column.zoned or column.collation or column.key:
         return None
     # The ORM passes a total through the field's from_db_value(), whatever that makes of it.
-    adds_up = cell.column.codec.kind in _SUMMABLE and not hasattr(
-        cell.column.field, "from_db_value"
-    )
+    adds_up = column.kind in _SUMMABLE and not hasattr(column.field, "from_db_value")
     return cell if adds_up or type(aggregate) not in (Sum, Avg) else None
 
 
@@ -84,12 +111,13 @@ def aggregate(reader: Reader, spec: Spec, alias: str, aggregates: Mapping[str, A
         if type(function) is Count and not function.distinct:  # type: ignore[attr-defined]
             value: Any = yield from executor.count(reader, present)
         elif type(function) in (Min, Max) and cell in schema.packed:
-            present.sort((SortKey(cell, type(function) is Max),))
+            require(schema, [sort_cell(schema, cell)])
+            present.sort((SortKey(sort_cell(schema, cell), type(function) is Max),))
             hits = yield from executor.rows(reader, present, (), 0, 1)
             decode = decoder(cell.column, alias)
             value = decode(hits[0][0].split(END)[cell.position]) if hits else None
         elif function.distinct or type(function) in (Min, Max):
-            (counts,) = yield from tally(reader, present, [cell])
+            (counts,) = yield from tally(reader, present, [Wanted(cell)])
             value = _of_distinct(function, cell, alias, counts)
         else:
             if cell not in sums:

@@ -3,20 +3,24 @@
 from __future__ import annotations  # Or those of inner functions are worked out at each call.
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, reduce
 from math import fsum
+from typing import NamedTuple
 
 import numpy as np
 
 from ...indexes.base import Cell
+from ...indexes.filters import Node
 from ...indexes.structures import Dictionary, PackedColumn, Postings
 from ...storage.columns import ZERO, Floats, Numbers
 from ...storage.encoding import EVERYTHING, SEP, encode_float
 from ...storage.steps import Steps, together
 from .arrays import Array, firsts, marked, where
-from .columns import MAX_COMPARED
+from .columns import MAX_COMPARED, both
 from .planner import Plan
 from .reader import Reader
+from .related import narrowed
 from .selection import Selection, select
 from .snapshot import Snapshot
 
@@ -25,18 +29,31 @@ MAX_VALUES = 5000  # Of a dictionary that is read whole.
 Count = Callable[[Array | None], dict[str, int]]
 
 
-def tally(reader: Reader, plan: Plan, cells: Sequence[Cell]) -> Steps[list[Counter[str]]]:
-    totals: list[Counter[str]] = [Counter() for _ in cells]
+class Wanted(NamedTuple):
+    cell: Cell
+    filters: Sequence[Node] = ()  # Beyond the plan's.
+    ranges: Sequence[Node] = ()  # If given, rows are counted by the positions of these, as text.
+
+
+def tally(reader: Reader, plan: Plan, wanted: Sequence[Wanted]) -> Steps[list[Counter[str]]]:
+    totals: list[Counter[str]] = [Counter() for _ in wanted]
     if plan.is_empty:
         return totals
-    schema, partitions = plan.schema, reader.holding(plan)
+    known, partitions = plan.schema.dictionaries, reader.holding(plan)
+    cells, nodes = [w.cell for w in wanted], [n for w in wanted for n in (*w.filters, *w.ranges)]
     found: list[list[dict[str, int]] | None] = [None]
-    if not (plan.bounds or plan.others) and all(cell in schema.dictionaries for cell in cells):
-        dictionaries = [schema.dictionaries[cell] for cell in cells]
+    if not (plan.bounds or plan.others or nodes) and all(cell in known for cell in cells):
+        dictionaries = [known[cell] for cell in cells]
         found = yield from together([_whole(Snapshot(reader, p), dictionaries) for p in partitions])
     if None in found:
-        selections = yield from select(reader, partitions, plan, cells)
-        found = yield from together([_tally(each, cells) for each in selections])
+        tests = {node: narrowed(node) for node in nodes}
+
+        def prepare(selection: Selection) -> None:
+            for node in tests.values():
+                selection.masks.prepare(node)
+
+        selections = yield from select(reader, partitions, plan, cells, prepare)
+        found = yield from together([_tally(each, wanted, tests) for each in selections])
     for counts in found:
         for total, own in zip(totals, counts or (), strict=True):
             total.update(own)
@@ -54,25 +71,55 @@ def _whole(snapshot: Snapshot, wanted: Sequence[Dictionary]) -> Steps[list[dict[
     return [{value.decode(): int(entry.split()[1]) for value, entry in own} for own in pairs]
 
 
-def _tally(selection: Selection, cells: Sequence[Cell]) -> Steps[list[dict[str, int]] | None]:
-    schema, snapshot, rows = selection.plan.schema, selection.snapshot, selection.numbers()
-    counters: list[Count] = []
-    for cell in cells if len(rows) else ():
-        if cell.group:
-            count = yield from _by_postings(snapshot, schema.listed[cell], rows)
-        elif cell in schema.dictionaries:
-            count = yield from _by_codes(selection, schema.dictionaries[cell], rows)
+def _tally(
+    selection: Selection, wanted: Sequence[Wanted], tests: Mapping[Node, Node]
+) -> Steps[list[dict[str, int]] | None]:
+    snapshot, every = selection.snapshot, selection.numbers()
+    masks: dict[Node, Array] = {}
+    for node, test in tests.items() if len(every) else ():
+        masks[node] = yield from selection.masks.of(test, selection.rows, selection.mask)
+    counters: list[Callable[[], dict[str, int]]] = []
+    for cell, filters, ranges in wanted if len(every) else ():
+        mask = reduce(lambda care, node: both(masks[node], care), filters, selection.mask)
+        if ranges:
+            counters.append(partial(_sizes, selection, [both(masks[n], mask) for n in ranges]))
         else:
-            count = yield from _by_keys(selection, schema.packed[cell], rows)
-        counters.append(count)
-    keep = snapshot.is_unsettled(rows) if snapshot.records else None
-    found = [count(keep) for count in counters] or [{} for _ in cells]
+            rows = selection.masks.listed(selection.rows, mask) if filters else every
+            count = yield from _by_values(selection, cell, rows)
+            counters.append(partial(_of_unsettled, snapshot, rows, count))
+    found = [count() for count in counters] or [{} for _ in wanted]
     for _, record in selection.records().values():
-        for cell, counts in zip(cells, found, strict=True):
+        for (cell, filters, ranges), counts in zip(wanted, found, strict=True):
             value = record[cell.position]
-            for key in set(value.split(SEP)) if cell.group else (value,):
+            keys = set(value.split(SEP)) if cell.group else {value}
+            keys = (
+                {str(n) for n, node in enumerate(ranges) if node.holds(record)} if ranges else keys
+            )
+            for key in keys if all(node.holds(record) for node in filters) else ():
                 counts[key] = counts.get(key, 0) + 1
     return found
+
+
+def _sizes(selection: Selection, masks: Sequence[Array]) -> dict[str, int]:
+    if not selection.snapshot.records:
+        return {str(n): int(np.count_nonzero(mask)) for n, mask in enumerate(masks)}
+    lists = (selection.masks.listed(selection.rows, mask) for mask in masks)
+    return {str(n): len(selection.snapshot.unsettled(rows)) for n, rows in enumerate(lists)}
+
+
+def _of_unsettled(snapshot: Snapshot, rows: Array, count: Count) -> dict[str, int]:
+    return count(snapshot.is_unsettled(rows) if snapshot.records else None)
+
+
+def _by_values(selection: Selection, cell: Cell, rows: Array) -> Steps[Count]:
+    schema = selection.plan.schema
+    if not len(rows):
+        return lambda keep: {}
+    if cell.group:
+        return (yield from _by_postings(selection.snapshot, schema.listed[cell], rows))
+    if cell in schema.dictionaries:
+        return (yield from _by_codes(selection, schema.dictionaries[cell], rows))
+    return (yield from _by_keys(selection, schema.packed[cell], rows))
 
 
 def _kept(values: Array, keep: Array | None) -> Array:
@@ -138,7 +185,7 @@ def addends(reader: Reader, plan: Plan, cell: Cell) -> Steps[tuple[Counter[str],
     """Return values that add up to what the rows' values do, and the number of rows."""
     column = plan.schema.packed.get(cell)
     if column is None or plan.is_empty:
-        (counts,) = yield from tally(reader, plan, [cell])
+        (counts,) = yield from tally(reader, plan, [Wanted(cell)])
         return counts, counts.total()
     selections = yield from select(reader, reader.holding(plan), plan, [cell])
     found = yield from together([_addends(each, column) for each in selections])

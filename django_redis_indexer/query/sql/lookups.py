@@ -11,18 +11,22 @@ from django.db import connections
 from django.db.models import Q
 
 from ...exceptions import NotIndexed, QueryTooLarge
+from ...indexes import jsonkeys
+from ...indexes.computed import is_shadowed
 from ...indexes.expressions import SQL, AsIndexed, Sortable, TextMatch, can_match, is_encoded
 from ...indexes.schema import Schema
 from ...storage.codecs import codec_for
-from ..advice import advise_own_lookup
-from ..compat import Marked, blended
+from ...text.collation import sort_key
+from ..advice import advise_own_lookup, joined
+from ..compat import Marked, blended, lookups_in, mark_chosen
 from ..lookups import BAD_VALUE, MAX_DEPTH, MAX_LOOKUPS, Resolved, resolve
 from ..marks import OwnLookup, has_sql
+from ..unindexed import refusal
 from .matching import Matching
 
 _OPERATORS = {"gt": "> %s", "gte": ">= %s", "lt": "< %s", "lte": "<= %s"}
 _OPERATORS["range"] = "BETWEEN %s AND %s"
-_REFINED = ("text", "ip", "uuid", "integer")
+_REFINED = ("text", "ip", "uuid", "integer", "human", "key")
 
 
 def marked(mark: Any, vendor: str) -> Q:
@@ -34,12 +38,14 @@ def marked(mark: Any, vendor: str) -> Q:
 def add_filter(schema: Schema, query: Any, wanted: Q, alias: str, for_write: bool) -> None:
     rewriter = _Rewriter(schema, query, connections[alias].vendor, for_write)
     rewritten = rewriter.child(wanted, -1)
+    earlier = lookups_in(query.where)
     try:
         query.add_q(rewritten)
     except FieldError:
-        for advice in filter(None, (advise_own_lookup(schema, key) for key in rewriter.unknown)):
-            raise NotIndexed(advice) from None
+        if advice := list(filter(None, (advise_own_lookup(schema, k) for k in rewriter.unknown))):
+            raise refusal(schema, alias, joined(advice)) from None
         raise
+    mark_chosen(query, True, but_for=earlier)
 
 
 class _Rewriter:
@@ -62,7 +68,7 @@ class _Rewriter:
         self.count += 1
         if self.count > MAX_LOOKUPS:
             raise QueryTooLarge(f"The filter has more than {MAX_LOOKUPS} lookups. Use __in.")
-        if key.partition("__")[0] in self.annotations:
+        if is_shadowed(self.annotations, key):
             return key, value
         if (found := resolve(self.schema, key)) is None:
             self.unknown.append(key)
@@ -79,19 +85,19 @@ class _Rewriter:
 
     def _as_indexed(self, found: Resolved, key: str, value: Any) -> Any:
         column = found.column
-        if column is None or column.relation:
+        if column is None or column.relation or column.key:
             try:
                 node = found.make(value)
             except BAD_VALUE:
                 return key, value  # For Django to refuse.
-            if has_sql(node):  # A composite key.
+            if has_sql(node):  # A composite key, an array or a place.
                 return marked(OwnLookup(self.schema, key, value), self.vendor)
-        if column is None or column.codec.kind not in _REFINED:
+        if column is None or column.kind not in _REFINED:
             return key, value
         is_pattern = found.lookup not in ("exact", "in", *_OPERATORS)
         if is_pattern and not can_match(found.lookup, str(value), self.vendor):
             return marked(OwnLookup(self.schema, key, value), self.vendor)
-        return key, AsIndexed(value, column.codec.kind)
+        return key, AsIndexed(value, column.kind)
 
 
 def _is_plain(found: Resolved, value: Any) -> bool:
@@ -132,12 +138,19 @@ class _AsIndexed:
             return compiler.compile(TextMatch(self.lhs, name, str(self.rhs)))  # type: ignore[no-any-return]
         if self.kind == "text":
             return self._text(compiler, connection)  # type: ignore[no-any-return]
+        values = self.rhs if name in ("in", "range") else [self.rhs]
+        if self.kind == "key" and (vendor != "postgresql" or name in _OPERATORS):
+            return jsonkeys.comparison(compiler, self.lhs, name, values)
         if name not in _OPERATORS or not is_encoded(self.kind, vendor):
             return self._usual(compiler, connection)  # type: ignore[no-any-return]
         sql, params = compiler.compile(Sortable(self.lhs, self.kind))
         codec: Any = codec_for(self.lhs.output_field)
-        values = self.rhs if name == "range" else [self.rhs]
-        return f"{sql} {_OPERATORS[name]}", (*params, *(v and codec.encode(v) for v in values))
+        keys = (
+            map(sort_key, values)
+            if self.kind == "human"
+            else (v and codec.encode(v) for v in values)
+        )
+        return f"{sql} {_OPERATORS[name]}", (*params, *keys)
 
     def _usual(self: Any, compiler: Any, connection: Any, **changes: Any) -> SQL:
         usual = self.copy()

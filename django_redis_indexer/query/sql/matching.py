@@ -14,9 +14,9 @@ from ...indexes.schema import Schema
 from ...indexes.search import Search
 from ...sync.replicas import primary_of
 from .. import compat
-from ..compat import Clause, Comparison, Note, Unreadable
+from ..compat import Clause, Comparison, Note, Unreadable, leaves
 from ..spec import Spec
-from ..translate import context_of, leaves, lists_keys
+from ..translate import context_of, lists_keys
 from .keysets import Keyed
 from .sifting import Matches
 

@@ -9,7 +9,7 @@ from django.core.exceptions import FieldError
 from django.db.models import F, OrderBy, Q
 
 from ...indexes.base import Measure, SortKey
-from ...indexes.expressions import Sortable
+from ...indexes.expressions import sort_terms
 from ...indexes.schema import Schema
 from .. import compat
 from ..compat import BaseQuery, Note
@@ -85,7 +85,7 @@ class IndexedQuery(BaseQuery):
         return tuple(m.filter for m in marks if type(m) is OwnLookup and m.schema is self.index)
 
     def _terms(self, key: SortKey) -> Iterator[OrderBy]:
-        by, descending = key
+        by, descending, nulls_least = key
         if isinstance(by, Measure):
             named = getattr(self.annotations.get(by.name), "measure", None) is by
             yield OrderBy(F(by.name) if named else Measured(by), descending)
@@ -93,11 +93,9 @@ class IndexedQuery(BaseQuery):
         if not (columns := self.index.columns_of(by)):
             yield OrderBy(CellOrder(self.index, by.position), descending)
         for column in columns:
-            kind, value = column.codec.kind, F(column.path)
-            nulls: Any = {"nulls_first" if descending else "nulls_last": True}
+            nulls: Any = {"nulls_first" if descending != nulls_least else "nulls_last": True}
             nulls = nulls if can_be_null(self.index, column.path) else {}
-            differs = kind in ("text", "ip", "uuid")
-            yield OrderBy(Sortable(value, kind) if differs else value, descending, **nulls)
+            yield from (OrderBy(term, descending, **nulls) for term in sort_terms(column))
 
     def measures(self) -> dict[str, Measure]:
         named = annotations_of(self.index, compat.outline(self))

@@ -1,55 +1,84 @@
 """Facets and aggregates in SQL, with the results that Redis gives."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
 from django.db import connections
-from django.db.models import Avg, BinaryField, Count, F, Max, Min, OrderBy, QuerySet, Sum
+from django.db.models import Avg, BinaryField, Count, F, Max, Min, OrderBy, Q, QuerySet, Sum
 
-from ...exceptions import NotIndexed
-from ...indexes.columns import Column, InvalidDeclaration, resolve_column, split_path
-from ...indexes.expressions import Sortable
+from ...indexes import jsonkeys
+from ...indexes.columns import (
+    Column,
+    InvalidDeclaration,
+    canonical_path,
+    resolve_column,
+    split_path,
+)
+from ...indexes.computed import is_shadowed
+from ...indexes.expressions import AsIndexed, Sortable
 from ...indexes.schema import Schema
 from ...storage.encoding import NULL
 from .. import compat
-from ..advice import advise_facet
-from ..redis.summaries import aggregated_cell, largest_first
+from ..redis.summaries import aggregated_cell, largest_first, sort_cell
 from ..results import decoder
+from .query import IndexedQuery
 
 
-def refusal(queryset: Any, schema: Schema, names: Sequence[str]) -> NotIndexed:
-    queryset.all().values(*names)  # Raises the ORM's error for a name that it does not know.
-    return NotIndexed(" ".join(advise_facet(schema, name) for name in names))
+def facet(rows: QuerySet[Any], schema: Schema, name: str, limit: int | None) -> dict[Any, int]:
+    column = None
+    with suppress(InvalidDeclaration):  # An annotation, or a type that no index holds.
+        column = None if is_shadowed(rows.query.annotations, name) else resolve_column(schema, name)
+    if column and column.kind != "point":
+        return largest_first(column, rows.db, _tally(rows, schema, column), limit)
+    joins = any(field.is_relation for field in split_path(schema.model, name)[0])
+    return dict(sorted(_groups(rows, schema, name, joins), key=lambda group: -group[-1])[:limit])
 
 
-def facet(given: Any, schema: Schema, name: str) -> dict[Any, int]:
-    rows = compat.bare(given)
-    try:
-        column = resolve_column(schema.model, name)
-    except InvalidDeclaration:  # An annotation, or a type that no index holds.
-        groups = _groups(rows, name, any(f.is_relation for f in split_path(schema.model, name)[0]))
-        return dict(sorted(groups, key=lambda group: -group[-1]))
-    return largest_first(column, rows.db, _tally(rows, column))
+def ranges(
+    rows: QuerySet[Any], schema: Schema, path: str, lookups: Mapping[Any, Mapping[str, Any]]
+) -> dict[Any, int]:
+    column = schema.columns.get(canonical_path(schema.model, path))
+    counts = {}
+    for number, ends in enumerate(lookups.values()):
+        tests = ((k, AsIndexed(v, "key") if column and column.key else v) for k, v in ends.items())
+        counts[f"range_{number}"] = Count("pk", filter=Q(*tests), distinct=True)
+    rows = rows if is_shadowed(rows.query.annotations, path) else _afresh(rows, schema)
+    return dict(zip(lookups, rows.aggregate(**counts).values(), strict=True))
 
 
-def _groups(rows: QuerySet[Any], path: str, joins: bool, **more: Any) -> list[Any]:
+def _afresh(rows: QuerySet[Any], schema: Schema) -> QuerySet[Any]:
+    """Return the same rows, with joins of their own whatever else is joined."""
+    fresh = QuerySet[Any](rows.model, using=rows.db).filter(pk__in=rows.values("pk"))
+    IndexedQuery.adopt(fresh.query, schema).sorts_as_indexed = False
+    return fresh
+
+
+def _groups(rows: QuerySet[Any], schema: Schema, path: str, joins: bool, **more: Any) -> list[Any]:
     if (joins or not compat.aggregates_rows(rows.query)) and path not in rows.query.annotations:
-        # A fresh join, whatever else is joined.
-        rows = QuerySet(rows.model, using=rows.db).filter(pk__in=rows.values("pk"))
-    groups = rows.annotate(**more).order_by().values_list(path, *more)
+        rows = _afresh(rows, schema)
+    groups = rows.annotate(**more).order_by().values_list(*dict.fromkeys([path, *more]))
     return list(groups.annotate(facet_rows=Count("pk", distinct=True) if joins else Count("*")))
 
 
-def _tally(rows: QuerySet[Any], column: Column) -> Counter[str]:
-    more = {}
-    if column.codec.kind == "text":  # A collation may group texts that differ.
-        more["facet_bytes"] = Sortable(F(column.path), "text", output_field=BinaryField())
+def _tally(rows: QuerySet[Any], schema: Schema, column: Column) -> Counter[str]:
+    path, more = column.path, dict[str, Any]()
+    if column.key:
+        path = "facet_key"
+        more[path] = jsonkeys.KeyPart(column.key.document, column.key.keys, "listed")
+    elif column.kind == "text" and not column.is_array:  # A collation may group texts that differ.
+        more["facet_bytes"] = Sortable(F(path), "text", output_field=BinaryField())
     counts: Counter[str] = Counter()
-    for value, *_, count in _groups(rows, column.path, bool(column.group), **more):
-        converted = value is not None and hasattr(column.field, "from_db_value")
-        counts[column.encode(column.prepare(value) if converted else value)] += count
+    joins = bool(column.group) and not column.is_array
+    for found, *_, count in _groups(rows, schema, path, joins, **more):
+        if column.key:
+            found = jsonkeys.cell_of(jsonkeys.loads(found or "[null]")[0])
+        converted = not column.key and hasattr(column.field, "from_db_value")
+        values = (found or [None]) if column.is_array else [found]
+        plain = (column.prepare(v) if converted and v is not None else v for v in values)
+        counts.update(dict.fromkeys(map(column.encode, plain), count))
     return counts
 
 
@@ -61,9 +90,11 @@ def aggregate(rows: QuerySet[Any], schema: Schema, aggregates: Mapping[str, Any]
         kind = cell.column and cell.column.codec.kind
         compares = type(function) in (Min, Max) or function.distinct
         if compares and kind == "text":
-            found[name] = _text_aggregate(rows, cell.column.path, function)
+            found[name] = _text_aggregate(
+                rows, schema.columns_of(sort_cell(schema, cell))[0], function
+            )
         elif compares and kind in ("ip", "uuid", "boolean", "binary"):
-            keys = _tally(rows, cell.column).keys() - {NULL}
+            keys = _tally(rows, schema, cell.column).keys() - {NULL}
             pick = min if type(function) is Min else max
             best = decoder(cell.column, rows.db)(pick(keys)) if keys else function.default
             found[name] = len(keys) if function.distinct else best
@@ -87,9 +118,10 @@ def _exact_average(rows: QuerySet[Any], path: str, function: Any) -> Any:
     return total / count if count else rows.aggregate(default=function)["default"]
 
 
-def _text_aggregate(rows: QuerySet[Any], path: str, function: Any) -> Any:
+def _text_aggregate(rows: QuerySet[Any], column: Column, function: Any) -> Any:
+    path = column.path
     if type(function) is Count:
         return rows.aggregate(texts=Count(Sortable(F(path), "text"), distinct=True))["texts"]
-    order = OrderBy(Sortable(F(path), "text"), descending=type(function) is Max)
+    order = OrderBy(Sortable(F(path), column.kind), descending=type(function) is Max)
     present = rows.filter((f"{path}__isnull", False)).order_by(order)
     return next(iter(present.values_list(path, flat=True)[:1]), function.default)

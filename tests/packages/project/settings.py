@@ -8,6 +8,6 @@ DEFAULT_AUTO_FIELD = "django.db.models.AutoField"
 LANGUAGE_CODE = "en"
 LANGUAGES = [("en", "English"), ("de", "German")]
 # The apps have no migrations, so they could not refer to an app that has.
-MIGRATION_MODULES = {"contenttypes": None}
+MIGRATION_MODULES = {"contenttypes": None, "taggit": None}
 
 globals().update(json.loads(os.environ["TEST_SETTINGS"]))

@@ -1,0 +1,38 @@
+"""What `redis_index advise` prints: the declarations to add, and those that nothing used."""
+
+from collections.abc import Iterator
+from textwrap import shorten
+
+from django.template.defaultfilters import pluralize
+
+from ..indexes.base import Index
+from ..indexes.columns import canonical_path
+from ..indexes.schema import Schema
+from ..schema.manifest import cells_of
+from ..schema.proposals import is_declared, merged
+from ..sync import usage
+
+
+def report(schema: Schema, alias: str) -> Iterator[str]:
+    lacking, used = usage.read(schema.label, alias)
+    wanted = [(each, shape.queries) for shape in lacking for each in shape.declarations]
+    if to_add := merged((each, n) for each, n in wanted if not is_declared(schema, each)):
+        yield f"  Add to {schema.model._meta.object_name}.{schema.name}, and rebuild:"
+        yield from (f"        {each},  # {_queries(n)}" for each, n in to_add.items())
+    if others := [shape for shape in lacking if not shape.declarations]:
+        yield "  No index of a field would answer these:"
+        yield from (f"    {_queries(s.queries)}: {shorten(s.reason, 300)}" for s in others)
+    if unused := [index for index in schema.indexes if used and _is_unused(schema, index, used)]:
+        yield "  No filter, order, facet or aggregate is on record for these:"
+        yield from (f"    {index!r}" for index in unused)
+
+
+def _queries(count: int) -> str:
+    return f"{count:,} quer{pluralize(count, 'y,ies')}"
+
+
+def _is_unused(schema: Schema, index: Index, used: dict[str, float]) -> bool:
+    """The cells of its ``per`` or ``rank_by`` do not count."""
+    path, named = canonical_path(schema.model, index.field), index.field in schema.named
+    own = [name for name in cells_of(schema, index) if named or path in name.split(":")]
+    return bool(own) and used.keys().isdisjoint(own)

@@ -1,0 +1,156 @@
+"""facets(): what is asked for, and which rows each facet counts."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+from ..exceptions import NotIndexed
+from ..indexes.computed import is_shadowed
+from ..indexes.filters import And, Late, Node
+from ..storage.steps import Steps
+from . import advice, compat
+from .evaluation import Evaluation
+from .lookups import in_default_zone, node_for, related, resolve, resolve_late
+from .reading import OnlySQL
+from .redis import summaries
+from .redis.fitting import parts_of, require
+from .redis.planner import Plan
+from .redis.reader import Reader
+from .redis.tallies import Wanted, tally
+from .spec import Spec
+from .sql import summaries as sql_summaries
+from .translate import filters_without, is_own_filter
+
+MAX_EDGES = 200
+Counts = dict[Any, int]
+
+
+@dataclass(frozen=True)
+class Facet:
+    """A field to count rows by: for each of its values, or each range between ``edges``."""
+
+    field: str
+    _: KW_ONLY
+    ignore_own_filter: bool = False
+    limit: int | None = None
+    edges: Sequence[Any] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.field, str):
+            raise TypeError(
+                f"facets() takes names of fields or Facets, one to an argument, not {self.field!r}."
+            )
+        if self.limit is not None and (type(self.limit) is not int or self.limit < 1):
+            raise ValueError(f"The limit of a facet is 1 or more, not {self.limit!r}.")
+        if self.edges is None:
+            return
+        vars(self)["edges"] = edges = tuple(self.edges)
+        if self.limit:
+            raise ValueError("A facet takes edges or a limit, not both.")
+        if not 0 < len(edges) <= MAX_EDGES:
+            raise ValueError(f"A facet takes 1 to {MAX_EDGES} edges, not {len(edges)}.")
+        if any(edge is None or isinstance(edge, str) for edge in edges):
+            raise TypeError(f"Edges are numbers, dates, times or durations, not {edges!r}.")
+        if not all(low < high for low, high in pairwise(edges)):
+            raise ValueError(f"Each edge must be greater than the one before, unlike {edges!r}.")
+
+    @property
+    def ranges(self) -> dict[tuple[Any, Any], dict[str, Any]]:
+        """Return the lookups for each range, which has its low end and not its high one."""
+        spans = pairwise([None, *self.edges, None]) if self.edges else ()
+        ends = f"{self.field}__gte", f"{self.field}__lt"
+        return {s: {k: v for k, v in zip(ends, s, strict=True) if v is not None} for s in spans}
+
+
+class Faceting(Evaluation):
+    def __init__(self, queryset: Any, facets: Sequence[Facet]) -> None:
+        super().__init__(queryset)
+        self.names = [facet.field for facet in facets]
+        for name, count in Counter(facet.field for facet in set(facets)).items():
+            if count > 1:
+                raise ValueError(f"One call of facets() cannot count {name!r} in two ways.")
+        real = zip(facets, compat.real_names(queryset, self.names), strict=True)
+        self.facets = [f if f.field == name else replace(f, field=name) for f, name in real]
+        self.wanted = list(map(self._wanted, self.facets))
+        self.used = [each.cell for each in self.wanted if each]
+        self.kept: list[set[int]] = []  # For each facet, which of the spec's filters count.
+
+    def _wanted(self, facet: Facet) -> Wanted | None:
+        """Return None if no index answers it."""
+        if not self.deferred and is_shadowed(self.queryset.query.annotations, facet.field):
+            return None
+        if not facet.edges:
+            cell = summaries.facet_cell(self.schema, facet.field)
+            return Wanted(cell) if cell else None
+        if not all(resolve(self.schema, f"{facet.field}__{name}") for name in ("gte", "lt")):
+            return None
+        ranges = list(map(self._range, facet.ranges.values()))
+        return Wanted(next(part for part in parts_of(ranges[0]) if part), ranges=ranges)
+
+    def _range(self, lookups: dict[str, Any]) -> Node:
+        found: Any = [(resolve(self.schema, key), edge) for key, edge in lookups.items()]
+        node = And([node_for(end.make, None, edge) for end, edge in found])
+        group, now = found[0][0].column.group, resolve_late(node) or node
+        return related(self.schema, group, now) if group else now
+
+    def read(self, ordered: bool) -> Spec:
+        lacking = [f for f, each in zip(self.facets, self.wanted, strict=True) if not each]
+        if lacking:
+            self.queryset.all().values(*(f.field for f in lacking))  # Refuses an unknown name.
+        missing = [advice.advise_facet(self.schema, f.field, bool(f.edges)) for f in lacking]
+        try:
+            spec = super().read(ordered)
+        except NotIndexed as error:
+            missing.insert(0, error.args[0])
+        except OnlySQL:
+            if not missing:
+                raise
+        if missing:
+            raise NotIndexed(advice.joined(missing))
+        if not any(facet.ignore_own_filter for facet in self.facets):
+            self.kept = [set(range(len(spec.filters)))] * len(self.facets)
+            return spec
+        paths = [facet.field if facet.ignore_own_filter else None for facet in self.facets]
+        self.spec = spec._replace(filters=())  # For SQL, if the next line leaves the query to it.
+        nodes, self.kept = filters_without(self.schema, self.queryset, paths)
+        late = any(type(part) is Late for node in nodes for part in node.walk())
+        return spec._replace(filters=tuple(nodes), late=late)
+
+    def counts(self) -> Steps[dict[str, Counts]]:
+        own_rules = compat.hides_rows_late(self.queryset._redis_own_class)
+        from_redis = None if own_rules else self._from_redis
+        found, _ = yield from self._answer("facets", from_redis, self._from_sql, False)
+        return dict(zip(self.names, found, strict=True))
+
+    def _from_redis(self, reader: Reader, spec: Spec) -> Steps[list[Counts]]:
+        """The filters that all the facets have are tested once, and so is each of the others."""
+        shared = set(range(len(spec.filters))).intersection(*self.kept)
+        wanted = [
+            each._replace(filters=[spec.filters[n] for n in sorted(kept - shared)])
+            for each, kept in zip(self.wanted, self.kept, strict=True)
+            if each
+        ]
+        columns = (column for each in wanted for column in self.schema.columns_of(each.cell))
+        if any(column.zoned for column in columns) and not in_default_zone():
+            raise OnlySQL
+        require(spec.schema, (each.cell for each in wanted))
+        plan = Plan(spec.schema, [spec.filters[n] for n in sorted(shared)])
+        found = yield from tally(reader, plan, wanted)
+        return [
+            {span: counts[str(n)] for n, span in enumerate(facet.ranges)}
+            or summaries.largest_first(each.cell.column, self.alias, counts, facet.limit)
+            for facet, each, counts in zip(self.facets, wanted, found, strict=True)
+        ]
+
+    def _from_sql(self, rows: Any) -> list[Counts]:
+        return [self._one_from_sql(compat.bare(rows), facet) for facet in self.facets]
+
+    def _one_from_sql(self, rows: Any, facet: Facet) -> Counts:
+        if facet.ignore_own_filter:
+            rows = compat.without_filters(rows, partial(is_own_filter, self.model, facet.field))
+        if facet.edges:
+            return sql_summaries.ranges(rows, self.schema, facet.field, facet.ranges)
+        return sql_summaries.facet(rows, self.schema, facet.field, facet.limit)

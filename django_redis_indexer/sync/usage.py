@@ -1,0 +1,78 @@
+"""A bounded record, in Redis, of the indexes that queries lacked and of the cells that they used.
+
+It is only for `redis_index advise`, so no failure to write it is reported.
+"""
+
+import json
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from django.db import connections
+
+from ..conf import config
+from ..db.connections import in_test_case
+from ..exceptions import IndexUnavailable
+from ..storage.keys import namespace, versioned
+from ..storage.scripts import Command
+from ..storage.server import Server, exchange
+from ..storage.topology import topology
+
+MAX_SHAPES, MAX_SHAPE_LENGTH = 500, 2000  # The rarest make way.
+KEEP_SECONDS = 30 * 24 * 3600  # After the last query that was noted.
+REPEAT_SECONDS = 3600  # A process says so often that it uses a cell.
+
+
+class Shape(NamedTuple):
+    reason: str  # It has no values in it.
+    declarations: Sequence[str]
+    queries: int
+
+
+class Usage(NamedTuple):
+    lacking: list[Shape]  # Commonest first.
+    used: dict[str, float]  # When each cell last was.
+
+
+def note_lacking(label: str, alias: str, reason: str, declarations: Sequence[str]) -> None:
+    shape = json.dumps([reason[:MAX_SHAPE_LENGTH], [d for d in declarations[:20] if len(d) < 200]])
+    key = _key(label, alias, "lacking")
+    _write(alias, key, ("ZINCRBY", key, 1, shape), ("ZREMRANGEBYRANK", key, 0, -MAX_SHAPES - 1))
+
+
+def note_used(label: str, alias: str, cells: Iterable[str]) -> None:
+    key, now = _key(label, alias, "used"), time.time()
+    scored = (part for name in cells for part in (now, name))
+    _write(alias, key, ("ZADD", key, *scored), ("ZREMRANGEBYSCORE", key, 0, now - KEEP_SECONDS))
+
+
+def read(label: str, alias: str) -> Usage:
+    keys = _key(label, alias, "lacking"), _key(label, alias, "used")
+    replies = exchange([(_server(k), ("ZREVRANGE", k, 0, -1, "WITHSCORES")) for k in keys])
+    lacking, used = (zip(each[::2], map(float, each[1::2]), strict=True) for each in replies)
+    return Usage([Shape._make([*json.loads(text), int(n)]) for text, n in lacking], dict(used))
+
+
+def forget(label: str, alias: str) -> None:
+    keys = _key(label, alias, "lacking"), _key(label, alias, "used")
+    _server(keys[0]).call("DEL", *keys)
+
+
+def _key(label: str, alias: str, name: str) -> str:
+    database = str(connections[alias].settings_dict["NAME"])
+    return f"{namespace(versioned(config().prefix), database, label, 'usage')}:{{0}}:{name}"
+
+
+def _server(key: str) -> Server:
+    servers = topology()
+    if servers.discovers and not servers.servers:
+        servers.discover()
+    return servers.locate(key, 0, servers.placement())
+
+
+def _write(alias: str, key: str, *commands: Command) -> None:
+    if not in_test_case(connections[alias]):
+        with suppress(IndexUnavailable):
+            server = _server(key)
+            exchange([(server, each) for each in (*commands, ("EXPIRE", key, KEEP_SECONDS))])
