@@ -87,7 +87,7 @@ class BoundManager:
             ours = isinstance(rows, RedisQuerySet) and rows._redis_schema is schema
             rows = keeping_filters(rows) if ours else adopt(rows, schema)
         if hasattr(self, "core_filters"):  # A related manager, and so no prefetch.
-            rows.query.lenient = False
+            rows.query.lenient, rows.query.awaits_relation = False, True
         return rows  # type: ignore[no-any-return]
 
 

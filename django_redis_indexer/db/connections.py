@@ -5,12 +5,14 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from copy import deepcopy
 from typing import Any
 
-from django.db import DatabaseError, connections
+from django.db import DatabaseError, DataError, connections
 
 Connection = Any  # Django's DatabaseWrapper, whose subclasses differ by vendor.
 Run = Callable[[Connection, str, Sequence[Any]], list[Any]]  # execute() or execute_logged().
 LOCK_SECONDS = 1
 _NO_SUCH_SAVEPOINT = 1305
+# A subquery with several rows, a function that raises, and a number out of range.
+_BAD_VALUES = {"21000", 1242, "P0001", 1644, 1690}
 
 
 def execute(connection: Connection, sql: str, params: Any = None) -> list[Any]:
@@ -43,6 +45,11 @@ def error_code(error: DatabaseError) -> Any:
     if code := getattr(cause, "sqlite_errorcode", None):
         return code & 0xFF
     return getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None) or error.args[0]
+
+
+def is_about_a_value(error: DatabaseError) -> bool:
+    """Tell whether a SELECT failed for what some row holds, and would work for others."""
+    return isinstance(error, DataError) or (bool(error.args) and error_code(error) in _BAD_VALUES)
 
 
 def placeholders(count: int) -> str:

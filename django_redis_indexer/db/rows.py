@@ -6,7 +6,7 @@ from copy import copy
 from typing import Any
 
 from django.apps import apps
-from django.db import DataError
+from django.db import DatabaseError
 from django.db.backends.base.operations import BaseDatabaseOperations
 from django.db.models import DateTimeField, Exists, F, IntegerField, Lookup, OuterRef, Q, QuerySet
 from django.db.models.expressions import Col
@@ -20,7 +20,15 @@ from ..indexes.schema import Schema
 from ..schema.sources import Source, built_in, condition_paths, sources_of
 from ..storage.codecs import INTEGER, value_field
 from ..storage.encoding import decode_int
-from .connections import Connection, Run, execute, execute_logged, placeholders, savepoint
+from .connections import (
+    Connection,
+    Run,
+    execute,
+    execute_logged,
+    is_about_a_value,
+    placeholders,
+    savepoint,
+)
 from .visibility import NotVisible
 
 _KEYS = "redis_indexer_keys"  # Marks the place of the test for the wanted keys.
@@ -213,7 +221,9 @@ class Loader:
             # An expression may fail for one row, as by dividing by zero.
             with savepoint(connection) if self.schema.computed else nullcontext():
                 records = self.records(connection, ids, run)
-        except (TypeError, ValueError, AttributeError, ArithmeticError, DataError) as error:
+        except (TypeError, ValueError, AttributeError, ArithmeticError, DatabaseError) as error:
+            if isinstance(error, DatabaseError) and not is_about_a_value(error):
+                raise
             if len(ids) > 1:
                 halves = ids[: len(ids) // 2], ids[len(ids) // 2 :]
                 first, second = (self.readable(connection, half, condition) for half in halves)

@@ -211,6 +211,6 @@ def resolve_column(schema: Any, path: str) -> Column:
 def _key(path: str, field: Any, keys: list[str]) -> KeyCell | None:
     """Databases disagree on a position in an array, and a lookup's name would be taken for it."""
     plain = not any(key.lstrip("-").isdigit() or key in field.get_lookups() for key in keys)
-    if keys and plain and field.get_internal_type() == "JSONField":
+    if keys and plain and '"' not in path and field.get_internal_type() == "JSONField":
         return KeyCell(path.rsplit("__", len(keys))[0], keys)
     return None

@@ -20,7 +20,7 @@ from django.db.models import (
 )
 from django.db.models.expressions import RawSQL
 from django.db.models.lookups import Exact
-from django.db.models.sql import Query
+from django.db.models.sql import Query, UpdateQuery
 from django.utils import timezone
 
 from ..storage.codecs import value_field
@@ -29,6 +29,11 @@ from ..storage.codecs import value_field
 _AS_READ = {
     ("DecimalField", "sqlite"): "CAST(CAST({} AS TEXT) AS NUMERIC)",
     ("FloatField", "postgresql"): "({})::double precision",
+    ("BigIntegerField", "postgresql"): "trunc(({})::numeric)",
+    ("BigIntegerField", "sqlite"): "CAST({} AS INTEGER)",
+    ("BigIntegerField", "mysql"): "TRUNCATE({}, 0)",
+    ("DurationField", "sqlite"): "CAST({} AS INTEGER)",
+    ("DurationField", "mysql"): "TRUNCATE({}, 0)",
 }
 
 
@@ -66,8 +71,27 @@ def _as_value(model: Any, test: Q) -> Any:
     """Return what is True for the rows that filter() gives, and False for all others."""
     plain, query = Case(When(test, then=True), default=False), Query(model)
     if not plain.resolve_expression(query).contains_aggregate and len(query.alias_map) > 1:
-        return Exists(QuerySet(model).filter(test).filter(pk=OuterRef("pk")))
+        return _passes(model, without_exclusions(model, test))
     return plain
+
+
+def _passes(model: Any, test: Any) -> Exists:
+    return Exists(QuerySet(model).filter(test).filter(pk=OuterRef("pk")))
+
+
+def without_exclusions(model: Any, test: Any, negated: bool = False) -> Any:
+    """Make the subquery for each negated lookup through a to-many relation.
+
+    For a generic one, Django's own would at once ask the database for a content type.
+    """
+    if isinstance(test, Q):
+        children = [without_exclusions(model, c, negated != test.negated) for c in test.children]
+        return Q.create(children, test.connector, test.negated)
+    query: Any = Query(model)
+    if negated and type(test) is tuple:
+        query.add_q(Q(test))
+    joins = (getattr(table, "join_field", None) for table in query.alias_map.values())
+    return _passes(model, Q(test)) if any(getattr(j, "multiple", False) for j in joins) else test
 
 
 def _widened(field: Any) -> Any:
@@ -130,6 +154,14 @@ class NamingQuery(Query):
         if field and whole and opts.concrete_model is field.model._meta.concrete_model:
             return [], field, (field,), list(names[1:])
         return super().names_to_path(names, opts, *args, **kwargs)
+
+    def chain(self, klass: Any = None) -> Any:
+        names = self.index and self.index.computed
+        return super().chain(_NamingUpdate if klass is UpdateQuery and names else klass)
+
+
+class _NamingUpdate(NamingQuery, UpdateQuery):
+    pass
 
 
 def every_row(schema: Any, model: Any = None) -> QuerySet[Any]:

@@ -290,6 +290,8 @@ class GeoIndex(Index):
         return Lookup(InBox(self.cell, box), lambda _: self._box_sql(*edges), [scan])
 
     def _within_polygon(self, polygon: Any) -> Lookup:
+        if (reason := polygon.valid_reason) != "Valid Geometry":
+            raise ValueError(f"within takes a valid polygon, and this one has: {reason}.")
         extent = zip((0, 0, 0, 0) if polygon.empty else polygon.extent, (180, 90) * 2, strict=True)
         west, south, east, north = (max(-most, min(edge, most)) for edge, most in extent)
         test = InPolygon(self.cell, polygon, Box(south=south, west=west, north=north, east=east))

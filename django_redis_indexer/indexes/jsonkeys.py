@@ -152,13 +152,17 @@ def comparison(compiler: Any, key: Any, lookup: str, values: Sequence[Any]) -> S
     return f"({' AND '.join(sql for sql, _ in found)})", sum((own for _, own in found), ())
 
 
+def _param(value: Any, vendor: str) -> Any:
+    if isinstance(value, int):  # SQLite reads a larger one as a float, and its driver refuses it.
+        return float(value) if vendor == "sqlite" and not -(2**63) <= value < 2**63 else int(value)
+    return Decimal(repr(value)) if isinstance(value, float) and vendor != "sqlite" else value
+
+
 def _compared(compiler: Any, document: Any, keys: list[str], lookup: str, values: Any) -> SQL:
     kind, own = compiler.compile(KeyPart(document, keys, "type"))
     by_type: dict[str, list[Any]] = {}
     for value in values:
-        exact = isinstance(value, float) and compiler.connection.vendor != "sqlite"
-        plain = Decimal(repr(value)) if exact else int(value) if type(value) is bool else value
-        by_type.setdefault(cell_of(value)[0], []).append(plain)
+        by_type.setdefault(cell_of(value)[0], []).append(_param(value, compiler.connection.vendor))
     sql, params, operator = f"CASE {kind}", own, _OPERATORS.get(lookup, "IN")
     for part, some in by_type.items():
         value, more = compiler.compile(KeyPart(document, keys, part))

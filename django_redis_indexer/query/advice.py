@@ -84,7 +84,8 @@ def advise_ordering(schema: Schema, path: str) -> str:
 
 def advise_facet(schema: Schema, path: str, ranges: bool = False) -> str:
     column = _column(schema, path)
-    declaration = column and (_sorted(column) if ranges else _for_lookup(schema, column, "isnull"))
+    declaration = column and column.kind != "point" and spelled("SetIndex", column.path)
+    declaration = _for_lookup(schema, column, "gte") if column and ranges else declaration
     return _advice(schema, f"a facet of {path!r}", declaration, "values")
 
 

@@ -591,6 +591,7 @@ class BaseQuery(NamingQuery):
     finished = False
     lenient: bool | None = None  # True if SQL answers without a word for want of an index.
     shared_joins: frozenset[str] = frozenset()
+    awaits_relation = False  # The next filter is the one that a related manager adds.
 
     def refine(self, lookup: Any, kind: str) -> Any:
         """Return a lookup that compares as an index does."""

@@ -18,9 +18,12 @@ from ..indexes.schema import Schema
 from ..storage.encoding import END
 from .sources import Watch, expressions_of, sources_of, watches_of
 
-# What a subquery is told from another by.
-_QUERY = ("where", "select", "annotations", "group_by", "distinct", "order_by", "standard_ordering")
-_QUERY += ("low_mark", "high_mark")  # type: ignore[assignment]
+# What a subquery, and an expression, is told from another by.
+_QUERY = (
+    *("where", "select", "annotations", "annotation_select", "group_by", "low_mark", "high_mark"),
+    *("distinct", "distinct_fields", "order_by", "default_ordering", "standard_ordering"),
+)
+_EXPRESSION = "function", "template", "descending", "nulls_first", "nulls_last"
 
 
 class Manifest(NamedTuple):
@@ -105,13 +108,14 @@ def _described(value: Any) -> Any:
         return [value.connector, value.negated, _described(value.children)]
     if isinstance(value, QuerySet | Query):
         query: Any = getattr(value, "query", value)
-        return [query.model._meta.label, *(_described(getattr(query, part)) for part in _QUERY)]
+        meta = query.model._meta
+        return _described([meta.label, meta.ordering, *(getattr(query, part) for part in _QUERY)])
     if isinstance(value, Model | Field):
         return _described(value.pk) if isinstance(value, Model) else _described_field(value)
     if isinstance(value, Value | str):
         return repr(value) if isinstance(value, str) else _described(value.value)
     if hasattr(value, "resolve_expression") or " at 0x" in repr(value):
-        sql = (getattr(value, name, None) for name in ("function", "template"))
+        sql = (getattr(value, name, None) for name in _EXPRESSION)
         parts = getattr(value, "_constructor_args", None) or getattr(value, "query", None)
         return [type(value).__name__, *sql, _described(parts)]
     return repr(value)

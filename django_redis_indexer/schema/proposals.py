@@ -12,8 +12,14 @@ _SORTED = "ScoreIndex", "LexIndex"  # Either answers all that a SetIndex does.
 
 
 def spelled(kind: str, field: str, **options: Any) -> str:
-    arguments = [repr(field), *(f"{name}={value!r}" for name, value in options.items())]
-    return f"{kind}({', '.join(arguments)})".replace("'", '"').replace("=Ellipsis", "=...")
+    arguments = [_literal(field), *(f"{name}={_literal(each)}" for name, each in options.items())]
+    return f"{kind}({', '.join(arguments)})"
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, str):
+        return f'"{value}"' if value.isidentifier() else repr(value)
+    return "..." if value is ... else repr(value)
 
 
 def _parsed(text: str) -> tuple[str, str, dict[str, Any]]:

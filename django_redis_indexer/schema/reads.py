@@ -69,13 +69,24 @@ def _paths(query: Any, known: Ways) -> Iterator[str]:
     query = query.clone()
     parts = [query.where, *query.select, *query.annotations.values(), *_order(query)]
     ways = _ways(query, known)
-    yield from ("__".join([*ways[alias], "pk"]) for alias in _in_use(query))
+    yield from (_path([*ways[alias], "pk"]) for alias in _in_use(query))
     for part in _walk(parts):
         _require_fixed(part)
         if isinstance(part, Query):
             yield from _paths(part, ways)
         elif isinstance(part, Col):
-            yield "__".join([*ways[part.alias], part.target.name])
+            yield _path([*ways[part.alias], part.target.name])
+
+
+def _path(way: list[str]) -> str:
+    """A link table that has no name is "+" and its onward key, after its many-to-many field."""
+    names: list[str] = []
+    for name in way:
+        if not (names and names[-1].startswith("+")):
+            names.append(name)
+        elif name not in (names.pop()[1:], "pk", "id"):  # Its other key, which leads back.
+            names.pop()
+    return "__".join(names) or "pk"
 
 
 def _order(query: Any) -> list[Any]:
@@ -137,8 +148,11 @@ def _way(near: Any, far: Any) -> list[str] | None:
     meta = near.model._meta
     for field in meta.get_fields(include_hidden=True):
         steps: Any = getattr(field, "path_infos", ())
-        joins = len(steps) == 1 and steps[0].join_field.get_joining_fields() == ((near, far),)
+        joins = steps and steps[0].join_field.get_joining_fields() == ((near, far),)
         if joins and can_follow(field) and meta.get_field(field.name) is field:
-            return [field.name]
+            if len(steps) == 1:
+                return [field.name]
+            if field.many_to_many and far.model._meta.auto_created:
+                return [field.name, f"+{steps[1].join_field.name}"]
     onward = _way(near.target_field, far) if near.is_relation else None
     return None if onward is None else [near.name, *onward]

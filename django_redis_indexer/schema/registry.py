@@ -12,10 +12,12 @@ from django.db.models.signals import class_prepared
 from django.db.models.sql import Query
 
 from ..indexes.base import Index
-from ..indexes.columns import RELATIONS_HINT, InvalidDeclaration, can_join
+from ..indexes.columns import RELATIONS_HINT, InvalidDeclaration, can_follow, split_path
+from ..indexes.computed import without_exclusions
 from ..indexes.schema import Schema
 from ..storage.codecs import codec_for
 from .reads import paths_read
+from .sources import referenced, sources_of
 
 MAX_PARTITIONS = 1024
 
@@ -61,6 +63,8 @@ class Declaration:
     def schema(self, model: Any) -> Schema:
         """A proxy shares its parent's index. A child with a table has one of its own."""
         while model._meta.proxy and self._is_on(model._meta.proxy_for_model):
+            if _has_own_content_type(model) and self._is_generic(model._meta.proxy_for_model):
+                break
             model = model._meta.proxy_for_model
         if model not in self._schemas:
             store = self._every_field(model) if self.store == "__all__" else self.store
@@ -83,6 +87,9 @@ class Declaration:
             hint = "Check the arguments of its indexes, and any analyzer or index kind of your own."
             raise InvalidDeclaration("E009", text, hint) from error
 
+    def _is_generic(self, model: type[Model]) -> bool:
+        return any(source.typed_as for source in sources_of(self.schema(model)))
+
     def _is_on(self, model: type[Model]) -> bool:
         return _declared_on(model).get(self.name) is self
 
@@ -90,15 +97,20 @@ class Declaration:
         return [field.name for field in model._meta.concrete_fields if codec_for(field)]
 
 
+def _has_own_content_type(proxy: Any) -> bool:
+    """Its generic relations then lead to other rows than its parent's do."""
+    return not all(getattr(f, "for_concrete_model", True) for f in proxy._meta.private_fields)
+
+
 def _check_condition(model: type[Model], condition: Q) -> None:
     query: Any = Query(model)
     try:
-        query.add_q(condition)
+        query.add_q(without_exclusions(model, condition))
     except Exception as error:  # Each field has its own way to refuse a value.
         text = "The condition is not a valid filter."
         raise InvalidDeclaration("E007", text, str(error)) from None
-    joined = [join.join_field for join in query.alias_map.values() if join.join_type]
-    if not all(map(can_join, joined)):
+    paths = (split_path(model, path)[0] for path in referenced(condition))
+    if not all(can_follow(field) for fields in paths for field in fields):
         text = "The condition goes through a relation that an index cannot follow."
         raise InvalidDeclaration("E007", text, RELATIONS_HINT)
     if query.where.contains_aggregate or query.where.contains_over_clause:

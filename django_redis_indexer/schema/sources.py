@@ -141,18 +141,18 @@ def expressions_of(schema: Schema) -> list[ComputedField]:
 
 
 def condition_paths(schema: Schema) -> Iterator[str]:
-    return _referenced(schema.condition)
+    return referenced(schema.condition)
 
 
-def _referenced(node: Any) -> Iterator[str]:
+def referenced(node: Any) -> Iterator[str]:
     if isinstance(node, Q):
         for child in node.children:
             yield from (
-                [child[0], *_referenced(child[1])] if type(child) is tuple else _referenced(child)
+                [child[0], *referenced(child[1])] if type(child) is tuple else referenced(child)
             )
     elif isinstance(node, list | tuple):
         for part in node:
-            yield from _referenced(part)
+            yield from referenced(part)
     elif isinstance(node, F):
         yield node.name  # type: ignore[attr-defined]
     elif isinstance(node, Now | RawSQL | Subquery) or hasattr(node, "query"):
@@ -163,7 +163,7 @@ def _referenced(node: Any) -> Iterator[str]:
         )
     elif hasattr(node, "get_source_expressions"):
         for part in node.get_source_expressions():
-            yield from _referenced(part)
+            yield from referenced(part)
 
 
 def _route(own: Source, path: str) -> Iterator[tuple[Source, Sequence[Any]]]:

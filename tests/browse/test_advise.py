@@ -89,6 +89,11 @@ def test_the_record_is_bounded_and_keeps_the_commonest(model, monkeypatch):
     assert (len(found), found[0]) == (5, ('SetIndex("colour")', "2"))
 
 
+def test_a_key_may_hold_a_quote(model):
+    model.redis_objects.filter(**{"data__men's": "x"}).count()
+    assert declarations(advise()) == [("""SetIndex("data__men's")""", "1")]
+
+
 def test_a_query_does_not_need_the_record(model, settings):
     settings.REDIS_INDEXER = settings.REDIS_INDEXER | {"URL": "unix:///not-started/redis"}
     assert model.redis_objects.filter(colour="red").count() == 0

@@ -8,6 +8,8 @@ from decimal import Decimal
 from unittest.mock import patch
 
 import pytest
+from django.contrib.contenttypes.fields import GenericForeignKey, GenericRelation
+from django.contrib.contenttypes.models import ContentType
 from django.db import models
 from django.db.models import Avg, Case, Count, Exists, F, Func, Max, OuterRef, Q, Subquery, When
 from django.db.models.expressions import RawSQL, Window
@@ -217,6 +219,7 @@ def test_the_fingerprint_changes_with_the_expression(shop):
         *(Max("offers__price", filter=Q(size=n)) for n in (1, 2)),
         *(Exists(own.filter(price__gt=n)) for n in (1, 2)),
         *(Subquery(own.order_by(key).values("price")[:1]) for key in ("pk", "-pk")),
+        *(Subquery(own.annotate(a=F("pk"), b=F("label")).values(name)[:1]) for name in "ab"),
     ]
     schemas = [shop(SetIndex("x", expression=each)).redis_objects.schema for each in expressions]
     assert len(set(map(fingerprint, schemas))) == len(expressions)
@@ -238,3 +241,86 @@ def test_the_fingerprint_is_the_same_in_every_process():
     environments = ({"DJANGO_SETTINGS_MODULE": "tests.settings", "PYTHONHASHSEED": n} for n in "12")
     command = [sys.executable, "-c", program]
     assert len({subprocess.check_output(command, cwd=ROOT, env=env) for env in environments}) == 1
+
+
+def test_two_indexes_may_read_the_same_columns(shop, build):
+    model = shop(SetIndex("offered", expression=Q(offers__price__gt=0)))
+    model.add_to_class("other", RedisManager(ScoreIndex("offers__price")))
+    model.objects.create(pk=1).offers.create(price=5)
+    model.objects.create(pk=2)
+    build(model)
+    shop.Offer.objects.update(product=2)
+    assert keys(model.redis_objects.filter(offered=True)) == [2]
+    assert keys(model.other.filter(offers__price__gt=0)) == [2]
+
+
+def test_links_between_rows_of_one_model(create, build):
+    @create
+    class Person(Scratch):
+        age = models.IntegerField(default=0)
+        friends = models.ManyToManyField("self")
+        redis_objects = RedisManager(ScoreIndex("eldest", expression=Max("friends__age")))
+
+    one, two = (Person.objects.create(pk=pk, age=pk) for pk in (1, 2))
+    build(Person)
+    one.friends.add(two)
+    Person.objects.filter(pk=2).update(age=70)
+    assert dict(Person.redis_objects.values_list("pk", "eldest")) == {1: 70, 2: 1}
+
+
+def test_whole_numbers_stay_whole(shop, serve):
+    model = shop(ScoreIndex("half", expression=F("size") / 2))
+    model.objects.bulk_create(model(pk=size, size=size) for size in (2, 3, 4))
+    rows = serve(model)
+    assert keys(rows.filter(half=1)) == [2, 3]
+    assert rows.update(size=F("half")) == 3
+    assert keys(rows.filter(half=0)) == [2, 3]
+
+
+@vendor("postgresql", "mysql")
+def test_a_subquery_with_two_rows_stops_no_sync(shop, build):
+    only = shop.Offer.objects.filter(product=OuterRef("pk")).values("price")
+    model = shop(ScoreIndex("price", expression=Subquery(only)))
+    model.objects.create(pk=1)
+    shop.Offer.objects.bulk_create(shop.Offer(product_id=1, price=n) for n in (1, 2))
+    model.objects.create(pk=2).offers.create(price=3)
+    build(model)
+    shop.Offer.objects.filter(price=1).delete()
+    assert list(model.redis_objects.order_by("pk").values_list("price", flat=True)) == [2, 3]
+
+
+@pytest.fixture
+def noted(create):
+    @create
+    class Note(Scratch):
+        content_type = models.ForeignKey(ContentType, models.DO_NOTHING, db_constraint=False)
+        object_id, text = models.IntegerField(), models.CharField(max_length=9)
+        about = GenericForeignKey(for_concrete_model=False)
+
+    @create
+    class Page(Scratch):
+        notes = GenericRelation(Note, for_concrete_model=False)
+        redis_objects = RedisManager(
+            SetIndex("calm", expression=~Q(notes__text="!")), condition=~Q(notes__text="hide")
+        )
+
+    ContentType.objects.clear_cache()
+    return Page
+
+
+@once
+def test_the_checks_of_a_generic_relation_need_no_database(noted, django_db_blocker):
+    with django_db_blocker.block():
+        assert check_declarations([noted._meta.app_config]) == []
+
+
+@once
+def test_a_proxy_with_a_content_type_of_its_own(noted, build):
+    class Draft(noted):
+        class Meta(Scratch.Meta):
+            proxy = True
+
+    for model, pk in (noted, 1), (Draft, 2):
+        model.objects.create(pk=pk).notes.create(text="!")
+    build(noted, Draft)
+    assert [keys(model.redis_objects.filter(calm=False)) for model in (noted, Draft)] == [[1], [2]]

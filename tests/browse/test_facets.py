@@ -88,6 +88,8 @@ def test_a_managers_own_filter_is_never_ignored(model, serve):
     assert model.narrowed.filter(shop=2).facets(OWN["shop"]) == {"shop": {1: 2}}
     either = model.redis_objects.filter(shop=1) | model.redis_objects.filter(shop=2)
     assert 9 not in either.facets(OWN["shop"])["shop"]
+    tagged = model.tags.field.related_model(pk=1).shirt_set(manager="redis_objects")
+    assert tagged.filter(tags=2).facets(OWN["tags"]) == {"tags": {1: 2, 2: 1}}
 
 
 @pytest.mark.parametrize(

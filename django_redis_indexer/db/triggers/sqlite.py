@@ -90,7 +90,8 @@ def create(connection: Connection, trigger: Trigger) -> list[str]:
     replaced = [in_the_way(each) for each in unique.values() if not each.keys() >= set(watch.keys)]
     make_way = log(*replaced) if replaced else "SELECT 1;"
     # From before an update until after it, an entry with no label holds the old key and values.
-    old = f"FROM {JOURNAL} WHERE label = '' AND source = {tag}"
+    own = _literal(f"{label} {watch.tag}")  # Another index may have the same watch.
+    old = f"FROM {JOURNAL} WHERE label = '' AND source = {own}"
     old_key, new_key = of(key, same_row("OLD")), of(key, same_row("NEW"))
     old_values, new_values = of(values, same_row("OLD")), of(values, same_row("NEW"))
     body = {
@@ -98,7 +99,7 @@ def create(connection: Connection, trigger: Trigger) -> list[str]:
         "DELETE": log(old_key),
         "BEFORE_INSERT": make_way,
         "BEFORE_UPDATE": f"{make_way} {_INSERT} "
-        f"SELECT '', {tag}, coalesce({old_key}, '*'), {old_values};",
+        f"SELECT '', {own}, coalesce({old_key}, '*'), {old_values};",
         "UPDATE": log(
             f"row_key {old} AND nonce IS NOT {new_values}",
             f"{new_key} WHERE NOT EXISTS (SELECT 1 {old} AND nonce IS {new_values})",

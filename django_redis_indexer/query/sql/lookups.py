@@ -45,7 +45,8 @@ def add_filter(schema: Schema, query: Any, wanted: Q, alias: str, for_write: boo
         if advice := list(filter(None, (advise_own_lookup(schema, k) for k in rewriter.unknown))):
             raise refusal(schema, alias, joined(advice)) from None
         raise
-    mark_chosen(query, True, but_for=earlier)
+    mark_chosen(query, not query.awaits_relation, but_for=earlier)
+    query.awaits_relation = False
 
 
 class _Rewriter:
@@ -139,7 +140,7 @@ class _AsIndexed:
         if self.kind == "text":
             return self._text(compiler, connection)  # type: ignore[no-any-return]
         values = self.rhs if name in ("in", "range") else [self.rhs]
-        if self.kind == "key" and (vendor != "postgresql" or name in _OPERATORS):
+        if self.kind == "key" and (vendor != "postgresql" or name != "exact"):
             return jsonkeys.comparison(compiler, self.lhs, name, values)
         if name not in _OPERATORS or not is_encoded(self.kind, vendor):
             return self._usual(compiler, connection)  # type: ignore[no-any-return]

@@ -41,10 +41,13 @@ def ranges(
     rows: QuerySet[Any], schema: Schema, path: str, lookups: Mapping[Any, Mapping[str, Any]]
 ) -> dict[Any, int]:
     column = schema.columns.get(canonical_path(schema.model, path))
-    counts = {}
+    many = any(f.many_to_many or f.one_to_many for f in split_path(schema.model, path)[0])
+    key, counts = "pk" if many else schema.key.fields[0].name, {}
     for number, ends in enumerate(lookups.values()):
-        tests = ((k, AsIndexed(v, "key") if column and column.key else v) for k, v in ends.items())
-        counts[f"range_{number}"] = Count("pk", filter=Q(*tests), distinct=True)
+        tests = [(k, AsIndexed(v, "key") if column and column.key else v) for k, v in ends.items()]
+        # Django drops a bound that is past the column's range, and would so count NULL.
+        tests.append((f"{path}__isnull", False))
+        counts[f"range_{number}"] = Count(key, filter=Q(*tests), distinct=many)
     rows = rows if is_shadowed(rows.query.annotations, path) else _afresh(rows, schema)
     return dict(zip(lookups, rows.aggregate(**counts).values(), strict=True))
 
