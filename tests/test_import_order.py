@@ -11,7 +11,8 @@ pytestmark = once
 PACKAGE = Path(django_redis_indexer.__file__).parent
 LAYERS = [
     {"conf", "exceptions", "signals", "models"},
-    {"storage", "text"},
+    {"storage"},
+    {"text"},
     {"indexes"},
     {"schema"},
     {"db"},
