@@ -182,7 +182,8 @@ def test_the_documented_commands_suffice_are_harmless_and_are_in_redis_6_2(build
         world.exercise(80)
         for action in ("verify", "sync", "status"):
             command(action, "catalog.Item")
-        assert all(key.endswith(":changes") for key in set(client.scan_iter()) - lasting)
+        logs = ":changes", ":coined"
+        assert all(key.endswith(logs) for key in set(client.scan_iter()) - lasting)
         build(Item)
         command("drop", "catalog.Item")
         assert client.dbsize() == 0

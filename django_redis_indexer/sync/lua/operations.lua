@@ -102,12 +102,13 @@ end
 -- that come before it and not before the block's start, so the block is rebuilt from its end.
 -- Returns the place of the next edit, and how many more blocks there are.
 local parts = {}
-local function edit_block(key, width, edits, from, to)
+local function edit_block(key, width, edits, from, to, new_terms)
   local edit = edits[from]
   local cut = #edit - width - 1
   local term = sub(edit, 1, cut)
   local old, is_first = block_for(key, term, sub(edit, 1, -2))
   local block = old or term
+  if not old then new_terms[#new_terms + 1] = term end
   local size, n, i = #block, 0, from
   local first, second = order_of(edit, cut, width)
   while true do
@@ -136,7 +137,7 @@ end
 -- term, its separator, a posting, and "+" to add it or "-" to remove it.
 function operations.postings(name, args, from, to)
   local key, width, after = meta .. ":" .. name, args[from] + 0, args[from + 1] + 1
-  local postings, blocks = 0, 0
+  local postings, blocks, new_terms = 0, 0, coined[name] or {}
   from = from + 2
   for i = from, to do
     args[i] = numbered(args[i], after)
@@ -144,10 +145,11 @@ function operations.postings(name, args, from, to)
   end
   while from <= to do
     local more
-    from, more = edit_block(key, width, args, from, to)
+    from, more = edit_block(key, width, args, from, to, new_terms)
     blocks = blocks + more
   end
   edited[name] = true
+  if #new_terms > 0 and sub(name, 1, 6) == "words:" then coined[name] = new_terms end
   count("postings:" .. name, postings)
   count("size:" .. name, blocks)
 end

@@ -15,6 +15,8 @@ end
 
 -- Fields of the metadata to add to, and the layers and postings that have changed.
 local steps, edited = {}, {}
+-- The words that no row had before, by the name of their postings.
+local coined, KEPT_COININGS = {}, 1000
 
 local function count(field, step)
   steps[field] = (steps[field] or 0) + step
@@ -134,6 +136,14 @@ local function save(version)
     fields[n + 1], fields[n + 2] = "edited:" .. name, version
   end
   if #fields > 0 then call("HSET", meta, unpack(fields)) end
+  -- For query/redis/guessing.py. Each entry names the one before it, as in :changes.
+  for name, words in pairs(coined) do
+    local last, born = unpack(call("HMGET", meta, "coined:" .. name, "born"))
+    local key, number = meta .. ":" .. name .. ":coined", string.match(last or "0", "%d+") + 1
+    call("HSET", meta, "coined:" .. name, string.format("%d:%s", number, version))
+    call("ZADD", key, number, (last or "0:" .. (born or "")) .. "\1" .. concat(words))
+    call("ZREMRANGEBYRANK", key, "0", "-" .. KEPT_COININGS + 1)
+  end
   for field, step in pairs(steps) do
     if step ~= 0 then call("HINCRBY", meta, field, string.format("%d", step)) end
   end
