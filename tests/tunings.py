@@ -1,12 +1,20 @@
 """Settings of the read path that make a small table take each way that a large one may."""
 
-from django_redis_indexer.query.redis import columns, paging, scoring, selection, snapshot
+from django_redis_indexer.query.redis import (
+    columns,
+    paging,
+    scoring,
+    selection,
+    shortcuts,
+    snapshot,
+)
 
 _ARRAYS = {
     (selection, "FEW"): 0,
     (paging, "SLACK"): 0,
     (paging, "SAMPLE"): 12,
     (scoring, "MANY"): 0,
+    (shortcuts, "MAX_BEST"): 0,
 }
 _SHARES = [(selection, name) for name in ("RANGE_SHARE", "LISTED_SHARE", "POSTINGS_SHARE")]
 _KEEPING = {(snapshot, "WORTH_KEEPING"): 0, (snapshot, "MAX_ARGUMENTS"): 20}

@@ -128,6 +128,13 @@ def split_path(model: type[Model], name: str) -> tuple[list[Any], list[str]]:
     return fields, parts
 
 
+def can_be_null(model: type[Model], path: str) -> bool:
+    fields, rest = split_path(model, path)
+    if not fields or (rest and has_gaps(fields[-1])):
+        return True
+    return any(f.null or f.many_to_many or getattr(f, "generated", False) for f in fields)
+
+
 def canonical_path(model: type[Model], name: str) -> str:
     """Give one spelling to ``band``, ``band_id`` and ``band__pk``, and to ``id`` and ``pk``."""
     fields, rest = split_path(model, name)

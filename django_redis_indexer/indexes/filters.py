@@ -79,7 +79,10 @@ class Branch(Node):
 
 class And(Branch):
     def holds(self, cells: Cells) -> bool:
-        return all(child.holds(cells) for child in self.children)
+        for child in self.children:  # noqa: SIM110  Twice as quick as all().
+            if not child.holds(cells):
+                return False
+        return True
 
 
 class Or(Branch):

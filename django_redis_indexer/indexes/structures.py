@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from ..storage.columns import Packing
 from ..storage.encoding import SEP, Range
+from ..text.typos import Guess
 from .base import Cell, Cells
 
 Posting = tuple[str, bytes, bytes]  # A term, and what comes before and after the row's number.
@@ -120,4 +121,4 @@ class Terms(NamedTuple):
     """The rows that have any of the terms in some ranges."""
 
     postings: Postings
-    ranges: Sequence[Range]
+    ranges: Sequence[Range | Guess]

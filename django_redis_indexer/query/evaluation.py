@@ -201,6 +201,12 @@ class Evaluation:
         )
         return found
 
+    def summary(self, name: str, from_redis: FromRedis[T], from_sql: FromSQL[T]) -> Steps[T]:
+        """Return any other fact about the rows, in whatever order."""
+        own_rules = compat.hides_rows_late(self.queryset._redis_own_class)
+        found, _ = yield from self._answer(name, None if own_rules else from_redis, from_sql, False)
+        return found  # type: ignore[no-any-return]
+
     def explain(self, ordered: bool = True) -> Steps[str]:
         def from_redis(reader: Reader, spec: Spec) -> Steps[str]:
             spec = spec if ordered else spec._replace(order=(), start=0, stop=None)

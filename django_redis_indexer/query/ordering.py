@@ -8,7 +8,7 @@ from django.db.models import F, OrderBy
 
 from ..exceptions import NotIndexed
 from ..indexes.base import Measure, SortKey
-from ..indexes.columns import canonical_path, has_gaps, split_path
+from ..indexes.columns import can_be_null, canonical_path, split_path
 from ..indexes.computed import is_shadowed
 from ..indexes.filters import Lookup, Node
 from ..indexes.schema import Schema
@@ -47,7 +47,7 @@ def _keys(schema: Schema, item: Any, named: Mapping[str, Any]) -> Iterable[SortK
     name = expression.name  # type: ignore[attr-defined]
     least = order.nulls_last if order.descending else order.nulls_first
     return _annotated(name, order.descending, named) or [
-        _column_key(schema, name, order.descending, bool(least) and can_be_null(schema, name))
+        _column_key(schema, name, order.descending, bool(least) and can_be_null(schema.model, name))
     ]
 
 
@@ -57,13 +57,6 @@ def _annotated(name: str, descending: bool, named: Mapping[str, Any]) -> Order:
     if is_shadowed(named, name):
         raise NotIndexed(computed(repr(name), "order_by"))
     return ()
-
-
-def can_be_null(schema: Schema, path: str) -> bool:
-    fields, rest = split_path(schema.model, path)
-    if not fields or (rest and has_gaps(fields[-1])):
-        return True
-    return any(f.null or f.many_to_many or getattr(f, "generated", False) for f in fields)
 
 
 @lru_cache(maxsize=4096)
@@ -100,11 +93,13 @@ def asked_order(spec: Spec, model: Any) -> Order:
     """Return the order that the caller, a lookup or the model asks for, if any does."""
     if spec.order:
         return spec.order
-    if order := lookups_order(spec.filters):
+    order = lookups_order(spec.filters)
+    if order and not isinstance(order[0].by, Measure):
         return order
+    # A lookup's measure leaves many ties, which stay in the order that they would have without it.
     if spec.order is None and model._meta.ordering:
-        return parse_ordering(spec.schema, model._meta.ordering, {})
-    return ()
+        return order[:1] + parse_ordering(spec.schema, model._meta.ordering, {})
+    return order
 
 
 def lookups_order(filters: Iterable[Node]) -> Order:

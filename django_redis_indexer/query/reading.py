@@ -24,7 +24,6 @@ from ..sync.tracking import has_own_writes, is_unsure, may_have_own_writes, trac
 from .lookups import resolve_late
 from .redis.fitting import Lacking, fitted
 from .redis.reader import Reader, Stale
-from .redis.searching import without_unknown_guesses
 from .spec import Spec
 
 T = TypeVar("T")
@@ -94,7 +93,6 @@ def read(
             continue
         try:
             now = fitted(spec, reader.copy.overlap.readable) if reader.copy.overlap else spec
-            now = (yield from without_unknown_guesses(reader, now)) if now.measures else now
             return (yield from from_redis(reader, now))
         except Stale:
             copy = None

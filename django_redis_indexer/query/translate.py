@@ -11,7 +11,7 @@ from django.db.models import Q, Value
 
 from ..exceptions import NotIndexed, QueryTooLarge
 from ..indexes.base import Measure
-from ..indexes.columns import Column, Prepared, WrongType, canonical_path, split_path
+from ..indexes.columns import Column, Prepared, WrongType, can_be_null, canonical_path, split_path
 from ..indexes.comparisons import LACKS_KEY
 from ..indexes.expressions import is_encoded
 from ..indexes.filters import NOTHING, And, Late, Node, Not, Or, Unjoined, Xor
@@ -23,7 +23,7 @@ from .compat import Branch, Clause, Comparison, Excluded, Inner, Note, SameRow, 
 from .guarantees import is_guaranteed
 from .lookups import BAD_VALUE, answer_for, node_for, related, resolve, resolve_late
 from .marks import Condition, OwnLookup, needs_keys
-from .ordering import can_be_null, lookups_order, parse_ordering
+from .ordering import lookups_order, parse_ordering
 from .reading import OnlySQL
 from .spec import Spec
 
@@ -250,7 +250,7 @@ class Translator:
         if leaf.lookup == "in" and isinstance(leaf.value, list | tuple) and None in leaf.value:
             return True
         known = leaf.lookup == "isnull" or (leaf.null_is_false and not self._is_key(leaf))
-        return not known and all(can_be_null(self.schema, path) for path in leaf.paths)
+        return not known and all(can_be_null(self.schema.model, path) for path in leaf.paths)
 
     def _is_key(self, test: Comparison) -> bool:
         """A key of a JSONField may be missing when the field is not NULL."""
@@ -308,7 +308,7 @@ class Translator:
         if not (agrees or isinstance(value, Inner)):
             return self._give_up(_by_own_rules(key))
         # The lookup that finds the rows for which SQL's answer is unknown, if they count.
-        counts = odd and test.lookup != "isnull" and can_be_null(self.schema, path)
+        counts = odd and test.lookup != "isnull" and can_be_null(self.schema.model, path)
         unknown = answer_for(self.schema, path, LACKS_KEY if test.null_is_false else "isnull")
         make = partial(self._make, answer, unknown if counts else None)
         if not isinstance(value, Inner):

@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 
+from ...indexes.autocomplete import WholeWords
 from ...indexes.base import Measure
+from ...indexes.filters import Lookup
 from ...indexes.structures import Dictionary, Scan
+from ...storage.encoding import END
 from ...storage.steps import Steps, together
 from .hits import Hit, sort
 from .masks import values_in
@@ -21,6 +24,8 @@ def rows(
 ) -> Steps[list[Hit]]:
     if plan.is_empty or start == stop:
         return []
+    if plan.order and type(first := plan.order[0].by) is WholeWords:
+        measures = (*measures, first)  # A lookup has brought it, and it only sorts.
     if (hits := (yield from shortcut(reader, plan, measures, stop))) is not None:
         return sort(hits, plan.order, measures)[start:stop]
     way = None if measures else one_range(plan)
@@ -63,9 +68,22 @@ def count(reader: Reader, plan: Plan) -> Steps[int]:
         if dictionary and len(ranges) <= MAX_RANGES and (values := values_in(ranges)):
             counts = [_having(Snapshot(reader, each), dictionary, *values) for each in partitions]
             return sum((yield from together(counts)))
+    if len(plan.others) == 1 and not plan.bounds:
+        (node,) = plan.others
+        if type(node) is Lookup and node.exact and len(node.terms) == len(node.terms[0][1]) == 1:
+            counts = [_listed(Snapshot(reader, each), node) for each in partitions]
+            return sum((yield from together(counts)))
     return sum(
         each.count() for each in (yield from select(reader, partitions, plan, wants="number"))
     )
+
+
+def _listed(snapshot: Snapshot, lookup: Lookup) -> Steps[int]:
+    (listing,) = yield from snapshot.postings(*lookup.terms[0])
+    if not snapshot.records:
+        return listing.count if listing.is_simple else len(listing.rows)
+    changed = sum(lookup.holds(each.split(END)) for each in snapshot.records.values() if each)
+    return len(snapshot.unsettled(snapshot.within(listing.rows))) + changed
 
 
 def _having(

@@ -8,7 +8,6 @@ from ...indexes.filters import Node
 from ...indexes.geo import Distance
 from ...indexes.schema import Schema
 from ...indexes.search import Search
-from ...indexes.word import WordIndex
 from ..spec import Spec
 from .searching import replacing
 
@@ -29,10 +28,9 @@ def fitted(spec: Spec, readable: Schema) -> Spec:
 def with_live_words(spec: Spec, readable: Schema) -> Spec:
     """Until a new WordIndex is built, search() goes on over the others."""
     spec = spec._replace(schema=readable)
-    if any(isinstance(index, WordIndex) for index in readable.indexes):
-        for old in spec.measures:
-            if isinstance(old, Search):
-                spec = replacing(spec, old, Search(readable, old.text, old.fuzzy))
+    for old in spec.measures:
+        if isinstance(old, Search):
+            spec = replacing(spec, old, old.over(readable))
     return spec
 
 

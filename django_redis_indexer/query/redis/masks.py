@@ -143,14 +143,22 @@ class Masks(Columns):
 
     def _either(self, node: Node, rows: Rows, care: Array | None) -> Steps[Array]:
         found, terms = self.nothing(rows), []
+        others: list[Node] = []
         for child in node.below():
             if type(node) is Xor:
                 found ^= yield from self.of(child, rows, care)
             elif type(child) is Lookup and child.exact and len(child.terms) == 1:
-                terms.append((yield from self.having(child.terms[0])))
-            else:
-                found |= yield from self.of(child, rows, care)
-        return found | self._marked(joined(terms), rows) if terms else found
+                listings = yield from self.snapshot.postings(*child.terms[0])
+                terms += [each.numbers for each in listings if each.count]
+            elif type(child) is not Lookup or self._may_have(child):
+                others.append(child)
+        found = self._marked(self.snapshot.within(joined(terms)), rows) if terms else found
+        for child in others:  # A phrase need not be looked for in a row that matches already.
+            found |= yield from self.of(child, rows, both(~found, care) if terms else care)
+        return found
+
+    def _may_have(self, lookup: Lookup) -> bool:
+        return all(self.snapshot.count_of(*terms) for terms in lookup.terms)
 
     def _marked(self, numbers: Array, rows: Rows) -> Array:
         mask = marked(numbers, self.snapshot.size)
@@ -159,12 +167,13 @@ class Masks(Columns):
     def having(self, terms: Terms) -> Steps[Array]:
         """Return the rows that have any of some terms, each once."""
         snapshot = self.snapshot
-        parts = [listing.rows for listing in (yield from snapshot.postings(*terms))]
+        parts = [each.rows for each in (yield from snapshot.postings(*terms)) if each.count]
         numbers = snapshot.within(joined(parts))
         return numbers if len(parts) == 1 else each_once(numbers, snapshot.size)
 
     def _has(self, terms: Terms, rows: Rows) -> Steps[Array]:
-        size, listings = self.snapshot.latest_size, (yield from self.snapshot.postings(*terms))
+        size, found = self.snapshot.latest_size, (yield from self.snapshot.postings(*terms))
+        listings = [each for each in found if each.count]
         if rows is not None and listings and len(rows) * 8 < max(each.count for each in listings):
             return reduce(np.logical_or, (places(each.rows, rows, size)[1] for each in listings))
         return self._marked(self.snapshot.within(joined([each.numbers for each in listings])), rows)

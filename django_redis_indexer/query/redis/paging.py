@@ -39,6 +39,8 @@ def page(
     def prepare(selection: Selection) -> None:
         for search in searches:
             scoring.want_statistics(search, selection.snapshot)
+            if search.boost and (start or stop):
+                selection.masks.want_cell(search.boost.cell)
 
     for walk in (stop, None):
         wants: Any = "some" if start or stop else "all"
@@ -73,9 +75,9 @@ class Pager:
         selections = self.selections
         if all(each.snapshot.settled for each in selections):
             return self._settled(), 0
-        for search in (
-            by for by, *_ in self.plan.order if isinstance(by, Search) and (start or stop)
-        ):
+        # The records of so few matches are all read, and then no score comes from postings.
+        few = not start and (not stop or sum(len(s.numbers()) for s in selections) <= stop + SLACK)
+        for search in (by for by, *_ in self.plan.order if isinstance(by, Search) and not few):
             yield from together(
                 [scoring.settle(search, s.snapshot, s.numbers()) for s in selections]
             )
@@ -131,6 +133,17 @@ class Pager:
         )
         return None if any(part is None for part in parts) else joined(parts)  # type: ignore[arg-type]
 
+    def _scores(self, search: Search, rows: Array) -> Steps[Array | None]:
+        lifts = None
+        if search.boost:
+            if (words := (yield from self._words(search.boost.cell, 0, rows))) is None:
+                return None
+            lifts = search.boost.of_words(words)
+        score = partial(scoring.scores, search, self.weights[search])
+        points, tiers = zip(*[score(s.snapshot, own) for s, own in self._split(rows)], strict=True)
+        total = joined(points) if lifts is None else joined(points) * lifts
+        return total + joined(tiers) if search.is_loose else total
+
     def _past_shared(self, cell: Cell, depth: int) -> int:
         column, first = self.plan.schema.packed[cell], self.selections[0].snapshot
         while True:
@@ -158,11 +171,10 @@ class Pager:
             depth = self._past_shared(by, depth)
         keys: Any
         if isinstance(by, Search):
-            score = partial(scoring.scores, by, self.weights[by])
-            keys = joined([score(each.snapshot, own) for each, own in self._split(rows)])
-        elif (
-            not isinstance(by, Cell) or (keys := (yield from self._words(by, depth, rows))) is None
-        ):
+            keys = yield from self._scores(by, rows)
+        else:
+            keys = (yield from self._words(by, depth, rows)) if isinstance(by, Cell) else None
+        if keys is None:
             self.chosen.append(rows)
             return
         flip: Callable[[Any], Any] = np.negative if isinstance(by, Search) else np.invert

@@ -23,9 +23,11 @@ from ...storage.encoding import Range
 from ...storage.scripts import Command, Raw, Script
 from ...storage.steps import Steps
 from ...sync.copies import Partition
+from ...text.typos import Guess
 from .arrays import Array, marked, packed, unpacked, where
 from .cache import cache
-from .postings import TERM_BYTES, Listing, following
+from .guessing import Guesser
+from .postings import TERM_BYTES, Blocks, Listing
 from .reader import Reader, Stale
 
 FETCH = Script(__package__, "guard", "fetch", raw=True)
@@ -73,6 +75,8 @@ class Snapshot:
         self.queue: list[tuple[tuple[Any, ...], Callable[[Any], None]]] = []
         self.known: dict[Any, Any] = {}  # What has been fetched or checked. None while it waits.
         self.layers: dict[str, Layer] = {}
+        self.ranges: dict[Any, list[Range]] = {}  # Those that each listing is to have.
+        self.guessers: dict[Postings, Guesser] = {}
 
     # Calls.
 
@@ -243,53 +247,55 @@ class Snapshot:
 
     # Postings.
 
-    def want_postings(self, structure: Postings, span: Range, few: int = 0, share: Any = "") -> Any:
+    def want_postings(
+        self, structure: Postings, span: Range | Guess, few: int = 0, share: Any = ""
+    ) -> Any:
         """Return how many the process keeps, if any. lua/fetch.lua explains the options."""
         if (structure, span) in self.known:
             return None
         if share == "":
             self.known[structure, span] = None
-        kept = self.cache.get((self.partition.key, structure.name, span))
-        self._want_blocks(structure, span, kept, [], None, (few, share))
+        if not isinstance(span, Guess):
+            return self.want_ranges(structure, span, [span], (few, share))
+        if structure not in self.guessers:
+            self.guessers[structure] = Guesser(self, structure)
+        return self.guessers[structure].want(span)
+
+    def want_ranges(
+        self, structure: Postings, name: Any, ranges: list[Range], options: Any = (0, "")
+    ) -> Any:
+        """Have the postings of some ranges, which are in order, known as one listing."""
+        self.ranges[structure, name] = ranges
+        if not ranges:
+            self.known[structure, name] = Listing(structure, [])
+            return 0
+        kept = self.cache.get((self.partition.key, structure.name, *ranges))
+        self._want_blocks(Blocks(structure, name, ranges, kept), options)
         return kept and kept[1].count
 
-    def _want_blocks(
-        self,
-        structure: Postings,
-        span: Range,
-        kept: Any,
-        blocks: list[bytes],
-        edited: Any,
-        options: Any,
-    ) -> None:
-        """``edited`` is when the blocks so far were, or nothing if not all at one time."""
+    def _want_blocks(self, blocks: Blocks, options: Any) -> None:
+        self.want(partial(self._receive_blocks, blocks), *blocks.operation(*options))
 
-        def receive(reply: Any) -> None:
-            if reply == 1:
-                self.known[structure, span] = kept[1]
-                return
-            now, found, more = reply
-            found = blocks + following(found, blocks[-1], structure.width) if blocks else found
-            now = now if not blocks or edited == now else b""
-            if more:
-                self._want_blocks(structure, span, None, found, now, (0, ""))
-                return
-            listing = self.known[structure, span] = Listing(structure, found)
-            if now and len(listing.data) + 10 * len(found) >= WORTH_KEEPING:
-                key = self.partition.key, structure.name, span
-                self.cache.put(key, (now, listing), listing.bytes)
+    def _receive_blocks(self, blocks: Blocks, reply: Any) -> None:
+        structure, ranges = blocks.structure, blocks.ranges
+        if self.ranges[structure, blocks.name] is not ranges:  # A newer vocabulary gave others.
+            return
+        if reply == 1:
+            self.known[structure, blocks.name] = blocks.kept[1]
+        elif not blocks.add(*reply):
+            self._want_blocks(blocks, (0, ""))
+        else:
+            listing = self.known[structure, blocks.name] = Listing(structure, blocks.found)
+            if blocks.edited and len(listing.data) + 100 * len(blocks.found) >= WORTH_KEEPING:
+                key, size = (self.partition.key, structure.name, *ranges), TERM_BYTES * len(ranges)
+                self.cache.put(key, (blocks.edited, listing), listing.bytes + size)
 
-        edges = "[" + span[0], "(" + span[1]
-        position = kept[0] if kept else "", blocks[-1] if blocks else ""
-        shape = structure.before, structure.width
-        self.want(receive, "postings", structure.name, *edges, *position, *options, *shape)
-
-    def count_of(self, structure: Postings, spans: Sequence[Range]) -> float:
+    def count_of(self, structure: Postings, spans: Sequence[Range | Guess]) -> float:
         """Return the number of postings, or infinity if some have not been fetched."""
         listings = (self.known.get((structure, span)) for span in spans)
         return sum(listing.count if listing else np.inf for listing in listings)
 
-    def postings(self, structure: Postings, spans: Sequence[Range]) -> Steps[list[Listing]]:
+    def postings(self, structure: Postings, spans: Sequence[Range | Guess]) -> Steps[list[Listing]]:
         for span in spans:
             self.want_postings(structure, span)
         if self.queue or not self.version:

@@ -8,14 +8,13 @@ from typing import Any
 from django.db.models import Avg, Count, F, Max, Min, Sum
 
 from ...indexes.base import Cell, SortKey
-from ...indexes.columns import canonical_path, split_path
+from ...indexes.columns import can_be_null, canonical_path, split_path
 from ...indexes.filters import Between
 from ...indexes.jsonkeys import MISSING
 from ...indexes.schema import Schema
 from ...storage.encoding import END, NOT_NULL, NULL
 from ...storage.steps import Steps
 from ..compat import Star, has_own_type
-from ..ordering import can_be_null
 from ..results import decoder
 from ..spec import Spec
 from . import executor
@@ -106,7 +105,7 @@ def aggregate(reader: Reader, spec: Spec, alias: str, aggregates: Mapping[str, A
     sums: dict[Cell, tuple[Counter[str], int]] = {}
     for name, function in aggregates.items():
         cell: Any = aggregated_cell(schema, function)
-        not_null = [Between(cell, [NOT_NULL])] if can_be_null(schema, cell.name) else []
+        not_null = [Between(cell, [NOT_NULL])] if can_be_null(schema.model, cell.name) else []
         present = Plan(schema, [*spec.filters, *not_null])
         if type(function) is Count and not function.distinct:  # type: ignore[attr-defined]
             value: Any = yield from executor.count(reader, present)

@@ -9,12 +9,13 @@ from django.core.exceptions import FieldError
 from django.db.models import F, OrderBy, Q
 
 from ...indexes.base import Measure, SortKey
+from ...indexes.columns import can_be_null
 from ...indexes.expressions import sort_terms
 from ...indexes.schema import Schema
 from .. import compat
 from ..compat import BaseQuery, Note
 from ..marks import OwnLookup
-from ..ordering import Order, asked_order, can_be_null, parse_ordering, total_order
+from ..ordering import Order, asked_order, parse_ordering, total_order
 from ..spec import Spec
 from ..translate import annotations_of, is_indexed
 from .lookups import refined
@@ -94,7 +95,7 @@ class IndexedQuery(BaseQuery):
             yield OrderBy(CellOrder(self.index, by.position), descending)
         for column in columns:
             nulls: Any = {"nulls_first" if descending != nulls_least else "nulls_last": True}
-            nulls = nulls if can_be_null(self.index, column.path) else {}
+            nulls = nulls if can_be_null(self.index.model, column.path) else {}
             yield from (OrderBy(term, descending, **nulls) for term in sort_terms(column))
 
     def measures(self) -> dict[str, Measure]:

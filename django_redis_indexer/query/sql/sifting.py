@@ -156,7 +156,6 @@ class Matches:
         spec, copy = self.spec, reader.copy
         if copy.overlap:
             spec = self._fitted(copy.overlap.readable)
-        spec = yield from searching.without_unknown_guesses(reader, spec)
         hits = yield from executor.rows(reader, Plan(spec.schema, spec.filters), (), 0, None)
         current = self._load(changed)
         if self.search:
@@ -186,7 +185,7 @@ class Matches:
     def _keys(self, limit: int | None) -> Select | None:
         """Return the query for the rows that Python would sift, unless they are too many."""
         # A rank depends on every row of the index, whatever the filter leaves.
-        rows = indexed_rows(self.schema) if self.search else self.narrowed()
+        rows = indexed_rows(self.schema) if self.search and self.search.counted else self.narrowed()
         paths = self.mirror.loader(self.connection).key_paths
         select = Select(rows, paths, self.connection, limit and limit + 1)
         if limit and select.count(self.connection) > limit:

@@ -69,21 +69,30 @@ function operations.layer(name, width, token, checked)
   return {now, concat(numbers), concat(values)}
 end
 
--- Returns 1 if the caller's copy is current; or when they were last edited, the blocks, and whether
--- more follow. It goes on from the block that holds `after`, since a write may have moved its start.
+-- Returns 1 if the caller's copy is current; or when they were last edited, the blocks of some
+-- ranges, and how many of those are done. It goes on from the block that holds `after`, since a
+-- write may have moved its start.
 -- If the blocks have at most `few` postings, every match is among them. With a `share`, the caller
 -- can do without them, and does not want more than that share of all rows.
-function operations.postings(name, low, high, token, after, few, share, before, width)
-  local key, now = meta .. ":" .. name, edited(name)
+function operations.postings(name, token, after, few, share, before, width, ...)
+  local key, now, edges, blocks, done = meta .. ":" .. name, edited(name), {...}, {}, 0
   if now == token then return 1 end
-  if share ~= "" and (settled or call("ZLEXCOUNT", key, low, high) > math.ceil(size * share * width / 1000)) then
+  if share ~= "" and (settled or call("ZLEXCOUNT", key, ...) > math.ceil(size * share * width / 1000)) then
     return false
   end
-  if blocks_left < 10 then return {now, {}, 1} end
-  local from = after ~= "" and call("ZREVRANGEBYLEX", key, "[" .. after, low, "LIMIT", "0", "1")[1]
-  local blocks = call("ZRANGEBYLEX", key, from and "[" .. from or low, high, "LIMIT", "0", blocks_left)
-  local more = #blocks == blocks_left
-  blocks_left, few, width = blocks_left - #blocks, min(few + 0, budget), width + 0
+  while 2 * done < #edges and blocks_left >= 10 do
+    local low, high = edges[2 * done + 1], edges[2 * done + 2]
+    local from = done == 0 and after ~= "" and call("ZREVRANGEBYLEX", key, "[" .. after, low, "LIMIT", "0", "1")[1]
+    local found = call("ZRANGEBYLEX", key, from and "[" .. from or low, high, "LIMIT", "0", blocks_left)
+    if #blocks == 0 then blocks = found else
+      for i = 1, #found do blocks[#blocks + 1] = found[i] end
+    end
+    if #found < blocks_left then done = done + 1 end
+    blocks_left = blocks_left - max(#found, 1)
+  end
+  local more = 2 * done < #edges
+  if more and #blocks == 0 then return {now, blocks, done} end
+  few, width = min(few + 0, budget), width + 0
   narrowed = narrowed or (few > 0 and #blocks <= SHORT_LIST * width / 1000)
   if few > 0 and #blocks <= few and not (settled or more) then
     local count = 0
@@ -95,7 +104,31 @@ function operations.postings(name, low, high, token, after, few, share, before, 
       end
     end
   end
-  return {now, blocks, more and 1 or 0}
+  return {now, blocks, done}
+end
+
+local function coined(name)
+  return call("HGET", meta, "coined:" .. name) or "0:" .. (born or "")
+end
+
+-- Checks a vocabulary that the caller keeps. Returns 1 if it lacks no word; or the newest token,
+-- and the log's first entries since the caller's, unless those are no longer kept.
+function operations.coined(name, token)
+  local now = coined(name)
+  if now == token then return 1 end
+  local key, from = meta .. ":" .. name .. ":coined", "(" .. match(token, "%d+")
+  local entries = call("ZRANGEBYSCORE", key, from, "+inf", "LIMIT", "0", "50")
+  return {now, #entries > 0 and sub(entries[1], 1, #token + 1) == token .. "\1" and entries}
+end
+
+-- Returns the token of the log, the terms from `low` on, each ended by \1, and whether more follow.
+function operations.terms(name, low)
+  if blocks_left < 10 then return {coined(name), "", 1} end
+  local terms = call("ZRANGEBYLEX", meta .. ":" .. name, low, "+", "LIMIT", "0", blocks_left)
+  local more = #terms == blocks_left
+  blocks_left = blocks_left - #terms
+  for i = 1, #terms do terms[i] = sub(terms[i], 1, (find(terms[i], "\1", 1, true))) end
+  return {coined(name), concat(terms), more and 1 or 0}
 end
 
 local spelled = {}
