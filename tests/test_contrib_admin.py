@@ -161,12 +161,27 @@ def test_a_widget_keeps_to_limit_choices_to_and_to_permissions(client, users, mo
 
 
 def test_a_ranked_search(client, monkeypatch):
-    def get_redis_matches(self, request, rows, search_term):
-        return rows.search(search_term, fuzzy=True)
-
-    monkeypatch.setattr(BookAdmin, "get_redis_matches", get_redis_matches)
+    monkeypatch.setattr(BookAdmin, "search_options", {"fuzzy": True, "prefix": True})
+    assert listed(client, q="riv") == listed(client, q="rivre")
     assert listed(client, q="rivre") == [23, 19, 11, 7, 3]
     assert suggested(client, "prequel", "castel") == keys(Book.on_sale.search("castle"))
+
+
+def test_wrong_search_options_are_reported(monkeypatch):
+    monkeypatch.setattr(BookAdmin, "search_options", {"fields": ["note"]})
+    (error,) = BookAdmin(Book, site).check()
+    assert 'WordIndex("note")' in error.msg
+
+
+def test_did_you_mean(client, monkeypatch):
+    def page():
+        return client.get("/admin/bookshop/book/", {"q": "<rivre>"}).text
+
+    monkeypatch.setattr(BookAdmin, "search_suggest", True)
+    assert 'Did you mean <a href="?q=%3Criver%3E">&lt;river&gt;</a>?' in page()
+    shown = Book.objects.exclude(pk__in=keys(Book.on_sale.search("river"))).exclude(note="x")
+    monkeypatch.setattr(BookAdmin, "get_queryset", lambda *_: shown.all())
+    assert "Did you mean" not in page()
 
 
 def test_search_while_redis_is_down(client, settings):

@@ -7,7 +7,7 @@ from rest_framework.request import Request
 from rest_framework.test import APIRequestFactory
 
 from django_redis_indexer import IndexUnavailable
-from django_redis_indexer.contrib.rest import DistanceFilter, RankedSearchFilter
+from django_redis_indexer.contrib.rest import DistanceFilter, RankedSearchFilter, SuggestionMixin
 from tests.apps.bookshop.models import Book
 from tests.apps.bookshop.stock import shop, transactional_db  # noqa: F401
 from tests.fixtures import no_sql_on
@@ -33,6 +33,7 @@ class Books(generics.ListAPIView):
     ordering_fields = ["pages"]
     distance_index = "setting"
     search_fuzzy = False
+    search_options = {}
 
 
 def get(params, **options):
@@ -60,6 +61,28 @@ def test_search_puts_the_best_first():
 def test_fuzzy_search():
     assert ids({"search": "rivre"}) == []
     assert len(ids({"search": "rivre"}, search_fuzzy=True, queryset=Book.redis_objects)) == 6
+
+
+def test_search_options():
+    options = {"prefix": True, "match": "most", "fields": ["blurb"], "boost": "pages"}
+    expected = [book.pk for book in Book.redis_objects.search("whale cast", **options)]
+    assert ids({"search": "whale cast"}, search_options=options) == expected != []
+    assert ids({"search": "whale cast"}) == []
+
+
+class NoRivers(filters.BaseFilterBackend):
+    def filter_queryset(self, request, queryset, view):
+        return queryset.exclude(blurb__contains_word="river")
+
+
+def test_a_page_suggests_words_of_the_rows_that_the_other_backends_leave():
+    def suggestion(text, *more):
+        view = type("View", (SuggestionMixin, Books), {})
+        request = APIRequestFactory().get("/", {"search": text, "limit": 2})
+        return view.as_view(filter_backends=[RankedSearchFilter, *more])(request).data["suggestion"]
+
+    assert [suggestion(text) for text in ("rivre", "river", "")] == ["river", None, None]
+    assert suggestion("rivre", NoRivers) is None
 
 
 @pytest.mark.parametrize("text", ['"', "!!!", "\0", "OR", "<script>"])
@@ -107,8 +130,16 @@ def test_a_view_that_is_set_up_wrongly_says_how():
 
 def test_schema_and_search_box(settings):
     backends = RankedSearchFilter(), DistanceFilter()
-    described = [p["name"] for b in backends for p in b.get_schema_operation_parameters(Books())]
-    assert described == ["search", "lat", "lon", "radius"]
+    described = [p for b in backends for p in b.get_schema_operation_parameters(Books())]
+    assert {(p["in"], p["required"], bool(p["description"])) for p in described} == {
+        ("query", False, True)
+    }
+    assert {p["name"]: p["schema"] for p in described} == {
+        "search": {"type": "string", "maxLength": 1000},
+        "lat": {"type": "number", "minimum": -90, "maximum": 90},
+        "lon": {"type": "number", "minimum": -180, "maximum": 180},
+        "radius": {"type": "number", "minimum": 0},
+    }
     settings.INSTALLED_APPS = [*settings.INSTALLED_APPS, "rest_framework"]
     request = Request(APIRequestFactory().get("/", {"search": "<b>"}))
     assert 'value="&lt;b&gt;"' in backends[0].to_html(request, Books.queryset, Books())

@@ -10,7 +10,7 @@ import pytest
 from django.core.exceptions import ImproperlyConfigured
 
 from django_redis_indexer.exceptions import QueryTooLarge
-from django_redis_indexer.text.analysis import analyze, signature, stemming, word_groups
+from django_redis_indexer.text.analysis import analyze, read, signature, stemming, word_groups
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,8 @@ from django_redis_indexer.text.analysis import analyze, signature, stemming, wor
         ("C#, c++11 a++b page#top bug#12 #tag 1+1", "c# c++ 11 a b page top bug 12 tag 1 1"),
         ("Name <a@example.com>", "name a example com"),
         ("to be or not to be", "to be or not to be"),
-        ("!!! ❤️ ++", ""),
+        ("!!! ++ © → Acme®", "acme"),
+        ("a🍕b ❤️👍🏽 🇫🇷🇩🇪 👩\u200d🚀 1️⃣", "a 🍕 b ❤ 👍 🇫🇷 🇩🇪 👩 🚀 1"),
         ("a\0b\ud800c", "a b c"),
         ("Vélo Straße STRAẞE Łódź Đà Nẵng", "velo strasse strasse lodz da nang"),
         ("Ærø Œuvre Þórður Hawaiʻi", "aero oeuvre thordur hawaii"),
@@ -35,7 +36,7 @@ from django_redis_indexer.text.analysis import analyze, signature, stemming, wor
         ("١٢٣ १२३ ๑๒๓", "123 123 123"),
         ("हिन्दी काम कम। தமிழ்", "हिन्दी काम कम தமிழ்"),
         ("我喜欢音乐。iPhone手机 C#和", "我 喜 欢 音 乐 iphone 手 机 c# 和"),
-        ("がか ｶﾞｽ・パ", "が か ガ ス パ"),
+        ("がか ｶﾞｽ・パ", "が か が す ぱ"),
         ("서울", "서 울"),
         ("ที่นี่ ລາວ ខ្មែរ မြန်", "ที่ นี่ ລ າ ວ ខ្ មែ រ မြ န်"),
     ],
@@ -145,28 +146,60 @@ def test_missing_extra(monkeypatch):
         stemming("english")
 
 
+def shown(text, analyzer=analyze):
+    return ", ".join("|".join(map(" ".join, group)) for group in word_groups(text, analyzer))
+
+
 @pytest.mark.parametrize(
     ("text", "groups"),
     [
-        ("Old old north-west", [("old",), ("north",), ("west",)]),
-        ("音乐", [("音", "乐")]),
-        ("音乐 电影，音乐 音", [("音", "乐"), ("电", "影"), ("音",)]),
-        ("新iPhone手机 é", [("新",), ("iphone",), ("手", "机"), ("e",)]),
-        ("ｶﾞｽ ที่นี่", [("ガ", "ス"), ("ที่", "นี่")]),
-        ("!!!", []),
+        ("Old north-west", "old, northwest|north west"),
+        ("1.2 1,000 v2.10-rc 555-12", "1 2, 1000|1 000, v2 10rc|v2 10 rc, 55512|555 12"),
+        ("Lübeck-Süd", "lubecksud|lubeck sud|luebecksued|luebeck sued"),
+        ("音乐 电影，音乐 音", "音 乐, 电 影, 音 乐, 音"),
+        ("新iPhone手机 é🍕🍺", "新, iphone, 手 机, e, 🍕, 🍺"),
+        ("ｶﾞｽ ที่นี่", "が す, ที่ นี่"),
+        ("!!!", ""),
     ],
 )
 def test_groups(text, groups):
-    assert word_groups(text, analyze) == groups
+    assert shown(text) == groups
+
+
+def test_aliases():
+    def aliases(text):
+        return sorted(read(text, analyze).aliases)
+
+    assert aliases("a Wi-Fi's 1.2, b") == [(1, 3, "wifi"), (1, 4, "wifis"), (2, 4, "fis")]
+    assert aliases("in Århus") == [(1, 2, "aarhus")]
+    assert len(aliases("-".join("ab" * 500))) == 1000
+    for text in random_texts(string.printable + "+#-." * 9, 1000):
+        assert aliases(text + " é") == aliases(text)
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        "كيك کیک",
+        "نامه نامہ نامە",
+        "Brașov Braşov",
+        "ज़रा जरा",
+        "അവൻ അവന്\u200d",
+        "แมว เเมว",
+        "ネコ ねこ",
+    ],
+)
+def test_keyboards_of_one_script_agree(spellings):
+    assert len({tuple(analyze(each)) for each in spellings.split()}) == 1
 
 
 def test_groups_follow_a_custom_analyzer():
     def bigrams(text):
         return (text[i : i + 2] for i in range(len(text) - 1))
 
-    assert word_groups("A-b 音乐 x电影", str.split) == [("A-b",), ("音乐",), ("x电影",)]
-    assert word_groups("音乐会场", bigrams) == [("音乐",), ("乐会",), ("会场",)]
-    assert word_groups("running 音乐", stemming("en")) == [("run",), ("音", "乐")]
+    assert shown("A-b 音乐 x电影", str.split) == "A-b, 音乐, x电影"
+    assert shown("音乐会场", bigrams) == "音乐, 乐会, 会场"
+    assert shown("running 音乐 e-mails", stemming("en")) == "run, 音 乐, email|e mail"
 
 
 def test_query_limits():

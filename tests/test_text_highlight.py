@@ -20,7 +20,9 @@ def marked(*args, **kwargs):
     [
         ("velo strasse", "Un [Vélo], une [Straße]."),
         ("c++ west", "north-[west] [C++] C# C"),
-        ("north-west", "[west] of [north]"),
+        ("north-west", "west of north, [north west], [Northwest]"),
+        ("wifi luebeck 🍕", "[Wi-Fi] wi fi [Lübeck] [🍕]"),
+        ("1.2", "2.1 [1.2] 12"),
         ('"old town"', "old [Old, town] town"),
         ('"old to"* harb*', "[old tower] top [harbour] hard"),
         ("a OR b -c", "[a] [b] c"),
@@ -77,6 +79,32 @@ def test_fuzzy():
     assert marked("running", "runing", fuzzy=True, language="en") == "[running]"
 
 
+@pytest.mark.parametrize(
+    ("query", "options", "expected"),
+    [
+        ("leather bo", {"prefix": True}, "[Leather] [boots] leathery"),
+        ("서우", {"prefix": True}, "[서울]역"),
+        ("telivison newyork", {"fuzzy": True}, "[television] in [New York], new"),
+        ("new yrk note book", {"fuzzy": True}, "[New] [York] [notebook]"),
+        ("the telivis", {"fuzzy": True, "prefix": True}, "he has [the] [television]"),
+        ("sofas", {"synonyms": [["sofa", "day bed"]], "language": "en"}, "a [day bed], a day"),
+    ],
+)
+def test_whatever_matched_is_marked(query, options, expected):
+    assert marked(re.sub(r"[\[\]]", "", expected), query, **options) == expected
+
+
+def test_html_is_reduced_to_its_text_and_escaped():
+    text = "<p><b>caf&eacute;</b> &lt;script&gt;</p><script>café()</script>"
+    assert highlight(text, "cafe b", html=True) == "<mark>café</mark> &lt;script&gt;"
+
+
+def test_template_tag():
+    engine = Engine(libraries={"redis_indexer": "django_redis_indexer.templatetags.redis_indexer"})
+    template = engine.from_string("{% load redis_indexer %}{% highlight text 'bo' prefix=True %}")
+    assert template.render(Context({"text": "<boots"})) == "&lt;<mark>boots</mark>"
+
+
 def test_custom_analyzer():
     def codes(text):
         return re.findall(r"[\w-]+", text.lower())
@@ -92,11 +120,16 @@ def test_bad_options(options):
 
 def test_any_snippet_is_an_escaped_piece_of_the_text():
     rng = random.Random(1)
-    alphabet = "ab  <>&\"'-*+#音乐é\u0301\u00adกี™ß\ud800"
+    alphabet = "ab  <>&\"'-*+#音乐é\u0301\u00adกี™ß\ud800ü.1🍕🇫성"
     for _ in range(2000):
         text, query = ("".join(rng.choices(alphabet, k=rng.randrange(n))) for n in (60, 8))
-        length = rng.randrange(1, 70)
-        plain = re.sub("<mark>([^<]+)</mark>", r"\1", highlight(text, query, length=length))
+        length, options = (
+            rng.randrange(1, 70),
+            dict.fromkeys(["fuzzy", "prefix"], rng.random() < 0.3),
+        )
+        plain = re.sub(
+            "<mark>([^<]+)</mark>", r"\1", highlight(text, query, length=length, **options)
+        )
         assert not set(plain) & set("<>\"'")
         piece = html.unescape(plain.strip("…"))
         assert piece in text

@@ -24,7 +24,7 @@ def test_structure():
     ("text", "expected"),
     [
         ("", []),
-        (" old  town old ", ["old", "town"]),
+        (" old  town old ", ["old", "town", "old"]),
         ('harbour "old town" -castle', ["harbour", "<old town>", "NOT castle"]),
         ("a b OR c OR d e", ["a", "b|c|d", "e"]),
         ("a or b ORE", ["a", "or", "b", "ORE"]),

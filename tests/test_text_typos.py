@@ -1,57 +1,44 @@
-from itertools import product
+import random
 
 import pytest
 
-from django_redis_indexer.text.analysis import analyze
-from django_redis_indexer.text.typos import near_misses
+from django_redis_indexer.text import vocabulary
+from django_redis_indexer.text.typos import Near, NearStart, surprise
+from django_redis_indexer.text.vocabulary import Vocabulary
+from tests.marks import once
+from tests.search.oracle import distance
+
+pytestmark = once
+
+
+def test_a_vocabulary_gives_just_the_words_that_brute_force_does(monkeypatch):
+    monkeypatch.setattr(vocabulary, "MAX_RECENT", 50)
+    rng, found = random.Random(0), 0
+    words = {"".join(rng.choices("abcя", k=rng.choice([*range(1, 13), 40]))) for _ in range(300)}
+    words, known = sorted(words), Vocabulary([])
+    for start in range(0, len(words), 20):
+        known = known.plus(words[start : start + 20])
+    for word in rng.sample([word for word in words if len(word) >= 6], 12):
+        at, most = rng.randrange(6), rng.choice([1, 2])
+        typed = (word[:at] + rng.choice(["", "a", "zя"]) + word[at + 1 :])[:11]
+        cuts = range(len(typed) - most, len(typed) + most + 1)
+        expected = {
+            Near(typed, most, 2): [w for w in words if distance(typed, w[:20]) == most],
+            NearStart(typed, most): [
+                w for w in words if any(distance(typed, w[:cut]) <= most for cut in cuts)
+            ],
+        }
+        for guess, meant in expected.items():
+            ranges = guess.ranges(known)
+            assert [w for w in words if any(low <= w < high for low, high in ranges)] == meant
+            assert sorted(guess.among(words)) == meant
+            found += len(meant)
+    assert found > 20
 
 
 @pytest.mark.parametrize(
-    ("typed", "meant"),
-    [
-        ("harbor", "harbour"),
-        ("harbourr", "harbour"),
-        ("garbour", "harbour"),
-        ("harboru", "harbour"),
-        ("harb0ur", "harbour"),
-        ("масква", "Москва"),
-        ("mосква", "Москва"),
-        ("красныи", "красный"),
-        ("δρομο", "δρόμος"),
-        ("مدرصة", "مدرسة"),
-        ("ירושלי", "ירושלים"),
-        ("हिन्दि", "हिन्दी"),
-        ("தமிழ", "தமிழ்"),
-        ("თბილისა", "თბილისი"),
-    ],
+    ("typed", "likelier", "other"),
+    [("leter", "letter", "meter"), ("sentor", "center", "rental"), ("hte", "the", "hue")],
 )
-def test_one_mistake_is_forgiven(typed, meant):
-    assert analyze(meant)[0] in near_misses(analyze(typed)[0])
-
-
-def distance(a, b):
-    if not a or not b:
-        return len(a + b)
-    if a[0] == b[0]:
-        return distance(a[1:], b[1:])
-    rests = [(a[1:], b), (a, b[1:]), (a[1:], b[1:])]
-    if a[:2] == b[:2][::-1]:
-        rests.append((a[2:], b[2:]))
-    return 1 + min(distance(*rest) for rest in rests)
-
-
-def test_exactly_the_strings_one_edit_away():
-    misses = near_misses("abba")
-    candidates = {"".join(letters) for n in range(2, 7) for letters in product("abz", repeat=n)}
-    for candidate in candidates | misses:
-        assert (candidate in misses) == (distance("abba", candidate) == 1)
-
-
-@pytest.mark.parametrize("word", ["word", "οδοσ", "слово", "كتاب", "שלום"])
-def test_misses_are_folded_words(word):
-    assert all(analyze(miss) == [miss] for miss in near_misses(word))
-
-
-@pytest.mark.parametrize("word", ["", "cat", "a" * 25, "12345", "١٢٣٤٥"])
-def test_words_with_no_near_misses(word):
-    assert near_misses(word) == set()
+def test_some_mistakes_are_likelier(typed, likelier, other):
+    assert surprise(typed, likelier) < surprise(typed, other)

@@ -17,8 +17,15 @@ from ..exceptions import IndexUnavailable, QueryTooLarge
 from ..indexes.geometry import Point
 from ..manager import BoundManager
 from ..query.queryset import RedisQuerySet
+from ..text.analysis import MAX_QUERY_LENGTH
 
-__all__ = ["DistanceFilter", "RankedSearchFilter", "ServiceUnavailable", "exception_handler"]
+__all__ = [
+    "DistanceFilter",
+    "RankedSearchFilter",
+    "ServiceUnavailable",
+    "SuggestionMixin",
+    "exception_handler",
+]
 
 logger = logging.getLogger("django_redis_indexer.query")
 
@@ -66,7 +73,15 @@ def _indexed(queryset: Any, view: Any) -> RedisQuerySet[Any]:
 
 
 class RankedSearchFilter(SearchFilter):
-    """``?search=text`` keeps the matches, best first. A view may set ``search_fuzzy``."""
+    """``?search=text`` keeps the matches, best first.
+
+    A view's ``search_options`` are given to search(). ``search_fuzzy`` is short for one of them.
+    """
+
+    search_description = (
+        'Words to find, best match first. "Words in quotes" must be side by side, OR gives a '
+        "choice, -word leaves rows out, and word* matches any ending."
+    )
 
     def filter_queryset(self, request: Any, queryset: Any, view: Any) -> Any:
         _answer_outages_with_503(view)
@@ -74,13 +89,40 @@ class RankedSearchFilter(SearchFilter):
         if not text.strip():
             return rows
         try:
-            return rows.search(text, fuzzy=getattr(view, "search_fuzzy", False))
+            return rows.search(text, **self.get_search_options(request, view))
         except QueryTooLarge as error:
             raise serializers.ValidationError({self.search_param: [str(error)]}) from None
+
+    def get_search_options(self, request: Any, view: Any) -> dict[str, Any]:
+        return {
+            "fuzzy": getattr(view, "search_fuzzy", False),
+            **getattr(view, "search_options", {}),
+        }
+
+    def get_schema_operation_parameters(self, view: Any) -> list[dict[str, Any]]:
+        about = str(self.search_description)
+        return [_parameter(self.search_param, about, type="string", maxLength=MAX_QUERY_LENGTH)]
 
     def to_html(self, request: Any, queryset: Any, view: Any) -> str:
         term = request.query_params.get(self.search_param, "")
         return loader.render_to_string(self.template, {"param": self.search_param, "term": term})
+
+
+class SuggestionMixin:
+    """Adds ``suggestion`` to each page of a list view that has a RankedSearchFilter."""
+
+    def get_paginated_response(self: Any, data: Any) -> Response:
+        response: Response = super().get_paginated_response(data)  # type: ignore[misc]
+        request, rows, text, options = self.request, self.get_queryset(), "", {}
+        for backend in (each() for each in self.filter_backends):
+            if isinstance(backend, RankedSearchFilter):
+                text = request.query_params.get(backend.search_param, "")
+                options = backend.get_search_options(request, self)
+            else:  # It may hide rows, whose words must not be offered.
+                rows = backend.filter_queryset(request, rows, self)
+        fields = options.get("fields")
+        response.data["suggestion"] = _indexed(rows, self).suggest(text, fields=fields)
+        return response
 
 
 class _FiniteField(serializers.FloatField):
@@ -128,6 +170,15 @@ class DistanceFilter(BaseFilterBackend):
         return dict(circle.validated_data)
 
     def get_schema_operation_parameters(self, view: Any) -> list[dict[str, Any]]:
-        shared = {"required": False, "in": "query", "schema": {"type": "number"}}
-        fields = _Circle._declared_fields.items()
-        return [{"name": name, "description": field.help_text} | shared for name, field in fields]
+        fields: Any = _Circle._declared_fields
+        return [
+            _parameter(name, f.help_text, type="number", minimum=f.min_value, maximum=f.max_value)
+            for name, f in fields.items()
+        ]
+
+
+def _parameter(name: str, description: str, **schema: Any) -> dict[str, Any]:
+    """Describe an optional query parameter for OpenAPI."""
+    schema = {key: value for key, value in schema.items() if value is not None}
+    shared = {"required": False, "in": "query"}
+    return {"name": name, "description": description, "schema": schema, **shared}

@@ -1,12 +1,19 @@
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..storage.columns import Packing
-from ..storage.encoding import encode_class, equal_to, starting_with
-from ..text.analysis import analyze, phrase_words, word_groups
+from ..storage.encoding import NULL, encode_class, equal_to, starting_with
+from ..text.analysis import Spellings, analyze, phrase_spellings, word_groups
+from ..text.keystrokes import without_pending_keys
+from ..text.patterns import begun, whole
+from ..text.readings import EXACT, Reading
 from .base import Cells, Index, SortKey
-from .filters import NOTHING, And, Contains, Lookup, Node
+from .columns import can_be_null
+from .filters import NOTHING, And, Lookup, Node, Or
+from .search import Part, Scored, Search, Weights
 from .structures import Posting, Terms
-from .wordcells import needle, word_cell, word_postings, words_in
+from .word import query_text
+from .wordcells import Has, word_cell, word_postings, words_in
 
 if TYPE_CHECKING:
     from .schema import Schema
@@ -29,13 +36,13 @@ class AutocompleteIndex(Index):
         column = self.column(schema, self.field, ("text",))
         self.cell = word_cell(schema, f"words:{column.path}", column, analyze)
         self.words = word_postings(schema, self.cell)
-        rank = schema.key.cell
+        self.schema, rank = schema, schema.key.cell
         self.order: tuple[SortKey, ...] = ()
         if rank_by := self.options["rank_by"]:
             source = self.single_column(schema, rank_by)
             rank = schema.orderings[source.path] = schema.value_cell(source)
-            self.order = (SortKey(rank, True),)
             schema.pack(rank)
+            self.order = (SortKey(rank, True, can_be_null(schema.model, source.path)),)
         # Postings move when their rank changes, so a count, which often does, is ranked by class.
         if rank_by and source.codec.kind == "integer":
             self.rank = schema.mapped_cell(f"class:{source.path}", source, encode_class)
@@ -52,26 +59,56 @@ class AutocompleteIndex(Index):
 
     def _prefixes(self, cells: Cells) -> list[Posting]:
         size, words = self.rank_bytes, words_in(cells[self.cell.position])
-        rank = self.rank_key(cells[self.rank.position])[:size].ljust(size, b"\0")
+        cell = cells[self.rank.position]
+        rank = (b"" if cell == NULL else self.rank_key(cell))[:size].ljust(size, b"\0")
         prefixes = {word[:length] for word in words for length in _LENGTHS}
         return [(prefix, rank, b"") for prefix in prefixes]
 
-    def _lookup(self, value: Any) -> Node:
-        if value is None:
-            raise ValueError("Cannot use None as a query value")
-        found = [self._typed(words) for words in word_groups(str(value), analyze)]
-        return found[0] if len(found) == 1 else And(found) if found else NOTHING
-
     def _phrase(self, value: Any) -> Node:
-        words = phrase_words(value, analyze)
-        return self._typed(tuple(words)) if words else NOTHING
+        spellings = phrase_spellings(without_pending_keys(query_text(value)), analyze)
+        return self._typed([spellings] if spellings else [])
 
-    def _typed(self, words: tuple[str, ...]) -> Lookup:
-        *whole, last = words
-        terms = [Terms(self.words, [equal_to(word)]) for word in dict.fromkeys(whole)]
-        if len(last) <= SHORT:
-            terms.append(Terms(self.prefixes, [equal_to(last)]))
-        else:
-            terms.append(Terms(self.words, [starting_with(last)]))
-        test = Contains(self.cell, needle(words, prefix=True))
-        return Lookup(test, order=self.order, terms=terms, exact=not whole)
+    def _lookup(self, value: Any) -> Node:
+        return self._typed(word_groups(without_pending_keys(query_text(value)), analyze))
+
+    def _typed(self, groups: list[Spellings]) -> Node:
+        if not groups:
+            return NOTHING
+        order = self.order
+        if not order:
+            first = WholeWords(self.schema, self.words.name, groups)
+            order = SortKey(first, True), SortKey(self.schema.key.cell)
+        found = []
+        for spellings in dict.fromkeys(map(tuple, groups)):
+            ways = [self._begun(pattern, order) for words in spellings for pattern in begun(words)]
+            found.append(ways[0] if len(ways) == 1 else Lookup(Or(ways), order=order))
+        return found[0] if len(found) == 1 else And(found)
+
+    def _begun(self, pattern: Any, order: tuple[SortKey, ...]) -> Lookup:
+        terms = [Terms(self.words, [span]) for span in dict.fromkeys(pattern)]
+        if len(last := pattern[-1][0]) <= SHORT and pattern[-1] == starting_with(last):
+            terms[-1] = Terms(self.prefixes, [equal_to(last)])
+        return Lookup(Has(self.words, pattern), order=order, terms=terms, exact=len(pattern) == 1)
+
+
+class WholeWords(Search):
+    """How many of the typed words a row has whole, which puts Bath before Bathgate."""
+
+    name, is_loose, boost, counted, totals = "whole_words", True, None, (), ()
+
+    def __init__(self, schema: "Schema", postings: str, groups: list[Spellings]) -> None:
+        self.schema, self.arguments = schema, (postings, groups)
+        self.filter = And(())
+        self.words = [
+            [Part(0, Has(schema.postings[postings], each), Reading(each, EXACT)) for each in own]
+            for own in (list(map(whole, spellings)) for spellings in groups)
+        ]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WholeWords, (self.schema, *self.arguments)
+
+    def over(self, schema: "Schema") -> Search:
+        return self
+
+    def weights(self, statistics: Sequence[int]) -> Weights:
+        return [[[Scored(part.test, 0.0, 1.0, 1.0) for part in own]] for own in self.words]

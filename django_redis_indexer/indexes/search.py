@@ -1,65 +1,59 @@
 """From the text of a search box to a filter and a BM25 rank."""
 
+import re
 from collections import Counter
-from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from math import log
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..exceptions import NotIndexed
-from ..storage.encoding import equal_to, starting_with
-from ..text.analysis import analyze
-from ..text.syntax import Term, parse
-from ..text.typos import near_misses
+from ..storage.encoding import equal_to
+from ..text.patterns import among
+from ..text.readings import BEGUN, EXACT, Meaning, Reading
+from ..text.syntax import parse
+from ..text.typos import Half, NearStart
 from .base import Cells, Measure
-from .filters import NOTHING, And, Lookup, Node, Not, Or, Test
-from .schema import Schema
-from .structures import Terms
+from .boost import Boost
+from .columns import canonical_path
+from .filters import NOTHING, And, Node, Not, Or
+from .structures import Postings
 from .word import WordIndex
-from .wordcells import encode_words, length_of, needle, words_in
+from .wordcells import Has, any_of, length_of, words_in
+
+if TYPE_CHECKING:
+    from .schema import Schema
 
 K1, B = 1.2, 0.75  # The usual BM25 constants.
-MAX_FORGIVEN = 10  # Words of one query, since each has hundreds of near misses to look up.
+_UNCOUNTED = Half, NearStart
+_PLAIN = re.compile(r"(?!.*OR)[a-zA-Z0-9]{1,40}(?: [a-zA-Z0-9]{1,40}){0,19}")
 
 
-@dataclass(slots=True, eq=False)
-class AnyWord(Test):
-    words: frozenset[str]
-
-    def holds(self, cells: Cells) -> bool:
-        return not self.words.isdisjoint(words_in(cells[self.cell.position]))
+class Options(NamedTuple):
+    fuzzy: bool = False
+    prefix: bool = False
+    match: str = "all"
+    fields: Iterable[str] | None = None
+    boost: str | None = None
 
 
 class Part(NamedTuple):
-    """A word, phrase or prefix that earns score, in one field."""
+    """One reading of a typed word or phrase, in one field."""
 
     field: int
-    kind: str  # "word", "phrase", "prefix", or "any" of the near misses.
-    words: Sequence[str]
-
-    def frequency(self, cell: str) -> int:
-        if self.kind == "any":
-            found = words_in(cell)
-            return sum(map(found.count, set(found).intersection(self.words)))
-        text, count, at = needle(self.words, self.kind == "prefix"), 0, -1
-        while (at := cell.find(text, at + 1)) >= 0:
-            count += 1
-        return count
-
-    def counts(self, vocabulary: Counter[str]) -> list[int]:
-        """Return how many rows have each word."""
-        counts = [vocabulary[word] for word in self.words]
-        if self.kind == "prefix":
-            counts[-1] = sum(n for word, n in vocabulary.items() if word.startswith(self.words[-1]))
-        return counts
+    test: Has
+    reading: Reading
 
 
-class Weights(NamedTuple):
-    tops: list[tuple[int, Part, float]]  # Each part, after its term's number, and its best score.
-    averages: list[float]  # The length of each field.
-    bonus: float  # For each term that a row has exactly.
+class Scored(NamedTuple):
+    test: Has
+    top: float  # The most that it can earn.
+    average: float  # The length of its field.
+    tier: float  # What is added for being so close to what was typed.
+
+
+# For each typed word and each field, its readings. The first that a row has is the one to count.
+Weights = list[list[list[Scored]]]
 
 
 def earned(top: float, count: Any, length: Any, average: float) -> Any:
@@ -68,144 +62,188 @@ def earned(top: float, count: Any, length: Any, average: float) -> Any:
 
 
 class Search(Measure):
-    """``known`` narrows a fuzzy search to the near misses that some row has."""
-
     name = "search_rank"
+    words: list[list[Part]]  # Those that earn score. The parts of one share its idf.
+    boost: Boost | None
+    counted: Sequence[tuple[Postings, Any]]
+    is_plain = False  # A row must have each of some words, which have no other reading.
+    is_loose: bool  # Some reading is less than exact.
 
-    def __init__(
-        self, schema: Schema, text: str, fuzzy: bool, known: Container[str] | None = None
-    ) -> None:
-        self.schema, self.text, self.fuzzy, self.known = schema, text, fuzzy, known
-        self.fields = [index for index in schema.indexes if isinstance(index, WordIndex)]
-        if not self.fields:
-            raise NotIndexed(f"search() needs a WordIndex on {schema.model._meta.label}.")
-        self.for_prefixes = len(self.fields)  # The fields from here on answer only prefixes.
-        if "*" in text:
-            self.fields += [field.unstemmed for field in self.fields if field.unstemmed]
-        self.forgiven: set[str] = set()
-        self.terms: list[list[Part]] = []  # The parts of a term share one idf.
-        clauses: list[Node] = []
-        for clause in parse(text):
-            found = [self._term(term, clause.negated) for term in clause.options]
-            if options := [node for node in found if node]:
-                either = _join(Or, options)
-                clauses.append(Not(either) if clause.negated else either)
-        self.filter = _join(And, clauses) if clauses else NOTHING
-        self.parts = [part for term in self.terms for part in term]
+    def __init__(self, schema: "Schema", text: str, options: Options) -> None:
+        if not isinstance(text, str):
+            raise TypeError(f"A search takes a string, not {text!r}.")
+        if options.match not in ("all", "most"):
+            raise ValueError(f'match is "all" or "most", not {options.match!r}.')
+        self.schema, self.text, self.fields = schema, text, _fields(schema, options.fields)
+        if options.fields is not None:
+            options = options._replace(fields=tuple(field.path for field in self.fields))
+        self.options, self.totals = options, tuple(field.total for field in self.fields)
+        self.boost = None if options.boost is None else Boost(schema, options.boost)
+        self.words, self._nodes, self.is_loose = [], dict[Any, Node](), False
+        self.filter = self._filter()
+        # The postings, and the words in them, whose rows are counted to tell what is rare.
+        self.counted = [
+            (test.postings, wanted)
+            for parts in self.words
+            for _, test, _ in parts
+            for wanted in test.pattern
+            if type(wanted) not in _UNCOUNTED
+        ]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Search, (self.schema, self.text, self.fuzzy)
+        return Search, (self.schema, self.text, self.options)
 
-    def _term(self, term: Term, negated: bool) -> Node | None:
-        """Each of the term's words may be in any field."""
-        per_field = [self._parts(number, term) for number in range(len(self.fields))]
-        per_field = [parts for parts in per_field if parts]
-        if not per_field:
+    def over(self, schema: "Schema") -> "Search":
+        """Return this search without the fields, or the boost, that a generation lacks."""
+        live = [field.path for field in self.fields if field in schema.indexes]
+        boost = self.boost and self.boost.cell in schema.packed and self.options.boost
+        options = self.options._replace(fields=live, boost=boost or None)
+        return Search(schema, self.text, options) if live else self
+
+    # The filter.
+
+    def _filter(self) -> Node:
+        fuzzy, prefix, match = self.options[:3]
+        if not (fuzzy or prefix) and _PLAIN.fullmatch(self.text) and (node := self._plain()):
+            return node
+        clauses = parse(self.text, prefix)
+        pinned = fuzzy and match == "all" and sum(not each.negated for each in set(clauses)) > 1
+        each = [field.language.meanings(clauses, fuzzy, pinned) for field in self.fields]
+        terms = zip(*each, strict=True)
+        wanted: list[Node] = []
+        unwanted: list[Node] = []
+        for options, negated in clauses:
+            if found := [node for _ in options if (node := self._term(next(terms), negated))]:
+                (unwanted if negated else wanted).append(_join(Or, found))
+        nodes = [_join(Or, wanted)] if wanted and match == "most" else wanted
+        if pinned and self.words and all(any(p.reading.weak for p in own) for own in self.words):
+            nodes.append(any_of([p.test for own in self.words for p in own if not p.reading.weak]))
+        nodes += map(Not, unwanted)
+        return _join(And, nodes) if nodes else NOTHING
+
+    def _plain(self) -> Node | None:
+        """Most queries are a few words that each have one reading. This is quicker for those."""
+        if any(field.synonyms or not field.language.stem for field in self.fields):
             return None
-        if len({len(parts) for parts in per_field}) > 1:  # The analyzers split it differently.
-            each = [[self._word([part], term, negated) for part in parts] for parts in per_field]
-            return Or([And(words) for words in each])
-        return _join(And, [self._word(parts, term, negated) for parts in zip(*per_field)])  # noqa: B905
+        for word in self.text.lower().split():
+            parts = []
+            for number, field in enumerate(self.fields):
+                pattern = (equal_to(field.language.stem(word)),)  # type: ignore[misc]
+                parts.append(Part(number, Has(field.postings, pattern), Reading(pattern, EXACT)))
+            if (key := tuple([part.reading.pattern for part in parts])) not in self._nodes:
+                self._nodes[key] = any_of([part.test for part in parts])
+                self.words.append(parts)
+        self.is_plain = self.options.match == "all"
+        return _join(And if self.is_plain else Or, list(self._nodes.values()))
 
-    def _parts(self, number: int, term: Term) -> list[Part]:
-        field = self.fields[number]
-        if number >= self.for_prefixes and not term.prefix:
-            return []
-        groups = (
-            [encode_words(field.analyzer(term.text))] if term.phrase else field.groups(term.text)
-        )
-        parts = [
-            Part(number, "phrase" if words[1:] else "word", words) for words in groups if words
-        ]
-        if parts and term.prefix and not field.unstemmed:
-            parts[-1] = parts[-1]._replace(kind="prefix")
-        return parts
+    def _term(self, fields: Sequence[list[Meaning]], negated: bool) -> Node | None:
+        """Each of the term's words may be in any field."""
+        found = [[(field, meaning) for meaning in own] for field, own in enumerate(fields) if own]
+        if not found:
+            return None
+        every = Or if self.options.match == "most" and not negated else And
+        if len(found) > 1 and len(set(map(len, found))) > 1:  # The analyzers split it differently.
+            return Or([every([self._word([one], negated) for one in own]) for own in found])
+        return _join(every, [self._word(own, negated) for own in zip(*found, strict=True)])
 
-    def _word(self, parts: Sequence[Part], term: Term, negated: bool) -> Node:
-        if not negated and list(parts) not in self.terms:
-            self.terms.append(list(parts))
-        if self.fuzzy and not (negated or term.phrase) and all(p.kind == "word" for p in parts):
-            parts = [self._near(part, term) for part in parts]
-            self.terms.append(list(parts))
-        return _join(Or, [self._lookup(part) for part in parts])
+    def _word(self, meanings: Sequence[tuple[int, Meaning]], negated: bool) -> Node:
+        key = negated, *[(field, own[0].pattern, len(own)) for field, own in meanings]
+        if key not in self._nodes:
+            parts = [Part(n, self.fields[n].test(one), one) for n, own in meanings for one in own]
+            self._nodes[key] = any_of([part.test for part in parts])
+            if not negated:
+                self.words.append(parts)
+                self.is_loose |= any(own[-1].closeness.level < EXACT.level for _, own in meanings)
+        return self._nodes[key]
 
-    def _near(self, part: Part, term: Term) -> Part:
-        field = self.fields[part.field]
-        # A mistake is one edit from the word as it is spelled, and may be more from its stem.
-        typed = [w for w in analyze(term.text) if encode_words(field.analyzer(w)) == part.words]
-        misses: set[str] = set()
-        for word in typed:
-            allowed = word in self.forgiven or len(self.forgiven) < MAX_FORGIVEN
-            if allowed and (found := _misses(field, word)):
-                self.forgiven.add(word)
-                misses |= found
-        kept = {miss for miss in misses if self.known is None or miss in self.known}
-        return Part(part.field, "any", sorted({*kept, *part.words}))
-
-    def _lookup(self, part: Part) -> Lookup:
-        field = self.fields[part.field]
-        if part.kind != "any":
-            return field.phrase(part.words, part.kind == "prefix")
-        test = AnyWord(field.cell, frozenset(part.words))
-        return Lookup(test, terms=[self.terms_of(part)], exact=True)
-
-    def terms_of(self, part: Part) -> Terms:
-        """Return a range for each word of the part."""
-        ranges = [equal_to(word) for word in part.words]
-        if part.kind == "prefix":
-            ranges[-1] = starting_with(part.words[-1])
-        return Terms(self.fields[part.field].postings, ranges)
-
-    def guesses(self) -> list[tuple[str, str]]:
-        """Return each near miss, after the name of the sorted set that may have it."""
-        near = [part for part in self.parts if part.kind == "any"]
-        return [(self.fields[p.field].postings.name, word) for p in near for word in p.words]
+    # The rank.
 
     def statistics(self, rows: Sequence[Cells]) -> list[int]:
         """Return the rows, each field's total length and each word's rows. They all add up."""
-        columns = [[cells[field.cell.position] for cells in rows] for field in self.fields]
-        words = [Counter(w for cell in column for w in set(words_in(cell))) for column in columns]
-        found = [n for part in self.parts for n in part.counts(words[part.field])]
-        return [len(rows), *(sum(map(length_of, column)) for column in columns), *found]
+        known = {
+            postings: Counter(
+                w for row in rows for w in set(words_in(row[postings.reads[0].position]))
+            )
+            for postings in {postings for postings, _ in self.counted}
+        }
+        found = [
+            sum(map(known[own].__getitem__, among(each, list(known[own]))))
+            for own, each in self.counted
+        ]
+        totals = [sum(map(self.schema.totals[name], rows)) for name in self.totals]
+        return [len(rows), *totals, *found]
 
     def weights(self, statistics: Sequence[int]) -> Weights:
-        rows, counts = max(statistics[0], 1), iter(statistics[1 + len(self.fields) :])
-        averages = [max(total, 1) / rows for total in statistics[1 : 1 + len(self.fields)]]
-        tops = []
-        for number, term in enumerate(self.terms):
-            each = [(sum if p.kind == "any" else min)(islice(counts, len(p.words))) for p in term]
-            having = min(sum(each), rows)
-            odds = (rows - having + 0.5) / (having + 0.5)
-            # A word that half the rows have would otherwise score nothing, or less.
-            idf = max(log(odds), 0.001 * log(1 + odds))
-            tops += [
-                (number, part, self.fields[part.field].weight * idf * (K1 + 1)) for part in term
-            ]
-        # In a fuzzy search, one more exact word outweighs any score.
-        return Weights(tops, averages, sum(top for *_, top in tops) if self.fuzzy else 0)
+        rows, counts = statistics[0] or 1, iter(statistics[1 + len(self.totals) :])
+        idfs = [_idf(parts, counts, rows) for parts in self.words]
+        # One level of closeness outweighs any score. But where any word will do, it outweighs only
+        # that word's, or common words would count for as much as rare ones.
+        most = (K1 + 1) * sum([field.weight for field in self.fields]) if self.is_loose else 0
+        weights: Weights = []
+        for parts, idf in zip(self.words, idfs, strict=True):
+            step, fields = (
+                most * (idf if self.options.match == "most" else sum(idfs)),
+                dict[int, Any](),
+            )
+            for n, test, reading in parts:
+                (level, share), average = reading.closeness, (statistics[1 + n] or 1) / rows
+                top = self.fields[n].weight * idf * (K1 + 1) * share
+                fields.setdefault(n, []).append(Scored(test, top, average, step * level))
+            weights.append(list(fields.values()))
+        return weights
 
     def scorer(self, weights: Weights) -> Callable[[Cells], float]:
-        tops, averages, bonus = weights
+        boost = self.boost
 
         def score(cells: Cells) -> float:
-            total, exact = 0.0, set()
-            for number, part, top in tops:
-                cell = cells[self.fields[part.field].cell.position]
-                if count := part.frequency(cell):
-                    total += earned(top, count, length_of(cell), averages[part.field])
-                    exact |= set() if part.kind == "any" else {number}
-            return total + len(exact) * bonus
+            total = tiers = 0.0
+            for fields in weights:
+                best = 0.0
+                for readings in fields:
+                    for test, top, average, tier in readings:
+                        if count := test.count(cell := cells[test.cell.position]):
+                            total += earned(top, count, length_of(cell), average)
+                            best = tier if tier > best else best
+                            break
+                tiers += best
+            return (total * boost.of(cells) if boost else total) + tiers
 
         return score
 
 
-@lru_cache(maxsize=4 * MAX_FORGIVEN)  # A fuzzy search is made twice: see ``known``.
-def _misses(field: WordIndex, word: str) -> set[str]:
-    misses = near_misses(word)
-    if field.analyzer is analyze:
-        return misses
-    return {found for miss in misses for found in encode_words(field.analyzer(miss))}
+def _fields(schema: "Schema", names: Iterable[str] | None) -> list[WordIndex]:
+    fields = [each for each in schema.indexes if isinstance(each, WordIndex)]
+    if names is None and fields:
+        return fields
+    label = schema.model._meta.label
+    if not fields:
+        raise NotIndexed(f"A search needs a WordIndex on {label}.")
+    given = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else []
+    if not (given and all(isinstance(name, str) for name in given)):
+        raise TypeError(f"fields is a list of one or more names, not {names!r}.")
+    paths = {canonical_path(schema.model, name): name for name in given}
+    for path in paths.keys() - {field.path for field in fields}:
+        raise NotIndexed(f'fields has {paths[path]!r}. Add WordIndex("{path}") to {label}.')
+    return [field for field in fields if field.path in paths]
+
+
+def _idf(parts: Sequence[Part], counts: Iterator[int], rows: int) -> float:
+    """A word is as common as its commonest reading, and a phrase is as rare as its rarest word.
+
+    Mistakes count only if no row has what was typed.
+    """
+    typed: dict[int, int] = {}
+    guessed: dict[int, int] = {}
+    for field, test, reading in parts:
+        if type(test.pattern[0]) not in _UNCOUNTED:
+            most = typed if reading.closeness.level >= BEGUN.level else guessed
+            most[field] = max(most.get(field, 0), min(islice(counts, len(test.pattern))))
+    having = min(sum(typed.values()) or sum(guessed.values()), rows)
+    odds = (rows - having + 0.5) / (having + 0.5)
+    # A word that half the rows have would otherwise score nothing, or less.
+    return max(log(odds), 0.001 * log(1 + odds))
 
 
 def _join(branch: type[And] | type[Or], nodes: Sequence[Node]) -> Node:
+    nodes = list(dict.fromkeys(nodes)) if len(nodes) > 1 else nodes
     return nodes[0] if len(nodes) == 1 else branch(nodes)

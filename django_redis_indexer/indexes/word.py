@@ -4,21 +4,14 @@ from typing import TYPE_CHECKING, Any
 
 from django.core.exceptions import ImproperlyConfigured
 
-from ..storage.encoding import equal_to, starting_with
-from ..text.analysis import (
-    SAMPLE,
-    Analyzer,
-    analyze,
-    phrase_words,
-    signature,
-    stemming,
-    word_groups,
-)
+from ..text.analysis import SAMPLE, Analyzer, Stemming, analyze, signature, stemming
+from ..text.readings import Language, Reading, Synonyms, synonym_lists
+from ..text.syntax import Clause, Term
 from .base import Index
 from .columns import InvalidDeclaration
-from .filters import NOTHING, And, Branch, Contains, Lookup, Node, Or
-from .structures import Terms
-from .wordcells import encode_words, length_of, needle, word_cell, word_postings
+from .filters import NOTHING, And, Branch, Node, Or
+from .structures import Postings
+from .wordcells import Has, any_of, encode_words, length_of, word_cell, word_postings
 
 if TYPE_CHECKING:
     from .schema import Schema
@@ -34,6 +27,8 @@ class WordIndex(Index):
         weight: float = 1,
         language: str | None = None,
         analyzer: Analyzer | None = None,
+        synonyms: Synonyms = (),
+        html: bool = False,
     ) -> None:
         if not 0 < weight <= 1e6:
             raise ValueError(f"A WordIndex weight is over 0 and at most 1e6, not {weight!r}.")
@@ -41,16 +36,25 @@ class WordIndex(Index):
             raise ValueError("A WordIndex takes a language or an analyzer, not both.")
         if not (analyzer is None or callable(analyzer)):
             raise TypeError(f"An analyzer is a function from a text to words, not {analyzer!r}.")
-        super().__init__(field, language=language, analyzer=analyzer)
-        self.weight = weight
+        super().__init__(field, language=language, analyzer=analyzer, html=bool(html))
+        # Only queries use these two, so they are not among the options that a generation records.
+        self.weight, self.synonyms = weight, synonym_lists(synonyms)
 
     def bind(self, schema: "Schema") -> None:
         column = self.column(schema, self.field, ("text",))
-        self.analyzer, variant = self._analysis()
-        self.name = f"words:{column.path}{variant}"
-        self.cell = word_cell(schema, self.name, column, self.analyzer)
-        self.postings = word_postings(schema, self.cell)
-        self.total = f"length:{self.name}"
+        analyzer, variant = self._analysis()
+        self.language, self.path = Language(analyzer, self.synonyms), column.path
+
+        def add(variant: str, analyzer: Analyzer) -> Postings:
+            name = f"words:{column.path}{':html' * html}{variant}"
+            return word_postings(schema, word_cell(schema, name, column, analyzer, html))
+
+        html = self.options["html"]
+        self.postings = add(variant, analyzer)
+        self.cell = self.postings.reads[0]
+        # Stems cannot answer prefix*: "running" is held as "run", which runn* would miss.
+        self.written = add("", analyze) if self.language.stems else self.postings
+        self.total = f"length:{self.cell.name}"
         schema.totals[self.total] = lambda cells: length_of(cells[self.cell.position])
         schema.answer(
             column.path,
@@ -59,11 +63,6 @@ class WordIndex(Index):
             contains_any_word=partial(self._lookup, Or),
             contains_phrase=self._contains_phrase,
         )
-        # Stems cannot answer prefix*: "running" is held as "run", which runn* would miss.
-        self.unstemmed: WordIndex | None = None
-        if self.options["language"]:
-            self.unstemmed = WordIndex(self.field, weight=self.weight)
-            self.unstemmed.bind(schema)
 
     def _analysis(self) -> tuple[Analyzer, str]:
         """Return the analyzer, and a name that changes when it does."""
@@ -80,28 +79,27 @@ class WordIndex(Index):
         if isinstance(found, str | set) or not all(isinstance(word, str) for word in found):
             hint = "An analyzer returns a list of strings, in the order of the text."
             raise InvalidDeclaration("E004", f"The analyzer of {self!r} gave {found!r}.", hint)
-        return analyzer, f":{signature(analyzer)}"
+        ours = analyzer is analyze or type(analyzer) is Stemming  # Their words need no escapes.
+        encoded = analyzer if ours else lambda text: encode_words(analyzer(text))
+        return encoded, f":{signature(analyzer)}"
+
+    def test(self, reading: Reading) -> Has:
+        return Has(self.postings if reading.stems else self.written, reading.pattern)
 
     def _lookup(self, combine: Callable[[Sequence[Node]], Branch], value: Any) -> Node:
-        if value is None:
-            raise ValueError("Cannot use None as a query value")
-        texts = value if isinstance(value, list | tuple | set | frozenset) else [value]
-        found = [self.phrase(words) for words in self.groups(" ".join(map(str, texts)))]
-        return found[0] if len(found) == 1 else combine(found) if found else NOTHING
+        texts = value if isinstance(value, list | tuple | set | frozenset) else [query_text(value)]
+        return self._node(combine, Term(" ".join(map(str, texts)), False, False))
 
     def _contains_phrase(self, value: Any) -> Node:
-        words = encode_words(phrase_words(value, self.analyzer))
-        return self.phrase(words) if words else NOTHING
+        return self._node(And, Term(query_text(value), True, False))
 
-    def groups(self, text: str) -> list[list[str]]:
-        encoded = map(encode_words, word_groups(text, self.analyzer))
-        return [words for words in encoded if words]
+    def _node(self, combine: Callable[[Sequence[Node]], Branch], term: Term) -> Node:
+        (meanings,) = self.language.meanings([Clause((term,), False)])
+        found = [any_of(list(map(self.test, own))) for own in dict.fromkeys(map(tuple, meanings))]
+        return found[0] if len(found) == 1 else combine(found) if found else NOTHING
 
-    def phrase(self, words: Sequence[str], prefix: bool = False) -> Lookup:
-        """Match the words side by side. With ``prefix``, the last may go on."""
-        ranges = [equal_to(word) for word in words]
-        if prefix:
-            ranges[-1] = starting_with(words[-1])
-        terms = [Terms(self.postings, [span]) for span in dict.fromkeys(ranges)]
-        test = Contains(self.cell, needle(words, prefix))
-        return Lookup(test, terms=terms, exact=len(words) == 1)
+
+def query_text(value: Any) -> str:
+    if value is None:
+        raise ValueError("Cannot use None as a query value")
+    return str(value)

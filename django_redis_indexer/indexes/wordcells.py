@@ -1,22 +1,28 @@
 """A text's words as one cell, such as ``"2 old town "``: their number, then each and a space.
 
-Looking for `` old `` finds a word, `` old town `` a phrase and `` ol`` a prefix.
+Looking for `` old `` finds a word, `` old town `` a phrase and `` ol`` a prefix. The aliases come
+last, each after a mark that says which words it stands for.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from ..storage.encoding import PAST, encode_text
-from ..text.analysis import Analyzer, analyze
+from ..storage.encoding import PAST, TOP, encode_text
+from ..text.analysis import Analyzer, Words, read
+from ..text.markup import visible_text
+from ..text.patterns import Pattern, among, places
+from ..text.typos import Guess, Half
 from .base import Cell, Cells, Values
 from .columns import Column
-from .structures import Posting, Postings
+from .filters import Lookup, Node, Or, Test
+from .structures import Posting, Postings, Terms
 
 if TYPE_CHECKING:
     from .schema import Schema
 
 GAP = PAST  # Stands between the texts of related rows, so that no phrase spans two.
+_MARK = PAST + "@"
 _SPACE = "\x02\x05\x03"  # An escape that encode_text() leaves free.
 # The most that a posting can say. A row that reaches either is scored from its record.
 MAX_COUNT, MAX_LENGTH = 255, 65535
@@ -29,31 +35,41 @@ def encode_words(words: Iterable[str]) -> list[str]:
 
 
 def words_in(cell: str) -> list[str]:
+    """Return the words and their aliases."""
     words = cell.split(" ")[1:-1]
-    return [word for word in words if word != GAP] if GAP in cell else words
+    return [word for word in words if word[:2] not in (GAP, _MARK)] if GAP in cell else words
+
+
+def text_of(cell: str) -> Words:
+    plain, *marked = cell[:-1].split(" " + _MARK)
+    aliases = [
+        (int(a), int(b), w) for a, b, w in (m.replace(",", " ", 1).split(" ") for m in marked)
+    ]
+    return Words(plain.split(" ")[1:], aliases)
 
 
 def length_of(cell: str) -> int:
     return int(cell[: cell.index(" ")])
 
 
-def needle(words: Sequence[str], prefix: bool = False) -> str:
-    return f" {' '.join(words)}{'' if prefix else ' '}"
-
-
-def word_cell(schema: "Schema", name: str, column: Column, analyzer: Analyzer) -> Cell:
-    def words_of(text: str | None) -> list[str]:
-        if not text:
-            return []
-        return analyze(text) if analyzer is analyze else encode_words(analyzer(text))
-
+def word_cell(
+    schema: "Schema", name: str, column: Column, analyzer: Analyzer, html: bool = False
+) -> Cell:
     def compute(values: Values) -> str:
-        value = values[column.path]
-        if column.group:
-            words = [word for text in value for word in (*words_of(text), GAP)]
-            return " ".join([str(len(words) - len(value)), *words, ""])
-        words = words_of(value)
-        return " ".join([str(len(words)), *words, ""])
+        texts = values[column.path] if column.group else [values[column.path]]
+        words: list[str] = []
+        marked: list[str] = []
+        for text in texts:
+            if text:
+                (plain, aliases), at = (
+                    read(visible_text(text) if html else text, analyzer),
+                    len(words),
+                )
+                marked += [f"{_MARK}{at + start},{at + end} {word}" for start, end, word in aliases]
+                words += plain
+            words.append(GAP)
+        length = len(words) - len(texts)
+        return " ".join([str(length), *words[:-1], *marked, ""])
 
     return schema.cell(name, compute)
 
@@ -63,7 +79,7 @@ def word_postings(schema: "Schema", cell: Cell) -> Postings:
 
     def postings(cells: Cells) -> list[Posting]:
         words = words_in(cells[cell.position])
-        length = min(len(words), MAX_LENGTH).to_bytes(2)
+        length = min(length_of(cells[cell.position]), MAX_LENGTH).to_bytes(2)
         if len(set(words)) == len(words):
             once = b"\1" + length
             return [(word, b"", once) for word in words]
@@ -71,3 +87,62 @@ def word_postings(schema: "Schema", cell: Cell) -> Postings:
         return [(word, b"", min(count, MAX_COUNT).to_bytes() + length) for word, count in counts]
 
     return schema.add_postings(cell.name, postings, cell, after=3)
+
+
+class Has(Test):
+    """Looks for a pattern in a cell of words, and in the postings that are made from it."""
+
+    __slots__ = ("needle", "pattern", "postings")
+
+    def __init__(self, postings: Postings, pattern: Pattern) -> None:
+        self.cell, self.postings, self.pattern = postings.reads[0], postings, pattern
+        self.needle = _needle(pattern)
+
+    def holds(self, cells: Cells) -> bool:
+        cell, needle = cells[self.cell.position], self.needle
+        if needle and ((found := needle in cell) or len(self.pattern) == 1):
+            return found
+        return self.count(cell) > 0
+
+    def count(self, cell: str) -> int:
+        pattern, needle = self.pattern, self.needle
+        if needle and (len(pattern) == 1 or _MARK not in cell):
+            count, at = 0, -1
+            while (at := cell.find(needle, at + 1)) >= 0:
+                count += 1
+            return count
+        if len(pattern) == 1:
+            return len(among(pattern[0], words_in(cell)))
+        if type(pattern[0]) is Half and not (
+            _MARK in cell or pattern[0].typed in cell.replace(" ", "")
+        ):
+            return 0
+        return len({place.start for place in places(pattern, text_of(cell))})
+
+
+def _needle(pattern: Any) -> str | None:
+    """Return the text that stands for a pattern in a cell, if one does."""
+    needle = " "
+    for wanted in pattern:
+        if isinstance(wanted, Guess) or wanted[1] not in (wanted[0] + PAST, wanted[0] + TOP):
+            return None
+        needle += wanted[0] + " " if wanted[1][-1] == PAST else wanted[0]
+    return needle
+
+
+def any_of(tests: Sequence[Has]) -> Node:
+    """Postings alone answer for single words. For a phrase they tell which records to read."""
+    if len(tests) == 1 and len((test := tests[0]).pattern) == 1:
+        return Lookup(test, terms=[Terms(test.postings, test.pattern)], exact=True)
+    nodes: list[Node] = []
+    single: dict[Postings, list[Has]] = {}
+    for test in tests:
+        if len(test.pattern) == 1:
+            single.setdefault(test.postings, []).append(test)
+        else:
+            terms = [Terms(test.postings, [wanted]) for wanted in dict.fromkeys(test.pattern)]
+            nodes.append(Lookup(test, terms=terms))
+    for postings, own in single.items():
+        terms = [Terms(postings, [test.pattern[0] for test in own])]
+        nodes.insert(0, Lookup(Or(own) if own[1:] else own[0], terms=terms, exact=True))
+    return nodes[0] if len(nodes) == 1 else Or(nodes)

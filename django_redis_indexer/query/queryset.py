@@ -4,10 +4,11 @@ While its calls are simple, it only notes them beside a Spec. After any other ca
 the Query, as it would for the model's own QuerySet, and the Spec is read from that.
 """
 
+from collections.abc import Iterable
 from contextlib import suppress
 from copy import copy
 from functools import lru_cache, wraps
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from django.contrib.gis.measure import D
 from django.core.exceptions import FieldError
@@ -22,8 +23,9 @@ from ..indexes.base import Measure, SortKey
 from ..indexes.filters import NOTHING
 from ..indexes.geo import Distance, GeoIndex
 from ..indexes.schema import Schema
-from ..indexes.search import Search
+from ..indexes.search import Options, Search
 from ..indexes.word import WordIndex
+from ..storage.steps import arun, run
 from . import compat
 from .advice import advise_distance
 from .compat import Deferred, M, Marked
@@ -37,6 +39,7 @@ from .spec import Spec
 from .sql.lookups import add_filter, marked
 from .sql.matching import Measured
 from .sql.query import IndexedQuery
+from .suggesting import suggestion
 from .translate import translate
 from .unindexed import refusal, writing, writing_methods
 
@@ -154,11 +157,26 @@ class RedisQuerySet(Fetching[M]):
     def complex_filter(self, filter_obj: Any) -> Self:
         return self.filter(filter_obj) if isinstance(filter_obj, Q) else self.filter(**filter_obj)
 
-    def search(self, text: str, *, fuzzy: bool = False) -> Self:
+    def search(
+        self,
+        text: str,
+        *,
+        fuzzy: bool = False,
+        prefix: bool = False,
+        match: Literal["all", "most"] = "all",
+        fields: Iterable[str] | None = None,
+        boost: str | None = None,
+    ) -> Self:
         """Keep the rows that match a search box's text, best first, each with ``search_rank``."""
-        if not isinstance(text, str):
-            raise TypeError(f"search() takes a string, not {text!r}.")
-        return self._redis_measured(Search(self._redis_schema, text, fuzzy), descending=True)
+        options = Options(fuzzy, prefix, match, fields, boost)
+        return self._redis_measured(Search(self._redis_schema, text, options), descending=True)
+
+    def suggest(self, text: str, *, fields: Iterable[str] | None = None) -> str | None:
+        """Return the text with its likely mistakes corrected to words of these rows, or None."""
+        return run(suggestion(self, text, fields))
+
+    async def asuggest(self, text: str, *, fields: Iterable[str] | None = None) -> str | None:
+        return await arun(suggestion(self, text, fields))
 
     def nearest(self, name: str, centre: Any, *, to_attr: str = "distance") -> Self:
         """Keep the rows that have a location, nearest first, each with its distance as a D."""
@@ -297,7 +315,7 @@ def own_methods(schema: Schema) -> list[str]:
         "facets",
         "afacets",
         "to_queryset",
-        *["search"] * words,
+        *["search", "suggest", "asuggest"] * words,
         *["nearest", "distance"] * places,
     ]
 

@@ -1,15 +1,18 @@
 """Analyzers, which turn stored text and query text alike into the words of an index."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from hashlib import blake2b, sha256
+from itertools import chain
+from typing import NamedTuple
 
 from django_redis_indexer.exceptions import QueryTooLarge
-from django_redis_indexer.text.folding import fold
+from django_redis_indexer.text.folding import fold, spelled_out
 from django_redis_indexer.text.snowball import Snowball, stemmer_version
-from django_redis_indexer.text.words import ASCII_WORD, folded_word, is_unspaced
+from django_redis_indexer.text.words import ASCII_WORD, WORD, is_unspaced, joins, split
 
 Analyzer = Callable[[str], Iterable[str]]
+Spellings = list[tuple[str, ...]]  # As for Wi-Fi: [("wifi",), ("wi", "fi")].
 
 MAX_QUERY_LENGTH = 1000
 MAX_QUERY_WORDS = 64
@@ -23,16 +26,24 @@ SAMPLE = (
 )
 
 
+class Words(NamedTuple):
+    """An alias is another spelling of the words from ``start`` to ``end``, as wifi is of wi fi."""
+
+    plain: Sequence[str]
+    aliases: Sequence[tuple[int, int, str]]  # Each one's start, end and word.
+
+
 def analyze(text: str) -> list[str]:
     """The words of a text in order, without case or accents.
 
-    In scripts written without spaces, such as Chinese and Thai, each character is a word.
+    In scripts written without spaces, such as Chinese and Thai, each character is a word. So is
+    each emoji.
     """
     if text.isascii():
         words = ASCII_WORD.findall(text.lower())
     else:
         text = fold(text)
-        words = folded_word().findall(text)
+        words = WORD.findall(text)
     if len(text) > MAX_WORD_LENGTH and max(map(len, words), default=0) > MAX_WORD_LENGTH:
         return [_shorten(word) for word in words]
     return words
@@ -46,16 +57,17 @@ def _shorten(word: str) -> str:
     return word[: MAX_WORD_LENGTH - len(digest)] + digest
 
 
-@cache
-def stemming(language: str) -> Analyzer:
+class Stemming:
     """``analyze``, then the Snowball stemmer for a language such as "english" or "en"."""
-    snowball = Snowball(language.lower())
 
-    def analyze_and_stem(text: str) -> list[str]:
-        return [snowball.stem(word) for word in analyze(text)]
+    def __init__(self, language: str) -> None:
+        self.stem, self.version = Snowball(language.lower()).stem, stemmer_version()
 
-    vars(analyze_and_stem)["version"] = stemmer_version()
-    return analyze_and_stem
+    def __call__(self, text: str) -> list[str]:
+        return list(map(self.stem, analyze(text)))
+
+
+stemming = cache(Stemming)
 
 
 def signature(analyzer: Analyzer) -> str:
@@ -69,34 +81,70 @@ def signature(analyzer: Analyzer) -> str:
     return sha256(ascii(facts).encode()).hexdigest()[:8]
 
 
-def word_groups(text: str, analyzer: Analyzer) -> list[tuple[str, ...]]:
-    """The distinct words of a query, with those that must be adjacent in the data together.
+def read(text: str, analyzer: Analyzer) -> Words:
+    """The words of a stored text. An analyzer that is not one of ours gives no aliases."""
+    words = list(analyzer(text))
+    if not (stem := stemmer_of(analyzer)):
+        return Words(words, ())
+    found, folded = {}, _folded(text)
+    if compounds := list(joins(folded)):
+        plain = words if analyzer is analyze else analyze(text)
+        found = {(*span, "".join(plain[slice(*span)])): None for span in compounds}
+    other = None if text.isascii() else spelled_out(text)
+    if other and len(spelled := analyze(other)) == len(words):
+        spans = [(at, at + 1) for at, word in enumerate(analyze(text)) if word != spelled[at]]
+        found |= {(*span, "".join(spelled[slice(*span)])): None for span in spans + compounds}
+    return Words(words, [(start, end, stem(_shorten(word))) for start, end, word in found])
 
-    A run of characters from an unspaced script is one group. Any other word stands alone.
+
+def word_groups(text: str, analyzer: Analyzer) -> list[Spellings]:
+    """What a query asks for, in order. Words that must be side by side make one group.
+
+    Those are the characters of a script without spaces, and the parts of a word that has
+    punctuation inside. Each group comes in every spelling that may stand for it.
     """
     check_query_length(text)
-    words = analyzer(text)
-    groups = list(dict.fromkeys(zip(words) if text.isascii() else _join_runs(words, fold(text))))
-    check_query_words(len(groups))
+    if analyzer is analyze and text.isascii() and text.isalnum():  # The usual case.
+        return [[(_shorten(text.lower()),)]]
+    if not (stem := stemmer_of(analyzer)):
+        groups = [[words] for words in _join_runs(analyzer(text), fold(text))]
+    else:
+        forms = [text] if text.isascii() else filter(None, [text, spelled_out(text)])
+        groups = [
+            list(
+                dict.fromkeys(tuple(stem(_shorten(w)) for w in one) for own in alike for one in own)
+            )
+            for alike in zip(*(split(_folded(form)) for form in forms), strict=False)
+        ]
+    check_query_words(len({w for *_, words in groups for w in words if not is_unspaced(w[:1])}))
+    check_query_words(len({spellings[0] for spellings in groups}))
     return groups
 
 
-def phrase_words(text: object, analyzer: Analyzer) -> list[str]:
-    """All the words of a query, in order."""
-    if text is None:
-        raise ValueError("Cannot use None as a query value")
-    check_query_length(str(text))
-    words = list(analyzer(str(text)))
-    check_query_words(len(words))
-    return words
+def phrase_spellings(text: str, analyzer: Analyzer) -> Spellings:
+    """All the words of a query as one group."""
+    groups = word_groups(text, analyzer)
+    check_query_words(sum(len(spellings[-1]) for spellings in groups))
+    count = max(map(len, groups), default=0)
+    each = (chain(*(own[number % len(own)] for own in groups)) for number in range(count))
+    return list(dict.fromkeys(map(tuple, each)))
+
+
+def stemmer_of(analyzer: Analyzer) -> Callable[[str], str] | None:
+    """Return what one of our analyzers does to each word."""
+    return str if analyzer is analyze else analyzer.stem if type(analyzer) is Stemming else None
+
+
+def _folded(text: str) -> str:
+    return text.lower() if text.isascii() else fold(text)
 
 
 def _join_runs(words: Iterable[str], folded: str) -> list[tuple[str, ...]]:
     """Group the unspaced words that touch in the text. An analyzer gives no offsets."""
     groups: list[tuple[str, ...]] = []
     end, in_run = 0, False
-    for word in words:
-        start = folded.find(word, end) if word and is_unspaced(word[0]) else -1
+    for word in filter(None, words):
+        start = folded.find(word, end) if is_unspaced(word[0]) else -1
         if in_run and start == end:
             groups[-1] += (word,)
         else:

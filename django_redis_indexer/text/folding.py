@@ -4,6 +4,15 @@ import re
 import unicodedata
 from collections.abc import Callable
 
+import regex
+
+PUNCTUATION = "-"  # Stands for any but the few that are kept as they are.
+# Unassigned pictographs count, so that a newer table of emoji finds the same words.
+EMOJI = r"[[\p{Extended_Pictographic}&&[\p{Emoji}\p{Cn}]]--[©®]]"
+FLAG_LETTER = r"\p{Regional_Indicator}"
+_PICTURE = regex.compile(f"{EMOJI}|{FLAG_LETTER}", regex.V1)
+_SKIN_TONE = regex.compile(r"\p{Emoji_Modifier}")
+
 # Letters that Unicode does not decompose, but that people type as plainer ones.
 _PLAIN = {
     **dict(zip("łđðøıħŧŋəǝɛɔɓɗƙƴƒɨʉǥ", "lddoihtneeeobdkyfiug", strict=True)),
@@ -15,21 +24,39 @@ _PLAIN = {
     "\N{ARABIC LETTER FARSI YEH}": "\N{ARABIC LETTER YEH}",
     "\N{ARABIC LETTER KEHEH}": "\N{ARABIC LETTER KAF}",
     "\N{ARABIC LETTER TEH MARBUTA}": "\N{ARABIC LETTER HEH}",
+    "\N{ARABIC LETTER HEH GOAL}": "\N{ARABIC LETTER HEH}",
+    "\N{ARABIC LETTER HEH DOACHASHMEE}": "\N{ARABIC LETTER HEH}",
+    "\N{ARABIC LETTER AE}": "\N{ARABIC LETTER HEH}",
+    "\N{ARABIC LETTER TEH MARBUTA GOAL}": "\N{ARABIC LETTER HEH}",
     "\N{ARABIC TATWEEL}": "",
+    "ґ": "г",
+    # Letters that some keyboards have a key for, and others build from two.
+    **dict(zip("װױײ", ["וו", "וי", "יי"], strict=True)),
+    **{one: plain + "\u0d4d" for one, plain in zip("ൺൻർൽൾൿ", "ണനരലളക", strict=True)},
+    "\N{BENGALI LETTER KHANDA TA}": "\N{BENGALI LETTER TA}\N{BENGALI SIGN VIRAMA}",
+    "\N{THAI CHARACTER SARA AE}": "\N{THAI CHARACTER SARA E}" * 2,
+    "\N{DEVANAGARI SIGN CANDRABINDU}": "\N{DEVANAGARI SIGN ANUSVARA}",
+    # Katakana is typed as hiragana, and then converted.
+    **{chr(code): chr(code - 0x60) for code in range(0x30A1, 0x30F7)},
     # The signs of romanised names, as in Hawaiʻi and Ṣanʿāʾ.
     **dict.fromkeys("ʹʺʻʽʾʿ", ""),
     # Unicode calls these a letter and a format character, but both end a word.
-    "\N{MODIFIER LETTER APOSTROPHE}": " ",
+    "\N{MODIFIER LETTER APOSTROPHE}": PUNCTUATION,
     "\N{ZERO WIDTH SPACE}": " ",
-    # For c++ and c#.
-    "+": "+",
-    "#": "#",
+    # For c++ and c#, and for what stands between the parts of a number.
+    **{sign: sign for sign in "+#.,:/"},
+    "\N{FRACTION SLASH}": "/",
+    "\N{ARABIC DECIMAL SEPARATOR}": ".",
 }
+# How these letters are spelled out on a keyboard that lacks them.
+_SPELLED_OUT = {"ä": "ae", "ö": "oe", "ü": "ue", "å": "aa", "ø": "oe", "đ": "dj"}
+_SPELLABLE = re.compile(f"[{''.join(_SPELLED_OUT)}]", re.IGNORECASE)
 
 # Marks that writers may leave out. All others, such as Indic vowel signs, spell the word.
 _OPTIONAL_MARK_BLOCKS = re.compile(
     "[\u0300-\u077f"  # Latin, Greek, Cyrillic, Hebrew, Arabic and Syriac
     "\u0870-\u08ff\u1ab0-\u1aff\u1dc0-\u1dff\u20d0-\u20ff\u2de0-\u2dff\ua66f-\ua69f\ufb1e"
+    "\u093c\u09bc\u0a3c\u0abc\u0b3c\u0cbc"  # the nukta of Indic scripts
     "\u302a-\u302f"  # CJK tones
     "\u180b-\u180f\ufe00-\ufe2f\U000e0100-\U000e01ef]"  # variation selectors
 )
@@ -52,9 +79,15 @@ class LazyTable(dict[int, str]):
 
 
 def fold(text: str) -> str:
-    """Drop case and accents, and turn whatever separates words into spaces."""
+    """Drop case and accents, and leave few kinds of space and punctuation."""
     # Composing first tells й from an accented и. Composing last mends kana and Hangul.
     return _compose(_compose(text).translate(_FOLDED))
+
+
+def spelled_out(text: str) -> str | None:
+    """Luebeck for Lübeck, or None if the text has no such letter."""
+    text, count = _SPELLABLE.subn(lambda found: _SPELLED_OUT[found[0].lower()], _compose(text))
+    return text if count else None
 
 
 def _compose(text: str) -> str:
@@ -91,10 +124,12 @@ def _fold_part(char: str) -> str:
     category = unicodedata.category(char)
     if category == "Nd":
         return str(unicodedata.decimal(char))
-    if category == "Cf":
+    if category == "Cf" or _SKIN_TONE.match(char):
         return ""
     # The range keeps Han characters that are newer than this Python's Unicode tables.
-    return char if category[0] in "LMN" or "\U00020000" <= char <= "\U0003ffff" else " "
+    if category[0] in "LMN" or "\U00020000" <= char <= "\U0003ffff" or _PICTURE.match(char):
+        return char
+    return " " if char.isspace() else PUNCTUATION
 
 
 _FOLDED = LazyTable(_fold_character)

@@ -7,8 +7,10 @@ from django.utils.html import escape
 from django.utils.safestring import SafeString
 
 from django_redis_indexer.text.analysis import Analyzer, analyze, stemming
+from django_redis_indexer.text.markup import visible_text
 from django_redis_indexer.text.matching import Match, Token, find_matches, tokenize
-from django_redis_indexer.text.syntax import Term
+from django_redis_indexer.text.readings import Language, Synonyms
+from django_redis_indexer.text.syntax import parse
 
 ELLIPSIS = "…"
 
@@ -20,22 +22,25 @@ def highlight(
     length: int | None = 200,
     language: str | None = None,
     analyzer: Analyzer | None = None,
+    synonyms: Synonyms = (),
+    html: bool = False,
     fuzzy: bool = False,
+    prefix: bool = False,
 ) -> SafeString:
     """An escaped snippet of ``text`` with the matches for ``query`` in ``<mark>``.
 
     It holds up to ``length`` characters from around the best cluster of matches, or the whole
-    text if ``length`` is None. Give the index's ``language`` or ``analyzer``, and the search's
-    ``fuzzy``, to mark the words that the search found.
+    text if ``length`` is None. Give the other options as the index and the search have them, to
+    mark the words that the search found. With ``html`` the text's own tags are dropped.
     """
     if length is not None and length < 1:
         raise ValueError(f"length must be at least 1, or None for the whole text, not {length}.")
     if language and analyzer:
         raise ValueError("Give either language or analyzer, not both.")
     analyzer = stemming(language) if language else analyzer or analyze
-    text = text or ""
+    text = visible_text(text or "") if html else text or ""
     tokens = tokenize(text, analyzer)
-    matches = find_matches(text, tokens, query, analyzer, fuzzy)
+    matches = find_matches(text, tokens, parse(query, prefix), Language(analyzer, synonyms), fuzzy)
     start, end = 0, len(text)
     if length is not None and length < len(text):
         start, end = _window(_best_cluster(matches, length), tokens, length, len(text))
@@ -45,7 +50,7 @@ def highlight(
 def _best_cluster(matches: list[Match], length: int) -> tuple[int, int]:
     """The first stretch that fits with the most distinct terms, and then the most matches."""
     best, best_score = (0, 0), (0, 0)
-    inside: Counter[Term] = Counter()
+    inside: Counter[int] = Counter()
     first = 0
     for last, match in enumerate(matches):
         inside[match.term] += 1

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
-from django_redis_indexer.text.analysis import Analyzer, analyze, word_groups
-from django_redis_indexer.text.syntax import Term, parse
-from django_redis_indexer.text.typos import near_misses
+from django_redis_indexer.text.analysis import Analyzer, Words, read
+from django_redis_indexer.text.patterns import places
+from django_redis_indexer.text.readings import Language
+from django_redis_indexer.text.syntax import Clause
 from django_redis_indexer.text.words import word_spans
 
 _CHUNK = re.compile(r"\S+")
@@ -21,7 +23,7 @@ class Token(NamedTuple):
 class Match(NamedTuple):
     start: int
     end: int
-    term: Term
+    term: int  # Which of the query's words it is.
 
 
 def tokenize(text: str, analyzer: Analyzer) -> list[Token]:
@@ -58,47 +60,22 @@ def _locate(words: list[str], chunk: str) -> Iterator[Token]:
 
 
 def find_matches(
-    text: str, tokens: list[Token], query: str, analyzer: Analyzer, fuzzy: bool
+    text: str, tokens: list[Token], clauses: list[Clause], language: Language, fuzzy: bool
 ) -> list[Match]:
-    """The places, in order, where the text has a term that the query asks for."""
-    terms = [term for clause in parse(query) if not clause.negated for term in clause.options]
-    spans = {(*span, term) for term in terms for span in _spans(text, tokens, term, analyzer)}
-    if fuzzy:
-        spans |= {(*span, term) for term in terms for span in _fuzzy_spans(tokens, term, analyzer)}
-    return [Match(*span) for span in sorted(spans)]
-
-
-def _spans(
-    text: str, tokens: list[Token], term: Term, analyzer: Analyzer
-) -> Iterator[tuple[int, int]]:
-    words = tuple(analyzer(term.text))
-    for group in [words] if term.phrase and words else word_groups(term.text, analyzer):
-        prefix = term.prefix and group == words[-len(group) :]
-        for first, last in _runs(tokens, group[:-1]):
-            if last.word == group[-1] or (prefix and _begins(text, last, group[-1], term)):
-                yield min(first.start, last.start), max(first.end, last.end)
-
-
-def _runs(tokens: list[Token], leading: tuple[str, ...]) -> Iterator[tuple[Token, Token]]:
-    """The first and last token of each run of the leading words and one word more."""
-    for index, last in enumerate(tokens[len(leading) :]):
-        if not leading or all(tokens[index + i].word == word for i, word in enumerate(leading)):
-            yield tokens[index], last
-
-
-def _begins(text: str, token: Token, prefix: str, term: Term) -> bool:
-    if token.word.startswith(prefix):
-        return True
-    # A stem can be shorter than what was typed, as "run" is for runn*.
-    if not prefix.startswith(token.word):
-        return False
-    written = analyze(text[token.start : token.end])
-    return any(word.startswith(typed) for typed in analyze(term.text)[-1:] for word in written)
-
-
-def _fuzzy_spans(tokens: list[Token], term: Term, analyzer: Analyzer) -> list[tuple[int, int]]:
-    if term.phrase or term.prefix:
-        return []
-    misses = {miss for word in analyze(term.text) for miss in near_misses(word)}
-    words = {word for miss in misses for word in analyzer(miss)}
-    return [(token.start, token.end) for token in tokens if token.word in words]
+    """The places, in order, where the text has something that the query asks for."""
+    clauses = [clause for clause in clauses if not clause.negated]
+    meanings = chain(*language.meanings(clauses, fuzzy, pinned=len(clauses) > 1))
+    analyzers = {False: language.written, language.stems: language.analyzer}
+    texts = {stems: read(text, analyzer) for stems, analyzer in analyzers.items()}
+    if texts[language.stems].plain != [token.word for token in tokens]:  # It reads across spaces.
+        texts = dict.fromkeys(texts, Words([token.word for token in tokens], ()))
+    found = set()
+    for number, meaning in enumerate(meanings):
+        spans: set[tuple[int, int]] = set()
+        for reading in meaning:
+            if not (reading.weak and spans):  # Or "the" would also mark each "he" and "they".
+                spans |= {place[:2] for place in places(reading.pattern, texts[reading.stems])}
+        for start, end in spans:
+            first, last = tokens[start], tokens[end - 1]
+            found.add(Match(min(first.start, last.start), max(first.end, last.end), number))
+    return sorted(found)

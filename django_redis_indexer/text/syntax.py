@@ -11,6 +11,7 @@ from django_redis_indexer.text.analysis import (
     check_query_words,
     word_groups,
 )
+from django_redis_indexer.text.keystrokes import without_pending_keys
 
 
 class Term(NamedTuple):
@@ -19,6 +20,7 @@ class Term(NamedTuple):
     text: str
     phrase: bool
     prefix: bool
+    unfinished: bool = False  # It is a prefix only because it is still being typed.
 
 
 class Clause(NamedTuple):
@@ -45,17 +47,23 @@ _TOKEN = re.compile(
 )
 
 
-def parse(text: str) -> list[Clause]:
-    """The distinct clauses of a query, all of which must hold.
+def parse(text: str, typing: bool = False) -> list[Clause]:
+    """The clauses of a query, all of which must hold.
 
     OR binds tighter than the space between clauses. An unclosed phrase runs to the end, and an
-    operator with nothing to act on is dropped, as is an OR beside a negated term.
+    operator with nothing to act on is dropped, as is an OR beside a negated term. With ``typing``,
+    a word at the very end is a prefix.
     """
     check_query_length(text)
     if _OPERATOR.search(text):
-        clauses = list(dict.fromkeys(_clauses(list(_terms(text)))))
+        clauses = _clauses(list(_terms(text)))
     else:
-        clauses = [Clause((Term(w, False, False),), False) for w in dict.fromkeys(text.split())]
+        clauses = [Clause((Term(word, False, False),), False) for word in text.split()]
+    if typing and clauses and not clauses[-1].negated:
+        *others, last = clauses[-1].options
+        if text.endswith(last.text):
+            unfinished = Term(without_pending_keys(last.text), last.phrase, True, True)
+            clauses[-1] = Clause((*others, unfinished), False)
     if len(text) > MAX_QUERY_WORDS:
         _check_size(clauses)
     return clauses
@@ -89,7 +97,7 @@ def _clauses(terms: list[tuple[Term, bool]]) -> list[Clause]:
 
 
 def _check_size(clauses: list[Clause]) -> None:
-    texts = [term.text for clause in clauses for term in clause.options]
+    texts = {term.text for clause in clauses for term in clause.options}
     check_query_words(len(texts))
     # One term can hold many words, as a phrase or joined by punctuation.
-    check_query_words(len({group for text in texts for group in word_groups(text, analyze)}))
+    word_groups(" ".join(texts), analyze)

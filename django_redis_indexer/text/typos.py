@@ -1,56 +1,119 @@
 """The words that someone may have meant to type."""
 
-from collections import Counter
-from functools import cache
+import re
+from collections.abc import Collection, Container, Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import repeat
+from typing import Any
 
-from django_redis_indexer.text.folding import fold, is_mark
-from django_redis_indexer.text.words import is_unspaced
+from rapidfuzz.distance import OSA, LCSseq
 
-# One edit turns a shorter word into too many others, and a longer one is rarely a word.
-MIN_LENGTH = 4
-MAX_LENGTH = 24
+from django_redis_indexer.storage.encoding import Range, equal_to, starting_with, union
+from django_redis_indexer.text.vocabulary import Vocabulary
 
-# The letters in present use, for scripts whose Unicode blocks hold many more.
-_ALPHABETS = (
-    (range(0x0370), "abcdefghijklmnopqrstuvwxyz"),
-    (range(0x0370, 0x0400), "αβγδεζηθικλμνξοπρστυφχψω"),
-    (range(0x0400, 0x0530), "абвгдежзийклмнопрстуфхцчшщъыьэюяђєѕіјљњћџґғқңүұһәө"),
-    (range(0x0530, 0x0590), "".join(map(chr, range(0x0561, 0x0587)))),  # Armenian
-    (range(0x0590, 0x0600), "".join(map(chr, range(0x05D0, 0x05EB)))),  # Hebrew
-    (range(0x0600, 0x0780), "ءابتثجحخدذرزسشصضطظعغفقكلمنهويپچژگٹڈڑںھہے"),
-)
+# Letters that sound alike, in the languages that use Latin ones.
+_SOUNDS = str.maketrans("eiouyzcq", "aaaaaskk")
+_SOFT_C, _REPEATED = re.compile("c(?=[eiy])"), re.compile(r"(.)(?=\1)")
 
 
-def near_misses(word: str) -> set[str]:
-    """Every string one insertion, deletion, substitution or swap away from a folded word."""
-    if not MIN_LENGTH <= len(word) <= MAX_LENGTH or not (alphabet := _alphabet(word)):
-        return set()
-    misses: set[str] = set()
-    for position in range(len(word) + 1):
-        head, tail, rest = word[:position], word[position:], word[position + 1 :]
-        misses.add(head + rest)
-        misses.add(head + rest[:1] + tail[:1] + rest[1:])
-        misses.update([head + letter + end for letter in alphabet for end in (tail, rest)])
-    misses.discard(word)
-    return misses
+@dataclass(slots=True, eq=False)
+class Guess:
+    """Some words that are known only by a test, so that a vocabulary is needed to list them."""
+
+    typed: str
+    # What each vocabulary gave, since a page and its count both ask.
+    found: dict[Any, Any] = field(default_factory=dict, kw_only=True)
+
+    def among(self, words: Collection[str]) -> list[str]:
+        raise NotImplementedError
+
+    def ranges(self, vocabulary: Vocabulary) -> list[Range]:
+        """Return ranges, in order, that hold just these words."""
+        raise NotImplementedError
 
 
-def _alphabet(word: str) -> str:
-    """The alphabet of most of the word's letters, as one from another keyboard may be the slip."""
-    letters = (char for char in word if char.isalpha() and not is_unspaced(char))
-    counts = Counter(map(_alphabet_of_letter, letters))
-    return max(counts, key=counts.__getitem__, default="")
+@dataclass(slots=True, eq=False)
+class Near(Guess):
+    """The words at so many mistakes: a letter added, dropped or replaced, or two swapped."""
+
+    mistakes: int
+    shortest: int
+    easy: bool | None = None  # Only the words for which this is an easy slip, or only the others.
+
+    def among(self, words: Collection[str]) -> list[str]:
+        found = zip(words, map(OSA.distance, repeat(self.typed), words), strict=True)
+        near = [w for w, count in found if count == self.mistakes and len(w) >= self.shortest]
+        if self.easy is None:
+            return near
+        return [word for word in near if self.easy != bool(_strange_letters(self.typed, word))]
+
+    def ranges(self, vocabulary: Vocabulary) -> list[Range]:
+        alike = vocabulary.like(self.typed, self.mistakes, False, self.shortest)
+        return [equal_to(word) for word in sorted(self.among(alike))]
 
 
-def _alphabet_of_letter(letter: str) -> str:
-    for block, alphabet in _ALPHABETS:
-        if ord(letter) in block:
-            return alphabet
-    return _alphabet_of_block(ord(letter) // 128)
+@dataclass(slots=True, eq=False)
+class NearStart(Guess):
+    """The words that begin with something at most so many mistakes away."""
+
+    mistakes: int
+
+    def among(self, words: Collection[str]) -> list[str]:
+        alike = self._alike(words)
+        starts = tuple(self._starts(alike))
+        return [word for word in alike if word.startswith(starts)]
+
+    def ranges(self, vocabulary: Vocabulary) -> list[Range]:
+        alike = self._alike(vocabulary.like(self.typed, self.mistakes, True))
+        return union(map(starting_with, self._starts(alike)))
+
+    def _alike(self, words: Collection[str]) -> list[str]:
+        least = len(self.typed) - self.mistakes
+        found = zip(words, map(LCSseq.similarity, repeat(self.typed), words), strict=True)
+        return [word for word, shared in found if shared >= least]
+
+    def _starts(self, words: Iterable[str]) -> list[str]:
+        typed, most = self.typed, self.mistakes
+        lengths = range(len(typed) - most, len(typed) + most + 1)
+        starts = {head[:n] for head in {word[: lengths[-1]] for word in words} for n in lengths}
+        return [start for start in starts if OSA.distance(typed, start) <= most]
 
 
-@cache
-def _alphabet_of_block(block: int) -> str:
-    """Unicode gives each Indic script, like most others, an aligned block of 128."""
-    chars = map(chr, range(block * 128, (block + 1) * 128))
-    return "".join(c for c in chars if (c.isalpha() or is_mark(c)) and fold(c) == c)
+@dataclass(slots=True, eq=False)
+class Half(Guess):
+    """The first or the second of two words that were typed with no space between them."""
+
+    second: bool
+
+    def among(self, words: Collection[str]) -> list[str]:
+        return [pair[self.second] for pair in halves(self.typed, words)]
+
+    def ranges(self, vocabulary: Vocabulary) -> list[Range]:
+        return union(equal_to(pair[self.second]) for pair in halves(self.typed, vocabulary))
+
+
+def halves(typed: str, known: Container[str]) -> list[tuple[str, str]]:
+    """A single letter is left out, since that is just one letter too many."""
+    cuts = range(2, len(typed) - 1)
+    return [(typed[:at], typed[at:]) for at in cuts if typed[:at] in known and typed[at:] in known]
+
+
+def surprise(typed: str, meant: str) -> float:
+    """Return about the logarithm of the odds against typing one for the other."""
+    unlike = _sound(typed) != _sound(meant)
+    return 3.5 * OSA.distance(typed, meant) + 3 * _strange_letters(typed, meant) + unlike
+
+
+def _strange_letters(typed: str, meant: str) -> int:
+    """Count the typed letters that the word lacks and that do not sound right.
+
+    Each is one of a whole alphabet, where a word has few letters to drop, double or swap.
+    """
+    count = len(typed) - LCSseq.similarity(sorted(typed), sorted(meant))
+    return count and min(count, OSA.distance(_sound(typed), _sound(meant)))
+
+
+@lru_cache(maxsize=256)  # One query asks about the same few words for each row.
+def _sound(word: str) -> str:
+    return _REPEATED.sub("", _SOFT_C.sub("s", word.replace("ph", "f")).translate(_SOUNDS))

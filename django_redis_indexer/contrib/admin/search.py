@@ -1,18 +1,21 @@
 """Search from Redis for a ModelAdmin and its autocomplete widgets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from django.contrib.admin.views.main import SEARCH_VAR
 from django.core import checks
 from django.core.exceptions import FieldError, ImproperlyConfigured, ValidationError
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest
+from django.utils.html import format_html
 from django.utils.text import smart_split, unescape_string_literal
 
 from ...exceptions import NotIndexed, QueryTooLarge
 from ...indexes.columns import canonical_path, split_path
 from ...indexes.schema import Schema
+from ...indexes.search import Options, Search
 from ...manager import BoundManager
 from ...query import compat
 from ...query.advice import advise, advise_own_lookup
@@ -36,11 +39,15 @@ class RedisSearchMixin:
 
     model: Any
     redis_manager = "redis_objects"
+    search_options: Mapping[str, Any] | None = None  # If set, search() answers, with these.
+    search_suggest = False  # Whether a search that finds nothing says "Did you mean".
 
     def get_redis_matches(
         self, request: HttpRequest, rows: RedisQuerySet[Any], search_term: str
     ) -> RedisQuerySet[Any]:
         """Keep the rows in which each term matches one of the search fields."""
+        if self.search_options is not None:
+            return rows.search(search_term, **self.search_options)
         fields = self.get_search_fields(request)  # type: ignore[attr-defined]
         lookups = [_lookup_for(rows._redis_schema, str(field)) for field in fields]
         terms = list(_terms(search_term))
@@ -72,6 +79,18 @@ class RedisSearchMixin:
         keys = matches.order_by().values_list("pk", flat=True)
         return queryset.filter(key_in(schema, [schema.key.id_for(pk) for pk in keys])), False
 
+    def changelist_view(self: Any, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        response = super().changelist_view(request, *args, **kwargs)  # type: ignore[misc]
+        listed = (getattr(response, "context_data", None) or {}).get("cl")
+        if self.search_suggest and listed and listed.query and not listed.result_count:
+            rows, fields = self.get_queryset(request), (self.search_options or {}).get("fields")
+            with suppress(NotIndexed):  # With STRICT, for a filter of get_queryset().
+                if text := adopt(rows, self._schema()).suggest(listed.query, fields=fields):
+                    link = listed.get_query_string({SEARCH_VAR: text})
+                    message = format_html('Did you mean <a href="{}">{}</a>?', link, text)
+                    self.message_user(request, message)
+        return response
+
     def _schema(self) -> Schema:
         return getattr(self.model, self.redis_manager)._redis_schema  # type: ignore[no-any-return]
 
@@ -88,6 +107,11 @@ class RedisSearchMixin:
             return  # The model's own check reports it.
         if not isinstance(manager, BoundManager):
             yield f"{self.model.__name__} has no RedisManager named {self.redis_manager!r}."
+        elif self.search_options is not None:
+            try:
+                Search(manager._redis_schema, "", Options(**self.search_options))
+            except (FieldError, TypeError, ValueError) as error:
+                yield f"search_options cannot be used. {error}"
         elif type(self).get_redis_matches is RedisSearchMixin.get_redis_matches:
             for field in self.search_fields or ():  # type: ignore[attr-defined]
                 try:

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...indexes.structures import Postings
 from ...indexes.wordcells import MAX_COUNT, MAX_LENGTH
-from .arrays import NO_ROWS, Array, distinct, each_once
+from ...storage.encoding import Range
+from .arrays import NO_ROWS, Array, distinct, each_once, firsts
+from .planner import MAX_RANGES
 
 TERM_BYTES = 150  # What Python needs for each.
 
@@ -37,7 +39,7 @@ class Listing:
     def bytes(self) -> int:
         """The most that this will hold."""
         terms = TERM_BYTES * len(self.sizes) + sum(map(len, self.sizes))
-        arrays = 8 + 8 * (not self.is_simple) + 15 * (self.structure.after == 3)
+        arrays = 8 + 22 * (not self.is_simple) + 15 * (self.structure.after == 3)
         return len(self.data) + arrays * self.count + terms
 
     @property
@@ -76,6 +78,17 @@ class Listing:
         return self.field(5, ">u2").astype(np.uint16)
 
     @cached_property
+    def by_row(self) -> tuple[Array, Array, Array]:
+        """The rows in order, how often each has any of the words, and its length."""
+        if self.is_simple:
+            return self.numbers, self.counts, self.lengths
+        order = self.numbers.argsort(kind="stable")
+        starts = firsts(self.numbers.take(order)).nonzero()[0]
+        counts = np.add.reduceat(self.counts.take(order), starts, dtype=np.uint32)
+        first = order.take(starts)
+        return self.numbers.take(first), counts, self.lengths.take(first)
+
+    @cached_property
     def saturated(self) -> Array:
         """The rows that may have a word more often, or more words, than a posting can say."""
         if self.counts.max(initial=0) < MAX_COUNT and self.lengths.max(initial=0) < MAX_LENGTH:
@@ -106,6 +119,40 @@ class Listing:
     def for_each_posting(self, values: Array) -> Array:
         """Repeat a value for each term."""
         return values.repeat(self._postings())
+
+
+class Blocks:
+    """Those of some ranges, which may take several calls to fetch."""
+
+    def __init__(self, structure: Postings, name: Any, ranges: list[Range], kept: Any) -> None:
+        self.structure, self.name, self.ranges, self.kept = structure, name, ranges, kept
+        self.found: list[bytes] = []
+        self.done = 0  # Of the ranges.
+        self.edited: bytes | None = None  # When they last were, or nothing if that has changed.
+
+    def operation(self, few: int, share: Any) -> list[Any]:
+        structure, token = self.structure, self.kept[0] if self.kept else ""
+        position = token, self.found[-1] if self.found else ""
+        args = [
+            "postings",
+            structure.name,
+            *position,
+            few,
+            share,
+            structure.before,
+            structure.width,
+        ]
+        for low, high in self.ranges[self.done : self.done + MAX_RANGES]:
+            args += "[" + low, "(" + high
+        return args
+
+    def add(self, edited: bytes, blocks: list[bytes], done: int) -> bool:
+        """Tell whether these were the last."""
+        found = self.found
+        self.found += following(blocks, found[-1], self.structure.width) if found else blocks
+        self.edited = edited if self.edited in (None, edited) else b""
+        self.done, self.kept = self.done + done, None
+        return self.done == len(self.ranges)
 
 
 def following(blocks: list[bytes], last: bytes, width: int) -> list[bytes]:

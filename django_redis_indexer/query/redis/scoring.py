@@ -1,27 +1,28 @@
 """The rank of a search, for many rows at once. Search.scorer() does the same for one record."""
 
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from ...indexes.search import Part, Search, Weights, earned
+from ...indexes.search import Scored, Search, Weights, earned
+from ...indexes.wordcells import Has
 from ...storage.steps import Steps
-from .arrays import Array, firsts, joined, places, where
+from .arrays import Array, places, where
 from .postings import Listing
 from .snapshot import Snapshot
 
-MANY = 2000  # With more rows, it is quicker to score each pair of a count and a length.
+MANY = 2000  # With more postings, it is quicker to score each pair of a count and a length.
 
 
 def want_statistics(search: Search, snapshot: Snapshot) -> None:
-    for field in search.fields:
-        snapshot.want(partial(snapshot.known.__setitem__, field.total), "field", field.total)
-    for part in search.parts:
-        structure, spans = search.terms_of(part)
-        for span in spans:
-            snapshot.want_postings(structure, span)
+    for name in search.totals:
+        snapshot.want(partial(snapshot.known.__setitem__, name), "field", name)
+    for parts in search.words:
+        for _, test, _ in parts:
+            for wanted in test.pattern:
+                snapshot.want_postings(test.postings, wanted)
 
 
 def statistics(search: Search, snapshots: Sequence[Snapshot]) -> list[int]:
@@ -29,72 +30,105 @@ def statistics(search: Search, snapshots: Sequence[Snapshot]) -> list[int]:
     found = [
         [
             snapshot.rows,
-            *(int(snapshot.known[field.total]) for field in search.fields),
-            *(each.count for part in search.parts for each in _listings(search, snapshot, part)),
+            *[int(snapshot.known[name]) for name in search.totals],
+            *[snapshot.known[each].count for each in search.counted],
         ]
         for snapshot in snapshots
     ]
     return found[0] if len(found) == 1 else [sum(each) for each in zip(*found, strict=True)]
 
 
+def listings_of(test: Has, snapshot: Snapshot) -> list[Listing]:
+    return [snapshot.known[test.postings, wanted] for wanted in test.pattern]
+
+
+def having(snapshot: Snapshot, rows: Array, lists: Sequence[Array], wanted: bool = True) -> Array:
+    """Return the rows that are in all of some lists, or in none."""
+    for numbers in lists if len(rows) else ():
+        rows = where(rows, places(snapshot.within(numbers), rows, snapshot.size)[1] == wanted)
+    return rows
+
+
 def settle(search: Search, snapshot: Snapshot, rows: Array) -> Steps[None]:
     """Leave to their records the rows whose postings do not tell their score."""
-    for part in search.parts:
-        listings = _listings(search, snapshot, part)
-        if part.kind != "any" and len(listings) > 1:  # Postings do not say where a word stands.
-            doubtful = [[listing.rows for listing in listings]]
+    for parts in search.words:
+        closer: dict[int, list[Listing]] = {}  # A row that one of these has needs no other reading.
+        for field, test, _ in parts:
+            first, *more = listings = listings_of(test, snapshot)
+            if not more:
+                closer.setdefault(field, []).append(first)
+                if first.count and len(first.saturated):
+                    yield from snapshot.settle(having(snapshot, rows, [first.saturated]))
+            elif all(each.count for each in listings):  # Postings do not say where a word stands.
+                some = having(snapshot, rows, [each.rows for each in listings])
+                others = [each.rows for each in closer.get(field, ())]
+                yield from snapshot.settle(having(snapshot, some, others, False))
+
+
+def scores(
+    search: Search, weights: Weights, snapshot: Snapshot, rows: Array
+) -> tuple[Array, Array]:
+    """Return each row's BM25, and what it gets for the closeness of its readings."""
+    sheet = _Sheet(snapshot, rows)
+    total, tiers = sheet.blank(), sheet.blank()
+    for fields in weights:
+        closest = sheet.blank() if search.is_loose else tiers
+        for readings in fields:
+            found = [(one, *hits) for one in readings if (hits := sheet.earnings(one))]
+            if len(found) == 1:
+                _, at, points = found[0]
+                if type(at) is not slice:
+                    np.add.at(total, at, points)
+                elif len(weights) == len(fields) == 1 and not search.is_loose:
+                    return points, tiers[:-1]  # These are all the rows, and nothing is to be added.
+                else:
+                    total[at] += points
+            elif found:
+                own = sheet.blank()
+                for _, at, points in reversed(found):  # So that the first reading stands.
+                    own[at] = points
+                total += own
+            for one, at, _ in found if search.is_loose else ():
+                closest[at] = np.maximum(closest[at], one.tier)
+        if search.is_loose:
+            tiers += closest
+    return total[:-1], tiers[:-1]
+
+
+class _Sheet:
+    """Arrays with a place for each of some rows, and a last one for what any other row earns."""
+
+    def __init__(self, snapshot: Snapshot, rows: Array) -> None:
+        self.snapshot, self.rows = snapshot, rows
+
+    def blank(self) -> Array:
+        return np.zeros(len(self.rows) + 1)
+
+    @cached_property
+    def _slots(self) -> Array:
+        slots = np.full(self.snapshot.latest_size, len(self.rows), np.int32)
+        slots[self.rows] = np.arange(len(self.rows), dtype=np.int32)
+        return slots
+
+    def earnings(self, one: Scored) -> tuple[Any, Array] | None:
+        """Return the places of the rows that have a reading, and what each earns by it."""
+        listing, *more = listings_of(one.test, self.snapshot)
+        if more or not listing.count:
+            return None
+        numbers, counts, lengths = listing.by_row
+        rows = self.rows
+        if rows is numbers:
+            at: Any = slice(len(rows))
+        elif len(rows) < len(numbers) // 8 + self.snapshot.size // 256:
+            own, there = places(numbers, rows, self.snapshot.latest_size)
+            own = own.take(at := there.nonzero()[0])
+            return at, _earned(one, counts.take(own), lengths.take(own))
         else:
-            doubtful = [[each.saturated] for each in listings]
-        for lists in doubtful:
-            some = rows
-            for numbers in lists:
-                numbers = snapshot.within(numbers)
-                some = (
-                    where(some, places(numbers, some, snapshot.size)[1])
-                    if len(numbers)
-                    else numbers
-                )
-            yield from snapshot.settle(some)
+            at = self._slots.take(numbers).astype(np.intp)
+        if listing.count > MANY and listing.is_simple and (shapes := listing.shapes):
+            return at, _earned(one, shapes.counts, shapes.lengths).take(shapes.of_postings)
+        return at, _earned(one, counts, lengths)
 
 
-def _listings(search: Search, snapshot: Snapshot, part: Part) -> list[Listing]:
-    structure, spans = search.terms_of(part)
-    return [snapshot.known[structure, span] for span in spans]
-
-
-def scores(search: Search, weights: Weights, snapshot: Snapshot, rows: Array) -> Array:
-    points: list[Any] = []
-    exact: dict[int, Any] = {}
-    for number, part, top in weights.tops:
-        listings = _listings(search, snapshot, part)
-        if (part.kind == "any" or len(listings) == 1) and any(each.count for each in listings):
-            earn = partial(earned, top, average=weights.averages[part.field])
-            points.append(_points(listings, earn, rows, snapshot.latest_size))
-            if weights.bonus and part.kind != "any":
-                exact[number] = exact.get(number, False) | (points[-1] > 0)
-    if exact:
-        points.append(sum(exact.values()) * weights.bonus)
-    return reduce(np.add, points) if points else np.zeros(len(rows))
-
-
-def _points(listings: Sequence[Listing], earn: Any, rows: Array, size: int) -> Array:
-    numbers, counts, lengths = _by_row(listings)
-    if rows is not numbers:
-        at, there = places(numbers, rows, size)
-        counts, lengths = counts.take(at) * there, lengths.take(at)
-    elif len(rows) > MANY and (shapes := listings[0].shapes):
-        return earn(shapes.counts, shapes.lengths).take(shapes.of_postings)  # type: ignore[no-any-return]
-    return earn(counts.astype(float), lengths.astype(float))  # type: ignore[no-any-return]
-
-
-def _by_row(listings: Sequence[Listing]) -> tuple[Array, Array, Array]:
-    """Return the rows in order, how often each has any of the words, and its length."""
-    numbers = joined([each.numbers for each in listings])
-    counts = joined([each.counts for each in listings])
-    lengths = joined([each.lengths for each in listings])
-    if len(listings) == 1 and listings[0].is_simple:
-        return numbers, counts, lengths
-    order = numbers.argsort(kind="stable")
-    starts = firsts(numbers.take(order)).nonzero()[0]
-    summed, first = np.add.reduceat(counts.take(order), starts, dtype=np.intp), order.take(starts)
-    return numbers.take(first), summed, lengths.take(first)
+def _earned(one: Scored, counts: Array, lengths: Array) -> Array:
+    return earned(one.top, counts.astype(float), lengths.astype(float), one.average)  # type: ignore[no-any-return]

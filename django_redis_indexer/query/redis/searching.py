@@ -1,12 +1,18 @@
-"""What a search asks of the partitions before it looks for rows."""
+"""What a search asks of the partitions beside its rows."""
+
+from collections import Counter
+
+import numpy as np
 
 from ...indexes.search import Search
-from ...storage.batching import batches
+from ...indexes.suggestions import Tally, tally_of
 from ...storage.steps import Steps, together
 from ..spec import Spec
 from . import scoring
-from .planner import MAX_RANGES
-from .reader import SIZES, Reader
+from .arrays import marked
+from .planner import Plan
+from .reader import Reader
+from .selection import Selection, select
 from .snapshot import Snapshot
 
 
@@ -18,17 +24,35 @@ def statistics(reader: Reader, search: Search) -> Steps[list[int]]:
     return scoring.statistics(search, snapshots)
 
 
-def without_unknown_guesses(reader: Reader, spec: Spec) -> Steps[Spec]:
-    """Narrow a fuzzy search's thousands of near misses to the few that some row has."""
-    for old in spec.measures:
-        if isinstance(old, Search) and old.fuzzy:
-            known = set()
-            for guesses in batches(old.guesses(), MAX_RANGES * 2):
-                args = [part for name, word in guesses for part in (name, f"[{word}", f"({word}\2")]
-                for sizes in (yield from reader.ask(SIZES, reader.partitions, *args)):
-                    known |= {word for (_, word), n in zip(guesses, sizes, strict=True) if n}
-            spec = replacing(spec, old, Search(spec.schema, old.text, True, known))
-    return spec
+def tally(reader: Reader, plan: Plan, search: Search) -> Steps[Tally]:
+    """Count as tally_of() does, for the rows of a plan."""
+
+    def prepare(selection: Selection) -> None:
+        scoring.want_statistics(search, selection.snapshot)
+
+    partitions = () if plan.is_empty else reader.holding(plan)
+    selections = yield from select(reader, partitions, plan, prepare=prepare)
+    return sum((yield from together([_tally(each, search) for each in selections])), Counter())
+
+
+def _tally(selection: Selection, search: Search) -> Steps[Tally]:
+    snapshot, single = selection.snapshot, []
+    for number, parts in enumerate(search.words):
+        for position, part in enumerate(parts):
+            listings = scoring.listings_of(part.test, snapshot)
+            if len(listings) == 1:
+                single.append((number, position, listings[0]))
+            else:
+                lists = [each.rows for each in listings]
+                yield from snapshot.settle(scoring.having(snapshot, selection.numbers(), lists))
+    found = tally_of(search, [cells for _, cells in selection.records().values()])
+    wanted = marked(selection.numbers(), snapshot.latest_size)
+    for number, position, listing in single:
+        if listing.count:
+            counts = np.add.reduceat(wanted.take(listing.numbers), listing.starts(), dtype=np.intp)
+            for word, count in zip(listing.terms(), counts.tolist(), strict=True):
+                found[number, position, word] += count
+    return found
 
 
 def replacing(spec: Spec, old: Search, new: Search) -> Spec:

@@ -1,0 +1,164 @@
+"""From what was typed to what it may mean: other spellings, synonyms, completions and mistakes."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from django_redis_indexer.text.analysis import (
+    Analyzer,
+    Spellings,
+    Stemming,
+    analyze,
+    phrase_spellings,
+    stemmer_of,
+    word_groups,
+)
+from django_redis_indexer.text.patterns import Pattern, begun, whole
+from django_redis_indexer.text.syntax import Clause, Term
+from django_redis_indexer.text.typos import Half, Near, NearStart
+from django_redis_indexer.text.vocabulary import HEADS, MAX_LENGTH
+from django_redis_indexer.text.words import is_unspaced
+
+# The letters that the typed word or the one meant must have, for one mistake and for two.
+FOR_ONE, FOR_TWO = 4, 8
+Synonyms = Iterable[Iterable[str]]
+
+
+class Closeness(NamedTuple):
+    level: int  # A row with a higher one comes first.
+    share: float  # Of the score that the typed word itself would earn.
+
+
+EXACT, SYNONYM = Closeness(3, 1.0), Closeness(3, 0.9)
+BEGUN, FAR = Closeness(2, 0.8), Closeness(0, 0.4)
+ONE_MISTAKE, ODD_MISTAKE = Closeness(1, 0.7), Closeness(1, 0.5)
+
+
+class Reading(NamedTuple):
+    pattern: Pattern
+    closeness: Closeness
+    stems: bool = False  # It is for the stems of a text, and not for its words as they are written.
+    weak: bool = False  # It is too short to mean much, unless another word matches.
+    terms: tuple[Term, ...] = ()  # Those that it would correct.
+
+
+Meaning = list[Reading]  # Of one group of words, closest first.
+
+
+class Language:
+    """How the queries for one field are read."""
+
+    def __init__(self, analyzer: Analyzer, synonyms: Synonyms = ()) -> None:
+        self.analyzer, self.stems = analyzer, type(analyzer) is Stemming
+        self.stem = stemmer_of(analyzer)
+        self.written = analyze if self.stems else analyzer
+        self.synonyms: dict[tuple[str, ...], dict[Pattern, None]] = {}
+        for texts in synonym_lists(synonyms):
+            alike = [words for text in texts for words in phrase_spellings(text, analyzer)]
+            for words in alike:
+                self.synonyms.setdefault(words, {}).update(dict.fromkeys(map(whole, alike)))
+        self.longest = max(map(len, self.synonyms), default=0)
+
+    def meanings(
+        self, clauses: Sequence[Clause], fuzzy: bool = False, pinned: bool = False
+    ) -> list[list[Meaning]]:
+        """Return for each term a meaning for each of its groups of words.
+
+        ``pinned`` says that a row must match several terms, so that a short one may be mistaken.
+        """
+        found, neighbours = [], list[tuple[Term, Spellings, Meaning]]()
+        for options, negated in clauses:
+            for term in options:
+                forgiving = fuzzy and not negated and not term.phrase
+                forgiving = forgiving and term.unfinished == term.prefix
+                groups = self._groups(term, self.analyzer)
+                written = self._groups(term, analyze) if self.stems else groups
+                found.append([self._exact(spellings, term) for spellings in groups])
+                alone = negated or term.phrase or len(options) > 1
+                neighbours = [] if alone else neighbours
+                for own, spellings, meaning in zip(groups, written, found[-1], strict=True):
+                    unfinished = term.prefix and meaning is found[-1][-1]
+                    if unfinished:
+                        meaning += [Reading(p, BEGUN) for words in spellings for p in begun(words)]
+                    if forgiving and len(spellings[0]) == 1:
+                        meaning += self._mistaken(
+                            term, spellings[0][0], own[0][0], unfinished, pinned
+                        )
+                    if forgiving or self.longest:
+                        neighbours.append((term, own, meaning))
+                        self._join(neighbours, forgiving, unfinished)
+                neighbours = [] if alone else neighbours
+        return found
+
+    def _groups(self, term: Term, analyzer: Analyzer) -> list[Spellings]:
+        if term.phrase:
+            return [spellings] if (spellings := phrase_spellings(term.text, analyzer)) else []
+        return word_groups(term.text, analyzer)
+
+    def _exact(self, spellings: Spellings, term: Term) -> Meaning:
+        own = list(map(whole, spellings))
+        found = [Reading(pattern, EXACT, self.stems) for pattern in own]
+        if self.synonyms and not term.phrase:
+            others = {other: None for words in spellings for other in self.synonyms.get(words, ())}
+            found += [Reading(other, SYNONYM, self.stems) for other in others if other not in own]
+        return found
+
+    def _mistaken(
+        self, term: Term, word: str, stem: str, unfinished: bool, pinned: bool
+    ) -> Meaning:
+        size, terms = len(word), (term,)
+        if size + 2 > MAX_LENGTH or is_unspaced(word[0]) or not any(map(str.isalpha, word)):
+            return []
+        # Codes lie close together, so those with digits are forgiven less.
+        is_code = any(map(str.isdigit, word))
+        if size < FOR_ONE:
+            if is_code or size < 2 + unfinished or not (pinned or unfinished):
+                return []
+            near = Near(word, 1, 2 if pinned else FOR_ONE)
+            return [Reading((near,), ONE_MISTAKE, weak=pinned, terms=terms)]
+        found = [Reading((Near(word, 1, 2, easy=True),), ONE_MISTAKE, terms=terms)]
+        if size > FOR_ONE:
+            found.append(Reading((Half(word, False), Half(word, True)), ONE_MISTAKE, terms=terms))
+        found.append(Reading((Near(word, 1, 2, easy=False),), ODD_MISTAKE, terms=terms))
+        if self.stems and len(stem) > FOR_ONE:
+            found.append(Reading((Near(stem, 1, 2),), FAR, stems=True))
+        if size + 2 >= FOR_TWO and not is_code:
+            found.append(Reading((Near(word, 2, FOR_TWO * (size < FOR_TWO)),), FAR, terms=terms))
+        if unfinished and size >= HEADS[0]:
+            found.append(Reading((NearStart(word, 1 + (size >= FOR_TWO and not is_code)),), FAR))
+        return found
+
+    def _join(
+        self, groups: list[tuple[Term, Spellings, Meaning]], forgiving: bool, unfinished: bool
+    ) -> None:
+        """Add what the last group means together with those before it, to each of them."""
+        for count in range(2, min(max(self.longest, 2), len(groups)) + 1):
+            terms, spellings, meanings = zip(*groups[-count:], strict=True)
+            words = tuple(word for own in spellings for word in own[-1])
+            others = [other for other in self.synonyms.get(words, ()) if other != whole(words)]
+            found = [Reading(other, SYNONYM, self.stems) for other in others]
+            if forgiving and count == 2 and not terms[0].prefix:
+                found += self._without_space(terms, unfinished)
+            for meaning in meanings if found else ():
+                meaning += found
+                meaning.sort(key=lambda reading: reading.closeness, reverse=True)
+
+    def _without_space(self, terms: tuple[Term, ...], unfinished: bool) -> Meaning:
+        first, second = (term.text for term in terms)
+        if first[-1].isdigit() and second[0].isdigit():
+            return []
+        words = list(self.written(first + second))
+        if len(words) != 1 or any(words == list(self.written(one)) for one in (first, second)):
+            return []
+        found = [Reading(whole(words), ONE_MISTAKE, terms=terms)]
+        return found + [Reading(pattern, FAR) for pattern in begun(words) if unfinished]
+
+
+def synonym_lists(synonyms: Synonyms) -> list[list[str]]:
+    if not isinstance(synonyms, str | dict) and isinstance(synonyms, Iterable):
+        lists = [list(own) if isinstance(own, list | tuple) else [] for own in synonyms]
+        if all(len(own) > 1 and all(isinstance(text, str) for text in own) for own in lists):
+            return lists
+    raise TypeError(
+        "synonyms is a list of lists, each of two or more texts that mean the same, "
+        'such as [["sofa", "couch"]].'
+    )

@@ -1,0 +1,1 @@
+from tests.values.conftest import *  # noqa: F403
