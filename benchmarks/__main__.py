@@ -18,6 +18,7 @@ SUITES = {
     "pages": ("queries", "whole", "first", "readers", "write", "stream", "uncached", "memory"),
     "mix": ("random", "costly"),
     "search": (),
+    "relevance": ("cities", "mistakes", "fts5"),
     "writes": (),
     "sync": ("writers", "pause", "parent", "restart", "outside", "snapshot"),
     "build": ("speed", "memory"),

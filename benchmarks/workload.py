@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .data import LONGEST_PREFIX, metres, words
+from .data import LONGEST_PREFIX, indexed_words, metres, words
 
 GROUPS = ["core", "text", "awkward"]
 RADIUS_KM = 25
@@ -109,6 +109,13 @@ def definition_words(count):
     return draw
 
 
+def sentence(data, rng):
+    """The first 15 words of a definition."""
+    while len(found := [w for w in words(rng.choice(data.definitions).text) if w.isalnum()]) < 15:
+        pass
+    return tuple(found[:15])
+
+
 def commonest_word(data, rng):
     return (rng.choice(data.commonest_words),)
 
@@ -131,7 +138,7 @@ def same_distances(args, first, second):
 
 def as_many_matches(args, first, second):
     """Each side has its own ranking formula."""
-    matching = all(set(args) <= set(words(row.text)) for row in [*first, *second])
+    matching = all(set(args) <= set(indexed_words(row.text)) for row in [*first, *second])
     return matching and len({row.id for row in first}) == len({row.id for row in second})
 
 

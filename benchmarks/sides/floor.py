@@ -7,7 +7,7 @@ beforehand, BM25's included, and it holds only for this data.
 import json
 from collections import Counter
 
-from benchmarks.data import prefixes, rank, rank_bounds, words
+from benchmarks.data import indexed_words, prefixes, rank, rank_bounds, words
 from benchmarks.models import Definition, Network, Place
 from benchmarks.workload import RADIUS_KM
 
@@ -86,7 +86,7 @@ class Floor(OwnRedis):
             for row in rows:
                 write("HSET", "Definition", row.id, json.dumps(row))
                 damping = 1.2 * (0.25 + 0.75 * len(words(row.text)) / average)
-                for word, count in Counter(words(row.text)).items():
+                for word, count in Counter(indexed_words(row.text)).items():
                     write("ZADD", f"word:{word}", count * 2.2 / (count + damping), row.id)
 
     def call(self, *args):

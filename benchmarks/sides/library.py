@@ -61,7 +61,10 @@ class Library(Orm):
     def search(self, *words):
         return list(Definition.redis_objects.search(" ".join(words))[:10])
 
-    def search_and_count(self, *words):
-        matches = Definition.redis_objects.search(" ".join(words))
+    def any_and_count(self, *words):
+        return self.search_and_count(*words, match="most")
+
+    def search_and_count(self, *words, **options):
+        matches = Definition.redis_objects.search(" ".join(words), **options)
         top = list(matches[:10])
         return top, len(top) if len(top) < 10 else matches.count()

@@ -10,7 +10,7 @@ from django.db.models import BooleanField, Count, Window
 from django.db.models.expressions import RawSQL
 from django.test.utils import CaptureQueriesContext
 
-from benchmarks.data import prefixes, words
+from benchmarks.data import indexed_words, prefixes
 from benchmarks.measure import children_cpu, process_cpu
 from benchmarks.models import Prefix
 from benchmarks.tables import execute, insert, load
@@ -48,7 +48,7 @@ def where(sql, *params):
 
 
 def tsvector(text):
-    quoted = (word.replace("'", "''") for word in words(text))
+    quoted = (word.replace("'", "''") for word in indexed_words(text))
     return " ".join(f"'{word}':{position}" for position, word in enumerate(quoted, start=1))
 
 
@@ -128,16 +128,19 @@ class PostgreSQL(Sql):
     def word_circle(self, word, lat, lon):
         return self.top(self.within(self.with_word(word), lat, lon))
 
-    def ranked(self, words):
-        query = " & ".join(words)
+    def ranked(self, words, operator=" & "):
+        query = operator.join(words)
         matches = self.definitions.filter(where("words @@ %s::tsquery", query))
         return matches.order_by(RawSQL("ts_rank(words, %s::tsquery)", [query]).desc())
 
     def search(self, *words):
         return list(self.ranked(words)[:10])
 
-    def search_and_count(self, *words):
-        matches = self.ranked(words)
+    def any_and_count(self, *words):
+        return self.search_and_count(*words, operator=" | ")
+
+    def search_and_count(self, *words, operator=" & "):
+        matches = self.ranked(words, operator)
         top = list(matches[:10])
         return top, len(top) if len(top) < 10 else matches.count()
 
@@ -145,6 +148,6 @@ class PostgreSQL(Sql):
 class OneStatement(PostgreSQL):
     """Counting in a window saves a statement, but has to hold every match."""
 
-    def search_and_count(self, *words):
-        top = list(self.ranked(words).annotate(total=Window(Count("*")))[:10])
+    def search_and_count(self, *words, operator=" & "):
+        top = list(self.ranked(words, operator).annotate(total=Window(Count("*")))[:10])
         return top, top[0].total if top else 0

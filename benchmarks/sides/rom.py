@@ -6,7 +6,7 @@ It has no facets and no ranked search.
 
 import rom
 
-from benchmarks.data import rank, rank_bounds, words
+from benchmarks.data import indexed_words, rank, rank_bounds, words
 from benchmarks.workload import RADIUS_KM
 
 from .keys import REDIS_METRES_PER_KM, OwnRedis
@@ -64,7 +64,7 @@ class Rom(OwnRedis):
                 write("ZADD", f"Place:order:{place.country}:idx", order, place.id)
                 write("GEOADD", "Place:location:geo", place.longitude, place.latitude, place.id)
                 affixes = [("title:pre", place.name), ("title:suf", place.name[::-1])]
-                for word in words(place.name):
+                for word in indexed_words(place.name):
                     write("SADD", f"Place:name:{word}:idx", place.id)
                     affixes.append(("name:pre", word))
                 for key, text in affixes:

@@ -5,7 +5,7 @@ import math
 from django.db import connections
 from django.db.models.expressions import RawSQL
 
-from benchmarks.data import EARTH_RADIUS, words
+from benchmarks.data import EARTH_RADIUS, indexed_words
 from benchmarks.models import Definition, Network, Place, Prefix, TenantPlace
 from benchmarks.tables import execute, insert
 from benchmarks.workload import RADIUS_KM
@@ -34,7 +34,11 @@ def load(model, rows, *indexes):
 def load_words(name, texts):
     tokenizer = "\"ascii tokenchars '''+#._'\""
     execute(f"CREATE VIRTUAL TABLE {name} USING fts5(text, tokenize={tokenizer})", using="sqlite")
-    insert(f"{name} (rowid, text)", [(pk, " ".join(words(text))) for pk, text in texts], "sqlite")
+    insert(
+        f"{name} (rowid, text)",
+        [(pk, " ".join(indexed_words(text))) for pk, text in texts],
+        "sqlite",
+    )
     execute(f"INSERT INTO {name} ({name}) VALUES ('optimize')", using="sqlite")
 
 

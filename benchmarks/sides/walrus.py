@@ -9,7 +9,7 @@ from collections import Counter
 import walrus
 from walrus.query import Executor
 
-from benchmarks.data import rank, words
+from benchmarks.data import indexed_words, rank, words
 
 from .keys import OwnRedis
 
@@ -72,7 +72,7 @@ class Walrus(OwnRedis):
         with self.writing() as write:
             for row in rows:
                 key, length = store(write, "definition", row), len(words(row.text))
-                for word, count in Counter(words(row.text)).items():
+                for word, count in Counter(indexed_words(row.text)).items():
                     write("ZADD", f"definition:text.fts.{word}", -count / (length + 1), key)
 
     # query() has no limit or count, so these use what it is built from.

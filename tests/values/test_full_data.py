@@ -1,13 +1,9 @@
 """Search and ranges on whole public data sets. Run with -s to see the figures."""
 
 import random
-import re
-import sqlite3
 from bisect import bisect_right
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from itertools import pairwise
-from statistics import fmean
-from string import ascii_lowercase
 from unittest.mock import patch
 
 from django.db import connection, models, transaction
@@ -27,66 +23,6 @@ def load(model, rows):
     marks = ", ".join(["%s"] * len(model._meta.fields))
     with transaction.atomic(), connection.cursor() as cursor:
         cursor.executemany(f"INSERT INTO {model._meta.db_table} ({names}) VALUES ({marks})", rows)
-
-
-def words_of(text):
-    return re.findall("[a-z0-9]+", text.lower())
-
-
-def sampled_queries(pick, texts):
-    """Yield 200 queries from the words of random texts, in this syntax and in FTS5's."""
-    long = [words for text in pick.sample(texts, 1000) if len(words := words_of(text)) >= 3]
-    for number, words in enumerate(long[:200]):
-        (a, b, c), at = pick.sample(words, 3), pick.randrange(len(words) - 1)
-        other, phrase = pick.choice(pick.choice(long)), f'"{words[at]} {words[at + 1]}"'
-        start = max(a, b, c, key=len)[:4]
-        yield [
-            *[(a, f'"{a}"')] * 3,
-            *[(f"{a} {b}", " ".join(f'"{word}"' for word in {a, b}))] * 2,
-            (f"{a} {b} {c}", " ".join(f'"{word}"' for word in {a, b, c})),
-            (phrase, phrase),
-            (f"{a} OR {other}", " OR ".join(f'"{word}"' for word in {a, other})),
-            (f"{a} -{other}", f'"{a}" NOT "{other}"'),
-            (f"{start}*", f'"{start}"*'),
-        ][number % 10]
-
-
-def compare_with_fts5(rows, texts):
-    worth = {}
-    with closing(sqlite3.connect(":memory:")) as fts:
-        fts.execute("CREATE VIRTUAL TABLE texts USING fts5(text)")
-        fts.executemany("INSERT INTO texts (rowid, text) VALUES (?, ?)", enumerate(texts, 1))
-        for number, (ours, theirs) in enumerate(sampled_queries(random.Random(0), texts)):
-            ask = "SELECT rowid, -bm25(texts) FROM texts WHERE texts MATCH ?"
-            scores = dict(fts.execute(ask, [theirs]))
-            found = rows.search(ours).values_list("pk", flat=True)
-            assert set(found.order_by("pk")) == scores.keys(), ours
-            best = sum(sorted(scores.values())[-10:])
-            worth[number, ours] = sum(scores[pk] for pk in found[:10]) / best if best else 1
-    mean, worst = fmean(worth.values()), min(worth, key=worth.get)
-    print(f"\n{len(worth)} queries have FTS5's matches. Top ten: {mean:.2%} of its worth,")
-    print(f"and {worth[worst]:.2%} at worst, for {worst[1]!r}.")
-    assert len(worth) == 200
-    assert worth[worst] >= 0.98
-
-
-def mistype(pick, word):
-    at, letter = pick.randrange(len(word) - 1), pick.choice(ascii_lowercase)
-    head, tail = word[:at], word[at:]
-    slips = [tail[1:], letter + tail, letter + tail[1:], tail[1] + tail[0] + tail[2:]]
-    return head + pick.choice([slip for slip in slips if slip != tail])
-
-
-def check_typing_mistakes(rows, texts):
-    pick = random.Random(0)
-    used = [word for text in texts for word in words_of(text) if len(word) >= 5 and word.isalpha()]
-    for name, words in (("running text", used), ("the vocabulary", sorted(set(used)))):
-        hits = 0
-        for word in pick.sample(words, 500):
-            top = rows.search(mistype(pick, word), fuzzy=True)[:10]
-            hits += any(word in words_of(row.text) for row in top)
-        print(f"Fuzzy search finds {hits / 500:.1%} of 500 mistyped words from {name}.")
-        assert hits >= 450
 
 
 def cost_of_a_top_ten(rows, word, client):
@@ -142,8 +78,6 @@ def test_wordnet(redis_server, create, build):
     load(model, list(enumerate(texts, 1)))
     build(model)
     check_commonest_word(model.redis_objects, redis_server)
-    check_typing_mistakes(model.redis_objects, texts)
-    compare_with_fts5(model.redis_objects, texts)
 
 
 def sampled_addresses(pick, networks, count):
