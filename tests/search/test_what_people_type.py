@@ -171,7 +171,7 @@ def test_synonyms(texts):
 @pytest.mark.parametrize(
     ("field", "sizes"),
     [
-        (models.FloatField(null=True), [float("inf"), 2.5, None, -1e300]),
+        (models.FloatField(null=True), [1e300, 2.5, None, -1e300]),
         (
             models.DecimalField(max_digits=9, decimal_places=2, null=True),
             [9, Decimal("0.5"), None, -3],

@@ -58,7 +58,8 @@ def counting_bytes():
 
 def check_commonest_word(rows, redis_server):
     """A process fetches the word's packed postings once, and otherwise only a few records."""
-    list(rows.search("river")[:10])  # A reply that loads the script would be counted twice.
+    for word in ("river", "of"):  # A reply that loads a script would be counted twice.
+        list(rows.search(word)[:10])
     with redis_server.client() as client:
         first, again = (cost_of_a_top_ten(rows, "a", client) for _ in range(2))
     having = rows.filter(text__contains_word="a").count()
