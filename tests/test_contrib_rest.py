@@ -1,13 +1,22 @@
 """The filter backends for REST framework."""
 
+import json
+from collections import Counter
+
 import pytest
 from django.core.exceptions import ImproperlyConfigured
+from django_filters.rest_framework import DjangoFilterBackend
 from rest_framework import filters, generics, pagination, serializers, views
 from rest_framework.request import Request
 from rest_framework.test import APIRequestFactory
 
-from django_redis_indexer import IndexUnavailable
-from django_redis_indexer.contrib.rest import DistanceFilter, RankedSearchFilter, SuggestionMixin
+from django_redis_indexer import Facet, IndexUnavailable
+from django_redis_indexer.contrib.rest import (
+    DistanceFilter,
+    FacetsMixin,
+    RankedSearchFilter,
+    SuggestionMixin,
+)
 from tests.apps.bookshop.models import Book
 from tests.apps.bookshop.stock import shop, transactional_db  # noqa: F401
 from tests.fixtures import no_sql_on
@@ -43,6 +52,28 @@ def get(params, **options):
 
 def ids(params, **options):
     return [row["id"] for row in get(params, **options).data]
+
+
+@once
+@pytest.mark.parametrize("paging", [{}, {"limit": 2}])
+def test_facets_are_of_all_the_rows_that_the_backends_leave(paging):
+    class Browser(FacetsMixin, Books):
+        filter_backends = [RankedSearchFilter, DjangoFilterBackend]
+        filterset_fields = ["year"]
+        facets = [Facet("year", ignore_own_filter=True), Facet("pages", edges=[200])]
+
+    found = list(Book.objects.filter(pk__in=ids({"search": "castle"})))
+    own = [book for book in found if book.year == found[0].year]
+    request = APIRequestFactory().get("/", {"search": "castle", "year": own[0].year} | paging)
+    with no_sql_on(Book):
+        data = json.loads(Browser.as_view()(request).render().content)
+    assert len(data["results"]) == min(len(own), paging.get("limit", 99))
+    years = {each["value"]: each["count"] for each in data["facets"]["year"]}
+    assert years == Counter(book.year for book in found) and len(years) > 1
+    assert data["facets"]["pages"] == [
+        {"from": None, "to": 200, "count": sum(book.pages < 200 for book in own)},
+        {"from": 200, "to": None, "count": sum(book.pages >= 200 for book in own)},
+    ]
 
 
 def test_no_parameters_change_nothing():

@@ -119,11 +119,12 @@ def side_by_side(old, layout):
 
 
 def stray_keys(client):
-    """Return all but the live generation's keys, and leases, which expire."""
+    """Return all but the live generation's keys, and those that expire."""
     own = state.read(connection, LABEL)
     keys = (key.decode() for key in client.scan_iter())
     start, part = f"{own.live.prefix}:1:", f":{own.epoch}:{own.live.number}:{{"
-    return [k for k in keys if not (k.startswith(start) and part in k) and ":lease:" not in k]
+    lasting = (k for k in keys if ":lease:" not in k and ":usage:" not in k)
+    return [k for k in lasting if not (k.startswith(start) and part in k)]
 
 
 def assert_upgraded(old, client):

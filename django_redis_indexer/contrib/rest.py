@@ -1,7 +1,7 @@
-"""Filter backends and an exception handler for Django REST framework."""
+"""Filter backends, mixins and an exception handler for Django REST framework."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import isfinite
 from typing import Any
 
@@ -16,11 +16,13 @@ from rest_framework.response import Response
 from ..exceptions import IndexUnavailable, QueryTooLarge
 from ..indexes.geometry import Point
 from ..manager import BoundManager
+from ..query.facets import Facet
 from ..query.queryset import RedisQuerySet
 from ..text.analysis import MAX_QUERY_LENGTH
 
 __all__ = [
     "DistanceFilter",
+    "FacetsMixin",
     "RankedSearchFilter",
     "ServiceUnavailable",
     "SuggestionMixin",
@@ -123,6 +125,37 @@ class SuggestionMixin:
         fields = options.get("fields")
         response.data["suggestion"] = _indexed(rows, self).suggest(text, fields=fields)
         return response
+
+
+class FacetsMixin:
+    """Adds ``facets`` to a list view's response, for all the rows that its backends leave."""
+
+    facets: Sequence[str | Facet] = ()
+
+    def get_facets(self) -> Sequence[str | Facet]:
+        return self.facets
+
+    def paginate_queryset(self: Any, queryset: Any) -> Any:
+        _answer_outages_with_503(self)
+        self._faceted = _indexed(queryset, self)
+        return super().paginate_queryset(queryset)  # type: ignore[misc]
+
+    def list(self: Any, request: Any, *args: Any, **kwargs: Any) -> Response:
+        response: Response = super().list(request, *args, **kwargs)  # type: ignore[misc]
+        page = response.data if isinstance(response.data, Mapping) else {"results": response.data}
+        facets = self.get_facets()
+        ranged = {facet.field for facet in facets if isinstance(facet, Facet) and facet.edges}
+        found = {
+            name: [_bucket(key, count, name in ranged) for key, count in counts.items()]
+            for name, counts in self._faceted.facets(*facets).items()
+        }
+        response.data = {**page, "facets": found}
+        return response
+
+
+def _bucket(key: Any, count: int, is_range: bool) -> dict[str, Any]:
+    """Not keyed by value, since JSON's keys are only strings."""
+    return ({"from": key[0], "to": key[1]} if is_range else {"value": key}) | {"count": count}
 
 
 class _FiniteField(serializers.FloatField):

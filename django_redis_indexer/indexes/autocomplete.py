@@ -27,10 +27,10 @@ _LENGTHS = range(1, SHORT + 1)
 class AutocompleteIndex(Index):
     """Rows in which each typed word begins some word of the value."""
 
-    def __init__(self, field: str, *, rank_by: str | None = None) -> None:
+    def __init__(self, field: str, *, rank_by: str | None = None, expression: Any = None) -> None:
         if not isinstance(rank_by, str | None):
             raise TypeError(f"rank_by is the name of one field, not {rank_by!r}.")
-        super().__init__(field, rank_by=rank_by)
+        super().__init__(field, rank_by=rank_by, expression=expression)
 
     def bind(self, schema: "Schema") -> None:
         column = self.column(schema, self.field, ("text",))
@@ -40,7 +40,8 @@ class AutocompleteIndex(Index):
         self.order: tuple[SortKey, ...] = ()
         if rank_by := self.options["rank_by"]:
             source = self.single_column(schema, rank_by)
-            rank = schema.orderings[source.path] = schema.value_cell(source)
+            rank = schema.value_cell(source)
+            schema.orderings.setdefault(source.path, rank)
             schema.pack(rank)
             self.order = (SortKey(rank, True, can_be_null(schema.model, source.path)),)
         # Postings move when their rank changes, so a count, which often does, is ranked by class.

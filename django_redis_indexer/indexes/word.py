@@ -29,6 +29,7 @@ class WordIndex(Index):
         analyzer: Analyzer | None = None,
         synonyms: Synonyms = (),
         html: bool = False,
+        expression: Any = None,
     ) -> None:
         if not 0 < weight <= 1e6:
             raise ValueError(f"A WordIndex weight is over 0 and at most 1e6, not {weight!r}.")
@@ -36,7 +37,8 @@ class WordIndex(Index):
             raise ValueError("A WordIndex takes a language or an analyzer, not both.")
         if not (analyzer is None or callable(analyzer)):
             raise TypeError(f"An analyzer is a function from a text to words, not {analyzer!r}.")
-        super().__init__(field, language=language, analyzer=analyzer, html=bool(html))
+        options = {"language": language, "analyzer": analyzer, "html": bool(html)}
+        super().__init__(field, **options, expression=expression)
         # Only queries use these two, so they are not among the options that a generation records.
         self.weight, self.synonyms = weight, synonym_lists(synonyms)
 

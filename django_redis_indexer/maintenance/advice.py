@@ -31,8 +31,8 @@ def _queries(count: int) -> str:
     return f"{count:,} quer{pluralize(count, 'y,ies')}"
 
 
-def _is_unused(schema: Schema, index: Index, used: dict[str, float]) -> bool:
+def _is_unused(schema: Schema, index: Index, used: set[str]) -> bool:
     """The cells of its ``per`` or ``rank_by`` do not count."""
     path, named = canonical_path(schema.model, index.field), index.field in schema.named
     own = [name for name in cells_of(schema, index) if named or path in name.split(":")]
-    return bool(own) and used.keys().isdisjoint(own)
+    return bool(own) and used.isdisjoint(own)

@@ -8,7 +8,8 @@ from django.core.exceptions import FieldError
 from ..indexes.columns import Column, InvalidDeclaration, resolve_column, split_path
 from ..indexes.schema import Schema
 from ..indexes.score import ScoreIndex
-from ..schema.proposals import spelled
+from ..indexes.word import WordIndex
+from ..schema.proposals import is_declared, spelled
 from ..storage.codecs import codec_for
 
 _EQUALITY = ("exact", "in", "isnull")
@@ -102,13 +103,18 @@ def advise_distance(schema: Schema, name: str) -> str:
     return _advice(schema, f"a distance from {name!r}", declaration, "annotate")
 
 
-def advise_search(schema: Schema) -> str:
-    """Propose the long texts, and those that are called what a name or a title is."""
-    fields = [f for f in schema.model._meta.concrete_fields if _is_text(f)]
-    prose = [f for f in fields if f.get_internal_type() == "TextField" or f.name in _PROSE]
-    declarations = [spelled("WordIndex", field.name) for field in prose or fields[:1]]
-    text = f"search() needs a WordIndex on {schema.model._meta.label}"
-    return _naming(", such as ".join([text, *declarations[:1]]) + ".", declarations)
+def advise_search(schema: Schema, named: Any, boost: str | None) -> str:
+    """With no fields named, propose long texts, and those called what a name or a title is."""
+    texts = [f for f in schema.model._meta.concrete_fields if _is_text(f)]
+    prose = [f.name for f in texts if f.get_internal_type() == "TextField" or f.name in _PROSE]
+    paths = named or prose or [field.name for field in texts[:1]]
+    if not named and any(isinstance(index, WordIndex) for index in schema.indexes):
+        paths = []
+    wanted = [_for_lookup(schema, c, "contains_word") for p in paths if (c := _column(schema, p))]
+    if boost and (column := _column(schema, boost)) and column.kind in ScoreIndex.kinds:
+        wanted.append(_sorted(column))
+    lacking = [each for each in wanted if each and not is_declared(schema, each)]
+    return joined([_advice(schema, "this search", each, "filter") for each in lacking])
 
 
 def computed(what: str, method: str) -> str:

@@ -27,7 +27,7 @@ from ..indexes.search import Options, Search
 from ..indexes.word import WordIndex
 from ..storage.steps import arun, run
 from . import compat
-from .advice import advise_distance
+from .advice import advise_distance, advise_search
 from .compat import Deferred, M, Marked
 from .evaluation import Evaluation
 from .fetching import Fetching
@@ -168,8 +168,15 @@ class RedisQuerySet(Fetching[M]):
         boost: str | None = None,
     ) -> Self:
         """Keep the rows that match a search box's text, best first, each with ``search_rank``."""
-        options = Options(fuzzy, prefix, match, fields, boost)
-        return self._redis_measured(Search(self._redis_schema, text, options), descending=True)
+        search = self._redis_search(text, Options(fuzzy, prefix, match, fields, boost))
+        return self._redis_measured(search, descending=True)
+
+    def _redis_search(self, text: str, options: Options) -> Search:
+        try:
+            return Search(self._redis_schema, text, options)
+        except NotIndexed as error:
+            advice = advise_search(self._redis_schema, options.fields, options.boost)
+            raise refusal(self._redis_schema, self.db, advice or str(error)) from None
 
     def suggest(self, text: str, *, fields: Iterable[str] | None = None) -> str | None:
         """Return the text with its likely mistakes corrected to words of these rows, or None."""

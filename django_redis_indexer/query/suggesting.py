@@ -24,7 +24,7 @@ def suggestion(rows: Any, text: str, fields: Iterable[str] | None) -> Steps[str 
     """Go by the rows that have all the words, which tell "new york" from "new yak", if any do."""
     if rows._redis_is_sliced:
         raise TypeError("Cannot suggest once a slice has been taken.")
-    search = Search(rows._redis_schema, text, Options(fuzzy=True, fields=fields))
+    search = rows._redis_search(text, Options(fuzzy=True, fields=fields))
     if not any(part.reading.terms for parts in search.words for part in parts):
         return None
     search, tally = yield from _tallied(rows, search)

@@ -32,26 +32,27 @@ class Shape(NamedTuple):
 
 class Usage(NamedTuple):
     lacking: list[Shape]  # Commonest first.
-    used: dict[str, float]  # When each cell last was.
+    used: set[str]  # The names of cells.
 
 
 def note_lacking(label: str, alias: str, reason: str, declarations: Sequence[str]) -> None:
     shape = json.dumps([reason[:MAX_SHAPE_LENGTH], [d for d in declarations[:20] if len(d) < 200]])
     key = _key(label, alias, "lacking")
-    _write(alias, key, ("ZINCRBY", key, 1, shape), ("ZREMRANGEBYRANK", key, 0, -MAX_SHAPES - 1))
+    _write(alias, key, ("ZADD", key, "INCR", 1, shape))
 
 
 def note_used(label: str, alias: str, cells: Iterable[str]) -> None:
     key, now = _key(label, alias, "used"), time.time()
     scored = (part for name in cells for part in (now, name))
-    _write(alias, key, ("ZADD", key, *scored), ("ZREMRANGEBYSCORE", key, 0, now - KEEP_SECONDS))
+    _write(alias, key, ("ZADD", key, *scored))
 
 
 def read(label: str, alias: str) -> Usage:
     keys = _key(label, alias, "lacking"), _key(label, alias, "used")
     replies = exchange([(_server(k), ("ZREVRANGE", k, 0, -1, "WITHSCORES")) for k in keys])
     lacking, used = (zip(each[::2], map(float, each[1::2]), strict=True) for each in replies)
-    return Usage([Shape._make([*json.loads(text), int(n)]) for text, n in lacking], dict(used))
+    recent = {name for name, when in used if when > time.time() - KEEP_SECONDS}
+    return Usage([Shape._make([*json.loads(text), int(n)]) for text, n in lacking], recent)
 
 
 def forget(label: str, alias: str) -> None:
@@ -71,8 +72,9 @@ def _server(key: str) -> Server:
     return servers.locate(key, 0, servers.placement())
 
 
-def _write(alias: str, key: str, *commands: Command) -> None:
+def _write(alias: str, key: str, add: Command) -> None:
+    commands = add, ("ZREMRANGEBYRANK", key, 0, -MAX_SHAPES - 1), ("EXPIRE", key, KEEP_SECONDS)
     if not in_test_case(connections[alias]):
         with suppress(IndexUnavailable):
             server = _server(key)
-            exchange([(server, each) for each in (*commands, ("EXPIRE", key, KEEP_SECONDS))])
+            exchange([(server, each) for each in commands])

@@ -11,10 +11,23 @@ import pytest
 from django.contrib.contenttypes.fields import GenericForeignKey, GenericRelation
 from django.contrib.contenttypes.models import ContentType
 from django.db import models
-from django.db.models import Avg, Case, Count, Exists, F, Func, Max, OuterRef, Q, Subquery, When
+from django.db.models import (
+    Avg,
+    Case,
+    Count,
+    Exists,
+    F,
+    Func,
+    Max,
+    OuterRef,
+    Q,
+    Subquery,
+    Value,
+    When,
+)
 from django.db.models.expressions import RawSQL, Window
 from django.db.models.fields.json import KT
-from django.db.models.functions import Lower, Now, Random, Rank, TruncDate, TruncDay
+from django.db.models.functions import Concat, Lower, Now, Random, Rank, TruncDate, TruncDay
 from django.utils import timezone
 
 from django_redis_indexer import (
@@ -24,6 +37,7 @@ from django_redis_indexer import (
     RedisManager,
     ScoreIndex,
     SetIndex,
+    WordIndex,
 )
 from django_redis_indexer.checks import check_declarations
 from django_redis_indexer.schema.manifest import fingerprint
@@ -159,6 +173,21 @@ def test_text(shop, serve):
     rows = serve(model)
     assert list(rows.order_by("lower").values_list("lower", flat=True)) == ["a", "b", "c"]
     assert keys(rows.filter(fit__istartswith="SLIM c")) == [3]
+
+
+def test_words(shop, serve):
+    text = Concat("name", Value(" "), Max("labels__text"))
+    model = shop(
+        WordIndex("text", expression=text),
+        AutocompleteIndex("text"),
+        ScoreIndex("offers_made", expression=Count("offers")),
+    )
+    for pk in (1, 2):
+        model.objects.create(pk=pk, name="boot").labels.create(text="leather")
+    shop.Offer.objects.create(product_id=1, price=1)
+    rows = serve(model)
+    assert [row.pk for row in rows.search("leather boot", boost="offers_made")] == [1, 2]
+    assert rows.filter(text__autocomplete="lea bo", text__contains_word="boot").count() == 2
 
 
 @vendor("postgresql")

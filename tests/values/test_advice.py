@@ -118,5 +118,5 @@ def test_a_name_that_is_not_known(model, key, message):
 
 
 def test_search_needs_a_word_index(model):
-    with pytest.raises(NotIndexed, match="needs a WordIndex"):
+    with pytest.raises(NotIndexed, match=r'Add WordIndex\("name"\)'):
         model.redis_objects.search("word")
