@@ -2,6 +2,7 @@
 Run the project from a fresh clone, with nothing installed but Python 3.11 or newer.
 
     python run.py test [pytest arguments]
+    python run.py oscar [pytest arguments]
     python run.py django-suite [app ...] [--help]
     python run.py demo [--serve] [--full] [--help]
     python run.py benchmark [arguments]
@@ -26,6 +27,7 @@ RECEIPT = VENV / "installed-extras.txt"
 
 COMMANDS = {
     "test": ["-m", "pytest"],
+    "oscar": ["-m", "pytest", "--ds=tests.oscar_shop.settings", "tests/oscar_shop/checks.py"],
     "django-suite": ["-m", "tests.django_suite"],
     # -B, so that the demo leaves no __pycache__ in the clone.
     "demo": ["-B", "-m", "example_project.demo"],
@@ -34,13 +36,13 @@ COMMANDS = {
 
 
 def extras_for(command):
-    extras = {"test" if command == "django-suite" else command}
-    if command == "test":
-        extras.add("packages-test")
+    extras = {"test" if command in ("django-suite", "oscar") else command}
+    if command in ("test", "oscar"):
+        extras.add("packages-test" if command == "test" else "oscar-test")
         database = os.environ.get("TEST_DATABASE")
         if database in ("postgresql", "mysql"):
             extras.add(f"{database}-test")
-        if shutil.which("chromium"):
+        if command == "test" and shutil.which("chromium"):
             extras.add("site-test")
     return extras
 

@@ -1,0 +1,3 @@
+from . import page
+
+page.run("shop/browse.py", globals())

@@ -1,0 +1,3 @@
+from . import page
+
+page.run("shop/models.py", globals())
