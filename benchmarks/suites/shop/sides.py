@@ -64,13 +64,6 @@ class Library(Side):
         return list(page), page.paginator.count, facets
 
 
-class LibraryAndInstances(Library):
-    def page(self, category, choices):
-        rows, count, facets = super().page(category, choices)
-        Product.objects.in_bulk([row["pk"] for row in rows])
-        return rows, count, facets
-
-
 class Band(Func):
     """The number of a price's range. Comparisons would each run its subquery again."""
 
@@ -86,8 +79,6 @@ def of_own_or_variants(make):
 
 class Statements(Side):
     """One statement for the rows, and one for each facet. The count follows from a facet."""
-
-    turn_limit = 0.5
 
     def __init__(self, servers, cleanup):
         super().__init__(servers, cleanup)

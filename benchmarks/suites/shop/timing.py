@@ -6,7 +6,6 @@ from functools import partial
 from statistics import median
 
 from django.core.management import call_command
-from django.db import connection
 from django.db.models import F
 from oscar.apps.catalogue.models import Category, Product, ProductAttributeValue, ProductCategory
 from oscar.apps.partner.models import StockRecord
@@ -23,7 +22,6 @@ from . import sides
 
 SIDES = {
     "library": sides.Library,
-    "library and instances": sides.LibraryAndInstances,
     "postgresql by statements": sides.Statements,
     "postgresql by grouping": sides.Grouping,
     "postgresql in one pass": sides.OnePass,
@@ -37,14 +35,9 @@ def run(servers, size, options):
         catalogue.load(size)
         tables.execute(*(f"CREATE INDEX ON {index}" for index in sides.INDEXES), "VACUUM ANALYZE")
         tables.execute("CHECKPOINT")  # Otherwise it would run during the measurements.
-    yield from measure(servers, options)
-    connection.close()
-
-
-def measure(servers, options):
     data = Shop()
     yield rebuilds()
-    with tables.indexed(Product, workers=1):
+    with tables.indexed(Product):
         yield pages(servers, data, options)
     yield saves(data, options)
 
@@ -108,8 +101,6 @@ class AfterASale:
         for number, args in calls.items():
             restock(StockRecord.objects.get(pk=self.rng.choice(self.records))).save()
             answers |= result.add(self.side.take_turn(name, {number: args}))
-            if sum(result.seconds.values()) > self.side.turn_limit:
-                break
         return answers, result
 
 
@@ -131,9 +122,9 @@ def pages(servers, data, options):
     writing = {name: AfterASale(side, data, options) for name, side in made.items()}
     add("Any category, after a change of stock", visit, writing, compare=False)
     assert_index_matches(Product)
-    columns = ["Page", "Products", "library", "p95", "with instances", "postgresql", "p95"]
+    columns = ["Page", "Products", "library", "p95", "postgresql", "p95"]
     columns += ["Its quickest way", "Times faster", "summary table"]
-    note = "Products is the median size of the category. Ratios are of the calls that both made."
+    note = "Products is the median size of the category."
     return Table("A browse page: median ms", columns, rows, note, wrong)
 
 
@@ -144,9 +135,9 @@ def same(args, expected, given):
 def figures(results):
     library, sql = results["library"], quickest_sql(results)
     [way] = (name.removeprefix("postgresql ") for name in results if results[name] is sql)
-    times = [library.median, library.p95, results["library and instances"].median]
+    times = library.median, library.p95, sql.median, sql.p95
     summary = results["summary table"].median / 1000 if "summary table" in results else None
-    return [*(t / 1000 for t in (*times, sql.median, sql.p95)), way, sql.over(library), summary]
+    return [*(t / 1000 for t in times), way, sql.over(library), summary]
 
 
 def rebuilds():
