@@ -23,7 +23,7 @@ SUITES = {
     "sync": ("writers", "pause", "parent", "restart", "outside", "snapshot"),
     "build": ("speed", "memory"),
     "scale": ("partitions", "delayed", "tenfold"),
-    "shop": (),
+    "shop": ("pages", "rebuild", "save"),
 }
 # These take minutes to load, so they run only if they are named or if no suite is.
 LONG_PARTS = {"pages": ("tenfold",)}

@@ -35,11 +35,14 @@ def run(servers, size, options):
         catalogue.load(size)
         tables.execute(*(f"CREATE INDEX ON {index}" for index in sides.INDEXES), "VACUUM ANALYZE")
         tables.execute("CHECKPOINT")  # Otherwise it would run during the measurements.
-    data = Shop()
-    yield rebuilds()
-    with tables.indexed(Product):
-        yield pages(servers, data, options)
-    yield saves(data, options)
+    data, parts = Shop(), options.suites["shop"]
+    if "pages" in parts:
+        with tables.indexed(Product):
+            yield pages(servers, data, options)
+    if "rebuild" in parts:
+        yield rebuilds()
+    if "save" in parts:
+        yield saves(data, options)
 
 
 class Shop:
