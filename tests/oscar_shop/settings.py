@@ -1,8 +1,13 @@
+import warnings
+
 import oscar
 from oscar.defaults import *  # noqa: F403
 
 from tests.settings import *  # noqa: F403
 from tests.settings import DATABASES
+
+# On Django 6.1, Oscar does this as it loads.
+warnings.filterwarnings("ignore", r"Calling select_related\(\) with no arg", module=r"oscar\.")
 
 INSTALLED_APPS = [*oscar.INSTALLED_APPS, "django_redis_indexer", __package__]
 DATABASES = {"default": DATABASES["default"]}
