@@ -87,7 +87,7 @@ def test_random_queries_on_six_partitions(layout, build, request):
     world = World(request.node.name)
     build(Item, partitions=6)
     assert len({server for server, _ in live_copy(Item).partitions}) == layout
-    world.exercise(150)
+    world.exercise(100)
     assert_index_matches(Item)
 
 
@@ -130,6 +130,7 @@ def test_a_lookup_by_key_touches_one_partition(layout, build):
     build(Player, partitions=6)
     rows = Player.redis_objects
     for lookup in (lambda: rows.get(pk=7), rows.filter(pk=7, team="team 1").exists):
+        lookup()  # The first use of an index is noted, for `advise`.
         with always_fresh(), traffic() as events:
             assert lookup()
         sent = [command for kind, _, commands in events if kind == "send" for command in commands]

@@ -12,11 +12,11 @@ from tests.apps.catalog.models import Item
 from tests.marks import missing, needs_redis_server, once
 from tests.random_queries import World
 from tests.servers import RedisServer
-from tests.tunings import TUNINGS, tune
+from tests.tunings import each_tuning, tune
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("PROPERTY_SEEDS", 1))))
-@pytest.mark.parametrize("tuning", TUNINGS)
+@each_tuning
 def test_random_queries(build, monkeypatch, seed, tuning):
     tune(monkeypatch, tuning)
     world = World(f"{seed} {tuning}")

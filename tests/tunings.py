@@ -1,5 +1,7 @@
 """Settings of the read path that make a small table take each way that a large one may."""
 
+import pytest
+
 from django_redis_indexer.query.redis import (
     columns,
     paging,
@@ -8,6 +10,7 @@ from django_redis_indexer.query.redis import (
     shortcuts,
     snapshot,
 )
+from tests.marks import once
 
 _ARRAYS = {
     (selection, "FEW"): 0,
@@ -35,3 +38,9 @@ TUNINGS = {
 def tune(monkeypatch, name):
     for (module, constant), value in TUNINGS[name].items():
         monkeypatch.setattr(module, constant, value)
+
+
+# No tuning changes the SQL, so one is enough on each database.
+each_tuning = pytest.mark.parametrize(
+    "tuning", [pytest.param(name, marks=() if name == "columns" else once) for name in TUNINGS]
+)

@@ -70,7 +70,9 @@ class Index:
         self.field = field
         self.options = options
         self.expression = expression = options.get("expression")
-        if not (expression is None or hasattr(expression, "resolve_expression")):
+        if not (
+            expression is None or callable(expression) or hasattr(expression, "resolve_expression")
+        ):
             raise TypeError(f"expression is a Q or an expression such as F(), not {expression!r}.")
 
     def __repr__(self) -> str:

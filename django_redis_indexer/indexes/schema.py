@@ -231,11 +231,12 @@ class Schema:
     def _compute(self, index: Index) -> None:
         """Several indexes may have one expression, and only one of them need spell it out."""
         name, known = index.field, self.computed.get(index.field)
-        if index.expression is None or (known and known.expression == index.expression):
+        expression = index.expression() if callable(index.expression) else index.expression
+        if expression is None or (known and known.expression == expression):
             return
         self._require_free(index)
         try:
-            self.computed[name] = ComputedField(self, name, index.expression)
+            self.computed[name] = ComputedField(self, name, expression)
         except Exception as error:  # Each field and function has its own way to refuse.
             text = f"The expression {name!r} is not valid for {self.model._meta.label}."
             raise InvalidDeclaration("E011", text, str(error)) from None

@@ -673,6 +673,7 @@ INSTANCES, DICTS, TUPLES, NAMED_TUPLES, VALUES = (
 class Projection(NamedTuple):
     kind: Any
     names: tuple[str, ...] | None  # Fields, paths and annotations. None if only SQL can say.
+    computed: tuple[tuple[str, str], ...] = ()  # Each annotation that is an index's expression.
 
     @property
     def has_instances(self) -> bool:
@@ -695,17 +696,19 @@ class Projection(NamedTuple):
 def projection(rows: Any) -> Projection:
     query, kind = rows.query, rows._iterable_class
     ordinary = getattr(rows, "_fetch_mode", None) is _FETCH_ONE and not query.select_related
-    selected = query.annotation_select.values()
-    if not (ordinary and Projection(kind, None).is_djangos and all(map(_is_measure, selected))):
+    others = {name: each for name, each in query.annotation_select.items() if not _is_measure(each)}
+    own = all(type(each) is Computed and is_about(query, each) for each in others.values())
+    if not (ordinary and Projection(kind, None).is_djangos and own):
         return Projection(kind, None)
+    computed = tuple((name, each.target.name) for name, each in others.items())
     if kind is not INSTANCES:
-        return Projection(kind, _value_names(query))
+        return Projection(kind, _value_names(query), computed)
     try:
         mask, meta = query.get_select_mask(), query.model._meta
     except (FieldError, FieldDoesNotExist, AttributeError):
         return Projection(kind, None)  # Django raises this as it compiles.
     fields = (f for f in meta.concrete_fields if not mask or f in mask or f in meta.pk_fields)
-    return Projection(kind, tuple(each.attname for each in fields))
+    return Projection(kind, tuple(each.attname for each in fields), computed)
 
 
 def _is_measure(annotation: Any) -> bool:

@@ -9,11 +9,11 @@ from typing import Any
 
 from ..exceptions import NotIndexed
 from ..indexes.computed import is_shadowed
-from ..indexes.filters import And, Late, Node
+from ..indexes.filters import NOTHING, And, Late, Node
 from ..storage.steps import Steps
 from . import advice, compat
 from .evaluation import Evaluation
-from .lookups import in_default_zone, node_for, related, resolve, resolve_late
+from .lookups import conjuncts, in_default_zone, node_for, related, resolve, resolve_late
 from .reading import OnlySQL
 from .redis import summaries
 from .redis.fitting import parts_of, require
@@ -22,7 +22,7 @@ from .redis.reader import Reader
 from .redis.tallies import Wanted, tally
 from .spec import Spec
 from .sql import summaries as sql_summaries
-from .translate import filters_without, is_own_filter
+from .translate import filters_without, is_about, is_own_filter
 
 MAX_EDGES = 200
 Counts = dict[Any, int]
@@ -114,10 +114,31 @@ class Faceting(Evaluation):
             self.kept = [set(range(len(spec.filters)))] * len(self.facets)
             return spec
         paths = [facet.field if facet.ignore_own_filter else None for facet in self.facets]
-        self.spec = spec._replace(filters=())  # For SQL, if the next line leaves the query to it.
-        nodes, self.kept = filters_without(self.schema, self.queryset, paths)
+        self.spec = spec._replace(filters=())  # For SQL, which leaves out filters by itself.
+        # All lookups that match nothing are one node, which so does not tell whose it is.
+        if self.deferred and NOTHING not in And(spec.filters).walk():
+            chosen = self.queryset._redis_chosen
+            nodes = list(conjuncts(spec.filters, chosen))
+            self.kept = [
+                {
+                    n
+                    for n, node in enumerate(nodes)
+                    if not (path and self._is_own(node, path, chosen))
+                }
+                for path in paths
+            ]
+        else:
+            nodes, self.kept = filters_without(self.schema, self.queryset, paths)
         late = any(type(part) is Late for node in nodes for part in node.walk())
-        return spec._replace(filters=tuple(nodes), late=late)
+        # One that matches nothing may be a facet's own, and so must not pass for the whole query.
+        filters = (And([node]) if node is NOTHING else node for node in nodes)
+        return spec._replace(filters=tuple(filters), late=late)
+
+    def _is_own(self, node: Node, path: str, chosen: dict[Node, str]) -> bool:
+        """Like is_own_filter(), without the time that it takes to build the Query."""
+        if node in chosen:
+            return is_about(self.model, chosen[node], path)
+        return bool(node.below()) and all(self._is_own(n, path, chosen) for n in node.below())
 
     def counts(self) -> Steps[dict[str, Counts]]:
         own_rules = compat.hides_rows_late(self.queryset._redis_own_class)

@@ -3,7 +3,7 @@
 Whatever is not simple is left to Django, and translate.py reads what Django made of it.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import replace
 from datetime import date, datetime
 from decimal import Decimal
@@ -95,6 +95,7 @@ class SimpleFilter:
         self.schema, self.late, self.count, self.joined = schema, False, 0, False
         self.nodes: list[Node] = []
         self.children: list[Any] = []
+        self.keys: dict[Node, str] = {}  # Of each lookup.
 
     def read(self, children: Iterable[Any], negated: bool) -> bool:
         """Return False if the call is not simple, or has an error."""
@@ -145,6 +146,7 @@ class SimpleFilter:
             if self.joined or not top:
                 raise _NotSimple
             self.joined, node = True, related(self.schema, column.group, node)
+        self.keys[node] = key
         return node, (key, value)
 
 
@@ -173,10 +175,10 @@ def _fixed_list(values: Any, field: Any) -> list[Any]:
     return items if kinds <= _SCALARS else [_fixed(item, field) for item in items]
 
 
-def conjuncts(nodes: Iterable[Node]) -> Iterator[Node]:
+def conjuncts(nodes: Iterable[Node], whole: Container[Node] = ()) -> Iterator[Node]:
     for node in nodes:
-        if type(node) is And:
-            yield from conjuncts(node.children)
+        if type(node) is And and node not in whole:
+            yield from conjuncts(node.children, whole)
         else:
             yield node
 

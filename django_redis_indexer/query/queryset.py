@@ -20,7 +20,7 @@ from ..db.rows import condition_of
 from ..exceptions import NotIndexed
 from ..indexes import geometry
 from ..indexes.base import Measure, SortKey
-from ..indexes.filters import NOTHING
+from ..indexes.filters import NOTHING, Node
 from ..indexes.geo import Distance, GeoIndex
 from ..indexes.schema import Schema
 from ..indexes.search import Options, Search
@@ -143,7 +143,15 @@ class RedisQuerySet(Fetching[M]):
             return None
         filters = (*spec.filters, *simple.nodes)
         spec = Spec._make((spec.schema, filters, *spec[2:7], spec.late or simple.late))
-        return self._redis_then(deferred, spec, (_filtered, (simple.children, negated), True))
+        call = _filtered, (simple.children, negated, simple.keys), True
+        return self._redis_then(deferred, spec, call)
+
+    @property
+    def _redis_chosen(self) -> dict[Node, str]:
+        """The key of each lookup that the caller has added, while the calls are put off."""
+        calls = self._redis_deferred.calls if self._redis_deferred else ()
+        own = (args[-1] for call, args, chooses in calls if call is _filtered and chooses)
+        return {node: key for keys in own for node, key in keys.items()}
 
     def _redis_filter_now(self, query: Any, wanted: Q) -> None:
         if not isinstance(query, IndexedQuery):  # Someone has assigned it, and SQL will answer.
@@ -280,7 +288,7 @@ def _itself(rows: Any) -> Any:
 # Calls that are put off. Each takes a QuerySet whose Query nothing else has.
 
 
-def _filtered(rows: Any, children: list[Any], negated: bool) -> Any:
+def _filtered(rows: Any, children: list[Any], negated: bool, keys: Any) -> Any:
     rows = rows.all()  # Lookups of separate calls must not share their joins.
     rows._redis_filter_now(rows.query, Q.create(children, negated=negated))
     return rows

@@ -95,20 +95,26 @@ class Results:
 
     def from_records(self, hits: Sequence[Hit]) -> list[Any] | None:
         """Return None if Redis does not hold all that is asked for."""
-        kind, names = self.projection
-        if names is None:
-            return None
-        if kind is not compat.INSTANCES:
-            if (stored := stored_values(self.schema, self.alias, hits)) is None:
-                return None
-            columns: Any = [self._column(name, hits, stored) for name in names]
-            return None if None in columns else self.projection.items(columns)
-        if (places := _places(self.schema, names)) is None:
+        kind, names, computed = self.projection
+        whole = kind is compat.INSTANCES
+        if names is None or (places := _places(self.schema, names) if whole else []) is None:
             return None
         if (rows := stored_values(self.schema, self.alias, hits)) is None:
             return None
+        meant = dict(computed)
+        columns: Any = [
+            self._column(meant.get(n, n), hits, rows) for n in (meant if whole else names)
+        ]
+        if None in columns:
+            return None
+        if not whole:
+            return self.projection.items(columns)
         rows = [[row[n] for n in places] for row in rows] if places else rows
-        return self._measured(compat.instances(self.queryset, self.alias, names, rows), hits)
+        made = compat.instances(self.queryset, self.alias, names, rows)
+        for name, column in zip(meant, columns, strict=True):
+            for instance, value in zip(made, column, strict=True):
+                setattr(instance, name, value)
+        return self._measured(made, hits)
 
     def _measured(self, instances: list[Any], hits: Sequence[Hit]) -> list[Any]:
         for position, measure in enumerate(self.measures, 1):

@@ -120,7 +120,7 @@ def filters_without(
         for part in _components(kept):
             if (key := tuple(map(id, part))) not in places:
                 places[key], own = len(nodes), translator.conjunction(part)
-                nodes.append(own[0] if len(own) == 1 and own[0] is not NOTHING else And(own))
+                nodes.append(own[0] if len(own) == 1 else And(own))
             found[-1].add(places[key])
     if translator.missing or translator.only_sql:
         raise OnlySQL
@@ -135,11 +135,11 @@ def is_own_filter(model: Any, path: str, clause: Clause) -> bool:
     if not (isinstance(clause, Comparison | Note) and clause.chosen):
         return False
     keys = clause.paths if isinstance(clause, Comparison) else [getattr(clause.mark, "key", "")]
-    return any(_is_about(model, key, path) for key in keys)
+    return any(is_about(model, key, path) for key in keys)
 
 
 @lru_cache(maxsize=4096)
-def _is_about(model: Any, key: str, path: str) -> bool:
+def is_about(model: Any, key: str, path: str) -> bool:
     """The key may go on with transforms and a lookup, and not with other fields."""
     key, path = canonical_path(model, key), canonical_path(model, path)
     return (

@@ -46,7 +46,7 @@ def _require_one_value(query: Any, value: Any) -> None:
             table = query.alias_map.get(column.alias) if isinstance(column, Col) else None
             while table and table.parent_alias:
                 if getattr(table.join_field, "multiple", False):
-                    hint = "Aggregate them, as with Min(), or index the path with no expression."
+                    hint = "Aggregate them, as with Min() or ArrayAgg(), or index the path itself."
                     raise _Refused("has several values for a row", hint)
                 table = query.alias_map[table.parent_alias]
 

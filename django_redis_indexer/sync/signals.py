@@ -12,7 +12,7 @@ from typing import Any
 from django.apps import apps
 from django.conf import settings
 from django.core.exceptions import ValidationError
-from django.db import connections
+from django.db import connections, router
 from django.db.models import CASCADE, Q, QuerySet, signals
 from django.db.models.deletion import Collector
 
@@ -34,7 +34,14 @@ _untriggered: dict[Any, list[tuple[Schema, Source]]] = {}
 _pointed_at: dict[Any, list[tuple[Schema, Source, Any]]] = {}
 
 
-def _after_save(sender: Any, instance: Any, using: str, update_fields: Any, **kwargs: Any) -> None:
+def _details(instance: Any, given: dict[str, Any]) -> tuple[str, Any]:
+    """Packages such as django-oscar send model signals themselves, with less in them."""
+    using = given.get("using") or router.db_for_write(type(instance), instance=instance)
+    return using, given.get("update_fields")
+
+
+def _after_save(sender: Any, instance: Any, **kwargs: Any) -> None:
+    using, update_fields = _details(instance, kwargs)
     if _connected is not schemas():  # A model or a manager has been added since the start.
         connect()
     tracker = tracker_of(connections[using])
@@ -55,8 +62,9 @@ def _after_save(sender: Any, instance: Any, using: str, update_fields: Any, **kw
     tracker.schedule()
 
 
-def _after_delete(sender: Any, instance: Any, using: str, **kwargs: Any) -> None:
+def _after_delete(sender: Any, instance: Any, **kwargs: Any) -> None:
     """A delete() is atomic, so its statement has already arranged for the sync."""
+    using, _ = _details(instance, kwargs)
     for schema, source in _watched.get(sender, ()):
         if _is_own(source):
             change = tracker_of(connections[using]).change(schema)
@@ -86,8 +94,9 @@ def _is_touched(source: Source, update_fields: Any) -> bool:
 # The rest does the work of triggers.
 
 
-def _before_save(sender: Any, instance: Any, using: str, update_fields: Any, **kwargs: Any) -> None:
+def _before_save(sender: Any, instance: Any, **kwargs: Any) -> None:
     """Note what a related row holds, and the rows that it may leave."""
+    using, update_fields = _details(instance, kwargs)
     instance._state.redis_indexer_before = before = {}
     for schema, source in _untriggered.get(sender, ()):
         if not _is_own(source) and _is_touched(source, update_fields):
@@ -104,14 +113,16 @@ def _values(source: Source, which: Q, using: str) -> str:
     return repr(Select(QuerySet(source.model).filter(which), paths, connection).rows(connection))
 
 
-def _before_delete(sender: Any, instance: Any, using: str, **kwargs: Any) -> None:
+def _before_delete(sender: Any, instance: Any, **kwargs: Any) -> None:
+    using, _ = _details(instance, kwargs)
     for schema, source in _untriggered.get(sender, ()):
         if not _is_own(source):
             _note(schema, source, Q(pk=_key_in(source, instance)), using)
 
 
-def _before_target_goes(sender: Any, instance: Any, using: str, **kwargs: Any) -> None:
+def _before_target_goes(sender: Any, instance: Any, **kwargs: Any) -> None:
     """Rows that point to this one are cleared, and its links removed, with no signal."""
+    using, _ = _details(instance, kwargs)
     for schema, source, field in _pointed_at.get(sender, ()):
         _note(schema, source, Q((field.name, instance)), using)
 

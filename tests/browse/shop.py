@@ -13,7 +13,7 @@ from typing import NamedTuple
 from django.contrib.contenttypes.fields import GenericForeignKey, GenericRelation
 from django.contrib.contenttypes.models import ContentType
 from django.db import connection, models
-from django.db.models import Count, Exists, F, Max, Min, OuterRef, Q, Subquery, Sum
+from django.db.models import Count, Exists, F, Max, Min, OuterRef, Q, Subquery, Sum, Value
 from django.db.models.functions import Coalesce, Length
 
 from django_redis_indexer import Facet, LexIndex, RedisManager, ScoreIndex, SetIndex
@@ -334,7 +334,7 @@ class Shop:
         own = [path for each in filters for path in each.paths if path != "pk"]
         paths = {*own, *self.random.sample([*DOMAINS, *UNORDERED, "reviews__stars"], 2)}
         facets = list(map(self.facet, sorted(paths)))
-        found = rows.facets(*facets)
+        found = (rows.alias(one=Value(1)) if self.chance(0.5) else rows).facets(*facets)
         for facet in facets:
             path, counts = facet.field, found[facet.field]
             kept = [f for f in filters if not (facet.ignore_own_filter and f.paths == {path})]

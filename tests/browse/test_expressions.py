@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from contextlib import nullcontext
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from unittest.mock import patch
@@ -83,7 +84,7 @@ def test_it_follows_every_table_that_it_reads(shop, build, triggers):
     labelled = shop.Offer.objects.filter(product=OuterRef("pk"), label__text="sale")
     model = shop(
         ScoreIndex("long_labels", expression=Count("labels", filter=Q(labels__text__gte="n"))),
-        SetIndex("on_sale", expression=Exists(labelled.exclude(price=0))),
+        SetIndex("on_sale", expression=lambda: Exists(labelled.exclude(price=0))),
         SetIndex("never_free", expression=~Q(offers__price=0)),
         triggers=triggers,
     )
@@ -108,7 +109,7 @@ def test_it_follows_every_table_that_it_reads(shop, build, triggers):
     assert_index_matches(model)
 
 
-def test_the_name_stands_wherever_a_field_does(shop, serve, monkeypatch):
+def test_the_name_stands_wherever_a_field_does(shop, serve, source, monkeypatch):
     model = shop(
         ScoreIndex("price", expression=Max("offers__price")),
         ScoreIndex("price", per="size"),
@@ -121,6 +122,10 @@ def test_the_name_stands_wherever_a_field_does(shop, serve, monkeypatch):
     assert [row.pk for row in rows.filter(name__autocomplete="bo")] == [2, 1, 3]
     assert rows.earliest("price").pk == 3
     assert [row.price for row in cheap.annotate(price=F("price")).order_by("-price")] == [3.5, 1.25]
+    shown = cheap.only("name").annotate(shown=F("price")).order_by("pk")
+    with no_sql_on(model) if source == "redis" else nullcontext():
+        assert [(row.name, row.shown) for row in shown] == [("boot", 3.5), ("boot", 1.25)]
+        assert list(shown.values_list("shown", "pk")) == [(3.5, 1), (1.25, 3)]
     assert str(rows.values("price").get(pk=2)["price"].quantize(Decimal("0.01"))) == "9.00"
     assert keys(model.objects.filter(pk__in=cheap.order_by("price").to_queryset())) == [1, 3]
     assert shop.Offer.objects.filter(product__in=cheap).count() == 2

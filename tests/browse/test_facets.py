@@ -7,7 +7,7 @@ import django_filters
 import pytest
 from asgiref.sync import async_to_sync
 from django.db import models
-from django.db.models import Q
+from django.db.models import Q, Value
 
 from django_redis_indexer import Facet, RedisManager, ScoreIndex, SetIndex, WordIndex
 from django_redis_indexer.query.redis.masks import Masks
@@ -98,13 +98,15 @@ def test_a_managers_own_filter_is_never_ignored(model, serve):
         (Q(colour__in=[]), {"blue": 2, "red": 2}),
         (~Q(colour="red"), {"blue": 2, "red": 2}),
         (Q(colour__contains_word="red"), {"blue": 2, "red": 2}),
+        (Q(colour__contains_word="red hat"), {"blue": 2, "red": 2}),
         (Q(colour__contains_word=""), {"blue": 2, "red": 2}),
         (Q(colour="red", size="M"), {"blue": 2, "red": 1}),
         (Q(colour="red") | Q(price=100), {"red": 2, "blue": 1}),
     ],
 )
 def test_which_filters_are_its_own(model, serve, q, counts):
-    assert serve(model).filter(q).facets(OWN["colour"]) == {"colour": counts}
+    put_off, built = serve(model).filter(q), model.redis_objects.filter(q).annotate(one=Value(1))
+    assert put_off.facets(OWN["colour"]) == built.facets(OWN["colour"]) == {"colour": counts}
 
 
 def test_after_a_search_and_with_dates(model, serve):

@@ -7,11 +7,11 @@ from django.db import transaction
 
 from django_redis_indexer.testing import assert_index_matches
 from tests.browse.shop import Shop
-from tests.tunings import TUNINGS, tune
+from tests.tunings import each_tuning, tune
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("PROPERTY_SEEDS", 1))))
-@pytest.mark.parametrize("tuning", TUNINGS)
+@each_tuning
 def test_from_redis(create, answered, build, monkeypatch, seed, tuning):
     tune(monkeypatch, tuning)
     shop = Shop(create, f"{seed} {tuning}")

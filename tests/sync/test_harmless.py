@@ -6,11 +6,12 @@ from contextlib import closing
 
 import pytest
 from django.db import connection, models, transaction
-from django.db.models import F, Value
+from django.db.models import F, Value, signals
 
 from django_redis_indexer import RedisManager, ScoreIndex, SetIndex
 from django_redis_indexer.db import triggers
 from django_redis_indexer.db.connections import execute
+from django_redis_indexer.sync import signals as sync_signals
 from django_redis_indexer.sync import turns
 from tests.apps.league.models import Player
 from tests.league import expire_stamps, in_redis, in_sql
@@ -128,3 +129,15 @@ def test_serializable_transactions_do_not_conflict_over_the_journal(players):
     expire_stamps()
     at_once(work, 2)
     assert Player.redis_objects.filter(score=70).count() == 2
+
+
+@pytest.mark.parametrize("triggers", [True, False])
+def test_a_package_may_send_model_signals_with_few_arguments(build, configure, triggers):
+    configure(TRIGGERS=triggers)
+    sync_signals.connect()
+    player = Player.objects.create(score=1)
+    build(Player)
+    signals.pre_save.send(Player, instance=player)
+    Player.objects.update(score=2)
+    signals.post_save.send(Player, instance=player)
+    assert in_redis() == in_sql()

@@ -1,9 +1,10 @@
 """Search and ranges on whole public data sets. Run with -s to see the figures."""
 
+import os
 import random
 from bisect import bisect_right
 from contextlib import contextmanager
-from itertools import pairwise
+from itertools import islice, pairwise
 from unittest.mock import patch
 
 from django.db import connection, models, transaction
@@ -93,7 +94,8 @@ def sampled_addresses(pick, networks, count):
 def test_tor_tables(redis_server, create, build):
     if not datasets.has_tor_tables():
         missing("tor-geoipdb")
-    tables = [list(datasets.networks(version)) for version in (4, 6)]
+    step = 1 if os.environ.get("EVERY_RANGE") else 10
+    tables = [list(islice(datasets.networks(version), None, None, step)) for version in (4, 6)]
     ends = {name: models.GenericIPAddressField() for name in ("low", "high")}
     model = create(model_of(IntervalIndex("block", start="low", end="high"), **ends))
     every = enumerate([*tables[0], *tables[1]], 1)
