@@ -217,6 +217,9 @@ def _options_in(url: str) -> dict[str, Any]:
 def _server(options: dict[str, Any]) -> Server:
     options = options | {"protocol": 2, "decode_responses": True, "encoding": "utf-8"}
     options.pop("max_connections", None)  # A connection is held only for the length of a call.
+    # Without this, each new connection takes milliseconds to read redis-py's version from disk.
+    if about := getattr(redis, "DriverInfo", None):
+        options.setdefault("driver_info", about(lib_version=redis.__version__))
     default = redis.SSLConnection if options.pop("ssl", False) else redis.Connection
     connection_class = options.pop("connection_class", default)
     try:
