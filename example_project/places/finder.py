@@ -3,71 +3,72 @@
 from django.contrib.gis.measure import D
 from django.core.paginator import Paginator
 
+from django_redis_indexer import Facet
+from django_redis_indexer.text.analysis import analyze
 from example_project.places.models import Place
-from example_project.places.timing import measure
+from example_project.places.timing import Timed
 
 PAGE_SIZE = 10
+SUGGESTIONS = 8
+EDGES = (3_000, 10_000, 30_000, 100_000, 300_000, 1_000_000)
+# Each is counted without its own filter, so that the other choices stay on offer.
+FACETS = (
+    Facet("continent", ignore_own_filter=True),
+    Facet("country", ignore_own_filter=True),
+    Facet("population", ignore_own_filter=True, edges=EDGES),
+)
 
 
-class Shown:
-    """A QuerySet with the Python that made it, for the page to show."""
-
-    def __init__(self, rows=None, code="Place.redis_objects"):
-        self.rows, self.code = Place.redis_objects.all() if rows is None else rows, code
-
-    def then(self, method, *args, **kwargs):
-        written = [*map(repr, args), *(f"{name}={value!r}" for name, value in kwargs.items())]
-        code = f"{self.code}.{method}({', '.join(written)})"
-        return Shown(getattr(self.rows, method)(*args, **kwargs), code)
-
-    def where(self, **lookups):
-        """Filter by those lookups that have a value."""
-        given = {name: value for name, value in lookups.items() if value not in (None, "")}
-        return self.then("filter", **given) if given else self
+def filtered(places, form, near=None):
+    lookups = {
+        "continent__in": form.asked["continent"] or None,
+        "country__in": form.asked["country"] or None,
+        "population__gte": form.asked["min"],
+        "population__lte": form.asked["max"],
+        "location__distance_lte": near and (near, D(km=form.radius)),
+    }
+    return places.filter(**{name: value for name, value in lookups.items() if value is not None})
 
 
-class Finder:
-    """Answers a valid PlacesForm, and keeps the time of each answer."""
+def fields_for(q):
+    """A lone word is a name. Otherwise "paris", one slip from "Pakis", would find all Pakistan."""
+    return ["name", "region"] if len(q.split()) > 1 else ["name"]
 
-    def __init__(self, asked):
-        self.asked, self.timings = asked, []
-        self.named, self.guessed = Shown().where(name__autocomplete=asked["q"]), False
-        if asked["q"] and not self.ask("Any such name?", self.named, "exists"):
-            self.named, self.guessed = Shown().then("search", asked["q"], fuzzy=True), True
 
-    def matching(self, country):
-        near = self.asked["near"]
-        return self.named.where(
-            country=country,
-            population__gte=self.asked["min"],
-            population__lte=self.asked["max"],
-            location__distance_lte=near and (near, D(km=self.asked["km"])),
-        )
+def search(places, q):
+    return places.search(q, fields=fields_for(q), fuzzy=True, prefix=True, boost="population")
 
-    def page(self):
-        """Raises EmptyPage past the last one."""
-        matching, near = self.matching(self.asked["country"]), self.asked["near"]
-        if near:
-            ordered = matching.then("nearest", "location", near)
-        else:
-            ordered = matching.then("order_by", "-population")
-        paginator = Paginator(ordered.rows, PAGE_SIZE)
-        self.time("Count", f"{matching.code}.count()", lambda: paginator.count)
-        page = paginator.page(self.asked["page"] or 1)
-        start = (page.number - 1) * PAGE_SIZE
-        code = f"{ordered.code}[{start}:{start + PAGE_SIZE}]"
-        page.object_list = self.time("Page", code, lambda: page.object_list)
-        return page
 
-    def countries(self):
-        """Count without the chosen country, so that the others stay on offer."""
-        return self.ask("Countries", self.matching(country=None), "facets", "country")["country"]
+def plain(text):
+    return " ".join(analyze(text))
 
-    def ask(self, label, shown, method, *args):
-        code = f"{shown.code}.{method}({', '.join(map(repr, args))})"
-        return self.time(label, code, lambda: getattr(shown.rows, method)(*args))
 
-    def time(self, label, code, ask):
-        answer, timing = measure(label, code, ask)
-        self.timings.append(timing)
-        return answer
+def find(form):
+    """Return a page of places, the facets' counts, a better spelling and the time of each."""
+    q, near, sort = form.words, form.asked["near"], form.asked["sort"]
+    rows = candidates = filtered(Timed(Place.redis_objects), form, near)
+    if q:
+        rows = search(rows, q)
+    ordered = rows.nearest("location", near) if near else rows
+    if sort or not (q or near):
+        ordered = ordered.order_by(sort or "-population")
+
+    counts, paginator = rows.facets(*FACETS), Paginator(ordered, PAGE_SIZE)
+    # Every place is on one continent, so the total needs no query of its own.
+    chosen = set(form.asked["continent"] or counts["continent"])
+    paginator.count = sum(counts["continent"].get(name, 0) for name in chosen)
+    page = paginator.get_page(form.asked["page"])
+    # suggest() takes every word as finished, and would turn "springf" into "springs".
+    doubtful = q and page.number == 1 and not (page and plain(q) in plain(page[0].name))
+    return {
+        "page": page,
+        "counts": counts,
+        "meant": doubtful and candidates.suggest(q, fields=fields_for(q)),
+        "steps": rows.steps,
+        "timings": rows.timings,
+    }
+
+
+def suggestions(form):
+    """Choosing one moves the centre, so the distance from the present one does not count."""
+    return search(filtered(Place.redis_objects, form), form.words)[:SUGGESTIONS]

@@ -1,6 +1,8 @@
 """Maps made of nothing but places: the many small dots are what draws the land."""
 
-from math import atan2, ceil, cos, degrees, hypot, log10, radians, sin
+from itertools import count
+from math import atan2, ceil, cos, degrees, dist, hypot, log10, radians, sin, tau
+from typing import NamedTuple
 from urllib.parse import urlencode
 
 from django.contrib.gis.measure import D
@@ -11,6 +13,7 @@ from example_project.places.models import Place
 WIDTH, HEIGHT = 640, 400
 MAX_DOTS = 6000
 REGION_KM = 3000  # Places that lie further than this from their middle get the world map.
+PIN = 33  # The width of a pin on a phone, where it is largest.
 
 
 class World:
@@ -76,7 +79,36 @@ def fitted(places, near):
     if not near and furthest > REGION_KM:
         return World()
     km = ceil(furthest * 1.12) if furthest > 0.5 else 100
-    return Around(centre.lat, centre.lon, km if near else max(km, 300))
+    return Around(centre.lat, centre.lon, km if near else max(km, 30))
+
+
+class Pin(NamedTuple):
+    number: int
+    place: Place
+    spot: tuple[float, float]  # Where the place is.
+    head: tuple[float, float]  # Where its number is drawn.
+
+
+def pins(view, page):
+    """A pin that would cover an earlier one moves aside, and the map joins it to its spot."""
+    placed = []
+    for number, place in enumerate(page, page.start_index()):
+        spot = view.xy(place.latitude, place.longitude)
+        head = next(
+            (x, y)
+            for x, y in outwards(*spot)
+            if PIN / 2 <= x <= WIDTH - PIN / 2 and PIN / 2 <= y <= HEIGHT - PIN / 2
+            if all(dist((x, y), pin.head) >= PIN for pin in placed)
+        )
+        placed.append(Pin(number, place, spot, head))
+    return placed
+
+
+def outwards(x, y):
+    yield x, y
+    for radius in count(PIN // 2, 6):
+        for step in range(24):
+            yield x + radius * sin(step * tau / 24), y - radius * cos(step * tau / 24)
 
 
 def dots(view):

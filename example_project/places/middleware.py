@@ -1,3 +1,12 @@
+from django.http import JsonResponse
+from django.shortcuts import render
+from django.utils.deprecation import MiddlewareMixin
+
+from django_redis_indexer import IndexUnavailable
+
+OUTAGE = "Redis is not answering, or its index is not built, and SQL cannot search so many places."
+
+
 def own_content_only(get_response):
     """Have the browser refuse anything from another site, and any script inside a page."""
 
@@ -7,3 +16,14 @@ def own_content_only(get_response):
         return response
 
     return middleware
+
+
+class ExplainOutage(MiddlewareMixin):
+    """SQL stands in for Redis wherever it can. This answers the requests for which it cannot."""
+
+    def process_exception(self, request, exception):
+        if not isinstance(exception, IndexUnavailable):
+            return None
+        if request.resolver_match.url_name == "suggest":
+            return JsonResponse({"errors": [OUTAGE]}, status=503)
+        return render(request, "503.html", {"message": OUTAGE}, status=503)

@@ -22,24 +22,37 @@ class Place(models.Model):
     latitude = models.FloatField()
     longitude = models.FloatField()
     timezone = models.CharField(max_length=40)
+    continent = models.CharField(max_length=20)
+    region = models.CharField(max_length=80)  # "France", or "Ohio, United States"
 
     redis_objects = RedisManager(
+        SetIndex("continent"),
         SetIndex("country"),
-        LexIndex("name"),
+        LexIndex("name", order="human"),
         ScoreIndex("population"),
         ScoreIndex("population", per="country"),
-        WordIndex("name"),
+        WordIndex("name", weight=3),
+        WordIndex("region"),
         AutocompleteIndex("name", rank_by="population"),
         GeoIndex("location", lat="latitude", lon="longitude"),
         store="__all__",
     )
 
+    class Meta:
+        # Redis needs none of these. They are for the ORM's side of the tour, and for an outage.
+        indexes = [
+            models.Index(fields=["population", "continent", "country"], name="by_population"),
+            models.Index(fields=["continent", "population", "country"], name="by_continent"),
+            models.Index(fields=["country", "population", "continent"], name="by_country"),
+        ]
+
     def __str__(self):
         return f"{self.name} ({self.country})"
 
     @property
-    def country_name(self):
-        return country_name(self.country)
+    def position(self):
+        north, east = "SN"[self.latitude >= 0], "WE"[self.longitude >= 0]
+        return f"{abs(self.latitude):.2f}° {north} {abs(self.longitude):.2f}° {east}"
 
 
 class Network(models.Model):

@@ -18,9 +18,9 @@ function option(place, index) {
   item.setAttribute("role", "option");
   item.append(
     element("span", place.name),
-    element("small", `${place.country} · ${place.population.toLocaleString("en")}`),
+    element("small", `${place.region} · ${place.population.toLocaleString("en")}`),
   );
-  item.addEventListener("click", () => location.assign(`${input.form.action}?near=${place.id}`));
+  item.addEventListener("click", () => location.assign(place.url));
   return item;
 }
 
@@ -51,10 +51,10 @@ async function suggest() {
   activate(-1);
   const { signal } = (request = new AbortController());
   try {
-    const query = new URLSearchParams({ q: input.value });
+    const query = new URLSearchParams(new FormData(input.form));
     const answer = await (await fetch(`${input.dataset.url}?${query}`, { signal })).json();
     if (answer.errors) return show([], answer.errors.join(" "));
-    const hint = answer.places.length ? "" : "No name begins so. Enter tries other spellings. ";
+    const hint = answer.places.length ? "" : "No place matches this and your filters. ";
     show(answer.places, `${hint}${answer.ms.toFixed(2)} ms from ${answer.source}`);
   } catch {
     if (!signal.aborted) show([], "The server did not answer.");

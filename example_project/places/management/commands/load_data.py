@@ -28,10 +28,11 @@ class Command(BaseCommand):
     def handle(self, *, min_population, largest, tor, **options):
         if largest is not None and largest < 1:
             raise CommandError(f"--largest must be 1 or more, not {largest}.")
-        places = sorted(datasets.places(min_population), key=lambda row: -row.population)
+        places = datasets.places_with_regions(min_population)
+        places.sort(key=lambda pair: -pair[0].population)
         # Building once at the end is quicker than following every row as it arrives.
         call_command("redis_index", "drop", "places", verbosity=0)
-        self.replace(Place, (Place(*row) for row in places[:largest]))
+        self.replace(Place, (place(*pair) for pair in places[:largest]))
         self.replace(Network, (network(row) for row in self.network_rows(tor)))
         call_command("redis_index", "rebuild", "places", stdout=self.stdout)
 
@@ -52,6 +53,10 @@ class Command(BaseCommand):
         while batch := list(islice(instances, 10_000)):
             model.objects.bulk_create(batch)
         self.stdout.write(f"Loaded {model.objects.count():,} {model._meta.verbose_name_plural}.")
+
+
+def place(row, region):
+    return Place(*row, continent=datasets.continents()[row.country], region=region)
 
 
 def network(row):

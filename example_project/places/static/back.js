@@ -1,0 +1,5 @@
+// Back may bring a page as it was left, with what was typed for the next one still in its boxes.
+// autocomplete="off" sees to a page that is loaded again, and this to one that the browser kept.
+addEventListener("pageshow", (event) => {
+  if (event.persisted) for (const form of document.forms) form.reset();
+});
