@@ -2,9 +2,12 @@
 
 import random
 
+import numpy as np
 from django.contrib.gis.measure import D
 
 from django_redis_indexer import Point
+from django_redis_indexer.indexes import geometry
+from django_redis_indexer.query.redis import masks
 from tests.apps.catalog.models import Item
 from tests.marks import once
 from tests.random_queries import metres
@@ -38,3 +41,15 @@ def test_nearest_and_circles(build):
         found = [item.distance.m for item in rows.nearest("location", centre)[:count]]
         errors = [abs(a - b) for a, b in zip(found, expected[:count], strict=True)]
         assert max(errors, default=0) < 1e-3, (centre, count, most, radius)
+
+
+@once
+def test_rough_distances_are_within_their_stated_error():
+    chance = np.random.default_rng(1)
+    for lat, lon in (48.9, 2.4), (90, 0), (-89.99, 170), (0, 180), (0.001, -179.999), (0, 0):
+        spread = 10 ** chance.uniform(-9, 2.5, (2, 5000)) * chance.choice([-1, 1], (2, 5000))
+        lats, lons = (lat + spread[0]).clip(-90, 90), (lon + spread[1] + 180) % 360 - 180
+        centre = Point(lat=lat, lon=lon)
+        exact = np.array(list(map(geometry.haversine_from(centre), lats.tolist(), lons.tolist())))
+        # Half, since two of them are compared with each other.
+        assert (abs(masks.haversines(centre, lats, lons) - exact) <= masks.error(exact) / 2).all()

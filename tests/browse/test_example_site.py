@@ -27,7 +27,8 @@ call_command("migrate", verbosity=0)
 call_command("load_data", largest=500, verbosity=0)
 paris = models.Place.objects.get(name="Paris", country="FR").pk
 pages = [
-    *("/", "/?page=2", "/?country=DE&min=100000&max=900000", "/?q=san", "/?q=frankfrut"),
+    *("/", "/?page=2", "/?country=DE&min=100000&max=900000", "/?q=Paris,+France"),
+    *("/?continent=Europe&continent=Asia&country=DE&country=FR&sort=name", "/?q=new+yrk"),
     *(f"/?near={paris}&km=300", "/suggest/?q=par", "/backdrop.svg", "/ip/?address=192.0.0.5"),
 ]
 sources = set()

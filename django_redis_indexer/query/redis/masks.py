@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial, reduce
-from math import cos, degrees, radians
+from math import cos, degrees, pi, radians
 from typing import Any
 
 import numpy as np
@@ -36,20 +36,30 @@ from .columns import Columns, among, both
 from .planner import ranges_of
 from .snapshot import Snapshot
 
-# NumPy's sines may differ from Python's in the last digits, and Python's decide.
-ROUGH = 1e-9
+# The share by which haversines() may differ from Python's, which decide.
+ROUGH = 4e-6
 
 
 def haversines(centre: Point, lats: Array, lons: Array) -> Array:
-    half = np.pi / 360
-    north, east = np.sin((lats - centre.lat) * half), np.sin((lons - centre.lon) * half)
-    scale = cos(radians(centre.lat)) * np.cos(lats * (2 * half))
+    """Single precision is four times as fast. Each angle is first brought under a right one."""
+
+    def sine(angles: Array, unit: float) -> Array:
+        return np.sin(angles.astype(np.float32) * np.float32(unit))  # type: ignore[no-any-return]
+
+    apart = abs(lons - centre.lon)
+    north, east = sine(lats - centre.lat, pi / 360), sine(np.minimum(apart, 360 - apart), pi / 360)
+    scale = cos(radians(centre.lat)) * sine(90 - abs(lats), pi / 180)
     return north * north + scale * east * east  # type: ignore[no-any-return]
+
+
+def error(haversine: float) -> float:
+    """Return by how much haversines() may be wrong. The constant is for points at a pole."""
+    return ROUGH * abs(haversine) + 1e-15
 
 
 def degrees_within(haversine: float) -> float:
     """No point that near is further north or south than this."""
-    return degrees(geometry.to_metres(haversine) / geometry.EARTH_RADIUS) + 1e-5
+    return degrees(geometry.to_metres(haversine + error(haversine)) / geometry.EARTH_RADIUS) + 1e-5
 
 
 def values_in(ranges: Sequence[Range]) -> tuple[list[str], bool] | None:
@@ -233,7 +243,7 @@ class Masks(Columns):
 
         def test(lons: Array, lats: Array) -> tuple[Array, Array]:
             distances = haversines(centre, lats, lons)
-            return distances <= reach, abs(distances - reach) <= (ROUGH + circle.slack) * reach
+            return distances <= reach, abs(distances - reach) <= error(reach) + circle.slack * reach
 
         return (yield from self._in_shape(column, box, test, rows, care))
 

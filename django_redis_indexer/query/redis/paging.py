@@ -17,7 +17,7 @@ from ...storage.steps import Steps, together
 from . import scoring
 from .arrays import Array, joined, where
 from .hits import Hit, sort
-from .masks import ROUGH, degrees_within, haversines
+from .masks import degrees_within, error, haversines
 from .planner import Plan
 from .reader import Reader, Stale
 from .selection import Selection, select
@@ -219,13 +219,13 @@ class Pager:
         lats, lons = lats.view("<f8"), lons.view("<f8")
         if not descending and (step := len(rows) // max(SAMPLE // 2, high)) > 1:
             sample = np.sort(haversines(centre, lats[::step], lons[::step]))
-            near = (abs(lats - centre.lat) <= degrees_within(sample[high - 1])).nonzero()[0]
+            near = (abs(lats - centre.lat) <= degrees_within(float(sample[high - 1]))).nonzero()[0]
             rows, lats, lons = rows.take(near), lats.take(near), lons.take(near)
         keys = haversines(centre, lats, lons) * (-1 if descending else 1)
         first, last = np.partition(keys, (low, high - 1))[[low, high - 1]]
-        before = keys < first - ROUGH * abs(first)
+        before = keys < first - error(first)
         self.skipped.append(where(rows, before))
-        self.chosen.append(where(rows, ~before & (keys <= last + ROUGH * abs(last))))
+        self.chosen.append(where(rows, ~before & (keys <= last + error(last))))
 
 
 def _leading(keys: Array, count: int, descending: bool) -> Array | None:
