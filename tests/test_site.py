@@ -341,6 +341,17 @@ def test_an_unfinished_name_is_not_taken_for_a_mistake(site):
     assert "Did you mean" not in text
 
 
+@pytest.mark.parametrize(
+    ("typed", "region"),
+    [("Portland,+OR", "Oregon"), ("Austin,+TX", "Texas"), ("london+uk", "United Kingdom")],
+)
+def test_a_place_with_an_abbreviation(site, typed, region):
+    regions = re.findall(
+        r'class="name">.*?</span> <small>(.*?)</small>', get(site.port, f"/?q={typed}")[1]
+    )
+    assert region in regions[0] and "Poland" not in regions
+
+
 def test_a_lone_word_is_not_taken_for_a_country(site):
     assert "Pakistan" not in get(site.port, "/?q=paris")[1]
     assert "Lahore" in get(site.port, "/?q=lahore,pakistan")[1]
@@ -457,6 +468,11 @@ def test_a_phone_has_the_filters_at_hand_and_large_targets(page, expect, site):
     for path in ("?near=1&min=many&country=FR&q=pariss", "ip/?address=2001:db8::1"):
         page.goto(site.url + path)
         assert page.evaluate("document.documentElement.scrollWidth") == 320
+    page.goto(site.url)
+    page.locator(".fold").click()
+    page.get_by_role("link", name="Europe").first.click()
+    expect(page.locator(".chip")).to_have_text("Europe")
+    expect(page.get_by_label("From", exact=True)).to_be_visible()
 
 
 @pytest.mark.parametrize(
@@ -521,6 +537,7 @@ def test_the_site_says_when_redis_has_stopped(page, expect, site, shared_site):
     search(page, "berlin")
     expect(page.get_by_role("alert")).to_contain_text("Redis is not answering")
     expect(page.get_by_role("combobox")).to_have_value("berlin")
+    expect(page.locator("[name=country]")).to_have_value("DE")
     page.get_by_role("link", name="Go on without the search").click()
     expect(names(page)).to_have_text(site.largest("country = 'DE'")[:10])
     expect(page.get_by_role("alert")).to_contain_text("SQL answered instead")

@@ -83,7 +83,7 @@ def _human_form(vendor: str) -> str:
         # translate() tries its letters in turn, and drops the last, which have no counterpart.
         pairs = {c: c for c in f" {ascii_lowercase}{_CYRILLIC}"} | letters
         old, new = "".join(sorted(pairs, key=lambda c: not pairs[c])), "".join(pairs.values())
-        mapped = f"translate({mapped}, '{old}', '{new}')"
+        mapped = f"translate({mapped}, '{old}', {_quoted(new)})"
         plain = f"CASE WHEN {text} ~ {blocks} THEN {mapped} ELSE lower({text}) END"
         return f"({plain} || chr(1) || {text})"
     text, groups = "CONVERT({0} USING utf8mb4) COLLATE utf8mb4_bin", defaultdict[str, str](str)
@@ -91,9 +91,13 @@ def _human_form(vendor: str) -> str:
         groups[plain] += letter * (plain != letter.lower() or letter in _NOT_LOWERED)
     mapped = text
     for plain, group in groups.items():
-        mapped = f"REGEXP_REPLACE({mapped}, '[{group}]', '{plain}')" if group else mapped
+        mapped = f"REGEXP_REPLACE({mapped}, '[{group}]', {_quoted(plain)})" if group else mapped
     plain = f"LOWER(IF({text} REGEXP {blocks}, {mapped}, {text}))"
     return f"CONCAT(CAST({plain} AS BINARY), CHAR(1), {_BYTES[vendor]})"
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
 
 
 def sort_terms(column: Column) -> Sequence[Any]:

@@ -1,14 +1,16 @@
 """The order that people expect, in which case and accents decide only ties.
 
 It maps one character at a time, so that SQL can do the same: see indexes/expressions.py.
+Redis holds the keys, so a change here is a change of the layout.
 """
 
 from functools import cache
 from unicodedata import ucd_3_2_0 as unicode  # The same in every Python.
 
-# Latin, Greek, Cyrillic and Armenian, and the other characters that MySQL's LOWER() changes.
+# Latin, Greek, Cyrillic, Armenian, punctuation, and the rest that MySQL's LOWER() changes.
 BLOCKS = (
-    "\xc0\u058f",
+    "\xa0\u058f",
+    "\u2010\u201f",
     "\u1e00\u1fff",
     "\u2126\u216f",
     "\u24b6\u24cf",
@@ -28,6 +30,11 @@ _SPELLED = dict(zip("łđðøıħŧςſй", "lddoihtσsй", strict=True)) | {
     "ﬂ": "fl",
     "ﬃ": "ffi",
     "ﬄ": "ffl",
+    # Punctuation sorts before letters, however it is typeset.
+    **dict.fromkeys("‘’‚ʻʼʽʾʿ", "'"),
+    **dict.fromkeys("“”„«»", '"'),
+    **dict.fromkeys("‐‑‒–—", "-"),
+    **dict(zip("\xa0¡¿", " !?", strict=True)),
 }
 
 

@@ -1,5 +1,7 @@
 """The queries behind the page of places."""
 
+import re
+
 from django.contrib.gis.measure import D
 from django.core.paginator import Paginator
 
@@ -44,8 +46,17 @@ def plain(text):
 
 
 def find(form):
+    """The data lacks most provinces and abbreviations, so "Austin, TX" is tried as "Austin" too."""
+    found = find_named(form, form.words)
+    parts = re.fullmatch(r"(.+?)(?:, *(.+)| +(\w{2,3}))", form.words)
+    if parts and not found["page"] and (shorter := find_named(form, parts[1]))["page"]:
+        return shorter | {"left_out": parts[2] or parts[3]}
+    return found
+
+
+def find_named(form, q):
     """Return a page of places, the facets' counts, a better spelling and the time of each."""
-    q, near, sort = form.words, form.asked["near"], form.asked["sort"]
+    near, sort = form.asked["near"], form.asked["sort"]
     rows = candidates = filtered(Timed(Place.redis_objects), form, near)
     if q:
         rows = search(rows, q)
@@ -58,12 +69,13 @@ def find(form):
     chosen = set(form.asked["continent"] or counts["continent"])
     paginator.count = sum(counts["continent"].get(name, 0) for name in chosen)
     page = paginator.get_page(form.asked["page"])
-    # suggest() takes every word as finished, and would turn "springf" into "springs".
-    doubtful = q and page.number == 1 and not (page and plain(q) in plain(page[0].name))
+    # A spelling is offered only if it is that of the first place, and what was typed is not.
+    first = plain(f"{page[0].name} {page[0].region}") if page and page.number == 1 else ""
+    meant = first and plain(q) not in first and candidates.suggest(q, fields=fields_for(q))
     return {
         "page": page,
         "counts": counts,
-        "meant": doubtful and candidates.suggest(q, fields=fields_for(q)),
+        "meant": meant and plain(meant) in first and meant,
         "steps": rows.steps,
         "timings": rows.timings,
     }

@@ -73,8 +73,8 @@ class PlacesForm(forms.Form):
 
     @property
     def words(self):
-        """To search(), "Paris,France" would be two words side by side in one field."""
-        return re.sub(r",(?=\S)", ", ", self.asked["q"] or "")
+        """To search(), "Paris,France" would be two words in one field, and OR not Oregon."""
+        return re.sub(r"\bOR\b", "Or", re.sub(r",(?=\S)", ", ", self.asked["q"] or ""))
 
     @property
     def radius(self):

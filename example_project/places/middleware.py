@@ -3,6 +3,7 @@ from django.shortcuts import render
 from django.utils.deprecation import MiddlewareMixin
 
 from django_redis_indexer import IndexUnavailable
+from example_project.places.forms import PlacesForm
 
 OUTAGE = "Redis is not answering, or its index is not built, and SQL cannot search so many places."
 
@@ -26,4 +27,5 @@ class ExplainOutage(MiddlewareMixin):
             return None
         if request.resolver_match.url_name == "suggest":
             return JsonResponse({"errors": [OUTAGE]}, status=503)
-        return render(request, "503.html", {"message": OUTAGE}, status=503)
+        context = {"message": OUTAGE, "hidden": PlacesForm(request.GET).parameters(q=None)}
+        return render(request, "503.html", context, status=503)

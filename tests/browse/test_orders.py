@@ -12,7 +12,21 @@ from tests.marks import once
 from tests.values.scratch import Scratch, column, fill, keys, model_of
 
 IN_ORDER = [
-    *("", "10", "9", "Acme", "acme", "adidas", "Aesop", "Æsop", "Apfel", "apfel", "Äpfel"),
+    *(
+        "",
+        "’Aïn",
+        "'s-Hertogenbosch",
+        "10",
+        "9",
+        "Acme",
+        "acme",
+        "adidas",
+        "Aesop",
+        "Æsop",
+        "Apfel",
+        "apfel",
+        "Äpfel",
+    ),
     *("apfel 2", "Apfelsaft", "eclair", "Éclair", "Łódź", "Lodzia", "Strasse", "Straße", "Strata"),
     *("Zeta", "Άλφα", "βήτα", "Ёж", "ежи", "Иу", "йа", "東京"),
 ]

@@ -49,7 +49,9 @@ def run_swapped(suite, seen, app, paths, aliases, verify):
         if verify and "default" in getattr(test, "databases", ()):
             assert_index_matches(*[m for m in models if m._base_manager.exists()] or models[:1])
 
-    build(models)
+    # A proxy with a content type of its own has an index of its own.
+    proxies = {schema.model for schema in schemas()} - {*models}
+    build([*models, *(proxy for proxy in proxies if proxy._meta.concrete_model in models)])
     ManagerDescriptor.__get__ = objects
     setting_changed.connect(zone_changed)
     query_executed.connect(read)
