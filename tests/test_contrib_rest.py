@@ -107,13 +107,14 @@ class NoRivers(filters.BaseFilterBackend):
 
 
 def test_a_page_suggests_words_of_the_rows_that_the_other_backends_leave():
-    def suggestion(text, *more):
-        view = type("View", (SuggestionMixin, Books), {})
+    def suggestion(text, *more, **options):
+        view = type("View", (SuggestionMixin, Books), {"search_options": options})
         request = APIRequestFactory().get("/", {"search": text, "limit": 2})
         return view.as_view(filter_backends=[RankedSearchFilter, *more])(request).data["suggestion"]
 
     assert [suggestion(text) for text in ("rivre", "river", "")] == ["river", None, None]
     assert suggestion("rivre", NoRivers) is None
+    assert (suggestion("rive"), suggestion("rive", prefix=True)) == ("river", None)
 
 
 @pytest.mark.parametrize("text", ['"', "!!!", "\0", "OR", "<script>"])

@@ -22,7 +22,7 @@ from django_redis_indexer.text.analysis import analyze, read, signature, stemmin
         ("Name <a@example.com>", "name a example com"),
         ("to be or not to be", "to be or not to be"),
         ("!!! ++ © → Acme®", "acme"),
-        ("a🍕b ❤️👍🏽 🇫🇷🇩🇪 👩\u200d🚀 1️⃣", "a 🍕 b ❤ 👍 🇫🇷 🇩🇪 👩 🚀 1"),
+        ("a🍕b ❤️👍🏽 🇫🇷🇩🇪 👩\u200d🚀 1️⃣", "a 🍕 b ❤ 👍 🇫🇷 🇩🇪 👩\u200d🚀 1"),
         ("a\0b\ud800c", "a b c"),
         ("Vélo Straße STRAẞE Łódź Đà Nẵng", "velo strasse strasse lodz da nang"),
         ("Ærø Œuvre Þórður Hawaiʻi", "aero oeuvre thordur hawaii"),
@@ -154,8 +154,9 @@ def shown(text, analyzer=analyze):
     ("text", "groups"),
     [
         ("Old north-west", "old, northwest|north west"),
-        ("1.2 1,000 v2.10-rc 555-12", "1 2, 1000|1 000, v2 10rc|v2 10 rc, 55512|555 12"),
-        ("Lübeck-Süd", "lubecksud|lubeck sud|luebecksued|luebeck sued"),
+        ("1.2 1,000 3-5 555-1234", "1 2, 1000|1 000, 3 5, 5551234|555 1234"),
+        ("v2.10-rc", "v2 10rc|2 10rc|v2 10 rc|2 10 rc"),
+        ("Öl-Süd", "olsud|oelsued|ol sud|ol sued|oel sud|oel sued"),
         ("音乐 电影，音乐 音", "音 乐, 电 影, 音 乐, 音"),
         ("新iPhone手机 é🍕🍺", "新, iphone, 手 机, e, 🍕, 🍺"),
         ("ｶﾞｽ ที่นี่", "が す, ที่ นี่"),
@@ -172,7 +173,7 @@ def test_aliases():
 
     assert aliases("a Wi-Fi's 1.2, b") == [(1, 3, "wifi"), (1, 4, "wifis"), (2, 4, "fis")]
     assert aliases("in Århus") == [(1, 2, "aarhus")]
-    assert len(aliases("-".join("ab" * 500))) == 1000
+    assert len(aliases("-".join("ab" * 500))) == 999 + 998 + 997 + 1
     for text in random_texts(string.printable + "+#-." * 9, 1000):
         assert aliases(text + " é") == aliases(text)
 

@@ -22,7 +22,8 @@ def marked(*args, **kwargs):
         ("c++ west", "north-[west] [C++] C# C"),
         ("north-west", "west of north, [north west], [Northwest]"),
         ("wifi luebeck 🍕", "[Wi-Fi] wi fi [Lübeck] [🍕]"),
-        ("1.2", "2.1 [1.2] 12"),
+        ("1.2", "2.1 [1.2] 12 [v1.2]"),
+        ("👩\u200d🚀 خواهم", "👩🚀[👩🏽\u200d🚀] می\u200c[خواهم]"),
         ('"old town"', "old [Old, town] town"),
         ('"old to"* harb*', "[old tower] top [harbour] hard"),
         ("a OR b -c", "[a] [b] c"),
@@ -97,6 +98,7 @@ def test_whatever_matched_is_marked(query, options, expected):
 def test_html_is_reduced_to_its_text_and_escaped():
     text = "<p><b>caf&eacute;</b> &lt;script&gt;</p><script>café()</script>"
     assert highlight(text, "cafe b", html=True) == "<mark>café</mark> &lt;script&gt;"
+    assert marked("Lyon<sup>2</sup>", "lyon", html=True) == "[Lyon]2"
 
 
 def test_template_tag():

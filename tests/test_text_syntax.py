@@ -53,6 +53,12 @@ def test_word_limit(separator):
         parse(separator.join(map(str, range(65))))
 
 
+@pytest.mark.parametrize("text", ["-".join("a" * 65), "a " * 65, "\ufdfa " * 17, "a音" * 33])
+def test_words_are_counted_after_folding_and_with_repeats(text):
+    with pytest.raises(QueryTooLarge, match="words, and the limit is 64"):
+        parse(text)
+
+
 def test_length_limit():
     assert parse(" " * 1000) == []
     with pytest.raises(QueryTooLarge, match="1001 characters"):

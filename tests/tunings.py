@@ -5,6 +5,7 @@ import pytest
 from django_redis_indexer.query.redis import (
     columns,
     paging,
+    phrases,
     scoring,
     selection,
     shortcuts,
@@ -16,6 +17,7 @@ _ARRAYS = {
     (selection, "FEW"): 0,
     (paging, "SLACK"): 0,
     (paging, "SAMPLE"): 12,
+    (phrases, "FEW"): 0,
     (scoring, "MANY"): 0,
     (shortcuts, "MAX_BEST"): 0,
 }

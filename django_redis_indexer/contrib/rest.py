@@ -122,8 +122,8 @@ class SuggestionMixin:
                 options = backend.get_search_options(request, self)
             else:  # It may hide rows, whose words must not be offered.
                 rows = backend.filter_queryset(request, rows, self)
-        fields = options.get("fields")
-        response.data["suggestion"] = _indexed(rows, self).suggest(text, fields=fields)
+        shared = {name: options[name] for name in ("prefix", "fields") if name in options}
+        response.data["suggestion"] = _indexed(rows, self).suggest(text, **shared)
         return response
 
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 from ..storage.columns import Packing
 from ..storage.encoding import NULL, encode_class, equal_to, starting_with
 from ..text.analysis import Spellings, analyze, phrase_spellings, word_groups
-from ..text.keystrokes import without_pending_keys
+from ..text.keystrokes import digits_so_far, without_pending_keys
 from ..text.patterns import begun, whole
 from ..text.readings import EXACT, Reading
 from .base import Cells, Index, SortKey
@@ -70,7 +70,8 @@ class AutocompleteIndex(Index):
         return self._typed([spellings] if spellings else [])
 
     def _lookup(self, value: Any) -> Node:
-        return self._typed(word_groups(without_pending_keys(query_text(value)), analyze))
+        groups = word_groups(text := without_pending_keys(query_text(value)), analyze)
+        return self._typed(groups and [*groups[:-1], groups[-1] + digits_so_far(text)])
 
     def _typed(self, groups: list[Spellings]) -> Node:
         if not groups:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..exceptions import NotIndexed
 from ..storage.encoding import equal_to
-from ..text.patterns import among
-from ..text.readings import BEGUN, EXACT, Meaning, Reading
+from ..text.patterns import Pattern, among
+from ..text.readings import BEGUN, EXACT, ONE_MISTAKE, Meaning, Reading
 from ..text.syntax import parse
 from ..text.typos import Half, NearStart
 from .base import Cells, Measure
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from .schema import Schema
 
 K1, B = 1.2, 0.75  # The usual BM25 constants.
-_UNCOUNTED = Half, NearStart
+DOUBT = 0.5  # With any word enough, what a mistake's share is worth if rows have the typed word.
 _PLAIN = re.compile(r"(?!.*OR)[a-zA-Z0-9]{1,40}(?: [a-zA-Z0-9]{1,40}){0,19}")
 
 
@@ -35,6 +35,7 @@ class Options(NamedTuple):
     match: str = "all"
     fields: Iterable[str] | None = None
     boost: str | None = None
+    trusted: frozenset[str] | None = None  # Set by suggest(): the terms that it takes to be right.
 
 
 class Part(NamedTuple):
@@ -67,7 +68,7 @@ class Search(Measure):
     boost: Boost | None
     counted: Sequence[tuple[Postings, Any]]
     is_plain = False  # A row must have each of some words, which have no other reading.
-    is_loose: bool  # Some reading is less than exact.
+    is_loose: bool  # Rows are ranked first by how close their readings are.
 
     def __init__(self, schema: "Schema", text: str, options: Options) -> None:
         if not isinstance(text, str):
@@ -81,13 +82,15 @@ class Search(Measure):
         self.boost = None if options.boost is None else Boost(schema, options.boost)
         self.words, self._nodes, self.is_loose = [], dict[Any, Node](), False
         self.filter = self._filter()
+        # Where any word will do, levels would put exact filler words above the one that matters.
+        self.is_loose &= options.match == "all" or len(self.words) == 1
         # The postings, and the words in them, whose rows are counted to tell what is rare.
         self.counted = [
             (test.postings, wanted)
             for parts in self.words
             for _, test, _ in parts
+            if _is_counted(test)
             for wanted in test.pattern
-            if type(wanted) not in _UNCOUNTED
         ]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -107,8 +110,11 @@ class Search(Measure):
         if not (fuzzy or prefix) and _PLAIN.fullmatch(self.text) and (node := self._plain()):
             return node
         clauses = parse(self.text, prefix)
-        pinned = fuzzy and match == "all" and sum(not each.negated for each in set(clauses)) > 1
-        each = [field.language.meanings(clauses, fuzzy, pinned) for field in self.fields]
+        trusted, several = self.options.trusted, sum(not each.negated for each in set(clauses)) > 1
+        pinned = fuzzy and several and match == "all"
+        # suggest() counts the readings of short words alone, before it tries them beside the rest.
+        short = pinned or (several and trusted is not None)
+        each = [one.language.meanings(clauses, fuzzy, short, trusted or ()) for one in self.fields]
         terms = zip(*each, strict=True)
         wanted: list[Node] = []
         unwanted: list[Node] = []
@@ -147,7 +153,8 @@ class Search(Measure):
         return _join(every, [self._word(own, negated) for own in zip(*found, strict=True)])
 
     def _word(self, meanings: Sequence[tuple[int, Meaning]], negated: bool) -> Node:
-        key = negated, *[(field, own[0].pattern, len(own)) for field, own in meanings]
+        # A word that is typed twice may have other readings each time, by its neighbours.
+        key = negated, *[(field, len(own), *_certain(own)) for field, own in meanings]
         if key not in self._nodes:
             parts = [Part(n, self.fields[n].test(one), one) for n, own in meanings for one in own]
             self._nodes[key] = any_of([part.test for part in parts])
@@ -175,19 +182,22 @@ class Search(Measure):
 
     def weights(self, statistics: Sequence[int]) -> Weights:
         rows, counts = statistics[0] or 1, iter(statistics[1 + len(self.totals) :])
-        idfs = [_idf(parts, counts, rows) for parts in self.words]
-        # One level of closeness outweighs any score. But where any word will do, it outweighs only
-        # that word's, or common words would count for as much as rare ones.
-        most = (K1 + 1) * sum([field.weight for field in self.fields]) if self.is_loose else 0
+        having = [_rows_having(parts, counts) for parts in self.words]
+        idfs = [_idf(typed or guessed, rows) for typed, guessed in having]
+        # One level of closeness outweighs any score.
+        step = (K1 + 1) * sum([f.weight for f in self.fields]) * sum(idfs) if self.is_loose else 0
         weights: Weights = []
-        for parts, idf in zip(self.words, idfs, strict=True):
-            step, fields = (
-                most * (idf if self.options.match == "most" else sum(idfs)),
-                dict[int, Any](),
-            )
+        for parts, idf, (typed, guessed) in zip(self.words, idfs, having, strict=True):
+            fields: dict[int, list[Scored]] = {}
             for n, test, reading in parts:
                 (level, share), average = reading.closeness, (statistics[1 + n] or 1) / rows
-                top = self.fields[n].weight * idf * (K1 + 1) * share
+                rarity = idf
+                if level < BEGUN.level and not self.is_loose:
+                    # No level keeps a mistake down, and "that" must not earn as the rarer "what"
+                    # does. But if no row has what was typed, its best correction stands for it.
+                    doubted = DOUBT * _idf(typed + guessed, rows)
+                    rarity = doubted if typed else idf / ONE_MISTAKE.share
+                top = self.fields[n].weight * rarity * (K1 + 1) * share
                 fields.setdefault(n, []).append(Scored(test, top, average, step * level))
             weights.append(list(fields.values()))
         return weights
@@ -227,18 +237,31 @@ def _fields(schema: "Schema", names: Iterable[str] | None) -> list[WordIndex]:
     return [field for field in fields if field.path in paths]
 
 
-def _idf(parts: Sequence[Part], counts: Iterator[int], rows: int) -> float:
-    """A word is as common as its commonest reading, and a phrase is as rare as its rarest word.
+def _certain(meaning: Meaning) -> list[Pattern]:
+    """Return the patterns that have no guess. A guess is equal only to itself."""
+    return [one.pattern for one in meaning if set(map(type, one.pattern)) == {tuple}]
 
-    Mistakes count only if no row has what was typed.
+
+def _is_counted(test: Has) -> bool:
+    return type(test.pattern[-1]) not in (Half, NearStart)
+
+
+def _rows_having(parts: Sequence[Part], counts: Iterator[int]) -> tuple[int, int]:
+    """Return how many rows have a word as it was typed, and how many with mistakes.
+
+    A word is as common as its commonest reading, and a phrase is as rare as its rarest word.
     """
     typed: dict[int, int] = {}
     guessed: dict[int, int] = {}
     for field, test, reading in parts:
-        if type(test.pattern[0]) not in _UNCOUNTED:
+        if _is_counted(test):
             most = typed if reading.closeness.level >= BEGUN.level else guessed
             most[field] = max(most.get(field, 0), min(islice(counts, len(test.pattern))))
-    having = min(sum(typed.values()) or sum(guessed.values()), rows)
+    return sum(typed.values()), sum(guessed.values())
+
+
+def _idf(having: int, rows: int) -> float:
+    having = min(having, rows)
     odds = (rows - having + 0.5) / (having + 0.5)
     # A word that half the rows have would otherwise score nothing, or less.
     return max(log(odds), 0.001 * log(1 + odds))

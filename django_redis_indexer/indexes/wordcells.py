@@ -12,7 +12,7 @@ from ..storage.encoding import PAST, TOP, encode_text
 from ..text.analysis import Analyzer, Words, read
 from ..text.markup import visible_text
 from ..text.patterns import Pattern, among, places
-from ..text.typos import Guess, Half
+from ..text.typos import Guess, Half, halves
 from .base import Cell, Cells, Values
 from .columns import Column
 from .filters import Lookup, Node, Or, Test
@@ -92,42 +92,48 @@ def word_postings(schema: "Schema", cell: Cell) -> Postings:
 class Has(Test):
     """Looks for a pattern in a cell of words, and in the postings that are made from it."""
 
-    __slots__ = ("needle", "pattern", "postings")
+    __slots__ = ("needles", "pattern", "postings")
 
     def __init__(self, postings: Postings, pattern: Pattern) -> None:
         self.cell, self.postings, self.pattern = postings.reads[0], postings, pattern
-        self.needle = _needle(pattern)
+        self.needles = _needles(pattern)
 
     def holds(self, cells: Cells) -> bool:
-        cell, needle = cells[self.cell.position], self.needle
-        if needle and ((found := needle in cell) or len(self.pattern) == 1):
-            return found
+        cell = cells[self.cell.position]
+        if self.needles and len(self.pattern) == 1:
+            return self.needles[0] in cell
         return self.count(cell) > 0
 
     def count(self, cell: str) -> int:
-        pattern, needle = self.pattern, self.needle
-        if needle and (len(pattern) == 1 or _MARK not in cell):
-            count, at = 0, -1
-            while (at := cell.find(needle, at + 1)) >= 0:
-                count += 1
+        if self.are_needles_enough(cell):
+            count = 0
+            for needle in self.needles:
+                at = -1
+                while (at := cell.find(needle, at + 1)) >= 0:
+                    count += 1
             return count
-        if len(pattern) == 1:
-            return len(among(pattern[0], words_in(cell)))
-        if type(pattern[0]) is Half and not (
-            _MARK in cell or pattern[0].typed in cell.replace(" ", "")
-        ):
-            return 0
-        return len({place.start for place in places(pattern, text_of(cell))})
+        if len(self.pattern) == 1:
+            return len(among(self.pattern[0], words_in(cell)))
+        return len({place.start for place in places(self.pattern, text_of(cell))})
+
+    def are_needles_enough(self, cell: str) -> bool:
+        """They miss a phrase that goes through an alias, since those stand at the cell's end."""
+        if not self.needles or len(self.pattern) == 1 or _MARK not in cell:
+            return bool(self.needles)
+        aliases = cell[cell.index(_MARK) :].split(" ")[1::2]
+        return not any(among(wanted, aliases) for wanted in set(self.pattern))
 
 
-def _needle(pattern: Any) -> str | None:
-    """Return the text that stands for a pattern in a cell, if one does."""
+def _needles(pattern: Any) -> list[str]:
+    """Return the texts that stand for a pattern in a cell, if a few do."""
+    if type(pattern[0]) is Half:
+        return [f" {first} {second} " for first, second in halves(pattern[0].typed)]
     needle = " "
     for wanted in pattern:
         if isinstance(wanted, Guess) or wanted[1] not in (wanted[0] + PAST, wanted[0] + TOP):
-            return None
+            return []
         needle += wanted[0] + " " if wanted[1][-1] == PAST else wanted[0]
-    return needle
+    return [needle]
 
 
 def any_of(tests: Sequence[Has]) -> Node:

@@ -186,12 +186,16 @@ class RedisQuerySet(Fetching[M]):
             advice = advise_search(self._redis_schema, options.fields, options.boost)
             raise refusal(self._redis_schema, self.db, advice or str(error)) from None
 
-    def suggest(self, text: str, *, fields: Iterable[str] | None = None) -> str | None:
+    def suggest(
+        self, text: str, *, prefix: bool = False, fields: Iterable[str] | None = None
+    ) -> str | None:
         """Return the text with its likely mistakes corrected to words of these rows, or None."""
-        return run(suggestion(self, text, fields))
+        return run(suggestion(self, text, fields, prefix))
 
-    async def asuggest(self, text: str, *, fields: Iterable[str] | None = None) -> str | None:
-        return await arun(suggestion(self, text, fields))
+    async def asuggest(
+        self, text: str, *, prefix: bool = False, fields: Iterable[str] | None = None
+    ) -> str | None:
+        return await arun(suggestion(self, text, fields, prefix))
 
     def nearest(self, name: str, centre: Any, *, to_attr: str = "distance") -> Self:
         """Keep the rows that have a location, nearest first, each with its distance as a D."""

@@ -7,7 +7,7 @@ from django.db import connections
 
 from ..indexes.base import Cells
 from ..indexes.search import Options, Search
-from ..indexes.suggestions import Tally, corrected, tally_of
+from ..indexes.suggestions import Tally, corrected, offers, tally_of
 from ..storage.batching import batches
 from ..storage.encoding import END
 from ..storage.steps import Steps
@@ -20,18 +20,33 @@ from .redis.reader import Reader
 from .spec import Spec
 
 
-def suggestion(rows: Any, text: str, fields: Iterable[str] | None) -> Steps[str | None]:
-    """Go by the rows that have all the words, which tell "new york" from "new yak", if any do."""
+def suggestion(
+    rows: Any, text: str, fields: Iterable[str] | None, prefix: bool
+) -> Steps[str | None]:
+    """Judge each word by all the rows that have it, and then choose by those that have the rest.
+
+    The first step keeps "red coat" from becoming "red boat". The second tells "new york" from
+    "new yak".
+    """
     if rows._redis_is_sliced:
         raise TypeError("Cannot suggest once a slice has been taken.")
-    search = rows._redis_search(text, Options(fuzzy=True, fields=fields))
-    if not any(part.reading.terms for parts in search.words for part in parts):
+    search = rows._redis_search(text, Options(True, prefix, "most", fields, trusted=frozenset()))
+    typed = {t.text for parts in search.words for part in parts for t in part.reading.terms}
+    if not typed:
         return None
-    search, tally = yield from _tallied(rows, search)
-    if len(search.words) > 1 and not tally:
-        any_word = Search(search.schema, text, search.options._replace(match="most"))
-        search, tally = yield from _tallied(rows, any_word)
-    return corrected(search, tally)
+    found = offers(*(yield from _tallied(rows, search)))
+    if found and len(search.words) > 1:
+        trusted = frozenset(typed.difference(*(offer.typed for offer in found)))
+        every_word = Search(
+            search.schema, text, search.options._replace(match="all", trusted=trusted)
+        )
+        every_word, tally = yield from _tallied(rows, every_word)
+        if +tally:
+            likely = {(offer.typed, offer.words) for offer in found}
+            found = [one for one in offers(every_word, tally) if (one.typed, one.words) in likely]
+        else:
+            found = [offer for offer in found if offer.stands_alone]
+    return corrected(text, found)
 
 
 def _tallied(rows: Any, search: Search) -> Steps[tuple[Search, Tally]]:

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from hashlib import blake2b, sha256
-from itertools import chain
+from itertools import chain, product
 from typing import NamedTuple
 
 from django_redis_indexer.exceptions import QueryTooLarge
-from django_redis_indexer.text.folding import fold, spelled_out
+from django_redis_indexer.text.folding import fold, respelled
 from django_redis_indexer.text.snowball import Snowball, stemmer_version
 from django_redis_indexer.text.words import ASCII_WORD, WORD, is_unspaced, joins, split
 
@@ -17,6 +17,7 @@ Spellings = list[tuple[str, ...]]  # As for Wi-Fi: [("wifi",), ("wi", "fi")].
 MAX_QUERY_LENGTH = 1000
 MAX_QUERY_WORDS = 64
 MAX_WORD_LENGTH = 100
+MAX_MIXTURES = 16
 
 # Every supported Python has these characters in its Unicode tables. The second line is for
 # stemmers that no version tells of: it has the kind of words that Snowball's releases differ on.
@@ -90,7 +91,7 @@ def read(text: str, analyzer: Analyzer) -> Words:
     if compounds := list(joins(folded)):
         plain = words if analyzer is analyze else analyze(text)
         found = {(*span, "".join(plain[slice(*span)])): None for span in compounds}
-    other = None if text.isascii() else spelled_out(text)
+    other = respelled(text)
     if other and len(spelled := analyze(other)) == len(words):
         spans = [(at, at + 1) for at, word in enumerate(analyze(text)) if word != spelled[at]]
         found |= {(*span, "".join(spelled[slice(*span)])): None for span in spans + compounds}
@@ -109,25 +110,41 @@ def word_groups(text: str, analyzer: Analyzer) -> list[Spellings]:
     if not (stem := stemmer_of(analyzer)):
         groups = [[words] for words in _join_runs(analyzer(text), fold(text))]
     else:
-        forms = [text] if text.isascii() else filter(None, [text, spelled_out(text)])
+        forms = (split(_folded(form)) for form in (text, respelled(text)) if form)
         groups = [
-            list(
-                dict.fromkeys(tuple(stem(_shorten(w)) for w in one) for own in alike for one in own)
-            )
-            for alike in zip(*(split(_folded(form)) for form in forms), strict=False)
+            list(dict.fromkeys(tuple(stem(_shorten(w)) for w in one) for one in _spellings(*alike)))
+            for alike in zip(*forms, strict=False)
         ]
-    check_query_words(len({w for *_, words in groups for w in words if not is_unspaced(w[:1])}))
-    check_query_words(len({spellings[0] for spellings in groups}))
+    # A run of characters without spaces is looked for in one go, so it counts as one word.
+    check_query_words(sum(1 if is_unspaced(own[-1][0][:1]) else len(own[-1]) for own in groups))
     return groups
+
+
+def _spellings(written: Spellings, other: Spellings | None = None) -> Spellings:
+    """Each is a group's words joined, and then apart. Apart, each word may take either form."""
+    if not other:
+        return written
+    pairs = zip(written[1], other[1], strict=False)
+    parts: list[Spellings] = [[(word,) for word in dict.fromkeys(pair)] for pair in pairs]
+    return [written[0], other[0], *_mixtures(parts)]
 
 
 def phrase_spellings(text: str, analyzer: Analyzer) -> Spellings:
     """All the words of a query as one group."""
     groups = word_groups(text, analyzer)
     check_query_words(sum(len(spellings[-1]) for spellings in groups))
-    count = max(map(len, groups), default=0)
-    each = (chain(*(own[number % len(own)] for own in groups)) for number in range(count))
-    return list(dict.fromkeys(map(tuple, each)))
+    return _mixtures(groups) if groups else []
+
+
+def _mixtures(groups: list[Spellings]) -> Spellings:
+    """Each group in each of its spellings. Once those are many, the later groups vary in step."""
+    free, count = 0, 1
+    while free < len(groups) and (count := count * len(groups[free])) <= MAX_MIXTURES:
+        free += 1
+    rest = groups[free:]
+    steps = range(max(map(len, rest), default=1))
+    ends = [tuple(chain(*(own[min(step, len(own) - 1)] for own in rest))) for step in steps]
+    return list(dict.fromkeys(tuple(chain(*each)) for each in product(*groups[:free], ends)))
 
 
 def stemmer_of(analyzer: Analyzer) -> Callable[[str], str] | None:

@@ -7,10 +7,19 @@ from collections.abc import Callable
 import regex
 
 PUNCTUATION = "-"  # Stands for any but the few that are kept as they are.
+SEAM = "\N{INVISIBLE SEPARATOR}"  # Punctuation that does not show.
 # Unassigned pictographs count, so that a newer table of emoji finds the same words.
 EMOJI = r"[[\p{Extended_Pictographic}&&[\p{Emoji}\p{Cn}]]--[©®]]"
 FLAG_LETTER = r"\p{Regional_Indicator}"
-_PICTURE = regex.compile(f"{EMOJI}|{FLAG_LETTER}", regex.V1)
+JOINER, TAG = "\N{ZERO WIDTH JOINER}", "[\U000e0020-\U000e007f]"  # Tags spell a region's flag.
+_PICTURE = regex.compile(f"{EMOJI}|{FLAG_LETTER}|{JOINER}|{TAG}", regex.V1)
+_CONTROL = re.compile(f"[\u200c{JOINER}]|{TAG}")
+_CONTROL_IN_CONTEXT = regex.compile(
+    rf"(?P<half_space>\u200c(?=\p{{scx=Arabic}}))"
+    rf"|(?P<kept>(?<={EMOJI}[\ufe0f\p{{Emoji_Modifier}}]{{0,2}}){JOINER}(?={EMOJI})|(?<=🏴){TAG}+)"
+    rf"|{_CONTROL.pattern}",
+    regex.V1,
+)
 _SKIN_TONE = regex.compile(r"\p{Emoji_Modifier}")
 
 # Letters that Unicode does not decompose, but that people type as plainer ones.
@@ -43,6 +52,7 @@ _PLAIN = {
     # Unicode calls these a letter and a format character, but both end a word.
     "\N{MODIFIER LETTER APOSTROPHE}": PUNCTUATION,
     "\N{ZERO WIDTH SPACE}": " ",
+    SEAM: PUNCTUATION,
     # For c++ and c#, and for what stands between the parts of a number.
     **{sign: sign for sign in "+#.,:/"},
     "\N{FRACTION SLASH}": "/",
@@ -51,6 +61,7 @@ _PLAIN = {
 # How these letters are spelled out on a keyboard that lacks them.
 _SPELLED_OUT = {"ä": "ae", "ö": "oe", "ü": "ue", "å": "aa", "ø": "oe", "đ": "dj"}
 _SPELLABLE = re.compile(f"[{''.join(_SPELLED_OUT)}]", re.IGNORECASE)
+_VERSION_SIGN = re.compile(r"[vV](?<!\w.)(?=\d+\.\d)")
 
 # Marks that writers may leave out. All others, such as Indic vowel signs, spell the word.
 _OPTIONAL_MARK_BLOCKS = re.compile(
@@ -81,12 +92,28 @@ class LazyTable(dict[int, str]):
 def fold(text: str) -> str:
     """Drop case and accents, and leave few kinds of space and punctuation."""
     # Composing first tells й from an accented и. Composing last mends kana and Hangul.
-    return _compose(_compose(text).translate(_FOLDED))
+    return _compose(resolve_controls(_compose(text)).translate(_FOLDED))
 
 
-def spelled_out(text: str) -> str | None:
-    """Luebeck for Lübeck, or None if the text has no such letter."""
-    text, count = _SPELLABLE.subn(lambda found: _SPELLED_OUT[found[0].lower()], _compose(text))
+def resolve_controls(text: str) -> str:
+    """Settle the invisible characters whose meaning depends on their neighbours. Offsets stay.
+
+    Persian's half-space is like a hyphen, and joiners and tags make one emoji of several.
+    Elsewhere they only shape letters, so they become a character that folding drops.
+    """
+
+    def resolved(found: regex.Match[str]) -> str:
+        return SEAM if found["half_space"] else found["kept"] or "\N{WORD JOINER}"
+
+    return _CONTROL_IN_CONTEXT.sub(resolved, text) if _CONTROL.search(text) else text
+
+
+def respelled(text: str) -> str | None:
+    """Luebeck for Lübeck and 1.2 for v1.2, or None if the text has no such word."""
+    text, count = _VERSION_SIGN.subn("", text)
+    if not text.isascii():
+        text, more = _SPELLABLE.subn(lambda found: _SPELLED_OUT[found[0].lower()], _compose(text))
+        count += more
     return text if count else None
 
 
@@ -124,7 +151,7 @@ def _fold_part(char: str) -> str:
     category = unicodedata.category(char)
     if category == "Nd":
         return str(unicodedata.decimal(char))
-    if category == "Cf" or _SKIN_TONE.match(char):
+    if (category == "Cf" and not _PICTURE.match(char)) or _SKIN_TONE.match(char):
         return ""
     # The range keeps Han characters that are newer than this Python's Unicode tables.
     if category[0] in "LMN" or "\U00020000" <= char <= "\U0003ffff" or _PICTURE.match(char):

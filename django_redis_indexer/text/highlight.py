@@ -7,6 +7,7 @@ from django.utils.html import escape
 from django.utils.safestring import SafeString
 
 from django_redis_indexer.text.analysis import Analyzer, analyze, stemming
+from django_redis_indexer.text.folding import SEAM
 from django_redis_indexer.text.markup import visible_text
 from django_redis_indexer.text.matching import Match, Token, find_matches, tokenize
 from django_redis_indexer.text.readings import Language, Synonyms
@@ -44,7 +45,7 @@ def highlight(
     start, end = 0, len(text)
     if length is not None and length < len(text):
         start, end = _window(_best_cluster(matches, length), tokens, length, len(text))
-    return SafeString("".join(_render(text, matches, start, end)))
+    return SafeString("".join(_render(text, matches, start, end)).replace(SEAM, ""))
 
 
 def _best_cluster(matches: list[Match], length: int) -> tuple[int, int]:

@@ -10,11 +10,17 @@ _FIRST_SYLLABLE, _FIRST_CONSONANT, _CONSONANTS, _VOWELS, _FINALS = 0xAC00, 0x110
 # How many of the next vowels or finals begin with this one, as ㅘ does with ㅗ and ㄺ with ㄹ.
 _LONGER_VOWELS, _LONGER_FINALS = {8: 3, 13: 3, 18: 1}, {1: 2, 4: 2, 8: 7, 17: 1}
 # The consonants that a Japanese keyboard shows until a vowel turns them into kana.
-_PENDING = re.compile(r"(?<=[ぁ-ゖー])[b-df-hj-np-tv-zｂ-ｄｆ-ｈｊ-ｎｐ-ｔｖ-ｚ]{1,2}\Z")
+_PENDING = re.compile(r"(?<=[ぁ-ゖー])[b-df-hj-np-tv-zｂ-ｄｆ-ｈｊ-ｎｐ-ｔｖ-ｚ]{1,3}\Z")
+_GROUPED = re.compile(r"(?<!\S)[1-9][0-9]{0,2}(?:,[0-9]{3})*,[0-9]{1,2}\Z")
 
 
 def without_pending_keys(text: str) -> str:
     return _PENDING.sub("", text)
+
+
+def digits_so_far(text: str) -> list[tuple[str, ...]]:
+    """Return 300 as a spelling of a last word such as 3,00, which is on the way to 3,000."""
+    return [(number.replace(",", ""),) for number in _GROUPED.findall(text)]
 
 
 def continuations(word: str) -> list[tuple[Range, ...]]:

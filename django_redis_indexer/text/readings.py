@@ -1,8 +1,9 @@
 """From what was typed to what it may mean: other spellings, synonyms, completions and mistakes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
+from django_redis_indexer.storage.encoding import Range, equal_to, starting_with
 from django_redis_indexer.text.analysis import (
     Analyzer,
     Spellings,
@@ -12,14 +13,16 @@ from django_redis_indexer.text.analysis import (
     stemmer_of,
     word_groups,
 )
+from django_redis_indexer.text.keystrokes import digits_so_far
 from django_redis_indexer.text.patterns import Pattern, begun, whole
 from django_redis_indexer.text.syntax import Clause, Term
-from django_redis_indexer.text.typos import Half, Near, NearStart
+from django_redis_indexer.text.typos import Guess, Half, Near, NearStart
 from django_redis_indexer.text.vocabulary import HEADS, MAX_LENGTH
 from django_redis_indexer.text.words import is_unspaced
 
 # The letters that the typed word or the one meant must have, for one mistake and for two.
 FOR_ONE, FOR_TWO = 4, 8
+MAX_FORGIVEN = 16  # Words of one query. Each takes many times the work of an exact one.
 Synonyms = Iterable[Iterable[str]]
 
 
@@ -59,16 +62,21 @@ class Language:
         self.longest = max(map(len, self.synonyms), default=0)
 
     def meanings(
-        self, clauses: Sequence[Clause], fuzzy: bool = False, pinned: bool = False
+        self,
+        clauses: Sequence[Clause],
+        fuzzy: bool = False,
+        pinned: bool = False,
+        trusted: Container[str] = (),
     ) -> list[list[Meaning]]:
         """Return for each term a meaning for each of its groups of words.
 
         ``pinned`` says that a row must match several terms, so that a short one may be mistaken.
+        ``trusted`` has the texts of terms that are known to be right.
         """
-        found, neighbours = [], list[tuple[Term, Spellings, Meaning]]()
+        found, neighbours, spent = [], list[tuple[Term, Spellings, Meaning]](), 0
         for options, negated in clauses:
             for term in options:
-                forgiving = fuzzy and not negated and not term.phrase
+                forgiving = fuzzy and not (negated or term.phrase or term.text in trusted)
                 forgiving = forgiving and term.unfinished == term.prefix
                 groups = self._groups(term, self.analyzer)
                 written = self._groups(term, analyze) if self.stems else groups
@@ -78,14 +86,23 @@ class Language:
                 for own, spellings, meaning in zip(groups, written, found[-1], strict=True):
                     unfinished = term.prefix and meaning is found[-1][-1]
                     if unfinished:
-                        meaning += [Reading(p, BEGUN) for words in spellings for p in begun(words)]
+                        starts = spellings + digits_so_far(term.text) * (not term.phrase)
+                        meaning += [Reading(p, BEGUN) for words in starts for p in begun(words)]
+                    if forgiving and not is_unspaced(spellings[0][0][0]):
+                        spent += len(spellings[-1])
+                        forgiving = spent <= MAX_FORGIVEN
                     if forgiving and len(spellings[0]) == 1:
                         meaning += self._mistaken(
                             term, spellings[0][0], own[0][0], unfinished, pinned
                         )
+                    if forgiving and len(spellings[-1]) > 1:
+                        meaning += _mistaken_parts(term, max(spellings, key=len), unfinished)
+                        meaning.sort(key=lambda reading: reading.closeness, reverse=True)
                     if forgiving or self.longest:
                         neighbours.append((term, own, meaning))
                         self._join(neighbours, forgiving, unfinished)
+                    else:
+                        neighbours = []
                 neighbours = [] if alone else neighbours
         return found
 
@@ -151,6 +168,31 @@ class Language:
             return []
         found = [Reading(whole(words), ONE_MISTAKE, terms=terms)]
         return found + [Reading(pattern, FAR) for pattern in begun(words) if unfinished]
+
+
+def _mistaken_parts(term: Term, parts: Sequence[str], unfinished: bool) -> Meaning:
+    """The parts of a word with punctuation inside, side by side, with mistakes in any of them."""
+
+    def is_forgiven(part: str) -> bool:
+        return FOR_ONE <= len(part) <= MAX_LENGTH - 2 and not any(map(str.isdigit, part))
+
+    def near(part: str, most: int) -> Range | Guess:
+        if not is_forgiven(part):
+            return equal_to(part)
+        return Near(part, most if len(part) >= FOR_TWO else 1, 2, or_fewer=True)
+
+    if is_unspaced(parts[0][0]) or not any(map(is_forgiven, parts)):
+        return []
+    found = [Reading(tuple(near(part, 1) for part in parts), ONE_MISTAKE, terms=(term,))]
+    if any(len(part) >= FOR_TWO for part in parts):
+        found.append(Reading(tuple(near(part, 2) for part in parts), FAR, terms=(term,)))
+    if unfinished:
+        *before, last = parts
+        start: Range | Guess = starting_with(last)
+        if is_forgiven(last) and len(last) >= HEADS[0]:
+            start = NearStart(last, 1 + (len(last) >= FOR_TWO))
+        found.append(Reading((*(near(part, 2) for part in before), start), FAR))
+    return found
 
 
 def synonym_lists(synonyms: Synonyms) -> list[list[str]]:

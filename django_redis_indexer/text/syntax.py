@@ -11,6 +11,7 @@ from django_redis_indexer.text.analysis import (
     check_query_words,
     word_groups,
 )
+from django_redis_indexer.text.folding import fold
 from django_redis_indexer.text.keystrokes import without_pending_keys
 
 
@@ -64,7 +65,7 @@ def parse(text: str, typing: bool = False) -> list[Clause]:
         if text.endswith(last.text):
             unfinished = Term(without_pending_keys(last.text), last.phrase, True, True)
             clauses[-1] = Clause((*others, unfinished), False)
-    if len(text) > MAX_QUERY_WORDS:
+    if len(text if text.isascii() else fold(text)) > MAX_QUERY_WORDS:
         _check_size(clauses)
     return clauses
 
@@ -97,7 +98,7 @@ def _clauses(terms: list[tuple[Term, bool]]) -> list[Clause]:
 
 
 def _check_size(clauses: list[Clause]) -> None:
-    texts = {term.text for clause in clauses for term in clause.options}
+    texts = [term.text for clause in clauses for term in clause.options]
     check_query_words(len(texts))
     # One term can hold many words, as a phrase or joined by punctuation.
     word_groups(" ".join(texts), analyze)

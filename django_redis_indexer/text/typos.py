@@ -1,7 +1,7 @@
 """The words that someone may have meant to type."""
 
 import re
-from collections.abc import Collection, Container, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import repeat
@@ -40,10 +40,12 @@ class Near(Guess):
     mistakes: int
     shortest: int
     easy: bool | None = None  # Only the words for which this is an easy slip, or only the others.
+    or_fewer: bool = False
 
     def among(self, words: Collection[str]) -> list[str]:
         found = zip(words, map(OSA.distance, repeat(self.typed), words), strict=True)
-        near = [w for w, count in found if count == self.mistakes and len(w) >= self.shortest]
+        least, most = 0 if self.or_fewer else self.mistakes, self.mistakes
+        near = [w for w, count in found if most >= count >= least and len(w) >= self.shortest]
         if self.easy is None:
             return near
         return [word for word in near if self.easy != bool(_strange_letters(self.typed, word))]
@@ -87,16 +89,17 @@ class Half(Guess):
     second: bool
 
     def among(self, words: Collection[str]) -> list[str]:
-        return [pair[self.second] for pair in halves(self.typed, words)]
+        fits, lengths = (str.startswith, str.endswith)[self.second], range(2, len(self.typed) - 1)
+        return [word for word in words if fits(self.typed, word) and len(word) in lengths]
 
     def ranges(self, vocabulary: Vocabulary) -> list[Range]:
-        return union(equal_to(pair[self.second]) for pair in halves(self.typed, vocabulary))
+        known = [(a, b) for a, b in halves(self.typed) if a in vocabulary and b in vocabulary]
+        return union(equal_to(pair[self.second]) for pair in known)
 
 
-def halves(typed: str, known: Container[str]) -> list[tuple[str, str]]:
+def halves(typed: str) -> list[tuple[str, str]]:
     """A single letter is left out, since that is just one letter too many."""
-    cuts = range(2, len(typed) - 1)
-    return [(typed[:at], typed[at:]) for at in cuts if typed[:at] in known and typed[at:] in known]
+    return [(typed[:at], typed[at:]) for at in range(2, len(typed) - 1)]
 
 
 def surprise(typed: str, meant: str) -> float:

@@ -2,11 +2,20 @@
 
 import re
 from collections.abc import Iterator
-from itertools import combinations, pairwise
+from itertools import pairwise
 
 import regex
 
-from django_redis_indexer.text.folding import EMOJI, FLAG_LETTER, LazyTable, fold, is_mark
+from django_redis_indexer.text.folding import (
+    EMOJI,
+    FLAG_LETTER,
+    JOINER,
+    TAG,
+    LazyTable,
+    fold,
+    is_mark,
+    resolve_controls,
+)
 
 # Thai and its neighbours, which Unicode knows by how their lines break; then Chinese, Japanese and
 # Korean, with the signs that they share.
@@ -21,14 +30,15 @@ ASCII_WORD = re.compile(r"[a-z0-9]+(?:\+\+(?![a-z])|#(?![a-z0-9]))?")
 # The same rule over the output of fold().
 WORD = regex.compile(
     rf"{_START}[{_START}\p{{M}}]*(?:\+\+(?![{_START}--\d])|#(?!{_START}))?"
-    rf"|{_SINGLE}\p{{M}}*|{EMOJI}|{FLAG_LETTER}{{1,2}}",
+    rf"|{_SINGLE}\p{{M}}*|{EMOJI}(?:{JOINER}{EMOJI}|{TAG})*|{FLAG_LETTER}{{1,2}}",
     regex.V1,
 )
 # And over the stand-ins of _shape().
-_WORD_SHAPE = re.compile(r"um*|ff?|[a0][a0m]*(?:\+\+(?!a)|#(?![a0]))?")
+_WORD_SHAPE = re.compile(r"u(?:m|ju)*|ff?|[a0][a0m]*(?:\+\+(?!a)|#(?![a0]))?")
 
 _INNER_PUNCTUATION = re.compile(r"[^a-z0-9\s](?<=\S.)[a-z0-9]")
-MAX_PARTS = 4  # A longer compound is joined only whole and in pairs.
+MAX_PARTS = 4  # More neighbours are joined only if they are the whole compound.
+CODE_DIGITS = 6  # With fewer, 3-5 is a range or a score, and not a code that may be typed as 35.
 
 
 def is_unspaced(char: str) -> bool:
@@ -40,39 +50,49 @@ def _is_spaced(word: str) -> bool:
     return word < "\u0e00" or not (_is_single(word) or _is_picture(word))
 
 
-def _runs(folded: str) -> Iterator[tuple[list[str], list[bool]]]:
-    """Yield the words that stay side by side, and whether each two may be written as one."""
+def _runs(folded: str) -> Iterator[tuple[list[str], list[str]]]:
+    """Yield the words that stay side by side, and what stands between each two."""
     words: list[str] = []
-    joinable: list[bool] = []
+    gaps: list[str] = []
     end = 0
     for found in (ASCII_WORD if folded.isascii() else WORD).finditer(folded):
         word, gap, end = found[0], folded[end : found.start()], found.end()
         if not words:
             pass
-        elif not gap and is_unspaced(word[0]) and is_unspaced(words[-1][0]):
-            joinable.append(False)
-        elif gap.split() == [gap] and _is_spaced(word) and _is_spaced(words[-1]):
-            # 1,000 is 1000, but 1.2 and 1/2 are not 12.
-            in_number = gap in ".,:/" and words[-1][-1].isdigit() and word[0].isdigit()
-            joinable.append(not in_number or (len(word) > 2 and word[:3].isdigit()))
+        elif (
+            gap.split() == [gap] and _is_spaced(word) and _is_spaced(words[-1])
+            if gap
+            else is_unspaced(word[0]) and is_unspaced(words[-1][0])
+        ):
+            gaps.append(gap)
         else:
-            yield words, joinable
-            words, joinable = [], []
+            yield words, gaps
+            words, gaps = [], []
         words.append(word)
     if words:
-        yield words, joinable
+        yield words, gaps
 
 
-def _stretches(joinable: list[bool]) -> Iterator[tuple[int, int]]:
-    """Cut a run wherever its words may not be joined."""
-    cuts = (at for at, may in enumerate(joinable, 1) if not may)
-    return pairwise([0, *cuts, len(joinable) + 1])
+def _stretches(words: list[str], gaps: list[str]) -> list[tuple[int, int]]:
+    """Cut a run wherever its words may not be written as one."""
+    is_code = sum(map(str.isdigit, "".join(words))) >= CODE_DIGITS
+    cuts = []
+    for at, gap in enumerate(gaps, 1):
+        if words[at - 1][-1].isdigit() and (after := words[at])[0].isdigit():
+            # 1,000 is 1000, but 1.2 is not 12.
+            joined = len(after) > 2 and after[:3].isdigit() if gap in ".," else is_code
+        else:
+            joined = bool(gap)
+        if not joined:
+            cuts.append(at)
+    return list(pairwise([0, *cuts, len(words)]))
 
 
 def split(folded: str) -> Iterator[list[tuple[str, ...]]]:
     """Yield each run of words: joined as far as they may be, and then apart."""
-    for words, joinable in _runs(folded):
-        yield [tuple("".join(words[a:b]) for a, b in _stretches(joinable)), tuple(words)]
+    for words, gaps in _runs(folded):
+        joined = ["".join(words[a:b]) for a, b in _stretches(words, gaps)] if gaps else words
+        yield [tuple(joined), tuple(words)]
 
 
 def joins(folded: str) -> Iterator[tuple[int, int]]:
@@ -84,23 +104,27 @@ def joins(folded: str) -> Iterator[tuple[int, int]]:
         if chunk.isascii() and chunk.isalnum():
             at += 1
             continue
-        for words, joinable in _runs(chunk):
-            for start, end in _stretches(joinable) if True in joinable else ():
-                edges = range(at + start, at + end + 1)
-                if end - start <= MAX_PARTS:
-                    yield from ((a, b) for a, b in combinations(edges, 2) if b - a > 1)
-                else:
-                    yield from [*zip(edges, edges[2:], strict=False), (edges[0], edges[-1])]
+        for words, gaps in _runs(chunk):
+            for start, end in _stretches(words, gaps) if any(gaps) else ():
+                if end - start > 1:
+                    yield at + start, at + end
+                for size in range(2, min(MAX_PARTS + 1, end - start)):
+                    for a in range(start, end - size + 1):
+                        if len(_stretches(words[a : a + size], gaps[a : a + size - 1])) == 1:
+                            yield at + a, at + a + size
             at += len(words)
 
 
 def word_spans(text: str) -> Iterator[tuple[int, int]]:
     """The offsets of the words in text as it was written, which folding would shift."""
-    return (match.span() for match in _WORD_SHAPE.finditer(text.translate(_SHAPES)))
+    shapes = resolve_controls(text).translate(_SHAPES)
+    return (match.span() for match in _WORD_SHAPE.finditer(shapes))
 
 
 def _shape(char: str) -> str:
-    """One stand-in for a character: a letter, 0 digit, m mark, u a word alone, f half a flag."""
+    """A stand-in: a letter, 0 digit, m mark, u a word alone, f half a flag, j joiner of emoji."""
+    if char == JOINER:
+        return "j"
     folded = fold(char)
     # The vowels and finals of decomposed Hangul belong to the consonant before them.
     if not folded or all(map(is_mark, folded)) or "\u1160" <= char <= "\u11ff":

@@ -11,6 +11,7 @@ from asgiref.sync import async_to_sync
 from django.db import models, transaction
 
 from django_redis_indexer import AutocompleteIndex, ScoreIndex, SetIndex, WordIndex
+from django_redis_indexer.indexes.search import Search
 from django_redis_indexer.query.redis import guessing, postings
 from django_redis_indexer.query.redis.snapshot import Snapshot
 from django_redis_indexer.sync.mirror import mirror_of
@@ -101,6 +102,8 @@ def test_a_transaction_sees_what_redis_will(create, build, monkeypatch, answered
     build(model, partitions=2)
     texts = [" ".join(typed_word(rng, words) for _ in range(rng.randint(1, 2))) for _ in range(9)]
     queries = [(text, some_options(rng)) for text in [*texts, "wi-fi", "telefone", "the bok", "성"]]
+    queries += [(text, {"fuzzy": True}) for text in ("notte-book", "wifi thenote")]
+    queries += [('"wi-fi the" OR "the note-book" cast', {"match": "most", "prefix": True})]
 
     def answers():
         rows = model.redis_objects
@@ -176,6 +179,21 @@ def test_the_best_rows_of_rare_words_take_one_small_call(rows_of, monkeypatch):
     monkeypatch.setattr(Snapshot, "_call", None)
     assert column(rows.search("old")[1:3], "pk") == [1, 3]
     assert column(rows.search("Town old")[:2], "pk") == [1, 10]
+
+
+@once
+def test_rows_that_are_read_for_a_phrase_are_still_scored_in_arrays(rows_of, monkeypatch):
+    def scorer(self, weights):
+        score = usual(self, weights)
+        return lambda cells: scored.append(cells) or score(cells)
+
+    values = [f"{'of the' if n % 2 else 'the of'} {'sea ' * n}" for n in range(150)]
+    rows, scored, usual = rows_of(models.TextField(), values, WordIndex("value")), [], Search.scorer
+    monkeypatch.setattr(Search, "scorer", scorer)
+    found = rows.search("ofthe", fuzzy=True)
+    assert column(found[:3], "pk") == [2, 4, 6] and found.count() == 75
+    assert 3 <= len(scored) < 30
+    assert rows.suggest("ofthe") == "of the"
 
 
 @once

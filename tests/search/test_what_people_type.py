@@ -8,6 +8,7 @@ from django.db import models
 
 from django_redis_indexer import AutocompleteIndex, NotIndexed, ScoreIndex, SetIndex, WordIndex
 from django_redis_indexer.schema.manifest import fingerprint
+from django_redis_indexer.text.analysis import analyze, read
 from django_redis_indexer.text.markup import visible_text
 from tests.marks import once
 from tests.values.scratch import column, model_of
@@ -58,6 +59,39 @@ def test_punctuation_inside_a_word(texts):
         assert column(rows.filter(value__autocomplete=typed)) == [text], typed
 
 
+SCOTLAND, ENGLAND = (
+    "🏴" + "".join(chr(0xE0000 + ord(letter)) for letter in f"{region}\x7f")
+    for region in ("gbsct", "gbeng")
+)
+# For each text, the queries that find it and those that must not.
+SPELLINGS = {
+    "usb c to wifi": (['"usb-c to wi-fi"'], ['"wi-fi to usb-c"']),
+    "dont use wi fi": (['"don\'t use wi-fi"'], []),
+    "Juergen Muller": (['"Jürgen Müller"', "Jürgen-Müller"], ['"Müller Jürgen"']),
+    "room 35": (["35"], ["3-5"]),
+    "apt 12-3": (["12-3"], ["1-23", "123"]),
+    "shutter 1/250": (["1/250"], ["1250"]),
+    "on 2024-1-5": (["2024-1-5"], ["15"]),
+    "call 555-1234": (["5551234"], []),
+    "1,000-2,000": (["1000", "2000"], []),
+    "ISBN 978-0-306-40615-7": (["9780306406157", "978-030640615-7"], []),
+    "DCD-771-C2-QW-X": (["dcd771c2", "771c2qwx", "dcd771c2qwx"], ["dcdc2"]),
+    "Postgres v16.4.1": (["16.4.1", "v16.4"], ["16.1.4"]),
+    "Postgres 16.4.1": (["V16.4.1"], ["v16"]),
+    "می\u200cخواهم": (["می خواهم", "میخواهم"], []),
+    "می خواهم": (["می\u200cخواهم"], []),
+    "👩 🚀": (["🚀"], ["👩\u200d🚀"]),
+    "👩🏽\u200d🚀": (["👩\u200d🚀"], ["👩", "🚀"]),
+    SCOTLAND: ([SCOTLAND], [ENGLAND, "🏴"]),
+}
+
+
+def test_spellings(texts):
+    rows = texts(*SPELLINGS)
+    for text, (finding, missing) in SPELLINGS.items():
+        assert [query for query in finding + missing if text in found(rows, query)] == finding
+
+
 KEYSTROKES = {
     "서울역": "ㅅ 서 성 서우 서울 서울ㅇ 서울여 서울역",
     "광화문": "ㄱ 고 과 광 광ㅎ 광호 광화 광홤 광화무",
@@ -67,6 +101,8 @@ KEYSTROKES = {
     "ที่นี่": "ท ที ที่ ที่น",
     "Can't Stop": "can can' can't cant",
     "Lübeck": "lü lu lue lueb",
+    "まっちゃ": "まt まtc まtch",
+    "3000000": "3, 3,0 3,00 3,000 3,000,0",
 }
 
 
@@ -111,6 +147,22 @@ def test_html(texts):
     assert not rows.search("strong OR hidden OR note OR bold OR eacute OR stro*")
 
 
+@pytest.mark.parametrize(
+    ("html", "words"),
+    [
+        ("Lyon<sup>2</sup> H<sub>2</sub>O", "lyon 2 h 2 o lyon2 h2o h2 2o"),
+        ("<ruby>漢<rp>(</rp><rt>かん</rt>字<rt>じ</ruby>を", "漢 字 を か ん じ"),
+        ("<svg><style/></svg>after", "after"),
+        ("<script>a</script foo>after", "after"),
+        ("<a href=/x?a='b>link</a> rest", "link rest"),
+        ("<table><tr><td>a<td>b</table>c<br>d<template>e</template>", "a b c d"),
+    ],
+)
+def test_html_is_read_as_a_browser_reads_it(html, words):
+    plain, aliases = read(visible_text(html), analyze)
+    assert [*plain, *(word for *_, word in aliases)] == words.split()
+
+
 @pytest.mark.parametrize("start", ["<a ", "<a b='", "<!--", "<script ", "&#1", "<"])
 def test_broken_html_is_read_once_through(start):
     assert visible_text("1 < 2 " + start * 50_000 + "9" * 5000).startswith("1 < 2")
@@ -133,6 +185,16 @@ def test_mistakes(texts):
         assert found(rows, too_far, fuzzy=True) == set(), too_far
 
 
+def test_mistakes_in_the_parts_of_a_word(texts):
+    names = {"Saint Etienne", "Saint-Étienne"}
+    rows = texts(*names, "Etienne Saint", "Saint Denis")
+    for typed in ("saint-etiene", "siant-etiene", "saint-ettiennne"):
+        assert found(rows, typed, fuzzy=True) == names and not rows.search(typed)
+    for typed in ("siant-et", "saint-eteen"):
+        assert found(rows, typed, fuzzy=True, prefix=True) == names
+    assert rows.suggest("Saint-etiene") == "Saint-etienne"
+
+
 def test_a_chance_match_does_not_hide_a_much_larger_one(sized):
     pairs = [("Pairs", 300), ("Pairs Creek", 50), ("Paris", 2_000_000), ("Parks", 40_000)]
     rows = sized([*pairs, *[("other", 1)] * 9], WordIndex("value"), ScoreIndex("size"))
@@ -150,6 +212,22 @@ def test_most_words(texts):
     assert (
         column(rows.search("bleu jea", match="most", fuzzy=True, prefix=True))[:2] == wanted[1::-1]
     )
+
+
+def test_filler_words_do_not_bury_the_one_that_matters(texts):
+    fillers = ["what is left of a meal when all of the guests have gone"] * 4 + ["that"] * 9
+    rows = texts("volcano", *fillers, *["it is a thing"] * 6, *["other things of note"] * 20)
+    for typed, options in [
+        ("what is a volcano", {"fuzzy": True}),
+        ("what is a volcnao", {"fuzzy": True}),
+        ("what is a volc", {"prefix": True}),
+    ]:
+        assert column(rows.search(typed, match="most", **options)[:2]) == ["volcano", fillers[0]]
+
+
+def test_synonyms_that_share_a_word(texts):
+    rows = texts("ny jersey", "ny and nj", synonyms=[["ny", "new york"], ["nj", "new jersey"]])
+    assert found(rows, "new york new jersey") == found(rows, "new jersey new york") == {"ny and nj"}
 
 
 def test_synonyms(texts):
@@ -209,6 +287,17 @@ def test_suggest(sized):
     assert {typed: rows.suggest(typed) for typed in expected} == expected
     assert rows.filter(size=1).suggest("secert") is rows.none().suggest("secert") is None
     assert rows.search("project").suggest("secert") == "secret"
+
+
+def test_suggest_judges_a_word_by_all_the_rows_that_have_it(sized):
+    pairs = [("red hat", 1), ("warm coat", 1), ("leather boots", 1), ("blue goat", 1)] * 3
+    pairs += [("red boat", 1), ("heath walk", 1), ("red coat", 0), ("red moat", 0)]
+    rows = sized(pairs, WordIndex("value"), SetIndex("size")).filter(size=1)
+    assert rows.suggest("red coat") is rows.suggest("red goat") is None
+    assert rows.suggest("red moat") == "red boat"  # Only a hidden row has moat.
+    assert rows.suggest("wram goat") == "warm goat"
+    assert rows.suggest("leath") == "heath" and rows.suggest("leath", prefix=True) is None
+    assert rows.suggest("botos leath", prefix=True) == "boots leath"
 
 
 @pytest.mark.parametrize("source", ["sql"])

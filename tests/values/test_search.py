@@ -227,7 +227,8 @@ def test_limits_of_a_query(texts):
     for query in (" ".join(words), " OR ".join(words), "* ".join(words), "音" * 1000):
         assert len(rows.search(query)) == 1
     mistyped = [word.replace("word", "wrod") for word in words]
-    assert len(rows.search(" ".join(mistyped), fuzzy=True)) == 1
+    assert len(rows.search(" ".join(mistyped[:16] + words[16:]), fuzzy=True)) == 1
+    assert len(rows.search(" ".join(mistyped[:17]), fuzzy=True)) == 0
     for query, limit in ((" ".join([*words, "more"]), 64), ("a" * 1001, 1000)):
         with pytest.raises(QueryTooLarge, match=f"the limit is {limit}"):
             rows.search(query)

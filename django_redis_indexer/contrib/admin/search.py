@@ -83,9 +83,10 @@ class RedisSearchMixin:
         response = super().changelist_view(request, *args, **kwargs)  # type: ignore[misc]
         listed = (getattr(response, "context_data", None) or {}).get("cl")
         if self.search_suggest and listed and listed.query and not listed.result_count:
-            rows, fields = self.get_queryset(request), (self.search_options or {}).get("fields")
+            rows, options = self.get_queryset(request), self.search_options or {}
+            shared = {name: options[name] for name in ("prefix", "fields") if name in options}
             with suppress(NotIndexed):  # With STRICT, for a filter of get_queryset().
-                if text := adopt(rows, self._schema()).suggest(listed.query, fields=fields):
+                if text := adopt(rows, self._schema()).suggest(listed.query, **shared):
                     link = listed.get_query_string({SEARCH_VAR: text})
                     message = format_html('Did you mean <a href="{}">{}</a>?', link, text)
                     self.message_user(request, message)

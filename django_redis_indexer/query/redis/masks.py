@@ -27,10 +27,11 @@ from ...indexes.geo import InBox, InCircle, InPolygon
 from ...indexes.geometry import Point
 from ...indexes.schema import Schema
 from ...indexes.structures import PackedColumn, Terms
+from ...indexes.wordcells import Has
 from ...storage.columns import Packing
 from ...storage.encoding import Range, are_points, complement
 from ...storage.steps import Steps
-from . import polygons, related
+from . import phrases, polygons, related
 from .arrays import Array, Rows, each_once, joined, marked, places
 from .columns import Columns, among, both
 from .planner import ranges_of
@@ -117,6 +118,9 @@ class Masks(Columns):
             return ~(yield from self.of(node.child, rows, care))
         if type(node) is Unjoined:
             return (yield from self.of(node.child, rows, care))
+        if type(node) is Has:
+            having = yield from phrases.find(self.snapshot, node, self.listed(rows, care))
+            return self._marked(having.rows, rows)
         if type(node) is Related:
             if terms := related.terms_for(self.schema, node.child):
                 return (yield from self._has(terms, rows))

@@ -9,6 +9,7 @@ import numpy as np
 from ...indexes.search import Scored, Search, Weights, earned
 from ...indexes.wordcells import Has
 from ...storage.steps import Steps
+from . import phrases
 from .arrays import Array, places, where
 from .postings import Listing
 from .snapshot import Snapshot
@@ -50,7 +51,7 @@ def having(snapshot: Snapshot, rows: Array, lists: Sequence[Array], wanted: bool
 
 
 def settle(search: Search, snapshot: Snapshot, rows: Array) -> Steps[None]:
-    """Leave to their records the rows whose postings do not tell their score."""
+    """Read the records of the rows whose postings do not tell their score."""
     for parts in search.words:
         closer: dict[int, list[Listing]] = {}  # A row that one of these has needs no other reading.
         for field, test, _ in parts:
@@ -59,10 +60,10 @@ def settle(search: Search, snapshot: Snapshot, rows: Array) -> Steps[None]:
                 closer.setdefault(field, []).append(first)
                 if first.count and len(first.saturated):
                     yield from snapshot.settle(having(snapshot, rows, [first.saturated]))
-            elif all(each.count for each in listings):  # Postings do not say where a word stands.
-                some = having(snapshot, rows, [each.rows for each in listings])
-                others = [each.rows for each in closer.get(field, ())]
-                yield from snapshot.settle(having(snapshot, some, others, False))
+            elif all(each.count for each in listings):
+                some = having(snapshot, rows, [each.rows for each in dict.fromkeys(listings)])
+                some = having(snapshot, some, [each.rows for each in closer.get(field, ())], False)
+                snapshot.known[test] = yield from phrases.find(snapshot, test, some)
 
 
 def scores(
@@ -113,9 +114,10 @@ class _Sheet:
     def earnings(self, one: Scored) -> tuple[Any, Array] | None:
         """Return the places of the rows that have a reading, and what each earns by it."""
         listing, *more = listings_of(one.test, self.snapshot)
-        if more or not listing.count:
+        phrase = self.snapshot.known.get(one.test) if more else None
+        if not (phrase and phrase.cells if more else listing.count):
             return None
-        numbers, counts, lengths = listing.by_row
+        numbers, counts, lengths = (phrase or listing).by_row
         rows = self.rows
         if rows is numbers:
             at: Any = slice(len(rows))
@@ -125,7 +127,7 @@ class _Sheet:
             return at, _earned(one, counts.take(own), lengths.take(own))
         else:
             at = self._slots.take(numbers).astype(np.intp)
-        if listing.count > MANY and listing.is_simple and (shapes := listing.shapes):
+        if not more and listing.count > MANY and listing.is_simple and (shapes := listing.shapes):
             return at, _earned(one, shapes.counts, shapes.lengths).take(shapes.of_postings)
         return at, _earned(one, counts, lengths)
 

@@ -1,14 +1,15 @@
 """What a search asks of the partitions beside its rows."""
 
 from collections import Counter
+from itertools import compress
 
 import numpy as np
 
 from ...indexes.search import Search
-from ...indexes.suggestions import Tally, tally_of
+from ...indexes.suggestions import Tally, tally_of, words_matching
 from ...storage.steps import Steps, together
 from ..spec import Spec
-from . import scoring
+from . import phrases, scoring
 from .arrays import marked
 from .planner import Plan
 from .reader import Reader
@@ -36,15 +37,17 @@ def tally(reader: Reader, plan: Plan, search: Search) -> Steps[Tally]:
 
 
 def _tally(selection: Selection, search: Search) -> Steps[Tally]:
-    snapshot, single = selection.snapshot, []
+    snapshot, single, several = selection.snapshot, [], []
     for number, parts in enumerate(search.words):
         for position, part in enumerate(parts):
             listings = scoring.listings_of(part.test, snapshot)
             if len(listings) == 1:
                 single.append((number, position, listings[0]))
             else:
-                lists = [each.rows for each in listings]
-                yield from snapshot.settle(scoring.having(snapshot, selection.numbers(), lists))
+                lists = [each.rows for each in dict.fromkeys(listings)]
+                rows = scoring.having(snapshot, selection.numbers(), lists)
+                phrase = yield from phrases.find(snapshot, part.test, rows)
+                several.append((number, position, part, phrase))
     found = tally_of(search, [cells for _, cells in selection.records().values()])
     wanted = marked(selection.numbers(), snapshot.latest_size)
     for number, position, listing in single:
@@ -52,6 +55,9 @@ def _tally(selection: Selection, search: Search) -> Steps[Tally]:
             counts = np.add.reduceat(wanted.take(listing.numbers), listing.starts(), dtype=np.intp)
             for word, count in zip(listing.terms(), counts.tolist(), strict=True):
                 found[number, position, word] += count
+    for number, position, part, phrase in several:
+        for cell in compress(phrase.cells, wanted.take(phrase.rows).tolist()):
+            found.update((number, position, words) for words in words_matching(part, cell))
     return found
 
 
