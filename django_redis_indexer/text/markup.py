@@ -5,20 +5,14 @@ from html import unescape
 
 from django_redis_indexer.text.folding import SEAM
 
-# These end a word. Browsers show any other element inside the line, even one that they do not know.
-_BLOCKS = """
-    address article aside audio blockquote br button canvas caption center dd details dialog dir div
-    dl dt embed fieldset figcaption figure footer form h1 h2 h3 h4 h5 h6 header hgroup hr iframe img
-    input label legend li main math menu nav object ol optgroup option p pre q section select
-    summary svg table td text textarea th title tr ul video
-"""
-_KEPT = {*_BLOCKS.split(), "sub", "sup", "rt"}
-_HIDDEN = {"script", "style", "template", "rp"}
-_RUBY, _SCRIPT, _TAG = (
-    re.compile("<rt>(.*?)</rt>", re.S),
-    re.compile("</?su[bp]>"),
-    re.compile("<.*?>"),
+# These may stand inside a word. Any other tag ends one.
+_INLINE = re.compile(
+    "a|abbr|b|bd[io]|big|cite|code|del|dfn|em|font|i|ins|kbd|mark|rb|ruby|s|samp|small|span|strike"
+    "|strong|tt|u|var|wbr"
 )
+_HIDDEN = {"iframe", "noembed", "noframes", "noscript", "rp", "script", "style", "template"}
+_NAME, _TAG = re.compile("<([a-z][a-z0-9:-]*)"), re.compile("<[^>]*>")
+_RUBY, _SCRIPT = re.compile("<rt>(.*?)</rt>", re.DOTALL), re.compile("</?su[bp]>")
 
 
 def visible_text(html: str) -> str:
@@ -26,7 +20,9 @@ def visible_text(html: str) -> str:
     import nh3
 
     html = html.encode(errors="replace").decode()
-    bare = nh3.clean(html, tags=_KEPT, clean_content_tags=_HIDDEN, attributes={"*": set()})
+    names = set(_NAME.findall(html.lower())) - _HIDDEN
+    kept = {name for name in names if not _INLINE.fullmatch(name)}
+    bare = nh3.clean(html, tags=kept, clean_content_tags=_HIDDEN, attributes={"*": set()})
     # The readings above ruby text go last, so that the words below them stay side by side.
     pieces = _RUBY.split(bare)
     text = " ".join(["".join(pieces[::2]), *pieces[1::2]])

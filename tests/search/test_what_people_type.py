@@ -156,6 +156,7 @@ def test_html(texts):
         ("<script>a</script foo>after", "after"),
         ("<a href=/x?a='b>link</a> rest", "link rest"),
         ("<table><tr><td>a<td>b</table>c<br>d<template>e</template>", "a b c d"),
+        ("<My-Tag>a</My-Tag>b<noscript><img src=c></noscript>", "a b"),
     ],
 )
 def test_html_is_read_as_a_browser_reads_it(html, words):
