@@ -120,7 +120,7 @@ class Masks(Columns):
             return (yield from self.of(node.child, rows, care))
         if type(node) is Has:
             having = yield from phrases.find(self.snapshot, node, self.listed(rows, care))
-            return self._marked(having.rows, rows)
+            return self._marked(having.rows, rows) if having.cells else self.nothing(rows)
         if type(node) is Related:
             if terms := related.terms_for(self.schema, node.child):
                 return (yield from self._has(terms, rows))

@@ -11,7 +11,7 @@ import numpy as np
 from ...indexes.wordcells import Has, length_of
 from ...storage.encoding import END
 from ...storage.steps import Steps
-from .arrays import Array
+from .arrays import NO_ROWS, Array
 from .snapshot import Snapshot
 
 FEW = 100  # So many rows are left to their records, which saves a call for those of the page.
@@ -31,11 +31,11 @@ class Found(NamedTuple):
 
 def find(snapshot: Snapshot, test: Has, rows: Array) -> Steps[Found]:
     """Look in some rows. It may leave out any that are among the snapshot's records by the end."""
-    numbers: list[int] = np.sort(rows := snapshot.unsettled(rows)).tolist()
-    read = snapshot.known.setdefault(Found, {})
-    if not read and len(numbers) + len(snapshot.records) <= FEW:
+    rows, read = snapshot.unsettled(rows), snapshot.known.setdefault(Found, {})
+    if not len(rows) or (not read and len(rows) + len(snapshot.records) <= FEW):
         yield from snapshot.settle(rows)
-        numbers = []
+        return Found(NO_ROWS, NO_ROWS, [])
+    numbers: list[int] = np.sort(rows).tolist()
     records = yield from snapshot.read(np.array([n for n in numbers if n not in read], np.intp))
     read |= {number: record and record.split(END) for number, record in records.items()}
     at = test.cell.position
