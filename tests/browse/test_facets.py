@@ -116,6 +116,29 @@ def test_after_a_search_and_with_dates(model, serve):
     assert rows.facets(OWN["size"]) == {"size": {}}
 
 
+@pytest.mark.parametrize("tuning", ["default", "columns"])
+def test_a_row_counts_once_for_a_json_key_that_is_null_or_missing(
+    create, serve, monkeypatch, tuning
+):
+    @create
+    class Hat(Scratch):
+        redis_objects = RedisManager(SetIndex("variants__attrs__fit"))
+
+    @create
+    class Variant(Scratch):
+        hat = models.ForeignKey(Hat, models.CASCADE, related_name="variants")
+        attrs = models.JSONField()
+
+    for pk, documents in enumerate(
+        [[{}, {"fit": None}, {"fit": "slim"}], [], [{"fit": "slim"}]], 1
+    ):
+        hat = Hat.objects.create(pk=pk)
+        Variant.objects.bulk_create(Variant(hat=hat, attrs=each) for each in documents)
+    tune(monkeypatch, tuning)
+    (counts,) = serve(Hat).filter(pk__gt=0).facets("variants__attrs__fit").values()
+    assert counts == {"slim": 2, None: 2}
+
+
 @once
 def test_each_filter_is_tested_once(model, build, monkeypatch):
     tune(monkeypatch, "columns")

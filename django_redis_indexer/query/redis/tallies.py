@@ -12,11 +12,12 @@ import numpy as np
 
 from ...indexes.base import Cell
 from ...indexes.filters import Node
+from ...indexes.jsonkeys import JSON_NULL, MISSING
 from ...indexes.structures import Dictionary, PackedColumn, Postings
 from ...storage.columns import ZERO, Floats, Numbers
-from ...storage.encoding import EVERYTHING, SEP, encode_float
+from ...storage.encoding import EVERYTHING, NULL, SEP, encode_float
 from ...storage.steps import Steps, together
-from .arrays import Array, firsts, marked, where
+from .arrays import Array, distinct, firsts, marked, where
 from .columns import MAX_COMPARED, both
 from .planner import Plan
 from .reader import Reader
@@ -92,6 +93,7 @@ def _tally(
         for (cell, filters, ranges), counts in zip(wanted, found, strict=True):
             value = record[cell.position]
             keys = set(value.split(SEP)) if cell.group else {value}
+            keys = {NULL if key in _nones(cell) else key for key in keys}
             keys = (
                 {str(n) for n, node in enumerate(ranges) if node.holds(record)} if ranges else keys
             )
@@ -116,7 +118,9 @@ def _by_values(selection: Selection, cell: Cell, rows: Array) -> Steps[Count]:
     if not len(rows):
         return lambda keep: {}
     if cell.group:
-        return (yield from _by_postings(selection.snapshot, schema.listed[cell], rows))
+        return (
+            yield from _by_postings(selection.snapshot, schema.listed[cell], rows, _nones(cell))
+        )
     if cell in schema.dictionaries:
         return (yield from _by_codes(selection, schema.dictionaries[cell], rows))
     return (yield from _by_keys(selection, schema.packed[cell], rows))
@@ -165,7 +169,14 @@ def _by_keys(selection: Selection, column: PackedColumn, rows: Array) -> Steps[C
     return count
 
 
-def _by_postings(snapshot: Snapshot, structure: Postings, rows: Array) -> Steps[Count]:
+def _nones(cell: Cell) -> Sequence[str]:
+    """Return the values that are all None to a facet, if there are several."""
+    return (JSON_NULL, MISSING, NULL) if cell.column and cell.column.key else ()
+
+
+def _by_postings(
+    snapshot: Snapshot, structure: Postings, rows: Array, nones: Sequence[str]
+) -> Steps[Count]:
     (listing,) = yield from snapshot.postings(structure, [EVERYTHING])
 
     def count(keep: Array | None) -> dict[str, int]:
@@ -176,7 +187,13 @@ def _by_postings(snapshot: Snapshot, structure: Postings, rows: Array) -> Steps[
         once[starts] = True
         matching = marked(_kept(rows, keep), snapshot.latest_size).take(numbers) & once
         counts = np.add.reduceat(matching, starts, dtype=np.intp).tolist()
-        return {term: n for term, n in zip(listing.terms(), counts, strict=True) if n}
+        found = dict(zip(listing.terms(), counts, strict=True))
+        if nones:
+            is_none = listing.for_each_posting(np.array([term in nones for term in found]))
+            found |= dict.fromkeys(nones, 0) | {
+                NULL: len(distinct(where(numbers, matching & is_none)))
+            }
+        return {term: n for term, n in found.items() if n}
 
     return count
 
