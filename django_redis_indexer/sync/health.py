@@ -319,11 +319,12 @@ def _catch_up_or_build(turn: Turn, connection: Connection) -> int:
     except Behind:  # Another process has the lease.
         mirror.resting_until = time.monotonic() + ROUND_SECONDS
     except (Lost, NotBuilt) as failure:
-        # Only memory:// is built without a `rebuild`.
         first = isinstance(failure, NotBuilt)
-        if first and (waits or not topology().in_memory):
+        if first and waits:
             raise
         mirror.resting_until = time.monotonic() + RETRY_SECONDS
+        if first and not topology().in_memory:
+            return 0  # Only the trim was wanted. The first build is left to `rebuild`.
         lost = None if first else turn.state
         turn.changed += rebuild(mirror, replacing=lost, wait=waits, because=str(failure)) or 0
         mirror.resting_until = 0
