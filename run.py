@@ -27,8 +27,13 @@ RECEIPT = VENV / "installed-extras.txt"
 
 COMMANDS = {
     "test": ["-m", "pytest"],
-    "oscar": ["-m", "pytest", "--ds=tests.oscar_shop.settings", "tests/oscar_shop/checks.py"],
-    "django-suite": ["-m", "tests.django_suite"],
+    "oscar": [
+        "-m",
+        "pytest",
+        "--ds=tests.third_party.oscar_shop.settings",
+        "tests/third_party/oscar_shop/checks.py",
+    ],
+    "django-suite": ["-m", "tests.third_party.django_suite"],
     # -B, so that the demo leaves no __pycache__ in the clone.
     "demo": ["-B", "-m", "example_project.demo"],
     "benchmark": ["-m", "benchmarks"],

@@ -8,11 +8,16 @@ from django.conf import settings as django_settings
 from django.db import connections
 from django.test import override_settings
 
-from tests import backends, marks
-from tests.children import Child
-from tests.servers import MariaDBServer, PostgresServer, RedisServer
+from tests.support import backends, marks
+from tests.support.children import Child
+from tests.support.servers import MariaDBServer, PostgresServer, RedisServer
 
-pytest_plugins = ["tests.fixtures"]
+pytest.register_assert_rewrite(
+    "tests.support.isolation", "tests.support.work", "tests.support.writes"
+)
+pytest_plugins = [
+    f"tests.support.{name}" for name in ("fixtures", "read_fixtures", "write_fixtures")
+]
 
 
 def pytest_configure():

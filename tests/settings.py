@@ -5,7 +5,7 @@ import os
 import pkgutil
 from pathlib import Path
 
-from tests import backends
+from tests.support import backends
 
 SECRET_KEY = "tests"
 USE_TZ = True
@@ -64,5 +64,5 @@ DATABASES = {
 # With no fallback, a test of the Redis path cannot pass on an answer from SQL.
 REDIS_INDEXER = {"URL": "memory://", "FALLBACK": False}
 
-# How a child process gets its parent's settings: see children.py.
+# How a child process gets its parent's settings: see support/children.py.
 globals().update(json.loads(os.environ.get("TEST_SETTINGS", "{}")))

@@ -5,7 +5,7 @@ from django.core.management import call_command
 from benchmarks import tables
 from benchmarks.child import Child
 from benchmarks.models import TABLES
-from tests.servers import RedisServer
+from tests.support.servers import RedisServer
 
 from .library import Library
 

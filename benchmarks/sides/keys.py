@@ -4,7 +4,7 @@ from collections import defaultdict
 from contextlib import contextmanager
 
 from benchmarks.measure import process_cpu
-from tests.servers import RedisServer
+from tests.support.servers import RedisServer
 
 from . import Side
 

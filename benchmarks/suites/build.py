@@ -10,7 +10,7 @@ from benchmarks.models import TABLES, Place, StandardPlace
 from benchmarks.report import Table
 from benchmarks.sides import postgresql
 from benchmarks.sides.earlier import Earlier
-from tests.servers import wait_until
+from tests.support.servers import wait_until
 
 
 def run(servers, data, options):

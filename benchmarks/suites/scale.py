@@ -13,7 +13,7 @@ from benchmarks.models import LargePlace, PartitionedPlace, StandardPlace
 from benchmarks.report import Table
 from benchmarks.sides.library import Library
 from benchmarks.workload import QUERIES
-from tests.servers import DelayProxy, RedisServer
+from tests.support.servers import DelayProxy, RedisServer
 
 from .build import used_memory
 

@@ -18,8 +18,8 @@ from django_redis_indexer.storage.server import Session
 from django_redis_indexer.sync import chores, turns
 from tests.apps.league.models import Player
 from tests.apps.music.models import Band, Musician
-from tests.fixtures import join_recovery
-from tests.league import (
+from tests.support.fixtures import join_recovery
+from tests.support.league import (
     LABEL,
     add_players,
     behind_its_back,
@@ -28,12 +28,12 @@ from tests.league import (
     in_sql,
     live_copy,
     mirror,
+    players,  # noqa: F401
 )
-from tests.marks import needs_program, needs_redis_server, vendor
-from tests.servers import PgBouncer
-from tests.writes.helpers import answered_by, assert_synced, held, rebuild, run_sql
-
-from .helpers import at_once, committing, connections_opened, journal_reads, rows_read
+from tests.support.marks import needs_program, needs_redis_server, vendor
+from tests.support.servers import PgBouncer
+from tests.support.work import at_once, committing, connections_opened, journal_reads, rows_read
+from tests.support.writes import answered_by, assert_synced, held, rebuild, run_sql
 
 pytestmark = committing
 

@@ -12,8 +12,8 @@ from django_redis_indexer.db.tables import JOURNAL
 from django_redis_indexer.sync import chores
 from django_redis_indexer.testing import assert_index_matches
 from tests.apps.league.models import Player
-from tests.fixtures import join_recovery
-from tests.league import (
+from tests.support.fixtures import join_recovery
+from tests.support.league import (
     add_players,
     behind_its_back,
     declared,
@@ -21,14 +21,14 @@ from tests.league import (
     in_redis,
     in_sql,
     live_copy,
+    players,  # noqa: F401
     wait_for_the_right_answer,
 )
-from tests.marks import needs_redis_server, once, vendor
-from tests.servers import PostgresServer, hung, wait_until
-from tests.servers.base import run
-from tests.writes.helpers import answered_by, assert_same_rows, held, rebuild, run_sql
-
-from .helpers import committing, rows_read
+from tests.support.marks import needs_redis_server, once, vendor
+from tests.support.servers import PostgresServer, hung, wait_until
+from tests.support.servers.base import run
+from tests.support.work import committing, rows_read
+from tests.support.writes import answered_by, assert_same_rows, held, rebuild, run_sql
 
 pytestmark = committing
 

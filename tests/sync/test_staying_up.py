@@ -26,8 +26,8 @@ from django_redis_indexer.storage.server import Server
 from django_redis_indexer.sync import catchup, chores, health
 from django_redis_indexer.testing import assert_index_matches
 from tests.apps.league.models import Player
-from tests.fixtures import join_recovery
-from tests.league import (
+from tests.support.fixtures import join_recovery
+from tests.support.league import (
     LABEL,
     add_players,
     behind_its_back,
@@ -38,12 +38,12 @@ from tests.league import (
     in_redis,
     in_sql,
     mirror,
+    players,  # noqa: F401
 )
-from tests.marks import needs_redis_server, once, vendor
-from tests.servers import MariaDBServer, RedisServer
-from tests.writes.helpers import answered_by, rebuild, run_sql
-
-from .helpers import committing, rows_read
+from tests.support.marks import needs_redis_server, once, vendor
+from tests.support.servers import MariaDBServer, RedisServer
+from tests.support.work import committing, rows_read
+from tests.support.writes import answered_by, rebuild, run_sql
 
 pytestmark = committing
 OLD = WordIndex("name"), ScoreIndex("score")

@@ -31,7 +31,7 @@ def run(servers, data, options):
 
 
 def in_child(settings, *args):
-    os.environ["DJANGO_SETTINGS_MODULE"] = "tests.oscar_shop.settings"
+    os.environ["DJANGO_SETTINGS_MODULE"] = "tests.third_party.oscar_shop.settings"
     os.environ["TEST_SETTINGS"] = json.dumps(settings)
     django.setup()
     return list(import_module(f"{__name__}.timing").run(*args))

@@ -32,8 +32,8 @@ from oscar.apps.partner.models import StockRecord
 
 from benchmarks import tables
 from benchmarks.sides import Side
-from tests.oscar_shop.browse import browse
-from tests.oscar_shop.oracle import PAGE, RANGES
+from tests.third_party.oscar_shop.browse import browse
+from tests.third_party.oscar_shop.oracle import PAGE, RANGES
 
 EDGES = [low for low, _ in RANGES[1:]]
 FACETS = ("brand", "colour", "band")

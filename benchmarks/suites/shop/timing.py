@@ -15,8 +15,8 @@ from benchmarks.measure import CALLS_PER_TURN, Result, problems, quickest_sql, r
 from benchmarks.report import Table, progress
 from benchmarks.workload import Query
 from django_redis_indexer.testing import assert_index_matches
-from tests.oscar_shop import catalogue
-from tests.oscar_shop.oracle import RANGES
+from tests.third_party.oscar_shop import catalogue
+from tests.third_party.oscar_shop.oracle import RANGES
 
 from . import sides
 

@@ -6,7 +6,7 @@ import psycopg
 from django.db import connection, connections
 
 from benchmarks.measure import children_cpu, process_cpu
-from tests.servers import wait_until
+from tests.support.servers import wait_until
 
 # A backend reports its counts when it ends, or at the latest when it has been idle for ten seconds.
 UNREPORTED = """

@@ -12,7 +12,7 @@ from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 
 from django_redis_indexer import Point
-from tests.fixtures import forget_indexes
+from tests.support.fixtures import forget_indexes
 
 from .models import Author, Book, Genre
 

@@ -1,1 +1,1 @@
-"""Has no models of its own: tests/values adds them for the length of a test."""
+"""Has no models of its own: tests/support/scratch.py adds them for the length of a test."""

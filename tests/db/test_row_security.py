@@ -1,0 +1,131 @@
+"""Redis cannot enforce a policy, so it neither answers for nor syncs a table that has one."""
+
+import json
+
+import pytest
+from django.core.management import CommandError
+from django.db import connection, transaction
+
+from django_redis_indexer import IndexUnavailable
+from django_redis_indexer.db import state, triggers
+from django_redis_indexer.sync import writer
+from django_redis_indexer.testing import assert_index_matches
+from tests.apps.league.models import Player
+from tests.apps.music.models import Band, Musician
+from tests.support.isolation import assert_answers, committing
+from tests.support.league import LABEL, command, expire_stamps
+from tests.support.marks import needs_redis_server, vendor
+from tests.support.writes import answered_by, held, run_sql
+
+pytestmark = [committing, vendor("postgresql"), needs_redis_server]
+ENABLE = "ALTER TABLE league_player ENABLE ROW LEVEL SECURITY"
+DISABLE = "RESET ROLE; ALTER TABLE league_player DISABLE ROW LEVEL SECURITY"
+
+
+@pytest.fixture(autouse=True)
+def policy(build, configure):
+    configure(FALLBACK=True)
+    Player.objects.create(pk=1, name="ann", team="red")
+    Player.objects.create(pk=2, name="bob", team="blue")
+    run_sql(
+        "CREATE ROLE site; GRANT ALL ON ALL TABLES IN SCHEMA public TO site;"
+        "CREATE POLICY own ON league_player USING (team = current_setting('app.tenant', true))"
+    )
+    yield
+    run_sql(f"{DISABLE}; DROP POLICY own ON league_player; DROP OWNED BY site; DROP ROLE site")
+
+
+def become(tenant):
+    run_sql("SET ROLE site")
+    run_sql("SELECT set_config('app.tenant', %s, false)", [tenant])
+
+
+def test_rebuild_refuses_before_it_installs_anything():
+    run_sql(ENABLE)
+    with pytest.raises(CommandError, match='"league_player" has row-level security'):
+        command("rebuild", LABEL)
+    assert (triggers.installed(connection), state.labels(connection)) == ({}, [])
+    become("red")
+    assert assert_answers("sql") == ["ann"]
+
+
+def test_a_policy_that_is_enabled_after_the_build(build, configure):
+    build(Player)
+    assert assert_answers("redis") == ["ann", "bob"]
+    run_sql(ENABLE)
+    assert assert_answers("sql") == ["ann", "bob"]  # Even for a role that is exempt.
+    for tenant, name in (("red", "ann"), ("blue", "bob")):
+        become(tenant)
+        assert assert_answers("sql") == [name]
+        with transaction.atomic():
+            assert assert_answers("sql") == [name]
+        with answered_by("sql"):
+            assert Player.redis_objects.filter(name__startswith="a").exists() == (name == "ann")
+    configure(FALLBACK=False)
+    with pytest.raises(IndexUnavailable, match="row-level security"):
+        Player.redis_objects.count()
+
+
+def test_a_policy_that_another_program_enables(build, another_program):
+    build(Player)
+    become("red")
+    assert assert_answers("redis") == ["ann", "bob"]
+    another_program(ENABLE)
+    expire_stamps()
+    assert assert_answers("sql") == ["ann"]
+
+
+def test_nothing_is_synced_through_a_policy_and_the_index_catches_up(build, another_program):
+    build(Player)
+    become("red")
+    Player.objects.update(score=1)  # The writer now has the quick path.
+    before = held(Player)
+    another_program(f"{ENABLE}; UPDATE league_player SET score = 2")
+    Player.objects.update(score=3)
+    assert assert_answers("sql") == ["ann"]
+    assert held(Player) == before
+    run_sql(DISABLE)
+    assert assert_answers("redis") == ["ann", "bob"]
+    assert_index_matches(Player)
+
+
+def test_a_policy_that_begins_in_the_middle_of_a_sync(build, another_program, monkeypatch):
+    def enable_first(*args):
+        monkeypatch.undo()
+        another_program(ENABLE)
+        writer.Writer.sync(*args)
+
+    build(Player)
+    become("red")
+    monkeypatch.setattr(writer.Writer, "sync", enable_first)
+    Player.objects.update(score=1)
+    assert len(held(Player)) == 2
+    run_sql(DISABLE)
+    assert assert_answers("redis") == ["ann", "bob"]
+
+
+def test_the_commands_say_why(build):
+    build(Player)
+    run_sql(ENABLE)
+    for arguments in (["verify"], ["verify", "--repair"], ["sync"], ["rebuild"]):
+        with pytest.raises(CommandError, match="row-level security"):
+            command(*arguments, LABEL)
+    (status,) = json.loads(command("status", "--json", LABEL))
+    assert status["state"] == "unavailable"
+    assert '"league_player" has row-level security' in status["detail"]
+    assert command("drop", LABEL) == f"{LABEL}: dropped\n"
+
+
+def test_a_policy_on_a_related_table(build):
+    Musician.objects.create(name="Pete", band=Band.objects.create(name="Who"))
+    build(Musician)
+    in_the_band = Musician.redis_objects.filter(band__name="Who")
+    with answered_by("redis"):
+        assert in_the_band.count() == 1
+    run_sql("ALTER TABLE music_band ENABLE ROW LEVEL SECURITY")
+    try:
+        become("red")
+        with answered_by("sql"):
+            assert in_the_band.count() == Musician.objects.filter(band__name="Who").count() == 0
+    finally:
+        run_sql("RESET ROLE; ALTER TABLE music_band DISABLE ROW LEVEL SECURITY")

@@ -1,0 +1,173 @@
+"""Facet. The property test has its counts for random filters."""
+
+from datetime import date
+from unittest.mock import patch
+
+import django_filters
+import pytest
+from asgiref.sync import async_to_sync
+from django.db import models
+from django.db.models import Q, Value
+
+from django_redis_indexer import Facet, RedisManager, ScoreIndex, SetIndex, WordIndex
+from django_redis_indexer.query.redis.masks import Masks
+from tests.support.marks import once
+from tests.support.scratch import Scratch, forget_models, transactional_db  # noqa: F401
+from tests.support.tunings import tune
+
+OWN = {name: Facet(name, ignore_own_filter=True) for name in ("colour", "size", "tags", "shop")}
+
+
+class Open(models.Manager):
+    def get_queryset(self):
+        return super().get_queryset().filter(shop__lt=9)
+
+
+class Narrowed(RedisManager):
+    def get_queryset(self):
+        return super().get_queryset().filter(shop__lt=2)
+
+
+@pytest.fixture
+def model(create):
+    @create
+    class Tag(Scratch):
+        pass
+
+    indexes = [*map(SetIndex, ("colour", "size", "tags")), WordIndex("colour")]
+    indexes += map(ScoreIndex, ("price", "shop", "made"))
+
+    @create
+    class Shirt(Scratch):
+        colour, size = models.CharField(max_length=9), models.CharField(max_length=9)
+        price, shop = models.IntegerField(null=True), models.IntegerField()
+        made = models.DateField(default=date(2020, 1, 1))
+        tags = models.ManyToManyField(Tag)
+        objects = Open()
+        redis_objects, narrowed = RedisManager(*indexes), Narrowed(*indexes)
+
+    Tag.objects.bulk_create(Tag(pk=pk) for pk in (1, 2))
+    for colour, size, price, shop, tags in [
+        ("red", "M", 10, 1, [1, 2]),
+        ("red", "L", 50, 1, [1]),
+        ("blue", "M", 100, 2, [2]),
+        ("blue", "M", None, 2, []),
+        ("green", "S", 70, 9, [1]),
+    ]:
+        Shirt.objects.create(colour=colour, size=size, price=price, shop=shop).tags.set(tags)
+    return Shirt
+
+
+def test_on_what_django_filter_makes(model, serve):
+    class Filters(django_filters.FilterSet):
+        colour = django_filters.MultipleChoiceFilter(choices=[(c, c) for c in ("red", "green")])
+        size = django_filters.CharFilter()
+        price = django_filters.RangeFilter()
+        tags = django_filters.ModelMultipleChoiceFilter(
+            queryset=model.tags.field.related_model.objects
+        )
+
+    asked = {"colour": ["red", "green"], "size": "M", "price_min": 5, "tags": [1, 2]}
+    rows = Filters(asked, serve(model).all()).qs
+    facets = OWN["colour"], OWN["size"], OWN["tags"], Facet("price", edges=[50, 100])
+    assert (
+        rows.facets(*facets)
+        == async_to_sync(rows.afacets)(*facets)
+        == {
+            "colour": {"blue": 1, "red": 1},
+            "size": {"L": 1, "M": 1},
+            "tags": {1: 1, 2: 1},
+            "price": {(None, 50): 1, (50, 100): 0, (100, None): 0},
+        }
+    )
+
+
+def test_a_managers_own_filter_is_never_ignored(model, serve):
+    assert serve(model).filter(shop=1).facets(OWN["shop"]) == {"shop": {1: 2, 2: 2}}
+    assert model.redis_objects.filter(shop__lt=9).facets(OWN["shop"]) == {"shop": {1: 2, 2: 2}}
+    assert model.narrowed.filter(shop=2).facets(OWN["shop"]) == {"shop": {1: 2}}
+    either = model.redis_objects.filter(shop=1) | model.redis_objects.filter(shop=2)
+    assert 9 not in either.facets(OWN["shop"])["shop"]
+    tagged = model.tags.field.related_model(pk=1).shirt_set(manager="redis_objects")
+    assert tagged.filter(tags=2).facets(OWN["tags"]) == {"tags": {1: 2, 2: 1}}
+
+
+@pytest.mark.parametrize(
+    ("q", "counts"),
+    [
+        (Q(colour__in=[]), {"blue": 2, "red": 2}),
+        (~Q(colour="red"), {"blue": 2, "red": 2}),
+        (Q(colour__contains_word="red"), {"blue": 2, "red": 2}),
+        (Q(colour__contains_word="red hat"), {"blue": 2, "red": 2}),
+        (Q(colour__contains_word=""), {"blue": 2, "red": 2}),
+        (Q(colour="red", size="M"), {"blue": 2, "red": 1}),
+        (Q(colour="red") | Q(price=100), {"red": 2, "blue": 1}),
+    ],
+)
+def test_which_filters_are_its_own(model, serve, q, counts):
+    put_off, built = serve(model).filter(q), model.redis_objects.filter(q).annotate(one=Value(1))
+    assert put_off.facets(OWN["colour"]) == built.facets(OWN["colour"]) == {"colour": counts}
+
+
+def test_after_a_search_and_with_dates(model, serve):
+    rows = serve(model).search("red").filter(size="L", made__year=1999)
+    years = Facet("made", edges=[date(2020, 1, 1)], ignore_own_filter=True)
+    assert list(rows.facets(years)["made"].values()) == [0, 1]
+    assert rows.facets(OWN["size"]) == {"size": {}}
+
+
+@pytest.mark.parametrize("tuning", ["default", "columns"])
+def test_a_row_counts_once_for_a_json_key_that_is_null_or_missing(
+    create, serve, monkeypatch, tuning
+):
+    @create
+    class Hat(Scratch):
+        redis_objects = RedisManager(SetIndex("variants__attrs__fit"))
+
+    @create
+    class Variant(Scratch):
+        hat = models.ForeignKey(Hat, models.CASCADE, related_name="variants")
+        attrs = models.JSONField()
+
+    for pk, documents in enumerate(
+        [[{}, {"fit": None}, {"fit": "slim"}], [], [{"fit": "slim"}]], 1
+    ):
+        hat = Hat.objects.create(pk=pk)
+        Variant.objects.bulk_create(Variant(hat=hat, attrs=each) for each in documents)
+    tune(monkeypatch, tuning)
+    (counts,) = serve(Hat).filter(pk__gt=0).facets("variants__attrs__fit").values()
+    assert counts == {"slim": 2, None: 2}
+
+
+@once
+def test_each_filter_is_tested_once(model, build, monkeypatch):
+    tune(monkeypatch, "columns")
+    build(model)
+    rows = model.redis_objects.filter(colour="red", size="M", price__gt=1)
+    with patch.object(Masks, "_ranges", autospec=True, side_effect=Masks._ranges) as tested:
+        assert rows.facets(OWN["colour"], OWN["size"], "shop")["size"] == {"L": 1, "M": 1}
+    names = [call.args[1].name for call in tested.call_args_list]
+    assert sorted(names) == ["colour", "price", "shop", "size"]
+
+
+@once
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"limit": 0}, "1 or more"),
+        ({"edges": []}, "1 to 200 edges"),
+        ({"edges": [5, 5]}, "greater than the one before"),
+        ({"edges": [5, None]}, "Edges are numbers"),
+        ({"edges": "50"}, "Edges are numbers"),
+        ({"edges": [5], "limit": 1}, "not both"),
+    ],
+)
+def test_wrong_options(options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        Facet("price", **options)
+
+
+@once
+def test_one_field_in_two_ways(model):
+    with pytest.raises(ValueError, match="cannot count 'price' in two ways"):
+        model.redis_objects.facets("price", Facet("price", edges=[5]))

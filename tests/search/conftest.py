@@ -1,1 +1,0 @@
-from tests.values.conftest import *  # noqa: F403

@@ -1,0 +1,244 @@
+"""The writers and readers. Scores only ever rise, so a lower one is an older one."""
+
+import asyncio
+import json
+import os
+import threading
+import time
+from contextlib import nullcontext
+from contextvars import ContextVar
+from typing import NamedTuple
+from unittest.mock import patch
+
+from django.db import connection, transaction
+from django.db.models import F
+
+from django_redis_indexer import IndexUnavailable
+from django_redis_indexer.db.rows import Loader
+from django_redis_indexer.query.redis.snapshot import Snapshot
+from django_redis_indexer.query.sql import sifting
+from django_redis_indexer.signals import query_executed
+from django_redis_indexer.sync import chores
+from tests.apps.league.models import Player
+from tests.support.fault_run import journal, sabotage, trap
+from tests.support.fault_run.questions import (
+    BY_WORDS,
+    COLOURS,
+    GUEST_SCORES,
+    QUESTIONS,
+    ROLLED_BACK,
+    ROWS,
+    SEARCHES,
+    guest,
+    regular,
+)
+from tests.support.fault_run.releases import RELEASES
+from tests.support.tunings import TUNINGS
+
+WRITERS, HOT_ROWS = int(os.environ.get("FAULT_RUN_WRITERS", 4)), 4
+RISE = F("score") + 1
+_outcome = ContextVar("outcome")  # Of the read that this thread or task is making.
+
+
+class Seat(NamedTuple):
+    """What one process does."""
+
+    release: str
+    role: str  # "writer" or "reader".
+    atomic: bool = False  # Each step is in a transaction, as a request with ATOMIC_REQUESTS is.
+    guest: int = 0  # The key of the row that only this writer adds and deletes.
+    # So few rows are by default answered by their records alone, never by what the process keeps.
+    tuning: str = "default"
+    threads: int = 1
+    is_async: bool = False
+    searches: bool = False
+    edits: bool = False  # It changes a row before each search, which must show that change.
+
+    def __str__(self):
+        traits = "atomic", "is_async", "searches", "edits"
+        return f"a {self.role} ({', '.join(each for each in traits if getattr(self, each))})"
+
+
+def seats(release):
+    # On SQLite a transaction that reads before it writes fails by itself if another is writing.
+    atomic = connection.vendor != "sqlite"
+    first_guest = ROWS + 1 + list(RELEASES).index(release) * WRITERS
+    return [
+        *(
+            Seat(release, "writer", atomic and n % 2 == 1, guest=first_guest + n)
+            for n in range(WRITERS)
+        ),
+        Seat(release, "reader", atomic),
+        Seat(release, "reader", tuning="columns", threads=2),
+        Seat(release, "reader", tuning="columns", is_async=True),
+        Seat(release, "reader", searches=True),
+        Seat(release, "reader", atomic, searches=True),
+        Seat(release, "reader", atomic=True, searches=True, edits=True),
+    ]
+
+
+def act(seat, chance, directory, goes_on):
+    def repeat(number):
+        with (directory / f"log-{os.getpid()}-{number}").open("w", buffering=1) as log:
+            while goes_on():
+                started = time.monotonic()
+                try:
+                    with transaction.atomic() if seat.atomic else nullcontext():
+                        outcome = step()
+                except Exception as error:
+                    excusable = seat.searches and isinstance(error, IndexUnavailable)
+                    outcome = {"raised" if excusable else "error": repr(error)}
+                times = {"started": started, "took": time.monotonic() - started}
+                log.write(json.dumps(who | times | outcome) + "\n")
+                time.sleep(chance.uniform(0, _longest_pause(seat, chance)))
+
+    journal.shorten()
+    chores.AUDIT_ROWS = 2  # As in a large table, the audit must not be what mends every row.
+    trap.install(directory, seat.role, goes_on)
+    who = {"actor": str(seat), "release": seat.release}
+    step = (writes if seat.role == "writer" else reads)(seat, chance)
+    threads = [threading.Thread(target=repeat, args=[n]) for n in range(1, seat.threads)]
+    for thread in threads:
+        thread.start()
+    repeat(0)
+    for thread in threads:
+        thread.join()
+
+
+def _longest_pause(seat, chance):
+    if seat.role == "reader":
+        return 0.4 if seat.edits else 0.08
+    if connection.vendor == "sqlite":
+        # SQLite gives its one lock to whoever asks at the right moment, so let it rest.
+        return WRITERS * 0.008
+    # Many writers work in bursts. Two cores get less done if all of them are always at it.
+    return max(0, WRITERS - 4) * 0.11 if chance.random() < 0.05 else 0
+
+
+def hot_row(chance):
+    """The hot rows move on, or the next write would cover up each one that was lost."""
+    return 1 + (int(time.monotonic() * 3) + chance.randrange(HOT_ROWS)) % ROWS
+
+
+def writes(seat, chance):
+    _stall_syncs(chance)
+    # As in a project, most writes are of instances. A statement costs a catch-up besides.
+    weights = {_save: 60, _save_whole: 25, _come_or_go_as_instance: 8, _rollback: 2}
+    weights |= dict.fromkeys([_update, _bulk_update, _raw_sql, _transaction, _come_or_go], 1)
+
+    def step():
+        (write,) = chance.choices(list(weights), list(weights.values()))
+        pk = seat.guest if write in (_come_or_go, _come_or_go_as_instance) else hot_row(chance)
+        sabotage.written[:] = [pk, pk % ROWS + 1]
+        write(pk)
+        return {"committed": write is not _rollback}
+
+    return step
+
+
+def _stall_syncs(chance):
+    """Widen the gap between reading a row and writing it to Redis, where the races are."""
+    records = Loader.records
+
+    def stalling(*args):
+        found = records(*args)
+        if chance.random() < 0.1:
+            time.sleep(chance.uniform(0, 0.03))
+        return found
+
+    Loader.records = stalling
+
+
+def _any_of(choices):
+    return list(choices)[time.monotonic_ns() // 1000 % len(choices)]
+
+
+def _save(pk):
+    Player(pk=pk, score=RISE).save(update_fields=["score"])
+
+
+def _save_whole(pk):
+    Player(pk=pk, score=RISE, **regular(_any_of(COLOURS), time.monotonic())).save()
+
+
+def _update(pk):
+    Player.objects.filter(pk=pk).update(score=RISE, **regular(_any_of(COLOURS), time.monotonic()))
+
+
+def _bulk_update(pk):
+    Player.objects.bulk_update([Player(pk=pk, score=RISE)], ["score"])
+
+
+def _raw_sql(pk):
+    with connection.cursor() as cursor:
+        cursor.execute("UPDATE league_player SET score = score + 1 WHERE id = %s", [pk])
+
+
+def _transaction(pk):
+    with transaction.atomic():
+        for one in sorted([pk, pk % ROWS + 1]):
+            _update(one)
+
+
+def _rollback(pk):
+    with transaction.atomic():
+        Player.objects.filter(pk=pk).update(score=ROLLED_BACK)
+        transaction.set_rollback(True)
+
+
+def _come_or_go(pk):
+    if not Player.objects.filter(pk=pk).delete()[0]:
+        Player.objects.bulk_create([Player(pk=pk, **guest(_any_of(GUEST_SCORES)))])
+
+
+def _come_or_go_as_instance(pk):
+    if player := Player.objects.filter(pk=pk).first():
+        player.delete()
+    else:
+        Player.objects.create(pk=pk, **guest(_any_of(GUEST_SCORES)))
+
+
+def reads(seat, chance):
+    for (module, constant), value in TUNINGS[seat.tuning].items():
+        setattr(module, constant, value)
+    if seat.searches:
+        sifting.MAX_SIFTED = ROWS // 10
+    questions = SEARCHES if seat.searches else QUESTIONS
+    query_executed.connect(_note_source)
+    _note_patches()
+    loop = asyncio.new_event_loop()
+
+    def step():
+        name = chance.choice(list(questions))
+        question, outcome = questions[name], {"search": seat.searches, "rows": None}
+        _outcome.set(outcome)
+        answer = loop.run_until_complete(question.ask_async()) if seat.is_async else question.ask()
+        if outcome["source"] == "sql" and name in BY_WORDS:
+            return outcome
+        if not question.holds(answer):
+            return {"wrong": f"{name}, from {outcome['source']}: {answer}"}
+        return outcome | {"rows": None if question.method else answer}
+
+    def edit_and_search():
+        pk, word = chance.randint(1, ROWS), f"edit{chance.getrandbits(60)}"
+        _outcome.set(outcome := {"search": True, "rows": None})
+        Player.objects.filter(pk=pk).update(**regular(chance.choice(COLOURS), word))
+        found = [player.pk for player in Player.redis_objects.search(word)]
+        return outcome if found == [pk] else {"wrong": f"its own edit of row {pk}: {found}"}
+
+    return edit_and_search if seat.edits else step
+
+
+def _note_source(source, **kwargs):
+    _outcome.get()["source"] = source
+
+
+def _note_patches():
+    original = Snapshot._patch
+
+    def noting(snapshot, *args):
+        if isinstance(args[-1], list):
+            _outcome.get()["patched"] = True
+        original(snapshot, *args)
+
+    patch.object(Snapshot, "_patch", noting).start()

@@ -1,0 +1,182 @@
+"""Each fault takes the run, and ends with the servers running again."""
+
+import time
+from contextlib import suppress
+
+from django.core.management import call_command
+
+from django_redis_indexer import IndexUnavailable
+from tests.support import backends
+from tests.support.fault_run import database, trap
+from tests.support.fault_run.releases import RELEASES
+from tests.support.league import live_copy
+from tests.support.servers import hung
+
+UNREACHABLE = "unreachable"
+# A process that has had a timeout asks Redis nothing until a thread of its own has had an answer.
+BREAKER_SECONDS = 0.2
+
+
+# The project's processes.
+
+
+def kill_writer(run):
+    writers = [pid for pid, role in run.actors.items() if role == "writer"]
+    run.tell_nursery("kill", run.chance.choice(writers))
+
+
+def kill_lease_holder(run):
+    def give_readers_a_reason():
+        with suppress(IndexUnavailable):
+            live_copy().mark_dirty()
+
+    role = run.chance.choice(["writer", "reader"])
+    with trap.lease_holder(run.directory, role, give_readers_a_reason) as pid:
+        run.tell_nursery("kill", pid)
+
+
+def rebuild(run):
+    call_command("redis_index", "rebuild", "league.Player", verbosity=0)
+
+
+def deploy(run):
+    old = run.release
+    new = run.chance.choice([each for each in RELEASES if each != old])
+    run.tell_nursery("start", new)
+    run.wait_for_searches(old, new)
+    run.adopt(new)
+    call_command("redis_index", "rebuild", "league.Player", "--outdated", verbosity=0)
+    run.wait_for_searches(old, new)
+    run.tell_nursery("end", old)
+
+
+# One Redis, behind a RedisEndpoint.
+
+
+def hang(run):
+    with run.redis_is(UNREACHABLE, grace=BREAKER_SECONDS), hung(run.redis.master):
+        run.outage()
+
+
+def fill(run):
+    with run.redis.client() as client:
+        client.config_set("maxmemory", client.info()["used_memory"] + 3_000_000)
+        client.setrange("ballast", 6_000_000, "x")
+        run.outage()
+        client.config_set("maxmemory", 0)
+        client.delete("ballast")
+
+
+def refuse_writes(run):
+    with run.redis.client() as client:
+        client.config_set("min-replicas-to-write", 1)
+        run.outage()
+        client.config_set("min-replicas-to-write", 0)
+
+
+def flush(run):
+    with run.redis.client() as client, run.losing_data():
+        client.flushall()
+
+
+def restart_empty(run):
+    server = run.redis.master
+    with run.losing_data():
+        server.stop()
+        (server.directory / "dump.rdb").unlink(missing_ok=True)
+        run.outage()
+        server.start()
+
+
+def restart_cleanly(run):
+    server = run.redis.master
+    with run.without_a_rebuild(), run.redis_is(UNREACHABLE):
+        with server.client() as client:
+            client.shutdown(save=True)
+        server.process.wait()
+        run.outage()
+        server.start()
+
+
+def restart_from_snapshot(run):
+    with run.without_a_rebuild():
+        run.redis.master.call("SAVE")
+        database.raise_scores()
+        run.outage()
+        _crash(run)
+
+
+def restart_during_catch_up(run):
+    """A catch-up that began before the crash is about to move the position of the snapshot."""
+    with run.without_a_rebuild():
+        # The snapshot has the lease, which keeps the others from catching up first.
+        with trap.lease_holder(run.directory, "writer"):
+            run.redis.master.call("SAVE")
+        database.raise_scores()
+        with trap.lease_holder(run.directory, "writer"):
+            _crash(run)
+
+
+def _crash(run):
+    with run.redis_is(UNREACHABLE):
+        run.redis.master.stop()
+        run.redis.master.start()
+
+
+def fail_over(run):
+    """The replica lags. The old master either dies, or keeps its clients and becomes a replica."""
+    endpoint, dies = run.redis, run.chance.random() < 0.5
+    with run.without_a_rebuild():
+        endpoint.replicate()
+        endpoint.cut_replication()
+        database.raise_scores()
+        run.outage()
+        with run.redis_is(UNREACHABLE):
+            endpoint.switch()
+            if dies:
+                endpoint.spare.stop()
+            else:
+                endpoint.replicate()
+    if not dies:
+        with run.redis_is(UNREACHABLE):
+            endpoint.spare.stop()
+
+
+# A cluster, and Sentinel.
+
+
+def _slot_in_use(run):
+    return run.redis.slot_of(run.partition_key())
+
+
+def migrate_slot(run):
+    slot = _slot_in_use(run)
+    with run.redis_is(UNREACHABLE):  # No node serves keys that are split between two.
+        run.redis.migrate_slot(slot, after_each_key=lambda key: time.sleep(0.03))
+
+
+def kill_cluster_master(run):
+    master = run.redis.master_of(_slot_in_use(run))
+    with run.losing_data():  # The replica may lack a generation that has just been built.
+        run.redis.kill_master(master)
+    run.redis.restart(master)
+
+
+def force_failover(run):
+    with run.redis_is(UNREACHABLE):
+        run.redis.failover()
+    run.outage()  # The old master still acknowledges writes.
+    with run.redis_is(UNREACHABLE):
+        run.redis.wait_for_replica()
+
+
+ON_ONE_SERVER = [
+    *(kill_writer, kill_lease_holder, rebuild, deploy),
+    *(hang, fill, refuse_writes, flush, fail_over),
+    *(restart_empty, restart_cleanly, restart_from_snapshot, restart_during_catch_up),
+    *(database.bulk_write, database.empty_journal),
+    *([database.restore_table] if backends.DATABASE != "mysql" else []),
+    *([database.write_as_a_replica] if backends.DATABASE == "postgresql" else []),
+]
+ON_A_CLUSTER = [kill_writer, rebuild, migrate_slot, kill_cluster_master]
+UNDER_SENTINEL = [kill_writer, rebuild, force_failover]

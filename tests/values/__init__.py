@@ -1,1 +1,0 @@
-"""Values, lookups and search, from Redis and from the SQL fallback."""

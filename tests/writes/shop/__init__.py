@@ -1,1 +1,0 @@
-"""The app of the project that test_project.py runs."""
