@@ -3,7 +3,6 @@
 from .exceptions import IndexUnavailable, NotIndexed, QueryTooLarge
 from .indexes.autocomplete import AutocompleteIndex
 from .indexes.geo import GeoIndex
-from .indexes.geometry import Box, Point
 from .indexes.interval import IntervalIndex
 from .indexes.lex import LexIndex
 from .indexes.score import ScoreIndex
@@ -12,7 +11,8 @@ from .indexes.word import WordIndex
 from .manager import RedisManager
 from .query.facets import Facet
 from .query.queryset import RedisQuerySet
-from .sync.tracking import deferred_sync
+from .storage.geometry import Box, Point
+from .sync.capture import deferred_sync
 from .text.highlight import highlight
 
 __all__ = [

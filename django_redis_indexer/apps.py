@@ -9,10 +9,10 @@ from django.db.models.signals import post_migrate
 
 from .checks import check_declarations, check_settings
 from .db import tables
-from .indexes.expressions import register_functions
 from .maintenance import lifecycle
+from .schema.as_indexed import register_functions
 from .schema.registry import schemas
-from .sync import signals, tracking
+from .sync import capture, handlers
 
 
 class RedisIndexerConfig(AppConfig):
@@ -35,7 +35,7 @@ class RedisIndexerConfig(AppConfig):
 def _watch(connection: Any, **kwargs: Any) -> None:
     if connection.vendor in tables.VENDORS:
         register_functions(connection)
-        tracking.tracker_of(connection)
+        capture.tracker_of(connection)
         connection.redis_indexer_began = False
 
 
@@ -46,7 +46,7 @@ def _forget_models(setting: str, **kwargs: Any) -> None:
 
 def _connect_handlers(setting: str, **kwargs: Any) -> None:
     if setting in ("REDIS_INDEXER", "INSTALLED_APPS"):
-        signals.connect()
+        handlers.connect()
 
 
 def _restore_triggers(using: str, **kwargs: Any) -> None:

@@ -10,10 +10,10 @@ from django.db import DatabaseError, connections, router
 
 from .db import tables
 from .exceptions import NotIndexed
-from .indexes.columns import InvalidDeclaration
-from .indexes.schema import Schema
 from .query.ordering import parse_ordering
 from .query.translate import translate
+from .schema.binding import Schema
+from .schema.paths import InvalidDeclaration
 from .schema.registry import declarations
 from .schema.sources import sources_of
 from .storage.topology import Cluster, topology

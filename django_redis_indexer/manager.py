@@ -7,11 +7,11 @@ from django.db.models import Manager, Model
 from django.db.models.manager import BaseManager
 from django.utils.functional import SimpleLazyObject
 
-from .indexes.columns import InvalidDeclaration
-from .indexes.schema import Schema
 from .query import compat
 from .query.queryset import RedisQuerySet, adopt, keeping_filters, own_methods, starting_from
 from .query.unindexed import writing_methods
+from .schema.binding import Schema
+from .schema.paths import InvalidDeclaration
 from .schema.registry import Declaration
 
 M = TypeVar("M", bound=Model)

@@ -14,10 +14,10 @@ from rest_framework.filters import BaseFilterBackend, SearchFilter
 from rest_framework.response import Response
 
 from ..exceptions import IndexUnavailable, QueryTooLarge
-from ..indexes.geometry import Point
 from ..manager import BoundManager
 from ..query.facets import Facet
 from ..query.queryset import RedisQuerySet
+from ..storage.geometry import Point
 from ..text.analysis import MAX_QUERY_LENGTH
 
 __all__ = [

@@ -13,13 +13,12 @@ from django.db.models.expressions import Col
 from django.db.models.sql.constants import LOUTER
 from django.utils import timezone
 
-from ..indexes.base import Values
-from ..indexes.columns import split_path
-from ..indexes.computed import Computed, every_row
-from ..indexes.schema import Schema
+from ..schema.binding import Schema
+from ..schema.expressions import Computed, every_row
+from ..schema.paths import split_path
 from ..schema.sources import Source, built_in, condition_paths, sources_of
-from ..storage.codecs import INTEGER, value_field
-from ..storage.encoding import decode_int
+from ..schema.structures import Values
+from ..storage.encoding import INTEGER, decode_int, value_field
 from .connections import (
     Connection,
     Run,

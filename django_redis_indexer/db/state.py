@@ -16,7 +16,7 @@ from .identity import Identity, Owner
 from .tables import STATE
 
 
-class Generation(NamedTuple):
+class GenerationInfo(NamedTuple):
     """One complete copy of an index in Redis. It says enough to be found without a declaration."""
 
     number: int
@@ -34,8 +34,8 @@ class State:
     epoch: str
     database: str
     counter: int
-    live: Generation | None
-    building: Generation | None
+    live: GenerationInfo | None
+    building: GenerationInfo | None
     # The JSON object in the column table_ids. It has the "owner", and on PostgreSQL the "schemas"
     # of the tables and how far the journal is "trimmed". A change to it is not counted.
     notes: str = field(compare=False)
@@ -99,16 +99,16 @@ def _parse(connection: Connection, row: Any) -> State:
 
 
 @lru_cache(maxsize=256)
-def _generation(text: str | None) -> Generation | None:
+def _generation(text: str | None) -> GenerationInfo | None:
     if text is None:
         return None
     fields = json.loads(text).items()
     values: Any = {name: tuple(v) if isinstance(v, list) else v for name, v in fields}
-    return Generation(**values)
+    return GenerationInfo(**values)
 
 
-def _text(generation: Generation | None) -> str | None:
-    return generation and json.dumps(generation._asdict())
+def _text(info: GenerationInfo | None) -> str | None:
+    return info and json.dumps(info._asdict())
 
 
 _real_path = lru_cache(os.path.realpath)

@@ -1,22 +1,19 @@
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..storage.columns import Packing
+from ..schema.binding import Index, Schema
+from ..schema.filters import NOTHING, And, Node, Or, Predicate, SortKey
+from ..schema.paths import can_be_null
+from ..schema.structures import Cells, Posting, Terms
+from ..search.cells import Has, word_cell, word_postings, words_in
+from ..search.ranking import Part, Search, Weight, Weights
 from ..storage.encoding import NULL, encode_class, equal_to, starting_with
+from ..storage.packing import Packing
 from ..text.analysis import Spellings, analyze, phrase_spellings, word_groups
 from ..text.keystrokes import digits_so_far, without_pending_keys
 from ..text.patterns import begun, whole
 from ..text.readings import EXACT, Reading
-from .base import Cells, Index, SortKey
-from .columns import can_be_null
-from .filters import NOTHING, And, Lookup, Node, Or
-from .search import Part, Scored, Search, Weights
-from .structures import Posting, Terms
 from .word import query_text
-from .wordcells import Has, word_cell, word_postings, words_in
-
-if TYPE_CHECKING:
-    from .schema import Schema
 
 # Prefixes up to this long have postings of their own, in the order of the rank. A longer one
 # begins few words, whose postings are read.
@@ -32,7 +29,7 @@ class AutocompleteIndex(Index):
             raise TypeError(f"rank_by is the name of one field, not {rank_by!r}.")
         super().__init__(field, rank_by=rank_by, expression=expression)
 
-    def bind(self, schema: "Schema") -> None:
+    def bind(self, schema: Schema) -> None:
         column = self.column(schema, self.field, ("text",))
         self.cell = word_cell(schema, f"words:{column.path}", column, analyze)
         self.words = word_postings(schema, self.cell)
@@ -83,14 +80,16 @@ class AutocompleteIndex(Index):
         found = []
         for spellings in dict.fromkeys(map(tuple, groups)):
             ways = [self._begun(pattern, order) for words in spellings for pattern in begun(words)]
-            found.append(ways[0] if len(ways) == 1 else Lookup(Or(ways), order=order))
+            found.append(ways[0] if len(ways) == 1 else Predicate(Or(ways), order=order))
         return found[0] if len(found) == 1 else And(found)
 
-    def _begun(self, pattern: Any, order: tuple[SortKey, ...]) -> Lookup:
+    def _begun(self, pattern: Any, order: tuple[SortKey, ...]) -> Predicate:
         terms = [Terms(self.words, [span]) for span in dict.fromkeys(pattern)]
         if len(last := pattern[-1][0]) <= SHORT and pattern[-1] == starting_with(last):
             terms[-1] = Terms(self.prefixes, [equal_to(last)])
-        return Lookup(Has(self.words, pattern), order=order, terms=terms, exact=len(pattern) == 1)
+        return Predicate(
+            Has(self.words, pattern), order=order, terms=terms, exact=len(pattern) == 1
+        )
 
 
 class WholeWords(Search):
@@ -98,7 +97,7 @@ class WholeWords(Search):
 
     name, is_loose, boost, counted, totals = "whole_words", True, None, (), ()
 
-    def __init__(self, schema: "Schema", postings: str, groups: list[Spellings]) -> None:
+    def __init__(self, schema: Schema, postings: str, groups: list[Spellings]) -> None:
         self.schema, self.arguments = schema, (postings, groups)
         self.filter = And(())
         self.words = [
@@ -109,8 +108,8 @@ class WholeWords(Search):
     def __reduce__(self) -> tuple[Any, ...]:
         return WholeWords, (self.schema, *self.arguments)
 
-    def over(self, schema: "Schema") -> Search:
+    def over(self, schema: Schema) -> Search:
         return self
 
     def weights(self, statistics: Sequence[int]) -> Weights:
-        return [[[Scored(part.test, 0.0, 1.0, 1.0) for part in own]] for own in self.words]
+        return [[[Weight(part.test, 0.0, 1.0, 1.0) for part in own]] for own in self.words]

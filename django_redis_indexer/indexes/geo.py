@@ -3,7 +3,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from math import cos, radians
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from django.contrib.gis.measure import D
 from django.db.models import F, FloatField, Func, Model, Q
@@ -11,19 +11,15 @@ from django.db.models.functions import ASin, Cast, Cos, Least, Power, Radians, S
 from django.db.models.lookups import LessThanOrEqual
 from django.db.models.lookups import Range as Between
 
-from ..storage.columns import Points
+from ..schema.as_indexed import where
+from ..schema.binding import Index, Schema
+from ..schema.filters import Node, Predicate, Score, Test
+from ..schema.paths import InvalidDeclaration
+from ..schema.structures import AccessPath, Cells, Values
+from ..storage import geometry
 from ..storage.encoding import END, NULL, SEP, Range
-from . import geometry
-from .base import Cells, Index, Measure, Values
-from .columns import InvalidDeclaration
-from .expressions import where
-from .filters import Lookup, Node, Test
-from .geometry import Box, Point
-from .structures import Scan
-
-if TYPE_CHECKING:
-    from .schema import Schema
-
+from ..storage.geometry import Box, Point
+from ..storage.packing import Points
 
 WGS84 = 4326  # The SRID of latitudes and longitudes.
 ANYWHERE = 2.0  # Past every haversine.
@@ -109,7 +105,7 @@ class InBox(Test):
         return box.south <= lat <= box.north and sides >= (1 if box.west > box.east else 2)
 
 
-class Distance(Measure):
+class Distance(Score):
     def __init__(self, index: "GeoIndex", centre: Point, name: str = "distance") -> None:
         self.index, self.centre, self.name = index, centre, name
         self.schema, self.filter = index.schema, index.located
@@ -130,7 +126,7 @@ class Distance(Measure):
 
     def reach_of(self, node: Node) -> float | None:
         """Return how far from the centre a filter reaches, if it says no more than that."""
-        test = node.child if type(node) is Lookup else None
+        test = node.child if type(node) is Predicate else None
         if type(test) is InCircle and test.cell is self.index.cell and test.centre == self.centre:
             return test.reach
         return ANYWHERE if node is self.index.located else None
@@ -190,7 +186,7 @@ class GeoIndex(Index):
             raise TypeError("A GeoIndex takes both lat and lon, or just the name of a PointField.")
         super().__init__(name, lat=lat, lon=lon)
 
-    def bind(self, schema: "Schema") -> None:
+    def bind(self, schema: Schema) -> None:
         self.schema = schema
         kinds: tuple[str, ...] = ("float", "decimal", "integer")
         self.is_point = self.options["lat"] is None
@@ -248,12 +244,12 @@ class GeoIndex(Index):
         return self.point(found[0]) if self.is_point else Point(lat=found[0], lon=found[1])
 
     @cached_property
-    def located(self) -> Lookup:
-        scan = Scan(self.squares, [("", NULL)], exact=True)
+    def located(self) -> Predicate:
+        access = AccessPath(self.squares, [("", NULL)], exact=True)
         globe = InBox(self.cell, Box(south=-90, west=-180, north=90, east=180))
-        return Lookup(globe, lambda _: self._box_sql(-90, -180, 90, 180), [scan])
+        return Predicate(globe, lambda _: self._box_sql(-90, -180, 90, 180), [access])
 
-    def _distance_lte(self, value: Any) -> Lookup:
+    def _distance_lte(self, value: Any) -> Predicate:
         if not (isinstance(value, tuple | list) and len(value) == 2 and isinstance(value[1], D)):
             raise TypeError(f"distance_lte takes a centre and a D, such as D(km=5), not {value!r}.")
         centre, metres = self.point(value[0]), value[1].m
@@ -276,9 +272,11 @@ class GeoIndex(Index):
 
         circle = self.cell, centre, reach
         test = InGeodesic(*circle, metres) if self.is_geography else InCircle(*circle)
-        return Lookup(test, sql, [Scan(self.squares, _Cover(centre, metres * (1 + test.slack)))])
+        return Predicate(
+            test, sql, [AccessPath(self.squares, _Cover(centre, metres * (1 + test.slack)))]
+        )
 
-    def _within(self, box: Any) -> Lookup:
+    def _within(self, box: Any) -> Predicate:
         if getattr(box, "geom_type", None) in ("Polygon", "MultiPolygon"):
             return self._within_polygon(_in_degrees(box))
         if not isinstance(box, Box):
@@ -286,21 +284,21 @@ class GeoIndex(Index):
                 f"within takes a Box(south=, west=, north=, east=) or a polygon, not {box!r}."
             )
         edges = box.south, box.west, box.north, box.east
-        scan = Scan(self.squares, geometry.cover_box(*edges))
-        return Lookup(InBox(self.cell, box), lambda _: self._box_sql(*edges), [scan])
+        access = AccessPath(self.squares, geometry.cover_box(*edges))
+        return Predicate(InBox(self.cell, box), lambda _: self._box_sql(*edges), [access])
 
-    def _within_polygon(self, polygon: Any) -> Lookup:
+    def _within_polygon(self, polygon: Any) -> Predicate:
         if (reason := polygon.valid_reason) != "Valid Geometry":
             raise ValueError(f"within takes a valid polygon, and this one has: {reason}.")
         extent = zip((0, 0, 0, 0) if polygon.empty else polygon.extent, (180, 90) * 2, strict=True)
         west, south, east, north = (max(-most, min(edge, most)) for edge, most in extent)
         test = InPolygon(self.cell, polygon, Box(south=south, west=west, north=north, east=east))
-        scan = Scan(self.squares, geometry.cover_box(south, west, north, east))
+        access = AccessPath(self.squares, geometry.cover_box(south, west, north, east))
 
         def sql(vendor: str) -> Q:
             return Q((f"{self.field}__within", polygon)) & self._box_sql(south, west, north, east)
 
-        return Lookup(test, sql if self.is_point else None, [scan])
+        return Predicate(test, sql if self.is_point else None, [access])
 
     def _box_sql(self, south: float, west: float, north: float, east: float) -> Q:
         if west > east:

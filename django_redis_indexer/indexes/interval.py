@@ -5,10 +5,15 @@ from decimal import Context, localcontext
 from functools import cached_property
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from math import floor
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.db.models import Q
 
+from ..schema.as_indexed import where
+from ..schema.binding import Index, Schema
+from ..schema.filters import And, Between, Predicate, SortKey
+from ..schema.paths import InvalidDeclaration
+from ..schema.structures import AccessPath, Cells, Values
 from ..storage.encoding import (
     NULL,
     PAST,
@@ -21,14 +26,6 @@ from ..storage.encoding import (
     encode_float,
     encode_int,
 )
-from .base import Cells, Index, SortKey, Values
-from .columns import InvalidDeclaration
-from .expressions import where
-from .filters import And, Between, Lookup
-from .structures import Scan
-
-if TYPE_CHECKING:
-    from .schema import Schema
 
 IPV4_END = 2**32
 _FAR = 2**150  # Past every IPv6 address, and within what encode_int() tells apart.
@@ -82,7 +79,7 @@ class IntervalIndex(Index):
     def __init__(self, name: str, *, start: str, end: str) -> None:
         super().__init__(name, start=start, end=end)
 
-    def bind(self, schema: "Schema") -> None:
+    def bind(self, schema: Schema) -> None:
         kinds = (*_POSITIONS, "decimal")
         self.columns = [self.single_column(schema, path, kinds) for path in self.options.values()]
         first, last = self.columns
@@ -125,7 +122,7 @@ class IntervalIndex(Index):
         digits = len(f"{self.position(end) - first:x}")
         return [f"{self._family(start)}{chr(64 + digits)}{encode_int(first)}{SEP}{end}"]
 
-    def _contains(self, value: Any) -> Lookup:
+    def _contains(self, value: Any) -> Predicate:
         if value is None:
             raise ValueError("Cannot use None as a query value")
         first, last = self.columns
@@ -154,8 +151,8 @@ class IntervalIndex(Index):
             return Q(*(where(*bound) for bound in bounds))
 
         ends = Between(self.end, [(low, high)]), Between(self.start, [(family, key + PAST)])
-        scan = Scan(self.starts, Classes(family, self.position(key), key))
-        return Lookup(And(ends), sql, [scan], (SortKey(self.width),))
+        access = AccessPath(self.starts, Classes(family, self.position(key), key))
+        return Predicate(And(ends), sql, [access], (SortKey(self.width),))
 
     def _address(self, value: Any) -> IPv4Address | IPv6Address | None:
         if self.kind == "ip":

@@ -2,18 +2,15 @@ import operator
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
+from ..schema.binding import Schema
+from ..schema.filters import Between, Contains, EndsWith, Folded, Predicate
+from ..schema.sorted import Per, SortedIndex
+from ..schema.structures import AccessPath, Cells, Posting, Postings, Terms
 from ..storage.encoding import NULL, decode_text, encode_text, starting_with
+from ..text.casing import spellings
 from ..text.collation import sort_key
-from .base import Cells
-from .casing import spellings
-from .filters import Between, Contains, EndsWith, Folded, Lookup
-from .sorted import Per, SortedIndex
-from .structures import Posting, Postings, Scan, Terms
-
-if TYPE_CHECKING:
-    from .schema import Schema
 
 # Longer values are told apart by testing the rows that share this much.
 KEY_LENGTH = 40
@@ -40,7 +37,7 @@ class LexIndex(SortedIndex):
         options = {"suffix": suffix, "substring": substring, "order": order}
         super().__init__(field, per=per, **options, expression=expression)
 
-    def bind(self, schema: "Schema") -> None:
+    def bind(self, schema: Schema) -> None:
         extras = self.options["suffix"] or self.options["substring"] or self.options["order"]
         self.column(schema, self.field, ("text",) if extras else ("text", "uuid", "ip", "binary"))
         super().bind(schema)
@@ -78,8 +75,8 @@ class LexIndex(SortedIndex):
         pieces = {text[at : at + PIECE_LENGTH] for at in range(len(text))}
         return [(encode_text(piece), b"", b"") for piece in pieces]
 
-    def _answer(self, schema: "Schema", name: str, make: Callable[[str, bool], Lookup]) -> None:
-        def lookup(folded: bool, value: Any) -> Lookup:
+    def _answer(self, schema: Schema, name: str, make: Callable[[str, bool], Predicate]) -> None:
+        def lookup(folded: bool, value: Any) -> Predicate:
             if value is None:
                 raise ValueError("Cannot use None as a query value")
             text = str(value).casefold() if folded else str(value)
@@ -88,51 +85,51 @@ class LexIndex(SortedIndex):
         lookups = {name: partial(lookup, False), f"i{name}": partial(lookup, True)}
         schema.answer(self.source.path, **lookups)
 
-    def _startswith(self, text: str, folded: bool) -> Lookup:
+    def _startswith(self, text: str, folded: bool) -> Predicate:
         if folded:
-            return Lookup(
+            return Predicate(
                 Folded(self.cell, str.startswith, text), None, self._any_case(text, False)
             )
-        return Lookup(Between(self.cell, (starting_with(encode_text(text)),)))
+        return Predicate(Between(self.cell, (starting_with(encode_text(text)),)))
 
-    def _iexact(self, value: Any) -> Lookup:
+    def _iexact(self, value: Any) -> Predicate:
         if value is None:
             return self.comparisons.isnull(True)
         text = str(value).casefold()
-        return Lookup(Folded(self.cell, operator.eq, text), None, self._any_case(text, True))
+        return Predicate(Folded(self.cell, operator.eq, text), None, self._any_case(text, True))
 
-    def _any_case(self, text: str, whole: bool) -> list[Scan]:
+    def _any_case(self, text: str, whole: bool) -> list[AccessPath]:
         if self.sorted_set is None or self.sorted_set.parts != (self.cell,):
             return []
         short = len(text) <= KEY_LENGTH
         steps = spellings(text[:KEY_LENGTH], whole and short), whole and short
-        return [Scan(self.sorted_set, (), (self.cell,), short, steps)]
+        return [AccessPath(self.sorted_set, (), (self.cell,), short, steps)]
 
-    def _endswith(self, text: str, folded: bool) -> Lookup:
+    def _endswith(self, text: str, folded: bool) -> Predicate:
         test = (
             Folded(self.cell, str.endswith, text)
             if folded
             else EndsWith(self.cell, encode_text(text))
         )
         if self.endings is None:
-            return Lookup(test)
+            return Predicate(test)
         terms = [Terms(self.endings, [starting_with(_backwards(text.casefold()))])]
-        return Lookup(test, terms=terms, exact=folded and len(text) <= PIECE_LENGTH)
+        return Predicate(test, terms=terms, exact=folded and len(text) <= PIECE_LENGTH)
 
-    def _contains(self, text: str, folded: bool) -> Lookup:
+    def _contains(self, text: str, folded: bool) -> Predicate:
         test = (
             Folded(self.cell, operator.contains, text)
             if folded
             else Contains(self.cell, encode_text(text))
         )
         if self.pieces is None:
-            return Lookup(test)
+            return Predicate(test)
         whole = text.casefold()
         last = max(0, len(whole) - PIECE_LENGTH)
         starts = {*range(0, last, max(2, last // (MAX_PIECES - 1))), last}
         pieces = sorted({encode_text(whole[at : at + PIECE_LENGTH]) for at in starts})
         terms = [Terms(self.pieces, [starting_with(piece)]) for piece in pieces]
-        return Lookup(test, terms=terms, exact=folded and not last)
+        return Predicate(test, terms=terms, exact=folded and not last)
 
 
 def _backwards(text: str) -> str:

@@ -1,18 +1,16 @@
 from collections.abc import Callable
 from datetime import MAXYEAR, MINYEAR, date, datetime, time, timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.conf import settings
 from django.db.models import DateField, IntegerField
 from django.utils import timezone
 
+from ..schema.binding import Schema
+from ..schema.filters import Between, DeferredPredicate, Node, Predicate
+from ..schema.sorted import Per, SortedIndex
 from ..storage.encoding import NULL, Range, union
-from .filters import Between, Late, Lookup, Node
-from .sorted import Per, SortedIndex
-
-if TYPE_CHECKING:
-    from .schema import Schema
 
 # From the keys at which a period starts and the next one does.
 _PERIOD_BOUNDS: dict[str, Callable[[str, str], Range]] = {
@@ -36,7 +34,7 @@ class ScoreIndex(SortedIndex):
     def __init__(self, field: str, *, per: Per = None, expression: Any = None) -> None:
         super().__init__(field, per=per, expression=expression)
 
-    def bind(self, schema: "Schema") -> None:
+    def bind(self, schema: Schema) -> None:
         super().bind(schema)
         self.bind_order(schema)
         periods = {"date": ["year"], "datetime": ["year", "date"]}
@@ -62,9 +60,9 @@ class ScoreIndex(SortedIndex):
                 spans = [(spans[0][0], spans[1][1])]
             elif lookup != "in":
                 spans = [_PERIOD_BOUNDS[lookup](*spans[0])]
-            return Lookup(Between(self.cell, union(spans)))
+            return Predicate(Between(self.cell, union(spans)))
 
-        return Late(resolve) if self.source.codec.kind == "datetime" else resolve()
+        return DeferredPredicate(resolve) if self.source.codec.kind == "datetime" else resolve()
 
     def _span(self, period: int | date) -> Range:
         if isinstance(period, int) and not MINYEAR <= period <= MAXYEAR:

@@ -1,9 +1,6 @@
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .base import Index
-
-if TYPE_CHECKING:
-    from .schema import Schema
+from ..schema.binding import Index, Schema
 
 
 class SetIndex(Index):
@@ -12,7 +9,7 @@ class SetIndex(Index):
     def __init__(self, field: str, *, expression: Any = None) -> None:
         super().__init__(field, expression=expression)
 
-    def bind(self, schema: "Schema") -> None:
+    def bind(self, schema: Schema) -> None:
         column = schema.column(self.field)
         column = column if column.is_array else self.column(schema, self.field)
         schema.list_values(schema.value_cell(column))

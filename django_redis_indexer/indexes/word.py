@@ -1,23 +1,21 @@
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 
+from ..schema.binding import Schema
+from ..schema.filters import NOTHING, And, Branch, Node, Or
+from ..schema.paths import InvalidDeclaration
+from ..schema.structures import Postings
+from ..search.cells import Has, any_of, encode_words, length_of, word_cell, word_postings
+from ..search.ranking import Searchable
 from ..text.analysis import SAMPLE, Analyzer, Stemming, analyze, signature, stemming
 from ..text.readings import Language, Reading, Synonyms, synonym_lists
 from ..text.syntax import Clause, Term
-from .base import Index
-from .columns import InvalidDeclaration
-from .filters import NOTHING, And, Branch, Node, Or
-from .structures import Postings
-from .wordcells import Has, any_of, encode_words, length_of, word_cell, word_postings
-
-if TYPE_CHECKING:
-    from .schema import Schema
 
 
-class WordIndex(Index):
+class WordIndex(Searchable):
     """Whole words, and ranked search."""
 
     def __init__(
@@ -42,7 +40,7 @@ class WordIndex(Index):
         # Only queries use these two, so they are not among the options that a generation records.
         self.weight, self.synonyms = weight, synonym_lists(synonyms)
 
-    def bind(self, schema: "Schema") -> None:
+    def bind(self, schema: Schema) -> None:
         column = self.column(schema, self.field, ("text",))
         analyzer, variant = self._analysis()
         self.language, self.path = Language(analyzer, self.synonyms), column.path

@@ -5,10 +5,9 @@ from textwrap import shorten
 
 from django.template.defaultfilters import pluralize
 
-from ..indexes.base import Index
-from ..indexes.columns import canonical_path
-from ..indexes.schema import Schema
+from ..schema.binding import Index, Schema
 from ..schema.manifest import cells_of
+from ..schema.paths import canonical_path
 from ..schema.proposals import is_declared, merged
 from ..sync import usage
 

@@ -13,18 +13,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..indexes.base import Cells
-from ..indexes.schema import Schema
-from ..indexes.structures import Dictionary, Postings
+from ..schema.binding import Schema
+from ..schema.structures import Cells, Dictionary, Postings
 from ..storage.batching import batches
-from ..storage.columns import ALIVE, BLOCK_BYTES, number_bytes
 from ..storage.encoding import END
-from ..storage.scripts import Command, Raw, Script
-from ..storage.server import Session
-from ..sync.copies import Lost, Partition, scan
+from ..storage.packing import ALIVE, BLOCK_BYTES, number_bytes
+from ..storage.server import Command, Raw, Script, Session
 from ..sync.difference import finish
+from ..sync.generations import Lost, Partition, scan
 
-CHECK = Script(__package__, "sync/structures", "check")
+CHECK = Script(__package__, "check")
 ENTRIES_PER_CALL = 1000
 ROWS_PER_CALL = BLOCK_BYTES // 4  # Their values are whole blocks of a layer, or part of one.
 _CODE_AND_COUNT = re.compile(rb"([1-9]\d*) ([1-9]\d*)")

@@ -11,8 +11,8 @@ from ..storage import keys
 from ..storage.server import Server
 from ..storage.topology import topology
 from ..sync import ownership
-from ..sync.copies import SHADOWED_STAMP, scan
-from ..sync.mirror import Mirror
+from ..sync.generations import SHADOWED_VERIFIED, scan
+from ..sync.handle import IndexHandle
 
 IDLE_SECONDS = 24 * 60 * 60
 
@@ -28,11 +28,11 @@ class Leftover(NamedTuple):
         return self.idle >= IDLE_SECONDS
 
 
-def find(mirror: Mirror) -> list[Leftover]:
+def find(handle: IndexHandle) -> list[Leftover]:
     """Return the epochs of this prefix, database name and label that no state row here names."""
-    connection, label = connections[mirror.alias], mirror.schema.label
-    database, servers = state.database_name(connection), topology(patient=True)
-    prefixes = keys.every_version(mirror.settings.prefix)
+    connection, label = connections[handle.alias], handle.schema.label
+    database, servers = state.database_name(connection), topology(long_timeouts=True)
+    prefixes = keys.every_version(handle.settings.prefix)
     starts = [keys.namespace(prefix, database, label, "") for prefix in prefixes]
     servers.discover()
     epochs: dict[tuple[str, str], list[tuple[Server, str]]] = {}
@@ -72,7 +72,7 @@ def _idle(found: list[tuple[Server, str]]) -> float:
     ages = [float("inf")]
     for server, key in found:
         if key.endswith("}"):  # A partition's metadata.
-            times = server.call("HMGET", key, "born", "stamp", SHADOWED_STAMP, "dirty")
+            times = server.call("HMGET", key, "born", "verified_at", SHADOWED_VERIFIED, "dirty")
             now = int(server.call("TIME")[0])
             ages += [max(0, now - int(time) / 1000) for time in times if time]
     return min(ages)

@@ -13,8 +13,8 @@ from ..db.state import State
 from ..exceptions import IndexUnavailable
 from ..storage.keys import every_version
 from ..sync import ownership, rebuild, usage
-from ..sync.copies import namespace_of
-from ..sync.mirror import mirrors
+from ..sync.generations import namespace_of
+from ..sync.handle import handles
 
 logger = logging.getLogger("django_redis_indexer.sync")
 
@@ -26,7 +26,7 @@ def known_labels(alias: str) -> list[str]:
 
 
 def drop(label: str, alias: str) -> None:
-    """Remove an index's triggers, journal entries, keys and state. It need not be declared."""
+    """Remove an index's triggers, journal events, keys and state. It need not be declared."""
     connection = connections[alias]
     run_hooks(connection)
     if not tables.exist(connection):
@@ -37,8 +37,8 @@ def drop(label: str, alias: str) -> None:
     triggers.remove(alias, label)
     tables.create(connection)  # The journal may be as the first migration left it.
     journal.clear(connection, label)
-    for mirror in mirrors():
-        mirror.forget()
+    for handle in handles():
+        handle.forget()
     if current:
         # If Redis fails here, the state row stays, so that a second drop finds the keys.
         generations = filter(None, (current.live, current.building))
@@ -74,7 +74,7 @@ def restore_triggers(alias: str) -> None:
         sources = current.live.sources if current and current.live else ()
         try:
             if not all(_exists(alias, *json.loads(source)) for source in sources):
-                triggers.remove(alias, label)  # Nothing could ever apply their entries.
+                triggers.remove(alias, label)  # Nothing could ever apply their events.
             elif current:
                 rebuild.restore_triggers(alias, current)
         except IndexUnavailable as error:

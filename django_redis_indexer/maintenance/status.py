@@ -12,17 +12,17 @@ from ..schema.sources import tables_of
 from ..storage.server import RedisFailure
 from ..sync import lease, live, ownership
 from ..sync.catchup import BATCH, CatchUp
-from ..sync.copies import Copy, Lost, Probe, sized_keys
-from ..sync.live import LiveCopy, NotBuilt
-from ..sync.mirror import Mirror
+from ..sync.generations import Generation, LiveGeneration, Lost, Probe, sized_keys
+from ..sync.handle import IndexHandle
+from ..sync.live import NotBuilt
 
 SAMPLES = 500  # Of each key's members, for MEMORY USAGE.
 
 
-def status(mirror: Mirror) -> dict[str, Any]:
-    connection, label = connections[mirror.alias], mirror.schema.label
-    found = _blank(label, mirror.alias, "not built")
-    view = visibility.look(connection, tables_of(mirror.schema))
+def status(handle: IndexHandle) -> dict[str, Any]:
+    connection, label = connections[handle.alias], handle.schema.label
+    found = _blank(label, handle.alias, "not built")
+    view = visibility.look(connection, tables_of(handle.schema))
     current = state.read_any(connection, label) if tables.exist(connection) else None
     if current and current.same_name:
         found["backlog"] = journal.size(connection, label)
@@ -30,15 +30,15 @@ def status(mirror: Mirror) -> dict[str, Any]:
         if current or not view.missing:  # Before `migrate`, it is only not built.
             visibility.require_whole(view, label)
         if not current or not current.is_own:
-            return found | _of_a_copy(mirror, connection, current)
+            return found | _of_a_copy(handle, connection, current)
         visibility.require_home(connection, view, current)
         found["rebuilding"] = lease.is_building(current)
         if current.live:
-            copy = live.find(mirror, connection, may_write=False)
-            probes = copy.probe(sized=copy.sized)
-            found["backlog"] = _backlog(CatchUp(mirror, connection, copy), probes)
-            live.require_own(copy)
-            found |= _measure(copy)
+            generation = live.find(handle, connection, may_write=False)
+            probes = generation.probe(sized=generation.sized)
+            found["backlog"] = _backlog(CatchUp(handle, connection, generation), probes)
+            live.require_own(generation)
+            found |= _measure(generation)
     except NotBuilt as error:
         found |= {"state": "outdated", "detail": str(error)}
     except Lost as error:
@@ -48,11 +48,13 @@ def status(mirror: Mirror) -> dict[str, Any]:
     return found
 
 
-def _of_a_copy(mirror: Mirror, connection: Connection, row: state.State | None) -> dict[str, str]:
+def _of_a_copy(
+    handle: IndexHandle, connection: Connection, row: state.State | None
+) -> dict[str, str]:
     if not (row and row.live and row.same_name):
         return {}
     return {
-        "state": "lost" if ownership.may_adopt(mirror, connection) else "not built",
+        "state": "lost" if ownership.may_adopt(handle, connection) else "not built",
         "detail": "It was built for another server's database of the same name.",
     }
 
@@ -82,28 +84,30 @@ def _backlog(work: CatchUp, probes: list[Probe]) -> int:
     """Count the entries past the positions. If they are few, count the rows that Redis lacks."""
     counts = []
     for position in {probe.position or "" for probe in probes}:
-        page = journal.read(work.connection, work.copy.state, position, BATCH)
+        page = journal.read(work.connection, work.generation.state, position, BATCH)
         if not page.known:
-            return journal.size(work.connection, work.copy.label)
-        ids, count = work.affected(page.entries), len(page.entries)
+            return journal.size(work.connection, work.generation.label)
+        ids, count = work.affected(page.events), len(page.events)
         if not page.more and ids is not None and len(ids) <= BATCH:
             count = len(work.differing(ids)) if ids else 0
         while page.more and page.position != position:
             position = page.position
-            page = journal.read(work.connection, work.copy.state, position, 20 * BATCH)
-            count += len(page.entries)
+            page = journal.read(work.connection, work.generation.state, position, 20 * BATCH)
+            count += len(page.events)
         counts.append(count)
     return max(counts)
 
 
-def _measure(copy: LiveCopy) -> dict[str, Any]:
-    schema, unreadable = copy.declared, list(copy.unreadable().values())
-    rows = copy.each("HLEN", ":rows")
+def _measure(generation: LiveGeneration) -> dict[str, Any]:
+    schema, unreadable = generation.declared, list(generation.unreadable().values())
+    rows = generation.each("HLEN", ":rows")
     entries = {"rows": rows}
-    entries |= {name: copy.each(size, f":{name}") for size, name, _ in sized_keys(schema)}
+    entries |= {name: generation.each(size, f":{name}") for size, name, _ in sized_keys(schema)}
     for name in schema.postings:
-        entries[name] = [int(count or 0) for count in copy.each("HGET", "", f"postings:{name}")]
-    memory = {name: _memory(copy, name) for name in entries}
+        entries[name] = [
+            int(count or 0) for count in generation.each("HGET", "", f"postings:{name}")
+        ]
+    memory = {name: _memory(generation, name) for name in entries}
     owners = {name: repr(index) for name, index in schema.owners.items()}
     owners |= {f"{name}:names": owner for name, owner in owners.items()}
     return {
@@ -126,18 +130,18 @@ def _measure(copy: LiveCopy) -> dict[str, Any]:
                 "rows": rows[number],
                 "memory": _total([sizes[number] for sizes in memory.values()]),
             }
-            for number, (server, _) in enumerate(copy.partitions)
+            for number, (server, _) in enumerate(generation.partitions)
         ],
     }
 
 
-def _memory(copy: Copy, name: str) -> list[int | None]:
+def _memory(generation: Generation, name: str) -> list[int | None]:
     with suppress(RedisFailure):  # fakeredis and some ACLs have no MEMORY command.
         return [
             server.call("MEMORY", "USAGE", f"{key}:{name}", "SAMPLES", SAMPLES) or 0
-            for server, key in copy.partitions
+            for server, key in generation.partitions
         ]
-    return [None] * len(copy.partitions)
+    return [None] * len(generation.partitions)
 
 
 def _total(sizes: list[Any]) -> int | None:

@@ -13,9 +13,9 @@ from ..db.connections import Connection, private
 from ..schema.sources import tables_of
 from ..storage.encoding import END
 from ..sync.catchup import BATCH, Budget, CatchUp
-from ..sync.copies import Lost
+from ..sync.generations import Lost
+from ..sync.handle import IndexHandle
 from ..sync.live import NotBuilt, require_own
-from ..sync.mirror import Mirror
 from ..sync.rebuild import rebuild
 from ..sync.turns import Turn
 from ..sync.workers import Progress
@@ -46,42 +46,48 @@ class Report:
         return "\n".join([summary, *list(self.unreadable.values())[:EXAMPLES]])
 
 
-def verify(mirror: Mirror, repair: bool = False, progress: Progress = lambda rows: None) -> Report:
+def verify(
+    handle: IndexHandle, repair: bool = False, progress: Progress = lambda rows: None
+) -> Report:
     """Return what was found. With ``repair``, it has been put right."""
-    schema = mirror.schema
-    visibility.require_default_path(mirror.alias, schema.label, tables_of(schema))
-    with private(mirror.alias, lock_seconds=10) as connection:
+    schema = handle.schema
+    visibility.require_default_path(handle.alias, schema.label, tables_of(schema))
+    with private(handle.alias, lock_seconds=10) as connection:
         report = None
         while not report:
-            report = _Check(mirror, connection, repair).run(progress)
+            report = _Check(handle, connection, repair).run(progress)
     if repair and report.damage:
-        rebuild(mirror)
+        rebuild(handle)
     return report
 
 
 class _Check:
-    def __init__(self, mirror: Mirror, connection: Connection, repair: bool) -> None:
-        self.mirror, self.connection, self.repair, self.report = (
-            mirror,
+    def __init__(self, handle: IndexHandle, connection: Connection, repair: bool) -> None:
+        self.handle, self.connection, self.repair, self.report = (
+            handle,
             connection,
             repair,
             Report(),
         )
-        self.schema, connect = mirror.schema, partial(nullcontext, connection)
-        self.turn = Turn(mirror, connect, Budget(), inf, strict=True, thorough=True, leisurely=True)
+        self.schema, connect = handle.schema, partial(nullcontext, connection)
+        self.turn = Turn(
+            handle, connect, Budget(), inf, strict=True, thorough=True, background=True
+        )
         self.turn.audits = False  # That would hide the drift.
 
     def run(self, progress: Progress) -> Report | None:
         """Return None if a rebuild replaced the generation that was being checked."""
-        copy = None
+        generation = None
         try:
-            copy = self.copy = self.turn.take()
-            require_own(copy)
-            self.work = CatchUp(self.mirror, self.connection, copy)
+            generation = self.generation = self.turn.take()
+            require_own(generation)
+            self.work = CatchUp(self.handle, self.connection, generation)
             self.work.writer.name = ""
             self._check(progress)
         except (Lost, NotBuilt) as error:
-            if copy and not copy.is_live_in(state.read(self.connection, copy.label)):
+            if generation and not generation.is_live_in(
+                state.read(self.connection, generation.label)
+            ):
                 return None
             self.report.damage = str(error)
         return self.report
@@ -90,14 +96,16 @@ class _Check:
         for ids in self.work.table_ids(BATCH):
             self._compare(ids, ("missing", "stale"))
             progress(len(ids))
-        for partition in self.copy.partitions:
+        for partition in self.generation.partitions:
             integrity.check(self.schema, partition, partial(self._compare, kinds=("orphaned",)))
-        self.copy.examine(self.schema)
-        self.report.rows = sum(self.copy.each("HLEN", ":rows"))
+        self.generation.examine(self.schema)
+        self.report.rows = sum(self.generation.each("HLEN", ":rows"))
 
     def _differences(self, ids: Sequence[str]) -> dict[str, tuple[str | None, str | None]]:
-        held = self.copy.records(ids)
-        rows, unreadable = self.work.loader.readable(self.connection, ids, self.copy.view.condition)
+        held = self.generation.records(ids)
+        rows, unreadable = self.work.loader.readable(
+            self.connection, ids, self.generation.view.condition
+        )
         self.report.unreadable |= unreadable
         if any(record.count(END) != len(self.schema.cells) for record in held.values()):
             raise Lost(f"A record of {self.schema.label} is damaged.")
@@ -121,7 +129,7 @@ class _Check:
             self.work.sync(drifted)
 
     def _catch_up(self) -> None:
-        if self.turn.take().generation != self.copy.generation:
+        if self.turn.take().info != self.generation.info:
             raise Lost(f"{self.schema.label} was rebuilt.")
 
     def _count(self, kind: str, row_id: str) -> None:

@@ -1,4 +1,4 @@
-"""Give journal entries an order that a position can refer to: see db/journal/.
+"""Give journal events an order that a position can refer to: see db/journal/.
 
 Writers use the journal meanwhile. So this waits for its lock only briefly, again and again.
 """

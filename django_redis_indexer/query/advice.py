@@ -5,12 +5,12 @@ from typing import Any
 
 from django.core.exceptions import FieldError
 
-from ..indexes.columns import Column, InvalidDeclaration, resolve_column, split_path
-from ..indexes.schema import Schema
 from ..indexes.score import ScoreIndex
 from ..indexes.word import WordIndex
+from ..schema.binding import Schema
+from ..schema.paths import Column, InvalidDeclaration, resolve_column, split_path
 from ..schema.proposals import is_declared, spelled
-from ..storage.codecs import codec_for
+from ..storage.encoding import codec_for
 
 _EQUALITY = ("exact", "in", "isnull")
 _ORDER = ("gt", "gte", "lt", "lte", "range")

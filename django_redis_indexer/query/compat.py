@@ -27,8 +27,8 @@ from django.db.models.sql.datastructures import BaseTable, Join
 from django.db.models.sql.where import NothingNode, WhereNode
 from django.db.models.utils import create_namedtuple_class
 
-from ..indexes.computed import Computed, NamingQuery, every_row
-from ..indexes.expressions import AsIndexed
+from ..schema.as_indexed import AsIndexed
+from ..schema.expressions import Computed, NamingQuery, every_row
 
 M = TypeVar("M", bound=Model)
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -76,7 +76,7 @@ def overridden(cls: type[Any], base: type[Any]) -> set[str]:
 # A WHERE clause, as plain data.
 
 
-class Branch(NamedTuple):
+class Junction(NamedTuple):
     connector: str
     negated: bool
     children: tuple["Clause", ...]
@@ -168,8 +168,8 @@ class Note(NamedTuple):
     chosen: bool = False
 
 
-Clause = Branch | Comparison | Note | SameRow | Unreadable
-ALL_ROWS, NO_ROWS = Branch(Q.AND, False, ()), Branch(Q.OR, False, ())
+Clause = Junction | Comparison | Note | SameRow | Unreadable
+ALL_ROWS, NO_ROWS = Junction(Q.AND, False, ()), Junction(Q.OR, False, ())
 
 
 def conjuncts(query: Any) -> list[Clause]:
@@ -178,7 +178,7 @@ def conjuncts(query: Any) -> list[Clause]:
 
 
 def leaves(clause: Clause) -> Iterator[Clause]:
-    if type(clause) is Branch:
+    if type(clause) is Junction:
         for child in clause.children:
             yield from leaves(child)
     else:
@@ -211,7 +211,7 @@ def _clause(query: Any, node: Any) -> Clause:
         children = _children(query, node)
         if len(children) == 1 and not node.negated:
             return children[0]
-        return Branch(node.connector, node.negated, tuple(children)) if children else ALL_ROWS
+        return Junction(node.connector, node.negated, tuple(children)) if children else ALL_ROWS
     if isinstance(node, NothingNode):
         return NO_ROWS
     if isinstance(node, Marked):
@@ -489,7 +489,7 @@ def picks_rows(query: Any) -> bool:
 
 def aggregates_rows(query: Any) -> bool:
     """Tell whether an aggregate of a field would be over all the rows that the filters leave."""
-    computed = [each for each in query.annotations.values() if not _is_measure(each)]
+    computed = [each for each in query.annotations.values() if not _is_score(each)]
     return picks_rows(query) and not (computed or query.is_sliced or query.select_related)
 
 
@@ -696,7 +696,7 @@ class Projection(NamedTuple):
 def projection(rows: Any) -> Projection:
     query, kind = rows.query, rows._iterable_class
     ordinary = getattr(rows, "_fetch_mode", None) is _FETCH_ONE and not query.select_related
-    others = {name: each for name, each in query.annotation_select.items() if not _is_measure(each)}
+    others = {name: each for name, each in query.annotation_select.items() if not _is_score(each)}
     own = all(type(each) is Computed and is_about(query, each) for each in others.values())
     if not (ordinary and Projection(kind, None).is_djangos and own):
         return Projection(kind, None)
@@ -711,15 +711,15 @@ def projection(rows: Any) -> Projection:
     return Projection(kind, tuple(each.attname for each in fields), computed)
 
 
-def _is_measure(annotation: Any) -> bool:
-    return hasattr(annotation, "measure")
+def _is_score(annotation: Any) -> bool:
+    return hasattr(annotation, "score")
 
 
-def with_placeholders(schema: Any, model: Any, measures: Sequence[str]) -> QuerySet[Any]:
+def with_placeholders(schema: Any, model: Any, scores: Sequence[str]) -> QuerySet[Any]:
     """Return a QuerySet that has annotations where the measures would be."""
     placeholder = Value(0.0)
-    placeholder.measure = None  # type: ignore[attr-defined]
-    return every_row(schema, model).annotate(**dict.fromkeys(measures, placeholder))
+    placeholder.score = None  # type: ignore[attr-defined]
+    return every_row(schema, model).annotate(**dict.fromkeys(scores, placeholder))
 
 
 def is_unshaped(rows: Any) -> bool:
@@ -789,8 +789,8 @@ def fetch(rows: Any) -> list[Any]:
 
 def fetch_with_keys(rows: Any) -> Iterator[tuple[Any, Any]]:
     """Yield the primary key of each item that Django's own iterables make, and that item."""
-    query, shape = rows.query, Projection(rows._iterable_class, _value_names(rows.query))
-    if shape.has_instances:
+    query, projected = rows.query, Projection(rows._iterable_class, _value_names(rows.query))
+    if projected.has_instances:
         return ((row.pk, row) for row in fetch(rows))
     fields = query.model._meta.pk_fields
     for number, key in enumerate(fields):
@@ -798,7 +798,7 @@ def fetch_with_keys(rows: Any) -> Iterator[tuple[Any, Any]]:
     found: list[Any] = list(TUPLES(rows))
     columns = list(zip(*found, strict=True)) or [()] * (len(fields) + 1)
     keys = columns[-1] if len(fields) == 1 else zip(*columns[-len(fields) :], strict=True)
-    return zip(keys, shape.items(columns[: -len(fields)]), strict=True)
+    return zip(keys, projected.items(columns[: -len(fields)]), strict=True)
 
 
 def stream(rows: Any, *options: Any) -> Iterator[Any]:
@@ -875,7 +875,7 @@ def unchosen(rows: Any, drop: Callable[[Clause], bool], hide: Iterable[str]) -> 
 Call = tuple[Callable[..., Any], tuple[Any, ...], bool]  # Its last part: it only chooses rows.
 
 
-class Deferred(NamedTuple):
+class LazyQuery(NamedTuple):
     """Calls that have not been made on a Query yet, and what Redis needs to know of them.
 
     Building a Query takes as long as Redis takes to answer, so it waits until someone asks for it.
@@ -888,7 +888,7 @@ class Deferred(NamedTuple):
     shaping: tuple[Any, ...] = ()  # The calls that decided the projection.
 
 
-_STATE = (*vars(QuerySet()), "_redis_deferred")
+_STATE = (*vars(QuerySet()), "_redis_lazy")
 
 
 def _alias(name: str) -> property:
@@ -898,7 +898,7 @@ def _alias(name: str) -> property:
 class BaseQuerySet(QuerySet[M]):
     """Beneath the model's own QuerySet class. Each private hook calls one that is ours."""
 
-    _redis_deferred: Deferred | None = None
+    _redis_lazy: LazyQuery | None = None
     _redis_own_class: Any  # The model's.
     _redis_only_adds = True  # That class overrides no method that builds or reads a query.
 
@@ -908,7 +908,7 @@ class BaseQuerySet(QuerySet[M]):
     _prefetch_done: bool
     _prefetch_related_lookups: tuple[Any, ...]
 
-    def _redis_filter_later(self, deferred: Deferred, negated: bool, args: Any, kwargs: Any) -> Any:
+    def _redis_filter_lazily(self, lazy: LazyQuery, negated: bool, args: Any, kwargs: Any) -> Any:
         """Return None if Django has to build this filter now."""
         raise NotImplementedError
 
@@ -933,17 +933,17 @@ class BaseQuerySet(QuerySet[M]):
 
     @property
     def _redis_is_sliced(self) -> bool:
-        deferred = self._redis_deferred
-        return bool(self.query.is_sliced if deferred is None else deferred.spec.sliced)
+        lazy = self._redis_lazy
+        return bool(self.query.is_sliced if lazy is None else lazy.spec.sliced)
 
     @property
     def _redis_projection(self) -> Projection:
-        if (deferred := self._redis_deferred) is None:
+        if (lazy := self._redis_lazy) is None:
             return projection(self)
         # Any method may set these two on its copy.
         kind, mode = self._iterable_class, self.__dict__.get("_fetch_mode")
-        same = kind is deferred.projection.kind and mode is _FETCH_ONE
-        return deferred.projection if same else Projection(kind, None)
+        same = kind is lazy.projection.kind and mode is _FETCH_ONE
+        return lazy.projection if same else Projection(kind, None)
 
     @property
     def _redis_is_as_made(self) -> bool:
@@ -951,67 +951,67 @@ class BaseQuerySet(QuerySet[M]):
         return len(self.__dict__) == len(_STATE)
 
     @classmethod
-    def _redis_blank(cls, model: Any, deferred: Deferred) -> Self:
+    def _redis_blank(cls, model: Any, lazy: LazyQuery) -> Self:
         made = object.__new__(cls)
-        vars(made).update(vars(QuerySet(model)), _redis_deferred=deferred)
+        vars(made).update(vars(QuerySet(model)), _redis_lazy=lazy)
         return made
 
     def _redis_for_manager(self, manager: Any) -> Self:
-        made = self._redis_with(self._redis_deferred)
+        made = self._redis_with(self._redis_lazy)
         made._db, made._hints = manager._db, manager._hints or {}
         made._known_related_objects = {}  # type: ignore[attr-defined]
         return made
 
-    def _redis_with(self, deferred: Deferred | None) -> Self:
+    def _redis_with(self, lazy: LazyQuery | None) -> Self:
         """Copy what Django's _clone() does, and so no attribute that others have added."""
         other, fields = object.__new__(type(self)), self.__dict__
         fields = fields.copy() if len(fields) == len(_STATE) else {n: fields[n] for n in _STATE}
-        fields["_redis_deferred"], fields["_result_cache"] = deferred, None
+        fields["_redis_lazy"], fields["_result_cache"] = lazy, None
         fields["_prefetch_done"] = False
         other.__dict__ = fields
         return other
 
-    def _redis_shaped_like(self, sample: Any, deferred: Deferred) -> Self:
-        other: Any = self._redis_with(deferred)
+    def _redis_shaped_like(self, sample: Any, lazy: LazyQuery) -> Self:
+        other: Any = self._redis_with(lazy)
         other._fields, other._iterable_class = sample._fields, sample._iterable_class
         return other  # type: ignore[no-any-return]
 
-    def _redis_replayed(self, deferred: Deferred, choosing: bool = True) -> Self:
-        rows = type(self)(self.model, deferred.query.chain(), self._db, self._hints)
-        for function, args, chooses in deferred.calls:
+    def _redis_replayed(self, lazy: LazyQuery, choosing: bool = True) -> Self:
+        rows = type(self)(self.model, lazy.query.chain(), self._db, self._hints)
+        for function, args, chooses in lazy.calls:
             if choosing or not chooses:
                 rows = function(rows, *args)
         return rows
 
     def _redis_built(self, choosing: bool = True) -> Self:
         """Return a copy that has a Query of its own."""
-        if (deferred := self._redis_deferred) is None:
+        if (lazy := self._redis_lazy) is None:
             return self._clone()
         other: Any = self._redis_with(None)
-        other._query = self._redis_replayed(deferred, choosing).query
+        other._query = self._redis_replayed(lazy, choosing).query
         return other  # type: ignore[no-any-return]
 
     def _redis_as_own_class(self) -> Any:
-        vars(self).pop("_redis_deferred", None)
+        vars(self).pop("_redis_lazy", None)
         self.__class__ = self._redis_own_class
         return self
 
     @property
     def query(self) -> Any:
-        if (deferred := self._redis_deferred) is not None:
+        if (lazy := self._redis_lazy) is not None:
             # In this order, since threads share the QuerySets that views and forms declare.
-            self._query = self._redis_replayed(deferred).query
-            self._redis_deferred = None
+            self._query = self._redis_replayed(lazy).query
+            self._redis_lazy = None
         return super().query
 
     @query.setter
     def query(self, query: Any) -> None:
-        self._redis_deferred = None
+        self._redis_lazy = None
         QuerySet.query.fset(self, query)  # type: ignore[attr-defined]
 
     def _clone(self) -> Self:
-        deferred = self._redis_deferred
-        return super()._clone() if deferred is None else self._redis_with(deferred)  # type: ignore[misc]
+        lazy = self._redis_lazy
+        return super()._clone() if lazy is None else self._redis_with(lazy)  # type: ignore[misc]
 
     def __copy__(self) -> Self:
         return self._clone()
@@ -1020,10 +1020,8 @@ class BaseQuerySet(QuerySet[M]):
         return self._clone()
 
     def _filter_or_exclude(self, negate: bool, args: Any, kwargs: Any) -> Any:
-        deferred, postponed = self._redis_deferred, self._defer_next_filter  # type: ignore[attr-defined]
-        rows = (
-            deferred and not postponed and self._redis_filter_later(deferred, negate, args, kwargs)
-        )
+        lazy, postponed = self._redis_lazy, self._defer_next_filter  # type: ignore[attr-defined]
+        rows = lazy and not postponed and self._redis_filter_lazily(lazy, negate, args, kwargs)
         if isinstance(rows, QuerySet):
             return rows
         rows = super()._filter_or_exclude(negate, args, kwargs)  # type: ignore[misc]
@@ -1036,7 +1034,7 @@ class BaseQuerySet(QuerySet[M]):
         return self._redis_filter_now(self._query, ~wanted if negate else wanted)
 
     def _not_support_combined_queries(self, operation_name: str) -> None:
-        if self._redis_deferred is None:
+        if self._redis_lazy is None:
             super()._not_support_combined_queries(operation_name)  # type: ignore[misc]
 
     def _disable_cloning(self) -> Self:
@@ -1081,7 +1079,7 @@ def take_over(rows: Any, cls: Any) -> Any:
         rows = rows._clone()
         vars(rows).update(added)
     rows._query = rows.query.clone()
-    rows.__class__, rows._redis_deferred = cls, None
+    rows.__class__, rows._redis_lazy = cls, None
     return rows
 
 

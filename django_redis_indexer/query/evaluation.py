@@ -11,8 +11,8 @@ from django.db import DEFAULT_DB_ALIAS
 from django.db.models import QuerySet
 
 from ..exceptions import NotIndexed
-from ..indexes.filters import NOTHING
-from ..indexes.schema import Schema
+from ..schema.binding import Schema
+from ..schema.filters import NOTHING
 from ..signals import query_executed
 from ..storage.steps import Steps
 from ..sync import usage
@@ -21,14 +21,14 @@ from . import compat
 from .advice import advise_aggregate, joined
 from .lookups import in_default_zone
 from .ordering import Order, asked_order
-from .reading import FromRedis, OnlySQL, answer
-from .redis import executor, summaries
+from .redis import ranges, summaries
 from .redis.explain import explain
 from .redis.fitting import require
 from .redis.hits import Hit
 from .redis.planner import Plan
 from .redis.reader import Reader
 from .results import Results
+from .routing import FromRedis, OnlySQL, answer
 from .spec import Spec
 from .sql import summaries as sql_summaries
 from .sql.caches import uncached
@@ -48,7 +48,7 @@ class Evaluation:
         self.queryset, self.model = queryset, queryset.model
         self.schema: Schema = queryset._redis_schema
         self.live = self.schema  # Without what Redis lacks, during a deploy.
-        self.deferred: compat.Deferred | None = queryset._redis_deferred
+        self.lazy: compat.LazyQuery | None = queryset._redis_lazy
         self.named: str | None = queryset._redis_named_database
         alone = len(settings.DATABASES) == 1 and self.named in (None, DEFAULT_DB_ALIAS)
         self.alias: str = DEFAULT_DB_ALIAS if alone else ""
@@ -58,15 +58,15 @@ class Evaluation:
         queryset = self.queryset
         if queryset._redis_is_for_write or writing.get():
             raise OnlySQL
-        if self.deferred:
-            spec: Spec = self.deferred.spec
+        if self.lazy:
+            spec: Spec = self.lazy.spec
         else:
             spec = translate(self.schema, queryset.query, queryset.db, ordered)
         if ordered and spec.order is None and self.model._meta.ordering:
             try:
                 asked_order(spec, self.model)
             except FieldError as error:
-                lenient = not self.deferred and queryset.query.lenient
+                lenient = not self.lazy and queryset.query.lenient
                 raise (OnlySQL if lenient or type(error) is FieldError else error) from None
         self.spec = spec
         return spec
@@ -123,7 +123,7 @@ class Evaluation:
     def _plan(self, spec: Spec) -> Plan:
         plan = Plan(spec.schema, spec.filters)
         order = asked_order(spec, self.model) or (
-            self.order(self.spec or spec) if spec.late else plan.natural_order()
+            self.order(self.spec or spec) if spec.deferred else plan.natural_order()
         )
         self.used = [key.by for key in order]
         require(spec.schema, self.used)
@@ -139,16 +139,18 @@ class Evaluation:
         def from_redis(reader: Reader, spec: Spec) -> Steps[Any]:
             self.live = spec.schema
             plan = self._plan(spec) if ordered else Plan(spec.schema, spec.filters)
-            return executor.rows(reader, plan, spec.measures, spec.start, spec.stop)
+            return ranges.rows(reader, plan, spec.scores, spec.start, spec.stop)
 
         return self._answer("fetch", from_redis, from_sql, ordered)
 
     def build(self, hits: Sequence[Hit]) -> Steps[list[Any]]:
         assert self.spec
-        shape = self.queryset._redis_projection
-        if not hits and shape.names is not None:  # Otherwise Django may have an error to raise.
+        projection = self.queryset._redis_projection
+        if (
+            not hits and projection.names is not None
+        ):  # Otherwise Django may have an error to raise.
             return []
-        results = Results(self.queryset, self.live, self.alias, self.spec.measures, shape)
+        results = Results(self.queryset, self.live, self.alias, self.spec.scores, projection)
         make = partial(results.from_records, hits)
         rows = (yield make) if compat.runs_user_code(self.model) else make()  # Which may use SQL.
         return (yield partial(results.from_database, hits)) if rows is None else rows
@@ -168,14 +170,14 @@ class Evaluation:
         def from_redis(reader: Reader, spec: Spec) -> Steps[Any]:
             if spec.sliced:
                 return _count(reader, spec)
-            return executor.rows(reader, Plan(spec.schema, spec.filters), (), 0, 1)
+            return ranges.rows(reader, Plan(spec.schema, spec.filters), (), 0, 1)
 
         found, _ = yield from self._answer("exists", from_redis, QuerySet.exists, False)
         return bool(found)
 
     def aggregate(self, args: Sequence[Any], named: Mapping[str, Any]) -> Steps[Any]:
         schema, functions = self.schema, summaries.simple_aggregates(self.schema, args, named)
-        plain = self.deferred.spec if self.deferred else None
+        plain = self.lazy.spec if self.lazy else None
         if functions is None or not (
             not plain.sliced if plain else compat.aggregates_rows(self.queryset.query)
         ):
@@ -220,5 +222,5 @@ class Evaluation:
 
 
 def _count(reader: Reader, spec: Spec) -> Steps[int]:
-    total = yield from executor.count(reader, Plan(spec.schema, spec.filters))
+    total = yield from ranges.count(reader, Plan(spec.schema, spec.filters))
     return max(0, (total if spec.stop is None else min(total, spec.stop)) - spec.start)

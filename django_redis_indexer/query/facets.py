@@ -8,18 +8,18 @@ from itertools import pairwise
 from typing import Any
 
 from ..exceptions import NotIndexed
-from ..indexes.computed import is_shadowed
-from ..indexes.filters import NOTHING, And, Late, Node
+from ..schema.expressions import is_shadowed
+from ..schema.filters import NOTHING, And, DeferredPredicate, Node
 from ..storage.steps import Steps
 from . import advice, compat
 from .evaluation import Evaluation
-from .lookups import conjuncts, in_default_zone, node_for, related, resolve, resolve_late
-from .reading import OnlySQL
+from .lookups import conjuncts, in_default_zone, node_for, related, resolve, resolve_deferred
 from .redis import summaries
 from .redis.fitting import parts_of, require
 from .redis.planner import Plan
 from .redis.reader import Reader
-from .redis.tallies import Wanted, tally
+from .redis.value_counts import Wanted, count_values
+from .routing import OnlySQL
 from .spec import Spec
 from .sql import summaries as sql_summaries
 from .translate import filters_without, is_about, is_own_filter
@@ -80,7 +80,7 @@ class Faceting(Evaluation):
 
     def _wanted(self, facet: Facet) -> Wanted | None:
         """Return None if no index answers it."""
-        if not self.deferred and is_shadowed(self.queryset.query.annotations, facet.field):
+        if not self.lazy and is_shadowed(self.queryset.query.annotations, facet.field):
             return None
         if not facet.edges:
             cell = summaries.facet_cell(self.schema, facet.field)
@@ -93,7 +93,7 @@ class Faceting(Evaluation):
     def _range(self, lookups: dict[str, Any]) -> Node:
         found: Any = [(resolve(self.schema, key), edge) for key, edge in lookups.items()]
         node = And([node_for(end.make, None, edge) for end, edge in found])
-        group, now = found[0][0].column.group, resolve_late(node) or node
+        group, now = found[0][0].column.group, resolve_deferred(node) or node
         return related(self.schema, group, now) if group else now
 
     def read(self, ordered: bool) -> Spec:
@@ -116,7 +116,7 @@ class Faceting(Evaluation):
         paths = [facet.field if facet.ignore_own_filter else None for facet in self.facets]
         self.spec = spec._replace(filters=())  # For SQL, which leaves out filters by itself.
         # All lookups that match nothing are one node, which so does not tell whose it is.
-        if self.deferred and NOTHING not in And(spec.filters).walk():
+        if self.lazy and NOTHING not in And(spec.filters).walk():
             chosen = self.queryset._redis_chosen
             nodes = list(conjuncts(spec.filters, chosen))
             self.kept = [
@@ -129,10 +129,10 @@ class Faceting(Evaluation):
             ]
         else:
             nodes, self.kept = filters_without(self.schema, self.queryset, paths)
-        late = any(type(part) is Late for node in nodes for part in node.walk())
+        deferred = any(type(part) is DeferredPredicate for node in nodes for part in node.walk())
         # One that matches nothing may be a facet's own, and so must not pass for the whole query.
         filters = (And([node]) if node is NOTHING else node for node in nodes)
-        return spec._replace(filters=tuple(filters), late=late)
+        return spec._replace(filters=tuple(filters), deferred=deferred)
 
     def _is_own(self, node: Node, path: str, chosen: dict[Node, str]) -> bool:
         """Like is_own_filter(), without the time that it takes to build the Query."""
@@ -159,7 +159,7 @@ class Faceting(Evaluation):
             raise OnlySQL
         require(spec.schema, (each.cell for each in wanted))
         plan = Plan(spec.schema, [spec.filters[n] for n in sorted(shared)])
-        found = yield from tally(reader, plan, wanted)
+        found = yield from count_values(reader, plan, wanted)
         return [
             {span: counts[str(n)] for n, span in enumerate(facet.ranges)}
             or summaries.largest_first(each.cell.column, self.alias, counts, facet.limit)

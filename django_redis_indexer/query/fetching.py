@@ -28,13 +28,13 @@ def _both_forms(name: str, steps: Callable[..., Steps[Any]], when_built: bool = 
 
     @wraps(usual)
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if self._redis_deferred is None and not when_built:
+        if self._redis_lazy is None and not when_built:
             return usual(self, *args, **kwargs)
         return run(steps(self, *args, **kwargs))
 
     @wraps(awaited)
     async def twin(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if self._redis_deferred is None and not (when_built and self._redis_only_adds):
+        if self._redis_lazy is None and not (when_built and self._redis_only_adds):
             return await awaited(self, *args, **kwargs)
         return await arun(steps(self, *args, **kwargs))
 
@@ -90,12 +90,12 @@ class Fetching(BaseQuerySet[M]):
 
     def _redis_in_bulk(self, id_list: Any = None, *, field_name: str = "pk") -> Steps[dict[Any, M]]:
         """Django's own would ask in batches, which only SQL needs."""
-        assert self._redis_deferred
-        rows: Any = self._redis_projection.has_instances and not self._redis_deferred.spec.sliced
+        assert self._redis_lazy
+        rows: Any = self._redis_projection.has_instances and not self._redis_lazy.spec.sliced
         if rows and (field_name == "pk" or _is_unique(self.model, field_name)):
             values = None if id_list is None else list(id_list)
             rows = self.all() if values is None else self.filter(**{f"{field_name}__in": values})
-            if rows._redis_deferred and len(values or ()) <= 10_000:
+            if rows._redis_lazy and len(values or ()) <= 10_000:
                 found = yield from rows._redis_fetch(ordered=rows.ordered)
                 return {getattr(row, field_name): row for row in found}
             id_list = values
@@ -109,9 +109,9 @@ class Fetching(BaseQuerySet[M]):
 
     def _redis_get(self, /, *args: Any, **kwargs: Any) -> Steps[Any]:
         matching = self.filter(*args, **kwargs)
-        if (deferred := matching._redis_deferred) is None:
+        if (lazy := matching._redis_lazy) is None:
             return (yield from blocking(matching.get))
-        rows = yield from matching[:MAX_GET_RESULTS]._redis_fetch(ordered=deferred.spec.sliced)
+        rows = yield from matching[:MAX_GET_RESULTS]._redis_fetch(ordered=lazy.spec.sliced)
         if len(rows) != 1:
             raise _not_one(self.model, len(rows))
         return rows[0]
@@ -123,9 +123,9 @@ class Fetching(BaseQuerySet[M]):
         return found[0] if found else None
 
     def _redis_least(self, name: str, fields: Sequence[Any]) -> Steps[Any]:
-        assert self._redis_deferred
+        assert self._redis_lazy
         by = fields or self.model._meta.get_latest_by
-        if not by or self._redis_deferred.spec.sliced:  # For Django to refuse.
+        if not by or self._redis_lazy.spec.sliced:  # For Django to refuse.
             return (yield from blocking(partial(getattr(QuerySet, name), self, *fields)))
         rows = self.order_by(*(by if isinstance(by, list | tuple) else [by]))
         return (yield from (rows.reverse() if name == "latest" else rows)[:1]._redis_get())
@@ -174,7 +174,7 @@ class Fetching(BaseQuerySet[M]):
         saved = ours and all(getattr(obj, field.attname) is not None for field in meta.pk_fields)
         if (
             saved
-            and self._redis_deferred
+            and self._redis_lazy
             and self._redis_projection.has_instances
             and self._redis_rows is None
         ):

@@ -7,9 +7,9 @@ from typing import Any
 
 from django.db.models import Q
 
-from ..indexes.schema import Schema
+from ..schema.binding import Schema
 from . import compat
-from .compat import Branch, Clause, Comparison, Note, leaves
+from .compat import Clause, Comparison, Junction, Note, leaves
 from .marks import Condition
 
 _TESTS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
@@ -19,7 +19,7 @@ def is_guaranteed(schema: Schema, clause: Clause) -> bool:
     known = _known(schema)
     if not known or clause in known:
         return bool(known)
-    if type(clause) is Branch and clause.children and not clause.negated:
+    if type(clause) is Junction and clause.children and not clause.negated:
         found = (is_guaranteed(schema, child) for child in clause.children)
         return all(found) if clause.connector == Q.AND else clause.connector == Q.OR and any(found)
     if type(clause) is not Comparison or clause.many or clause.transformed or clause.as_indexed:

@@ -16,9 +16,9 @@ from django.db.models import Field, Model, Q
 from django.utils import timezone
 from django.utils.functional import LazyObject, Promise
 
-from ..indexes.columns import Column, canonical_path, has_gaps, split_path
-from ..indexes.filters import And, Late, Node, Not, Or, Related
-from ..indexes.schema import Answer, Schema
+from ..schema.binding import Answer, Schema
+from ..schema.filters import And, DeferredPredicate, Node, Not, Or, Related
+from ..schema.paths import Column, canonical_path, has_gaps, split_path
 from .compat import lookup_origin
 
 MAX_DEPTH = 32
@@ -73,8 +73,8 @@ def node_for(make: Callable[[Any], Node], column: Column | None, value: Any) -> 
     node = make(value)
     if not (column and column.zoned):
         return node
-    now = node.resolve if type(node) is Late else lambda: node
-    return Late(lambda: now() if in_default_zone() else None)
+    now = node.resolve if type(node) is DeferredPredicate else lambda: node
+    return DeferredPredicate(lambda: now() if in_default_zone() else None)
 
 
 def related(schema: Schema, group: str, node: Node) -> Related:
@@ -92,7 +92,7 @@ class SimpleFilter:
     """
 
     def __init__(self, schema: Schema) -> None:
-        self.schema, self.late, self.count, self.joined = schema, False, 0, False
+        self.schema, self.deferred, self.count, self.joined = schema, False, 0, False
         self.nodes: list[Node] = []
         self.children: list[Any] = []
         self.keys: dict[Node, str] = {}  # Of each lookup.
@@ -141,7 +141,7 @@ class SimpleFilter:
         if negated and (getattr(last, "generated", False) or (column and last and has_gaps(last))):
             raise _NotSimple
         node = node_for(make, column, value)
-        self.late = self.late or type(node) is Late
+        self.deferred = self.deferred or type(node) is DeferredPredicate
         if column and column.group:
             if self.joined or not top:
                 raise _NotSimple
@@ -183,11 +183,11 @@ def conjuncts(nodes: Iterable[Node], whole: Container[Node] = ()) -> Iterator[No
             yield node
 
 
-def resolve_late(node: Node) -> Node | None:
+def resolve_deferred(node: Node) -> Node | None:
     """Return the tree as it is now, or None if only SQL can answer it."""
-    if type(node) is Late:
+    if type(node) is DeferredPredicate:
         return node.resolve()
-    children = [resolve_late(child) for child in node.below()]
+    children = [resolve_deferred(child) for child in node.below()]
     if None in children:
         return None
     if all(new is old for new, old in zip(children, node.below(), strict=True)):

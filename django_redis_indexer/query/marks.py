@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from ..indexes.base import Measure
-from ..indexes.filters import Lookup, Node, Unjoined
-from ..indexes.schema import Schema
+from ..schema.binding import Schema
+from ..schema.filters import Node, Predicate, Score, Unjoined
 from .lookups import node_for, related, resolve
 
 
@@ -39,9 +38,9 @@ class OwnLookup:
 
 
 def has_sql(node: Node) -> bool:
-    return type(node) is Lookup and node.sql is not None
+    return type(node) is Predicate and node.sql is not None
 
 
 def needs_keys(mark: Any) -> bool:
     """Tell whether SQL has to be given the keys of the rows that pass."""
-    return isinstance(mark, OwnLookup | Measure) and not has_sql(mark.filter)
+    return isinstance(mark, OwnLookup | Score) and not has_sql(mark.filter)

@@ -7,11 +7,10 @@ from typing import Any
 from django.db.models import F, OrderBy
 
 from ..exceptions import NotIndexed
-from ..indexes.base import Measure, SortKey
-from ..indexes.columns import can_be_null, canonical_path, split_path
-from ..indexes.computed import is_shadowed
-from ..indexes.filters import Lookup, Node
-from ..indexes.schema import Schema
+from ..schema.binding import Schema
+from ..schema.expressions import is_shadowed
+from ..schema.filters import Node, Predicate, Score, SortKey
+from ..schema.paths import can_be_null, canonical_path, split_path
 from .advice import advise_ordering, computed, joined
 from .lookups import conjuncts
 from .spec import Spec
@@ -40,8 +39,8 @@ def _keys(schema: Schema, item: Any, named: Mapping[str, Any]) -> Iterable[SortK
         return _annotated(name, name != item, named) or _named(schema, name, name != item)
     order = item if isinstance(item, OrderBy) else OrderBy(item) if isinstance(item, F) else None
     expression = item if order is None else order.expression
-    if order and isinstance(measure := getattr(expression, "measure", None), Measure):
-        return [SortKey(measure, order.descending)]
+    if order and isinstance(score := getattr(expression, "score", None), Score):
+        return [SortKey(score, order.descending)]
     if order is None or type(expression) is not F:
         raise NotIndexed(f"No index sorts by {type(expression).__name__}(). {_BY_SQL}")
     name = expression.name  # type: ignore[attr-defined]
@@ -52,7 +51,7 @@ def _keys(schema: Schema, item: Any, named: Mapping[str, Any]) -> Iterable[SortK
 
 
 def _annotated(name: str, descending: bool, named: Mapping[str, Any]) -> Order:
-    if isinstance(named.get(name), Measure):
+    if isinstance(named.get(name), Score):
         return (SortKey(named[name], descending),)
     if is_shadowed(named, name):
         raise NotIndexed(computed(repr(name), "order_by"))
@@ -94,7 +93,7 @@ def asked_order(spec: Spec, model: Any) -> Order:
     if spec.order:
         return spec.order
     order = lookups_order(spec.filters)
-    if order and not isinstance(order[0].by, Measure):
+    if order and not isinstance(order[0].by, Score):
         return order
     # A lookup's measure leaves many ties, which stay in the order that they would have without it.
     if spec.order is None and model._meta.ordering:
@@ -104,7 +103,7 @@ def asked_order(spec: Spec, model: Any) -> Order:
 
 def lookups_order(filters: Iterable[Node]) -> Order:
     for node in conjuncts(filters):
-        if type(node) is Lookup and node.order:
+        if type(node) is Predicate and node.order:
             return node.order
     return ()
 

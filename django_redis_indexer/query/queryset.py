@@ -18,26 +18,25 @@ from django.db.models import Q, QuerySet
 from ..conf import config
 from ..db.rows import condition_of
 from ..exceptions import NotIndexed
-from ..indexes import geometry
-from ..indexes.base import Measure, SortKey
-from ..indexes.filters import NOTHING, Node
 from ..indexes.geo import Distance, GeoIndex
-from ..indexes.schema import Schema
-from ..indexes.search import Options, Search
 from ..indexes.word import WordIndex
+from ..schema.binding import Schema
+from ..schema.filters import NOTHING, Node, Score, SortKey
+from ..search.ranking import Options, Search
+from ..storage import geometry
 from ..storage.steps import arun, run
 from . import compat
 from .advice import advise_distance, advise_search
-from .compat import Deferred, M, Marked
+from .compat import LazyQuery, M, Marked
 from .evaluation import Evaluation
 from .fetching import Fetching
 from .lookups import SimpleFilter
 from .marks import Condition
 from .ordering import lookups_order, parse_ordering
-from .reading import OnlySQL
+from .routing import OnlySQL
 from .spec import Spec
 from .sql.lookups import add_filter, marked
-from .sql.matching import Measured
+from .sql.matching import ScoreValue
 from .sql.query import IndexedQuery
 from .suggesting import suggestion
 from .translate import translate
@@ -50,17 +49,17 @@ def _shaping(name: str) -> Any:
 
     @wraps(usual)
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        deferred = self._redis_deferred
+        lazy = self._redis_lazy
         simple = {str, bool}.issuperset(map(type, (*args, *kwargs.values())))
         # With no field, flat=True warns, which a remembered call would not.
         simple = simple and bool(args or not kwargs)
-        if deferred and simple and not deferred.spec.sliced and self._redis_projection.names:
-            shaping = (*deferred.shaping, (name, args, tuple(kwargs.items())))
-            measures = tuple(measure.name for measure in deferred.spec.measures)
-            if found := _sample(self._redis_schema, self.model, measures, shaping):
-                calls = (*deferred.calls, (_reshaped, shaping[-1], False))
+        if lazy and simple and not lazy.spec.sliced and self._redis_projection.names:
+            shaping = (*lazy.shaping, (name, args, tuple(kwargs.items())))
+            scores = tuple(score.name for score in lazy.spec.scores)
+            if found := _sample(self._redis_schema, self.model, scores, shaping):
+                calls = (*lazy.calls, (_reshaped, shaping[-1], False))
                 return self._redis_shaped_like(
-                    found[0], Deferred(deferred.spec, found[1], deferred.query, calls, shaping)
+                    found[0], LazyQuery(lazy.spec, found[1], lazy.query, calls, shaping)
                 )
         return usual(self, *args, **kwargs)
 
@@ -72,9 +71,9 @@ def _reshaped(rows: Any, name: str, args: Any, options: Any) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def _sample(schema: Schema, model: Any, measures: tuple[str, ...], shaping: tuple[Any, ...]) -> Any:
+def _sample(schema: Schema, model: Any, scores: tuple[str, ...], shaping: tuple[Any, ...]) -> Any:
     """Make the calls on a plain QuerySet once, since that takes as long as Redis does to answer."""
-    rows = compat.with_placeholders(schema, model, measures)
+    rows = compat.with_placeholders(schema, model, scores)
     try:
         for call in shaping:
             rows = _reshaped(rows, *call)
@@ -131,10 +130,10 @@ class RedisQuerySet(Fetching[M]):
 
     # Choosing rows.
 
-    def _redis_filter_later(self, deferred: Deferred, negated: bool, args: Any, kwargs: Any) -> Any:
+    def _redis_filter_lazily(self, lazy: LazyQuery, negated: bool, args: Any, kwargs: Any) -> Any:
         if not (args or kwargs):
-            return self._redis_with(deferred)
-        spec, simple = deferred.spec, SimpleFilter(self._redis_schema)
+            return self._redis_with(lazy)
+        spec, simple = lazy.spec, SimpleFilter(self._redis_schema)
         if (
             spec.sliced
             or self._redis_is_for_write
@@ -142,14 +141,14 @@ class RedisQuerySet(Fetching[M]):
         ):
             return None
         filters = (*spec.filters, *simple.nodes)
-        spec = Spec._make((spec.schema, filters, *spec[2:7], spec.late or simple.late))
+        spec = Spec._make((spec.schema, filters, *spec[2:7], spec.deferred or simple.deferred))
         call = _filtered, (simple.children, negated, simple.keys), True
-        return self._redis_then(deferred, spec, call)
+        return self._redis_then(lazy, spec, call)
 
     @property
     def _redis_chosen(self) -> dict[Node, str]:
         """The key of each lookup that the caller has added, while the calls are put off."""
-        calls = self._redis_deferred.calls if self._redis_deferred else ()
+        calls = self._redis_lazy.calls if self._redis_lazy else ()
         own = (args[-1] for call, args, chooses in calls if call is _filtered and chooses)
         return {node: key for keys in own for node, key in keys.items()}
 
@@ -158,9 +157,9 @@ class RedisQuerySet(Fetching[M]):
             query.__class__ = compat.blended(type(query), IndexedQuery)
         add_filter(self._redis_schema, query, wanted, self.db, self._redis_is_for_write)
 
-    def _redis_then(self, deferred: Deferred, spec: Spec, call: compat.Call) -> Self:
-        _, projection, query, calls, shaping = deferred
-        return self._redis_with(Deferred(spec, projection, query, (*calls, call), shaping))
+    def _redis_then(self, lazy: LazyQuery, spec: Spec, call: compat.Call) -> Self:
+        _, projection, query, calls, shaping = lazy
+        return self._redis_with(LazyQuery(spec, projection, query, (*calls, call), shaping))
 
     def complex_filter(self, filter_obj: Any) -> Self:
         return self.filter(filter_obj) if isinstance(filter_obj, Q) else self.filter(**filter_obj)
@@ -177,7 +176,7 @@ class RedisQuerySet(Fetching[M]):
     ) -> Self:
         """Keep the rows that match a search box's text, best first, each with ``search_rank``."""
         search = self._redis_search(text, Options(fuzzy, prefix, match, fields, boost))
-        return self._redis_measured(search, descending=True)
+        return self._redis_scored(search, descending=True)
 
     def _redis_search(self, text: str, options: Options) -> Search:
         try:
@@ -200,7 +199,7 @@ class RedisQuerySet(Fetching[M]):
     def nearest(self, name: str, centre: Any, *, to_attr: str = "distance") -> Self:
         """Keep the rows that have a location, nearest first, each with its distance as a D."""
         index = self._redis_geo_index(name)
-        return self._redis_measured(Distance(index, index.point(centre), to_attr), descending=False)
+        return self._redis_scored(Distance(index, index.point(centre), to_attr), descending=False)
 
     def distance(self, name: str, first: Any, second: Any) -> D:
         """Return the distance between two points or instances."""
@@ -213,54 +212,54 @@ class RedisQuerySet(Fetching[M]):
             raise refusal(self._redis_schema, self.db, advise_distance(self._redis_schema, name))
         return index
 
-    def _redis_measured(self, measure: Measure, descending: bool) -> Self:
+    def _redis_scored(self, score: Score, descending: bool) -> Self:
         if self._redis_is_sliced:
             raise TypeError("Cannot reorder a query once a slice has been taken.")
-        if measure.name in compat.field_names(self.model):
-            raise ValueError(f"{measure.name!r} would overwrite a field or an annotation.")
-        deferred = self._redis_deferred
-        if deferred is None or deferred.shaping or not self._redis_is_as_made:
+        if score.name in compat.field_names(self.model):
+            raise ValueError(f"{score.name!r} would overwrite a field or an annotation.")
+        lazy = self._redis_lazy
+        if lazy is None or lazy.shaping or not self._redis_is_as_made:
             # Through filter(), so that what a project adds to its result is there.
-            return _sorted_by(_annotated(self.filter(), measure), measure, descending)  # type: ignore[no-any-return]
-        spec, _, query, calls, _ = deferred
-        measures = (*(other for other in spec.measures if other.name != measure.name), measure)
-        filters, order = (*spec.filters, measure.filter), (SortKey(measure, descending),)
-        spec = Spec(spec.schema, filters, order, False, 0, None, measures, spec.late)
-        calls = (*calls, (_annotated, (measure,), False), (_sorted_by, (measure, descending), True))
-        return self._redis_with(Deferred(spec, deferred.projection, query, calls))
+            return _sorted_by(_annotated(self.filter(), score), score, descending)  # type: ignore[no-any-return]
+        spec, _, query, calls, _ = lazy
+        scores = (*(other for other in spec.scores if other.name != score.name), score)
+        filters, order = (*spec.filters, score.filter), (SortKey(score, descending),)
+        spec = Spec(spec.schema, filters, order, False, 0, None, scores, spec.deferred)
+        calls = (*calls, (_annotated, (score,), False), (_sorted_by, (score, descending), True))
+        return self._redis_with(LazyQuery(spec, lazy.projection, query, calls))
 
     # Ordering and slicing.
 
     def order_by(self, *field_names: Any) -> Self:
-        deferred = self._redis_deferred
-        if deferred and not (spec := deferred.spec).sliced:
+        lazy = self._redis_lazy
+        if lazy and not (spec := lazy.spec).sliced:
             with suppress(FieldError):
-                order = parse_ordering(spec.schema, field_names, {m.name: m for m in spec.measures})
+                order = parse_ordering(spec.schema, field_names, {m.name: m for m in spec.scores})
                 spec = Spec(spec.schema, spec.filters, order, *spec[3:])
-                return self._redis_then(deferred, spec, (QuerySet.order_by, field_names, True))
+                return self._redis_then(lazy, spec, (QuerySet.order_by, field_names, True))
         return super().order_by(*field_names)._redis_checked(ordered=True)
 
     def reverse(self) -> Self:
-        deferred = self._redis_deferred
-        if deferred is None or deferred.spec.sliced:
+        lazy = self._redis_lazy
+        if lazy is None or lazy.spec.sliced:
             return super().reverse()
-        spec = deferred.spec._replace(reverse=not deferred.spec.reverse)
-        return self._redis_then(deferred, spec, (QuerySet.reverse, (), True))
+        spec = lazy.spec._replace(reverse=not lazy.spec.reverse)
+        return self._redis_then(lazy, spec, (QuerySet.reverse, (), True))
 
     @property
     def ordered(self) -> bool:
-        if (deferred := self._redis_deferred) is None:
+        if (lazy := self._redis_lazy) is None:
             own = self.query.own_filters() if getattr(self.query, "index", None) else ()
             return super().ordered or bool(lookups_order(own))
-        spec = deferred.spec
+        spec = lazy.spec
         inherits = spec.order is None and self.model._meta.ordering
         return bool(
             spec.order or inherits or lookups_order(spec.filters) or NOTHING in spec.filters
         )
 
     def __getitem__(self, key: Any) -> Any:
-        deferred = self._redis_deferred
-        if deferred is None or self._redis_rows is not None or type(key) not in (int, slice):
+        lazy = self._redis_lazy
+        if lazy is None or self._redis_rows is not None or type(key) not in (int, slice):
             return super().__getitem__(key)
         start, stop = (key, key + 1) if type(key) is int else (key.start or 0, key.stop)
         if (
@@ -270,7 +269,7 @@ class RedisQuerySet(Fetching[M]):
         ):
             return super().__getitem__(key)
         call = QuerySet.__getitem__, (slice(start, stop),), True
-        part = self._redis_then(deferred, deferred.spec.slice(start, stop), call)
+        part = self._redis_then(lazy, lazy.spec.slice(start, stop), call)
         if type(key) is int:
             return list(part)[0]  # noqa: RUF015
         return list(part)[:: key.step] if key.step else part
@@ -298,19 +297,19 @@ def _filtered(rows: Any, children: list[Any], negated: bool, keys: Any) -> Any:
     return rows
 
 
-def _annotated(rows: Any, measure: Measure) -> Any:
+def _annotated(rows: Any, score: Score) -> Any:
     query = rows.query
     if not isinstance(query, IndexedQuery) or query.index is None:
         raise TypeError("This QuerySet's query was replaced, so only SQL can answer it.")
-    if measure.name in query.annotations.keys() - query.measures().keys():
-        raise ValueError(f"{measure.name!r} would overwrite a field or an annotation.")
-    query.add_measure(measure)
+    if score.name in query.annotations.keys() - query.scores().keys():
+        raise ValueError(f"{score.name!r} would overwrite a field or an annotation.")
+    query.add_score(score)
     return rows
 
 
-def _sorted_by(rows: Any, measure: Measure, descending: bool) -> Any:
-    rows.query.add_q(marked(measure, connections[rows.db].vendor))
-    term = Measured(measure)
+def _sorted_by(rows: Any, score: Score, descending: bool) -> Any:
+    rows.query.add_q(marked(score, connections[rows.db].vendor))
+    term = ScoreValue(score)
     compat.set_order(rows.query, [term.desc() if descending else term.asc()], forwards=True)
     return rows
 
@@ -356,7 +355,7 @@ def _every_row(own: Any, model: Any, schema: Schema) -> Any:
         return None
     calls = ((_within_condition, (), False),) if schema.condition else ()
     query = IndexedQuery.adopt(plain.query, schema)
-    return cls._redis_blank(model, Deferred(Spec(schema), compat.projection(plain), query, calls))
+    return cls._redis_blank(model, LazyQuery(Spec(schema), compat.projection(plain), query, calls))
 
 
 _empty_classes: dict[tuple[Any, ...], Any] = {}
@@ -397,19 +396,18 @@ def adopt(given: Any, schema: Schema) -> RedisQuerySet[Any]:
     if every is not False:
         with suppress(OnlySQL, NotIndexed):
             spec = translate(schema, query, rows.db, ordered=True)
-            rows._redis_deferred = Deferred(spec, every._redis_deferred.projection, query)
+            rows._redis_lazy = LazyQuery(spec, every._redis_lazy.projection, query)
     return rows  # type: ignore[no-any-return]
 
 
 def keeping_filters(rows: Any) -> Any:
     """Make the filters so far the manager's, which SQL tests again when it fetches a page."""
-    if (deferred := rows._redis_deferred) and deferred.calls:
+    if (lazy := rows._redis_lazy) and lazy.calls:
         calls = tuple(
-            (call, args, chooses and call is not _filtered)
-            for call, args, chooses in deferred.calls
+            (call, args, chooses and call is not _filtered) for call, args, chooses in lazy.calls
         )
-        rows._redis_deferred = deferred._replace(calls=(*calls, (_as_managers, (), False)))
-    return rows if deferred else _as_managers(rows)
+        rows._redis_lazy = lazy._replace(calls=(*calls, (_as_managers, (), False)))
+    return rows if lazy else _as_managers(rows)
 
 
 def _as_managers(rows: Any) -> Any:

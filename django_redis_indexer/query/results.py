@@ -8,9 +8,9 @@ from typing import Any
 from django.db import connections
 
 from ..db.rows import is_backend_converter
-from ..indexes.base import Measure
-from ..indexes.columns import Column, canonical_path
-from ..indexes.schema import Schema
+from ..schema.binding import Schema
+from ..schema.filters import Score
+from ..schema.paths import Column, canonical_path
 from ..storage.encoding import END, NULL
 from . import compat
 from .compat import Projection
@@ -87,10 +87,10 @@ class Results:
         queryset: Any,
         schema: Schema,
         alias: str,
-        measures: Sequence[Measure],
+        scores: Sequence[Score],
         projection: Projection,
     ) -> None:
-        self.queryset, self.alias, self.measures = queryset, alias, measures
+        self.queryset, self.alias, self.scores = queryset, alias, scores
         self.schema, self.projection = schema, projection
 
     def from_records(self, hits: Sequence[Hit]) -> list[Any] | None:
@@ -114,19 +114,19 @@ class Results:
         for name, column in zip(meant, columns, strict=True):
             for instance, value in zip(made, column, strict=True):
                 setattr(instance, name, value)
-        return self._measured(made, hits)
+        return self._scored(made, hits)
 
-    def _measured(self, instances: list[Any], hits: Sequence[Hit]) -> list[Any]:
-        for position, measure in enumerate(self.measures, 1):
-            name, present = measure.name, measure.present
+    def _scored(self, instances: list[Any], hits: Sequence[Hit]) -> list[Any]:
+        for position, score in enumerate(self.scores, 1):
+            name, present = score.name, score.present
             for instance, hit in zip(instances, hits, strict=True):
                 setattr(instance, name, present(hit[position]))
         return instances
 
     def _column(self, name: str, hits: Sequence[Hit], stored: list[Any]) -> list[Any] | None:
-        for position, measure in enumerate(self.measures, 1):
-            if measure.name == name:
-                return [measure.present(hit[position]) for hit in hits]
+        for position, score in enumerate(self.scores, 1):
+            if score.name == name:
+                return [score.present(hit[position]) for hit in hits]
         path = canonical_path(self.schema.model, name)
         for position, item in enumerate(self.schema.stored):
             if item.path == path:
@@ -146,11 +146,11 @@ class Results:
         )
         instances = self.projection.has_instances
         # Measures are set afterwards if they can be, since SQL is slow to give many of them.
-        compat.unchosen(rows, lists_keys, [m.name for m in self.measures if instances])
+        compat.unchosen(rows, lists_keys, [m.name for m in self.scores if instances])
         rows.query.add_q(key_in(schema, list(by_id)))
         rows.query.numbers = {
-            measure.name: {row_id: measure.to_sql(hit[n]) for row_id, hit in by_id.items()}
-            for n, measure in enumerate(self.measures, 1)
+            score.name: {row_id: score.to_sql(hit[n]) for row_id, hit in by_id.items()}
+            for n, score in enumerate(self.scores, 1)
         }
         with uncached():
             if not (instances or self.projection.is_djangos):  # Its items may not tell their keys.
@@ -159,4 +159,4 @@ class Results:
             found = {schema.key.id_for(pk): row for pk, row in compat.fetch_with_keys(rows)}
         kept = [row_id for row_id in by_id if row_id in found]
         made = [found[row_id] for row_id in kept]
-        return self._measured(made, [by_id[i] for i in kept]) if instances else made
+        return self._scored(made, [by_id[i] for i in kept]) if instances else made

@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from ..indexes.base import Measure, SortKey
-from ..indexes.filters import Node
-from ..indexes.schema import Schema
+from ..schema.binding import Schema
+from ..schema.filters import Node, Score, SortKey
 
 
 class Spec(NamedTuple):
@@ -14,8 +13,8 @@ class Spec(NamedTuple):
     reverse: bool = False
     start: int = 0
     stop: int | None = None
-    measures: tuple[Measure, ...] = ()
-    late: bool = False  # Some filter has a Late node.
+    scores: tuple[Score, ...] = ()
+    deferred: bool = False  # Some filter has a Late node.
 
     @property
     def sliced(self) -> bool:

@@ -5,13 +5,13 @@ from typing import Any
 
 from django.db import connections
 
-from ..indexes.base import Cells
-from ..indexes.search import Options, Search
-from ..indexes.suggestions import Tally, corrected, offers, tally_of
+from ..schema.structures import Cells
+from ..search.ranking import Options, Search
+from ..search.suggestions import WordCounts, corrected, offers, words_counted
 from ..storage.batching import batches
 from ..storage.encoding import END
 from ..storage.steps import Steps
-from ..sync.mirror import mirror_of
+from ..sync.handle import handle_of
 from ..sync.replicas import primary_of
 from .evaluation import Evaluation
 from .redis import searching
@@ -34,30 +34,32 @@ def suggestion(
     typed = {t.text for parts in search.words for part in parts for t in part.reading.terms}
     if not typed:
         return None
-    found = offers(*(yield from _tallied(rows, search)))
+    found = offers(*(yield from _counted(rows, search)))
     if found and len(search.words) > 1:
         trusted = frozenset(typed.difference(*(offer.typed for offer in found)))
         every_word = Search(
             search.schema, text, search.options._replace(match="all", trusted=trusted)
         )
-        every_word, tally = yield from _tallied(rows, every_word)
-        if +tally:
+        every_word, counts = yield from _counted(rows, every_word)
+        if +counts:
             likely = {(offer.typed, offer.words) for offer in found}
-            found = [one for one in offers(every_word, tally) if (one.typed, one.words) in likely]
+            found = [one for one in offers(every_word, counts) if (one.typed, one.words) in likely]
         else:
             found = [offer for offer in found if offer.stands_alone]
     return corrected(text, found)
 
 
-def _tallied(rows: Any, search: Search) -> Steps[tuple[Search, Tally]]:
-    def from_redis(reader: Reader, spec: Spec) -> Steps[tuple[Search, Tally]]:
-        live = next(each for each in spec.measures if isinstance(each, Search))
-        return live, (yield from searching.tally(reader, Plan(spec.schema, spec.filters), live))
+def _counted(rows: Any, search: Search) -> Steps[tuple[Search, WordCounts]]:
+    def from_redis(reader: Reader, spec: Spec) -> Steps[tuple[Search, WordCounts]]:
+        live = next(each for each in spec.scores if isinstance(each, Search))
+        return live, (
+            yield from searching.count_words(reader, Plan(spec.schema, spec.filters), live)
+        )
 
-    def from_sql(matches: Any) -> tuple[Search, Tally]:
-        return search, tally_of(search, _cells(search, matches))
+    def from_sql(matches: Any) -> tuple[Search, WordCounts]:
+        return search, words_counted(search, _cells(search, matches))
 
-    matches = rows.filter()._redis_measured(search, descending=True)
+    matches = rows.filter()._redis_scored(search, descending=True)
     return Evaluation(matches).summary("suggest", from_redis, from_sql)
 
 
@@ -65,6 +67,6 @@ def _cells(search: Search, matches: Any) -> Iterator[Cells]:
     schema = search.schema
     ids = [schema.key.id_for(pk) for pk in matches.order_by().values_list("pk", flat=True)]
     connection = connections[primary_of(schema, matches.db)]
-    loader = mirror_of(schema, connection.alias).loader(connection)
+    loader = handle_of(schema, connection.alias).loader(connection)
     for batch in batches(ids, 400):
         yield from (record.split(END) for record in loader.records(connection, batch).values())

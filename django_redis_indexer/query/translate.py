@@ -10,21 +10,30 @@ from django.db import connections
 from django.db.models import Q, Value
 
 from ..exceptions import NotIndexed, QueryTooLarge
-from ..indexes.base import Measure
-from ..indexes.columns import Column, Prepared, WrongType, can_be_null, canonical_path, split_path
-from ..indexes.comparisons import LACKS_KEY
-from ..indexes.expressions import is_encoded
-from ..indexes.filters import NOTHING, And, Late, Node, Not, Or, Unjoined, Xor
-from ..indexes.schema import Answer, Schema
-from ..storage.codecs import codec_for
+from ..schema.as_indexed import is_encoded
+from ..schema.binding import Answer, Schema
+from ..schema.filters import (
+    LACKS_KEY,
+    NOTHING,
+    And,
+    DeferredPredicate,
+    Node,
+    Not,
+    Or,
+    Score,
+    Unjoined,
+    Xor,
+)
+from ..schema.paths import Column, Prepared, WrongType, can_be_null, canonical_path, split_path
+from ..storage.encoding import codec_for
 from . import compat
 from .advice import advise, computed, joined
-from .compat import Branch, Clause, Comparison, Excluded, Inner, Note, SameRow, Unreadable, leaves
+from .compat import Clause, Comparison, Excluded, Inner, Junction, Note, SameRow, Unreadable, leaves
 from .guarantees import is_guaranteed
-from .lookups import BAD_VALUE, answer_for, node_for, related, resolve, resolve_late
+from .lookups import BAD_VALUE, answer_for, node_for, related, resolve, resolve_deferred
 from .marks import Condition, OwnLookup, needs_keys
 from .ordering import lookups_order, parse_ordering
-from .reading import OnlySQL
+from .routing import OnlySQL
 from .spec import Spec
 
 _BRANCHES = {Q.AND: And, Q.OR: Or, Q.XOR: Xor}
@@ -62,11 +71,11 @@ def translate(schema: Schema, given: Any, alias: str, ordered: bool) -> Spec:
         raise NotIndexed(joined(translator.missing))
     if translator.missing or translator.only_sql:
         raise OnlySQL
-    measures = [each for each in named.values() if isinstance(each, Measure)]
-    measures += [by for by, *_ in order or () if isinstance(by, Measure) and by not in measures]
-    late = any(type(part) is Late for node in filters for part in node.walk())
+    scores = [each for each in named.values() if isinstance(each, Score)]
+    scores += [by for by, *_ in order or () if isinstance(by, Score) and by not in scores]
+    deferred = any(type(part) is DeferredPredicate for node in filters for part in node.walk())
     slice_ = outline.start, outline.stop
-    return Spec(schema, tuple(filters), order, outline.reverse, *slice_, tuple(measures), late)
+    return Spec(schema, tuple(filters), order, outline.reverse, *slice_, tuple(scores), deferred)
 
 
 def _meta_order_if_indexed(schema: Schema) -> Any:
@@ -80,9 +89,9 @@ def annotations_of(schema: Schema, outline: compat.Outline) -> dict[str, Any]:
     """Return each annotation by its name, or the measure that it stands for."""
     found = {}
     for name, annotation in outline.annotations.items():
-        measure = getattr(annotation, "measure", None)
-        ours = isinstance(measure, Measure) and (measure.schema, measure.name) == (schema, name)
-        found[name] = measure if ours else annotation
+        score = getattr(annotation, "score", None)
+        ours = isinstance(score, Score) and (score.schema, score.name) == (schema, name)
+        found[name] = score if ours else annotation
     return found
 
 
@@ -97,8 +106,8 @@ def context_of(schema: Schema, query: Any, alias: str) -> tuple[list[Node], bool
         found = translator.conjunction(part)
         # Under NOT, a list that its own filter had narrowed would let other rows in.
         nested = any(type(clause) is not Note and lists_keys(clause) for clause in part)
-        late = any(type(each) is Late for node in found for each in node.walk())
-        if nested or late or translator.missing or translator.only_sql:
+        deferred = any(type(each) is DeferredPredicate for node in found for each in node.walk())
+        if nested or deferred or translator.missing or translator.only_sql:
             whole = False
         else:
             nodes += found
@@ -129,7 +138,7 @@ def filters_without(
 
 def is_own_filter(model: Any, path: str, clause: Clause) -> bool:
     """Tell whether the caller chose a filter, and it is about one field alone."""
-    if isinstance(clause, Branch):
+    if isinstance(clause, Junction):
         parts = [clause.written] if clause.written else clause.children
         return bool(parts) and all(is_own_filter(model, path, part) for part in parts)
     if not (isinstance(clause, Comparison | Note) and clause.chosen):
@@ -182,7 +191,7 @@ class Translator:
 
     def filters(self, query: Any, condition: Condition | None = None) -> list[Node]:
         clauses = compat.conjuncts(query)
-        whole = Branch(Q.AND, False, tuple(clauses))
+        whole = Junction(Q.AND, False, tuple(clauses))
         # Redis has no row outside the condition, and knows of no join that drops rows by itself.
         needs: list[Any] = [partial(_is_joined, alias) for alias in compat.narrowing_joins(query)]
         if condition:
@@ -196,9 +205,9 @@ class Translator:
         for part in _components(clauses):
             joins, first = _many(part), part[0]
             splits = len(joins) > 1 and len(part) == 1
-            if splits and type(first) is Branch and first[:2] == (Q.AND, False):
+            if splits and type(first) is Junction and first[:2] == (Q.AND, False):
                 nodes += self.conjunction(first.children)
-            elif splits and type(first) is Branch and first[:2] == (Q.OR, False):
+            elif splits and type(first) is Junction and first[:2] == (Q.OR, False):
                 nodes.append(Or([And(self.conjunction([each])) for each in first.children]))
             else:
                 found = [self.node(clause, False, 1) for clause in part]
@@ -218,7 +227,7 @@ class Translator:
 
         ``sign`` is 1 if rows that fail the clause can only fail the query, and otherwise not.
         """
-        if isinstance(clause, Branch):
+        if isinstance(clause, Junction):
             if clause.negated:
                 odd, sign = not odd, -sign
             if clause.connector == Q.XOR:
@@ -275,7 +284,7 @@ class Translator:
             return self._excluded(mark, note.tied)
         if getattr(mark, "schema", None) is not self.schema:
             return self._give_up()
-        return mark.filter if isinstance(mark, OwnLookup | Measure) else And(())
+        return mark.filter if isinstance(mark, OwnLookup | Score) else And(())
 
     def _excluded(self, mark: Excluded, tied: bool) -> Node:
         if (found := resolve(self.schema, mark.key)) is None:
@@ -317,7 +326,7 @@ class Translator:
         alike = list(map(_kind, value.fields)) == [each.codec.kind for each in columns]
         if test.lookup not in _EQUALITY or not (agrees and alike):
             return self._give_up()
-        return Late(partial(self._run, value, test.lookup, make, bool(column)))
+        return DeferredPredicate(partial(self._run, value, test.lookup, make, bool(column)))
 
     def _make(self, answer: Answer, unknown: Answer | None, value: Any) -> Node:
         node = node_for(*answer, value)
@@ -336,7 +345,7 @@ class Translator:
             node = make(found if lookup == "in" else found[0])
         except BAD_VALUE:
             return None
-        return resolve_late(node)
+        return resolve_deferred(node)
 
     def _agrees(self, column: Column, lookup: str, sign: int) -> bool:
         """Tell whether an index may answer a lookup that is meant by the database's own rules."""
@@ -399,7 +408,7 @@ def _components(clauses: Sequence[Clause]) -> list[list[Clause]]:
 
 def _implies(clause: Clause, test: Callable[[Clause, bool], bool], negated: bool) -> bool:
     """Tell whether the clause can hold only if a leaf does that passes the test."""
-    if not isinstance(clause, Branch):
+    if not isinstance(clause, Junction):
         return test(clause, negated)
     negated ^= clause.negated
     found = (_implies(child, test, negated) for child in clause.children)

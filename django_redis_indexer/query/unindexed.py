@@ -10,9 +10,9 @@ from typing import Any
 
 from ..conf import Config, config
 from ..exceptions import NotIndexed
-from ..indexes.base import Cell
-from ..indexes.filters import Test
-from ..indexes.schema import Schema
+from ..schema.binding import Schema
+from ..schema.filters import Test
+from ..schema.structures import Cell
 from ..signals import fallback_used
 from ..storage.steps import Steps
 from ..sync import usage

@@ -12,10 +12,9 @@ from django.db.models import Field, Model, QuerySet, Value
 from django.db.models.sql import Query
 from django.utils.tree import Node
 
-from ..indexes.base import Index
-from ..indexes.columns import InvalidDeclaration
-from ..indexes.schema import Schema
 from ..storage.encoding import END
+from .binding import Index, Schema
+from .paths import InvalidDeclaration
 from .sources import Watch, expressions_of, sources_of, watches_of
 
 # What a subquery, and an expression, is told from another by.

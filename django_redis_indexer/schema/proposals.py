@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from ..indexes.columns import canonical_path
-from ..indexes.schema import Schema
+from .binding import Schema
+from .paths import canonical_path
 
 _SORTED = "ScoreIndex", "LexIndex"  # Either answers all that a SetIndex does.
 

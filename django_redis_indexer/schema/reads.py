@@ -13,8 +13,8 @@ from django.db.models.functions.datetime import TruncBase
 from django.db.models.sql import Query
 from django.db.models.sql.where import ExtraWhere, WhereNode
 
-from ..indexes.columns import RELATIONS_HINT, InvalidDeclaration, can_follow
-from ..indexes.computed import ComputedField
+from .expressions import ComputedField
+from .paths import RELATIONS_HINT, InvalidDeclaration, can_follow
 
 Ways = dict[str, list[str]]  # The relations that lead to each table of a query, by its alias.
 _VOLATILE = re.compile(

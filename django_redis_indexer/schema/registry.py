@@ -11,11 +11,10 @@ from django.db.models import Model, Q
 from django.db.models.signals import class_prepared
 from django.db.models.sql import Query
 
-from ..indexes.base import Index
-from ..indexes.columns import RELATIONS_HINT, InvalidDeclaration, can_follow, split_path
-from ..indexes.computed import without_exclusions
-from ..indexes.schema import Schema
-from ..storage.codecs import codec_for
+from ..storage.encoding import codec_for
+from .binding import Index, Schema
+from .expressions import without_exclusions
+from .paths import RELATIONS_HINT, InvalidDeclaration, can_follow, split_path
 from .reads import paths_read
 from .sources import referenced, sources_of
 

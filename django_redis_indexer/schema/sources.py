@@ -16,10 +16,10 @@ from django.db.models.expressions import RawSQL
 from django.db.models.functions import Now
 from django.db.models.sql import Query
 
-from ..indexes.columns import InvalidDeclaration, content_type_beside, split_path
-from ..indexes.computed import ComputedField
-from ..indexes.schema import Schema
-from ..storage.codecs import value_field
+from ..storage.encoding import value_field
+from .binding import Schema
+from .expressions import ComputedField
+from .paths import InvalidDeclaration, content_type_beside, split_path
 from .reads import paths_read
 
 _decode = json.JSONDecoder(parse_float=Decimal, strict=False).decode
@@ -42,7 +42,7 @@ class Watch(NamedTuple):
 
     @property
     def tag(self) -> str:
-        """Return what its journal entries and its triggers' names call it."""
+        """Return what its journal events and its triggers' names call it."""
         return digest(self.name)
 
 
@@ -67,7 +67,7 @@ class Source(NamedTuple):
         return Watch(self.model._meta.db_table, keys, tuple(columns))
 
     def parse(self, keys: Iterable[str]) -> list[tuple[Any, ...]]:
-        """Return the values in the keys of journal entries, each of which is a JSON array."""
+        """Return the values in the keys of journal events, each of which is a JSON array."""
         fields = list(map(value_field, self.fields))
         rows = _decode(f"[{','.join(keys)}]")
         columns = zip(fields, zip(*rows, strict=True), strict=True)
@@ -210,7 +210,7 @@ def cascading_models(schema: Schema) -> set[type[Model]]:
 
 
 def watched_tables(schema: Schema) -> list[str]:
-    """Name a table once for each journal entry that one changed row of it makes."""
+    """Name a table once for each journal event that one changed row of it makes."""
     try:
         return [watch.table for watch in watches_of(schema, "mysql")]
     except InvalidDeclaration:  # The checks report it, and it must fail no write.

@@ -10,8 +10,7 @@ import redis.asyncio
 from asgiref.sync import sync_to_async
 from redis import exceptions as errors
 
-from .scripts import Command, Raw, with_source
-from .server import Call, Server, by_server, exchange, pack
+from .server import Call, Command, Raw, Server, by_server, exchange, pack, with_source
 
 T = TypeVar("T")
 MAX_CONNECTIONS = 32  # Of one pool. More tasks than this queue, and cannot use up the descriptors.

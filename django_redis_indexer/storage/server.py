@@ -11,15 +11,69 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from hashlib import sha1
+from importlib.resources import files
 from typing import Any, Self, cast
 
 from hiredis import pack_command
 from redis import exceptions as errors
 
 from ..exceptions import IndexUnavailable
-from .scripts import Command, Raw, with_source
 
-PROBE_SECONDS = 30
+Command = tuple[Any, ...]
+
+# A script is given one key and makes the names of the partition's others from it. Dragonfly allows
+# that only after this first line, which is a plain comment to Redis.
+_FLAGS = "--!df flags=allow-undeclared-keys"
+
+_sources: dict[str, str] = {}
+
+
+class Raw(tuple[Any, ...]):
+    """A command whose reply is left as bytes."""
+
+    __slots__ = ()
+
+
+class Script:
+    """A file in a package's ``lua`` folder.
+
+    Redis has no require(), so the files that a script requires are put before it, each in a
+    function of its own. "sync/structures" names a file in another package.
+    """
+
+    def __init__(self, package: str, name: str, raw: bool = False) -> None:
+        self.kind = Raw if raw else tuple
+        modules: dict[str, str] = {}
+        main = _linked(package, name, modules)
+        source = "\n".join([_FLAGS, *modules.values(), main])
+        self.sha = sha1(source.encode(), usedforsecurity=False).hexdigest()
+        _sources[self.sha] = source
+
+    def __call__(self, key: str, *args: Any) -> Command:
+        return self.kind(("EVALSHA", self.sha, 1, key, *args))
+
+
+def _linked(package: str, name: str, modules: dict[str, str]) -> str:
+    """Return a file's code, and add to ``modules`` that of the files which it requires."""
+
+    def require(found: re.Match[str]) -> str:
+        home = f"django_redis_indexer.{found[1]}" if found[1] else package
+        if (variable := f"required_{found[2]}") not in modules:
+            code = _linked(home, found[2], modules)
+            modules[variable] = f"local {variable} = (function()\n{code}end)()"
+        return variable
+
+    source = (files(package) / "lua" / f"{name}.lua").read_text("utf-8")
+    return re.sub(r'require\("(?:(\w+)/)?(\w+)"\)', require, source)
+
+
+def with_source(command: Command) -> Command:
+    """Return the EVAL for an EVALSHA that the server did not know. Running it caches the script."""
+    return type(command)(("EVAL", _sources[command[1]], *command[2:]))
+
+
+BREAKER_SECONDS = 30
 _REDIRECTS = (errors.AskError, errors.TryAgainError, errors.ExecAbortError)
 _GONE = re.compile("non local key|WRONGTYPE")
 _REFUSALS = ("OOM", "NOREPLICAS", "MISCONF")
@@ -141,7 +195,9 @@ class Server:
         """Translate an error. A timeout opens the breaker; a refusal costs nothing to repeat."""
         if isinstance(error, errors.TimeoutError) and not self.hung:
             self.hung, self.last_wanted = True, time.monotonic()
-            threading.Thread(target=self._probe, name="redis-indexer-probe", daemon=True).start()
+            threading.Thread(
+                target=self._wait_for_answer, name="redis-indexer-breaker", daemon=True
+            ).start()
         code = error_code(error)
         if code == "READONLY":
             self.reconnect()
@@ -149,10 +205,10 @@ class Server:
         moved = redirected or bool(_GONE.search(str(error)))
         return RedisFailure(f"Redis at {self.address} failed: {error}", moved, code)
 
-    def _probe(self) -> None:
+    def _wait_for_answer(self) -> None:
         """Wait for the server in the background, so that no caller pays for a second timeout."""
         try:
-            while time.monotonic() < self.last_wanted + PROBE_SECONDS and self._times_out():
+            while time.monotonic() < self.last_wanted + BREAKER_SECONDS and self._times_out():
                 time.sleep(0.05)
         finally:
             self.hung = False

@@ -22,7 +22,7 @@ def blocking(function: Callable[[], T]) -> Steps[T]:
     return cast(T, (yield function))
 
 
-def together(each: Sequence[Steps[T]]) -> Steps[list[T]]:
+def gather(each: Sequence[Steps[T]]) -> Steps[list[T]]:
     """Run steps that only call Redis side by side, so that their calls share their trips."""
     if len(each) == 1:
         return [(yield from each[0])]

@@ -18,7 +18,7 @@ from .keys import slot_of
 from .server import RedisFailure, Server
 
 TIMEOUT = 0.5  # For reads and syncs, which someone is waiting for.
-PATIENT_TIMEOUT = 10.0  # For rebuilds and checks, which should outlast a busy moment.
+LONG_TIMEOUT = 10.0  # For rebuilds and checks, which should outlast a busy moment.
 
 _GROUP_URL = re.compile(
     r"redis(?P<tls>s?)\+(?P<mode>cluster|sentinel)://((?P<username>[^:@/]*):(?P<password>.*)@)?"
@@ -169,17 +169,17 @@ class Sentinel(Discovered):
 _topologies: WeakKeyDictionary[Config, dict[bool, Topology]] = WeakKeyDictionary()
 
 
-def topology(patient: bool = False) -> Topology:
+def topology(long_timeouts: bool = False) -> Topology:
     """Return the servers of the current settings. Nothing connects until a call is made."""
     settings = config()
     made = _topologies.setdefault(settings, {})
-    if patient not in made:
+    if long_timeouts not in made:
         timeouts = ("socket_timeout", "socket_connect_timeout")
         options = dict.fromkeys(timeouts, TIMEOUT) | settings.options
-        if patient:
-            options |= {name: max(options[name] or 0, PATIENT_TIMEOUT) for name in timeouts}
-        made[patient] = _parse(settings.urls, options)
-    return made[patient]
+        if long_timeouts:
+            options |= {name: max(options[name] or 0, LONG_TIMEOUT) for name in timeouts}
+        made[long_timeouts] = _parse(settings.urls, options)
+    return made[long_timeouts]
 
 
 def _parse(urls: Sequence[str], options: dict[str, Any]) -> Topology:

@@ -1,7 +1,7 @@
 """Apply the journal from each partition's position, and move that position on.
 
-Entries only name rows, and syncing a row twice is harmless. So all that matters is that a position
-never passes an entry before its rows are in Redis.
+Events only name rows, and syncing a row twice is harmless. So all that matters is that a position
+never passes an event before its rows are in Redis.
 """
 
 import json
@@ -19,20 +19,18 @@ from django.core.exceptions import ValidationError
 
 from ..db import journal
 from ..db.connections import Connection, brief_lock_waits, is_serializable
-from ..db.journal import Entry, Page
+from ..db.journal import Event, Page
 from ..exceptions import IndexUnavailable
 from ..storage.batching import batches
-from ..storage.scripts import Script
-from ..storage.server import RedisFailure, exchange
-from .copies import LEASE_MS, Partition, Probe
+from ..storage.server import RedisFailure, Script, exchange
 from .difference import finish
-from .live import LiveCopy
-from .mirror import Mirror
+from .generations import LEASE_MS, LiveGeneration, Partition, Probe
+from .handle import IndexHandle
 from .writer import Writer
 
 ADVANCE = Script(__package__, "advance")
 BATCH = 900  # Keys in one SQL statement.
-PAGE = 4 * BATCH  # Entries.
+PAGE = 4 * BATCH  # Events.
 
 
 class Behind(IndexUnavailable):
@@ -52,8 +50,8 @@ class Overtaken(Exception):
 
 
 class Budget(NamedTuple):
-    entries: float = inf
-    rows: float = inf  # One entry, as for a renamed parent, may affect any number of rows.
+    events: float = inf
+    rows: float = inf  # One event, as for a renamed parent, may affect any number of rows.
 
 
 class CatchUp:
@@ -61,18 +59,27 @@ class CatchUp:
 
     def __init__(
         self,
-        mirror: Mirror,
+        handle: IndexHandle,
         connection: Connection,
-        copy: LiveCopy,
+        generation: LiveGeneration,
         budget: Budget | None = None,
         may_apply: bool = True,
         name: str = "",
     ) -> None:
-        self.connection, self.copy, self.name = connection, copy, name or secrets.token_hex(6)
-        self.budget, self.may_apply = budget or Budget(), may_apply and copy.schema is not None
-        self.loader = mirror.loader(connection, copy.schema)
-        self.writer = Writer(copy, self.loader, connection, copy.view.condition, self.name)
-        self.entries = self.rows = self.changed = 0  # So far.
+        self.connection, self.generation, self.name = (
+            connection,
+            generation,
+            name or secrets.token_hex(6),
+        )
+        self.budget, self.may_apply = (
+            budget or Budget(),
+            may_apply and generation.schema is not None,
+        )
+        self.loader = handle.loader(connection, generation.schema)
+        self.writer = Writer(
+            generation, self.loader, connection, generation.view.condition, self.name
+        )
+        self.events = self.rows = self.changed = 0  # So far.
         self.rounds = 0  # The catch-ups that have checked the catalog, if this one has.
         self.position = journal.START
         self.holds_lease, self.renewed = False, time.monotonic()
@@ -81,106 +88,110 @@ class CatchUp:
     def run(self, probes: Sequence[Probe], thorough: bool) -> None:
         """A ``thorough`` pass also checks the catalog, and so may renew the stamp."""
         if is_serializable(self.connection):
-            raise Unapplied(f"A serializable transaction cannot check {self.copy.label}.")
-        self.token_sql, self.token = self.copy.token(thorough)
+            raise Unapplied(f"A serializable transaction cannot check {self.generation.label}.")
+        self.token_sql, self.token = self.generation.token(thorough)
         groups: dict[tuple[str, str], dict[Partition, Probe]] = defaultdict(dict)
-        for partition, probe in zip(self.copy.partitions, probes, strict=True):
+        for partition, probe in zip(self.generation.partitions, probes, strict=True):
             if probe.unfinished:
                 finish(partition)
-            groups[probe.position or "", probe.shape][partition] = probe
+            groups[probe.position or "", probe.catalog][partition] = probe
         # They differ only if one server has gone back to a snapshot. The lease is on the first.
-        for (position, shape), group in reversed(groups.items()):
+        for (position, catalog), group in reversed(groups.items()):
             self.group, self.position = group, position
-            self._follow(shape, thorough)
+            self._follow(catalog, thorough)
 
-    def _follow(self, shape: str, thorough: bool) -> None:
-        reshaped = thorough and self.copy.shape.differs_from(shape)
-        shape = self.copy.shape.following(shape) if thorough else shape
+    def _follow(self, catalog: str, thorough: bool) -> None:
+        redefined = thorough and self.generation.catalog.differs_from(catalog)
+        catalog = self.generation.catalog.following(catalog) if thorough else catalog
         sample, compared = thorough, False
         while True:
             page = self.read()
-            ids = self.affected(page.entries) if page.known and not reshaped else None
+            ids = self.affected(page.events) if page.known and not redefined else None
             if not self.may_apply or not page.committed:
                 self._look(page, ids)
                 break
             if ids is None or (sample and not page.more and self._is_truncated()):
                 if compared and page.position == self.position:
-                    raise Unapplied(f"This session cannot number the journal of {self.copy.label}.")
-                if reshaped:  # Or a change that is undone before this ends would go unseen.
-                    self._advance(self.position, shape='{"changed": ""}')
-                self._advance(self.compare_all(), shape)
-                reshaped, sample, compared = False, False, True
+                    raise Unapplied(
+                        f"This session cannot number the journal of {self.generation.label}."
+                    )
+                if redefined:  # Or a change that is undone before this ends would go unseen.
+                    self._advance(self.position, catalog='{"changed": ""}')
+                self._advance(self.compare_all(), catalog)
+                redefined, sample, compared = False, False, True
                 continue
             self._spend(page, len(ids))
             self.sync(ids)
             if not page.more:
                 break
             if page.position == self.position:
-                raise Behind(f"{self.copy.label} is catching up with a large change.")
+                raise Behind(f"{self.generation.label} is catching up with a large change.")
             self._advance(page.position)
         if self.speaks_for_all:
-            self._advance(page.position, shape, finished=True, stamped=thorough)
+            self._advance(page.position, catalog, finished=True, verified=thorough)
 
     def read(self) -> Page:
-        copy = self.copy
+        generation = self.generation
         if self.may_apply:
-            journal.number(self.connection, copy.label)
+            journal.number(self.connection, generation.label)
         limit = int(
-            min(PAGE if self.may_apply else BATCH, max(1, self.budget.entries - self.entries))
+            min(PAGE if self.may_apply else BATCH, max(1, self.budget.events - self.events))
         )
-        page = journal.read(self.connection, copy.state, self.position, limit, self.token_sql)
+        page = journal.read(self.connection, generation.state, self.position, limit, self.token_sql)
         if page.token != self.token:
             raise Changed
         return page
 
     def _look(self, page: Page, ids: list[str] | None) -> None:
-        """Writers sync their own rows, so most entries are for rows that Redis already has."""
-        self.speaks_for_all = self.speaks_for_all and page.committed and not page.entries
+        """Writers sync their own rows, so most events are for rows that Redis already has."""
+        self.speaks_for_all = self.speaks_for_all and page.committed and not page.events
         if ids is None or page.more or len(ids) > BATCH or (ids and self.differing(ids)):
-            raise Unapplied(f"{self.copy.label} lacks changes that cannot be applied from here.")
+            raise Unapplied(
+                f"{self.generation.label} lacks changes that cannot be applied from here."
+            )
 
     def differing(self, ids: Sequence[str]) -> list[str]:
         """Return the rows whose records are not what this session reads."""
-        rows, _ = self.loader.readable(self.connection, ids, self.copy.view.condition)
-        held, overlap = self.copy.records(ids), self.copy.overlap
-        if overlap and not self.copy.schema:
+        rows, _ = self.loader.readable(self.connection, ids, self.generation.view.condition)
+        held, overlap = self.generation.records(ids), self.generation.overlap
+        if overlap and not self.generation.schema:
             rows = {row_id: overlap.cut(record) for row_id, record in rows.items()}
             held = {row_id: overlap.translate(record) for row_id, record in held.items()}
         return [row_id for row_id in ids if held.get(row_id) != rows.get(row_id)]
 
     def _is_truncated(self) -> bool:
-        """To a MySQL role without PROCESS, TRUNCATE shows only as rows that left no entry."""
-        shape = self.copy.shape
-        if shape.optional <= shape.facts.keys() or not self.copy.watches:
+        """To a MySQL role without PROCESS, TRUNCATE shows only as rows that left no event."""
+        catalog = self.generation.catalog
+        if catalog.optional <= catalog.facts.keys() or not self.generation.watches:
             return False
-        ids = self.copy.some_ids(4)
+        ids = self.generation.some_ids(4)
         return bool(ids and self.unexplained(self.differing(ids)))
 
     def unexplained(self, ids: Iterable[str]) -> set[str]:
-        """Return those of some rows that no entry past the position is about."""
+        """Return those of some rows that no event past the position is about."""
         if not (found := set(ids)):
             return found
-        page = journal.read(self.connection, self.copy.state, self.position, BATCH)
-        named = None if page.more or not page.known else self.affected(page.entries)
+        page = journal.read(self.connection, self.generation.state, self.position, BATCH)
+        named = None if page.more or not page.known else self.affected(page.events)
         return set() if named is None else found.difference(named)
 
     def _spend(self, page: Page, rows: int) -> None:
         """Give up before a page, or every caller would spend its whole budget before it did."""
-        self.entries += len(page.entries)
-        if self.entries + page.more > self.budget.entries or self.rows + rows > self.budget.rows:
-            raise Behind(f"{self.copy.label} is catching up with a large change.")
+        self.events += len(page.events)
+        if self.events + page.more > self.budget.events or self.rows + rows > self.budget.rows:
+            raise Behind(f"{self.generation.label} is catching up with a large change.")
 
-    def affected(self, entries: Sequence[Entry]) -> list[str] | None:
-        """Return the ids of the rows that the entries affect, or None if that may be any row."""
+    def affected(self, events: Sequence[Event]) -> list[str] | None:
+        """Return the ids of the rows that the events affect, or None if that may be any row."""
         keys = defaultdict(set)
-        for tag, key in entries:
+        for tag, key in events:
             # The name of a watch in place of its tag means a trigger that another release made.
-            if key == journal.EVERY_ROW or tag in self.copy.generation.sources:
+            if key == journal.EVERY_ROW or tag in self.generation.info.sources:
                 return None
             keys[tag].add(key)
         ids: set[str] = set(map(json.loads, keys.pop(journal.BY_ID, ())))
         for tag, texts in keys.items():
-            for source in self.copy.sources.get(tag, ()):
+            for source in self.generation.sources.get(tag, ()):
                 try:
                     values = source.parse(texts)
                 except (ValueError, TypeError, ArithmeticError, ValidationError):
@@ -191,7 +202,7 @@ class CatchUp:
 
     def sync(self, ids: Sequence[str]) -> None:
         # A write must not wait for a table that only the index joins.
-        hurried = ids and len(self.copy.tables) > 1 and self.budget.entries < inf
+        hurried = ids and len(self.generation.tables) > 1 and self.budget.events < inf
         with brief_lock_waits(self.connection) if hurried else nullcontext():
             for some in batches(ids, PAGE // 2):
                 self._renew_lease()
@@ -201,22 +212,22 @@ class CatchUp:
 
     def compare_all(self) -> str:
         """Sync every row of the table and of Redis, and return the position that this covers."""
-        if (most := self.budget.entries) < inf:
-            held = sum(self.copy.each("HLEN", ":rows"))
+        if (most := self.budget.events) < inf:
+            held = sum(self.generation.each("HLEN", ":rows"))
             if max(held, self.loader.count(self.connection, int(most) + 1)) > most:
                 raise Behind(
-                    f"{self.copy.label} is comparing every row, after a change to its table."
+                    f"{self.generation.label} is comparing every row, after a change to its table."
                 )
-        end, hashes = journal.end(self.connection, self.copy.label), array("q")
+        end, hashes = journal.end(self.connection, self.generation.label), array("q")
         for ids in self.table_ids(BATCH):
             self.sync(ids)
             hashes.extend(map(hash, ids))
         seen = np.sort(np.array([*hashes] or [0], np.int64))
-        for ids in self.copy.every_id(BATCH):
+        for ids in self.generation.every_id(BATCH):
             own = np.fromiter(map(hash, ids), np.int64)
             others = seen[seen.searchsorted(own).clip(max=len(seen) - 1)] != own
             self.sync([row_id for row_id, other in zip(ids, others, strict=True) if other])
-        self.sync(list(self.copy.unreadable()))
+        self.sync(list(self.generation.unreadable()))
         return end
 
     def table_ids(self, batch: int) -> Iterator[list[str]]:
@@ -227,13 +238,13 @@ class CatchUp:
                 return
 
     def _advance(
-        self, position: str, shape: str = "", finished: bool = False, stamped: bool = False
+        self, position: str, catalog: str = "", finished: bool = False, verified: bool = False
     ) -> None:
-        calls, first = [], self.copy.partitions[0]
+        calls, first = [], self.generation.partitions[0]
         for partition, probe in self.group.items():
-            fields = {self.copy.stamp_field: probe.now // 1000} if stamped else {}
-            fields |= {"synced": probe.now} if finished else {}
-            texts = {"position": position} | ({"shape": shape} if shape else {})
+            fields = {self.generation.verified_field: probe.now // 1000} if verified else {}
+            fields |= {"synced_at": probe.now} if finished else {}
+            texts = {"position": position} | ({"catalog": catalog} if catalog else {})
             pairs = [part for pair in (*fields.items(), *texts.items()) for part in pair]
             writes = self.writer.receipts.pop(partition, 0)
             check = self.name, writes, self.position, int(finished)
@@ -242,16 +253,16 @@ class CatchUp:
         self.holds_lease = self.holds_lease and not (finished and first in self.group)
         if None in replies:
             raise Overtaken
-        self.position, self.rounds = position, replies[0] if stamped else 0
+        self.position, self.rounds = position, replies[0] if verified else 0
 
     def _renew_lease(self) -> None:
         if self.holds_lease and time.monotonic() > self.renewed + LEASE_MS / 5000:
-            server, key = self.copy.partitions[0]
+            server, key = self.generation.partitions[0]
             server.call("SET", f"{key}:lease:catch-up", self.name, "PX", LEASE_MS)
             self.renewed = time.monotonic()
 
 
-def release(copy: LiveCopy, name: str) -> None:
-    server, key = copy.partitions[0]
+def release(generation: LiveGeneration, name: str) -> None:
+    server, key = generation.partitions[0]
     with suppress(RedisFailure):
         server.call(*ADVANCE(key, name, 0, "", 1))

@@ -8,16 +8,15 @@ from ..db import identity, journal, state, triggers
 from ..db.connections import Connection
 from ..exceptions import IndexUnavailable
 from ..storage.keys import LAYOUT_VERSION
-from ..storage.scripts import Raw
-from ..storage.server import exchange
+from ..storage.server import Raw, exchange
 from . import lease, live
 from .catchup import CatchUp
-from .copies import ids_of
-from .mirror import Mirror
+from .generations import ids_of
+from .handle import IndexHandle
 
 logger = logging.getLogger("django_redis_indexer.sync")
 TRIM, COMPARE, REPAIR = "trim", "compare", "repair"
-TRIM_EVERY = 10_000  # Entries, on average.
+TRIM_EVERY = 10_000  # Events, on average.
 AUDIT_EVERY, AUDIT_ROWS = 10, 100  # One catch-up in so many compares so many rows.
 _random = SystemRandom()  # The project may have seeded the usual one, and workers share its state.
 
@@ -27,21 +26,21 @@ def by_chance(chance: float) -> bool:
     return chance > 0 and _random.random() < chance
 
 
-def note(mirror: Mirror, entries: int) -> None:
-    """Some entries have been applied."""
-    if by_chance(entries / TRIM_EVERY):
-        mirror.chores.add(TRIM)
+def note(handle: IndexHandle, events: int) -> None:
+    """Some events have been applied."""
+    if by_chance(events / TRIM_EVERY):
+        handle.chores.add(TRIM)
 
 
-def do(mirror: Mirror, connection: Connection, only: str = "") -> None:
+def do(handle: IndexHandle, connection: Connection, only: str = "") -> None:
     for name, chore in ((TRIM, trim), (REPAIR, _repair), (COMPARE, _compare)):
-        if name in mirror.chores and only in ("", name):
-            mirror.chores.discard(name)
-            chore(mirror, connection)
+        if name in handle.chores and only in ("", name):
+            handle.chores.discard(name)
+            chore(handle, connection)
 
 
-def trim(mirror: Mirror, connection: Connection) -> None:
-    if not (current := state.read(connection, mirror.schema.label)):
+def trim(handle: IndexHandle, connection: Connection) -> None:
+    if not (current := state.read(connection, handle.schema.label)):
         return
     # The release that built another layout deletes what it has applied, and needs the rest.
     if any(each and each.layout != LAYOUT_VERSION for each in (current.live, current.building)):
@@ -52,18 +51,18 @@ def trim(mirror: Mirror, connection: Connection) -> None:
     journal.trim(connection, current)
 
 
-def audit(mirror: Mirror, work: CatchUp, every_round: bool) -> None:
+def audit(handle: IndexHandle, work: CatchUp, every_round: bool) -> None:
     """Sync the next few rows of the table and of Redis, for drift that nothing has announced."""
     if work.rounds % AUDIT_EVERY and not every_round:
         return
-    copy = work.copy
-    copy.check_servers()
-    home, key = copy.partitions[0]
+    generation = work.generation
+    generation.check_servers()
+    home, key = generation.partitions[0]
     after = home.call("HGET", key, "audited:table") or None
     ids = next(work.loader.every_id(work.connection, AUDIT_ROWS, after), [])
     marks = [(home, ("HSET", key, "audited:table", ids[-1] if len(ids) == AUDIT_ROWS else ""))]
-    share = -(-AUDIT_ROWS // len(copy.partitions))
-    starts = zip(copy.partitions, copy.each("HGET", "", "audited:redis"), strict=True)
+    share = -(-AUDIT_ROWS // len(generation.partitions))
+    starts = zip(generation.partitions, generation.each("HGET", "", "audited:redis"), strict=True)
     calls = [
         (
             server,
@@ -71,7 +70,7 @@ def audit(mirror: Mirror, work: CatchUp, every_round: bool) -> None:
         )
         for (server, key), at in starts
     ]
-    for (server, key), members in zip(copy.partitions, exchange(calls), strict=True):
+    for (server, key), members in zip(generation.partitions, exchange(calls), strict=True):
         ids += (held := ids_of(members))
         marks.append(
             (server, ("HSET", key, "audited:redis", held[-1] if len(held) == share else ""))
@@ -81,21 +80,23 @@ def audit(mirror: Mirror, work: CatchUp, every_round: bool) -> None:
     work.sync(sorted(set(ids)))
     exchange(marks)
     # Drift is seldom alone. Without triggers it is to be expected, and the audit is the cure.
-    if work.changed > before and copy.watches and work.unexplained(work.writer.changed):
-        logger.warning("%s had drifted from the database, so every row is compared.", copy.label)
-        mirror.chores.add(COMPARE)
+    if work.changed > before and generation.watches and work.unexplained(work.writer.changed):
+        logger.warning(
+            "%s had drifted from the database, so every row is compared.", generation.label
+        )
+        handle.chores.add(COMPARE)
 
 
-def _repair(mirror: Mirror, connection: Connection) -> None:
-    copy = live.find(mirror, connection, may_write=False, patient=True)
+def _repair(handle: IndexHandle, connection: Connection) -> None:
+    generation = live.find(handle, connection, may_write=False, long_timeouts=True)
     if identity.is_writable(connection):
-        triggers.repair(connection, copy.label, copy.watches)
+        triggers.repair(connection, generation.label, generation.watches)
 
 
-def _compare(mirror: Mirror, connection: Connection) -> None:
-    copy = live.find(mirror, connection, may_write=False, patient=True)
-    with lease.held(copy, "compare") as ours:
-        if ours and copy.schema:
-            work = CatchUp(mirror, connection, copy)
+def _compare(handle: IndexHandle, connection: Connection) -> None:
+    generation = live.find(handle, connection, may_write=False, long_timeouts=True)
+    with lease.held(generation, "compare") as ours:
+        if ours and generation.schema:
+            work = CatchUp(handle, connection, generation)
             work.writer.name = ""
             work.compare_all()

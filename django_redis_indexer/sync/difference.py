@@ -4,17 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ..indexes.base import Cells
-from ..indexes.schema import Schema
-from ..indexes.structures import Dictionary, PackedColumn, Postings, SortedSet
-from ..storage.columns import ALIVE, number_bytes
+from ..schema.binding import Schema
+from ..schema.structures import Cells, Dictionary, PackedColumn, Postings, SortedSet
 from ..storage.encoding import END
-from ..storage.scripts import Script
-from ..storage.server import RedisFailure
-from .copies import Lost, Partition
+from ..storage.packing import ALIVE, number_bytes
+from ..storage.server import RedisFailure, Script
+from .generations import Lost, Partition
 
-WRITE = Script(__package__, "structures", "operations", "write")
-FINISH = Script(__package__, "structures", "operations", "finish")
+WRITE = Script(__package__, "write")
+FINISH = Script(__package__, "finish")
 WRITTEN, QUEUED, REFUSED = "written", "queued", "refused"  # What WRITE answers.
 WRITES_KEPT = 1000  # In the list of changes, from which readers patch the columns that they keep.
 NEW_ROW = 255 << 24  # New rows count from here until Redis numbers them. Also in the Lua.
@@ -143,14 +141,14 @@ class Difference:
         room = WORK_PER_CALL
         for structure, (removed, added) in self.entries.items():
             work = _work_of(structure)
-            for operation, shape, entries in _edits(structure, removed, added):
+            for operation, leading, entries in _edits(structure, removed, added):
                 done = 0
                 while done < len(entries):
                     if room < work:
                         calls.append([])
                         room = WORK_PER_CALL
                     some = entries[done : done + room // work]
-                    calls[-1].append((operation, structure.name, shape + some))
+                    calls[-1].append((operation, structure.name, leading + some))
                     done, room = done + len(some), room - work * len(some)
         return calls
 

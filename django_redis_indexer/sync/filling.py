@@ -8,17 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ..indexes.base import Cells
-from ..indexes.schema import Schema
-from ..indexes.structures import Dictionary, PackedColumn, Postings
+from ..schema.binding import Schema
+from ..schema.structures import Cells, Dictionary, PackedColumn, Postings
 from ..storage.batching import batches
-from ..storage.columns import ALIVE, number_bytes
 from ..storage.encoding import END
-from ..storage.scripts import Command, Script
-from ..storage.server import Server, Session
-from .copies import Copy, Partition
+from ..storage.packing import ALIVE, number_bytes
+from ..storage.server import Command, Script, Server, Session
+from .generations import Generation, Partition
 
-FILL = Script(__package__, "structures", "fill")
+FILL = Script(__package__, "fill")
 POSTINGS_BYTES = 1000  # Of one block, after its term. Also in lua/structures.lua.
 ENTRIES_PER_CALL = 1000
 CALL_BYTES = 1_000_000
@@ -28,10 +26,10 @@ TERM_BYTES = 200  # What Python needs for each term beside its postings.
 Runs = dict[tuple[int, str], dict[str, bytes]]
 
 
-def fill(schema: Schema, copy: Copy, records: Mapping[str, str]) -> Runs:
+def fill(schema: Schema, generation: Generation, records: Mapping[str, str]) -> Runs:
     """Write all but the postings, which are returned since they are best written together."""
     runs: Runs = {}
-    for partition, ids in copy.by_partition(records).items():
+    for partition, ids in generation.by_partition(records).items():
         texts = [records[row_id] for row_id in ids]
         rows = [text.split(END) for text in texts]
         with Session(partition.server) as session:
@@ -41,7 +39,9 @@ def fill(schema: Schema, copy: Copy, records: Mapping[str, str]) -> Runs:
             for command in _commands(schema, partition.key, numbers, texts, rows):
                 session.call(command)
         for postings in schema.postings.values():
-            runs[copy.partitions.index(partition), postings.name] = _run(postings, numbers, rows)
+            runs[generation.partitions.index(partition), postings.name] = _run(
+                postings, numbers, rows
+            )
     return runs
 
 
@@ -117,8 +117,8 @@ def _blocks(term: bytes, data: bytes, width: int) -> list[bytes]:
 class PostingsWriter:
     """Gathers runs of postings. If they outgrow its memory, it merges them in Redis at the end."""
 
-    def __init__(self, schema: Schema, copy: Copy) -> None:
-        self.schema, self.copy = schema, copy
+    def __init__(self, schema: Schema, generation: Generation) -> None:
+        self.schema, self.generation = schema, generation
         self.waiting: defaultdict[tuple[int, str], defaultdict[str, bytearray]]
         self.waiting = defaultdict(lambda: defaultdict(bytearray))
         self.bytes, self.spilled = 0, False
@@ -136,14 +136,17 @@ class PostingsWriter:
 
     def finish(self) -> None:
         self._write()
-        for partition in self.copy.partitions if self.spilled else ():
+        for partition in self.generation.partitions if self.spilled else ():
             for postings in self.schema.postings.values():
                 _merge(partition, postings)
 
     def _write(self) -> None:
         while self.waiting:
             (position, name), run = self.waiting.popitem()
-            width, partition = self.schema.postings[name].width, self.copy.partitions[position]
+            width, partition = (
+                self.schema.postings[name].width,
+                self.generation.partitions[position],
+            )
             blocks = [
                 block
                 for term, data in run.items()

@@ -44,18 +44,18 @@ from ..storage.server import RedisFailure
 from ..storage.topology import topology
 from . import chores, live, ownership
 from .catchup import BATCH, Behind, Budget, Unapplied
-from .copies import Copy, Lost
-from .live import LiveCopy, NotBuilt, Outdated
-from .mirror import Mirror
+from .generations import Generation, LiveGeneration, Lost, is_due
+from .handle import IndexHandle
+from .live import NotBuilt, Outdated
 from .rebuild import rebuild
-from .turns import Turn, is_due
+from .turns import Turn
 from .writer import Writer
 
 logger = logging.getLogger("django_redis_indexer.sync")
 SPARE_ROWS = 2 * BATCH  # Of other people's, that a request applies before it leaves it to a thread.
 BRIEF_SECONDS = 0.1  # That it waits for another process's catch-up.
-PATIENT_SECONDS = 120  # The same, if SQL could not answer in its place.
-BUSY_ENTRIES, ROUND_SECONDS = 25, 0.25  # While each round finds so many, the thread goes on.
+LONG_WAIT_SECONDS = 120  # The same, if SQL could not answer in its place.
+BUSY_EVENTS, ROUND_SECONDS = 25, 0.25  # While each round finds so many, the thread goes on.
 RETRY_SECONDS = 1
 REST_FACTOR = 20  # A build that filled Redis is tried again after this many times its length.
 
@@ -63,46 +63,46 @@ REST_FACTOR = 20  # A build that filled Redis is tried again after this many tim
 # Readers.
 
 
-def for_reading(mirror: Mirror, patient: bool, unsure: bool, pinned: bool) -> LiveCopy:
+def for_reading(handle: IndexHandle, must_wait: bool, unsure: bool, pinned: bool) -> LiveGeneration:
     """Return the live generation, once it is fresh enough to read, or raise IndexUnavailable.
 
     A ``patient`` reader has no other way to an answer. An ``unsure`` one may have uncommitted
     writes, and a ``pinned`` one an open cursor that holds SQLite to an old snapshot.
     """
-    shared, doubts = connections[mirror.alias], mirror.doubts
+    shared, doubts = connections[handle.alias], handle.doubts
     inside = in_transaction(shared)
     aside = shared.vendor == "sqlite" and (pinned or inside) and not unsure
-    most = inf if patient or mirror.cannot_connect else SPARE_ROWS
+    most = inf if must_wait or handle.cannot_connect else SPARE_ROWS
     turn = Turn(
-        mirror,
-        partial(private, mirror.alias, 0.2) if aside else partial(borrowed, shared),
+        handle,
+        partial(private, handle.alias, 0.2) if aside else partial(borrowed, shared),
         Budget(most, most),
-        wait=PATIENT_SECONDS if patient else BRIEF_SECONDS,
-        strict=mirror.copy is None,
+        wait=LONG_WAIT_SECONDS if must_wait else BRIEF_SECONDS,
+        strict=handle.current is None,
         own_look=unsure,
         may_write=not inside and shared.vendor != "sqlite",
         # Only PostgreSQL's journal tells what a transaction has changed, and only with triggers.
-        may_apply=aside or not inside or (mirror.triggers and shared.vendor == "postgresql"),
+        may_apply=aside or not inside or (handle.triggers and shared.vendor == "postgresql"),
     )
     # A first read may come while a server loads the application, and then forks its workers.
-    with nullcontext() if mirror.used else left_as_found(shared), _reporting(turn):
-        mirror.used = True
+    with nullcontext() if handle.used else left_as_found(shared), _reporting(turn):
+        handle.used = True
         try:
-            copy = _take(turn, shared)
+            generation = _take(turn, shared)
         except IndexUnavailable as failure:
-            _on_failure(mirror, failure, chance=0.01)
+            _on_failure(handle, failure, chance=0.01)
             raise
-    if doubts == mirror.doubts:
-        mirror.copy = copy
-    chores.note(mirror, turn.entries)
-    if turn.left_over or mirror.chores:
-        start(mirror)
-    if not patient and turn.unreadable and (errors := list(copy.unreadable().values())):
+    if doubts == handle.doubts:
+        handle.current = generation
+    chores.note(handle, turn.events)
+    if turn.left_over or handle.chores:
+        start(handle)
+    if not must_wait and turn.unreadable and (errors := list(generation.unreadable().values())):
         raise IndexUnavailable(" ".join(errors[:3]))
-    return copy
+    return generation
 
 
-def _take(turn: Turn, shared: Connection) -> LiveCopy:
+def _take(turn: Turn, shared: Connection) -> LiveGeneration:
     try:
         return turn.take()
     except (NotBuilt, Lost, Behind) as failure:
@@ -111,7 +111,7 @@ def _take(turn: Turn, shared: Connection) -> LiveCopy:
         here = in_memory or (is_in_memory(shared) and not isinstance(failure, NotBuilt))
         if not here or in_transaction(shared):
             raise
-    recover(turn.mirror, lasting=False)
+    recover(turn.handle, lasting=False)
     return turn.take()
 
 
@@ -123,35 +123,35 @@ def _reporting(turn: Turn) -> Iterator[None]:
     except (DatabaseError, InterfaceError) as error:
         raise IndexUnavailable(f"The journal could not be applied: {error}") from error
     finally:
-        _report(turn.mirror, turn.changed - earlier, started)
+        _report(turn.handle, turn.changed - earlier, started)
 
 
-def _report(mirror: Mirror, rows: int, started: float) -> None:
+def _report(handle: IndexHandle, rows: int, started: float) -> None:
     if rows and rows_synced.receivers:
         duration = time.perf_counter() - started
         rows_synced.send_robust(
-            mirror.schema.model, using=mirror.alias, rows=rows, duration=duration
+            handle.schema.model, using=handle.alias, rows=rows, duration=duration
         )
 
 
-def _on_failure(mirror: Mirror, failure: Exception, chance: float) -> None:
+def _on_failure(handle: IndexHandle, failure: Exception, chance: float) -> None:
     """``chance`` is that of a trim, since the journal grows whatever is wrong."""
     if not isinstance(failure, Unapplied):
-        mirror.doubt()
+        handle.doubt()
     if isinstance(failure, Lost | Behind) or (
         isinstance(failure, NotBuilt) and topology().in_memory
     ):
-        start(mirror)
+        start(handle)
     elif chores.by_chance(chance):
-        mirror.chores.add(chores.TRIM)
-        start(mirror)
+        handle.chores.add(chores.TRIM)
+        start(handle)
 
 
 # Writers.
 
 
 def after_commit(
-    mirror: Mirror,
+    handle: IndexHandle,
     connection: Connection,
     ids: Sequence[str],
     unnamed: int,
@@ -164,7 +164,7 @@ def after_commit(
     """
     own, all_named = 2 * unnamed + len(ids), not (unnamed or redefined) and len(ids) <= BATCH
     turn = Turn(
-        mirror,
+        handle,
         partial(nullcontext, connection),
         Budget(own + SPARE_ROWS, inf if wide else own + SPARE_ROWS),
         wait=BRIEF_SECONDS * (1 + own / BATCH),
@@ -176,95 +176,102 @@ def after_commit(
         if all_named and (writer := _sync_named(turn, connection, ids)):
             changed = len(writer.changed)
             # The database may spell a key otherwise than the instance does, as by rounding it.
-            exact = all(c.codec.kind in ("integer", "uuid") for c in mirror.schema.key.columns)
+            exact = all(c.codec.kind in ("integer", "uuid") for c in handle.schema.key.columns)
             if exact or writer.found == len(ids):
                 if not any(is_due(*times) for times in writer.times):
                     return
-                turn.covered_in(writer.copy)
+                turn.covered_in(writer.generation)
         turn.take()
-        chores.note(mirror, turn.entries)
-        chores.do(mirror, connection, only=chores.TRIM)
-        if turn.left_over or mirror.chores:
-            start(mirror)
+        chores.note(handle, turn.events)
+        chores.do(handle, connection, only=chores.TRIM)
+        if turn.left_over or handle.chores:
+            start(handle)
     except Exception as error:
-        _after_failed_sync(mirror, connection, error, own)
+        _after_failed_sync(handle, connection, error, own)
     finally:
-        _report(mirror, changed + turn.changed, started)
+        _report(handle, changed + turn.changed, started)
 
 
 def _sync_named(turn: Turn, connection: Connection, ids: Sequence[str]) -> Writer | None:
     """The quick path. Return None if the generation is not as this process last found it."""
-    mirror = turn.mirror
-    known = mirror.known
-    copy = mirror.known = known or live.find(mirror, connection)
-    if not copy.schema:
+    handle = turn.handle
+    known = handle.known
+    generation = handle.known = known or live.find(handle, connection)
+    if not generation.schema:
         return None
-    writer = Writer(copy, mirror.loader(connection, copy.schema), connection, copy.view.condition)
+    writer = Writer(
+        generation,
+        handle.loader(connection, generation.schema),
+        connection,
+        generation.view.condition,
+    )
     try:
         # A write must not wait for a table that only the index joins.
-        with brief_lock_waits(connection) if len(copy.tables) > 1 else nullcontext():
+        with brief_lock_waits(connection) if len(generation.tables) > 1 else nullcontext():
             writer.sync(ids)
     except (Lost, NotVisible, RedisFailure) as failure:
         if not known or (isinstance(failure, RedisFailure) and not turn.may_have_moved(failure)):
             raise
-        mirror.known = None
+        handle.known = None
         return None
     return writer
 
 
-def _after_failed_sync(mirror: Mirror, connection: Connection, error: Exception, rows: int) -> None:
+def _after_failed_sync(
+    handle: IndexHandle, connection: Connection, error: Exception, rows: int
+) -> None:
     """Never raises: the write has been committed, and the journal keeps it."""
     # memory:// starts empty in every process, and is built by the first read.
     unbuilt = topology().in_memory and isinstance(error, Lost | NotBuilt)
     if unbuilt or type(error) is NotBuilt:
-        mirror.doubt()
+        handle.doubt()
         return
     with suppress(IndexUnavailable, Error):
-        _warn_readers(mirror, connection)
+        _warn_readers(handle, connection)
     with suppress(IndexUnavailable, Error):
         if chores.by_chance(rows / chores.TRIM_EVERY):
-            chores.trim(mirror, connection)
-    _on_failure(mirror, error, chance=0)
+            chores.trim(handle, connection)
+    _on_failure(handle, error, chance=0)
     if not isinstance(error, Outdated | NotVisible | Behind):
         unexpected = not isinstance(error, IndexUnavailable | Error)
-        logger.warning("%s is not synced yet: %s", mirror.schema.label, error, exc_info=unexpected)
+        logger.warning("%s is not synced yet: %s", handle.schema.label, error, exc_info=unexpected)
 
 
-def _warn_readers(mirror: Mirror, connection: Connection) -> None:
+def _warn_readers(handle: IndexHandle, connection: Connection) -> None:
     try:
-        current = state.read(connection, mirror.schema.label)
+        current = state.read(connection, handle.schema.label)
     except Error:
-        current = mirror.known.state if mirror.known else None
+        current = handle.known.state if handle.known else None
     if current and current.live:
-        Copy(current, current.live).mark_dirty()
+        Generation(current, current.live).invalidate()
 
 
 # Recovery.
 
 
-def start(mirror: Mirror) -> None:
+def start(handle: IndexHandle) -> None:
     """Run recover() in a thread, unless this process is already doing so."""
-    busy = time.monotonic() < mirror.resting_until or (mirror.thread and mirror.thread.is_alive())
-    if not (busy or is_in_memory(connections[mirror.alias])):
-        mirror.thread = threading.Thread(
-            target=_recover_and_log, args=[mirror], name="redis-indexer-recovery", daemon=True
+    busy = time.monotonic() < handle.resting_until or (handle.thread and handle.thread.is_alive())
+    if not (busy or is_in_memory(connections[handle.alias])):
+        handle.thread = threading.Thread(
+            target=_recover_and_log, args=[handle], name="redis-indexer-recovery", daemon=True
         )
-        mirror.thread.start()
+        handle.thread.start()
 
 
-def _recover_and_log(mirror: Mirror) -> None:
+def _recover_and_log(handle: IndexHandle) -> None:
     try:
-        with resting_on_failure(mirror):
-            recover(mirror)
+        with resting_on_failure(handle):
+            recover(handle)
     except Exception as error:
         unexpected = not isinstance(error, IndexUnavailable | Error)
-        logger.warning("Could not recover %s: %s", mirror.schema.label, error, exc_info=unexpected)
+        logger.warning("Could not recover %s: %s", handle.schema.label, error, exc_info=unexpected)
     finally:
         connections.close_all()  # Looking up a content type opens this thread's own.
 
 
 @contextmanager
-def resting_on_failure(mirror: Mirror) -> Iterator[None]:
+def resting_on_failure(handle: IndexHandle) -> Iterator[None]:
     """An index that does not fit in Redis must not keep the database busy with rebuilds."""
     started = time.monotonic()
     try:
@@ -272,64 +279,64 @@ def resting_on_failure(mirror: Mirror) -> Iterator[None]:
     except Exception as error:
         factor = REST_FACTOR if isinstance(error, RedisFailure) and error.full else 0
         rest = max(factor * (time.monotonic() - started), RETRY_SECONDS)
-        mirror.resting_until = started + rest
+        handle.resting_until = started + rest
         raise
 
 
-def recover(mirror: Mirror, lasting: bool = True) -> None:
+def recover(handle: IndexHandle, lasting: bool = True) -> None:
     """Catch up, and stay ahead of readers while much is written. Build again what is lost."""
     with ExitStack() as stack:
-        mirror.cannot_connect = True
-        connection = stack.enter_context(private(mirror.alias, lock_seconds=10))
-        mirror.cannot_connect = False
-        turn = _background(mirror, connection, wait=BRIEF_SECONDS)
-        while _catch_up_or_build(turn, connection) > BUSY_ENTRIES and lasting:
+        handle.cannot_connect = True
+        connection = stack.enter_context(private(handle.alias, lock_seconds=10))
+        handle.cannot_connect = False
+        turn = _background(handle, connection, wait=BRIEF_SECONDS)
+        while _catch_up_or_build(turn, connection) > BUSY_EVENTS and lasting:
             time.sleep(ROUND_SECONDS)
 
 
-def sync(mirror: Mirror) -> int:
+def sync(handle: IndexHandle) -> int:
     """Like recover(), but wait for whoever else is at work. Return the rows that changed."""
-    with borrowed(connections[mirror.alias]) as connection:
-        turn = _background(mirror, connection, wait=inf)
+    with borrowed(connections[handle.alias]) as connection:
+        turn = _background(handle, connection, wait=inf)
         turn.may_write = turn.thorough = True
         _catch_up_or_build(turn, connection)
     return turn.changed
 
 
-def _background(mirror: Mirror, connection: Connection, wait: float) -> Turn:
+def _background(handle: IndexHandle, connection: Connection, wait: float) -> Turn:
     connect: partial[AbstractContextManager[Connection]] = partial(nullcontext, connection)
     may_write = connection.vendor != "sqlite"
-    return Turn(mirror, connect, Budget(), wait, strict=True, may_write=may_write, leisurely=True)
+    return Turn(handle, connect, Budget(), wait, strict=True, may_write=may_write, background=True)
 
 
 def _catch_up_or_build(turn: Turn, connection: Connection) -> int:
-    """Return the number of entries that were applied."""
-    mirror, waits = turn.mirror, turn.wait == inf
-    chores.do(mirror, connection, only=chores.TRIM)  # First, since it needs no Redis.
+    """Return the number of events that were applied."""
+    handle, waits = turn.handle, turn.wait == inf
+    chores.do(handle, connection, only=chores.TRIM)  # First, since it needs no Redis.
     try:
         with _reporting(turn):
             try:
                 turn.take()
             except ownership.Copied:
-                ownership.adopt(connection, mirror.schema.label)
+                ownership.adopt(connection, handle.schema.label)
                 turn.take()
     except Unapplied:
         if waits:
             raise
     except Behind:  # Another process has the lease.
-        mirror.resting_until = time.monotonic() + ROUND_SECONDS
+        handle.resting_until = time.monotonic() + ROUND_SECONDS
     except (Lost, NotBuilt) as failure:
         first = isinstance(failure, NotBuilt)
         if first and waits:
             raise
-        mirror.resting_until = time.monotonic() + RETRY_SECONDS
+        handle.resting_until = time.monotonic() + RETRY_SECONDS
         if first and not topology().in_memory:
             return 0  # Only the trim was wanted. The first build is left to `rebuild`.
         lost = None if first else turn.state
-        turn.changed += rebuild(mirror, replacing=lost, wait=waits, because=str(failure)) or 0
-        mirror.resting_until = 0
+        turn.changed += rebuild(handle, replacing=lost, wait=waits, because=str(failure)) or 0
+        handle.resting_until = 0
     else:
-        chores.note(mirror, turn.entries)
-        chores.do(mirror, connection)
-        return turn.entries
+        chores.note(handle, turn.events)
+        chores.do(handle, connection)
+        return turn.events
     return 0

@@ -7,15 +7,15 @@ from contextlib import contextmanager, suppress
 from ..db.state import State
 from ..storage.server import RedisFailure
 from ..storage.topology import topology
-from .copies import Copy
+from .generations import Generation
 
 SECONDS = 4
 
 
 @contextmanager
-def held(copy: Copy, purpose: str) -> Iterator[bool]:
+def held(generation: Generation, purpose: str) -> Iterator[bool]:
     """Yield whether the lease was free. If so, it is renewed until the block ends."""
-    server, key = copy.partitions[0]
+    server, key = generation.partitions[0]
     key, done = f"{key}:lease:{purpose}", threading.Event()
     if not server.call("SET", key, "", "NX", "EX", SECONDS):
         yield False
@@ -40,5 +40,5 @@ def held(copy: Copy, purpose: str) -> Iterator[bool]:
 def is_building(state: State) -> bool:
     if not state.building or not topology().reaches(state.building.placement):
         return False
-    server, key = Copy(state, state.building).partitions[0]
+    server, key = Generation(state, state.building).partitions[0]
     return bool(server.call("EXISTS", f"{key}:lease:build"))

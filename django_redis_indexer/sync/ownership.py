@@ -15,8 +15,8 @@ from ..exceptions import IndexUnavailable
 from ..storage.keys import claim_key
 from ..storage.server import Server
 from ..storage.topology import topology
-from .copies import Lost, namespace_of, sweep
-from .mirror import Mirror
+from .generations import Lost, namespace_of, sweep
+from .handle import IndexHandle
 
 logger = logging.getLogger("django_redis_indexer.sync")
 
@@ -65,15 +65,15 @@ def _claim(namespace: str) -> tuple[Server, str]:
 
 def delete_keys(namespace: str, doomed: Callable[[int], bool] = lambda number: True) -> None:
     """Delete all that Redis has of an epoch."""
-    sweep(topology(patient=True), namespace, doomed)
+    sweep(topology(long_timeouts=True), namespace, doomed)
     server, key = _claim(namespace)
     server.call("DEL", key)
 
 
-def may_adopt(mirror: Mirror, connection: Connection) -> bool:
+def may_adopt(handle: IndexHandle, connection: Connection) -> bool:
     """Tell whether a copy may start an index of its own with nobody asking for it."""
     return (
-        mirror.alias == router.db_for_write(mirror.schema.model)
+        handle.alias == router.db_for_write(handle.schema.model)
         and identity.is_writable(connection)
         and not identity.is_replica(connection, of=None)
     )

@@ -14,18 +14,17 @@ from django.db import Error
 
 from ..db import journal, state, tables, triggers, visibility
 from ..db.connections import Connection, private
-from ..db.state import Generation, State
+from ..db.state import GenerationInfo, State
 from ..exceptions import IndexUnavailable
 from ..schema import manifest
 from ..schema.sources import tables_of
 from ..storage.keys import LAYOUT_VERSION, every_version, versioned
 from ..storage.server import RedisFailure
 from ..storage.topology import topology
-from . import lease, live, ownership
+from . import generations, lease, live, ownership
 from .catchup import BATCH, Behind, Budget, CatchUp, Changed, Overtaken
-from .copies import Copy, Lost, keys_by_generation, namespace_of, sweep
-from .live import LiveCopy
-from .mirror import Mirror
+from .generations import Generation, LiveGeneration, Lost, keys_by_generation, namespace_of, sweep
+from .handle import IndexHandle
 from .turns import Turn
 from .workers import Progress, Workers
 
@@ -40,7 +39,7 @@ class Superseded(IndexUnavailable):
 
 
 def rebuild(
-    mirror: Mirror,
+    handle: IndexHandle,
     *,
     workers: int = 1,
     progress: Progress = lambda rows: None,
@@ -53,11 +52,11 @@ def rebuild(
 
     ``replacing`` has a live generation that is lost. Nothing is done once that has been replaced.
     """
-    label, failures = mirror.schema.label, 0
-    names = tables_of(mirror.schema)
+    label, failures = handle.schema.label, 0
+    names = tables_of(handle.schema)
     if wait:  # Otherwise it is a repair in the background, with no session to stand for.
-        visibility.require_default_path(mirror.alias, label, names)
-    with Workers(mirror, workers) as pool, private(mirror.alias, lock_seconds=10) as connection:
+        visibility.require_default_path(handle.alias, label, names)
+    with Workers(handle, workers) as pool, private(handle.alias, lock_seconds=10) as connection:
         visibility.require_whole(visibility.look(connection, names), label)
         tables.create(connection)
         if not replacing:
@@ -73,13 +72,13 @@ def rebuild(
                 if current.building and not lease.is_building(current):
                     state.swap(connection, current, building=None)
                     continue
-                if if_outdated and is_current(mirror, connection):
+                if if_outdated and is_current(handle, connection):
                     return None
                 if because and not current.building:
                     logger.log(
                         logging.WARNING if replacing else logging.INFO, "Building: %s", because
                     )
-                build = _Build(mirror, connection, current, lost=bool(replacing))
+                build = _Build(handle, connection, current, lost=bool(replacing))
                 if not current.building and build.run(pool, progress):
                     return build.rows
             except (Superseded, Lost, RedisFailure) as failure:
@@ -92,80 +91,84 @@ def rebuild(
             time.sleep(0.1)
 
 
-def is_current(mirror: Mirror, connection: Connection) -> bool:
+def is_current(handle: IndexHandle, connection: Connection) -> bool:
     """Tell whether the live generation is whole, and just what this code would build."""
-    if current := state.read(connection, mirror.schema.label):
-        restore_triggers(mirror.alias, current)
+    if current := state.read(connection, handle.schema.label):
+        restore_triggers(handle.alias, current)
     try:
-        copy = live.find(mirror, connection, patient=True)
-        copy.probe(sized=copy.sized)
+        generation = live.find(handle, connection, long_timeouts=True)
+        generation.probe(sized=generation.sized)
     except (live.NotBuilt, Lost, visibility.NotVisible):
         return False
     except IndexUnavailable:
         if current and current.live and not topology().reaches(current.live.placement):
             return False
         raise
-    return not copy.overlap and not is_misplaced(mirror, copy.generation)
+    return not generation.overlap and not is_misplaced(handle, generation.info)
 
 
-def is_misplaced(mirror: Mirror, generation: Generation) -> bool:
-    wanted = mirror.schema.partitions, tuple(topology().placement())
-    return (generation.partitions, generation.placement) != wanted
+def is_misplaced(handle: IndexHandle, info: GenerationInfo) -> bool:
+    wanted = handle.schema.partitions, tuple(topology().placement())
+    return (info.partitions, info.placement) != wanted
 
 
 def restore_triggers(alias: str, current: State) -> None:
     """Put back those of the live generation that are missing, as after some migrations."""
-    if current.live and triggers.install(alias, current.label, live.triggered(current.live), True):
+    if current.live and triggers.install(
+        alias, current.label, generations.triggered(current.live), True
+    ):
         with suppress(IndexUnavailable):  # Readers look by themselves within a second.
-            Copy(current, current.live).mark_dirty()
+            Generation(current, current.live).invalidate()
 
 
 class _Build:
-    def __init__(self, mirror: Mirror, connection: Connection, current: State, lost: bool) -> None:
-        self.mirror, self.connection, self.state = mirror, connection, current
+    def __init__(
+        self, handle: IndexHandle, connection: Connection, current: State, lost: bool
+    ) -> None:
+        self.handle, self.connection, self.state = handle, connection, current
         self.label, self.lost = current.label, current.live if lost else None
-        contents = manifest.manifest_of(mirror.schema, connection.vendor)
-        self.generation = Generation(
+        contents = manifest.manifest_of(handle.schema, connection.vendor)
+        self.info = GenerationInfo(
             number=current.counter + 1,
             layout=LAYOUT_VERSION,
             fingerprint=contents.dump(),
-            prefix=versioned(mirror.settings.prefix),
-            partitions=mirror.schema.partitions,
+            prefix=versioned(handle.settings.prefix),
+            partitions=handle.schema.partitions,
             placement=tuple(topology().placement()),
-            sources=tuple(watch.name for watch in contents.watches if mirror.triggers),
+            sources=tuple(watch.name for watch in contents.watches if handle.triggers),
         )
-        self.view = visibility.look(connection, tables_of(mirror.schema))
+        self.view = visibility.look(connection, tables_of(handle.schema))
         visibility.require_whole(self.view, self.label)
         visibility.require_home(connection, self.view, current, strict=False)
-        self.copy = LiveCopy(mirror, current, self.generation, patient=True)
-        self.namespace = namespace_of(current, self.generation.prefix)
+        self.generation = LiveGeneration(handle.schema, current, self.info, long_timeouts=True)
+        self.namespace = namespace_of(current, self.info.prefix)
 
     def run(self, pool: Workers, progress: Progress) -> bool:
         """Return False if another builder started first."""
         old = self.state
-        self.copy.check_servers()  # Refuses an unsafe server before the database is touched.
+        self.generation.check_servers()  # Refuses an unsafe server before the database is touched.
         self._refuse_if_moved()
         self._sweep()  # Before the lease, which a full Redis would refuse.
-        with lease.held(self.copy, "build") as ours:
+        with lease.held(self.generation, "build") as ours:
             if not ours or not self._claim():
                 return False
             with self._undone_on_failure():
                 self._copy_table(pool, progress)
                 self._catch_up()
                 self._switch()
-        self.mirror.forget()
+        self.handle.forget()
         connect = partial(nullcontext, self.connection)
-        turn = Turn(self.mirror, connect, Budget(), SWITCH_SECONDS, strict=True, leisurely=True)
+        turn = Turn(self.handle, connect, Budget(), SWITCH_SECONDS, strict=True, background=True)
         turn.audits = False
         with suppress(Behind):  # Another process is at it.
             turn.take()
-        self.rows = sum(self.copy.each("HLEN", ":rows"))
+        self.rows = sum(self.generation.each("HLEN", ":rows"))
         self._clean_up(old)
         return True
 
     def _refuse_if_moved(self) -> None:
         """Processes with an old URL must not take an index back from the servers it moved to."""
-        live, servers = self.lost, self.copy.topology
+        live, servers = self.lost, self.generation.topology
         if live and not servers.names(live.placement):
             if any(number < live.number for number in keys_by_generation(servers, self.namespace)):
                 raise IndexUnavailable(
@@ -176,10 +179,10 @@ class _Build:
 
     def _claim(self) -> bool:
         # For want of a trigger that both have, the live generation may have missed writes.
-        shared = set(live.triggered(self.state.live)).intersection(self.copy.watches)
+        shared = set(generations.triggered(self.state.live)).intersection(self.generation.watches)
         gap = bool(triggers.missing(self.connection, self.label, shared))
-        triggers.install(self.mirror.alias, self.label, self.copy.watches, after_gap=gap)
-        claimed = state.swap(self.connection, self.state, building=self.generation)
+        triggers.install(self.handle.alias, self.label, self.generation.watches, after_gap=gap)
+        claimed = state.swap(self.connection, self.state, building=self.info)
         self.state = claimed or self.state
         return bool(claimed)
 
@@ -204,25 +207,25 @@ class _Build:
             self._check_view()
             progress(rows)
 
-        copy, connection = self.copy, self.connection
-        copy.begin()
-        copy.see(connection, self.view)
+        generation, connection = self.generation, self.connection
+        generation.begin()
+        generation.see(connection, self.view)
         position = journal.begin(connection, self.label)
-        ids = CatchUp(self.mirror, connection, copy).table_ids(BATCH)
-        totals = pool.fill(connection, self.state, copy, ids, report)
+        ids = CatchUp(self.handle, connection, generation).table_ids(BATCH)
+        totals = pool.fill(connection, self.state, generation, ids, report)
         for name, total in totals.items():
-            if sum(int(held or 0) for held in copy.each("HGET", "", name)) != total:
+            if sum(int(held or 0) for held in generation.each("HGET", "", name)) != total:
                 raise Lost(f"Redis lost writes while {self.label} was being built.")
         # Only a partition that has a position counts as whole.
-        copy.each("HSET", "", "position", position, "shape", copy.shape.following())
+        generation.each("HSET", "", "position", position, "catalog", generation.catalog.following())
 
     def _catch_up(self) -> None:
         """Leave little for after the switch."""
         for _ in range(ATTEMPTS):
-            self.copy.state = self._check_state()
+            self.generation.state = self._check_state()
             try:
-                work = CatchUp(self.mirror, self.connection, self.copy)
-                work.run(self.copy.probe(sized=self.copy.sized), thorough=False)
+                work = CatchUp(self.handle, self.connection, self.generation)
+                work.run(self.generation.probe(sized=self.generation.sized), thorough=False)
                 return
             except Changed:  # Someone has added to the notes.
                 pass
@@ -231,8 +234,8 @@ class _Build:
 
     def _switch(self) -> None:
         # Found anew, since the servers may have failed over to ones that lack it.
-        Copy(self.state, self.generation, patient=True).examine(self.mirror.schema)
-        if triggers.missing(self.connection, self.label, self.copy.watches):
+        Generation(self.state, self.info, long_timeouts=True).examine(self.handle.schema)
+        if triggers.missing(self.connection, self.label, self.generation.watches):
             raise Superseded(f"A trigger of {self.label} was removed while it was being rebuilt.")
         self._check_view()
         while not visibility.is_recorded(self.view, current := self._check_state()):
@@ -241,8 +244,8 @@ class _Build:
         # Writers will stop syncing the old generation, so its readers must watch the state.
         if self.state.live:
             with suppress(IndexUnavailable):
-                Copy(self.state, self.state.live).mark_dirty(SWITCH_SECONDS)
-        switched = state.swap(self.connection, self.state, live=self.generation, building=None)
+                Generation(self.state, self.state.live).invalidate(SWITCH_SECONDS)
+        switched = state.swap(self.connection, self.state, live=self.info, building=None)
         if not switched:
             raise Superseded(f"Another process took over or dropped {self.label}.")
         self.state = switched
@@ -250,8 +253,8 @@ class _Build:
     def _clean_up(self, old: State) -> None:
         self._sweep()
         # A builder that died may have left keys of another layout, which no state names.
-        prefixes = every_version(self.mirror.settings.prefix)
-        for prefix in {*prefixes, (old.live or self.generation).prefix} - {self.generation.prefix}:
+        prefixes = every_version(self.handle.settings.prefix)
+        for prefix in {*prefixes, (old.live or self.info).prefix} - {self.info.prefix}:
             ownership.delete_keys(namespace_of(old, prefix), self._is_dead)
         with suppress(IndexUnavailable):  # Spare triggers only cost time.
             self._remove_spare_triggers()
@@ -259,7 +262,7 @@ class _Build:
     def _remove_spare_triggers(self) -> None:
         self._check_state()
         live = self.state.live
-        triggers.remove(self.mirror.alias, self.label, keep=live.sources if live else ())
+        triggers.remove(self.handle.alias, self.label, keep=live.sources if live else ())
 
     def _check_state(self) -> State:
         current = state.read(self.connection, self.label)
@@ -268,13 +271,13 @@ class _Build:
         return current
 
     def _check_view(self) -> None:
-        view = visibility.look(self.connection, tables_of(self.mirror.schema))
+        view = visibility.look(self.connection, tables_of(self.handle.schema))
         visibility.require_whole(view, self.label)
         if view.key != self.view.key:
             raise Superseded(f"A table of {self.label} was replaced while it was being rebuilt.")
 
     def _sweep(self) -> None:
-        sweep(self.copy.topology, self.namespace, self._is_dead)
+        sweep(self.generation.topology, self.namespace, self._is_dead)
 
     def _is_dead(self, number: int) -> bool:
         """A builder claims its number before it writes, so keys of any other are never used."""

@@ -7,7 +7,7 @@ from django.db import connections, router
 
 from ..db import identity, state, tables
 from ..db.identity import Owner
-from ..indexes.schema import Schema
+from ..schema.binding import Schema
 
 RECHECK_SECONDS = 1
 # Whether an alias is a replica, and until when to believe it.

@@ -14,7 +14,7 @@ from django.db.models import Model
 from django.db.models.sql import DeleteQuery
 from django.db.models.sql.compiler import SQLCompiler
 
-from ..indexes.schema import Schema
+from ..schema.binding import Schema
 from ..schema.registry import schemas
 from ..schema.sources import watched_tables
 
@@ -45,7 +45,7 @@ class Effect(NamedTuple):
 
 @lru_cache(maxsize=1)
 def _watched(known: tuple[Schema, ...]) -> dict[str, list[Schema]]:
-    """List an index under a table once for each journal entry that one changed row makes."""
+    """List an index under a table once for each journal event that one changed row makes."""
     found: dict[str, list[Schema]] = {}
     for schema in known:
         for table in watched_tables(schema):
@@ -116,3 +116,23 @@ def may_have_more_results(sql: str, description: Any) -> bool:
     if ";" in sql and ";" in _QUOTED.sub("", sql).rstrip("; \t\r\n"):
         return True
     return bool(description) and (_VERBS.match(sql) or ["", ""])[1].upper() in _OPAQUE
+
+
+_CHANGE = rf"""{COMMENTS} (?:
+    (?:RE)?SET \s+ (?: (?:SESSION|LOCAL) \s+ )? "? (?:SEARCH_PATH|SCHEMA|ROLE|SESSION|AUTH\w+|ALL)
+    | (?:CREATE|ALTER|DROP) \b [^(;]*? \b (?:TABLE|VIEW|SCHEMA)
+    | DISCARD | DO | CALL | USE
+) \b"""
+_FIRST_CHANGES = re.compile(_CHANGE, FLAGS)
+_LATER_CHANGES = re.compile(f"; {_CHANGE}", FLAGS)
+_SETTING = re.compile(r"search_path|\brole\b|session_authorization", FLAGS)
+
+
+def may_change_view(sql: str, params: Any) -> bool:
+    """This sees every statement, so the cheap tests come first."""
+    if _FIRST_CHANGES.match(sql) or (";" in sql and _LATER_CHANGES.search(sql)):
+        return True
+    lowered = sql.lower()
+    if "set_config" in lowered:  # Many sites set a variable of their own in each request.
+        return _SETTING.search(f"{sql} {params}") is not None
+    return "into temp" in lowered

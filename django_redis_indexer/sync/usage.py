@@ -15,8 +15,7 @@ from ..conf import config
 from ..db.connections import in_test_case
 from ..exceptions import IndexUnavailable
 from ..storage.keys import namespace, versioned
-from ..storage.scripts import Command
-from ..storage.server import Server, exchange
+from ..storage.server import Command, Server, exchange
 from ..storage.topology import topology
 
 MAX_SHAPES, MAX_SHAPE_LENGTH = 500, 2000  # The rarest make way.
@@ -24,14 +23,14 @@ KEEP_SECONDS = 30 * 24 * 3600  # After the last query that was noted.
 REPEAT_SECONDS = 3600  # A process says so often that it uses a cell.
 
 
-class Shape(NamedTuple):
+class QueryShape(NamedTuple):
     reason: str  # It has no values in it.
     declarations: Sequence[str]
     queries: int
 
 
 class Usage(NamedTuple):
-    lacking: list[Shape]  # Commonest first.
+    lacking: list[QueryShape]  # Commonest first.
     used: set[str]  # The names of cells.
 
 
@@ -52,7 +51,7 @@ def read(label: str, alias: str) -> Usage:
     replies = exchange([(_server(k), ("ZREVRANGE", k, 0, -1, "WITHSCORES")) for k in keys])
     lacking, used = (zip(each[::2], map(float, each[1::2]), strict=True) for each in replies)
     recent = {name for name, when in used if when > time.time() - KEEP_SECONDS}
-    return Usage([Shape._make([*json.loads(text), int(n)]) for text, n in lacking], recent)
+    return Usage([QueryShape._make([*json.loads(text), int(n)]) for text, n in lacking], recent)
 
 
 def forget(label: str, alias: str) -> None:

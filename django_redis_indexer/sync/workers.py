@@ -16,12 +16,12 @@ from django.db import connections
 from ..db.connections import Connection, is_in_memory, private
 from ..db.state import State
 from ..exceptions import IndexUnavailable
-from ..indexes.schema import Schema
+from ..schema.binding import Schema
 from ..storage.server import RedisFailure
 from ..storage.topology import topology
-from .copies import Copy
 from .filling import PostingsWriter, Runs, fill
-from .mirror import Mirror, mirror_of
+from .generations import Generation
+from .handle import IndexHandle, handle_of
 from .writer import set_aside
 
 Progress = Callable[[int], object]
@@ -29,16 +29,16 @@ Filled = tuple[int, int, Runs]  # The rows of a batch, those that were written, 
 
 
 class Workers:
-    def __init__(self, mirror: Mirror, count: int) -> None:
-        self.mirror, self.pool = mirror, None
-        shared = connections[mirror.alias]
+    def __init__(self, handle: IndexHandle, count: int) -> None:
+        self.handle, self.pool = handle, None
+        shared = connections[handle.alias]
         self.count = 1 if topology().in_memory or is_in_memory(shared) else count
         if self.count > 1:
             if not hasattr(os, "fork"):
                 raise IndexUnavailable("Several workers need fork(), which this system lacks.")
             shared.close()  # SQLite's locks do not survive a fork.
             context = multiprocessing.get_context("fork")
-            self.pool = ProcessPoolExecutor(count, context, _start, (mirror.alias, os.getpid()))
+            self.pool = ProcessPoolExecutor(count, context, _start, (handle.alias, os.getpid()))
             self.pool.submit(int).result()  # Forks now, before the lease's thread exists.
 
     def __enter__(self) -> Self:
@@ -54,7 +54,7 @@ class Workers:
         self,
         connection: Connection,
         state: State,
-        copy: Copy,
+        generation: Generation,
         batches: Iterable[Sequence[str]],
         progress: Progress,
     ) -> Counter[str]:
@@ -62,9 +62,9 @@ class Workers:
 
         Return the totals that the partitions' metadata must now have.
         """
-        schema, totals = self.mirror.schema, Counter[str]()
-        postings = PostingsWriter(schema, copy)
-        with closing(self._filled(connection, state, copy, batches)) as results:
+        schema, totals = self.handle.schema, Counter[str]()
+        postings = PostingsWriter(schema, generation)
+        with closing(self._filled(connection, state, generation, batches)) as results:
             for count, written, runs in results:
                 totals["rows"] += written
                 for (_, name), run in runs.items():
@@ -76,12 +76,16 @@ class Workers:
         return totals
 
     def _filled(
-        self, connection: Connection, state: State, copy: Copy, batches: Iterable[Sequence[str]]
+        self,
+        connection: Connection,
+        state: State,
+        generation: Generation,
+        batches: Iterable[Sequence[str]],
     ) -> Generator[Filled, None, None]:
         if not self.pool:
-            yield from (_fill(self.mirror, connection, copy, ids) for ids in batches)
+            yield from (_fill(self.handle, connection, generation, ids) for ids in batches)
             return
-        job = self.mirror.schema, self.mirror.alias, state, _addresses(copy)
+        job = self.handle.schema, self.handle.alias, state, _addresses(generation)
         running: deque[Future[Filled]] = deque()
         try:
             for ids in batches:
@@ -94,18 +98,20 @@ class Workers:
             wait(running)
 
 
-def _addresses(copy: Copy) -> list[str]:
-    return [server.address for server, _ in copy.partitions]
+def _addresses(generation: Generation) -> list[str]:
+    return [server.address for server, _ in generation.partitions]
 
 
-def _fill(mirror: Mirror, connection: Connection, copy: Copy, ids: Sequence[str]) -> Filled:
-    records, unreadable = mirror.loader(connection).readable(connection, ids)
-    for (server, key), some in copy.by_partition(unreadable).items():
+def _fill(
+    handle: IndexHandle, connection: Connection, generation: Generation, ids: Sequence[str]
+) -> Filled:
+    records, unreadable = handle.loader(connection).readable(connection, ids)
+    for (server, key), some in generation.by_partition(unreadable).items():
         for command in set_aside(key, {row_id: unreadable[row_id] for row_id in some}):
             server.call(*command)
     # A database that ignores case in keys may return a row of another batch.
     own = {row_id: records[row_id] for row_id in ids if row_id in records}
-    return len(ids), len(own), fill(mirror.schema, copy, own) if own else {}
+    return len(ids), len(own), fill(handle.schema, generation, own) if own else {}
 
 
 _worker: dict[str, Any] = {}
@@ -129,7 +135,7 @@ def _fill_in_worker(
     schema: Schema, alias: str, state: State, addresses: list[str], ids: Sequence[str]
 ) -> Filled:
     assert state.building
-    copy = Copy(state, state.building, patient=True)
-    if _addresses(copy) != addresses:  # Half of the rows would be on a former master.
+    generation = Generation(state, state.building, long_timeouts=True)
+    if _addresses(generation) != addresses:  # Half of the rows would be on a former master.
         raise RedisFailure(f"{schema.label} moved to another server as it was built.", moved=True)
-    return _fill(mirror_of(schema, alias), _worker["connection"], copy, ids)
+    return _fill(handle_of(schema, alias), _worker["connection"], generation, ids)

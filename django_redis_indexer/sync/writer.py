@@ -14,10 +14,9 @@ from redis.exceptions import NoScriptError
 from ..db.connections import Connection
 from ..db.rows import Loader
 from ..storage.batching import batches
-from ..storage.scripts import Command, with_source
-from ..storage.server import Session
-from .copies import RECORDS, Copy, Lost, Partition
+from ..storage.server import Command, Session, with_source
 from .difference import QUEUED, REFUSED, WRITE, Difference, finish
+from .generations import RECORDS, Generation, Lost, Partition
 
 logger = logging.getLogger("django_redis_indexer.sync")
 BATCH = 250  # The time that WATCH takes grows with the square of this.
@@ -28,9 +27,14 @@ class Writer:
     """``name`` has Redis count this writer's batches, so that a lost one shows: see advance.lua."""
 
     def __init__(
-        self, copy: Copy, loader: Loader, connection: Connection, condition: str, name: str = ""
+        self,
+        generation: Generation,
+        loader: Loader,
+        connection: Connection,
+        condition: str,
+        name: str = "",
     ) -> None:
-        self.copy, self.loader, self.connection = copy, loader, connection
+        self.generation, self.loader, self.connection = generation, loader, connection
         self.condition, self.name, self.size = condition, name, BATCH
         self.receipts: Counter[Partition] = Counter()
         self.found = 0  # Rows that the database had under the ids that were asked for.
@@ -41,9 +45,9 @@ class Writer:
     def sync(self, ids: Sequence[str]) -> None:
         """Apply the difference between each row's record and its row. Repeating is harmless."""
         self.changed, self.times = [], []
-        for partition, own in self.copy.by_partition(ids).items():
+        for partition, own in self.generation.by_partition(ids).items():
             for conflicted in self._write(partition, own):
-                self._settle_conflict(partition, conflicted)
+                self._resolve_conflict(partition, conflicted)
 
     def _write(self, partition: Partition, ids: list[str]) -> list[list[str]]:
         """Return the batches that someone else wrote first.
@@ -67,7 +71,7 @@ class Writer:
             last = batch
         return conflicted
 
-    def _settle_conflict(self, partition: Partition, ids: list[str]) -> None:
+    def _resolve_conflict(self, partition: Partition, ids: list[str]) -> None:
         if len(ids) == 1:
             # Whoever gets in first a second time began after the first, and so read a row that
             # is at least as new as this sync needs.
@@ -77,7 +81,7 @@ class Writer:
         # Smaller batches soon leave out the row that someone else keeps writing.
         for some in batches(ids, -(-len(ids) // 4) or 1):
             for conflicted in self._write(partition, list(some)):
-                self._settle_conflict(partition, conflicted)
+                self._resolve_conflict(partition, conflicted)
 
     def _differing(self, partition: Partition, ids: list[str]) -> list[str]:
         """Leave out the rows that are in step, which takes no WATCH and so cannot conflict."""
@@ -106,14 +110,14 @@ class _Batch:
 
     def __init__(self, writer: Writer, partition: Partition, ids: list[str]) -> None:
         self.writer, self.partition, self.watched = writer, partition, ids
-        self.label, (server, key) = writer.copy.label, partition
+        self.label, (server, key) = writer.generation.label, partition
         self.guards, self.session = _guards(key, ids), Session(server)
         _, present, now, times, self.held = self.session.call(
             [
                 ("WATCH", f"{key}:built", *self.guards),
                 ("EXISTS", f"{key}:built", f"{key}:built", f"{key}:unreadable"),
                 ("TIME",),
-                ("HMGET", key, writer.copy.stamp_field, "synced", "dirty"),
+                ("HMGET", key, writer.generation.verified_field, "synced_at", "dirty"),
                 RECORDS(key, *ids),
             ]
         )

@@ -5,7 +5,7 @@ from typing import Any
 from django import template
 from django.utils.safestring import SafeString
 
-from django_redis_indexer.text.highlight import highlight
+from ..text.highlight import highlight
 
 register = template.Library()
 

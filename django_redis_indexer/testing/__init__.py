@@ -14,27 +14,27 @@ from ..db.connections import in_transaction
 from ..maintenance import lifecycle
 from ..maintenance.verify import verify
 from ..schema.registry import declarations, schemas
-from ..sync.mirror import Mirror, mirror_of
+from ..sync.handle import IndexHandle, handle_of
 from ..sync.rebuild import rebuild
 from .server import RedisServer
 
 __all__ = ["RedisIndexTestCase", "assert_index_matches", "private_redis", "redis_indexes"]
 
 
-def _mirrors(models: Any, using: str | None) -> list[Mirror]:
+def _handles(models: Any, using: str | None) -> list[IndexHandle]:
     chosen = []
     for model in models:
         own = [found.schema(model) for owner, found in declarations() if owner is model]
         if not own:
             raise ValueError(f"{model!r} is not a model with a RedisManager.")
         chosen += own
-    mirrors = [mirror_of(s, using or router.db_for_write(s.model)) for s in chosen or schemas()]
-    if any(in_transaction(connections[mirror.alias]) for mirror in mirrors):
+    handles = [handle_of(s, using or router.db_for_write(s.model)) for s in chosen or schemas()]
+    if any(in_transaction(connections[handle.alias]) for handle in handles):
         raise RuntimeError(
             "Redis sees only committed rows, and this test runs in a transaction. Use "
             "TransactionTestCase, or pytest.mark.django_db(transaction=True)."
         )
-    return list(dict.fromkeys(mirrors))
+    return list(dict.fromkeys(handles))
 
 
 @contextmanager
@@ -60,23 +60,23 @@ def redis_indexes(
     with ExitStack() as stack:
         own = getattr(settings, "REDIS_INDEXER", {}) | changes
         stack.enter_context(override_settings(REDIS_INDEXER=own))
-        for mirror in _mirrors(models, using):
-            stack.callback(_drop, mirror)
-            rebuild(mirror)
+        for handle in _handles(models, using):
+            stack.callback(_drop, handle)
+            rebuild(handle)
         yield
 
 
-def _drop(mirror: Mirror) -> None:
-    if mirror.thread:
-        mirror.thread.join()
-    lifecycle.drop(mirror.schema.label, mirror.alias)
+def _drop(handle: IndexHandle) -> None:
+    if handle.thread:
+        handle.thread.join()
+    lifecycle.drop(handle.schema.label, handle.alias)
 
 
 def assert_index_matches(*models: type[Model], using: str | None = None) -> None:
     """Fail unless Redis holds just what the database does, for these models or for all."""
-    for mirror in _mirrors(models, using):
-        if not (report := verify(mirror)).clean:
-            raise AssertionError(f"{mirror.schema.label} differs from the database. {report}")
+    for handle in _handles(models, using):
+        if not (report := verify(handle)).clean:
+            raise AssertionError(f"{handle.schema.label} differs from the database. {report}")
 
 
 class RedisIndexTestCase(TransactionTestCase):

@@ -6,10 +6,10 @@ from hashlib import blake2b, sha256
 from itertools import chain, product
 from typing import NamedTuple
 
-from django_redis_indexer.exceptions import QueryTooLarge
-from django_redis_indexer.text.folding import fold, respelled
-from django_redis_indexer.text.snowball import Snowball, stemmer_version
-from django_redis_indexer.text.words import ASCII_WORD, WORD, is_unspaced, joins, split
+from ..exceptions import QueryTooLarge
+from .folding import fold, respelled
+from .snowball import Snowball, stemmer_version
+from .words import ASCII_WORD, WORD, is_unspaced, joins, split
 
 Analyzer = Callable[[str], Iterable[str]]
 Spellings = list[tuple[str, ...]]  # As for Wi-Fi: [("wifi",), ("wi", "fi")].

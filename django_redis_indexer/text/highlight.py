@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from django.utils.html import escape
 from django.utils.safestring import SafeString
 
-from django_redis_indexer.text.analysis import Analyzer, analyze, stemming
-from django_redis_indexer.text.folding import SEAM
-from django_redis_indexer.text.markup import visible_text
-from django_redis_indexer.text.matching import Match, Token, find_matches, tokenize
-from django_redis_indexer.text.readings import Language, Synonyms
-from django_redis_indexer.text.syntax import parse
+from .analysis import Analyzer, analyze, stemming
+from .folding import SEAM
+from .markup import visible_text
+from .matching import Match, Token, find_matches, tokenize
+from .readings import Language, Synonyms
+from .syntax import parse
 
 ELLIPSIS = "…"
 

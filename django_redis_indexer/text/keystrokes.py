@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from django_redis_indexer.storage.encoding import Range, equal_to, starting_with
+from ..storage.encoding import Range, equal_to, starting_with
 
 # Unicode numbers Hangul syllables by first consonant, then by vowel, then by final consonant.
 _FIRST_SYLLABLE, _FIRST_CONSONANT, _CONSONANTS, _VOWELS, _FINALS = 0xAC00, 0x1100, 19, 21, 28

@@ -3,7 +3,7 @@
 import re
 from html import unescape
 
-from django_redis_indexer.text.folding import SEAM
+from .folding import SEAM
 
 # These may stand inside a word. Any other tag ends one.
 _INLINE = re.compile(

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from django_redis_indexer.text.analysis import Analyzer, Words, read
-from django_redis_indexer.text.patterns import places
-from django_redis_indexer.text.readings import Language
-from django_redis_indexer.text.syntax import Clause
-from django_redis_indexer.text.words import word_spans
+from .analysis import Analyzer, Words, read
+from .patterns import places
+from .readings import Language
+from .syntax import Clause
+from .words import word_spans
 
 _CHUNK = re.compile(r"\S+")
 

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from django_redis_indexer.storage.encoding import Range, equal_to
-from django_redis_indexer.text.analysis import Words
-from django_redis_indexer.text.keystrokes import continuations
-from django_redis_indexer.text.typos import Guess, Half
+from ..storage.encoding import Range, equal_to
+from .analysis import Words
+from .keystrokes import continuations
+from .typos import Guess, Half
 
 # Words side by side. Each is one of those in a range, or of those that a guess stands for.
 Pattern = tuple[Range | Guess, ...]

@@ -3,8 +3,8 @@
 from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
-from django_redis_indexer.storage.encoding import Range, equal_to, starting_with
-from django_redis_indexer.text.analysis import (
+from ..storage.encoding import Range, equal_to, starting_with
+from .analysis import (
     Analyzer,
     Spellings,
     Stemming,
@@ -13,12 +13,12 @@ from django_redis_indexer.text.analysis import (
     stemmer_of,
     word_groups,
 )
-from django_redis_indexer.text.keystrokes import digits_so_far
-from django_redis_indexer.text.patterns import Pattern, begun, whole
-from django_redis_indexer.text.syntax import Clause, Term
-from django_redis_indexer.text.typos import Guess, Half, Near, NearStart
-from django_redis_indexer.text.vocabulary import HEADS, MAX_LENGTH
-from django_redis_indexer.text.words import is_unspaced
+from .keystrokes import digits_so_far
+from .patterns import Pattern, begun, whole
+from .syntax import Clause, Term
+from .typos import Guess, Half, Near, NearStart
+from .vocabulary import HEADS, MAX_LENGTH
+from .words import is_unspaced
 
 # The letters that the typed word or the one meant must have, for one mistake and for two.
 FOR_ONE, FOR_TWO = 4, 8

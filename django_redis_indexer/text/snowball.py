@@ -6,7 +6,7 @@ from importlib import metadata
 
 from django.core.exceptions import ImproperlyConfigured
 
-from django_redis_indexer.text.folding import fold
+from .folding import fold
 
 # Stemming has to follow folding, or "creee" would not find "créée". But Snowball knows some
 # endings only by their accents, so those are put back first. A wrong guess is made alike for

@@ -4,15 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from django_redis_indexer.text.analysis import (
-    MAX_QUERY_WORDS,
-    analyze,
-    check_query_length,
-    check_query_words,
-    word_groups,
-)
-from django_redis_indexer.text.folding import fold
-from django_redis_indexer.text.keystrokes import without_pending_keys
+from .analysis import MAX_QUERY_WORDS, analyze, check_query_length, check_query_words, word_groups
+from .folding import fold
+from .keystrokes import without_pending_keys
 
 
 class Term(NamedTuple):

@@ -9,8 +9,8 @@ from typing import Any
 
 from rapidfuzz.distance import OSA, LCSseq
 
-from django_redis_indexer.storage.encoding import Range, equal_to, starting_with, union
-from django_redis_indexer.text.vocabulary import Vocabulary
+from ..storage.encoding import Range, equal_to, starting_with, union
+from .vocabulary import Vocabulary
 
 # Letters that sound alike, in the languages that use Latin ones.
 _SOUNDS = str.maketrans("eiouyzcq", "aaaaaskk")

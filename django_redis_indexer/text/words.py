@@ -6,16 +6,7 @@ from itertools import pairwise
 
 import regex
 
-from django_redis_indexer.text.folding import (
-    EMOJI,
-    FLAG_LETTER,
-    JOINER,
-    TAG,
-    LazyTable,
-    fold,
-    is_mark,
-    resolve_controls,
-)
+from .folding import EMOJI, FLAG_LETTER, JOINER, TAG, LazyTable, fold, is_mark, resolve_controls
 
 # Thai and its neighbours, which Unicode knows by how their lines break; then Chinese, Japanese and
 # Korean, with the signs that they share.

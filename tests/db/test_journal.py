@@ -21,9 +21,9 @@ from tests.support.league import (
     backlog,
     current_state,
     expire_stamps,
+    handle,
     in_redis,
     in_sql,
-    mirror,
     players,  # noqa: F401
 )
 from tests.support.marks import needs_redis_server, once, vendor
@@ -41,7 +41,7 @@ def test_each_committed_entry_is_read_once_whatever_the_order_of_commits(players
         journal.number(connection, LABEL)
         page = journal.read(connection, state, positions[-1], limit)
         assert page.known
-        seen.extend(key for _, key in page.entries)
+        seen.extend(key for _, key in page.events)
         positions.append(page.position)
         assert page.more or set(seen) == set(committed)
         return page.more
@@ -158,4 +158,4 @@ def test_an_emptied_journal_has_every_row_compared(players, another_program):
     assert in_redis() == in_sql()
     journal.add(connection, LABEL, [Entry("unknown", "[1]")])
     Player.objects.update(score=10)
-    assert (in_redis(), mirror().chores) == (in_sql(), set())
+    assert (in_redis(), handle().chores) == (in_sql(), set())

@@ -43,7 +43,7 @@ from django_redis_indexer import (
 from django_redis_indexer.checks import check_declarations
 from django_redis_indexer.schema.manifest import fingerprint
 from django_redis_indexer.signals import query_executed
-from django_redis_indexer.sync import signals
+from django_redis_indexer.sync import handlers
 from django_redis_indexer.testing import assert_index_matches
 from tests.support.children import ROOT
 from tests.support.fixtures import no_sql_on
@@ -88,7 +88,7 @@ def test_it_follows_every_table_that_it_reads(shop, build, triggers):
         SetIndex("never_free", expression=~Q(offers__price=0)),
         triggers=triggers,
     )
-    signals.connect()
+    handlers.connect()
     one, _ = (model.objects.create(pk=pk) for pk in (1, 2))
     build(model)
     label = shop.Label.objects.create(text="eco")

@@ -6,7 +6,7 @@ from django.db.models import F, Q
 from django.db.models.functions import Cast
 
 from django_redis_indexer import LexIndex, NotIndexed, RedisManager, SetIndex
-from django_redis_indexer.indexes.expressions import Sortable
+from django_redis_indexer.schema.as_indexed import Sortable
 from django_redis_indexer.text.collation import sort_key
 from tests.support.marks import once
 from tests.support.scratch import (  # noqa: F401

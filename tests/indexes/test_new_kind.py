@@ -1,7 +1,7 @@
 from django.db.models import Q
 
 from django_redis_indexer import RedisManager
-from django_redis_indexer.sync.mirror import mirror_of
+from django_redis_indexer.sync.handle import handle_of
 from django_redis_indexer.sync.rebuild import rebuild
 from tests.apps.catalog.models import Item
 from tests.support.manual import ROOT, blocks
@@ -15,7 +15,7 @@ def test_the_example_in_the_manual(build, monkeypatch):
     manager.name = "by_length"
     monkeypatch.setattr(Item, "by_length", manager, raising=False)
     items = [Item.objects.create(name=name) for name in ("one", "three", "富士山", None)]
-    rebuild(mirror_of(Item.by_length.schema, "default"))
+    rebuild(handle_of(Item.by_length.schema, "default"))
 
     three = Q(name__has_length=3)
     for q, expected in ((three, items[::2]), (~three, items[1::2])):

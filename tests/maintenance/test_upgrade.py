@@ -129,7 +129,7 @@ def stray_keys(client):
 
 def assert_upgraded(old, client):
     side_by_side(old, LAYOUT_VERSION)
-    assert verify(new.mirror()).clean
+    assert verify(new.handle()).clean
     assert (stray_keys(client), backlog_of(LABEL)) == ([], 0)
 
 
@@ -161,7 +161,7 @@ def test_each_stage_of_the_upgrade(old, client):
     leave_changes_in_the_journal()
     steps = [lambda: side_by_side(old, 1)] * 2
     with patch.object(rebuild, "BATCH", 10):
-        rebuild.rebuild(new.mirror(), progress=lambda rows: steps and steps.pop()())
+        rebuild.rebuild(new.handle(), progress=lambda rows: steps and steps.pop()())
     assert (steps, stray_keys(client)) == ([], [])
     assert (old.read(), new.read()) == (SQL, REDIS)
     old.manage("migrate", APP)  # As a server does that starts with the old code.
@@ -197,7 +197,7 @@ def test_old_code_mends_its_own_layout_and_never_takes_the_index_back(old, clien
     losses = [lose_everything]  # Both releases now build, and whichever is second has to wait.
     with patch.object(rebuild, "BATCH", 10), patch.object(rebuild, "RETRY_SECONDS", 0):
         old.see_state()
-        rebuild.rebuild(new.mirror(), progress=lambda rows: losses and losses.pop()())
+        rebuild.rebuild(new.handle(), progress=lambda rows: losses and losses.pop()())
     assert old.replace_what_was_seen() == 0
     assert_upgraded(old, client)
 
@@ -228,7 +228,7 @@ def interrupted_upgrade():
     """The builder dies just after it has switched, and before it has deleted the old keys."""
     dying = patch.object(rebuild._Build, "_clean_up", side_effect=KeyboardInterrupt)
     with dying, suppress(KeyboardInterrupt):
-        rebuild.rebuild(new.mirror())
+        rebuild.rebuild(new.handle())
     assert live().layout == LAYOUT_VERSION
 
 

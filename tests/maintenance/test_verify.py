@@ -11,7 +11,7 @@ from django_redis_indexer import LexIndex, ScoreIndex, SetIndex, WordIndex
 from django_redis_indexer.db.connections import execute
 from django_redis_indexer.db.tables import JOURNAL
 from django_redis_indexer.maintenance import integrity, verify
-from django_redis_indexer.storage.columns import ALIVE, BLOCK_BYTES, number_bytes
+from django_redis_indexer.storage.packing import ALIVE, BLOCK_BYTES, number_bytes
 from django_redis_indexer.storage.server import Session
 from django_redis_indexer.sync.rebuild import rebuild
 from tests.apps.league.models import Player
@@ -23,10 +23,10 @@ from tests.support.league import (
     current_state,
     declared,
     expire_stamps,
+    handle,
     in_redis,
     in_sql,
-    live_copy,
-    mirror,
+    live_generation,
     wait_for_the_right_answer,
 )
 from tests.support.marks import needs_redis_server, once
@@ -59,7 +59,7 @@ def test_missing_stale_and_orphaned_rows_are_named_and_repaired_in_place():
         Player.objects.filter(pk=4).update(name="changed")
         Player.objects.filter(pk__in=[7, 8, 9]).delete()
     for _ in range(2):  # Looking repairs nothing.
-        report = verify.verify(mirror())
+        report = verify.verify(handle())
         assert report.drift == {"missing": 2, "stale": 1, "orphaned": 3}
     examples = {kind: sorted(keys) for kind, keys in report.examples.items()}
     assert examples == {"missing": [30, 31], "stale": [4], "orphaned": [7, 8, 9]}
@@ -72,7 +72,7 @@ def test_missing_stale_and_orphaned_rows_are_named_and_repaired_in_place():
         "verify", LABEL, "--repair"
     )
     assert (in_redis(), current_state()) == (in_sql(), before)
-    assert verify.verify(mirror()).clean
+    assert verify.verify(handle()).clean
 
 
 def swap_an_entry(call, key):
@@ -104,16 +104,16 @@ SUBTLE_DAMAGE = {
 
 
 def inflict(damage):
-    server, key = live_copy().partitions[1]
+    server, key = live_generation().partitions[1]
     (PLAIN_DAMAGE | SUBTLE_DAMAGE)[damage](server.call_raw, key)
 
 
 def test_each_kind_of_damage_is_found_and_repaired():
     for damage in PLAIN_DAMAGE | SUBTLE_DAMAGE:
         inflict(damage)
-        assert verify.verify(mirror()).damage, damage
+        assert verify.verify(handle()).damage, damage
         assert "repaired" in command("verify", "--repair", LABEL), damage
-        assert verify.verify(mirror()).clean, damage
+        assert verify.verify(handle()).clean, damage
         assert in_redis() == in_sql(), damage
 
 
@@ -121,9 +121,9 @@ def test_plain_damage_mends_itself():
     for damage in PLAIN_DAMAGE:
         expire_stamps()
         inflict(damage)
-        mirror().resting_until = 0
+        handle().resting_until = 0
         wait_for_the_right_answer()
-        assert verify.verify(mirror()).clean, damage
+        assert verify.verify(handle()).clean, damage
 
 
 @needs_redis_server
@@ -149,13 +149,13 @@ def test_writes_in_flight_are_not_drift(monkeypatch):
             Player.objects.order_by("pk").first().delete()
 
     monkeypatch.setattr(verify, "BATCH", 10)
-    assert verify.verify(mirror(), progress=write).clean
+    assert verify.verify(handle(), progress=write).clean
 
 
 def test_a_rebuild_meanwhile_is_not_damage(monkeypatch):
     monkeypatch.setattr(verify, "BATCH", 10)
-    rebuilds = [mirror()]
-    report = verify.verify(mirror(), progress=lambda rows: rebuilds and rebuild(rebuilds.pop()))
+    rebuilds = [handle()]
+    report = verify.verify(handle(), progress=lambda rows: rebuilds and rebuild(rebuilds.pop()))
     assert (report.clean, report.rows, rebuilds) == (True, 25, [])
 
 
@@ -170,7 +170,7 @@ class Keys:
     """The one partition of an index."""
 
     def __init__(self):
-        ((self.server, self.key),) = live_copy().partitions
+        ((self.server, self.key),) = live_generation().partitions
 
     def call(self, command, name, *args):
         return self.server.call_raw(command, f"{self.key}:{name}" if name else self.key, *args)
@@ -320,9 +320,9 @@ def test_damage_to_a_structure_is_found_and_repaired(worded, damage):
     place, inflict = STRUCTURAL_DAMAGE[damage]
     free_two_numbers()
     inflict(Keys())
-    assert place in (verify.verify(mirror()).damage or "")
+    assert place in (verify.verify(handle()).damage or "")
     assert "repaired" in command("verify", "--repair", LABEL)
-    assert verify.verify(mirror()).clean
+    assert verify.verify(handle()).clean
     assert in_redis() == in_sql()
 
 
@@ -336,13 +336,13 @@ def test_steady_writes_hide_no_damage(worded, damage):
     free_two_numbers()
     inflict(Keys())
     with writing_between_calls(lambda: Player.objects.filter(pk=20).update(score=F("score") + 1)):
-        assert place in (verify.verify(mirror()).damage or "")
+        assert place in (verify.verify(handle()).damage or "")
 
 
 @pytest.mark.parametrize("total", [f"postings:{WORDS}", f"length:{WORDS}"])
 def test_a_wrong_total_is_found(worded, total):
     Keys().call("HINCRBY", "", total, 1)
-    assert total in verify.verify(mirror()).damage
+    assert total in verify.verify(handle()).damage
 
 
 def test_a_sound_index_is_clean_while_its_row_numbers_are_reused(worded, build, monkeypatch):
@@ -362,7 +362,7 @@ def test_a_sound_index_is_clean_while_its_row_numbers_are_reused(worded, build, 
     monkeypatch.setattr(integrity, "ENTRIES_PER_CALL", 200)
     turns = itertools.count()
     with writing_between_calls(write):
-        assert verify.verify(mirror()).damage is None
+        assert verify.verify(handle()).damage is None
     assert next(turns) > 30
     assert int(Keys().call("HGET", "", "size")) == 600
-    assert verify.verify(mirror()).clean
+    assert verify.verify(handle()).clean

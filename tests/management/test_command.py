@@ -20,7 +20,7 @@ from tests.support.league import (
     current_state,
     in_redis,
     in_sql,
-    live_copy,
+    live_generation,
 )
 from tests.support.marks import needs_redis_server, once
 from tests.support.servers import wait_until
@@ -132,7 +132,7 @@ def test_status_of_a_lost_or_unreachable_index(redis_server, build):
 
 def test_an_index_that_is_no_longer_declared_is_shown_and_can_be_dropped(build, monkeypatch):
     build(Player)
-    server, key = live_copy().partitions[0]
+    server, key = live_generation().partitions[0]
     monkeypatch.setattr(redis_index, "schemas", lambda: [PlayerState.redis_objects.schema])
     assert status()[LABEL]["state"] == "undeclared"
     assert command("drop", "league.Player") == "league.player: dropped\n"
@@ -195,5 +195,5 @@ def test_sync_watch_needs_no_reader_and_outlasts_a_restart(redis_server, build, 
 def test_verify_exits_with_1_on_drift(build, spawn):
     add_players()
     build(Player)
-    live_copy().each("DEL", ":ids")
+    live_generation().each("DEL", ":ids")
     assert spawn("tests.management.test_command:manage", "verify", LABEL).result() == 1

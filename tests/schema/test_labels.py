@@ -11,6 +11,6 @@ def test_the_declarations_are_listed_once_however_many_labels_there_are(monkeypa
     monkeypatch.setattr(redis_index, "declarations", listing)
     command = redis_index.Command()
     command.options = {"action": "rebuild"}
-    mirrors, _ = command.select([LABEL, "music.Star"] * 50, None)
-    assert {mirror.schema.label for mirror in mirrors} == {LABEL, "music.musician"}
+    handles, _ = command.select([LABEL, "music.Star"] * 50, None)
+    assert {handle.schema.label for handle in handles} == {LABEL, "music.musician"}
     assert listing.call_count == 1

@@ -9,7 +9,7 @@ from django.db.models import Manager, QuerySet, signals
 from django.shortcuts import get_list_or_404, get_object_or_404
 
 from django_redis_indexer.storage.topology import topology
-from django_redis_indexer.sync.copies import scan
+from django_redis_indexer.sync.generations import scan
 from tests.apps.bookshop.models import Author, Book, CuriousAuthor, Genre, Named
 from tests.apps.bookshop.stock import book, empty, keys, shop, transactional_db  # noqa: F401
 from tests.support.fixtures import no_sql_on

@@ -19,10 +19,10 @@ from tests.support.league import (
     current_state,
     expire_stamps,
     generations_in_redis,
+    handle,
     in_redis,
     in_sql,
-    live_copy,
-    mirror,
+    live_generation,
     rebuild_in_steps,
     wait_for_the_right_answer,
 )
@@ -53,7 +53,7 @@ def write():
 
 
 def slot(partition=0):
-    return slot_of(live_copy().partitions[partition].key)
+    return slot_of(live_generation().partitions[partition].key)
 
 
 @pytest.mark.parametrize("first", [in_redis, write, count_async])
@@ -129,7 +129,7 @@ def test_writes_that_a_sentinel_failover_loses_come_back(build, settings):
         add_players()
         build(Player)
         write()
-        old, key = sentinel.master, live_copy().partitions[0].key
+        old, key = sentinel.master, live_generation().partitions[0].key
         old.wait_for_replica()
         new = sentinel.failover()
 
@@ -137,7 +137,7 @@ def test_writes_that_a_sentinel_failover_loses_come_back(build, settings):
         Player.objects.create(pk=50)  # The old master takes it.
         assert old.call("HLEN", f"{key}:rows") == 26
         assert in_redis() == in_sql()
-        mirror().forget()  # As a process does that asks the sentinel anew.
+        handle().forget()  # As a process does that asks the sentinel anew.
         assert in_redis() == in_sql()
         assert (new.call("HLEN", f"{key}:rows"), current_state()) == (26, before)
         assert_index_matches(Player)

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 import pytest
 import redis
 
-from django_redis_indexer.storage import scripts
+from django_redis_indexer.storage import server
 from django_redis_indexer.storage.aio import aexchange
 from django_redis_indexer.storage.server import RedisFailure, Session
 from django_redis_indexer.storage.topology import topology
@@ -45,7 +45,7 @@ def server(redis_server):
 
 
 def test_every_script_lets_dragonfly_use_undeclared_keys():
-    first_lines = {source.partition("\n")[0] for source in scripts._sources.values()}
+    first_lines = {source.partition("\n")[0] for source in server._sources.values()}
     assert first_lines == {"--!df flags=allow-undeclared-keys"}
 
 
@@ -105,7 +105,10 @@ def test_a_loading_server_is_unavailable_and_not_hung(redis_server):
         with suppress(redis.ConnectionError):
             return client.info()["loading"]
 
-    with redis_server.client() as client, closing(topology(patient=True).servers[0]) as server:
+    with (
+        redis_server.client() as client,
+        closing(topology(long_timeouts=True).servers[0]) as server,
+    ):
         if client.info()["redis_version"].startswith("6."):
             pytest.skip("Redis 6 cannot be told to answer often while it loads.")
         client.config_set("rdbcompression", "no")
@@ -133,7 +136,9 @@ class Endpoint:
 
     def __init__(self, old, new, proxy, loop):
         self.old, self.new, self.proxy, self.loop = old, new, proxy, loop
-        self.server, self.patient = (topology(patient).servers[0] for patient in (False, True))
+        self.server, self.long_timeouts = (
+            topology(long_timeouts).servers[0] for long_timeouts in (False, True)
+        )
 
     def fail_over(self):
         assert self.ports_reached() == {self.old.port}
@@ -149,7 +154,7 @@ class Endpoint:
             return await asyncio.gather(*(aexchange([(self.server, PORT)]) for _ in range(2)))
 
         replies = self.loop.run(in_two_tasks())
-        for server in (self.server, self.patient):
+        for server in (self.server, self.long_timeouts):
             with Session(server) as first, Session(server) as second:
                 replies += [first.call([PORT]), second.call([PORT])]
         return {int(port) for [(_, port)] in replies}
@@ -161,7 +166,7 @@ def endpoint(redis_server, settings):
         url = f"redis://127.0.0.1:{proxy.port}/0"
         configure(settings, URL=url, OPTIONS={"socket_timeout": 30})
         endpoint = Endpoint(redis_server, new, proxy, loop)
-        with closing(endpoint.server), closing(endpoint.patient):
+        with closing(endpoint.server), closing(endpoint.long_timeouts):
             yield endpoint
 
 

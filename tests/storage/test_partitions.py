@@ -20,7 +20,7 @@ from tests.support.league import (
     configure,
     in_redis,
     in_sql,
-    live_copy,
+    live_generation,
     wait_for_the_right_answer,
 )
 from tests.support.marks import needs_redis_server, once, slow
@@ -86,7 +86,7 @@ def always_fresh():
 def test_random_queries_on_six_partitions(layout, build, request):
     world = World(request.node.name)
     build(Item, partitions=6)
-    assert len({server for server, _ in live_copy(Item).partitions}) == layout
+    assert len({server for server, _ in live_generation(Item).partitions}) == layout
     world.exercise(100)
     assert_index_matches(Item)
 
@@ -101,7 +101,7 @@ def place_ids():
 def test_the_places_spread_evenly_over_the_servers(layout, build, place_ids):
     build(Player, partitions=6)
     rows = Counter()
-    for (server, _), ids in live_copy().by_partition(place_ids).items():
+    for (server, _), ids in live_generation().by_partition(place_ids).items():
         rows[server] += len(ids)
     assert (len(rows), rows.total()) == (3, len(place_ids))
     assert max(rows.values()) < 1.1 * min(rows.values())

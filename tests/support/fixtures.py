@@ -14,11 +14,11 @@ from django.test.utils import CaptureQueriesContext
 from django_redis_indexer.db import journal
 from django_redis_indexer.exceptions import IndexUnavailable
 from django_redis_indexer.maintenance import lifecycle
-from django_redis_indexer.sync import mirror
+from django_redis_indexer.sync import handle
 
 
 def join_recovery():
-    for known in mirror.mirrors():
+    for known in handle.handles():
         if known.thread:
             known.thread.join()
 

@@ -9,7 +9,7 @@ from django.db import connections
 from django_redis_indexer.db.connections import execute
 from django_redis_indexer.db.tables import STATE
 from django_redis_indexer.storage.topology import topology
-from django_redis_indexer.sync import mirror, replicas
+from django_redis_indexer.sync import handle, replicas
 from tests.apps.league.models import Player
 from tests.support.fixtures import join_recovery
 from tests.support.writes import answered_by
@@ -38,7 +38,7 @@ def another_process(alias="default", **changes):
     usual, own = connections[alias], connections[alias].copy()
     own.settings_dict.update(changes)
     with (
-        patch.object(mirror, "_mirrors", {}),
+        patch.object(handle, "_handles", {}),
         patch.object(replicas, "_known", {}),
         patch.dict(connections.settings, {alias: own.settings_dict}),  # For its threads.
     ):

@@ -18,8 +18,8 @@ from django_redis_indexer.storage.keys import versioned
 from django_redis_indexer.storage.server import Server
 from django_redis_indexer.storage.topology import topology
 from django_redis_indexer.sync import lease, rebuild
-from django_redis_indexer.sync.copies import Copy, keys_by_generation, namespace_of
-from django_redis_indexer.sync.mirror import mirror_of
+from django_redis_indexer.sync.generations import Generation, keys_by_generation, namespace_of
+from django_redis_indexer.sync.handle import handle_of
 from tests.apps.league.models import Player
 from tests.support.fixtures import backlog_of
 from tests.support.servers import wait_until
@@ -56,25 +56,25 @@ def wait_for_the_right_answer():
             return False
 
     wait_until(is_right, "Redis to give the database's rows")
-    if thread := mirror().thread:
+    if thread := handle().thread:
         thread.join()
 
 
-def mirror(model=Player):
-    return mirror_of(model.redis_objects.schema, "default")
+def handle(model=Player):
+    return handle_of(model.redis_objects.schema, "default")
 
 
 def current_state(model=Player):
     return state.read(connection, model.redis_objects.schema.label)
 
 
-def live_copy(model=Player):
-    return Copy(current_state(model), current_state(model).live, patient=True)
+def live_generation(model=Player):
+    return Generation(current_state(model), current_state(model).live, long_timeouts=True)
 
 
 def generations_in_redis():
     namespace = namespace_of(current_state(), versioned("dri"))
-    return set(keys_by_generation(topology(patient=True), namespace))
+    return set(keys_by_generation(topology(long_timeouts=True), namespace))
 
 
 def backlog():
@@ -83,7 +83,7 @@ def backlog():
 
 def expire_stamps():
     """Do what a second without reads does."""
-    live_copy().each("HSET", "", "stamp", 1)
+    live_generation().each("HSET", "", "verified_at", 1)
 
 
 def configure(own_settings, **changes):
@@ -99,7 +99,7 @@ def command(*args, **options):
 @contextmanager
 def behind_its_back():
     """Write as another program does: the triggers fire, and nothing syncs."""
-    with patch("django_redis_indexer.sync.pending.Pending.sync"):
+    with patch("django_redis_indexer.sync.capture.Pending.sync"):
         yield
 
 
@@ -133,7 +133,7 @@ def declared(*indexes, **options):
 def rebuild_in_steps(step, **options):
     """Rebuild in batches of 10, and call ``step`` after each."""
     with patch.object(rebuild, "BATCH", 10):
-        return rebuild.rebuild(mirror(), progress=lambda rows: step(), **options)
+        return rebuild.rebuild(handle(), progress=lambda rows: step(), **options)
 
 
 def paused_rebuild(partitions=1, lease_seconds=60, **options):

@@ -18,8 +18,15 @@ from django_redis_indexer import IndexUnavailable
 from django_redis_indexer.signals import query_executed
 from django_redis_indexer.storage.keys import LAYOUT_VERSION
 from django_redis_indexer.sync import lease, rebuild
-from django_redis_indexer.sync.mirror import mirror_of, mirrors
 from tests.apps.catalog.models import Item, Maker, Tag
+
+if LAYOUT_VERSION == 1:
+    from django_redis_indexer.sync.mirror import mirror_of as handle_of
+    from django_redis_indexer.sync.mirror import mirrors as handles
+    from django_redis_indexer.sync.pending import Pending
+else:
+    from django_redis_indexer.sync.capture import Pending
+    from django_redis_indexer.sync.handle import handle_of, handles
 
 KINDS = ["book", "tool", None]
 QUERIES = [
@@ -30,8 +37,8 @@ QUERIES = [
 ]
 
 
-def mirror():
-    return mirror_of(Item.redis_objects.schema, "default")
+def handle():
+    return handle_of(Item.redis_objects.schema, "default")
 
 
 def add_items(count):
@@ -56,7 +63,7 @@ def write():
 
 
 def write_without_syncing():
-    with patch("django_redis_indexer.sync.pending.Pending.sync"):
+    with patch.object(Pending, "sync"):
         write()
 
 
@@ -87,7 +94,7 @@ def write_and_read_until_told():
 
 
 def wait_for_menders():
-    for each in mirrors():
+    for each in handles():
         if thread := (each.mender if LAYOUT_VERSION == 1 else each.thread):
             thread.join()
         each.next_mend = each.resting_until = 0
@@ -102,7 +109,7 @@ def pausing_rebuild():
     lease.SECONDS, pauses = 1, [lambda: input(json.dumps("paused") + "\n"), lambda: None]
     with patch.object(rebuild, "BATCH", 10):
         try:
-            return rebuild.rebuild(mirror(), progress=lambda rows: pauses and pauses.pop()())
+            return rebuild.rebuild(handle(), progress=lambda rows: pauses and pauses.pop()())
         except IndexUnavailable as error:
             return str(error)
 
@@ -122,9 +129,9 @@ def serve():
     more = {
         "layout": lambda: LAYOUT_VERSION,
         # The two halves of a repair: seeing that the index is lost, and building it again.
-        "see_state": lambda: seen.append(rebuild.state.read(connection, mirror().schema.label)),
+        "see_state": lambda: seen.append(rebuild.state.read(connection, handle().schema.label)),
         "replace_what_was_seen": lambda: rebuild.rebuild(
-            mirror(), replacing=seen.pop(), wait=False
+            handle(), replacing=seen.pop(), wait=False
         ),
     }
     while line := input():

@@ -6,9 +6,9 @@ from django_redis_indexer.query.redis import (
     columns,
     paging,
     phrases,
+    ranges,
     scoring,
     selection,
-    shortcuts,
     snapshot,
 )
 from tests.support.marks import once
@@ -19,7 +19,7 @@ _ARRAYS = {
     (paging, "SAMPLE"): 12,
     (phrases, "FEW"): 0,
     (scoring, "MANY"): 0,
-    (shortcuts, "MAX_BEST"): 0,
+    (ranges, "MAX_TOP_K"): 0,
 }
 _SHARES = [(selection, name) for name in ("RANGE_SHARE", "LISTED_SHARE", "POSTINGS_SHARE")]
 _KEEPING = {(snapshot, "WORTH_KEEPING"): 0, (snapshot, "MAX_ARGUMENTS"): 20}

@@ -10,7 +10,7 @@ from django.db import connection, models
 from django.db.models.signals import class_prepared
 
 from django_redis_indexer.schema.registry import schemas
-from django_redis_indexer.sync import signals
+from django_redis_indexer.sync import handlers
 from tests.support.fixtures import forget_indexes
 from tests.support.servers import free_port
 
@@ -107,7 +107,7 @@ def scratch(transactional_db, settings):
             for model in defined:
                 if not (model._meta.auto_created or model._meta.proxy):
                     editor.create_model(model)
-        signals.connect()
+        handlers.connect()
 
     class_prepared.connect(note)
     yield SimpleNamespace(Model=Model, create=create)

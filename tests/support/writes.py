@@ -11,8 +11,8 @@ from django.db import connections, models
 from django_redis_indexer.db import state
 from django_redis_indexer.db.rows import indexed_rows
 from django_redis_indexer.signals import query_executed
-from django_redis_indexer.sync.copies import Copy
-from django_redis_indexer.sync.mirror import mirror_of
+from django_redis_indexer.sync.generations import Generation
+from django_redis_indexer.sync.handle import handle_of
 
 APPS = ["django_redis_indexer", "tests.apps.music"]
 # With few apps, the flush after each test takes a fraction of the time.
@@ -51,7 +51,7 @@ def answered_by(source):
 def held(model, using="default"):
     """Return Redis's records as they are, since a query might first bring them up to date."""
     current = state.read(connections[using], model.redis_objects.schema.label)
-    copy = Copy(current, current.live)
+    copy = Generation(current, current.live)
     ids = [row_id for batch in copy.every_id(1000) for row_id in batch]
     return copy.records(ids) if ids else {}
 
@@ -79,7 +79,7 @@ def assert_synced(*owners, using="default"):
     for model in owners:
         schema = model.redis_objects.schema
         ids = [schema.key.id_for(row.pk) for row in indexed_rows(schema).using(using)]
-        loader = mirror_of(schema, using).loader(connection)
+        loader = handle_of(schema, using).loader(connection)
         assert held(model, using) == (loader.records(connection, ids) if ids else {})
     for model in owners:
         with answered_by("redis"):

@@ -25,10 +25,10 @@ from tests.support.league import (
     declared,
     expire_stamps,
     generations_in_redis,
+    handle,
     in_redis,
     in_sql,
-    live_copy,
-    mirror,
+    live_generation,
     rebuild_in_steps,
     wait_for_the_right_answer,
 )
@@ -159,7 +159,7 @@ def test_the_partition_count_changes_with_redis_answering_throughout(build):
             rebuild_in_steps(write_and_read)
             write_and_read()
         write_and_read()
-        assert len(live_copy().partitions) == partitions
+        assert len(live_generation().partitions) == partitions
         assert generations_in_redis() == {current_state().live.number}
     assert_index_matches(Player)
 
@@ -201,14 +201,14 @@ def test_the_server_list_changes_by_a_live_rebuild(redis_server, build, settings
             configure(settings, FALLBACK=True)
             Player.objects.filter(pk=1).update(score=99)
             assert in_redis() == in_sql()
-            if thread := mirror().thread:
+            if thread := handle().thread:
                 thread.join()
         assert current_state() == moved  # The old release has not taken it back.
         with release(after):
             configure(settings, FALLBACK=False)
             assert in_redis() == in_sql()
             assert_index_matches(Player)
-            assert len({server for server, _ in live_copy().partitions}) == len(after)
+            assert len({server for server, _ in live_generation().partitions}) == len(after)
             assert generations_in_redis() == {moved.live.number}
 
 
@@ -221,13 +221,13 @@ def test_a_server_known_by_another_name_serves_and_is_mended(redis_server, build
     with redis_server.client() as client:
         client.flushall()
     wait_for_the_right_answer()
-    assert health.sync(mirror()) == 0
+    assert health.sync(handle()) == 0
 
 
 def test_dropping_one_index_leaves_its_namesakes_and_other_keys(build):
     add_players()
     build(Player, PlayerState, Rival)
-    server = live_copy().partitions[0].server
+    server = live_generation().partitions[0].server
     bystanders = ["dri", "dri:1:league.player", "league.player:1"]
     for key in bystanders:
         server.call("SET", key, "mine")
@@ -249,7 +249,7 @@ def test_a_reader_never_sees_half_of_a_dropped_index(build, monkeypatch):
     def read_after_each_deletion(server, *args):
         reply = call(server, *args)
         if args[0] == "UNLINK":
-            reader.copy = known
+            reader.current = known
             try:
                 answers.append(in_redis())
             except IndexUnavailable:
@@ -259,7 +259,7 @@ def test_a_reader_never_sees_half_of_a_dropped_index(build, monkeypatch):
     add_players()
     build(Player)
     in_redis()
-    reader, known, answers = mirror(), mirror().copy, []
+    reader, known, answers = handle(), handle().current, []
     call = type(known.partitions[0].server).call
     monkeypatch.setattr(type(known.partitions[0].server), "call", read_after_each_deletion)
     command("drop", LABEL)

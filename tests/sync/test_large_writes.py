@@ -13,9 +13,9 @@ from django_redis_indexer.maintenance import integrity, verify
 from django_redis_indexer.query.redis.reader import SIZES
 from django_redis_indexer.storage.server import Session
 from django_redis_indexer.sync import difference
-from django_redis_indexer.sync.copies import Lost
+from django_redis_indexer.sync.generations import Lost
 from tests.apps.catalog.models import Item, Tag
-from tests.support.league import live_copy, mirror
+from tests.support.league import handle, live_generation
 from tests.support.marks import needs_redis_server, once
 from tests.support.tunings import tune
 
@@ -29,7 +29,7 @@ def words(count, stem="w"):
 
 
 def partition():
-    return live_copy(Item).partitions[0]
+    return live_generation(Item).partitions[0]
 
 
 def chunks_left():
@@ -39,7 +39,7 @@ def chunks_left():
 
 def check_structures():
     integrity.check(R.schema, partition(), lambda ids: None)
-    live_copy(Item).examine(R.schema)
+    live_generation(Item).examine(R.schema)
 
 
 def assert_right(*searched):
@@ -47,7 +47,7 @@ def assert_right(*searched):
         found = R.filter(body__contains_word=word).values_list("pk", flat=True)
         due = {pk for pk, body in ORM.values_list("pk", "body") if word in (body or "").split()}
         assert set(found) == due, word
-    report = verify.verify(mirror(Item))
+    report = verify.verify(handle(Item))
     assert report.clean, report
 
 
@@ -102,7 +102,7 @@ def test_nothing_is_written_before_the_queue_is_applied(items):
         ORM.filter(pk=3).update(body=words(300))
     server, key = partition()
     before, change = server.call("HGETALL", key), difference.Difference(R.schema)
-    change.add(None, None, next(iter(live_copy(Item).records(["Q1"]).values())))
+    change.add(None, None, next(iter(live_generation(Item).records(["Q1"]).values())))
     assert server.call(*difference.WRITE(key, *change.arguments())) == difference.REFUSED
     assert server.call("HGETALL", key) == before
 
@@ -172,7 +172,7 @@ def test_a_damaged_queue_is_a_loss(items, damage):
     server.call_raw(damage[0], f"{key}:queue", *damage[1:])
     with pytest.raises(Lost):
         difference.finish(partition())
-    assert verify.verify(mirror(Item), repair=True).damage
+    assert verify.verify(handle(Item), repair=True).damage
     assert_right("w299x")
 
 

@@ -15,7 +15,7 @@ from django_redis_indexer.db import journal
 from django_redis_indexer.db.connections import execute
 from django_redis_indexer.db.tables import JOURNAL
 from django_redis_indexer.storage.server import Session
-from django_redis_indexer.sync import chores, turns
+from django_redis_indexer.sync import chores, generations
 from tests.apps.league.models import Player
 from tests.apps.music.models import Band, Musician
 from tests.support.fixtures import join_recovery
@@ -24,10 +24,10 @@ from tests.support.league import (
     add_players,
     behind_its_back,
     expire_stamps,
+    handle,
     in_redis,
     in_sql,
-    live_copy,
-    mirror,
+    live_generation,
     players,  # noqa: F401
 )
 from tests.support.marks import needs_program, needs_redis_server, vendor
@@ -41,7 +41,7 @@ pytestmark = committing
 @pytest.fixture
 def lasting_stamp(monkeypatch):
     """However slow the machine, no writer finds a catch-up due."""
-    monkeypatch.setattr(turns, "FRESH", 10**9)
+    monkeypatch.setattr(generations, "FRESH", 10**9)
 
 
 @pytest.fixture
@@ -291,11 +291,11 @@ def test_an_old_snapshot_does_not_make_the_journal_slower_to_read(players, monke
         add_players(500, first=100)
         for _ in range(10):
             Player.objects.update(score=F("score") + 1)
-        chores.trim(mirror(), connection)
-        (position,), state = live_copy().each("HGET", "", "position"), mirror().known.state
+        chores.trim(handle(), connection)
+        (position,), state = live_generation().each("HGET", "", "position"), handle().known.state
         with transaction.atomic():
             before = entries_read()
-            assert journal.read(connection, state, position, 900).entries == []
+            assert journal.read(connection, state, position, 900).events == []
             assert entries_read() - before < 250  # The planner may scan a journal this small.
 
 

@@ -20,7 +20,7 @@ from tests.support.league import (
     expire_stamps,
     in_redis,
     in_sql,
-    live_copy,
+    live_generation,
     players,  # noqa: F401
     wait_for_the_right_answer,
 )
@@ -207,7 +207,7 @@ def reading(scratch):
 
 def assert_follows(model, change):
     change()
-    live_copy(model).each("HSET", "", "stamp", 1)
+    live_generation(model).each("HSET", "", "verified_at", 1)
     with answered_by("redis"):
         assert_same_rows(model)
 
@@ -246,7 +246,7 @@ def test_a_child_table(reading, scratch, another_program):
     another_program("CREATE TABLE music_older () INHERITS (music_reading)")
     try:
         another_program("INSERT INTO music_older VALUES (1, 1)")
-        live_copy(reading).each("HSET", "", "stamp", 1)
+        live_generation(reading).each("HSET", "", "verified_at", 1)
         with pytest.raises(IndexUnavailable, match="trigger"):
             reading.redis_objects.count()
         assert_follows(reading, lambda: rebuild(reading, outdated=True))

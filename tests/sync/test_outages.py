@@ -17,7 +17,7 @@ from django_redis_indexer.db import triggers
 from django_redis_indexer.db.rows import Loader
 from django_redis_indexer.storage import server
 from django_redis_indexer.sync import chores, health, writer
-from django_redis_indexer.sync.pending import Pending
+from django_redis_indexer.sync.capture import Pending
 from django_redis_indexer.testing import assert_index_matches
 from tests.apps.league.models import Player
 from tests.support.league import (
@@ -31,10 +31,10 @@ from tests.support.league import (
     current_state,
     expire_stamps,
     generations_in_redis,
+    handle,
     in_redis,
     in_sql,
-    live_copy,
-    mirror,
+    live_generation,
     wait_for_the_right_answer,
 )
 from tests.support.marks import needs_redis_server, once
@@ -80,7 +80,7 @@ def test_50_saves_commit_during_an_outage_and_reach_redis_after_it(
 def test_the_breaker_stays_open_while_it_is_needed_and_closes_by_itself(
     redis_server, players, monkeypatch
 ):
-    monkeypatch.setattr(server, "PROBE_SECONDS", 1)
+    monkeypatch.setattr(server, "BREAKER_SECONDS", 1)
     with hung(redis_server), counting_timeouts() as timeouts:
         deadline = time.monotonic() + 2.5
         while time.monotonic() < deadline:
@@ -113,7 +113,7 @@ def test_a_flush_never_gives_an_empty_answer_and_is_mended(client, players, noti
     else:
         with pytest.raises(IndexUnavailable, match=r"does not have league\.player"):
             in_redis()
-    mirror().thread.join()
+    handle().thread.join()
     assert in_redis() == in_sql()
 
 
@@ -135,8 +135,8 @@ def test_a_lost_index_is_mended_in_the_memory_of_one_copy(client, build):
     build(Player)
     used = client.info()["used_memory"]
     client.config_set("maxmemory", used + (used - empty) // 2)
-    live_copy().each("DEL", ":built")
-    health.recover(mirror())
+    live_generation().each("DEL", ":built")
+    health.recover(handle())
     assert Player.redis_objects.count() == 4000
 
 
@@ -147,10 +147,10 @@ def test_an_index_that_does_not_fit_is_not_rebuilt_over_and_over(client, build, 
     client.flushall()
     client.config_set("maxmemory", client.info()["used_memory"] + 1_000_000)
     started = time.monotonic()
-    health.start(mirror())
-    mirror().thread.join()
+    health.start(handle())
+    handle().thread.join()
     assert "maxmemory" in caplog.text
-    assert mirror().resting_until - started > 5 * (time.monotonic() - started)
+    assert handle().resting_until - started > 5 * (time.monotonic() - started)
     assert client.dbsize() == 0
 
 
@@ -166,7 +166,7 @@ def test_a_large_backlog_is_left_to_one_thread(players, monkeypatch, settings, c
         assert in_redis() == in_sql()
     assert ("catching up" in caplog.text, start.called, sync.called) == (True, True, False)
     in_redis()
-    mirror().thread.join()
+    handle().thread.join()
     assert backlog() == 0
     assert current_state() == before
 

@@ -15,7 +15,7 @@ from django.db.models import F
 from django_redis_indexer import IndexUnavailable, LexIndex, ScoreIndex, SetIndex, WordIndex
 from django_redis_indexer.db import rows, state, triggers
 from django_redis_indexer.storage.server import Server, Session
-from django_redis_indexer.sync import catchup, copies, filling, health, lease, live, rebuild
+from django_redis_indexer.sync import catchup, filling, generations, health, lease, live, rebuild
 from django_redis_indexer.testing import assert_index_matches
 from tests.apps.league.models import Player, PlayerState
 from tests.support.league import (
@@ -28,9 +28,9 @@ from tests.support.league import (
     declared,
     expire_stamps,
     generations_in_redis,
+    handle,
     in_redis,
     in_sql,
-    mirror,
     rebuild_in_steps,
 )
 from tests.support.marks import needs_redis_server, once
@@ -80,7 +80,7 @@ def test_uuid_keys_with_an_ordering_are_read_in_batches_without_offset(build):
         return execute(connection, sql, params)
 
     with patch.object(rebuild, "BATCH", 10), patch.object(rows, "execute", logging):
-        assert rebuild.rebuild(mirror(PlayerState), progress=sizes.append) == 25
+        assert rebuild.rebuild(handle(PlayerState), progress=sizes.append) == 25
     assert sizes == [10, 10, 5]
     assert any("league_playerstate" in sql for sql in statements)
     assert not any("OFFSET" in sql for sql in statements)
@@ -93,7 +93,7 @@ def test_memory_follows_the_batch_and_not_the_table(build, settings):
         tracemalloc.start()
         try:
             with patch.object(rebuild, "BATCH", 200):
-                rebuild.rebuild(mirror())
+                rebuild.rebuild(handle())
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
@@ -181,7 +181,7 @@ def test_postings_that_outgrow_the_builder_s_memory_are_merged(build, monkeypatc
 @pytest.mark.parametrize(
     ("owner", "name"),
     [
-        (copies.Copy, "probe"),
+        (generations.Generation, "probe"),
         (catchup.CatchUp, "_advance"),
         (triggers, "missing"),
         (catchup.CatchUp, "run"),
@@ -192,13 +192,13 @@ def test_a_reader_that_meets_the_switch_at_any_step_has_its_answer(players, owne
 
     def switch_first(*args, **kwargs):
         with patch.object(owner, name, usual):
-            rebuild.rebuild(mirror())
+            rebuild.rebuild(handle())
         setattr(owner, name, usual)
         return usual(*args, **kwargs)
 
     before = current_state().live
     expire_stamps()
-    mirror().forget()
+    handle().forget()
     with patch.object(owner, name, switch_first):
         assert in_redis() == in_sql()
     assert current_state().live != before
@@ -208,14 +208,14 @@ def test_a_reader_that_has_just_checked_the_old_keys_has_its_answer_as_they_go(p
     def read_after_each_deletion(server, *args):
         reply = call(server, *args)
         if args[0] == "UNLINK":
-            mirror().copy, answers = None, iter([old, live.find(mirror(), connection)])
+            handle().current, answers = None, iter([old, live.find(handle(), connection)])
             with patch.object(health, "for_reading", lambda *_: next(answers)):
                 found.append(in_redis())
         return reply
 
-    old, call, found = live.find(mirror(), connection), Server.call, []
+    old, call, found = live.find(handle(), connection), Server.call, []
     with patch.object(Server, "call", read_after_each_deletion):
-        rebuild.rebuild(mirror())
+        rebuild.rebuild(handle())
     assert len(found) > 5
     assert all(answer == in_sql() for answer in found)
 
@@ -260,7 +260,7 @@ def test_a_killed_rebuild_harms_nothing_and_the_next_clears_its_keys(players, sp
 def test_a_second_rebuild_waits_for_the_first(players, spawn):
     def second():
         with closing(connections["default"]):
-            return rebuild.rebuild(mirror())
+            return rebuild.rebuild(handle())
 
     child = pause(spawn)
     building = current_state().building
@@ -290,13 +290,13 @@ def test_a_frozen_builder_that_was_replaced_spoils_nothing(players, spawn):
 
 def test_a_builder_does_not_bring_back_a_dropped_index(players, monkeypatch):
     monkeypatch.setattr(rebuild, "RETRY_SECONDS", 0)
-    namespace = copies.namespace_of(current_state(), current_state().live.prefix)
-    assert copies.keys_by_generation(copies.topology(), namespace)
+    namespace = generations.namespace_of(current_state(), current_state().live.prefix)
+    assert generations.keys_by_generation(generations.topology(), namespace)
     with pytest.raises(IndexUnavailable, match="dropped while it was being rebuilt"):
         rebuild_in_steps(lambda: command("drop", LABEL))
     assert current_state() is None
     assert triggers.installed(connection) == {}
-    assert copies.keys_by_generation(copies.topology(), namespace) == {}
+    assert generations.keys_by_generation(generations.topology(), namespace) == {}
 
 
 def interrupt():

@@ -21,7 +21,7 @@ from django_redis_indexer import (
 from django_redis_indexer.db import journal, triggers
 from django_redis_indexer.db.connections import execute
 from django_redis_indexer.db.tables import JOURNAL
-from django_redis_indexer.query.sql import sifting
+from django_redis_indexer.query.sql import in_python
 from django_redis_indexer.storage.server import Server
 from django_redis_indexer.sync import catchup, chores, health
 from django_redis_indexer.testing import assert_index_matches
@@ -35,9 +35,9 @@ from tests.support.league import (
     current_state,
     declared,
     expire_stamps,
+    handle,
     in_redis,
     in_sql,
-    mirror,
     players,  # noqa: F401
 )
 from tests.support.marks import needs_redis_server, once, vendor
@@ -51,7 +51,7 @@ OLD = WordIndex("name"), ScoreIndex("score")
 
 @pytest.fixture(autouse=True)
 def too_large_to_sift(monkeypatch):
-    monkeypatch.setattr(sifting, "MAX_SIFTED", 10)
+    monkeypatch.setattr(in_python, "MAX_EVALUATED", 10)
     monkeypatch.setattr(chores, "AUDIT_EVERY", 10**9)
 
 
@@ -94,11 +94,11 @@ def test_searches_go_on_while_redis_refuses_writes(redis_server, build, configur
 def test_a_transaction_searches_while_no_other_session_can_catch_up(build, monkeypatch):
     """As when the writers that wait for its locks have taken a pool's other connections."""
     add_players(50)
-    monkeypatch.setattr(sifting, "WAIT_SECONDS", 0)
-    monkeypatch.setattr(sifting, "MAX_LOADED", 7)
+    monkeypatch.setattr(in_python, "WAIT_SECONDS", 0)
+    monkeypatch.setattr(in_python, "MAX_LOADED", 7)
     with declared(*OLD), patch.object(health, "start"):
         build(Player)
-        journal.add(connection, LABEL, [journal.Entry("", journal.EVERY_ROW)])
+        journal.add(connection, LABEL, [journal.Event("", journal.EVERY_ROW)])
         with transaction.atomic():
             Player.objects.filter(pk__in=[3, 30]).update(name="ada lovelace")
             inside = list(Player.redis_objects.search("lovelace").values_list("pk", "search_rank"))
@@ -256,7 +256,7 @@ def test_rebuild_outdated_builds_only_what_needs_it(build, monkeypatch):
     assert not rebuilds()
     monkeypatch.setattr(Player.redis_objects.schema, "partitions", 2)
     assert [rebuilds(), rebuilds()] == [True, False]
-    mirror().known.each("DEL", ":ids")
+    handle().known.each("DEL", ":ids")
     assert [rebuilds(), rebuilds()] == [True, False]
 
 

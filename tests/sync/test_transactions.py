@@ -11,7 +11,7 @@ from django.http import JsonResponse
 from django.urls import path
 
 from django_redis_indexer import deferred_sync
-from django_redis_indexer.query.sql import sifting
+from django_redis_indexer.query.sql import in_python
 from django_redis_indexer.signals import rows_synced
 from tests.apps.music.models import Band, Label, Musician
 from tests.support.fixtures import backlog_of, join_recovery
@@ -65,7 +65,7 @@ def ranked(text):
 
 
 def test_own_writes(either_way, built, monkeypatch):
-    monkeypatch.setattr(sifting, "MAX_SIFTED", 1)
+    monkeypatch.setattr(in_python, "MAX_EVALUATED", 1)
     with transaction.atomic():
         change_guitarists(built)
         assert_same_rows(Musician)
@@ -146,7 +146,7 @@ def test_a_reader_does_not_wait_for_its_own_lock(
 
 @slow
 def test_own_writes_in_a_table_too_large_to_sift(built):
-    size = sifting.MAX_SIFTED + 1
+    size = in_python.MAX_EVALUATED + 1
     with transaction.atomic():
         # So much that SQLite locks out every other connection.
         extras = (Musician(name="Extra", bio="hums " + "-" * 300) for _ in range(size))

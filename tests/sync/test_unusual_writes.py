@@ -11,8 +11,8 @@ from django.db.models import F, Value, signals
 from django_redis_indexer import RedisManager, ScoreIndex, SetIndex
 from django_redis_indexer.db import triggers
 from django_redis_indexer.db.connections import execute
-from django_redis_indexer.sync import signals as sync_signals
-from django_redis_indexer.sync import turns
+from django_redis_indexer.sync import generations
+from django_redis_indexer.sync import handlers as sync_signals
 from tests.apps.league.models import Player
 from tests.support.league import (
     expire_stamps,
@@ -30,7 +30,7 @@ pytestmark = committing
 
 @pytest.fixture(autouse=True)
 def no_catch_up_is_due(monkeypatch):
-    monkeypatch.setattr(turns, "FRESH", 10**9)
+    monkeypatch.setattr(generations, "FRESH", 10**9)
 
 
 def test_columns_named_like_the_triggers_own_whose_digits_move(scratch):

@@ -10,7 +10,7 @@ import pytest
 from django.db import transaction
 
 from django_redis_indexer.maintenance import lifecycle
-from django_redis_indexer.sync.mirror import mirror_of
+from django_redis_indexer.sync.handle import handle_of
 from django_redis_indexer.testing import assert_index_matches, private_redis, redis_indexes
 from tests.apps.bookshop.models import Author, Book
 from tests.support.children import ROOT
@@ -27,7 +27,7 @@ def test_redis_indexes_builds_checks_and_cleans_up(transactional_db, settings):
             assert Author.redis_objects.get().name == "ada"
         assert settings.REDIS_INDEXER["FALLBACK"] is False
         assert_index_matches(Author)
-        ((server, key),) = mirror_of(Author.redis_objects.schema, "default").copy.partitions
+        ((server, key),) = handle_of(Author.redis_objects.schema, "default").current.partitions
         server.call("DEL", f"{key}:ids")
         with pytest.raises(AssertionError, match=r"bookshop\.author differs"):
             assert_index_matches(Author)

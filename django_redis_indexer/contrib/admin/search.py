@@ -13,17 +13,17 @@ from django.utils.html import format_html
 from django.utils.text import smart_split, unescape_string_literal
 
 from ...exceptions import NotIndexed, QueryTooLarge
-from ...indexes.columns import canonical_path, split_path
-from ...indexes.schema import Schema
-from ...indexes.search import Options, Search
 from ...manager import BoundManager
 from ...query import compat
 from ...query.advice import advise, advise_own_lookup
 from ...query.evaluation import Evaluation
 from ...query.lookups import resolve
 from ...query.queryset import RedisQuerySet, adopt
-from ...query.reading import OnlySQL
+from ...query.routing import OnlySQL
 from ...query.sql.keysets import key_in
+from ...schema.binding import Schema
+from ...schema.paths import canonical_path, split_path
+from ...search.ranking import Options, Search
 from ...text.analysis import analyze
 
 _PREFIXES = {"^": ("istartswith",), "=": ("iexact", "exact"), "@": ("contains_word",)}

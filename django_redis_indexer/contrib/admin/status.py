@@ -12,7 +12,7 @@ from django.views.decorators.http import require_safe
 from ...maintenance import lifecycle
 from ...maintenance.status import status, undeclared_status
 from ...schema.registry import schemas
-from ...sync.mirror import mirror_of
+from ...sync.handle import handle_of
 from ...sync.replicas import primary_of
 
 
@@ -31,13 +31,13 @@ def status_view(
 
 
 def _statuses(using: str | None) -> list[dict[str, Any]]:
-    mirrors = [
-        mirror_of(schema, primary_of(schema, using) if using else router.db_for_write(schema.model))
+    handles = [
+        handle_of(schema, primary_of(schema, using) if using else router.db_for_write(schema.model))
         for schema in schemas()
         if not using or router.allow_migrate_model(using, schema.model)
     ]
     declared = {schema.label for schema in schemas()}
-    aliases = sorted({mirror.alias for mirror in mirrors} or {using or "default"})
+    aliases = sorted({handle.alias for handle in handles} or {using or "default"})
     stored = [(label, alias) for alias in aliases for label in lifecycle.known_labels(alias)]
     undeclared = [undeclared_status(*pair) for pair in stored if pair[0] not in declared]
-    return [*map(status, mirrors), *undeclared]
+    return [*map(status, handles), *undeclared]

@@ -14,35 +14,35 @@ from ..connections import Connection, borrowed, execute, is_serializable
 from ..state import State
 from ..tables import JOURNAL, STATE
 from . import mysql, postgresql, sqlite
-from .entries import BY_ID, EVERY_ROW, START, Entry, Page
+from .events import BY_ID, EVERY_ROW, START, Event, Page
 
-__all__ = ["BY_ID", "EVERY_ROW", "START", "Entry", "Page"]
+__all__ = ["BY_ID", "EVERY_ROW", "START", "Event", "Page"]
 
-KEEP = 100_000  # Entries of each index, for a Redis that comes back from a snapshot.
+KEEP = 100_000  # Events of each index, for a Redis that comes back from a snapshot.
 _VENDORS: dict[str, Any] = {"postgresql": postgresql, "sqlite": sqlite, "mysql": mysql}
 
 
 def read(
     connection: Connection, current: State, position: str, limit: int, token: str = "''"
 ) -> Page:
-    """Return the first entries past a position. ``token`` is evaluated in the same statement."""
+    """Return the first events past a position. ``token`` is evaluated in the same statement."""
     page: Page = _VENDORS[connection.vendor].read(connection, current, position, limit, token)
     return page
 
 
-def may_have_own_entries(connection: Connection, label: str) -> bool:
-    """Only PostgreSQL can tell the open transaction's entries from the others."""
+def may_have_own_events(connection: Connection, label: str) -> bool:
+    """Only PostgreSQL can tell the open transaction's events from the others."""
     if connection.vendor != "postgresql":
         return True
     if execute(connection, "SELECT pg_current_xact_id_if_assigned()") == [(None,)]:
         return False
     with suppress(DatabaseError), borrowed(connection):
-        return is_serializable(connection) or postgresql.has_own_entries(connection, label)
+        return is_serializable(connection) or postgresql.has_own_events(connection, label)
     return True
 
 
 def number(connection: Connection, label: str) -> None:
-    """Do what must be done before a position can pass the newest entries."""
+    """Do what must be done before a position can pass the newest events."""
     if connection.vendor == "mysql":
         mysql.number(connection, label, batches=1)
 
@@ -53,22 +53,22 @@ def end(connection: Connection, label: str) -> str:
 
 
 def begin(connection: Connection, label: str) -> str:
-    """Return a new consumer's position, with an entry by which it will be recognised."""
+    """Return a new consumer's position, with an event by which it will be recognised."""
     if connection.vendor == "postgresql":
         postgresql.prepare(connection, label)
-    add(connection, label, [Entry("", "")])
+    add(connection, label, [Event("", "")])
     return end(connection, label)
 
 
-def add(connection: Connection, label: str, entries: Sequence[Entry]) -> None:
+def add(connection: Connection, label: str, events: Sequence[Event]) -> None:
     """Do a trigger's work, if the index exists."""
-    for some in batches(entries, 400):
+    for some in batches(events, 400):
         rows = " UNION ALL ".join(["SELECT %s AS source, %s AS row_key"] * len(some))
         execute(
             connection,
             f"INSERT INTO {JOURNAL} (label, source, row_key) "
             f"SELECT label, source, row_key FROM {STATE}, ({rows}) given WHERE label = %s",
-            [*(part for entry in some for part in entry), label],
+            [*(part for event in some for part in event), label],
         )
 
 
@@ -79,7 +79,7 @@ def size(connection: Connection, label: str) -> int:
 
 
 def trim(connection: Connection, current: State) -> None:
-    """Delete all but the newest entries. A consumer that needed the others will notice."""
+    """Delete all but the newest events. A consumer that needed the others will notice."""
     if connection.vendor != "sqlite":
         _VENDORS[connection.vendor].trim(connection, current, KEEP)
 

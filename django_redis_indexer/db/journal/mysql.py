@@ -1,7 +1,7 @@
-"""MySQL does not say which transactions are open, so entries are numbered once they are seen.
+"""MySQL does not say which transactions are open, so events are numbered once they are seen.
 
 Their number is a ``tick``: a time that only rises, given under a lock on the state row. A position
-is ``[tick, id]``. A session that cannot write reads the entries without passing them.
+is ``[tick, id]``. A session that cannot write reads the events without passing them.
 """
 
 import json
@@ -14,12 +14,12 @@ from .. import identity
 from ..connections import Connection, error_code, execute, in_transaction, transaction
 from ..state import State
 from ..tables import JOURNAL, STATE
-from .entries import START, Entry, Page
+from .events import START, Event, Page
 
 BATCH = 5000
 _LOCKED_OR_DENIED = 1205, 3572, 1142, 1792
 _IN_ORDER = f"FROM {JOURNAL} FORCE INDEX (in_order) WHERE label = %s"
-_BY_ID = f"{JOURNAL} FORCE INDEX (PRIMARY)"  # A scan would wait for entries not yet committed.
+_BY_ID = f"{JOURNAL} FORCE INDEX (PRIMARY)"  # A scan would wait for events not yet committed.
 
 
 def read(connection: Connection, current: State, position: str, limit: int, token: str) -> Page:
@@ -31,7 +31,7 @@ def read(connection: Connection, current: State, position: str, limit: int, toke
         f"SELECT * FROM (SELECT {token} AS token) once LEFT JOIN ("
         f"({select} AND (tick = {tick:d} AND id >= {number:d} OR tick > {tick:d}) "
         f"ORDER BY tick, id LIMIT {limit + 2:d}) UNION ALL "
-        f"({select} AND tick IS NULL ORDER BY tick, id LIMIT {limit + 1:d})) entries ON true",
+        f"({select} AND tick IS NULL ORDER BY tick, id LIMIT {limit + 1:d})) listed ON true",
         [label, label],
     )
     rows = sorted(row[1:] for row in found if row[1])
@@ -41,7 +41,7 @@ def read(connection: Connection, current: State, position: str, limit: int, toke
     passed = [row for row in rows_read if row[0]]
     frozen = in_transaction(connection)  # No variable tells the open transaction's isolation.
     return Page(
-        [Entry(*row[2:]) for row in rows_read],
+        [Event(*row[2:]) for row in rows_read],
         json.dumps(passed[-1][:2]) if passed else position,
         more,
         known=seen or (frozen and not rows if last else not more),
@@ -51,7 +51,7 @@ def read(connection: Connection, current: State, position: str, limit: int, toke
 
 
 def number(connection: Connection, label: str, batches: float = float("inf")) -> None:
-    """Let positions pass the entries that are committed, if this session may write."""
+    """Let positions pass the events that are committed, if this session may write."""
     unnumbered = f"SELECT id {_IN_ORDER} AND tick IS NULL LIMIT {BATCH}"
     while batches and not in_transaction(connection):
         ids = [each for (each,) in execute(connection, unnumbered, [label])]

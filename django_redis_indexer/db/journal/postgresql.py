@@ -1,6 +1,6 @@
-"""Entries are in the order of their transactions' ids, which is not the order of the commits.
+"""Events are in the order of their transactions' ids, which is not the order of the commits.
 
-So a position is the last entry that was read, and the transactions before it that were still
+So a position is the last event that was read, and the transactions before it that were still
 open: ``[txid, id, [[open txid, last id read], ...]]``.
 """
 
@@ -11,7 +11,7 @@ from .. import state
 from ..connections import Connection, execute, in_transaction
 from ..state import State
 from ..tables import JOURNAL
-from .entries import START, Entry, Page
+from .events import START, Event, Page
 
 BATCH = 5000
 _COLUMNS = f"txid, id, source, row_key FROM {JOURNAL}"
@@ -19,7 +19,7 @@ _SESSION = (
     "pg_current_snapshot()::text, pg_current_xact_id_if_assigned()::text, "
     "current_setting('transaction_isolation')"
 )
-_OWN_ENTRY = (
+_OWN_EVENT = (
     f"SELECT true FROM {JOURNAL} WHERE label = %s AND txid = pg_current_xact_id_if_assigned() "
     "ORDER BY id LIMIT 1"
 )
@@ -28,19 +28,19 @@ _OWN_ENTRY = (
 def read(connection: Connection, current: State, position: str, limit: int, token: str) -> Page:
     *last, waiting = json.loads(position) or (0, 0, [])
     gaps = dict(waiting)
-    # The last entry is read again. If it is gone, the position means nothing any more.
+    # The last event is read again. If it is gone, the position means nothing any more.
     ranges = [f"(txid, id) >= ('{last[0]:d}', {last[1]:d})"]
     ranges += [f"txid = '{txid:d}' AND id > {after:d}" for txid, after in gaps.items()]
     selects = (
         f"(SELECT {_COLUMNS} WHERE label = %s AND {each} ORDER BY txid, id LIMIT {limit + 2:d})"
         for each in ranges
     )
-    written = f"({_OWN_ENTRY})" if in_transaction(connection) else "false"
+    written = f"({_OWN_EVENT})" if in_transaction(connection) else "false"
     # As one value, which takes the driver a fraction of the time that rows would.
     listed = "json_agg(ARRAY[txid::text, id::text, source, row_key])"
     sql = f"SELECT json_build_array({token}, {written}, {_SESSION}, {listed})::text "
     labels = [current.label] * (len(ranges) + (written != "false"))
-    ((reply,),) = execute(connection, f"{sql} FROM ({' UNION ALL '.join(selects)}) entries", labels)
+    ((reply,),) = execute(connection, f"{sql} FROM ({' UNION ALL '.join(selects)}) listed", labels)
     value, has_written, snapshot, own, isolation, found = json.loads(reply)
     running = _running(snapshot, own)
     frozen = in_transaction(connection) and isolation in ("repeatable read", "serializable")
@@ -48,7 +48,7 @@ def read(connection: Connection, current: State, position: str, limit: int, toke
     unread = [row for row in rows if row[1] != last[1] or row[0] != last[0]]
     more, rows_read = len(unread) > limit, unread[:limit]
     known = len(unread) < len(rows) or (not more if position == START else frozen)
-    # A frozen session may not see the last entry, so there only the horizon tells of a trim.
+    # A frozen session may not see the last event, so there only the horizon tells of a trim.
     needed = [*gaps, *([last[0] + 1] if frozen and last[0] else [])]
     known = known and all(txid >= _horizon(current) for txid in needed)
     passed = [row for row in rows_read if row[0] not in running]
@@ -60,7 +60,7 @@ def read(connection: Connection, current: State, position: str, limit: int, toke
     unfinished = passed[-1][0] if more and passed else 0 if more else 2**64
     gaps = {txid: after for txid, after in gaps.items() if txid >= unfinished}
     return Page(
-        [Entry(source, key) for _, _, source, key in rows_read],
+        [Event(source, key) for _, _, source, key in rows_read],
         _position(last, running, gaps),
         more,
         known,
@@ -69,8 +69,8 @@ def read(connection: Connection, current: State, position: str, limit: int, toke
     )
 
 
-def has_own_entries(connection: Connection, label: str) -> bool:
-    return bool(execute(connection, _OWN_ENTRY, [label]))
+def has_own_events(connection: Connection, label: str) -> bool:
+    return bool(execute(connection, _OWN_EVENT, [label]))
 
 
 def _running(snapshot: str, own: str | None) -> set[int]:
@@ -98,12 +98,12 @@ def end(connection: Connection, label: str) -> str:
 
 
 def prepare(connection: Connection, label: str) -> None:
-    """Entries that came with a dump may have ids which this server has yet to give out."""
+    """Events that came with a dump may have ids which this server has yet to give out."""
     _delete(connection, label, "txid >= pg_snapshot_xmax(pg_current_snapshot())")
 
 
 def _horizon(current: State) -> int:
-    """Return the transaction before which entries may have been trimmed."""
+    """Return the transaction before which events may have been trimmed."""
     epoch, txid = current.noted.get("trimmed", ("", 0))
     return int(txid) if epoch == current.epoch else 0
 
@@ -112,7 +112,7 @@ def trim(connection: Connection, current: State, keep: int) -> None:
     rows = execute(
         connection,
         f"SELECT txid::text, id FROM {JOURNAL} WHERE label = %s "
-        # An open transaction may yet commit entries before any later one's.
+        # An open transaction may yet commit events before any later one's.
         "AND txid < pg_snapshot_xmin(pg_current_snapshot()) "
         f"ORDER BY {JOURNAL}.txid DESC, id DESC LIMIT 1 OFFSET {keep:d}",
         [current.label],

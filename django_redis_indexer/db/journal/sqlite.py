@@ -1,6 +1,6 @@
-"""With one writer at a time, entries commit in the order of their ids.
+"""With one writer at a time, events commit in the order of their ids.
 
-A position is ``[id, nonce]``. The random nonce tells an entry from one that got the same id after
+A position is ``[id, nonce]``. The random nonce tells an event from one that got the same id after
 an older file was put back. A trigger of the journal's own trims it: see migration 0002.
 """
 
@@ -9,7 +9,7 @@ import json
 from ..connections import Connection, execute, in_transaction
 from ..state import State
 from ..tables import JOURNAL
-from .entries import START, Entry, Page
+from .events import START, Event, Page
 
 
 def read(connection: Connection, current: State, position: str, limit: int, token: str) -> Page:
@@ -26,7 +26,7 @@ def read(connection: Connection, current: State, position: str, limit: int, toke
     more, rows = len(rows) - seen > limit, rows[seen : seen + limit]
     frozen = in_transaction(connection)
     return Page(
-        [Entry(*row[2:]) for row in rows],
+        [Event(*row[2:]) for row in rows],
         json.dumps(rows[-1][:2]) if rows else position,
         more,
         known=seen or not last or (frozen and not rows),

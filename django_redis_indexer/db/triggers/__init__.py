@@ -18,7 +18,7 @@ from ...schema.sources import Watch, digest
 from .. import journal
 from ..connections import Connection, error_code, execute, private, transaction
 from . import mysql, postgresql, sqlite
-from .base import Installed, Shape, Trigger
+from .base import CatalogFacts, Installed, Trigger
 
 PREFIX = "redis_indexer_"
 PATIENCE_SECONDS = 60
@@ -32,9 +32,9 @@ def prefix(label: str) -> str:
 
 def _wanted(connection: Connection, label: str, watches: Iterable[Watch]) -> list[Trigger]:
     return [
-        Trigger(f"{prefix(label)}{watch.tag}_{event.lower()}", label, watch, event)
+        Trigger(f"{prefix(label)}{watch.tag}_{verb.lower()}", label, watch, verb)
         for watch in watches
-        for event in _VENDORS[connection.vendor].events(watch)
+        for verb in _VENDORS[connection.vendor].events(watch)
     ]
 
 
@@ -58,10 +58,12 @@ def _works(connection: Connection, wanted: Trigger, found: Installed | None) -> 
     return in_place and bool(_VENDORS[connection.vendor].works(connection, wanted, found))
 
 
-def shape(connection: Connection, label: str, watches: Sequence[Watch], triggered: bool) -> Shape:
+def catalog(
+    connection: Connection, label: str, watches: Sequence[Watch], triggered: bool
+) -> CatalogFacts:
     """Return the facts of the catalog that change when rows do with no trigger firing."""
     names = [each.name for each in _wanted(connection, label, watches) if triggered]
-    found: Shape = _VENDORS[connection.vendor].shape(connection, watches, names)
+    found: CatalogFacts = _VENDORS[connection.vendor].catalog(connection, watches, names)
     return found
 
 
@@ -104,7 +106,7 @@ def _create(connection: Connection, trigger: Trigger, after_gap: bool) -> None:
         execute(connection, statement)
     _repair(connection, [trigger.name])
     if after_gap:
-        journal.add(connection, trigger.label, [journal.Entry("", journal.EVERY_ROW)])
+        journal.add(connection, trigger.label, [journal.Event("", journal.EVERY_ROW)])
 
 
 def remove(alias: str, label: str, keep: Iterable[str] = ()) -> None:

@@ -10,7 +10,7 @@ class Trigger(NamedTuple):
     name: str
     label: str
     watch: Watch
-    event: str
+    verb: str
 
 
 class Installed(NamedTuple):
@@ -18,7 +18,7 @@ class Installed(NamedTuple):
     detail: Any  # From which the vendor's works() tells whether it does its job.
 
 
-class Shape(NamedTuple):
+class CatalogFacts(NamedTuple):
     """Facts about tables. If one changes, any row may have."""
 
     facts: dict[str, str]  # That of a column is under its table's name, a space and its own.

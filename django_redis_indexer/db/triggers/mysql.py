@@ -7,7 +7,7 @@ from django.db import OperationalError
 from ...schema.sources import Watch
 from ..connections import Connection, error_code, execute, placeholders
 from ..tables import JOURNAL
-from .base import Installed, Shape, Trigger
+from .base import CatalogFacts, Installed, Trigger
 
 INSTALLED = """
     SELECT trigger_name, event_object_table, 1 FROM information_schema.triggers
@@ -45,7 +45,7 @@ def _types(connection: Connection, table: str) -> dict[str, str]:
 
 
 def create(connection: Connection, trigger: Trigger) -> list[str]:
-    (name, label, watch, event), quote = trigger, connection.ops.quote_name
+    (name, label, watch, verb), quote = trigger, connection.ops.quote_name
     types = _types(connection, watch.table)
     binary = {column for column, kind in types.items() if re.match(r"\w*(binary|blob)", kind)}
 
@@ -63,7 +63,7 @@ def create(connection: Connection, trigger: Trigger) -> list[str]:
         """A collation may call two texts equal, and two floats may have one text."""
         return f"{old} <=> {new} AND CAST({old} AS BINARY) <=> CAST({new} AS BINARY)"
 
-    first, *second = map(key, _ROWS[event])
+    first, *second = map(key, _ROWS[verb])
     body, unless = log(first), ""
     for other in second:
         body += f" IF NOT ({same(first, other)}) THEN {log(other)} END IF;"
@@ -75,7 +75,7 @@ def create(connection: Connection, trigger: Trigger) -> list[str]:
     everything = log("'*'")
     # The handlers keep writes working after a column is renamed or the journal is dropped.
     return [
-        f"CREATE TRIGGER {name} AFTER {event} ON {quote(watch.table)} FOR EACH ROW "
+        f"CREATE TRIGGER {name} AFTER {verb} ON {quote(watch.table)} FOR EACH ROW "
         f"logging: BEGIN DECLARE EXIT HANDLER FOR {_UNKNOWN_TABLE} BEGIN END; {unless} "
         f"BEGIN DECLARE EXIT HANDLER FOR {_UNKNOWN_COLUMN} {everything} {body} END; END"
     ]
@@ -85,7 +85,7 @@ def drop(name: str) -> str:
     return f"DROP TRIGGER IF EXISTS {name}"
 
 
-def shape(connection: Connection, watches: Sequence[Watch], names: list[str]) -> Shape:
+def catalog(connection: Connection, watches: Sequence[Watch], names: list[str]) -> CatalogFacts:
     """TRUNCATE fires no trigger, but it gives the table a new InnoDB id."""
     facts: dict[str, str] = {}
     database = connection.settings_dict["NAME"]
@@ -104,7 +104,7 @@ def shape(connection: Connection, watches: Sequence[Watch], names: list[str]) ->
     except OperationalError as error:
         if error_code(error) != _NEEDS_PROCESS_PRIVILEGE:
             raise
-    return Shape(facts, optional=frozenset(tables))
+    return CatalogFacts(facts, optional=frozenset(tables))
 
 
 def _file_name(*parts: str) -> str:

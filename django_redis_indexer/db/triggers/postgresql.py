@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from ...schema.sources import Watch
 from ..connections import Connection, execute
 from ..tables import JOURNAL, LASTVAL
-from .base import Installed, Shape, Trigger
+from .base import CatalogFacts, Installed, Trigger
 
 # A lock, a deadlock, or another process that is making or dropping the same thing.
 BUSY = {"55P03", "40P01", "42723", "42710", "23505", "XX000"}
@@ -73,7 +73,7 @@ _ROW_KEYS = """
         now := '{{}}';
     END;
 """
-# An entry's id would become the session's lastval(), by which some programs find the row that
+# An event's id would become the session's lastval(), by which some programs find the row that
 # they inserted. So a spare sequence is used last, and is set to the value from before. The
 # last setval() hides that value from other sessions, and leaves lastval() alone.
 _BODY = """
@@ -112,11 +112,11 @@ def literal(text: str) -> str:
     return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
-def _statement_keys(connection: Connection, watch: Watch, event: str) -> str:
+def _statement_keys(connection: Connection, watch: Watch, verb: str) -> str:
     quote = connection.ops.quote_name
     keys, columns = ", ".join(map(quote, watch.keys)), list(map(quote, watch.columns))
     # As text, since some types have no equality, and others a loose one.
-    values = f"ROW({', '.join(columns)})::text" if event == "UPDATE" else "''"
+    values = f"ROW({', '.join(columns)})::text" if verb == "UPDATE" else "''"
     ages = (
         _ROWS.format(
             stand_ins=", ".join(f"""'{{"{age}": 1}}'::jsonb AS {name}""" for name in columns),
@@ -125,9 +125,9 @@ def _statement_keys(connection: Connection, watch: Watch, event: str) -> str:
             age=age,
             sign=1 if age == "new" else -1,
         )
-        for age in _AGES[event]
+        for age in _AGES[verb]
     )
-    return _KEYS.format(" UNION ALL ".join(ages)) if _AGES[event] else "SELECT '*'"
+    return _KEYS.format(" UNION ALL ".join(ages)) if _AGES[verb] else "SELECT '*'"
 
 
 def _array(names: Sequence[str]) -> str:
@@ -144,8 +144,8 @@ def _row_keys(watch: Watch) -> str:
 
 
 def create(connection: Connection, trigger: Trigger) -> list[str]:
-    name, label, watch, event = trigger
-    table, by_row = connection.ops.quote_name(watch.table), event == "ROWS"
+    name, label, watch, verb = trigger
+    table, by_row = connection.ops.quote_name(watch.table), verb == "ROWS"
     where = "SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = %s::regclass"
     ((schema,),) = execute(connection, where, [JOURNAL])
     body = _BODY.format(
@@ -155,7 +155,7 @@ def create(connection: Connection, trigger: Trigger) -> list[str]:
         spare=literal(f"{schema}.{LASTVAL}"),
         label=literal(label),
         source=literal(watch.tag),
-        keys=_row_keys(watch) if by_row else _statement_keys(connection, watch, event),
+        keys=_row_keys(watch) if by_row else _statement_keys(connection, watch, verb),
     )
     function = f"{schema}.{name}()"
     statements = [
@@ -166,10 +166,10 @@ def create(connection: Connection, trigger: Trigger) -> list[str]:
     ]
     if by_row:
         return statements + _row_triggers(connection, name, table, function)
-    rows = " ".join(f"{age} TABLE AS {age}_rows" for age in _AGES[event])
+    rows = " ".join(f"{age} TABLE AS {age}_rows" for age in _AGES[verb])
     return [
         *statements,
-        f"CREATE TRIGGER {name} AFTER {event} ON {table} {rows and f'REFERENCING {rows}'} "
+        f"CREATE TRIGGER {name} AFTER {verb} ON {table} {rows and f'REFERENCING {rows}'} "
         f"FOR EACH STATEMENT EXECUTE FUNCTION {function}",
     ]
 
@@ -210,7 +210,7 @@ def drop(name: str) -> str:
     return f"DROP FUNCTION IF EXISTS {name}() CASCADE"
 
 
-def shape(connection: Connection, watches: Sequence[Watch], names: list[str]) -> Shape:
+def catalog(connection: Connection, watches: Sequence[Watch], names: list[str]) -> CatalogFacts:
     facts: dict[str, str] = {}
     optional = set()
     for table in dict.fromkeys(watch.table for watch in watches):
@@ -222,4 +222,4 @@ def shape(connection: Connection, watches: Sequence[Watch], names: list[str]) ->
             # Only a partition that has never been analyzed is measured, since that takes a lock.
             if maybe_empty and not execute(connection, "SELECT pg_relation_size(%s)", [oid])[0][0]:
                 optional.add(str(oid))
-    return Shape(facts, frozenset(optional), bool(repairs(connection, names)))
+    return CatalogFacts(facts, frozenset(optional), bool(repairs(connection, names)))

@@ -10,7 +10,7 @@ from sqlite3 import SQLITE_BUSY, SQLITE_LOCKED
 from ...schema.sources import Watch
 from ..connections import Connection, execute
 from ..tables import JOURNAL
-from .base import Installed, Shape, Trigger
+from .base import CatalogFacts, Installed, Trigger
 
 INSTALLED = "SELECT name, tbl_name, sql FROM sqlite_master WHERE type = 'trigger'"
 BUSY = {SQLITE_BUSY, SQLITE_LOCKED}
@@ -59,7 +59,7 @@ def _unique_keys(connection: Connection, table: str) -> dict[str, dict[str, str]
 
 
 def create(connection: Connection, trigger: Trigger) -> list[str]:
-    (name, label, watch, event), quote = trigger, connection.ops.quote_name
+    (name, label, watch, verb), quote = trigger, connection.ops.quote_name
     table, tag, unique = (
         quote(watch.table),
         _literal(watch.tag),
@@ -78,18 +78,18 @@ def create(connection: Connection, trigger: Trigger) -> list[str]:
 
     def log(*keys: str) -> str:
         found = " UNION ".join(f"SELECT {each}" for each in ("NULL AS k", *keys))
-        entry = f"{_literal(label)}, {tag}, k, random()"
-        return f"{_INSERT} SELECT {entry} FROM ({found}) WHERE k NOTNULL;"
+        event = f"{_literal(label)}, {tag}, k, random()"
+        return f"{_INSERT} SELECT {event} FROM ({found}) WHERE k NOTNULL;"
 
     def in_the_way(columns: dict[str, str]) -> str:
         """REPLACE deletes such a row, and fires no trigger for it."""
         tests = [f"t.{quote(c)} = NEW.{quote(c)} COLLATE {quote(columns[c])}" for c in columns]
-        other = [f"NOT ({same_row('OLD')})"] if event == "BEFORE_UPDATE" else []
+        other = [f"NOT ({same_row('OLD')})"] if verb == "BEFORE_UPDATE" else []
         return of(key, " AND ".join(tests + other))
 
     replaced = [in_the_way(each) for each in unique.values() if not each.keys() >= set(watch.keys)]
     make_way = log(*replaced) if replaced else "SELECT 1;"
-    # From before an update until after it, an entry with no label holds the old key and values.
+    # From before an update until after it, an event with no label holds the old key and values.
     own = _literal(f"{label} {watch.tag}")  # Another index may have the same watch.
     old = f"FROM {JOURNAL} WHERE label = '' AND source = {own}"
     old_key, new_key = of(key, same_row("OLD")), of(key, same_row("NEW"))
@@ -105,19 +105,19 @@ def create(connection: Connection, trigger: Trigger) -> list[str]:
             f"{new_key} WHERE NOT EXISTS (SELECT 1 {old} AND nonce IS {new_values})",
         )
         + f" DELETE {old};",
-    }[event]
-    return [f"CREATE TRIGGER {name} {_WHEN[event]} ON {table} BEGIN {body} END"]
+    }[verb]
+    return [f"CREATE TRIGGER {name} {_WHEN[verb]} ON {table} BEGIN {body} END"]
 
 
 def drop(name: str) -> str:
     return f"DROP TRIGGER IF EXISTS {name}"
 
 
-def shape(connection: Connection, watches: Sequence[Watch], names: list[str]) -> Shape:
+def catalog(connection: Connection, watches: Sequence[Watch], names: list[str]) -> CatalogFacts:
     facts: dict[str, str] = {}
     sql = "SELECT name, type, dflt_value FROM pragma_table_xinfo(%s) ORDER BY cid"
     for table in dict.fromkeys(watch.table for watch in watches):
         read = {name for watch in watches if watch.table == table for name in watch.columns}
         columns = execute(connection, sql, [table])
         facts |= {f"{table} {name}": repr(rest) for name, *rest in columns if name in read}
-    return Shape(facts)
+    return CatalogFacts(facts)

@@ -1,14 +1,18 @@
 -- Returns the name of a structure that lacks ("+") or has ("-") one of some rows' entries, if any
 -- does, or 0 if a write is unfinished. ARGV, in threes: "row", its number and its record; or a
 -- check, the name of a structure and an entry of that row. A row that has changed is passed over.
+local structures = require("sync/structures")
+local call, meta = redis.call, KEYS[1]
+local rep, sub = string.rep, string.sub
+
 if call("HEXISTS", meta, "unfinished") == 1 then return 0 end
 local checks, number = {}, nil
 
 local seen = {} -- Blocks of columns.
 
 local function word_at(layer, width)
-  local field, at = place(layer, to_number(number, 1), width)
-  seen[field] = seen[field] or call("HGET", meta .. ":columns", field) or rep("\0", BLOCK_BYTES)
+  local field, at = structures.place(layer, structures.to_number(number, 1), width)
+  seen[field] = seen[field] or call("HGET", meta .. ":columns", field) or rep("\0", structures.BLOCK_BYTES)
   return sub(seen[field], at + 1, at + width)
 end
 
@@ -22,8 +26,8 @@ end
 
 checks["+posting"] = function(name, entry)
   local cut = string.find(entry, "\1", 1, true)
-  local block, width = block_for(meta .. ":" .. name, sub(entry, 1, cut), entry), #entry - cut
-  return block and select(2, position(block, cut, #block, width, order_of(entry, cut, width)))
+  local block, width = structures.block_for(meta .. ":" .. name, sub(entry, 1, cut), entry), #entry - cut
+  return block and select(2, structures.position(block, cut, #block, width, structures.order_of(entry, cut, width)))
 end
 
 checks["-posting"] = function(...) return not checks["+posting"](...) end
@@ -31,7 +35,7 @@ checks["-posting"] = function(...) return not checks["+posting"](...) end
 checks["+value"] = function(name, value)
   local code = string.match(call("HGET", meta .. ":" .. name, value) or "", "%d+")
   return code and call("HGET", meta .. ":" .. name .. ":names", code) == value
-    and word_at(name .. ":0", 4) == string.reverse(to_bytes(code + 0))
+    and word_at(name .. ":0", 4) == string.reverse(structures.to_bytes(code + 0))
 end
 
 for i = 1, #ARGV, 3 do

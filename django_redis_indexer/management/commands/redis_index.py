@@ -21,7 +21,7 @@ from ...maintenance.status import status, undeclared_status
 from ...maintenance.verify import verify
 from ...schema.registry import declarations, schemas
 from ...sync import health, usage
-from ...sync.mirror import Mirror, mirror_of
+from ...sync.handle import IndexHandle, handle_of
 from ...sync.rebuild import rebuild
 from ...sync.replicas import primary_of
 from ...sync.workers import Progress
@@ -34,7 +34,7 @@ ACTIONS = {
     "status": "show each index's state, rows, memory and backlog",
     "advise": "print the indexes that would have answered SQL's queries, and those not used",
     "sync": "apply the journal, and rebuild what Redis has lost",
-    "drop": "remove the indexes' keys, triggers and journal entries",
+    "drop": "remove the indexes' keys, triggers and journal events",
     "prune": "list the keys that a failover or a restore may have left with no owner",
 }
 OPTIONS = {
@@ -73,20 +73,20 @@ class Command(BaseCommand):
                 raise CommandError(f"--{option} goes with {owner}, not with {action}.")
         if options["workers"] < 1 or (options["workers"] > 1 and action != "rebuild"):
             raise CommandError("--workers goes with rebuild, and is 1 or more.")
-        mirrors, undeclared = self.select(options["labels"], options["database"])
+        handles, undeclared = self.select(options["labels"], options["database"])
         if action not in ("status", "advise") and any(
-            in_transaction(connections[m.alias]) for m in mirrors
+            in_transaction(connections[m.alias]) for m in handles
         ):
             raise CommandError(
                 f"{action} cannot run in a transaction. In tests, use TransactionTestCase."
             )
         if action == "status":
-            self.status(mirrors, undeclared)
+            self.status(handles, undeclared)
         elif options["watch"]:
             with _until_interrupted() as interrupted:
-                self.watch(mirrors, interrupted)
+                self.watch(handles, interrupted)
         else:
-            jobs = [(m.schema.label, partial(getattr(self, action), m)) for m in mirrors]
+            jobs = [(m.schema.label, partial(getattr(self, action), m)) for m in handles]
             self.run_each(jobs + [(pair[0], partial(_drop, *pair)) for pair in undeclared])
 
     def run_each(self, jobs: Sequence[tuple[str, Callable[[], str]]]) -> None:
@@ -104,15 +104,17 @@ class Command(BaseCommand):
         if not jobs and self.options["verbosity"]:
             self.stdout.write(NO_INDEXES)
 
-    def select(self, labels: Sequence[str], alias: str | None) -> tuple[list[Mirror], list[Any]]:
+    def select(
+        self, labels: Sequence[str], alias: str | None
+    ) -> tuple[list[IndexHandle], list[Any]]:
         """Return the declared indexes, and the label and alias of those that no longer are."""
         declared = {}
         for schema in schemas():
             own = primary_of(schema, alias) if alias else router.db_for_write(schema.model)
             if not alias or router.allow_migrate_model(own, schema.model):
-                declared[schema.label] = mirror_of(schema, own)
+                declared[schema.label] = handle_of(schema, own)
         aliases = (
-            {alias} if alias else {mirror.alias for mirror in declared.values()} or {"default"}
+            {alias} if alias else {handle.alias for handle in declared.values()} or {"default"}
         )
         listed = self.options["action"] in ("status", "drop")
         stored = [(label, a) for a in aliases if listed for label in lifecycle.known_labels(a)]
@@ -126,7 +128,7 @@ class Command(BaseCommand):
                 raise CommandError(f"{label} has no index. These do: {', '.join(known) or 'none'}.")
             chosen |= found
         return (
-            [mirror for label, mirror in declared.items() if label in chosen],
+            [handle for label, handle in declared.items() if label in chosen],
             [pair for pair in undeclared if pair[0] in chosen],
         )
 
@@ -135,17 +137,17 @@ class Command(BaseCommand):
             self.stdout.write(f"{label}: {text}")
 
     @contextmanager
-    def progress_bar(self, mirror: Mirror) -> Iterator[Progress]:
+    def progress_bar(self, handle: IndexHandle) -> Iterator[Progress]:
         if not self.options["verbosity"]:
             yield lambda rows: None
             return
-        connection, stream = connections[mirror.alias], self.stderr._out
+        connection, stream = connections[handle.alias], self.stderr._out
         bars: list[Any] = []
         interval = 0.1 if stream.isatty() else 30  # Each update is a line in a log.
 
         def update(rows: int) -> None:
             if not bars:  # Only now, since counting a large table is slow and may not be needed.
-                total, label = mirror.loader(connection).count(connection), mirror.schema.label
+                total, label = handle.loader(connection).count(connection), handle.schema.label
                 bar = tqdm(desc=label, total=total, unit=" rows", file=stream, mininterval=interval)
                 bars.append(stack.enter_context(bar))
             bars[0].update(rows)
@@ -153,40 +155,40 @@ class Command(BaseCommand):
         with ExitStack() as stack:
             yield update
 
-    def rebuild(self, mirror: Mirror) -> str:
+    def rebuild(self, handle: IndexHandle) -> str:
         started = time.monotonic()
         workers, if_outdated = self.options["workers"], self.options["outdated"]
-        with self.progress_bar(mirror) as progress:
-            rows = rebuild(mirror, workers=workers, progress=progress, if_outdated=if_outdated)
+        with self.progress_bar(handle) as progress:
+            rows = rebuild(handle, workers=workers, progress=progress, if_outdated=if_outdated)
         return (
             "up to date" if rows is None else f"{rows:,} rows in {time.monotonic() - started:.1f} s"
         )
 
-    def verify(self, mirror: Mirror) -> str:
-        with self.progress_bar(mirror) as progress:
-            report = verify(mirror, self.options["repair"], progress)
+    def verify(self, handle: IndexHandle) -> str:
+        with self.progress_bar(handle) as progress:
+            report = verify(handle, self.options["repair"], progress)
         if report.unreadable:
             raise CommandError(str(report))
         if report.clean or self.options["repair"]:
             return f"{'clean' if report.clean else 'repaired'}. {report}"
-        self.say(mirror.schema.label, f"drifted. {report}")
+        self.say(handle.schema.label, f"drifted. {report}")
         raise CommandError("Drift was found. Run verify --repair.")
 
-    def advise(self, mirror: Mirror) -> str:
-        lines = list(advice.report(mirror.schema, mirror.alias))
+    def advise(self, handle: IndexHandle) -> str:
+        lines = list(advice.report(handle.schema, handle.alias))
         if self.options["reset"]:
-            usage.forget(mirror.schema.label, mirror.alias)
+            usage.forget(handle.schema.label, handle.alias)
         return "\n".join(["from the queries on record", *lines]) if lines else "nothing to advise"
 
-    def sync(self, mirror: Mirror) -> str:
-        return f"{health.sync(mirror):,} rows synced"
+    def sync(self, handle: IndexHandle) -> str:
+        return f"{health.sync(handle):,} rows synced"
 
-    def drop(self, mirror: Mirror) -> str:
-        return _drop(mirror.schema.label, mirror.alias)
+    def drop(self, handle: IndexHandle) -> str:
+        return _drop(handle.schema.label, handle.alias)
 
-    def prune(self, mirror: Mirror) -> str:
+    def prune(self, handle: IndexHandle) -> str:
         lines = []
-        for leftover in leftovers.find(mirror):
+        for leftover in leftovers.find(handle):
             if not leftover.abandoned:
                 fate = f"used {leftover.idle / 3600:.1f} hours ago, kept"
             elif self.options["delete"]:
@@ -197,28 +199,28 @@ class Command(BaseCommand):
             lines.append(f"\n  {leftover.namespace}:*  {leftover.keys:,} keys, {fate}")
         return f"{'keys' if lines else 'no keys'} of other epochs{''.join(lines)}"
 
-    def status(self, mirrors: list[Mirror], undeclared: list[Any]) -> None:
-        found = [*map(status, mirrors), *(undeclared_status(*pair) for pair in undeclared)]
+    def status(self, handles: list[IndexHandle], undeclared: list[Any]) -> None:
+        found = [*map(status, handles), *(undeclared_status(*pair) for pair in undeclared)]
         lines = [line for index in found for line in _describe(index)] or [NO_INDEXES]
         self.stdout.write(json.dumps(found, indent=2) if self.options["json"] else "\n".join(lines))
 
-    def watch(self, mirrors: list[Mirror], interrupted: list[int]) -> None:
+    def watch(self, handles: list[IndexHandle], interrupted: list[int]) -> None:
         """Outlast every outage, and report each failure once."""
-        failures: dict[Mirror, str] = {}
+        failures: dict[IndexHandle, str] = {}
         while not interrupted:
-            for mirror in mirrors:
-                if time.monotonic() < mirror.resting_until:
+            for handle in handles:
+                if time.monotonic() < handle.resting_until:
                     continue
                 try:
-                    with health.resting_on_failure(mirror):
-                        health.sync(mirror)
-                    failures.pop(mirror, None)
+                    with health.resting_on_failure(handle):
+                        health.sync(handle)
+                    failures.pop(handle, None)
                 except (IndexUnavailable, Error) as error:
                     if isinstance(error, Error):
-                        connections[mirror.alias].close()
-                    if failures.get(mirror) != str(error):
-                        self.stderr.write(f"{mirror.schema.label}: {error}")
-                    failures[mirror] = str(error)
+                        connections[handle.alias].close()
+                    if failures.get(handle) != str(error):
+                        self.stderr.write(f"{handle.schema.label}: {error}")
+                    failures[handle] = str(error)
             time.sleep(WATCH_SECONDS)
 
 

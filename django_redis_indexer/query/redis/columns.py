@@ -11,9 +11,9 @@ from functools import partial
 
 import numpy as np
 
-from ...indexes.structures import Dictionary, PackedColumn
-from ...storage.columns import NULL_WORD, words_of
+from ...schema.structures import Dictionary, PackedColumn
 from ...storage.encoding import Range
+from ...storage.packing import NULL_WORD, words_of
 from ...storage.steps import Steps
 from .arrays import Array, Rows, where
 from .snapshot import Snapshot
@@ -53,7 +53,7 @@ class Columns:
 
     def doubt(self, rows: Rows, care: Array | None) -> Steps[Array]:
         """Leave the rows that matter to their records."""
-        yield from self.snapshot.settle(self.listed(rows, care))
+        yield from self.snapshot.recheck(self.listed(rows, care))
         return self.nothing(rows)
 
     def want(self, column: PackedColumn) -> None:

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from ...exceptions import IndexUnavailable
-from ...indexes.filters import Node
 from ...indexes.geo import Distance
-from ...indexes.schema import Schema
-from ...indexes.search import Search
+from ...schema.binding import Schema
+from ...schema.filters import Node
+from ...search.ranking import Search
 from ..spec import Spec
 from .searching import replacing
 
@@ -21,14 +21,14 @@ def fitted(spec: Spec, readable: Schema) -> Spec:
     spec = with_live_words(spec, readable)
     for node in spec.filters:
         require(readable, parts_of(node))
-    require(readable, [each.index.squares for each in spec.measures if type(each) is Distance])
+    require(readable, [each.index.squares for each in spec.scores if type(each) is Distance])
     return spec
 
 
 def with_live_words(spec: Spec, readable: Schema) -> Spec:
     """Until a new WordIndex is built, search() goes on over the others."""
     spec = spec._replace(schema=readable)
-    for old in spec.measures:
+    for old in spec.scores:
         if isinstance(old, Search):
             spec = replacing(spec, old, old.over(readable))
     return spec
@@ -39,7 +39,7 @@ def parts_of(node: Node) -> set[Any]:
     found: set[Any] = set()
     for each in node.walk():
         found.update([getattr(each, "cell", None)], getattr(each, "cells", ()))
-        found.update(scan.sorted_set for scan in getattr(each, "scans", ()))
+        found.update(access.sorted_set for access in getattr(each, "accesses", ()))
         found.update(terms.postings for terms in getattr(each, "terms", ()))
     return found
 

@@ -5,19 +5,16 @@ that copy checked in the same call. If words were coined meanwhile, it adds them
 The copy may have words that no row has any more, which only have no postings.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import proxy
 
-from ...indexes.structures import Postings
+from ...schema.structures import Postings
 from ...text.typos import Guess
 from ...text.vocabulary import Vocabulary
 
-if TYPE_CHECKING:
-    from .snapshot import Snapshot
-
 
 class Guesser:
-    def __init__(self, snapshot: "Snapshot", structure: Postings) -> None:
+    def __init__(self, snapshot: Any, structure: Postings) -> None:
         # The snapshot holds this, and a cycle would keep its arrays until the collector ran.
         self.snapshot, self.structure = proxy(snapshot), structure
         self.key = snapshot.partition.key, structure.name, "vocabulary"

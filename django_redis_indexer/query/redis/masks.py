@@ -7,29 +7,28 @@ from typing import Any
 
 import numpy as np
 
-from ...indexes import geometry
-from ...indexes.base import Cell
-from ...indexes.filters import (
+from ...indexes.geo import InBox, InCircle, InPolygon
+from ...schema.binding import Schema
+from ...schema.filters import (
     And,
     Between,
     Contains,
     EndsWith,
-    Lookup,
     Node,
     Not,
     Or,
+    Predicate,
     Related,
     Test,
     Unjoined,
     Xor,
 )
-from ...indexes.geo import InBox, InCircle, InPolygon
-from ...indexes.geometry import Point
-from ...indexes.schema import Schema
-from ...indexes.structures import PackedColumn, Terms
-from ...indexes.wordcells import Has
-from ...storage.columns import Packing
+from ...schema.structures import Cell, PackedColumn, Terms
+from ...search.cells import Has
+from ...storage import geometry
 from ...storage.encoding import Range, are_points, complement
+from ...storage.geometry import Point
+from ...storage.packing import Packing
 from ...storage.steps import Steps
 from . import phrases, polygons, related
 from .arrays import Array, Rows, each_once, joined, marked, places
@@ -95,20 +94,20 @@ class Masks(Columns):
         elif isinstance(node, Test):
             self.want_cell(node.cell)
         else:
-            if type(node) is Lookup:
+            if type(node) is Predicate:
                 for structure, spans in node.terms:
                     for span in spans:
                         snapshot.want_postings(structure, span)
-                for scan in node.scans:
-                    if scan.spellings:
-                        snapshot.want_spellings(scan)
-            for child in () if type(node) is Lookup and node.exact else node.below():
+                for access in node.accesses:
+                    if access.spellings:
+                        snapshot.want_spellings(access)
+            for child in () if type(node) is Predicate and node.exact else node.below():
                 self.prepare(child)
 
     def of(self, node: Node, rows: Rows, care: Array | None) -> Steps[Array]:
         if found := ranges_of(node):
             return (yield from self._ranges(*found, rows, care))
-        if type(node) is Lookup:
+        if type(node) is Predicate:
             return (yield from self._lookup(node, rows, care))
         if type(node) is And:
             return (yield from self.every(node.children, rows, care))
@@ -151,7 +150,7 @@ class Masks(Columns):
     def _cost(self, node: Node) -> int:
         if type(node) is Between:
             return node.cell not in self.schema.dictionaries
-        if type(node) is Lookup and node.exact:
+        if type(node) is Predicate and node.exact:
             return 0
         return 3 if isinstance(node, Test) else max(map(self._cost, node.below()), default=0)
 
@@ -161,17 +160,17 @@ class Masks(Columns):
         for child in node.below():
             if type(node) is Xor:
                 found ^= yield from self.of(child, rows, care)
-            elif type(child) is Lookup and child.exact and len(child.terms) == 1:
+            elif type(child) is Predicate and child.exact and len(child.terms) == 1:
                 listings = yield from self.snapshot.postings(*child.terms[0])
                 terms += [each.numbers for each in listings if each.count]
-            elif type(child) is not Lookup or self._may_have(child):
+            elif type(child) is not Predicate or self._may_have(child):
                 others.append(child)
         found = self._marked(self.snapshot.within(joined(terms)), rows) if terms else found
         for child in others:  # A phrase need not be looked for in a row that matches already.
             found |= yield from self.of(child, rows, both(~found, care) if terms else care)
         return found
 
-    def _may_have(self, lookup: Lookup) -> bool:
+    def _may_have(self, lookup: Predicate) -> bool:
         return all(self.snapshot.count_of(*terms) for terms in lookup.terms)
 
     def _marked(self, numbers: Array, rows: Rows) -> Array:
@@ -192,14 +191,14 @@ class Masks(Columns):
             return reduce(np.logical_or, (places(each.rows, rows, size)[1] for each in listings))
         return self._marked(self.snapshot.within(joined([each.numbers for each in listings])), rows)
 
-    def _lookup(self, lookup: Lookup, rows: Rows, care: Array | None) -> Steps[Array]:
+    def _lookup(self, lookup: Predicate, rows: Rows, care: Array | None) -> Steps[Array]:
         masks, exact = [], lookup.exact
         for terms in lookup.terms:
             masks.append((yield from self._has(terms, rows)))
-        for scan in lookup.scans:
-            if scan.spellings:
-                spellings = yield from self.snapshot.spellings(scan)
-                (cell,), exact = scan.sorted_set.parts, scan.exact
+        for access in lookup.accesses:
+            if access.spellings:
+                spellings = yield from self.snapshot.spellings(access)
+                (cell,), exact = access.sorted_set.parts, access.exact
                 masks.append((yield from self._ranges(cell, spellings, rows, care)))
         if not masks:
             return (yield from self.of(lookup.child, rows, care))

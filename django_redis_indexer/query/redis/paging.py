@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ...indexes.base import Cell, Measure
 from ...indexes.geo import Distance
-from ...indexes.search import Search, Weights
-from ...storage.columns import words_of
+from ...schema.filters import Score
+from ...schema.structures import Cell
+from ...search.ranking import Search, Weights
 from ...storage.encoding import END, NULL
-from ...storage.steps import Steps, together
+from ...storage.packing import words_of
+from ...storage.steps import Steps, gather
 from . import scoring
 from .arrays import Array, joined, where
 from .hits import Hit, sort
@@ -29,9 +30,9 @@ _NUMBER = 2**32 - 1  # A row is its number, and above that its partition's posit
 
 
 def page(
-    reader: Reader, plan: Plan, measures: Sequence[Measure], start: int, stop: int | None
+    reader: Reader, plan: Plan, scores: Sequence[Score], start: int, stop: int | None
 ) -> Steps[list[Hit]]:
-    searches = [measure for measure in measures if isinstance(measure, Search)]
+    searches = [score for score in scores if isinstance(score, Search)]
     partitions = reader.partitions if searches else reader.holding(plan)
     by = [key.by.index.cell if type(key.by) is Distance else key.by for key in plan.order]
     cells = [cell for cell in by if isinstance(cell, Cell)] if start or stop else []
@@ -50,16 +51,16 @@ def page(
         records, skipped = yield from Pager(plan, selections, weights).records(start, stop)
         if all(each.walked is None or each.sure_of() >= (stop or 0) for each in selections):
             break
-    numbers = [_measured(measure, weights, records) for measure in measures]
-    hits = sort(list(zip(records, *numbers, strict=True)), plan.order, measures)
+    numbers = [_scored(score, weights, records) for score in scores]
+    hits = sort(list(zip(records, *numbers, strict=True)), plan.order, scores)
     return hits[start - skipped : None if stop is None else stop - skipped]
 
 
-def _measured(measure: Any, weights: Mapping[Search, Weights], records: list[str]) -> list[float]:
-    if measure not in weights:
-        return measure.of(records)  # type: ignore[no-any-return]
-    score = measure.scorer(weights[measure])
-    return [score(record.split(END)) for record in records]
+def _scored(score: Any, weights: Mapping[Search, Weights], records: list[str]) -> list[float]:
+    if score not in weights:
+        return score.of(records)  # type: ignore[no-any-return]
+    rank_of = score.scorer(weights[score])
+    return [rank_of(record.split(END)) for record in records]
 
 
 class Pager:
@@ -73,26 +74,26 @@ class Pager:
     def records(self, start: int, stop: int | None) -> Steps[tuple[list[str], int]]:
         """Return records among which the page is, and how many matches before it they leave out."""
         selections = self.selections
-        if all(each.snapshot.settled for each in selections):
-            return self._settled(), 0
+        if all(each.snapshot.complete for each in selections):
+            return self._rechecked(), 0
         # The records of so few matches are all read, and then no score comes from postings.
         few = not start and (not stop or sum(len(s.numbers()) for s in selections) <= stop + SLACK)
         for search in (by for by, *_ in self.plan.order if isinstance(by, Search) and not few):
-            yield from together(
-                [scoring.settle(search, s.snapshot, s.numbers()) for s in selections]
+            yield from gather(
+                [scoring.recheck(search, s.snapshot, s.numbers()) for s in selections]
             )
         spare = 2 if start else 0
         for _ in range(ATTEMPTS):
             parts = [each.numbers() for each in selections]
             rows = joined([part + (n << 32) if n else part for n, part in enumerate(parts)])
             # The rows that records settle may all come before the page.
-            low = start and max(0, start - len(self._settled()) - spare)
+            low = start and max(0, start - len(self._rechecked()) - spare)
             self.skipped, self.chosen = [], []
             yield from self._choose(rows, 0, 0, low, len(rows) if stop is None else stop + spare)
             chosen, skipped = np.sort(joined(self.chosen)), joined(self.skipped)
             is_last = len(chosen) + len(skipped) == len(rows)
             reads = [each.snapshot.read(own) for each, own in self._split(chosen, True)]
-            found = yield from together(reads)
+            found = yield from gather(reads)
             records: list[Any] = [
                 record
                 for each, own in zip(selections, found, strict=True)
@@ -100,21 +101,21 @@ class Pager:
                 if number not in each.snapshot.records
             ]
             # Rows that have changed meanwhile have left their places, perhaps for others.
-            before, settled = self._unsettled(skipped), self._settled()
-            if (not before or before + len(settled) <= start) and (
+            before, rechecked = self._from_arrays(skipped), self._rechecked()
+            if (not before or before + len(rechecked) <= start) and (
                 is_last or before + len(records) >= (stop or 0)
             ):
-                return records + settled, before
+                return records + rechecked, before
             spare = 4 * spare + 16
         raise Stale
 
-    def _settled(self) -> list[str]:
+    def _rechecked(self) -> list[str]:
         return [record for each in self.selections for record, _ in each.records().values()]
 
-    def _unsettled(self, rows: Array) -> int:
+    def _from_arrays(self, rows: Array) -> int:
         if not (len(rows) and any(each.snapshot.records for each in self.selections)):
             return len(rows)
-        return sum(len(each.snapshot.unsettled(own)) for each, own in self._split(np.sort(rows)))
+        return sum(len(each.snapshot.from_arrays(own)) for each, own in self._split(np.sort(rows)))
 
     def _split(self, rows: Array, empty_too: bool = False) -> Iterator[tuple[Selection, Array]]:
         """``rows`` must be in the order of their partitions."""
@@ -128,7 +129,7 @@ class Pager:
 
     def _words(self, cell: Cell, depth: int, rows: Array) -> Steps[Array | None]:
         column = self.plan.schema.packed[cell]
-        parts = yield from together(
+        parts = yield from gather(
             [s.masks.words(column, depth, own) for s, own in self._split(rows)]
         )
         return None if any(part is None for part in parts) else joined(parts)  # type: ignore[arg-type]
@@ -139,8 +140,10 @@ class Pager:
             if (words := (yield from self._words(search.boost.cell, 0, rows))) is None:
                 return None
             lifts = search.boost.of_words(words)
-        score = partial(scoring.scores, search, self.weights[search])
-        points, tiers = zip(*[score(s.snapshot, own) for s, own in self._split(rows)], strict=True)
+        rank_of = partial(scoring.scores, search, self.weights[search])
+        points, tiers = zip(
+            *[rank_of(s.snapshot, own) for s, own in self._split(rows)], strict=True
+        )
         total = joined(points) if lifts is None else joined(points) * lifts
         return total + joined(tiers) if search.is_loose else total
 

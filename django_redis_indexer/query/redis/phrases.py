@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...indexes.wordcells import Has, length_of
+from ...search.cells import Has, length_of
 from ...storage.encoding import END
 from ...storage.steps import Steps
 from .arrays import NO_ROWS, Array
@@ -31,9 +31,9 @@ class Found(NamedTuple):
 
 def find(snapshot: Snapshot, test: Has, rows: Array) -> Steps[Found]:
     """Look in some rows. It may leave out any that are among the snapshot's records by the end."""
-    rows, read = snapshot.unsettled(rows), snapshot.known.setdefault(Found, {})
+    rows, read = snapshot.from_arrays(rows), snapshot.known.setdefault(Found, {})
     if not len(rows) or (not read and len(rows) + len(snapshot.records) <= FEW):
-        yield from snapshot.settle(rows)
+        yield from snapshot.recheck(rows)
         return Found(NO_ROWS, NO_ROWS, [])
     numbers: list[int] = np.sort(rows).tolist()
     records = yield from snapshot.read(np.array([n for n in numbers if n not in read], np.intp))

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from ...indexes.base import Cell, SortKey
-from ...indexes.filters import And, Between, Lookup, Node, Not, Or, Related
-from ...indexes.schema import Schema
-from ...indexes.structures import Scan, SortedSet
+from ...schema.binding import Schema
+from ...schema.filters import And, Between, Node, Not, Or, Predicate, Related, SortKey
+from ...schema.structures import AccessPath, Cell, SortedSet
 from ...storage.encoding import (
     EVERYTHING,
     NULL,
@@ -27,9 +26,9 @@ Bounds = dict[Cell, Sequence[Range]]
 
 def ranges_of(node: Node) -> tuple[Cell, Sequence[Range]] | None:
     """Return the cell and its ranges, if the node says no more than that."""
-    if type(node) is Lookup:
+    if type(node) is Predicate:
         child = node.child
-        return (child.cell, child.ranges) if type(child) is Between and not node.scans else None
+        return (child.cell, child.ranges) if type(child) is Between and not node.accesses else None
     if type(node) is Between:
         return node.cell, node.ranges
     if type(node) not in (Not, And, Or):
@@ -58,14 +57,14 @@ class Plan:
             self._add(node)
         self.is_empty = not all(self.bounds.values())
         self.order: Order = ()
-        self._known_ways: list[Scan] | None = None
+        self._known_accesses: list[AccessPath] | None = None
 
     @property
-    def ways(self) -> list[Scan]:
+    def accesses(self) -> list[AccessPath]:
         """The scans that each hold every match. Listed on first use: a shortcut needs none."""
-        if self._known_ways is None:
-            self._known_ways = [] if self.is_empty else list(self._ways())
-        return self._known_ways
+        if self._known_accesses is None:
+            self._known_accesses = [] if self.is_empty else list(self._accesses())
+        return self._known_accesses
 
     def _add(self, node: Node) -> None:
         if type(node) is Related:
@@ -88,19 +87,19 @@ class Plan:
         else:
             self.bounds[found[0]] = found[1]
 
-    def _ways(self) -> Iterator[Scan]:
+    def _accesses(self) -> Iterator[AccessPath]:
         if self.bounds:
             for sorted_set in self.schema.sorted_sets.values():
                 bounded = sorted_set.parts and sorted_set.parts[0] in self.bounds
-                if bounded and (way := self._way_over(sorted_set)):
-                    yield way
+                if bounded and (access := self._access_over(sorted_set)):
+                    yield access
         alone = len(self.others) == 1 and not self.bounds
         for node in self.others:
-            if type(node) is Lookup:
-                for scan in node.scans:
-                    yield scan if alone or not scan.exact else scan._replace(exact=False)
+            if type(node) is Predicate:
+                for access in node.accesses:
+                    yield access if alone or not access.exact else access._replace(exact=False)
 
-    def _way_over(self, sorted_set: SortedSet) -> Scan | None:
+    def _access_over(self, sorted_set: SortedSet) -> AccessPath | None:
         """Use a sorted set as SQL uses an index on several columns."""
         parts = sorted_set.parts
         ranges, used = self.bounds.get(parts[0], (EVERYTHING,)), 1
@@ -117,13 +116,13 @@ class Plan:
             order = parts[used:] if is_point(ranges) else order
         repeats = any(cell.group for cell in order)
         exact = self.bounds.keys() <= set(parts[:used]) and not self.others and not repeats
-        return Scan(sorted_set, ranges, None if repeats else order, exact)
+        return AccessPath(sorted_set, ranges, None if repeats else order, exact)
 
     def natural_order(self) -> Order:
         """Return the cheapest order to read in. It must not depend on the data, to be stable."""
-        for way in self.ways:
-            if way.exact and way.order is not None:
-                return tuple(map(SortKey, way.order))
+        for access in self.accesses:
+            if access.exact and access.order is not None:
+                return tuple(map(SortKey, access.order))
         return ()
 
     def sort(self, order: Order, reverse: bool = False) -> "Plan":
@@ -139,32 +138,38 @@ class Plan:
     def _has_no_null(self, key: SortKey) -> bool:
         return all(high <= NULL for _, high in self.bounds.get(key.by, [EVERYTHING]))  # type: ignore[arg-type]
 
-    def exact_way(self) -> Scan | None:
+    def exact_access(self) -> AccessPath | None:
         """Return a scan that holds each match once, and no other row."""
         if not (self.bounds or self.others):
-            return self._way_over(self.schema.ids)
-        return next((way for way in self.ways if way.exact), None)
+            return self._access_over(self.schema.ids)
+        return next((access for access in self.accesses if access.exact), None)
 
-    def way_in_order(self) -> Scan | None:
+    def access_in_order(self) -> AccessPath | None:
         """Return the scan that has the most matches early on, of those that are in order."""
         if not self.order:
-            return self.exact_way() or next(iter(self.ways), self._way_over(self.schema.ids))
-        ways = [way for way in self.ways if self.sortedness(way)]
-        if not ways and (first := self.order[0].by) not in self.bounds:
+            return self.exact_access() or next(
+                iter(self.accesses), self._access_over(self.schema.ids)
+            )
+        accesses = [access for access in self.accesses if self.sortedness(access)]
+        if not accesses and (first := self.order[0].by) not in self.bounds:
             leading = (s for s in self.schema.sorted_sets.values() if s.parts[:1] == (first,))
-            ways = [way for way in map(self._way_over, leading) if way and self.sortedness(way)]
-        if len(ways) < 2:
-            return ways[0] if ways else None
-        return max(ways, key=lambda w: (w.exact, self.sortedness(w), len(w.sorted_set.parts)))
+            accesses = [
+                access
+                for access in map(self._access_over, leading)
+                if access and self.sortedness(access)
+            ]
+        if len(accesses) < 2:
+            return accesses[0] if accesses else None
+        return max(accesses, key=lambda w: (w.exact, self.sortedness(w), len(w.sorted_set.parts)))
 
-    def sortedness(self, way: Scan) -> int:
+    def sortedness(self, access: AccessPath) -> int:
         wanted, pk = self.order, self.schema.key.cell
         if not wanted:
             return SORTED
-        if way.order is None:
+        if access.order is None:
             return UNSORTED
         given = [
-            cell for cell in way.order if cell is pk or not is_point(self.bounds.get(cell, ()))
+            cell for cell in access.order if cell is pk or not is_point(self.bounds.get(cell, ()))
         ]
         descending = wanted[0].descending
         for position, cell in enumerate([*given, pk]):

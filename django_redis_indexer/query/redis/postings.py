@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...indexes.structures import Postings
-from ...indexes.wordcells import MAX_COUNT, MAX_LENGTH
+from ...schema.structures import Postings
+from ...search.cells import MAX_COUNT, MAX_LENGTH
 from ...storage.encoding import Range
 from .arrays import NO_ROWS, Array, distinct, each_once, firsts
 from .planner import MAX_RANGES
@@ -15,7 +15,7 @@ from .planner import MAX_RANGES
 TERM_BYTES = 150  # What Python needs for each.
 
 
-class Shapes(NamedTuple):
+class Pairs(NamedTuple):
     """Pairs of a word's count and its text's length, and which pair each posting has."""
 
     counts: Array
@@ -96,13 +96,13 @@ class Listing:
         return distinct(self.numbers[(self.counts == MAX_COUNT) | (self.lengths == MAX_LENGTH)])
 
     @cached_property
-    def shapes(self) -> Shapes | None:
+    def pairs(self) -> Pairs | None:
         """None unless the pairs are far fewer than the postings."""
         width = int(self.lengths.max()) + 1
-        if (pairs := (int(self.counts.max()) + 1) * width) > self.count // 4:
+        if (size := (int(self.counts.max()) + 1) * width) > self.count // 4:
             return None
-        counts, lengths = np.divmod(np.arange(pairs, dtype=float), width)
-        return Shapes(counts, lengths, self.counts.astype(np.intp) * width + self.lengths)
+        counts, lengths = np.divmod(np.arange(size, dtype=float), width)
+        return Pairs(counts, lengths, self.counts.astype(np.intp) * width + self.lengths)
 
     # Of each term.
 

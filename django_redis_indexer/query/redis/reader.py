@@ -5,13 +5,12 @@ from typing import Any
 
 from ...storage.encoding import are_points
 from ...storage.keys import partition_of
-from ...storage.scripts import Script
+from ...storage.server import Script
 from ...storage.steps import Steps
-from ...sync.copies import Partition
-from ...sync.live import LiveCopy
+from ...sync.generations import LiveGeneration, Partition
 from .planner import Plan
 
-SIZES = Script(__package__, "guard", "sizes")
+SIZES = Script(__package__, "sizes")
 
 
 class Stale(Exception):
@@ -19,21 +18,25 @@ class Stale(Exception):
 
 
 class Reader:
-    __slots__ = ("copy", "partitions", "trusted")
+    __slots__ = ("generation", "partitions", "trusted")
 
-    def __init__(self, copy: LiveCopy, trusted: bool) -> None:
-        self.copy, self.partitions, self.trusted = copy, copy.partitions, trusted
+    def __init__(self, generation: LiveGeneration, trusted: bool) -> None:
+        self.generation, self.partitions, self.trusted = generation, generation.partitions, trusted
 
     def gathered(self, replies: Iterable[Iterable[Any]]) -> list[str]:
         """Join the partitions' records. An entry with no record means that a key is damaged."""
         records = [record for reply in replies for record in reply]
         if None in records:
             raise Stale
-        return list(map(self.copy.overlap.translate, records)) if self.copy.overlap else records
+        return (
+            list(map(self.generation.overlap.translate, records))
+            if self.generation.overlap
+            else records
+        )
 
     def decoded(self, records: Iterable[bytes | None]) -> list[Any]:
         texts: list[Any] = [record and record.decode() for record in records]
-        overlap = self.copy.overlap
+        overlap = self.generation.overlap
         return [text and overlap.translate(text) for text in texts] if overlap else texts
 
     def holding(self, plan: Plan) -> Sequence[Partition]:
@@ -46,7 +49,7 @@ class Reader:
 
     def flag(self) -> str:
         """Return the first argument of every script: see lua/guard.lua."""
-        return "1" if self.trusted else self.copy.stamp_field
+        return "1" if self.trusted else self.generation.verified_field
 
     def ask(self, script: Script, partitions: Sequence[Partition], *args: Any) -> Steps[Any]:
         flag = self.flag()

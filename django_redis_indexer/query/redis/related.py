@@ -12,10 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from ...indexes.base import Cell
-from ...indexes.filters import And, Branch, Node, Not, Or, Related, Test, Unjoined, Wrapper, Xor
-from ...indexes.schema import Schema
-from ...indexes.structures import Terms
+from ...schema.binding import Schema
+from ...schema.filters import And, Branch, Node, Not, Or, Related, Test, Unjoined, Wrapper, Xor
+from ...schema.structures import Cell, Terms
 from ...storage.encoding import EVERYTHING
 from ...storage.steps import Steps
 from .arrays import Array, distinct, joined, where

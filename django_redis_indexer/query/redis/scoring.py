@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ...indexes.search import Scored, Search, Weights, earned
-from ...indexes.wordcells import Has
+from ...search.cells import Has
+from ...search.ranking import Search, Weight, Weights, earned
 from ...storage.steps import Steps
 from . import phrases
 from .arrays import Array, places, where
@@ -50,7 +50,7 @@ def having(snapshot: Snapshot, rows: Array, lists: Sequence[Array], wanted: bool
     return rows
 
 
-def settle(search: Search, snapshot: Snapshot, rows: Array) -> Steps[None]:
+def recheck(search: Search, snapshot: Snapshot, rows: Array) -> Steps[None]:
     """Read the records of the rows whose postings do not tell their score."""
     for parts in search.words:
         closer: dict[int, list[Listing]] = {}  # A row that one of these has needs no other reading.
@@ -59,7 +59,7 @@ def settle(search: Search, snapshot: Snapshot, rows: Array) -> Steps[None]:
             if not more:
                 closer.setdefault(field, []).append(first)
                 if first.count and len(first.saturated):
-                    yield from snapshot.settle(having(snapshot, rows, [first.saturated]))
+                    yield from snapshot.recheck(having(snapshot, rows, [first.saturated]))
             elif all(each.count for each in listings):
                 some = having(snapshot, rows, [each.rows for each in dict.fromkeys(listings)])
                 some = having(snapshot, some, [each.rows for each in closer.get(field, ())], False)
@@ -111,7 +111,7 @@ class _Sheet:
         slots[self.rows] = np.arange(len(self.rows), dtype=np.int32)
         return slots
 
-    def earnings(self, one: Scored) -> tuple[Any, Array] | None:
+    def earnings(self, one: Weight) -> tuple[Any, Array] | None:
         """Return the places of the rows that have a reading, and what each earns by it."""
         listing, *more = listings_of(one.test, self.snapshot)
         phrase = self.snapshot.known.get(one.test) if more else None
@@ -127,10 +127,10 @@ class _Sheet:
             return at, _earned(one, counts.take(own), lengths.take(own))
         else:
             at = self._slots.take(numbers).astype(np.intp)
-        if not more and listing.count > MANY and listing.is_simple and (shapes := listing.shapes):
-            return at, _earned(one, shapes.counts, shapes.lengths).take(shapes.of_postings)
+        if not more and listing.count > MANY and listing.is_simple and (pairs := listing.pairs):
+            return at, _earned(one, pairs.counts, pairs.lengths).take(pairs.of_postings)
         return at, _earned(one, counts, lengths)
 
 
-def _earned(one: Scored, counts: Array, lengths: Array) -> Array:
+def _earned(one: Weight, counts: Array, lengths: Array) -> Array:
     return earned(one.top, counts.astype(float), lengths.astype(float), one.average)  # type: ignore[no-any-return]

@@ -5,9 +5,9 @@ from itertools import compress
 
 import numpy as np
 
-from ...indexes.search import Search
-from ...indexes.suggestions import Tally, tally_of, words_matching
-from ...storage.steps import Steps, together
+from ...search.ranking import Search
+from ...search.suggestions import WordCounts, words_counted, words_matching
+from ...storage.steps import Steps, gather
 from ..spec import Spec
 from . import phrases, scoring
 from .arrays import marked
@@ -21,11 +21,11 @@ def statistics(reader: Reader, search: Search) -> Steps[list[int]]:
     snapshots = [Snapshot(reader, partition) for partition in reader.partitions]
     for snapshot in snapshots:
         scoring.want_statistics(search, snapshot)
-    yield from together([snapshot.fetch() for snapshot in snapshots])
+    yield from gather([snapshot.fetch() for snapshot in snapshots])
     return scoring.statistics(search, snapshots)
 
 
-def tally(reader: Reader, plan: Plan, search: Search) -> Steps[Tally]:
+def count_words(reader: Reader, plan: Plan, search: Search) -> Steps[WordCounts]:
     """Count as tally_of() does, for the rows of a plan."""
 
     def prepare(selection: Selection) -> None:
@@ -33,10 +33,10 @@ def tally(reader: Reader, plan: Plan, search: Search) -> Steps[Tally]:
 
     partitions = () if plan.is_empty else reader.holding(plan)
     selections = yield from select(reader, partitions, plan, prepare=prepare)
-    return sum((yield from together([_tally(each, search) for each in selections])), Counter())
+    return sum((yield from gather([_count_words(each, search) for each in selections])), Counter())
 
 
-def _tally(selection: Selection, search: Search) -> Steps[Tally]:
+def _count_words(selection: Selection, search: Search) -> Steps[WordCounts]:
     snapshot, single, several = selection.snapshot, [], []
     for number, parts in enumerate(search.words):
         for position, part in enumerate(parts):
@@ -48,7 +48,7 @@ def _tally(selection: Selection, search: Search) -> Steps[Tally]:
                 rows = scoring.having(snapshot, selection.numbers(), lists)
                 phrase = yield from phrases.find(snapshot, part.test, rows)
                 several.append((number, position, part, phrase))
-    found = tally_of(search, [cells for _, cells in selection.records().values()])
+    found = words_counted(search, [cells for _, cells in selection.records().values()])
     wanted = marked(selection.numbers(), snapshot.latest_size)
     for number, position, listing in single:
         if listing.count:
@@ -64,6 +64,6 @@ def _tally(selection: Selection, search: Search) -> Steps[Tally]:
 def replacing(spec: Spec, old: Search, new: Search) -> Spec:
     return spec._replace(
         filters=tuple(new.filter if node is old.filter else node for node in spec.filters),
-        measures=tuple(new if measure is old else measure for measure in spec.measures),
+        scores=tuple(new if score is old else score for score in spec.scores),
         order=spec.order and tuple(k._replace(by=new) if k.by is old else k for k in spec.order),
     )

@@ -13,20 +13,19 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...indexes.base import Cell, Cells
-from ...indexes.filters import And, Between, Lookup, Node, Not, Related
-from ...indexes.structures import Scan, Terms
-from ...storage.columns import ALIVE
+from ...schema.filters import And, Between, Node, Not, Predicate, Related
+from ...schema.structures import AccessPath, Cell, Cells, Terms
 from ...storage.encoding import END, EVERYTHING, are_points
-from ...storage.steps import Steps, together
-from ...sync.copies import Partition
+from ...storage.packing import ALIVE
+from ...storage.steps import Steps, gather
+from ...sync.generations import Partition
 from . import related
 from .arrays import NO_ROWS, Array, Rows, distinct, unpacked
 from .columns import MAX_COMPARED
 from .masks import Masks
 from .planner import SORTED, Plan, ranges_of
 from .reader import Reader
-from .snapshot import Snapshot, scan_arguments
+from .snapshot import Snapshot, access_arguments
 
 FEW = 40  # The records of so few rows come with the first call, and no array is used.
 # Up to these shares of all rows, listing them takes less time than going through a column.
@@ -52,7 +51,7 @@ class Selection:
         return self.masks.listed(self.rows, self.mask)
 
     def numbers(self) -> Array:
-        return self.snapshot.unsettled(self._matches)
+        return self.snapshot.from_arrays(self._matches)
 
     def records(self) -> dict[int, tuple[str, Cells]]:
         found, verdicts = {}, self.verdicts
@@ -73,8 +72,8 @@ class Selection:
     def sure_of(self) -> int:
         """Return how many of the rows that were walked match, and are still where they were."""
         assert self.walked is not None
-        settled = self.records().keys() - self.snapshot.changed
-        return len(self.numbers()) + len(settled and settled.intersection(self.walked.tolist()))
+        rechecked = self.records().keys() - self.snapshot.changed
+        return len(self.numbers()) + len(rechecked and rechecked.intersection(self.walked.tolist()))
 
     def find(
         self, few: int, stop: int | None, prepare: Callable[[Selection], None] | None
@@ -87,26 +86,26 @@ class Selection:
         nodes = _conjuncts(plan)
         lists: list[Array] = []
         walks: list[Any] = []
-        way = plan.way_in_order() if stop and stop <= MAX_WALKED else None
-        if way and stop and way.exact:
-            self._want_walk(way, stop, 0, walks)
+        access = plan.access_in_order() if stop and stop <= MAX_WALKED else None
+        if access and stop and access.exact:
+            self._want_walk(access, stop, 0, walks)
         terms, kept = self._want_lists(nodes, few, lists)
-        if way and stop and not way.exact and kept > SHORT_LIST:
-            count = 2 * stop + (8 if _only_excludes(plan, way) else 4 * min(stop, 25) + 24)
-            self._want_walk(way, stop, count, walks)
+        if access and stop and not access.exact and kept > SHORT_LIST:
+            count = 2 * stop + (8 if _only_excludes(plan, access) else 4 * min(stop, 25) + 24)
+            self._want_walk(access, stop, count, walks)
         snapshot.want_layer(ALIVE, 1)
         for node in nodes:
             self.masks.prepare(node)
         if prepare:
             prepare(self)
         yield from snapshot.fetch()
-        if snapshot.settled and way and snapshot.changed:  # The first rows may be so no longer.
+        if snapshot.complete and access and snapshot.changed:  # The first rows may be so no longer.
             again = Selection(snapshot.reader, snapshot.partition, plan)
             return (yield from again.find(few, None, prepare))
-        if snapshot.settled:
+        if snapshot.complete:
             return self
         first = walks[0] if walks and not lists else None
-        if way and stop and (yield from self._walk(way, stop, nodes, first)):
+        if access and stop and (yield from self._walk(access, stop, nodes, first)):
             return self
         rows, done = min(lists, key=len, default=None), None
         sizes = [(snapshot.count_of(*each), each, answered) for each, answered in terms]
@@ -144,9 +143,11 @@ class Selection:
         def receive(numbers: bytes) -> None:
             lists.append(snapshot.within(distinct(unpacked(numbers))))
 
-        for way in self.plan.ways:
-            share = RANGE_SHARE * min(1 + len(way.ranges) // 4, 16)
-            snapshot.want(receive, "ranges", share, few if way.exact else FEW, *scan_arguments(way))
+        for access in self.plan.accesses:
+            share = RANGE_SHARE * min(1 + len(access.ranges) // 4, 16)
+            snapshot.want(
+                receive, "ranges", share, few if access.exact else FEW, *access_arguments(access)
+            )
         terms = [each for node in nodes for each in self._terms(node)]
         for (structure, spans), answered in terms:
             own = 0 if len(spans) > 1 else few if nodes == [answered] else FEW
@@ -157,7 +158,7 @@ class Selection:
         return terms, shortest
 
     def _terms(self, node: Node) -> list[tuple[Terms, Node | None]]:
-        if type(node) is Lookup:
+        if type(node) is Predicate:
             alone = node.exact and len(node.terms) == 1
             return [(each, node if alone else None) for each in node.terms]
         found = ranges_of(node.child if type(node) is Related else node)
@@ -167,30 +168,32 @@ class Selection:
         listed = found[0].group or are_points(found[1])
         return [(Terms(structure, found[1]), node)] if listed else []
 
-    def _want_walk(self, way: Scan, stop: int, count: int, replies: list[Any]) -> None:
+    def _want_walk(self, access: AccessPath, stop: int, count: int, replies: list[Any]) -> None:
         """A count of 0 stands for what is enough if every row of the way matches."""
-        ties, order = self.plan.sortedness(way) != SORTED, self.plan.order
+        ties, order = self.plan.sortedness(access) != SORTED, self.plan.order
         reverse = bool(order and order[0].descending)
         options = "1" * reverse, "1" * ties, "" if count else stop
         count = count or stop + ties * FEW + ties
-        self.snapshot.want(replies.append, "walk", count, *options, *scan_arguments(way))
+        self.snapshot.want(replies.append, "walk", count, *options, *access_arguments(access))
 
-    def _walk(self, way: Scan, stop: int, nodes: Sequence[Node], reply: Any) -> Steps[bool]:
+    def _walk(
+        self, access: AccessPath, stop: int, nodes: Sequence[Node], reply: Any
+    ) -> Steps[bool]:
         """Try the first rows in order, and more of them while that seems the quicker way."""
         tried = 0
         while reply:
             rows, ended = self.snapshot.within(unpacked(reply[0])), reply[1]
-            yield from self._test(() if way.exact else nodes, rows)
+            yield from self._test(() if access.exact else nodes, rows)
             self.walked = None if ended else rows
             if ended or (found := self.sure_of()) >= stop:
-                if self.plan.sortedness(way) == SORTED:
+                if self.plan.sortedness(access) == SORTED:
                     self._keep_first(rows, stop + 2)
                 return True
             count = 2 * max(len(rows), stop) * stop // (found + 1) + stop
             if tried or count > min(self.snapshot.size * RANGE_SHARE, 10_000):
                 break
             replies: list[Any] = []
-            self._want_walk(way, stop, count, replies)
+            self._want_walk(access, stop, count, replies)
             yield from self.snapshot.fetch()
             reply, tried = replies[0], count
         self.walked = None
@@ -203,9 +206,9 @@ class Selection:
             self._matches = numbers[:count]
 
 
-def _only_excludes(plan: Plan, way: Scan) -> bool:
+def _only_excludes(plan: Plan, access: AccessPath) -> bool:
     """Tell whether the other filters are negations, which as a rule most rows pass."""
-    rest = (spans for cell, spans in plan.bounds.items() if cell not in way.sorted_set.parts)
+    rest = (spans for cell, spans in plan.bounds.items() if cell not in access.sorted_set.parts)
     whole = all((spans[0][0], spans[-1][1]) == EVERYTHING for spans in rest)
     return whole and all(type(node) is Not for node in plan.others)
 
@@ -231,7 +234,7 @@ def select(
     """``cells`` are those that the caller will read, and ``prepare`` may ask for more."""
     few = {"number": 0, "some": FEW, "all": 1000 * FEW}[wants]
     ask = partial(_prepare, cells, prepare)
-    return together([Selection(reader, each, plan).find(few, stop, ask) for each in partitions])
+    return gather([Selection(reader, each, plan).find(few, stop, ask) for each in partitions])
 
 
 def _prepare(cells: Sequence[Cell], more: Any, selection: Selection) -> None:

@@ -16,13 +16,13 @@ from typing import Any
 
 import numpy as np
 
-from ...indexes.structures import Dictionary, Postings, Scan
+from ...schema.structures import AccessPath, Dictionary, Postings
 from ...storage.batching import batches
-from ...storage.columns import BLOCK_BYTES
 from ...storage.encoding import Range
-from ...storage.scripts import Command, Raw, Script
+from ...storage.packing import BLOCK_BYTES
+from ...storage.server import Command, Raw, Script
 from ...storage.steps import Steps
-from ...sync.copies import Partition
+from ...sync.generations import Partition
 from ...text.typos import Guess
 from .arrays import Array, marked, packed, unpacked, where
 from .cache import cache
@@ -30,7 +30,7 @@ from .guessing import Guesser
 from .postings import TERM_BYTES, Blocks, Listing
 from .reader import Reader, Stale
 
-FETCH = Script(__package__, "guard", "fetch", raw=True)
+FETCH = Script(__package__, "fetch", raw=True)
 MAX_ARGUMENTS = 5000  # Of one call, and so a few milliseconds of Redis's time.
 SPELLING_COST = 200  # As so many arguments, since it probes for each letter.
 BLOCKS_PER_CALL = 1000  # Two megabytes.
@@ -52,10 +52,10 @@ class Layer:
         return int(value), int(np.count_nonzero(self.values == value))
 
 
-def scan_arguments(scan: Scan) -> list[str]:
-    if scan.spellings:
-        return [scan.sorted_set.name, _dumps(scan.spellings)]
-    return [scan.sorted_set.name, "", *chain.from_iterable(scan.ranges)]
+def access_arguments(access: AccessPath) -> list[str]:
+    if access.spellings:
+        return [access.sorted_set.name, _dumps(access.spellings)]
+    return [access.sorted_set.name, "", *chain.from_iterable(access.ranges)]
 
 
 class Snapshot:
@@ -71,7 +71,7 @@ class Snapshot:
         self.version, self.latest_size = b"", 0
         self.records: dict[int, str | None] = {}  # None if the number is free.
         self.changed: set[int] = set()
-        self.settled = False  # Every match is among the records.
+        self.complete = False  # Every match is among the records.
         self.queue: list[tuple[tuple[Any, ...], Callable[[Any], None]]] = []
         self.known: dict[Any, Any] = {}  # What has been fetched or checked. None while it waits.
         self.layers: dict[str, Layer] = {}
@@ -115,7 +115,7 @@ class Snapshot:
             rows,
             self.coded,
             self.budget,
-            settled,
+            complete,
             numbers,
             changed,
             records,
@@ -124,7 +124,7 @@ class Snapshot:
         if not self.version:
             self.size, self.rows = size, rows
         self.version, self.latest_size, self.reader.trusted = version, size, True
-        self.settled = self.settled or bool(settled)
+        self.complete = self.complete or bool(complete)
         if numbers:
             self._note(np.frombuffer(numbers, ">u4").tolist(), chain(*records), changed)
         for receive, found in zip(receivers, replies, strict=True):
@@ -155,19 +155,19 @@ class Snapshot:
             raise Stale
         return found
 
-    def settle(self, rows: Array) -> Steps[None]:
+    def recheck(self, rows: Array) -> Steps[None]:
         """Have some rows judged by their records, since the arrays cannot tell."""
-        self.records = (yield from self.read(self.unsettled(rows))) | self.records
+        self.records = (yield from self.read(self.from_arrays(rows))) | self.records
 
-    def settled_rows(self) -> Array:
+    def rechecked_rows(self) -> Array:
         numbers = np.fromiter(self.records, np.intp, len(self.records))
         return where(numbers, numbers < self.size)
 
-    def is_unsettled(self, rows: Array) -> Array:
-        return ~marked(self.settled_rows(), self.size).take(rows)
+    def is_from_arrays(self, rows: Array) -> Array:
+        return ~marked(self.rechecked_rows(), self.size).take(rows)
 
-    def unsettled(self, rows: Array) -> Array:
-        return where(rows, self.is_unsettled(rows)) if self.records and len(rows) else rows
+    def from_arrays(self, rows: Array) -> Array:
+        return where(rows, self.is_from_arrays(rows)) if self.records and len(rows) else rows
 
     # Layers of columns.
 
@@ -342,15 +342,15 @@ class Snapshot:
             self.cache.put(key, (coded, known), size)
         return known
 
-    def want_spellings(self, scan: Scan) -> None:
-        if (args := tuple(scan_arguments(scan))) not in self.known:
+    def want_spellings(self, access: AccessPath) -> None:
+        if (args := tuple(access_arguments(access))) not in self.known:
             self.known[args] = None
             self.want(partial(self.known.__setitem__, args), "spell", *args)
 
-    def spellings(self, scan: Scan) -> Steps[list[Range]]:
-        self.want_spellings(scan)
+    def spellings(self, access: AccessPath) -> Steps[list[Range]]:
+        self.want_spellings(access)
         yield from self.fetch()
-        edges = [edge.decode() for edge in self.known[tuple(scan_arguments(scan))]]
+        edges = [edge.decode() for edge in self.known[tuple(access_arguments(access))]]
         return list(zip(edges[::2], edges[1::2], strict=True))
 
 

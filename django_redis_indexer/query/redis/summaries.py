@@ -7,21 +7,21 @@ from typing import Any
 
 from django.db.models import Avg, Count, F, Max, Min, Sum
 
-from ...indexes.base import Cell, SortKey
-from ...indexes.columns import can_be_null, canonical_path, split_path
-from ...indexes.filters import Between
-from ...indexes.jsonkeys import MISSING
-from ...indexes.schema import Schema
+from ...schema.binding import Schema
+from ...schema.filters import Between, SortKey
+from ...schema.jsonkeys import MISSING
+from ...schema.paths import can_be_null, canonical_path, split_path
+from ...schema.structures import Cell
 from ...storage.encoding import END, NOT_NULL, NULL
 from ...storage.steps import Steps
 from ..compat import Star, has_own_type
 from ..results import decoder
 from ..spec import Spec
-from . import executor
+from . import ranges
 from .fitting import require
 from .planner import Plan
 from .reader import Reader
-from .tallies import Wanted, addends, float_sum, tally
+from .value_counts import Wanted, addends, count_values, float_sum
 
 _SIMPLE = Count, Min, Max, Sum, Avg
 _SUMMABLE = ("integer", "float", "decimal", "duration")
@@ -108,15 +108,15 @@ def aggregate(reader: Reader, spec: Spec, alias: str, aggregates: Mapping[str, A
         not_null = [Between(cell, [NOT_NULL])] if can_be_null(schema.model, cell.name) else []
         present = Plan(schema, [*spec.filters, *not_null])
         if type(function) is Count and not function.distinct:  # type: ignore[attr-defined]
-            value: Any = yield from executor.count(reader, present)
+            value: Any = yield from ranges.count(reader, present)
         elif type(function) in (Min, Max) and cell in schema.packed:
             require(schema, [sort_cell(schema, cell)])
             present.sort((SortKey(sort_cell(schema, cell), type(function) is Max),))
-            hits = yield from executor.rows(reader, present, (), 0, 1)
+            hits = yield from ranges.rows(reader, present, (), 0, 1)
             decode = decoder(cell.column, alias)
             value = decode(hits[0][0].split(END)[cell.position]) if hits else None
         elif function.distinct or type(function) in (Min, Max):
-            (counts,) = yield from tally(reader, present, [Wanted(cell)])
+            (counts,) = yield from count_values(reader, present, [Wanted(cell)])
             value = _of_distinct(function, cell, alias, counts)
         else:
             if cell not in sums:

@@ -9,8 +9,8 @@ from django.db.models import BooleanField, F, FloatField, Func, Q
 
 from ...db.connections import placeholders
 from ...db.rows import database_value
-from ...indexes.expressions import SQL
-from ...indexes.schema import Schema
+from ...schema.as_indexed import SQL
+from ...schema.binding import Schema
 from ..compat import Marked
 
 SQLITE_VARIABLES = 900  # Past this a list goes as one, to leave the query's limit to the ORM.

@@ -11,11 +11,11 @@ from django.db import connections
 from django.db.models import Q
 
 from ...exceptions import NotIndexed, QueryTooLarge
-from ...indexes import jsonkeys
-from ...indexes.computed import is_shadowed
-from ...indexes.expressions import SQL, AsIndexed, Sortable, TextMatch, can_match, is_encoded
-from ...indexes.schema import Schema
-from ...storage.codecs import codec_for
+from ...schema import jsonkeys
+from ...schema.as_indexed import SQL, AsIndexed, Sortable, TextMatch, can_match, is_encoded
+from ...schema.binding import Schema
+from ...schema.expressions import is_shadowed
+from ...storage.encoding import codec_for
 from ...text.collation import sort_key
 from ..advice import advise_own_lookup, joined
 from ..compat import Marked, blended, lookups_in, mark_chosen

@@ -7,18 +7,17 @@ from django.core.exceptions import EmptyResultSet
 from django.db.models import BooleanField, FloatField
 
 from ...db.rows import indexed_rows
-from ...indexes.base import Measure
-from ...indexes.expressions import SQL
-from ...indexes.filters import NOTHING, Node
-from ...indexes.schema import Schema
-from ...indexes.search import Search
+from ...schema.as_indexed import SQL
+from ...schema.binding import Schema
+from ...schema.filters import NOTHING, Node, Score
+from ...search.ranking import Search
 from ...sync.replicas import primary_of
 from .. import compat
 from ..compat import Clause, Comparison, Note, Unreadable, leaves
 from ..spec import Spec
 from ..translate import context_of, lists_keys
+from .in_python import Matches
 from .keysets import Keyed
-from .sifting import Matches
 
 
 class _FromIndex(Keyed):
@@ -37,7 +36,7 @@ class _FromIndex(Keyed):
         if found is None or (search and found.asked is not search):
             notes = [each.mark for each in compat.conjuncts(query) if own and type(each) is Note]
             searches = {each for each in (search, *notes) if isinstance(each, Search)}
-            spec = Spec(schema, (*nodes, *extra), measures=tuple(searches))
+            spec = Spec(schema, (*nodes, *extra), scores=tuple(searches))
             rows = (
                 partial(compat.narrowed, query, _narrows) if own else partial(indexed_rows, schema)
             )
@@ -64,7 +63,7 @@ def _best_wanted(query: Any, search: Search) -> int | None:
     first = outline.order_by[0] if outline.order_by and not outline.reverse else None
     by = getattr(first, "expression", None)
     by = outline.annotations.get(getattr(by, "name", ""), by)
-    best_first = getattr(by, "measure", None) is search and getattr(first, "descending", False)
+    best_first = getattr(by, "score", None) is search and getattr(first, "descending", False)
     return outline.stop if best_first else None
 
 
@@ -84,23 +83,23 @@ class Matching(_FromIndex):
         return self.among(compiler, connection, [cells[0] for cells in rows])
 
 
-class Measured(_FromIndex):
+class ScoreValue(_FromIndex):
     """A rank or a distance. A query may bring the ``numbers`` that Redis has just given."""
 
-    def __init__(self, measure: Measure) -> None:
-        in_sql = measure.sql()
+    def __init__(self, score: Score) -> None:
+        in_sql = score.sql()
         more = [] if in_sql is None else [in_sql]
-        super().__init__(measure.schema, *more, output_field=measure.field())
-        self.measure = measure
+        super().__init__(score.schema, *more, output_field=score.field())
+        self.score = score
 
     def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
-        measure = self.measure
-        numbers = getattr(compiler.query, "numbers", {}).get(measure.name)
+        score = self.score
+        numbers = getattr(compiler.query, "numbers", {}).get(score.name)
         if numbers is None:
-            if not isinstance(measure, Search):
+            if not isinstance(score, Search):
                 return compiler.compile(self.get_source_expressions()[-1])  # type: ignore[no-any-return]
-            empty = measure.filter is NOTHING
-            numbers = {} if empty else self.matches(compiler, measure.filter, measure).scores()
+            empty = score.filter is NOTHING
+            numbers = {} if empty else self.matches(compiler, score.filter, score).scores()
         return self.by_key(compiler, connection, numbers)
 
 

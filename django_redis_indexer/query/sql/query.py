@@ -8,10 +8,10 @@ from typing import Any, Self
 from django.core.exceptions import FieldError
 from django.db.models import F, OrderBy, Q
 
-from ...indexes.base import Measure, SortKey
-from ...indexes.columns import can_be_null
-from ...indexes.expressions import sort_terms
-from ...indexes.schema import Schema
+from ...schema.as_indexed import sort_terms
+from ...schema.binding import Schema
+from ...schema.filters import Score, SortKey
+from ...schema.paths import can_be_null
 from .. import compat
 from ..compat import BaseQuery, Note
 from ..marks import OwnLookup
@@ -19,7 +19,7 @@ from ..ordering import Order, asked_order, parse_ordering, total_order
 from ..spec import Spec
 from ..translate import annotations_of, is_indexed
 from .lookups import refined
-from .matching import CellOrder, Measured
+from .matching import CellOrder, ScoreValue
 
 
 class IndexedQuery(BaseQuery):
@@ -60,9 +60,7 @@ class IndexedQuery(BaseQuery):
             # SQL groups by what it sorts by, so a rank that is not selected would split the groups.
             if order:
                 keys = (
-                    k
-                    for k in order
-                    if not isinstance(k.by, Measure) or k.by.name in outline.selected
+                    k for k in order if not isinstance(k.by, Score) or k.by.name in outline.selected
                 )
                 compat.set_order(self, [term for key in keys for term in self._terms(key)])
         elif order or otherwise is not None:
@@ -87,9 +85,9 @@ class IndexedQuery(BaseQuery):
 
     def _terms(self, key: SortKey) -> Iterator[OrderBy]:
         by, descending, nulls_least = key
-        if isinstance(by, Measure):
-            named = getattr(self.annotations.get(by.name), "measure", None) is by
-            yield OrderBy(F(by.name) if named else Measured(by), descending)
+        if isinstance(by, Score):
+            named = getattr(self.annotations.get(by.name), "score", None) is by
+            yield OrderBy(F(by.name) if named else ScoreValue(by), descending)
             return
         if not (columns := self.index.columns_of(by)):
             yield OrderBy(CellOrder(self.index, by.position), descending)
@@ -98,29 +96,29 @@ class IndexedQuery(BaseQuery):
             nulls = nulls if can_be_null(self.index.model, column.path) else {}
             yield from (OrderBy(term, descending, **nulls) for term in sort_terms(column))
 
-    def measures(self) -> dict[str, Measure]:
+    def scores(self) -> dict[str, Score]:
         named = annotations_of(self.index, compat.outline(self))
-        return {name: each for name, each in named.items() if isinstance(each, Measure)}
+        return {name: each for name, each in named.items() if isinstance(each, Score)}
 
-    def add_measure(self, measure: Measure) -> None:
+    def add_score(self, score: Score) -> None:
         """After values() has named its fields, a new measure can only sort."""
-        selected = self.default_cols or not self.selected or measure.name in self.annotation_select
-        self.add_annotation(Measured(measure), measure.name, select=selected)
+        selected = self.default_cols or not self.selected or score.name in self.annotation_select
+        self.add_annotation(ScoreValue(score), score.name, select=selected)
 
     def combine(self, rhs: Any, connector: str) -> None:
         ours = isinstance(rhs, IndexedQuery) and rhs.index is self.index
-        theirs, orders = rhs.measures() if ours else {}, (rhs.order_by, self.order_by)
+        theirs, orders = rhs.scores() if ours else {}, (rhs.order_by, self.order_by)
         super().combine(rhs, connector)
         self.lenient = self.lenient or not ours or rhs.lenient or None
         if connector == Q.AND:
-            for measure in theirs.values():
-                self.add_measure(measure)
+            for score in theirs.values():
+                self.add_score(score)
             return
         # A row from one side has no rank or distance by the other.
-        names = {*self.measures(), *theirs}
+        names = {*self.scores(), *theirs}
         if names & set(self.annotation_select) and not self.default_cols:
             raise TypeError("Combine searches or distances before values().")
-        self.without_annotations(self.measures())
+        self.without_annotations(self.scores())
         kept = [tuple(term for term in order if not _names_any(term, names)) for order in orders]
         self.order_by = kept[0] or kept[1]
 
@@ -129,4 +127,4 @@ def _names_any(term: Any, names: set[str]) -> bool:
     if isinstance(term, str):
         return term.removeprefix("-") in names
     expression = getattr(term, "expression", term)
-    return isinstance(expression, Measured) or getattr(expression, "name", None) in names
+    return isinstance(expression, ScoreValue) or getattr(expression, "name", None) in names

@@ -9,17 +9,11 @@ from typing import Any
 from django.db import connections
 from django.db.models import Avg, BinaryField, Count, F, Max, Min, OrderBy, Q, QuerySet, Sum
 
-from ...indexes import jsonkeys
-from ...indexes.columns import (
-    Column,
-    InvalidDeclaration,
-    canonical_path,
-    resolve_column,
-    split_path,
-)
-from ...indexes.computed import is_shadowed
-from ...indexes.expressions import AsIndexed, Sortable
-from ...indexes.schema import Schema
+from ...schema import jsonkeys
+from ...schema.as_indexed import AsIndexed, Sortable
+from ...schema.binding import Schema
+from ...schema.expressions import is_shadowed
+from ...schema.paths import Column, InvalidDeclaration, canonical_path, resolve_column, split_path
 from ...storage.encoding import NULL
 from .. import compat
 from ..redis.summaries import aggregated_cell, largest_first, sort_cell

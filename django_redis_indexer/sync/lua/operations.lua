@@ -1,5 +1,12 @@
 -- The operations that sync/difference.py sends. Each gets the name of what it changes, a list,
 -- and the places in that list of its first and last argument.
+local structures = require("structures")
+local call, meta, concat = redis.call, KEYS[1], table.concat
+local byte, sub = string.byte, string.sub
+local ceil, floor = math.ceil, math.floor
+local to_number, order_of = structures.to_number, structures.order_of
+local position, count = structures.position, structures.count
+
 local operations = {}
 
 -- Until it has a number, the nth new row of a write goes by NEW_ROW + n, counted from 0.
@@ -7,7 +14,7 @@ local NEW_ROW, PLUS = 255 * 2 ^ 24, byte("+")
 local given = {}
 
 local function give(numbers)
-  for at = 1, #numbers, 4 do given[to_bytes(NEW_ROW + (at - 1) / 4)] = sub(numbers, at, at + 3) end
+  for at = 1, #numbers, 4 do given[structures.to_bytes(NEW_ROW + (at - 1) / 4)] = sub(numbers, at, at + 3) end
 end
 
 -- Returns an entry with its row's own number, which `after` bytes follow.
@@ -60,7 +67,7 @@ local function put_each(layer, numbers, values)
   for row = 1, rows do
     local number = row < rows and to_number(numbers, 4 * row + 1)
     if number ~= first + row - start then
-      put(layer, first, width, sub(values, start * width + 1, row * width))
+      structures.put(layer, first, width, sub(values, start * width + 1, row * width))
       start, first = row, number
     end
   end
@@ -75,7 +82,7 @@ end
 -- then each value, and how many more rows have it.
 function operations.values(name, args, from, to)
   local codes, places, column = {[0] = "\0\0\0\0"}, args[from + 1], {}
-  for i = from + 2, to, 2 do codes[(i - from) / 2] = code_of(name, args[i], args[i + 1] + 0) end
+  for i = from + 2, to, 2 do codes[(i - from) / 2] = structures.code_of(name, args[i], args[i + 1] + 0) end
   for row = 1, #places / 4 do column[row] = codes[to_number(places, 4 * row - 3)] end
   put_each(name .. ":0", args[from], concat(column))
 end
@@ -84,7 +91,7 @@ end
 local function replace_block(key, term, width, old, new)
   if old then call("ZREM", key, old) end
   local postings = (#new - #term) / width
-  local parts = ceil(postings / floor(POSTINGS_BYTES / width))
+  local parts = ceil(postings / floor(structures.POSTINGS_BYTES / width))
   if parts == 1 then
     call("ZADD", key, "0", new)
   elseif parts > 1 then
@@ -106,7 +113,7 @@ local function edit_block(key, width, edits, from, to, new_terms)
   local edit = edits[from]
   local cut = #edit - width - 1
   local term = sub(edit, 1, cut)
-  local old, is_first = block_for(key, term, sub(edit, 1, -2))
+  local old, is_first = structures.block_for(key, term, sub(edit, 1, -2))
   local block = old or term
   if not old then new_terms[#new_terms + 1] = term end
   local size, n, i = #block, 0, from
@@ -137,7 +144,7 @@ end
 -- term, its separator, a posting, and "+" to add it or "-" to remove it.
 function operations.postings(name, args, from, to)
   local key, width, after = meta .. ":" .. name, args[from] + 0, args[from + 1] + 1
-  local postings, blocks, new_terms = 0, 0, coined[name] or {}
+  local postings, blocks, new_terms = 0, 0, structures.coined[name] or {}
   from = from + 2
   for i = from, to do
     args[i] = numbered(args[i], after)
@@ -148,8 +155,8 @@ function operations.postings(name, args, from, to)
     from, more = edit_block(key, width, args, from, to, new_terms)
     blocks = blocks + more
   end
-  edited[name] = true
-  if #new_terms > 0 and sub(name, 1, 6) == "words:" then coined[name] = new_terms end
+  structures.edited[name] = true
+  if #new_terms > 0 and sub(name, 1, 6) == "words:" then structures.coined[name] = new_terms end
   count("postings:" .. name, postings)
   count("size:" .. name, blocks)
 end
@@ -162,3 +169,5 @@ local function apply(args, at)
     at = last + 1
   end
 end
+
+return {known = operations, apply = apply, give = give, all_numbered = all_numbered}

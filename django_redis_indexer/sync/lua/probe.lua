@@ -1,10 +1,10 @@
--- Returns the fields of a Probe: see copies.py. ARGV: the name of the stamp, who asks for the
+-- Returns the fields of a Probe: see generations.py. ARGV: the field of verified_at, who asks for the
 -- catch-up lease if anyone does, and for how long. Then, for each structure to check, the command
 -- that measures it, its key's name and its size's name.
 local call, meta = redis.call, KEYS[1]
 local time = call("TIME")
-local position, shape, stamp, synced, dirty, unfinished, rows, size = unpack(
-  call("HMGET", meta, "position", "shape", ARGV[1], "synced", "dirty", "unfinished", "rows", "size"))
+local position, catalog, verified_at, synced_at, invalidated_at, unfinished, rows, size = unpack(
+  call("HMGET", meta, "position", "catalog", ARGV[1], "synced_at", "dirty", "unfinished", "rows", "size"))
 
 local function lease(whole)
   local key = meta .. ":lease:catch-up"
@@ -28,10 +28,10 @@ position = call("EXISTS", meta .. ":built") == 1 and position
 return {
   time[1] * 1e6 + time[2],
   position,
-  shape or "{}",
-  (stamp or 0) * 1000,
-  (synced or 0) + 0,
-  dirty and (dirty + 1) * 1000 or 0,
+  catalog or "{}",
+  (verified_at or 0) * 1000,
+  (synced_at or 0) + 0,
+  invalidated_at and (invalidated_at + 1) * 1000 or 0,
   call("HLEN", meta .. ":unreadable"),
   unfinished and 1 or 0,
   lease(position and not damage),

@@ -1,7 +1,7 @@
--- How entries are put into a partition's structures and taken out. See indexes/structures.py.
+-- How entries are put into a partition's structures and taken out. See schema/structures.py.
 local call, meta = redis.call, KEYS[1]
 local byte, char, rep, sub = string.byte, string.char, string.rep, string.sub
-local ceil, floor, concat = math.ceil, math.floor, table.concat
+local floor, concat = math.floor, table.concat
 local BLOCK_BYTES, POSTINGS_BYTES = 2016, 1000
 
 local function to_bytes(number)
@@ -148,3 +148,10 @@ local function save(version)
     if step ~= 0 then call("HINCRBY", meta, field, string.format("%d", step)) end
   end
 end
+
+return {
+  BLOCK_BYTES = BLOCK_BYTES, POSTINGS_BYTES = POSTINGS_BYTES, edited = edited, coined = coined,
+  to_bytes = to_bytes, to_number = to_number, count = count, place = place, put = put,
+  code_of = code_of, order_of = order_of, position = position, block_for = block_for,
+  version_after = version_after, save = save,
+}

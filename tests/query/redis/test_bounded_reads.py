@@ -14,7 +14,7 @@ from django.db.models.functions import Reverse
 
 from django_redis_indexer import LexIndex, SetIndex, WordIndex
 from django_redis_indexer.query.redis.snapshot import Snapshot
-from django_redis_indexer.sync import mirror
+from django_redis_indexer.sync import handle
 from tests.support.marks import needs_redis_server, once
 from tests.support.scratch import forget_models, model_of, transactional_db  # noqa: F401
 
@@ -55,7 +55,7 @@ def test_kept_postings_are_not_used_for_a_build_with_the_same_keys(texts, build,
         assert model.redis_objects.filter(text__contains_word="red").count() == 800
         backup.backup(connection.connection)
     call_command("redis_index", "verify", model._meta.label, "--repair", verbosity=0)
-    for known in mirror.mirrors():
+    for known in handle.handles():
         known.forget()
     assert model.redis_objects.filter(text__contains_word="red").count() == 400
 

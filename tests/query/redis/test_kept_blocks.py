@@ -17,7 +17,7 @@ from django_redis_indexer.query.redis.snapshot import Snapshot
 from django_redis_indexer.sync import difference
 from tests.apps.league.models import Player
 from tests.support.fault_run.questions import with_words
-from tests.support.league import configure, live_copy
+from tests.support.league import configure, live_generation
 from tests.support.marks import once
 from tests.support.tunings import tune
 
@@ -176,7 +176,7 @@ def test_a_kept_layer_is_patched_after_a_write(small, loads):
         write(turn)
         assert found() == expected() != before
     assert loads == []
-    assert live_copy().each("HGET", "", "size") == ["100"]
+    assert live_generation().each("HGET", "", "size") == ["100"]
 
 
 def test_a_kept_layer_grows_with_the_rows_and_the_codes(small, loads):

@@ -6,8 +6,8 @@ import numpy as np
 from django.contrib.gis.measure import D
 
 from django_redis_indexer import Point
-from django_redis_indexer.indexes import geometry
 from django_redis_indexer.query.redis import masks
+from django_redis_indexer.storage import geometry
 from tests.apps.catalog.models import Item
 from tests.support.marks import once
 from tests.support.random_queries import metres

@@ -11,10 +11,10 @@ from asgiref.sync import async_to_sync
 from django.db import models, transaction
 
 from django_redis_indexer import AutocompleteIndex, ScoreIndex, SetIndex, WordIndex
-from django_redis_indexer.indexes.search import Search
 from django_redis_indexer.query.redis import guessing, postings
 from django_redis_indexer.query.redis.snapshot import Snapshot
-from django_redis_indexer.sync.mirror import mirror_of
+from django_redis_indexer.search.ranking import Search
+from django_redis_indexer.sync.handle import handle_of
 from tests.support.marks import once
 from tests.support.scratch import column, fill, forget_models, keys, model_of, transactional_db  # noqa: F401
 from tests.support.search_oracle import matches
@@ -147,7 +147,7 @@ def test_a_word_saved_a_moment_ago_is_found(create, serve, monkeypatch):
     # The log no longer reaches back to the copy that this process has.
     model.objects.create(value="refrigerator")
     model.objects.create(value="microwave")
-    ((server, key),) = mirror_of(rows.schema, "default").copy.partitions
+    ((server, key),) = handle_of(rows.schema, "default").current.partitions
     server.call("ZREMRANGEBYRANK", f"{key}:words:value:coined", 0, -2)
     assert rows.suggest("refridgerater") == "refrigerator" and len(loads) == 4
 

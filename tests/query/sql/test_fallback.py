@@ -6,7 +6,7 @@ import pytest
 from django.db import transaction
 
 from django_redis_indexer import IndexUnavailable
-from django_redis_indexer.query.sql import sifting
+from django_redis_indexer.query.sql import in_python
 from django_redis_indexer.signals import fallback_used
 from tests.apps.catalog.models import Item
 from tests.apps.music.models import Musician
@@ -61,12 +61,12 @@ def test_with_fallback_off_every_read_raises(reason):
 
 
 def test_python_sifts_only_so_many_rows(cast, configure, stopped_redis, monkeypatch):
-    assert sifting.MAX_SIFTED == 10_000
+    assert in_python.MAX_EVALUATED == 10_000
     configure(FALLBACK=True, URL=stopped_redis)
     words = R.filter(bio__contains_word="guitar")
-    monkeypatch.setattr(sifting, "MAX_SIFTED", 3)
+    monkeypatch.setattr(in_python, "MAX_EVALUATED", 3)
     assert words.count() == 2
-    monkeypatch.setattr(sifting, "MAX_SIFTED", 2)
+    monkeypatch.setattr(in_python, "MAX_EVALUATED", 2)
     with pytest.raises(IndexUnavailable, match=r"rebuild.* sift more than 2 rows"):
         words.count()
     # What SQL can test does not count, and narrows the rest.
@@ -89,7 +89,7 @@ def test_random_queries_with_no_index(world, configure, stopped_redis):
 
 @pytest.mark.django_db(transaction=True, available_apps=[*APPS, "tests.apps.catalog"])
 def test_random_queries_over_own_writes(world, indexes, monkeypatch):
-    monkeypatch.setattr(sifting, "MAX_SIFTED", 1)
+    monkeypatch.setattr(in_python, "MAX_EVALUATED", 1)
     rebuild(Item)
     with transaction.atomic():
         world.write()

@@ -16,7 +16,7 @@ from django.db.models import F
 from django_redis_indexer import IndexUnavailable
 from django_redis_indexer.db.rows import Loader
 from django_redis_indexer.query.redis.snapshot import Snapshot
-from django_redis_indexer.query.sql import sifting
+from django_redis_indexer.query.sql import in_python
 from django_redis_indexer.signals import query_executed
 from django_redis_indexer.sync import chores
 from tests.apps.league.models import Player
@@ -202,7 +202,7 @@ def reads(seat, chance):
     for (module, constant), value in TUNINGS[seat.tuning].items():
         setattr(module, constant, value)
     if seat.searches:
-        sifting.MAX_SIFTED = ROWS // 10
+        in_python.MAX_EVALUATED = ROWS // 10
     questions = SEARCHES if seat.searches else QUESTIONS
     query_executed.connect(_note_source)
     _note_patches()

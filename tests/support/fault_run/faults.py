@@ -9,7 +9,7 @@ from django_redis_indexer import IndexUnavailable
 from tests.support import backends
 from tests.support.fault_run import database, trap
 from tests.support.fault_run.releases import RELEASES
-from tests.support.league import live_copy
+from tests.support.league import live_generation
 from tests.support.servers import hung
 
 UNREACHABLE = "unreachable"
@@ -28,7 +28,7 @@ def kill_writer(run):
 def kill_lease_holder(run):
     def give_readers_a_reason():
         with suppress(IndexUnavailable):
-            live_copy().mark_dirty()
+            live_generation().invalidate()
 
     role = run.chance.choice(["writer", "reader"])
     with trap.lease_holder(run.directory, role, give_readers_a_reason) as pid:

@@ -20,7 +20,7 @@ from tests.support.fault_run import releases
 from tests.support.fault_run.journal import BOUND
 from tests.support.fault_run.judge import PROMISE_SECONDS, Judge, Window
 from tests.support.fault_run.questions import COLOURS, ROWS, regular
-from tests.support.league import LABEL, current_state, live_copy, mirror
+from tests.support.league import LABEL, current_state, handle, live_generation
 from tests.support.servers import wait_until
 
 # A run goes through these in turn, so that a short one has a known length.
@@ -36,7 +36,7 @@ def add_players():
 class Run:
     def __init__(self, spawn, directory, redis, seed, without=None, pooler=None):
         self.directory, self.redis, self.chance = directory, redis, random.Random(seed)
-        self.partitions = mirror().schema.partitions
+        self.partitions = handle().schema.partitions
         self.judge, self.faults = Judge(directory), Counter()
         self.problems, self.counts = self.judge.problems, self.judge.counts
         self.release, self.declaration = releases.FIRST, ExitStack()
@@ -151,7 +151,7 @@ class Run:
         """Looking at the status changes nothing, so the actors have to mend the index."""
 
         def is_ready():
-            found = status(mirror())
+            found = status(handle())
             return found["state"] == "ready" and not (found["rebuilding"] or self.losses)
 
         def in_full_swing():
@@ -178,7 +178,7 @@ class Run:
         self.judge.read_logs(self.actors)
 
     def _verify(self):
-        if not (report := verify(mirror())).clean:
+        if not (report := verify(handle())).clean:
             self.judge.complain(f"verify: {report}")
 
     def _journal_size(self):
@@ -200,7 +200,7 @@ class Run:
     def _end_losses(self):
         if earlier := self.losses[:]:  # The probe says nothing of a loss that comes after it.
             with suppress(IndexUnavailable):
-                live_copy().probe()
+                live_generation().probe()
                 for window in earlier:
                     window.end = time.monotonic()
                     self.losses.remove(window)

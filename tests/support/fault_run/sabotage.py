@@ -7,8 +7,8 @@ from unittest.mock import patch
 from django_redis_indexer.db import journal
 from django_redis_indexer.query.redis.snapshot import Layer, Snapshot
 from django_redis_indexer.storage.server import Session
+from django_redis_indexer.sync.capture import Pending
 from django_redis_indexer.sync.catchup import CatchUp
-from django_redis_indexer.sync.pending import Pending
 
 written = []  # The keys of the write that is being made.
 
@@ -20,7 +20,7 @@ def without(mechanism):
             stack.enter_context(patch.object(Session, "call", _call_without_watch))
         elif mechanism == "journal":
             stack.enter_context(
-                patch.object(journal, "read", partial(_read_no_entries, journal.read))
+                patch.object(journal, "read", partial(_read_no_events, journal.read))
             )
             syncing = partialmethod(_sync_written, Pending.sync)
             stack.enter_context(patch.object(Pending, "sync", syncing))
@@ -40,9 +40,9 @@ def _call_without_watch(session, commands):
     return session.receive()
 
 
-def _read_no_entries(read, *args):
+def _read_no_events(read, *args):
     """Each writer still syncs its own rows after the commit, but nobody knows if that failed."""
-    return read(*args)._replace(entries=[])
+    return read(*args)._replace(events=[])
 
 
 def _sync_written(pending, sync, *args):

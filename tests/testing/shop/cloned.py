@@ -11,7 +11,7 @@ from django.db import transaction
 from django.db.models.signals import post_migrate
 from django.test import TransactionTestCase
 
-from django_redis_indexer.query.sql import sifting
+from django_redis_indexer.query.sql import in_python
 from django_redis_indexer.testing import assert_index_matches
 
 from .models import Product
@@ -48,7 +48,7 @@ class Worker:
         meet("built")
         with self.assertNoLogs("django_redis_indexer"):
             self.assertEqual(R.search(name).count(), 2)
-            with transaction.atomic(), patch.object(sifting, "MAX_SIFTED", 1):
+            with transaction.atomic(), patch.object(in_python, "MAX_EVALUATED", 1):
                 Product.objects.create(pk=3, name=name)
                 self.assertEqual(R.search(name).count(), 3)
         meet("read")

@@ -5,7 +5,7 @@ from unittest.mock import patch
 from django.db import transaction
 from django.test import TestCase, TransactionTestCase
 
-from django_redis_indexer.query.sql import sifting
+from django_redis_indexer.query.sql import in_python
 
 from .models import Product
 
@@ -27,7 +27,7 @@ class InATransaction(TestCase):
     def test_own_writes(self):
         mugs = (Product(name="Red mug") for _ in range(3))
         Product.objects.bulk_create(mugs)
-        with patch.object(sifting, "MAX_SIFTED", 1):
+        with patch.object(in_python, "MAX_EVALUATED", 1):
             self.assertEqual(R.filter(name__contains_word="red").count(), 4)
 
     def test_commit_hooks(self):

@@ -1,15 +1,21 @@
 -- Reads parts of a partition for snapshot.py, and the records of the rows that have changed since
 -- its last call. Answers nil if those are too many to list.
 -- ARGV: trusted, the version of that call, then each operation, its number of arguments, and those.
+local partition = require("guard")
+if not partition then return false end
+local call, meta, budget = redis.call, KEYS[1], partition.budget
+local byte, find, match, sub = string.byte, string.find, string.match, string.sub
+local max, min = math.max, math.min
+
 local version, size, born = unpack(call("HMGET", meta, "version", "size", "born"))
 version, size = version or "0", (size or 0) + 0
 local BLOCK_BYTES, MAX_CHANGED = 2016, 4 * budget
 local SHORT_LIST = 50000 -- As in selection.py.
 local concat, operations = table.concat, {}
 
--- The rows whose records go with the reply. If it is `settled` they include every match, and if
+-- The rows whose records go with the reply. If it is `complete` they include every match, and if
 -- it is `narrowed` some operation has listed few enough rows that no other needs to.
-local wanted, settled, narrowed = {}, false, false
+local wanted, complete, narrowed = {}, false, false
 
 local logs = {}
 local function changed_since(old)
@@ -53,7 +59,7 @@ end
 -- Checks a layer that the caller keeps. Returns 1 if it is current, 0 if too much would need patching, or
 -- when it was last edited, the numbers of the rows that may differ, and their values.
 function operations.layer(name, width, token, checked)
-  if settled then return false end
+  if complete then return false end
   local now = edited(name)
   if now == token then return 1 end
   local numbers = changed_since(checked)
@@ -77,7 +83,7 @@ end
 function operations.postings(name, token, after, few, share, before, width, ...)
   local key, now, edges, blocks, done = meta .. ":" .. name, edited(name), {...}, {}, 0
   if now == token then return 1 end
-  if share ~= "" and (settled or call("ZLEXCOUNT", key, ...) > math.ceil(size * share * width / 1000)) then
+  if share ~= "" and (complete or call("ZLEXCOUNT", key, ...) > math.ceil(size * share * width / 1000)) then
     return false
   end
   while 2 * done < #edges and blocks_left >= 10 do
@@ -94,11 +100,11 @@ function operations.postings(name, token, after, few, share, before, width, ...)
   if more and #blocks == 0 then return {now, blocks, done} end
   few, width = min(few + 0, budget), width + 0
   narrowed = narrowed or (few > 0 and #blocks <= SHORT_LIST * width / 1000)
-  if few > 0 and #blocks <= few and not (settled or more) then
+  if few > 0 and #blocks <= few and not (complete or more) then
     local count = 0
     for _, block in ipairs(blocks) do count = count + (#block - find(block, "\1", 1, true)) / width end
-    settled = count <= few
-    for _, block in ipairs(settled and blocks or {}) do
+    complete = count <= few
+    for _, block in ipairs(complete and blocks or {}) do
       for at = find(block, "\1", 1, true) + 1 + before, #block, width do
         wanted[#wanted + 1] = sub(block, at, at + 3)
       end
@@ -133,7 +139,7 @@ end
 
 local spelled = {}
 
--- Returns the edges of each spelling that a sorted set has: see indexes/casing.py.
+-- Returns the edges of each spelling that a sorted set has: see text/casing.py.
 function operations.spell(name, spellings)
   if spelled[name .. spellings] then return spelled[name .. spellings] end
   local key, edges, steps, whole = meta .. ":" .. name, {}, unpack(cjson.decode(spellings))
@@ -169,7 +175,7 @@ end
 
 -- Returns the numbers of the rows in some ranges of a sorted set, unless they are many.
 function operations.ranges(share, few, name, ...)
-  if settled then return false end
+  if complete then return false end
   local key, edges, count, numbers = meta .. ":" .. name, edges_of(name, ...), 0, {}
   few = min(few + 0, budget)
   local most, used = max(few, narrowed and 0 or min(size * share, 10000)), {}
@@ -178,19 +184,19 @@ function operations.ranges(share, few, name, ...)
     if here > 0 then count, used[#used + 1] = count + here, i end
     if count > most then return false end
   end
-  settled, narrowed = count <= few, true
-  if settled then numbers = wanted end
+  complete, narrowed = count <= few, true
+  if complete then numbers = wanted end
   for _, i in ipairs(used) do
     local members, n = call("ZRANGEBYLEX", key, "[" .. edges[i], "(" .. edges[i + 1]), #numbers
     for j = 1, #members do numbers[n + j] = sub(members[j], -4) end
   end
-  return not settled and concat(numbers)
+  return not complete and concat(numbers)
 end
 
 -- Returns the numbers of the first rows in some ranges, and whether no others follow. With `ties`,
 -- it leaves out those that tie with a row that follows. With `enough`, no more rows are needed.
 function operations.walk(count, reverse, ties, enough, name, ...)
-  if settled or (narrowed and enough == "") then return false end
+  if complete or (narrowed and enough == "") then return false end
   local key, edges, members = meta .. ":" .. name, edges_of(name, ...), {}
   count = count + 0
   for step = 1, #edges, 2 do
@@ -210,7 +216,7 @@ function operations.walk(count, reverse, ties, enough, name, ...)
   end
   for i = 1, #members do members[i] = sub(members[i], -4) end
   if enough ~= "" and #members <= budget and (ended or #members >= enough + 0) then
-    settled, wanted = true, members
+    complete, wanted = true, members
     return false
   end
   return {concat(members), ended and 1 or 0}
@@ -238,4 +244,4 @@ for i = 1, #changed do wanted[#wanted + 1] = changed[i] end
 for i = 1, #wanted, 2000 do
   records[#records + 1] = call("HMGET", meta .. ":rows", unpack(wanted, i, min(i + 1999, #wanted)))
 end
-return {version, size, row_count + 0, edited("codes"), budget, settled, concat(wanted), #changed, records, replies}
+return {version, size, partition.rows, edited("codes"), budget, complete, concat(wanted), #changed, records, replies}

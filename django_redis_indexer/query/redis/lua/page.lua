@@ -1,9 +1,14 @@
 -- The records of a slice of one range, or 0 if they are too many for one call.
 -- ARGV: trusted, sorted set, low, high, skip, limit (-1 for all), reverse.
+local partition = require("guard")
+if not partition then return false end
+local slice = require("slice")
+local call, meta, budget = redis.call, KEYS[1], partition.budget
+
 local key, low, high, skip, limit = meta .. ":" .. ARGV[2], ARGV[3], ARGV[4], ARGV[5] + 0, ARGV[6] + 0
 if limit < 0 or limit > budget then
   local rest = call("ZLEXCOUNT", key, low, high) - skip
   if rest > budget then return 0 end
   limit = math.max(rest, 0)
 end
-return records_of(slice(key, low, high, skip, limit, ARGV[7] == "1"))
+return partition.records_of(slice(key, low, high, skip, limit, ARGV[7] == "1"))

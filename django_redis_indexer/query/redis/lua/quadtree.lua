@@ -1,4 +1,5 @@
--- Distances are haversines, as in indexes/geometry.py.
+-- Finds the nearest members of a geo index. Distances are haversines, as in storage/geometry.py.
+local call, byte, sub, max, min = redis.call, string.byte, string.sub, math.max, math.min
 local sin, cos, RADIAN = math.sin, math.cos, math.pi / 180
 
 -- A member has its position to about a metre. This gives the root of the haversine, which obeys
@@ -21,7 +22,7 @@ end
 -- how far the last is, and the work that it took; or nil past the allowance.
 -- Starts from the small square of the quadtree that holds the centre, then
 -- takes in the squares beside each larger one until those are too far.
-local function nearest_members(key, lat, lon, centre, reach, want, allowance)
+return function(key, lat, lon, centre, reach, want, allowance)
   local spent = 0
   local rough, cos_lat, format, abs = rough_from(lat, lon), cos(lat * RADIAN), string.format, math.abs
   local at, best, limit, leaf = {}, {}, math.sqrt(reach) + ROUGH, max(1.5 * want, 16)

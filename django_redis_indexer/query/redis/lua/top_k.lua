@@ -1,0 +1,72 @@
+-- For a search of a few rare words in one field. Returns its statistics, and records that include
+-- the best rows'; or 0 if that would take long, and then the process ranks the postings.
+-- ARGV: trusted, postings, the field's total length, how many rows, how many postings, the words.
+local partition = require("guard")
+if not partition then return false end
+local call, meta, budget = redis.call, KEYS[1], partition.budget
+local byte, sub = string.byte, string.sub
+local max, min = math.max, math.min
+
+local key, want, most, WIDTH, MAX_BLOCKS = meta .. ":" .. ARGV[2], ARGV[4] + 0, ARGV[5] + 0, 7, 40
+local statistics, lists = {partition.rows, (call("HGET", meta, ARGV[3]) or 0) + 0}, {}
+for i = 6, #ARGV do
+  local term = ARGV[i] .. "\1"
+  local list = call("ZRANGEBYLEX", key, "[" .. term, "(" .. ARGV[i] .. "\2", "LIMIT", "0", MAX_BLOCKS)
+  if #list == MAX_BLOCKS then return 0 end
+  list.first, list.count, list.block = #term + 1, 0, 1
+  for _, block in ipairs(list) do list.count = list.count + (#block - #term) / WIDTH end
+  lists[i - 5], statistics[i - 3] = list, list.count
+end
+table.sort(lists, function(a, b) return a.count < b.count end)
+local rarest, numbers = lists[1], {}
+if rarest.count > most then return 0 end
+
+local function number_at(block, at)
+  local a, b, c, d = byte(block, at, at + 3)
+  return ((a * 256 + b) * 256 + c) * 256 + d
+end
+
+-- It is asked for rising numbers, so it never goes back to an earlier block.
+local function has(list, number)
+  while list[list.block + 1] and number_at(list[list.block + 1], list.first) <= number do
+    list.block = list.block + 1
+  end
+  local block = list[list.block]
+  local low, high = 0, (#block + 1 - list.first) / WIDTH
+  while low < high do
+    local middle = (low + high - (low + high) % 2) / 2
+    local found = number_at(block, list.first + middle * WIDTH)
+    if found == number then return true end
+    if found < number then low = middle + 1 else high = middle end
+  end
+end
+
+if #lists > 1 then
+  for _, block in ipairs(rarest) do
+    for at = rarest.first, #block, WIDTH do
+      local number, n = number_at(block, at), 2
+      while lists[n] and has(lists[n], number) do n = n + 1 end
+      if not lists[n] then numbers[#numbers + 1] = sub(block, at, at + 3) end
+    end
+  end
+else
+  -- A word's BM25 falls as this cost rises, whatever its idf. The least costs are kept in order.
+  local costs, limit, offset = {}, math.huge, max(statistics[2], 1) / max(statistics[1], 1) / 3
+  for _, block in ipairs(rarest) do
+    for at = rarest.first, #block, WIDTH do
+      local count, a, b = byte(block, at + 4, at + 6)
+      if count == 255 or a == 255 then return 0 end
+      local cost = (a * 256 + b + offset) / count
+      if cost <= limit then
+        local n = #costs
+        while n > 0 and costs[n] > cost do costs[n + 1], numbers[n + 1], n = costs[n], numbers[n], n - 1 end
+        costs[n + 1], numbers[n + 1] = cost, sub(block, at, at + 3)
+        limit = (costs[want] or limit) * (1 + 1e-9)
+        while costs[#costs] > limit do costs[#costs], numbers[#numbers] = nil, nil end
+        if #costs > want + 100 then return 0 end -- The texts are so alike that many will tie.
+      end
+    end
+  end
+end
+if #numbers > min(want + 40, budget) then return 0 end
+return {statistics, partition.records_of(numbers)}

@@ -1,0 +1,265 @@
+"""Answer a plan from Redis: a page of rows, or their number."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ...indexes.autocomplete import WholeWords
+from ...indexes.geo import Distance
+from ...indexes.interval import Classes
+from ...schema.filters import Predicate, Score, SortKey
+from ...schema.structures import AccessPath, Dictionary
+from ...search.ranking import Search
+from ...storage.encoding import END, is_point
+from ...storage.server import Script
+from ...storage.steps import Steps, gather
+from ...sync.generations import Partition
+from .cache import cache
+from .hits import Hit, sort
+from .masks import values_in
+from .paging import page
+from .planner import MAX_RANGES, SORTED, Plan
+from .reader import SIZES, Reader
+from .selection import select
+from .snapshot import Snapshot, access_arguments
+
+
+def rows(
+    reader: Reader, plan: Plan, scores: Sequence[Score], start: int, stop: int | None
+) -> Steps[list[Hit]]:
+    if plan.is_empty or start == stop:
+        return []
+    if plan.order and type(first := plan.order[0].by) is WholeWords:
+        scores = (*scores, first)  # A lookup has brought it, and it only sorts.
+    if (hits := (yield from shortcut(reader, plan, scores, stop))) is not None:
+        return sort(hits, plan.order, scores)[start:stop]
+    access = None if scores else one_range(plan)
+    if access and (hits := (yield from _by_rank(reader, plan, access, start, stop))) is not None:
+        return hits
+    return (yield from page(reader, plan, scores, start, stop))
+
+
+def one_range(plan: Plan) -> AccessPath | None:
+    """Return the range that holds just the matches and in the wanted order, if one does."""
+    access = plan.access_in_order()
+    fits = access and access.exact and not access.spellings and len(access.ranges) == 1
+    return access if access and fits and plan.sortedness(access) == SORTED else None
+
+
+def _by_rank(
+    reader: Reader, plan: Plan, access: AccessPath, start: int, stop: int | None
+) -> Steps[list[Hit] | None]:
+    span, partitions = RankRange(access, plan), reader.holding(plan)
+    size = None if stop is None else stop - start
+    if len(partitions) > 1:
+        start = yield from span.skip(reader, partitions, start)
+    return (yield from span.page(reader, partitions, start, size))
+
+
+def count(reader: Reader, plan: Plan) -> Steps[int]:
+    if plan.is_empty:
+        return 0
+    partitions = reader.holding(plan)
+    if (access := plan.exact_access()) and access.spellings:
+        asked = [
+            Snapshot(reader, each).ask("count", *access_arguments(access)) for each in partitions
+        ]
+        return sum((yield from gather(asked)))
+    if access:
+        name = access.sorted_set.name
+        args = [part for low, high in access.ranges for part in (name, "[" + low, "(" + high)]
+        return sum(map(sum, (yield from reader.ask(SIZES, partitions, *args))))
+    if len(plan.bounds) == 1 and not plan.others:
+        ((cell, ranges),) = plan.bounds.items()
+        dictionary = plan.schema.dictionaries.get(cell)
+        if dictionary and len(ranges) <= MAX_RANGES and (values := values_in(ranges)):
+            counts = [_having(Snapshot(reader, each), dictionary, *values) for each in partitions]
+            return sum((yield from gather(counts)))
+    if len(plan.others) == 1 and not plan.bounds:
+        (node,) = plan.others
+        if type(node) is Predicate and node.exact and len(node.terms) == len(node.terms[0][1]) == 1:
+            counts = [_listed(Snapshot(reader, each), node) for each in partitions]
+            return sum((yield from gather(counts)))
+    return sum(
+        each.count() for each in (yield from select(reader, partitions, plan, wants="number"))
+    )
+
+
+def _listed(snapshot: Snapshot, lookup: Predicate) -> Steps[int]:
+    (listing,) = yield from snapshot.postings(*lookup.terms[0])
+    if not snapshot.records:
+        return listing.count if listing.is_simple else len(listing.rows)
+    changed = sum(lookup.holds(each.split(END)) for each in snapshot.records.values() if each)
+    return len(snapshot.from_arrays(snapshot.within(listing.rows))) + changed
+
+
+def _having(
+    snapshot: Snapshot, dictionary: Dictionary, values: Sequence[str], negated: bool
+) -> Steps[int]:
+    count = sum(rows for _, rows in (yield from snapshot.codes(dictionary, values)))
+    return snapshot.rows - count if negated else count
+
+
+PAGE = Script(__package__, "page")
+MEMBER = Script(__package__, "member", raw=True)
+SHALLOW = 60  # An offset up to this is cheaper to fetch from every partition than to locate.
+
+
+class RankRange:
+    """One range that holds just the matches, in order, so that an offset is a rank."""
+
+    def __init__(self, access: AccessPath, plan: Plan) -> None:
+        ((low, high),) = access.ranges
+        self.low: str | bytes = "[" + low
+        self.high: str | bytes = "(" + high
+        self.name, self.order = access.sorted_set.name, plan.order
+        self.reverse = int(bool(plan.order) and plan.order[0].descending)
+
+    def page(
+        self, reader: Reader, partitions: Sequence[Partition], start: int, size: int | None
+    ) -> Steps[list[Hit] | None]:
+        """Return None if the page is too long for one call."""
+        alone = len(partitions) == 1
+        skip, limit = start if alone else 0, -1 if size is None else size if alone else start + size
+        args = self.name, self.low, self.high, skip, limit, self.reverse
+        replies = yield from reader.ask(PAGE, partitions, *args)
+        if 0 in replies:
+            return None
+        hits: list[Hit] = list(zip(reader.gathered(replies)))
+        if alone:
+            return hits
+        return sort(hits, self.order, ())[start : None if size is None else start + size]
+
+    def skip(self, reader: Reader, partitions: Sequence[Partition], offset: int) -> Steps[int]:
+        """Move the start of the range past most of the offset, and return what is left of it.
+
+        Take each partition's member at an equal share of the offset. No more rows than the offset
+        come up to the first of those, and nearly as many do, since keys are spread at random.
+        """
+        while offset > max(SHALLOW, len(partitions)):
+            args = self.name, self.low, self.high, offset // len(partitions) - 1, self.reverse
+            replies = yield from reader.ask(MEMBER, partitions, *args)
+            members = [member for reply in replies for member in reply]
+            if not members:
+                self.low = self.high = "("  # Fewer rows than the offset are left.
+                return 0
+            pivot = (max if self.reverse else min)(members)
+            passed = (b"[" + pivot, self.high) if self.reverse else (self.low, b"[" + pivot)
+            sizes = yield from reader.ask(SIZES, partitions, self.name, *passed)
+            offset = max(0, offset - sum(size for (size,) in sizes))
+            self.low, self.high = (
+                (self.low, b"(" + pivot) if self.reverse else (b"(" + pivot, self.high)
+            )
+        return offset
+
+
+RECORD = Script(__package__, "record")
+NEAREST = Script(__package__, "nearest")
+STABBING = Script(__package__, "stabbing")
+COMPLETIONS = Script(__package__, "completions")
+TOP_K = Script(__package__, "top_k")
+MAX_ROWS = 500
+MAX_TOP_K = 50  # Rows of a search.
+# Lua ranks so many postings of one word, or looks up so many in other words', sooner than the
+# process can make a second call.
+MAX_RANKED, MAX_LOOKED_UP = 1000, 200
+
+
+def shortcut(
+    reader: Reader, plan: Plan, scores: Sequence[Score], stop: int | None
+) -> Steps[list[Hit] | None]:
+    """Return at least the first ``stop`` hits, in no order, or None if no shortcut applies."""
+    keys = plan.bounds.get(plan.schema.key.cell, ())
+    if not scores and is_point(keys):
+        found = reader.gathered((yield from reader.ask(RECORD, reader.holding(plan), keys[0][0])))
+        if len(plan.bounds) > 1 or plan.others:
+            found = [r for r in found if all(node.holds(r.split(END)) for node in plan.filters)]
+        return list(zip(found))
+    if plan.bounds or not (plan.others and plan.order):
+        return None
+    if len(scores) == 1 and stop and stop <= MAX_ROWS and is_plain_nearest(plan):
+        return (yield from _nearest(reader, plan, stop))
+    if len(scores) == 1 and stop and stop <= MAX_TOP_K and _is_plain_search(plan, scores[0]):
+        return (yield from _top_k(reader, scores[0], stop))
+    lookup = plan.others[0]
+    if len(plan.others) > 1 or type(lookup) is not Predicate or scores:
+        return None
+    if lookup.exact and stop and stop <= MAX_ROWS:
+        return (yield from _completions(reader, plan, lookup, stop))
+    return (yield from _interval(reader, lookup))
+
+
+def is_plain_nearest(plan: Plan) -> bool:
+    """Tell whether the plan is for the nearest rows, with no filter but on how far they are."""
+    if plan.bounds or not plan.order:
+        return False
+    by, descending, _ = plan.order[0]
+    return type(by) is Distance and not descending and None not in map(by.reach_of, plan.others)
+
+
+def _nearest(reader: Reader, plan: Plan, stop: int) -> Steps[list[Hit] | None]:
+    distance: Any = plan.order[0].by
+    reach = min(map(distance.reach_of, plan.others))
+    records = yield from _records(reader, NEAREST, *distance.origin(), reach, stop)
+    if not records:
+        return records  # type: ignore[return-value]
+    return [hit for hit in zip(records, distance.of(records), strict=True) if hit[1] <= reach]
+
+
+def _is_plain_search(plan: Plan, search: Any) -> bool:
+    """Tell whether the plan is for the best rows that have all of some words, in the only field."""
+    if not (type(search) is Search and search.is_plain and len(search.fields) == 1):
+        return False
+    alone = len(plan.filters) == 1 and plan.filters[0] is search.filter
+    return alone and not search.boost and plan.order[0] == SortKey(search, True)
+
+
+def _top_k(reader: Reader, search: Any, stop: int) -> Steps[list[Hit] | None]:
+    if len(reader.partitions) > 1:  # None of them would know the others' statistics.
+        return None
+    (field,), spans = search.fields, [span for _, span in search.counted]
+    most, name = MAX_LOOKED_UP if spans[1:] else MAX_RANKED, field.postings.name
+    # Postings that the process keeps tell when the call would be wasted.
+    kept = [cache().get((reader.partitions[0].key, name, span)) for span in spans]
+    counts = [each[1].count if each else 0 for each in kept]
+    if min(counts) > most or max(counts) > 5 * MAX_RANKED:
+        return None
+    words = [word for word, _ in spans]
+    (reply,) = yield from reader.ask(
+        TOP_K, reader.partitions, name, field.total, stop, most, *words
+    )
+    if not reply:
+        return None
+    rank_of = search.scorer(search.weights(reply[0]))
+    return [(record, rank_of(record.split(END))) for record in reader.gathered(reply[1:])]
+
+
+def _interval(reader: Reader, lookup: Predicate) -> Steps[list[Hit] | None]:
+    access = lookup.accesses[0] if lookup.accesses else None
+    if not access or type(access.ranges) is not Classes:
+        return None
+    edges = [edge for low, high in access.ranges.likely() for edge in ("[" + low, "(" + high)]
+    records = yield from _records(
+        reader, STABBING, access.sorted_set.name, access.ranges.value, *edges
+    )
+    return None if records is None else [(r,) for r in records if lookup.holds(r.split(END))]
+
+
+def _completions(
+    reader: Reader, plan: Plan, lookup: Predicate, stop: int
+) -> Steps[list[Hit] | None]:
+    """Postings that start with their row's rank have the best rows last.
+
+    That rank may be rough, so all that tie with the last are read, and their records decide.
+    """
+    spans: Any
+    postings, spans = lookup.terms[0]
+    if not (postings.rank and plan.order[0] == (postings.rank, True, lookup.order[0].nulls_least)):
+        return None
+    term = spans[0][0]
+    records = yield from _records(reader, COMPLETIONS, postings.name, term, stop, postings.before)
+    return None if records is None else list(zip(records))
+
+
+def _records(reader: Reader, script: Script, *args: Any) -> Steps[list[str] | None]:
+    replies = yield from reader.ask(script, reader.partitions, *args)
+    return None if 0 in replies else reader.gathered(replies)

@@ -1,0 +1,61 @@
+"""The lookups of an ArrayField. Its elements are indexed as a to-many relation's rows are."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import Q
+
+from ..storage.encoding import NULL, PAST, Range, complement, equal_to, union
+from .filters import And, Between, Node, Not, Predicate, Related
+from .paths import Column
+from .structures import Cell, Postings, Terms, Values
+
+# The elements' cell is the same for an array that is NULL, is empty, or has only NULL in it.
+_WHOLE, _WITH_NULL = "0", "1"
+
+
+def array_state(path: str, values: Values) -> str:
+    items = values[path]
+    return NULL if items is None else _WITH_NULL if None in items else _WHOLE
+
+
+@dataclass(frozen=True)
+class ArrayLookups:
+    column: Column
+    cell: Cell
+    postings: Postings
+    state: Cell
+
+    def contains(self, values: Any) -> Predicate:
+        spans = self._spans(values)
+        test = And([Between(self.state, [("", NULL)]), *(self._any([span]) for span in spans)])
+        terms = [Terms(self.postings, [span]) for span in spans]
+        return self._lookup("contains", values, test, terms)
+
+    def overlap(self, values: Any) -> Predicate:
+        spans = self._spans(values)
+        return self._lookup("overlap", values, self._any(spans), [Terms(self.postings, spans)])
+
+    def contained_by(self, values: Any) -> Predicate:
+        others = complement([*self._spans(values), (NULL, NULL + PAST)])
+        test = And([Between(self.state, [equal_to(_WHOLE)]), Not(self._any(others))])
+        return self._lookup("contained_by", values, test, [])
+
+    def _any(self, spans: list[Range]) -> Node:
+        return Related(Between(self.cell, spans), [self.cell])
+
+    def _spans(self, values: Iterable[Any]) -> list[Range]:
+        """SQL has its own rules for NULL, and cuts a value to the size of the column."""
+        if not isinstance(values, list | tuple):
+            raise TypeError(f"{self.column.path} takes a list, not {values!r}.")
+        field, items = self.column.field, list(map(self.column.prepare, values))
+        for item in items:
+            if item is None or (isinstance(item, str) and len(item) > (field.max_length or 2**30)):
+                raise ValueError(f"No element of {self.column.path} can be {item!r}.")
+        return union(equal_to(self.column.encode(item)) for item in items)
+
+    def _lookup(self, name: str, values: Any, test: Node, terms: list[Terms]) -> Predicate:
+        path = self.column.path
+        sql = Q((f"{path}__{name}", list(values)), (f"{path}__isnull", False))
+        return Predicate(test, lambda _: sql, terms=terms, exact=bool(terms))

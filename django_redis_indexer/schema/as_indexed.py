@@ -1,0 +1,170 @@
+"""SQL that compares values as the indexes do, whatever the database's collation."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from string import ascii_lowercase
+from typing import Any
+
+from django.db.models import BooleanField, F, Func, Q
+
+from ..storage.encoding import IP
+from ..text import collation
+from ..text.casing import unfoldings
+from . import jsonkeys
+from .paths import Column
+
+CASEFOLD, ADDRESS, HUMAN = "redis_indexer_casefold", "redis_indexer_address", "redis_indexer_human"
+_PATTERNS = {"startswith": "{1}{0}", "endswith": "{0}{1}", "contains": "{0}{1}{0}"}
+_BYTES = {
+    "postgresql": '({0})::text COLLATE "C"',
+    "sqlite": "{0} COLLATE BINARY",
+    "mysql": "CAST(CONVERT({0} USING utf8mb4) AS BINARY)",
+}
+# SQL that gives what the codec's encode() does, where the column itself sorts in another way.
+_ENCODED = {
+    ("ip", "sqlite"): ADDRESS + "({0})",
+    ("ip", "mysql"): "CAST(LOWER(COALESCE(CONCAT(IF(IS_IPV4({0}), '4', '6'), "
+    "HEX(INET6_ATON({0}))), CONCAT('720', HEX({0})))) AS BINARY)",
+    # MariaDB sorts a UUID by its last part first.
+    ("uuid", "mysql"): "CAST(REPLACE(CAST({0} AS CHAR), '-', '') AS BINARY)",
+}
+_CYRILLIC = "".join(map(chr, range(0x430, 0x450)))
+_NOT_LOWERED = "ȠϘϴҊӅӉӍԀԂԄԆԈԊԌԎ"  # Capitals that are newer than the tables of MySQL's LOWER().
+SQL = tuple[str, Any]
+
+
+@dataclass(frozen=True)
+class AsIndexed:
+    """Wraps a lookup's value, to have SQL compare it as an index of this kind of values does."""
+
+    value: Any
+    kind: str
+
+
+def where(column: Column, lookup: str, value: Any) -> Q:
+    """Return a test that is false, and never unknown, for NULL."""
+    test = f"{column.path}__{lookup}", AsIndexed(value, column.kind)
+    return Q(test, (f"{column.path}__isnull", False))
+
+
+def register_functions(connection: Any) -> None:
+    if connection.vendor == "sqlite":
+        connection.connection.create_function(CASEFOLD, 1, _casefold, deterministic=True)
+        connection.connection.create_function(ADDRESS, 1, _address, deterministic=True)
+        connection.connection.create_function(HUMAN, 1, _human, deterministic=True)
+
+
+def _casefold(text: object) -> str | None:
+    return None if text is None else str(text).casefold()
+
+
+def _address(text: object) -> str | None:
+    return None if text is None else IP.encode(str(text))
+
+
+def _human(text: object) -> str | None:
+    return None if text is None else collation.sort_key(str(text))
+
+
+@cache
+def _human_form(vendor: str) -> str:
+    """Return SQL for collation.sort_key(). A text with no letter to look up is only lowercased."""
+    if vendor == "sqlite":
+        return HUMAN + "({0})"
+    letters = {chr(code): plain for code, plain in collation.letters().items()}
+    blocks = f"'[{''.join(map('-'.join, collation.BLOCKS))}]'"
+    if vendor == "postgresql":
+        text = mapped = f"({_BYTES[vendor]})"
+        for letter in [letter for letter, plain in letters.items() if len(plain) > 1]:
+            mapped = f"replace({mapped}, '{letter}', '{letters.pop(letter)}')"
+        # translate() tries its letters in turn, and drops the last, which have no counterpart.
+        pairs = {c: c for c in f" {ascii_lowercase}{_CYRILLIC}"} | letters
+        old, new = "".join(sorted(pairs, key=lambda c: not pairs[c])), "".join(pairs.values())
+        mapped = f"translate({mapped}, '{old}', {_quoted(new)})"
+        plain = f"CASE WHEN {text} ~ {blocks} THEN {mapped} ELSE lower({text}) END"
+        return f"({plain} || chr(1) || {text})"
+    text, groups = "CONVERT({0} USING utf8mb4) COLLATE utf8mb4_bin", defaultdict[str, str](str)
+    for letter, plain in letters.items():
+        groups[plain] += letter * (plain != letter.lower() or letter in _NOT_LOWERED)
+    mapped = text
+    for plain, group in groups.items():
+        mapped = f"REGEXP_REPLACE({mapped}, '[{group}]', {_quoted(plain)})" if group else mapped
+    plain = f"LOWER(IF({text} REGEXP {blocks}, {mapped}, {text}))"
+    return f"CONCAT(CAST({plain} AS BINARY), CHAR(1), {_BYTES[vendor]})"
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def sort_terms(column: Column) -> Sequence[Any]:
+    """Return what to order by, for the order of a column's index."""
+    if column.key:
+        return jsonkeys.sort_terms(column.key.document, column.key.keys)
+    differs = column.kind in ("text", "human", "ip", "uuid")
+    return [Sortable(F(column.path), column.kind) if differs else F(column.path)]
+
+
+def _foldings(value: str) -> list[tuple[str, str]]:
+    """Return each character that folds into one of the value's, and its folding."""
+    letters = set(value)
+    pairs = (pair for options in unfoldings().values() for pair in options)
+    return [(character, folded) for character, folded in pairs if letters.intersection(folded)]
+
+
+def can_match(lookup: str, text: str, vendor: str) -> bool:
+    """SQL patterns end at NUL. Each folding nests a call, and MySQL's stack holds only so many."""
+    folds = vendor == "mysql" and lookup.startswith("i")
+    return "\0" not in text and not (folds and len(_foldings(text.casefold())) > 200)
+
+
+def is_encoded(kind: str, vendor: str) -> bool:
+    """Tell whether Sortable gives encoded values, and not values of the column's own type."""
+    return kind == "human" or (kind, vendor) in _ENCODED
+
+
+class Sortable(Func):
+    """A column in a form that sorts as its index does: text, for one, by code point."""
+
+    def __init__(self, column: Any, kind: str, **options: Any) -> None:
+        super().__init__(column, **options)
+        self.kind = kind
+
+    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
+        sql, params = compiler.compile(self.get_source_expressions()[0])
+        vendor = connection.vendor
+        form = _BYTES[vendor] if self.kind == "text" else _ENCODED.get((self.kind, vendor), "{0}")
+        form = _human_form(vendor) if self.kind == "human" else form
+        return form.format(sql), tuple(params) * form.count("{0}")
+
+
+class TextMatch(Func):
+    """``iexact``, ``startswith``, ``endswith``, ``contains``, or the ``i`` form of one of these."""
+
+    output_field = BooleanField()
+
+    def __init__(self, column: Any, lookup: str, text: str) -> None:
+        super().__init__(Sortable(column, "text"))
+        self.folded, self.lookup = lookup.startswith("i"), lookup.removeprefix("i")
+        self.text = text.casefold() if self.folded else text
+
+    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
+        sql, params = compiler.compile(self.get_source_expressions()[0])
+        if self.folded and connection.vendor == "sqlite":
+            sql = f"{CASEFOLD}({sql})"
+        elif self.folded:
+            for pair in _foldings(self.text):  # LOWER() would follow the locale.
+                sql, params = f"REPLACE({sql}, %s, %s)", (*params, *pair)
+        test, value = self._test(connection.vendor)
+        return f"{sql} {test}", (*params, value)
+
+    def _test(self, vendor: str) -> tuple[str, str]:
+        if self.lookup == "exact":
+            return "= %s", self.text
+        pattern = _PATTERNS[self.lookup]
+        if vendor == "sqlite":  # Its LIKE ignores case.
+            return "GLOB %s", pattern.format("*", re.sub(r"[*?\[]", r"[\g<0>]", self.text))
+        return "LIKE %s ESCAPE '!'", pattern.format("%", re.sub("[%_!]", r"!\g<0>", self.text))

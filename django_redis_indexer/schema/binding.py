@@ -1,0 +1,405 @@
+"""A model's indexes, bound to its fields: from a row to its record, and on to its entries."""
+
+import json
+from base64 import b85encode
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
+from functools import lru_cache, partial
+from hashlib import blake2b
+from itertools import product
+from operator import ne
+from typing import Any, NamedTuple
+from zlib import crc32
+
+from django.db.models import Model, Q
+
+from ..storage.encoding import END, NULL, PAST, SEP, Codec, codec_for, encode_text
+from ..storage.packing import Packing, packing_for
+from .arrays import ArrayLookups, array_state
+from .expressions import ComputedField
+from .filters import Comparisons, KeyComparisons, Node
+from .paths import Column, InvalidDeclaration, canonical_path, resolve_column, split_path
+from .primary import PrimaryKey
+from .structures import (
+    Cell,
+    Cells,
+    Dictionary,
+    PackedColumn,
+    Posting,
+    Postings,
+    SortedSet,
+    Structure,
+    Structures,
+    Values,
+)
+
+_ONLY_FOR = {"array": "Use a SetIndex.", "point": "Use a GeoIndex, with no lat and lon."}
+
+
+class Index:
+    """A declaration. Each model that has it binds a copy of its own."""
+
+    def __init__(self, field: str, **options: Any) -> None:
+        if not isinstance(field, str):
+            raise TypeError(f"{type(self).__name__} takes the name of a field, not {field!r}.")
+        self.field = field
+        self.options = options
+        self.expression = expression = options.get("expression")
+        if not (
+            expression is None or callable(expression) or hasattr(expression, "resolve_expression")
+        ):
+            raise TypeError(f"expression is a Q or an expression such as F(), not {expression!r}.")
+
+    def __repr__(self) -> str:
+        given = [f"{name}={value!r}" for name, value in self.options.items() if value]
+        return f"{type(self).__name__}({', '.join([repr(self.field), *given])})"
+
+    def bind(self, schema: "Schema") -> None:
+        """Add this index's cells, sorted sets and lookups to the schema."""
+        raise NotImplementedError
+
+    def column(self, schema: "Schema", path: str, kinds: Sequence[str] = ()) -> Column:
+        column = schema.column(path)
+        kind = "array" if column.is_array else column.codec.kind
+        if kind not in kinds and (kinds or kind in _ONLY_FOR):
+            text = f"{self!r} cannot use {path!r}, which holds {kind} values."
+            hint = _ONLY_FOR.get(kind, f"It takes these: {', '.join(kinds)}.")
+            as_text = f' For the text of a key, give it a name and expression=KT("{path}").'
+            raise InvalidDeclaration("E002", text, hint + as_text * bool(column.key))
+        return column
+
+    def single_column(self, schema: "Schema", path: str, kinds: Sequence[str] = ()) -> Column:
+        column = self.column(schema, path, kinds)
+        if column.group or column.zoned:
+            raise InvalidDeclaration(
+                "E003",
+                f"{self!r} needs {path!r} to have one value for each row.",
+                "Use a path with no to-many relation and no part of a datetime.",
+            )
+        return column
+
+
+_dumps = json.JSONEncoder(ensure_ascii=False, separators=(END, ":")).encode
+
+
+class Answer(NamedTuple):
+    make: Callable[[Any], Node]
+    column: Column | None  # The column whose relation and time zone the lookup follows.
+
+
+class Stored(NamedTuple):
+    field: Any
+    path: str
+    codec: Codec
+
+
+class Schema:
+    # The cells and structures that the live index lacks, while it is of another declaration.
+    absent: frozenset[Cell | Structure] = frozenset()
+
+    def __init__(
+        self,
+        model: type[Model],
+        name: str,
+        indexes: Sequence[Index],
+        store: Sequence[str],
+        condition: Q | None,
+        partitions: int = 1,
+        triggers: bool | None = None,  # None leaves it to the setting.
+        computed: dict[str, ComputedField] | None = None,  # By default, those of the indexes.
+    ) -> None:
+        self.triggers = triggers
+        self.model, self.name, self.condition, self.partitions = model, name, condition, partitions
+        self.label = model._meta.label_lower + ("" if name == "redis_objects" else f".{name}")
+        self.columns: dict[str, Column] = {}
+        self.cells: dict[str, Cell] = {}
+        self.sorted_sets: dict[str, SortedSet] = {}
+        self.postings: dict[str, Postings] = {}
+        self.packed: dict[Cell, PackedColumn] = {}
+        self.dictionaries: dict[Cell, Dictionary] = {}
+        self.listed: dict[Cell, Postings] = {}  # Those whose terms are a cell's values.
+        self.totals: dict[str, Callable[[Cells], int]] = {}  # Summed over the rows of a partition.
+        self.lookups: dict[str, dict[str, Answer]] = {}
+        self.orderings: dict[str, Cell] = {}
+        self.unfiltered: set[str] = set()  # Columns that are not worth a cell of their own.
+        self.named: dict[str, Index] = {}
+        self.computed = computed or {}
+        problems: list[InvalidDeclaration] = []
+        for index in () if computed else indexes:
+            with _noting(problems):
+                self._compute(index)
+        self.key = self._primary_key()
+        pk = (self.key.cell,)
+        self.ids = self.sorted_sets["ids"] = SortedSet("ids", pk, None, pk)
+        self.pack(self.key.cell)
+        self.indexes = [copy(index) for index in indexes]
+        self.owners: dict[str, Index] = {}
+        for index in () if problems else self.indexes:
+            with _noting(problems):
+                index.bind(self)
+            names = {structure.name for structure in self._structures()} - {"ids", "column:pk"}
+            self.owners |= dict.fromkeys(names - self.owners.keys(), index)
+        for column in self.columns.values():
+            if column.path in self.cells or column.path not in self.unfiltered:
+                self._answer_equality(column)
+        with _noting(problems):
+            self.stored = self._stored(store)
+        if problems:
+            problems[0].others = problems[1:]
+            raise problems[0]
+        self.structures = self._structures()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _schema_of, (self.model, self.name)
+
+    # What indexes call as they bind. Asking twice for one name gives the same object.
+
+    def column(self, path: str) -> Column:
+        path = canonical_path(self.model, path)
+        if path not in self.columns:
+            self.columns[path] = resolve_column(self, path)
+        return self.columns[path]
+
+    def cell(self, name: str, compute: Callable[[Values], str], **details: Any) -> Cell:
+        return self.cells.setdefault(name, Cell(name, len(self.cells), compute, **details))
+
+    def mapped_cell(
+        self, name: str, source: Column, encode: Callable[[Any], str], **details: Any
+    ) -> Cell:
+        """Add a cell that encodes each of a column's values."""
+        path = source.path
+
+        def one(values: Values) -> str:
+            value = values[path]
+            return NULL if value is None else encode(value)
+
+        def many(values: Values) -> str:
+            return SEP.join([NULL if value is None else encode(value) for value in values[path]])
+
+        def elements(values: Values) -> str:
+            found = {NULL if value is None else encode(value) for value in values[path] or [None]}
+            return SEP.join(sorted(found))
+
+        compute = elements if source.is_array else many if source.group else one
+        return self.cell(name, compute, group=source.group, **details)
+
+    def value_cell(self, column: Column) -> Cell:
+        return self.mapped_cell(column.path, column, column.codec.encode, column=column)
+
+    def sorted_set(
+        self, name: str, heads: Callable[[Cells], Iterable[str]], *reads: Cell
+    ) -> SortedSet:
+        return self.sorted_sets.setdefault(name, SortedSet(name, reads, heads))
+
+    def add_postings(
+        self, name: str, postings: Callable[[Cells], Iterable[Posting]], *reads: Cell, **layout: Any
+    ) -> Postings:
+        return self.postings.setdefault(name, Postings(name, reads, postings, **layout))
+
+    def pack(self, cell: Cell, packing: Packing | None = None) -> None:
+        """Let any filter or order on a cell be worked out without reading records."""
+        if cell.group:
+            self.list_values(cell)
+        elif cell not in self.packed:
+            source = cell.column
+            packing = packing or (packing_for(source.codec, source.field) if source else Packing())
+            self.packed[cell] = PackedColumn(f"column:{cell.name}", (cell,), packing)
+
+    def list_values(self, cell: Cell) -> None:
+        """Let the rows that have a value be found without going through all."""
+        name, position = f"rows:{cell.name}", cell.position
+        if cell.group:
+            self.listed[cell] = self.add_postings(
+                name, partial(self._joined, cell), after=4, repeats=True
+            )
+        else:
+            self.dictionaries.setdefault(cell, Dictionary(f"values:{cell.name}", (cell,)))
+            self.listed[cell] = self.add_postings(
+                name, lambda row: [(row[position], b"", b"")], cell
+            )
+
+    def _joined(self, cell: Cell, cells: Cells) -> set[Posting]:
+        """Give each related row a tag, by which two cells' postings can be about the same one.
+
+        A tag depends on the row's own values, so a new related row leaves the others' alone.
+        """
+        group = [other for other in self.listed if other.group == cell.group]
+        if len(group) == 1:
+            return {(value, b"", bytes(4)) for value in cells[cell.position].split(SEP)}
+        tags: dict[int, str] = {}
+        for row in sorted(
+            set(zip(*(cells[each.position].split(SEP) for each in group), strict=True))
+        ):
+            tag = crc32(SEP.join(row).encode())
+            while tag in tags:
+                tag = (tag + 1) % 2**32
+            tags[tag] = row[group.index(cell)]
+        return {(value, b"", tag.to_bytes(4)) for tag, value in tags.items()}
+
+    def sorted_by(self, *parts: Cell) -> SortedSet:
+        """Add a sorted set whose entries are these cells, like the columns of an SQL index."""
+        if parts == self.ids.parts:
+            return self.ids
+        positions = [cell.position for cell in parts]
+
+        def many(cells: Cells) -> Iterable[str]:
+            return map(SEP.join, product(*(set(cells[at].split(SEP)) for at in positions)))
+
+        name = "by:" + ",".join(cell.name for cell in parts)
+        entries = many if any(cell.group for cell in parts) else None
+        return self.sorted_sets.setdefault(name, SortedSet(name, parts, entries, parts))
+
+    def answer(self, path: str, column: Any = ..., /, **lookups: Callable[[Any], Node]) -> None:
+        """Register lookups. Give ``column`` as None if their cells have one value for each row."""
+        column = self.columns[path] if column is ... else column
+        known = self.lookups.setdefault(path, {})
+        for name, make in lookups.items():
+            known.setdefault(name, Answer(make, column))
+
+    def answer_name(self, index: Index, **lookups: Callable[[Any], Node]) -> None:
+        """Register lookups on a name that is the index's own."""
+        name = index.field
+        self._require_free(index)
+        self.named[name] = index
+        self.answer(name, None, **lookups)
+
+    def _require_free(self, index: Index) -> None:
+        name = index.field
+        taken = name in self.named or name in self.computed or split_path(self.model, name)[0]
+        if taken or "__" in name:
+            raise InvalidDeclaration(
+                "E005",
+                f"The name of {index!r} is taken by a field or an index, or has '__' in it.",
+                "Choose another name.",
+            )
+
+    def _compute(self, index: Index) -> None:
+        """Several indexes may have one expression, and only one of them need spell it out."""
+        name, known = index.field, self.computed.get(index.field)
+        expression = index.expression() if callable(index.expression) else index.expression
+        if expression is None or (known and known.expression == expression):
+            return
+        self._require_free(index)
+        try:
+            self.computed[name] = ComputedField(self, name, expression)
+        except Exception as error:  # Each field and function has its own way to refuse.
+            text = f"The expression {name!r} is not valid for {self.model._meta.label}."
+            raise InvalidDeclaration("E011", text, str(error)) from None
+
+    def columns_of(self, cell: Cell) -> Sequence[Column]:
+        """Return the columns that a cell just encodes or sorts, if any."""
+        column = cell.column or cell.sorts
+        return self.key.columns if cell is self.key.cell else [column] if column else []
+
+    def _primary_key(self) -> PrimaryKey:
+        fields = self.model._meta.pk_fields
+        key = PrimaryKey(fields, [self.column(field.name) for field in fields])
+        key.cell = self.cell("pk", key.id_in) if key.composite else self.value_cell(key.columns[0])
+        self.answer("pk", key.cell.column, **key.lookups())
+        self.orderings["pk"] = key.cell
+        return key
+
+    def _answer_array(self, column: Column) -> None:
+        cell = self.value_cell(column)
+        state = self.cell(f"array:{column.path}", partial(array_state, column.path))
+        self.pack(state)
+        array = ArrayLookups(column, cell, self.listed[cell], state)
+        lookups = {name: getattr(array, name) for name in ("contains", "overlap", "contained_by")}
+        self.answer(column.path, None, isnull=Comparisons(column, state, str).isnull, **lookups)
+
+    def _answer_equality(self, column: Column) -> None:
+        if column.is_array:
+            self._answer_array(column)
+        elif column.codec.kind == "text" and column.path not in self.cells:
+            cell = self.mapped_cell(f"digest:{column.path}", column, _digest)
+            self.answer(column.path, **Comparisons(column, cell, _digest).equality())
+            self.pack(cell, Packing(layers=1))
+        else:
+            cell, kind = self.value_cell(column), KeyComparisons if column.key else Comparisons
+            self.answer(column.path, **kind(column, cell, column.codec.encode).equality())
+            if cell not in self.dictionaries:
+                self.pack(cell)
+
+    def _structures(self) -> list[Structure]:
+        kinds = self.sorted_sets, self.postings, self.packed, self.dictionaries
+        return [structure for kind in kinds for structure in kind.values()]
+
+    def _stored(self, store: Sequence[str]) -> list[Stored]:
+        paths = {f: canonical_path(self.model, f.name) for f in self.model._meta.concrete_fields}
+        wanted = {canonical_path(self.model, name): name for name in store}
+        stored = [
+            Stored(field, path, codec)
+            for field, path in paths.items()
+            if (path in wanted or path in self.columns) and (codec := codec_for(field))
+        ]
+        for path in wanted.keys() - {item.path for item in stored} - {"pk"}:
+            raise InvalidDeclaration(
+                "E006",
+                f"store names {wanted[path]!r}, which Redis cannot hold.",
+                "Name only columns of the model itself, of Django's own field types.",
+            )
+        return stored
+
+    # The pure functions that sync, rebuild and verify share.
+
+    def records(self, rows: Sequence[Values]) -> dict[str, str]:
+        """Return by id each row's cells, each ended by END, then its stored values as JSON."""
+        if not rows:
+            return {}
+        cells = [list(map(cell.compute, rows)) for cell in self.cells.values()]
+        stored = [[row[item.path] for item in self.stored] for row in rows]
+        for at, (_, _, codec) in enumerate(self.stored):
+            for values in stored if codec.dump else ():
+                if values[at] is not None:
+                    values[at] = codec.dump(values[at])  # type: ignore[misc]
+        records = map(END.join, zip(*cells, _json_of_each(stored), strict=True))
+        return dict(zip(cells[0], records, strict=True))
+
+    def differing(self, old: Cells | None, new: Cells | None) -> Structures:
+        """Return the structures in which two versions of a row may have different entries."""
+        return _reading(self, tuple(map(ne, old, new)) if old and new else None)
+
+
+@lru_cache(1000)
+def _reading(schema: Schema, changed: tuple[bool, ...] | None) -> Structures:
+    """``changed`` has a flag for each cell, or is None for a row that comes or goes."""
+    some = [
+        each
+        for each in schema.structures
+        if not (changed and each.reads) or any(changed[cell.position] for cell in each.reads)
+    ]
+    return Structures(
+        [each for each in some if isinstance(each, SortedSet | Postings)],
+        [each for each in some if isinstance(each, PackedColumn)],
+        [each for each in some if isinstance(each, Dictionary)],
+    )
+
+
+def _json_of_each(rows: list[list[Any]]) -> list[str]:
+    """Encode flat lists in one go, since starting the encoder takes longer than a row does.
+
+    JSON escapes END and SEP in strings, so here they stand only between values.
+    """
+    return _dumps(rows)[1:-1].replace(f"]{END}[", f"]{SEP}[").replace(END, ",").split(SEP)
+
+
+@contextmanager
+def _noting(problems: list[InvalidDeclaration]) -> Iterator[None]:
+    """Go on after a wrong index, so that one run of the checks reports them all."""
+    try:
+        yield
+    except InvalidDeclaration as problem:
+        problems.append(problem)
+
+
+def _digest(text: str) -> str:
+    """Stand for a text that is only ever tested for equality, without a second copy of it."""
+    if len(text) <= 7:
+        return encode_text(text)
+    # No encoded text starts like this, and six bytes of the digest fit in a column's first layer.
+    return f"{PAST}\x05{b85encode(blake2b(text.encode(), digest_size=16).digest()).decode()}"
+
+
+def _schema_of(model: type[Model], name: str) -> Any:
+    return getattr(model, name)._redis_schema

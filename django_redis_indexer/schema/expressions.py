@@ -1,0 +1,177 @@
+"""``expression=``: a value that the database computes, under a name that acts as a field's does."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from django.conf import settings
+from django.db.models import (
+    BigIntegerField,
+    Case,
+    DecimalField,
+    Exists,
+    Field,
+    Func,
+    IntegerField,
+    OuterRef,
+    Q,
+    QuerySet,
+    When,
+)
+from django.db.models.expressions import RawSQL
+from django.db.models.lookups import Exact
+from django.db.models.sql import Query, UpdateQuery
+from django.utils import timezone
+
+from ..storage.encoding import value_field
+
+# So that SQL compares the very value that the driver gives, and the index holds.
+_AS_READ = {
+    ("DecimalField", "sqlite"): "CAST(CAST({} AS TEXT) AS NUMERIC)",
+    ("FloatField", "postgresql"): "({})::double precision",
+    ("BigIntegerField", "postgresql"): "trunc(({})::numeric)",
+    ("BigIntegerField", "sqlite"): "CAST({} AS INTEGER)",
+    ("BigIntegerField", "mysql"): "TRUNCATE({}, 0)",
+    ("DurationField", "sqlite"): "CAST({} AS INTEGER)",
+    ("DurationField", "mysql"): "TRUNCATE({}, 0)",
+}
+
+
+class ComputedField(Field):
+    """It is not among the model's fields, and only a NamingQuery knows of it."""
+
+    def __init__(self, schema: Any, name: str, expression: Any) -> None:
+        super().__init__(null=True)
+        self.set_attributes_from_name(name)
+        self.schema, self.model, self.expression = schema, schema.model, expression
+        value = _as_value(self.model, expression) if isinstance(expression, Q) else expression
+        rows = QuerySet[Any](self.model).values("pk").annotate(computed_value=value)
+        self.query: Any = rows.values("computed_value").order_by().query
+        # No alias of an outer query is like these, so none is hidden.
+        self.query.change_aliases({a: f"computed{n}" for n, a in enumerate(self.query.alias_map)})
+        self.query.subquery = True
+        self.value = self.query.annotations["computed_value"]
+        self.value_field = _widened(value_field(self.value.output_field))
+        joins = sum(map(bool, self.query.alias_refcount.values())) > 1
+        nested = getattr(self.value, "contains_subquery", False) or isinstance(self.value, Query)
+        self.is_local = not (joins or nested or self.value.contains_aggregate)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _field_of, (self.schema, self.name)
+
+    def get_col(self, alias: Any, output_field: Any = None) -> Any:
+        return Computed(self, alias)
+
+
+def _field_of(schema: Any, name: str) -> Any:
+    return schema.computed[name]
+
+
+def _as_value(model: Any, test: Q) -> Any:
+    """Return what is True for the rows that filter() gives, and False for all others."""
+    plain, query = Case(When(test, then=True), default=False), Query(model)
+    if not plain.resolve_expression(query).contains_aggregate and len(query.alias_map) > 1:
+        return _passes(model, without_exclusions(model, test))
+    return plain
+
+
+def _passes(model: Any, test: Any) -> Exists:
+    return Exists(QuerySet(model).filter(test).filter(pk=OuterRef("pk")))
+
+
+def without_exclusions(model: Any, test: Any, negated: bool = False) -> Any:
+    """Make the subquery for each negated lookup through a to-many relation.
+
+    For a generic one, Django's own would at once ask the database for a content type.
+    """
+    if isinstance(test, Q):
+        children = [without_exclusions(model, c, negated != test.negated) for c in test.children]
+        return Q.create(children, test.connector, test.negated)
+    query: Any = Query(model)
+    if negated and type(test) is tuple:
+        query.add_q(Q(test))
+    joins = (getattr(table, "join_field", None) for table in query.alias_map.values())
+    return _passes(model, Q(test)) if any(getattr(j, "multiple", False) for j in joins) else test
+
+
+def _widened(field: Any) -> Any:
+    """A sum or an average has the type of its column, and need not fit in it."""
+    if hasattr(field, "from_db_value"):
+        return field
+    if isinstance(field, DecimalField):
+        return _AnyDecimal(decimal_places=field.decimal_places)
+    return BigIntegerField() if isinstance(field, IntegerField) else field
+
+
+class _AnyDecimal(DecimalField):
+    has_more_places = True
+
+    def get_internal_type(self) -> str:
+        return "DecimalField"
+
+
+class Computed(Func):
+    """The value for the row at one alias: in place if that row suffices, else by a subquery."""
+
+    def __init__(self, target: ComputedField, alias: str) -> None:
+        parts: list[Any] = [field.get_col(alias) for field in target.model._meta.pk_fields]
+        if target.is_local:
+            parts.append(target.value.relabeled_clone({"computed0": alias}))
+        super().__init__(*parts, output_field=target.value_field)
+        self.target = target
+
+    @property
+    def alias(self) -> Any:
+        return self.source_expressions[0].alias  # type: ignore[attr-defined]
+
+    @property
+    def convert_value(self) -> Any:
+        return getattr(self.target.value, "convert_value", None) or super().convert_value
+
+    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> Any:
+        target, parts = self.target, self.source_expressions
+        value: Any = parts[-1] if target.is_local else target.query.clone()
+        keys = () if target.is_local else zip(target.model._meta.pk_fields, parts, strict=True)
+        for field, key in keys:
+            outer = RawSQL(*compiler.compile(key))
+            value.where.add(Exact(field.get_col("computed0"), outer), Q.AND)
+        # The value must be the same whichever time zone is active.
+        with timezone.override(None) if settings.USE_TZ else nullcontext():
+            sql, params = compiler.compile(value)
+        form = _AS_READ.get((self.output_field.get_internal_type(), connection.vendor), "({})")
+        return form.format(sql), tuple(params)
+
+
+class NamingQuery(Query):
+    """Takes the name of an index's expression wherever Django takes that of a field."""
+
+    index: Any = None  # The schema.
+
+    def names_to_path(self, names: Sequence[str], opts: Any, *args: Any, **kwargs: Any) -> Any:
+        computed: Mapping[str, Any] = self.index.computed if self.index else {}
+        field = computed.get(names[0]) if names and names[0] not in self.annotations else None
+        whole = len(names) == 1 or not kwargs.get("fail_on_missing")
+        if field and whole and opts.concrete_model is field.model._meta.concrete_model:
+            return [], field, (field,), list(names[1:])
+        return super().names_to_path(names, opts, *args, **kwargs)
+
+    def chain(self, klass: Any = None) -> Any:
+        names = self.index and self.index.computed
+        return super().chain(_NamingUpdate if klass is UpdateQuery and names else klass)
+
+
+class _NamingUpdate(NamingQuery, UpdateQuery):
+    pass
+
+
+def every_row(schema: Any, model: Any = None) -> QuerySet[Any]:
+    """Return a plain QuerySet that knows the names of a schema's expressions."""
+    query = NamingQuery(model or schema.model)
+    query.index = schema
+    return QuerySet(query.model, query)
+
+
+def is_shadowed(annotations: Mapping[str, Any], path: str) -> bool:
+    """Tell whether an annotation takes a name, and is anything but the expression of that name."""
+    found = annotations.get(name := path.partition("__")[0])
+    return found is not None and not (type(found) is Computed and found.target.name == name)

@@ -1,0 +1,131 @@
+"""Columns: one value for each row of a partition, in arrays by row number.
+
+A value becomes a sort key, whose bytes compare as the values do. Its first eight bytes are in the
+column's first layer, the next eight in the second, and so on. Most numbers need one layer.
+"""
+
+import struct
+from decimal import ROUND_FLOOR, Context, Decimal
+from typing import Any
+
+from .encoding import NULL, PAST, Codec, decode_decimal, decode_int, encode_decimal, encode_int
+
+BLOCK_BYTES = 2016  # Of one hash field: it fits an allocation of 2,048. Also in the Lua.
+MAX_LAYERS = 32  # Rows whose keys agree this far are told apart by their records.
+ALIVE = "alive:0"  # The layer that is 1 for each row number in use.
+ZERO, NULL_WORD = 2**63, 2**64 - 1
+_LEAST, _MOST = 0, 2**64 - 2  # Each stands for every number past it, and is followed by the cell.
+_NULL_KEY = NULL_WORD.to_bytes(8)
+_EXACT = Context(prec=2000)
+
+
+def number_bytes(number: int) -> bytes:
+    """A row number, as it ends a sorted set's member and names a record."""
+    return number.to_bytes(4)
+
+
+class Packing:
+    """For text, and any other cell that is compared as it is."""
+
+    def __init__(self, layers: int = MAX_LAYERS) -> None:
+        self.layers = layers
+
+    def key(self, cell: str) -> bytes:
+        return cell.encode(errors="surrogatepass")
+
+    def bound(self, edge: str) -> bytes:
+        """Return the key of one end of a range of cells."""
+        return self.key(edge)
+
+    def cell(self, key: bytes) -> str:
+        """Undo key(). Zeros at the end may be missing."""
+        return key.decode()
+
+    def ends(self, word: Any, layer: int) -> Any:
+        """Tell whether a key stops at this layer. It also takes an array of words."""
+        return word & 0xFF == 0  # No cell holds a zero byte.
+
+
+class Numbers(Packing):
+    """Eight bytes, which the cell follows only if they cannot tell the value."""
+
+    def word(self, cell: str) -> int:
+        word = decode_int(cell) + ZERO
+        return word if _LEAST < word < _MOST else max(_LEAST, min(word, _MOST))
+
+    def exact_cell(self, word: int) -> str:
+        return encode_int(word - ZERO)
+
+    def key(self, cell: str) -> bytes:
+        if cell == NULL:
+            return _NULL_KEY
+        word = self.word(cell)
+        return word.to_bytes(8) if self.ends(word, 0) else word.to_bytes(8) + cell.encode()
+
+    def bound(self, edge: str) -> bytes:
+        if edge.endswith(PAST):
+            return self.key(edge[:-1]) + PAST.encode()
+        return self.key(edge) if edge else b""
+
+    def cell(self, key: bytes) -> str:
+        if len(key) > 8:
+            return key[8:].decode()
+        word = int.from_bytes(key.ljust(8, b"\0"))
+        return NULL if word == NULL_WORD else self.exact_cell(word)
+
+    def ends(self, word: Any, layer: int) -> Any:
+        return word & 0xFF == 0 if layer else (word != _LEAST) & (word != _MOST)
+
+
+class Floats(Numbers):
+    def word(self, cell: str) -> int:
+        return int(cell, 16)
+
+    def exact_cell(self, word: int) -> str:
+        return f"{word:016x}"
+
+
+class Decimals(Numbers):
+    """Counts halves of the last place, so that an odd word stands for what lies between two."""
+
+    def __init__(self, places: int) -> None:
+        super().__init__()
+        self.places = places
+
+    def word(self, cell: str) -> int:
+        number = decode_decimal(cell)
+        if not number.is_finite() or number.adjusted() > 20:
+            return _LEAST if not number.is_nan() and number < 0 else _MOST
+        scaled = number.scaleb(self.places, _EXACT)
+        whole = scaled.to_integral_value(ROUND_FLOOR)
+        return max(_LEAST, min(2 * int(whole) + (whole != scaled) + ZERO, _MOST))
+
+    def exact_cell(self, word: int) -> str:
+        return encode_decimal(Decimal((word - ZERO) // 2).scaleb(-self.places, _EXACT))
+
+    def ends(self, word: Any, layer: int) -> Any:
+        if layer:
+            return word & 0xFF == 0
+        return super().ends(word, 0) & ((word & 1 == 0) | (word == NULL_WORD))
+
+
+class Points(Packing):
+    """A layer of latitudes and one of longitudes, as plain doubles. They are never sorted."""
+
+    def key(self, cell: str) -> bytes:
+        lat, lon = ("nan", "nan") if cell == NULL else cell.split(" ")
+        return struct.pack(">dd", float(lat), float(lon))
+
+
+def packing_for(codec: Codec, field: object) -> Packing:
+    places = getattr(field, "decimal_places", None)
+    if codec.kind == "decimal":
+        return Decimals(6 if places is None else min(places, 12))
+    if codec.kind == "float":
+        return Floats()
+    counted = ("integer", "boolean", "date", "datetime", "time", "duration")
+    return Numbers() if codec.kind in counted else Packing()
+
+
+def words_of(key: bytes) -> list[int]:
+    return [int.from_bytes(key[at : at + 8].ljust(8, b"\0")) for at in range(0, len(key), 8)]

@@ -1,0 +1,330 @@
+"""Notice each write on a connection, and sync when it commits."""
+
+import json
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+from weakref import WeakSet, ref
+
+from django.db import Error, connections
+from django.db.models.signals import post_save
+from django.utils.asyncio import async_unsafe
+
+from ..db import journal, tables
+from ..db.connections import (
+    Connection,
+    execute,
+    in_test_case,
+    in_transaction,
+    outside_transaction,
+    private,
+)
+from ..db.journal import Event
+from ..schema.binding import Schema
+from ..schema.registry import schemas
+from . import health, sessions, statements
+from .handle import IndexHandle, handle_of
+from .statements import Effect
+
+logger = logging.getLogger("django_redis_indexer.sync")
+
+
+@dataclass
+class Change:
+    """What has been written that one index reads.
+
+    The statement of a save() or a delete() raises ``awaited``. Its signal lowers that again, and
+    either names the rows or raises ``unnamed``. The ``ids`` suffice if both end at 0.
+    """
+
+    ids: set[str] = field(default_factory=set)  # Rows that signals have named.
+    awaited: int = 0  # Journal events of a save() or a delete() whose signal is yet to come.
+    unnamed: int = 0  # Those of other statements.
+    wide: bool = False  # Some are about a related table.
+    redefined: bool = False
+    every_row: bool = False  # Any row may have changed, and no trigger says so.
+
+    def __bool__(self) -> bool:
+        return bool(self.ids or self.awaited or self.unnamed or self.redefined)
+
+    def absorb(self, other: "Change") -> None:
+        self.ids |= other.ids
+        self.unnamed += other.awaited + other.unnamed
+        self.wide, self.redefined = self.wide or other.wide, self.redefined or other.redefined
+        self.every_row = self.every_row or other.every_row
+
+    def unlogged(self, handle: IndexHandle) -> list[Event]:
+        """Return the events that no trigger has written."""
+        named = () if handle.triggers else self.ids
+        events = [Event(journal.BY_ID, json.dumps(row_id)) for row_id in named]
+        return [Event("", journal.EVERY_ROW)] if self.every_row else events
+
+
+class Pending:
+    def __init__(self) -> None:
+        self.changes: defaultdict[Schema, Change] = defaultdict(Change)
+
+    def absorb(self, other: "Pending") -> None:
+        for schema, change in other.changes.items():
+            self.changes[schema].absorb(change)
+
+    def sync(self, connection: Connection, pinned: bool = False) -> None:
+        """Never raises, since the write has been committed.
+
+        A ``pinned`` connection has an open cursor, which holds SQLite to an old snapshot.
+        """
+        for schema, change in self.changes.items():
+            if not change:
+                continue
+            handle = None
+            try:
+                handle = handle_of(schema, connection.alias)  # Wrong settings must fail no write.
+                with outside_transaction(connection) as outside:
+                    if (events := change.unlogged(handle)) and tables.exist(outside):
+                        journal.add(outside, schema.label, events)
+                    with private(handle.alias, 0.2) if pinned else nullcontext(outside) as fresh:
+                        _sync(handle, fresh, change)
+            except Exception as error:
+                if handle:
+                    handle.doubt()
+                unexpected = not isinstance(error, Error)
+                logger.warning("%s is not synced yet: %s", schema.label, error, exc_info=unexpected)
+
+
+def _sync(handle: IndexHandle, connection: Connection, change: Change) -> None:
+    unnamed = change.awaited + change.unnamed if handle.triggers else int(change.every_row)
+    if unnamed or change.ids or change.redefined:
+        ids = sorted(change.ids)
+        health.after_commit(handle, connection, ids, unnamed, change.wide, change.redefined)
+
+
+# Those with writes that Redis does not have yet. While there are none, a read need not look.
+busy_trackers: WeakSet["Tracker"] = WeakSet()
+heard: set[Any] = set()  # The models whose post_save has our handler.
+_deferred: ContextVar[dict[str, Pending] | None] = ContextVar("deferred_sync", default=None)
+
+
+class Tracker:
+    """An execute wrapper. Signals and the journal say what changed; this says when to sync."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = ref(connection)
+        self.pending = Pending()
+        # The indexes that the open transaction may have changed by a function or a trigger.
+        self.unsure: set[Schema] = set()
+        self.cursors: WeakSet[Any] = WeakSet()  # On SQLite, those that may still be reading.
+
+    @property
+    def connection(self) -> Connection:
+        return self._connection()
+
+    def __call__(
+        self, run: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any
+    ) -> Any:
+        connection, cursor = self.connection, context["cursor"]
+        text, vendor = sql if isinstance(sql, str) else _text_of(sql, cursor), connection.vendor
+        if vendor != "sqlite" and statements.may_change_view(text, params):
+            sessions.doubt(connection)
+        if statements.is_read(text):
+            if vendor == "sqlite":
+                self.cursors.add(cursor.cursor)
+            elif connection.in_atomic_block and statements.is_raw_select(text):
+                self._doubt()
+            return run(sql, params, many, context)
+        result = run(sql, params, many, context)
+        effect = statements.effect_of(text)
+        if not effect.counted:
+            connection.redis_indexer_began = True  # Perhaps: see in_transaction().
+        # It may also have ended a transaction that had written.
+        if effect.tables or (self.pending.changes and not effect.counted):
+            signalled, saved = statements.signal_due()
+            if signalled:
+                self._note(effect, max(cursor.rowcount, bool(cursor.description)), saved or True)
+                # Outside a transaction, the handler starts the sync.
+                if in_transaction(connection) or not (saved in heard and post_save.receivers):
+                    self.schedule()
+            elif (vendor == "sqlite" and cursor.description) or (
+                vendor == "mysql" and statements.may_have_more_results(text, cursor.description)
+            ):
+                self._wait_for_close(cursor, effect)
+            else:
+                self._count(effect, max(cursor.rowcount, 0))
+        if not statements.is_control(text):
+            self._doubt()
+        return result
+
+    def _doubt(self) -> None:
+        if in_transaction(self.connection, ask=False):
+            self.unsure.update(schemas())
+            busy_trackers.add(self)
+
+    def _wait_for_close(self, cursor: Any, effect: Effect) -> None:
+        """Sync when the cursor is closed.
+
+        SQLite counts and commits a statement that returns rows only after they are read. On MySQL,
+        the first statement of a sync would discard the results not yet read.
+        """
+        # Weak, since a cycle would keep a cursor that the user drops open, and its write undone.
+        inner, outer = cursor.cursor, ref(cursor)
+
+        def close() -> None:
+            if wrapper := outer():
+                vars(wrapper).pop("close", None)
+            rows = max(inner.rowcount, 1)
+            try:
+                inner.close()
+            finally:  # A later statement may have failed after an earlier one was committed.
+                self._count(effect, rows)
+
+        cursor.close = close
+        # At once too, for a caller who reads and never closes the cursor.
+        if self.connection.in_atomic_block or not self.connection.autocommit:
+            self._count(effect, 1)
+        elif self.connection.vendor == "mysql" or in_transaction(self.connection):
+            self._note(effect, 1)
+
+    def _count(self, effect: Effect, rows: int) -> None:
+        # What a procedure or a WITH clause has written is not in the count.
+        self._note(effect, rows or not effect.counted)
+        self.schedule()
+
+    def _note(self, effect: Effect, rows: int, sender: Any = None) -> None:
+        """``sender`` is the model of a save(), or True for a delete()."""
+        for table in effect.tables:
+            readers = statements.readers_of(table)
+            for schema in readers:
+                change, own = self.change(schema), statements.table_key(schema.model._meta.db_table)
+                wide = table != own or readers.count(schema) > 1
+                if sender in heard or (sender is True and not wide):
+                    change.awaited += rows
+                else:
+                    change.unnamed += rows
+                change.wide |= wide
+                change.redefined |= effect.redefines
+                change.every_row |= effect.truncates and self.connection.vendor == "mysql"
+
+    def change(self, schema: Schema) -> Change:
+        busy_trackers.add(self)
+        return self.pending.changes[schema]
+
+    @property
+    def is_pinned(self) -> bool:
+        """Tell whether an open cursor may hold the connection to an old snapshot."""
+        return bool(self.cursors) and execute(self.connection, "PRAGMA journal_mode") == [("wal",)]
+
+    def schedule(self) -> None:
+        connection = self.connection
+        if not in_transaction(connection):
+            self.flush()
+        elif not (connection.in_atomic_block and connection.commit_on_exit):
+            # on_commit() does not work for a transaction that the user ends by hand.
+            for name in ("commit", "rollback"):
+                setattr(connection, name, partial(self._end_by_hand, name))
+        elif not in_test_case(connection):
+            # First, so that the user's own hooks find the index current and cannot cancel this.
+            hooks = connection.run_on_commit
+            if not hooks or hooks[0][1] != self.flush:
+                hooks.insert(0, (set(), self.flush, True))
+
+    def _end_by_hand(self, name: str) -> None:
+        connection = self.connection
+        getattr(type(connection), name)(connection)
+        del connection.commit, connection.rollback
+        self.flush()
+
+    def flush(self) -> None:
+        pending, self.pending = self.pending, Pending()
+        self.unsure.clear()
+        if (deferred := _deferred.get()) is not None:
+            deferred.setdefault(self.connection.alias, Pending()).absorb(pending)
+        elif pending.changes:
+            pending.sync(self.connection, self.is_pinned)
+        busy_trackers.discard(self)
+
+    def has_written(self, schema: Schema) -> bool:
+        connection = self.connection
+        if not in_transaction(connection):
+            self.flush()  # The transaction was rolled back.
+        elif connection.in_atomic_block and connection.commit_on_exit:
+            hooked = connection.run_on_commit and connection.run_on_commit[0][1] == self.flush
+            if not hooked and not in_test_case(connection):
+                return False  # What is pending is from a transaction that was rolled back.
+        return bool(self.pending.changes.get(schema))
+
+
+def _text_of(sql: Any, cursor: Any) -> str:
+    """Drivers also take bytes, and psycopg its own composed statements."""
+    if isinstance(sql, bytes):
+        return sql.decode(errors="replace")
+    return str(sql.as_string(cursor.cursor)) if hasattr(sql, "as_string") else ""
+
+
+def tracker_of(connection: Connection) -> Tracker:
+    for wrapper in connection.execute_wrappers:
+        if isinstance(wrapper, Tracker):
+            return wrapper
+    # At the front, since a user's `with execute_wrapper()` removes the last one as it ends.
+    connection.execute_wrappers.insert(0, tracker := Tracker(connection))
+    return tracker
+
+
+def may_have_own_writes() -> bool:
+    return bool(busy_trackers) or _deferred.get() is not None
+
+
+def has_own_writes(schema: Schema, alias: str) -> bool:
+    """Tell whether the caller has changed rows of this index that Redis does not have."""
+    tracker = tracker_of(connections[alias])
+    if tracker in busy_trackers and tracker.has_written(schema):
+        return True
+    deferred = (_deferred.get() or {}).get(alias)
+    return deferred is not None and bool(deferred.changes.get(schema))
+
+
+def is_unsure(handle: IndexHandle) -> bool:
+    """Tell whether the caller's transaction may have written by a function or a trigger."""
+    connection, schema = connections[handle.alias], handle.schema
+    unsure = tracker_of(connection).unsure
+    asks = schema in unsure and handle.known and not connection.needs_rollback
+    if asks and not journal.may_have_own_events(connection, schema.label):
+        unsure.discard(schema)
+    return schema in unsure
+
+
+def own_change(schema: Schema, alias: str) -> Change:
+    """Return all that the caller has written and not yet synced."""
+    found = Change()
+    for pending in (tracker_of(connections[alias]).pending, (_deferred.get() or {}).get(alias)):
+        if pending and schema in pending.changes:
+            found.absorb(pending.changes[schema])
+    return found
+
+
+@async_unsafe("deferred_sync() blocks as it ends. Use it inside a sync_to_async() function.")
+def _refuse_event_loop() -> None:
+    """Fail at the start of the block, before it has writes that could not be synced."""
+
+
+@contextmanager
+def deferred_sync() -> Iterator[None]:
+    """Sync the writes of this block when it ends, in batches. Until then SQL answers its reads."""
+    _refuse_event_loop()
+    if _deferred.get() is not None:
+        yield
+        return
+    deferred: dict[str, Pending] = {}
+    token = _deferred.set(deferred)
+    try:
+        yield
+    finally:
+        _deferred.reset(token)
+        for alias, pending in deferred.items():
+            tracker = tracker_of(connections[alias])
+            busy_trackers.add(tracker)
+            tracker.pending.absorb(pending)
+            tracker.schedule()

@@ -1,0 +1,320 @@
+"""One generation of an index, found on its servers."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache, cached_property
+from itertools import chain
+from typing import Any, NamedTuple
+
+from redis import ResponseError
+
+from ..db import state, triggers, visibility
+from ..db.connections import Connection
+from ..db.journal.events import POSITION
+from ..db.state import GenerationInfo, State
+from ..db.triggers.base import CatalogFacts
+from ..exceptions import IndexUnavailable
+from ..schema import manifest
+from ..schema.binding import Schema
+from ..schema.manifest import Overlap
+from ..schema.sources import Source, Watch, sources_of
+from ..storage import keys
+from ..storage.keys import LAYOUT_VERSION
+from ..storage.server import Raw, RedisFailure, Script, Server, exchange
+from ..storage.topology import Topology, topology
+
+# Ages of a stamp, in µs. guard.lua has FRESH too, and PROMISED leaves a margin to 2 seconds.
+RECENT, FRESH, PROMISED = 500_000, 1_000_000, 1_800_000
+
+
+def is_due(time: Sequence[Any], verified_at: Any, synced_at: Any, invalidated_at: Any) -> bool:
+    """Tell from the metadata whether guard.lua would refuse a read."""
+    age = int(time[0]) * 1_000_000 + int(time[1]) - int(verified_at or 0) * 1000
+    return not 0 <= age <= FRESH or bool(
+        invalidated_at and (int(invalidated_at) + 1) * 1000 > int(synced_at or 0)
+    )
+
+
+_PROBE = Script(__package__, "probe")
+_INVALIDATE = Script(__package__, "invalidate")
+RECORDS = Script(__package__, "records", raw=True)
+# Written in place of "verified_at" while another schema has a table of the same name. A process
+# that has not heard of that table then finds the index stale, refreshes it, and so hears of it.
+SHADOWED_VERIFIED = "shadowed_verified_at"
+LEASE_MS = 1000
+
+
+class Lost(IndexUnavailable):
+    """Redis does not have all that was written to it, so the index must be built again."""
+
+
+class Partition(NamedTuple):
+    server: Server
+    key: str
+
+
+class Probe(NamedTuple):
+    """What a partition says of itself: see lua/probe.lua. Times are its server's, in µs."""
+
+    now: int
+    position: str | None  # In the journal.
+    catalog: str
+    verified_at: int  # When the last catch-up began that also checked the database's catalog.
+    synced_at: int  # When the last catch-up of any kind began.
+    invalidated_at: int  # A catch-up must have begun by this time, since a write is missing.
+    unreadable: int  # Rows that could not be read from the database.
+    unfinished: int  # Whether a large row is half written.
+    lease: str  # "ours", "free", "taken", or why Redis refused it.
+    damaged: str | None
+
+
+def namespace_of(state: State, prefix: str) -> str:
+    return keys.namespace(prefix, state.database, state.label, state.epoch)
+
+
+class Generation:
+    shadowed = False  # Whether another schema has a table of the same name: see visibility.py.
+
+    def __init__(self, state: State, info: GenerationInfo, long_timeouts: bool = False) -> None:
+        self.label, self.epoch, self.info = state.label, state.epoch, info
+        self.topology = topology(long_timeouts)
+        if not self.topology.reaches(info.placement):
+            raise IndexUnavailable(
+                f"{self.label} is on servers that URL does not name: run `redis_index rebuild`."
+            )
+        self.topology.discover()
+        namespace, count = namespace_of(state, info.prefix), info.partitions
+        names = [keys.partition_key(namespace, info.number, n, count) for n in range(count)]
+        self.partitions = [
+            Partition(self.topology.locate(key, number, info.placement), key)
+            for number, key in enumerate(names)
+        ]
+
+    def is_live_in(self, state: State | None) -> bool:
+        return state is not None and (state.epoch, state.live) == (self.epoch, self.info)
+
+    def by_partition(self, ids: Iterable[str]) -> dict[Partition, list[str]]:
+        if len(self.partitions) == 1:
+            return {self.partitions[0]: list(ids)}
+        found: dict[Partition, list[str]] = {}
+        for row_id in ids:
+            number = keys.partition_of(row_id, len(self.partitions))
+            found.setdefault(self.partitions[number], []).append(row_id)
+        return found
+
+    def each(self, name: str, suffix: str, *args: Any) -> list[Any]:
+        """Run a command on one key of every partition."""
+        return exchange([(server, (name, key + suffix, *args)) for server, key in self.partitions])
+
+    @property
+    def verified_field(self) -> str:
+        return SHADOWED_VERIFIED if self.shadowed else "verified_at"
+
+    def probe(self, claimant: str = "", sized: Sequence[str] = ()) -> list[Probe]:
+        """Raise Lost unless every partition is whole. ``claimant`` asks for the catch-up lease."""
+        calls = [
+            (server, _PROBE(key, self.verified_field, "" if n else claimant, LEASE_MS, *sized))
+            for n, (server, key) in enumerate(self.partitions)
+        ]
+        try:
+            probes = [Probe(*reply) for reply in exchange(calls)]
+        except RedisFailure as failure:
+            if "WRONGTYPE" in str(failure):
+                raise Lost(f"A key of {self.label} is damaged: it has another type.") from failure
+            raise
+        for (server, key), probe in zip(self.partitions, probes, strict=True):
+            if probe.position is None:
+                raise Lost(f"Redis at {server.address} does not have {self.label}.")
+            if probe.damaged:
+                raise Lost(f"The key {key}:{probe.damaged} is lost or damaged.")
+            if not POSITION.fullmatch(probe.position):
+                raise Lost(f"The position of {self.label} is damaged.")
+        return probes
+
+    def refusal(self, probe: Probe) -> RedisFailure | None:
+        """Return the error with which Redis refused the lease, as when it is full."""
+        if probe.lease in ("ours", "free", "taken"):
+            return None
+        if probe.lease.startswith(("READONLY", "-READONLY")):
+            self.check_servers()  # Which says it more plainly, if INFO is allowed.
+        return self.partitions[0].server.failure(ResponseError(probe.lease.lstrip("-")))
+
+    def examine(self, schema: Schema) -> list[Probe]:
+        return self.probe(sized=[part for each in sized_keys(schema) for part in each])
+
+    def invalidate(self, seconds: float = 0) -> None:
+        """Make readers look at the database before they trust this copy, for so long."""
+        for server, key in self.partitions:
+            with suppress(RedisFailure):  # A read by key needs only its own server.
+                server.call(*_INVALIDATE(key, int(seconds * 1000)))
+
+    def check_servers(self) -> None:
+        """Refuse a server that INFO shows to be unfit. Some hosts tell little, or nothing."""
+        for server in dict(self.partitions):
+            _refuse_if_unsafe(server, self.topology.info(server))
+
+    def begin(self) -> None:
+        for server, key in self.partitions:
+            seconds, micros = map(int, server.call("TIME"))
+            server.call("HSET", key, "born", seconds * 1000 + micros // 1000, "rows", 0)
+            server.call("SET", f"{key}:built", "")
+
+    def unreadable(self) -> dict[str, str]:
+        """Return what is wrong with some of the rows that could not be read."""
+        found = [reply[1] for reply in self.each("HSCAN", ":unreadable", 0)]
+        return {
+            i: error for pairs in found for i, error in zip(pairs[::2], pairs[1::2], strict=True)
+        }
+
+    def records(self, ids: Sequence[str]) -> dict[str, str]:
+        homes = self.by_partition(ids)
+        replies = exchange([(server, RECORDS(key, *own)) for (server, key), own in homes.items()])
+        pairs = zip(chain(*homes.values()), chain(*(reply[1::2] for reply in replies)), strict=True)
+        return {row_id: record.decode(errors="replace") for row_id, record in pairs if record}
+
+    def every_id(self, batch: int) -> Iterator[list[str]]:
+        """Yield the id of each row, some more than once."""
+        for server, key in self.partitions:
+            for found in scan(server, "ZSCAN", f"{key}:ids", batch=batch, raw=True):
+                yield ids_of(found[::2])
+
+    def some_ids(self, count: int) -> list[str]:
+        """Return each partition's first and last id, and some at random."""
+        asked = ("ZRANGE", 0, 0), ("ZRANGE", -1, -1), ("ZRANDMEMBER", count)
+        calls = [
+            (server, Raw((name, f"{key}:ids", *args)))
+            for server, key in self.partitions
+            for name, *args in asked
+        ]
+        return sorted(set(ids_of(chain(*exchange(calls)))))
+
+
+def ids_of(members: Iterable[bytes]) -> list[str]:
+    """A member of the ids set is an id, a separator and the row's number."""
+    return [member[:-5].decode() for member in members]
+
+
+def sized_keys(schema: Schema) -> list[tuple[str, str, str]]:
+    """Return the command that measures each key, the key's name, and the name of its size."""
+    found = [("HLEN", "columns", "columns")]
+    found += [("ZCARD", name, name) for name in (*schema.sorted_sets, *schema.postings)]
+    for name in (dictionary.name for dictionary in schema.dictionaries.values()):
+        found += [("HLEN", name, name), ("HLEN", f"{name}:names", name)]
+    return found
+
+
+def _refuse_if_unsafe(server: Server, info: dict[str, str]) -> None:
+    policy = info.get("maxmemory_policy", "")
+    if policy.startswith("allkeys") and info.get("maxmemory") != "0":
+        raise IndexUnavailable(
+            f"Redis at {server.address} has the eviction policy {policy}, which drops "
+            "index keys unseen. Use noeviction or a volatile-* policy."
+        )
+    if info.get("role") == "slave":
+        raise RedisFailure(f"Redis at {server.address} is a replica, which may lag.", moved=True)
+
+
+def scan(
+    server: Server, *command: str, batch: int, match: str = "*", raw: bool = False
+) -> Iterator[list[Any]]:
+    cursor, call = None, server.call_raw if raw else server.call
+    while cursor is None or int(cursor):
+        cursor, found = call(*command, cursor or 0, "MATCH", match, "COUNT", batch)
+        if found:
+            yield found
+
+
+def keys_by_generation(servers: Topology, namespace: str) -> dict[int, list[tuple[Server, str]]]:
+    """Return an index's keys. Leases are left out, since they expire."""
+    servers.discover()
+    found: dict[int, list[tuple[Server, str]]] = {}
+    for server in servers.servers:
+        for key in chain.from_iterable(scan(server, "SCAN", batch=1000, match=f"{namespace}:*")):
+            if (number := keys.generation_of(key, namespace)) and "}:lease:" not in key:
+                found.setdefault(number, []).append((server, key))
+    return found
+
+
+def sweep(servers: Topology, namespace: str, doomed: Callable[[int], bool]) -> None:
+    """Delete the keys of some generations. ``doomed`` is asked after the keys have been listed."""
+    for _ in range(2):  # Until it lost its ``built`` key, a writer could add others.
+        listed = keys_by_generation(servers, namespace)
+        found = [pair for number, pairs in listed.items() if doomed(number) for pair in pairs]
+        if not found:
+            return
+        # Writers and readers check these keys, and so notice before any data is gone.
+        found.sort(key=lambda pair: (not pair[1].endswith("}:built"), not pair[1].endswith("}")))
+        for server, key in found:
+            server.call("UNLINK", key)
+
+
+class LiveGeneration(Generation):
+    """A generation, and all that it takes to read it and to bring it up to date."""
+
+    catalog: CatalogFacts
+    catalog_token: str | None = None  # While this stays the same, so do the view and the shape.
+
+    def __init__(
+        self, declared: Schema, current: State, info: GenerationInfo, long_timeouts: bool = False
+    ) -> None:
+        super().__init__(current, info, long_timeouts)
+        self.state, self.manifest = current, manifest.load(info.fingerprint)
+        self.declared, self.view = declared, visibility.View()
+        is_own = self.manifest.whole == manifest.fingerprint(declared)
+        self.overlap = None if is_own else _overlap(declared, info.fingerprint)
+        # None if it has an index that this code cannot compute, and so cannot write.
+        self.schema = self.overlap.writable if self.overlap else declared
+        self.tables = list(dict.fromkeys(watch.table for watch in self.manifest.watches))
+
+    @property
+    def watches(self) -> list[Watch]:
+        return triggered(self.info)
+
+    @cached_property
+    def sized(self) -> list[str]:
+        schema = self.schema or (self.overlap.readable if self.overlap else self.declared)
+        return [part for each in sized_keys(schema) for part in each]
+
+    @cached_property
+    def sources(self) -> dict[str, list[Source]]:
+        """The sources that a journal event is about, by its tag."""
+        own, found = sources_of(self.schema or self.declared), {}
+        for watch in self.manifest.watches:
+            alike = [source for source in own if source.watch[:2] == watch[:2]]
+            found[watch.tag] = [source for source in alike if source.watch == watch] or alike
+        return found
+
+    def token(self, with_catalog: bool) -> tuple[str, str]:
+        """Return SQL whose value stays the same while all this still holds, and that value."""
+        if with_catalog and self.catalog_token:
+            return f"{self.state_sql} || {self.catalog_sql}", self.state.token + self.catalog_token
+        return self.state_sql, self.state.token
+
+    def see(self, connection: Connection, view: visibility.View) -> None:
+        self.view, self.shadowed = view, view.shadowed
+        self.catalog = triggers.catalog(
+            connection, self.label, self.manifest.watches, bool(self.watches)
+        )
+        if not self.schema:  # A column may have been dropped that only the other release reads.
+            unread = _columns(self.manifest.watches) - _columns(
+                s.watch for s in sources_of(self.declared)
+            )
+            self.catalog = self.catalog._replace(optional=self.catalog.optional | unread)
+        self.state_sql = state.token_sql(connection, self.label)
+        self.catalog_sql = visibility.token_sql(connection, self.tables)
+
+
+def triggered(info: GenerationInfo | None) -> list[Watch]:
+    """Return the watches that have triggers, if the generation has this layout."""
+    if not (info and info.sources and info.layout == LAYOUT_VERSION):
+        return []
+    return manifest.load(info.fingerprint).watches
+
+
+def _columns(watches: Iterable[Watch]) -> set[str]:
+    return {f"{watch.table} {column}" for watch in watches for column in watch.columns}
+
+
+@cache
+def _overlap(schema: Schema, fingerprint: str) -> Overlap:
+    return Overlap(schema, manifest.load(fingerprint))

@@ -1,0 +1,63 @@
+"""One index of one database, as this process knows it."""
+
+import os
+import threading
+
+from ..conf import Config, config
+from ..db.connections import Connection
+from ..db.rows import Loader, content_types
+from ..schema.binding import Schema
+from .generations import LiveGeneration
+
+ViewKey = tuple[object, ...]
+
+
+class IndexHandle:
+    def __init__(self, schema: Schema, alias: str, settings: Config, view: ViewKey = ()) -> None:
+        self.schema, self.alias, self.settings = schema, alias, settings
+        self.pid = os.getpid()
+        self.triggers = settings.triggers if schema.triggers is None else schema.triggers
+        # While another schema has a table of the same name, readers leave the usual mirror for
+        # one that serves only the sessions with their own ``view``: see sessions.py.
+        self.shadowed, self.view = False, view
+        self.known: LiveGeneration | None = None  # The live generation, as it was last found.
+        self.current: LiveGeneration | None = None  # The same, while readers may go by its stamp.
+        self.doubts = 0  # How often they have been told not to.
+        self.failure = ""  # Why SQL last had to answer.
+        self.used = False  # Whether a read has had to ask the database.
+        # For health.py: its thread, when it may start again, and what it has been asked to do.
+        self.thread: threading.Thread | None = None
+        self.resting_until = 0.0
+        self.chores: set[str] = set()
+        self.cannot_connect = False
+        self._loaders: dict[object, Loader] = {}
+
+    def loader(self, connection: Connection, schema: Schema | None = None) -> Loader:
+        schema = schema or self.schema
+        if (key := (schema, content_types(schema))) not in self._loaders:
+            self._loaders[key] = Loader(schema, connection)
+        return self._loaders[key]
+
+    def doubt(self) -> None:
+        """Have the next read wait for a catch-up, whatever Redis says of its freshness."""
+        self.doubts += 1
+        self.current = None
+
+    def forget(self) -> None:
+        self.known = None
+        self.doubt()
+
+
+_handles: dict[tuple[Schema, str, ViewKey], IndexHandle] = {}
+
+
+def handle_of(schema: Schema, alias: str, view: ViewKey = ()) -> IndexHandle:
+    handle = _handles.get((schema, alias, view))
+    # A thread does not survive a fork, and uWSGI runs no hook that would tell of one.
+    if handle is None or handle.settings is not config() or handle.pid != os.getpid():
+        handle = _handles[schema, alias, view] = IndexHandle(schema, alias, config(), view)
+    return handle
+
+
+def handles() -> list[IndexHandle]:
+    return [handle for handle in list(_handles.values()) if handle.pid == os.getpid()]
