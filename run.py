@@ -1,12 +1,13 @@
 """
 Run the project from a fresh clone, with nothing installed but Python 3.11 or newer.
 
-    python run.py test [pytest arguments]
+    python run.py test [--all] [pytest arguments]
     python run.py oscar [pytest arguments]
     python run.py django-suite [app ...] [--help]
     python run.py demo [--serve] [--full] [--help]
     python run.py benchmark [arguments]
 
+`test` leaves out the slow tests unless it is given --all.
 What each needs is installed in .venv, beside this file.
 """
 
@@ -26,7 +27,8 @@ PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 RECEIPT = VENV / "installed-extras.txt"
 
 COMMANDS = {
-    "test": ["-m", "pytest"],
+    # Each worker starts servers of its own, so more than a few gain little.
+    "test": ["-m", "pytest", "--numprocesses=auto", "--maxprocesses=4"],
     "oscar": [
         "-m",
         "pytest",
@@ -76,6 +78,13 @@ def install(extras):
     RECEIPT.write_text(" ".join([fingerprint(), *sorted(installed | extras)]))
 
 
+def choose_tests(arguments):
+    """pytest obeys the last -m, so one among the arguments replaces this one."""
+    if "--all" in arguments:
+        return [argument for argument in arguments if argument != "--all"]
+    return ["-m", "not slow", *arguments]
+
+
 def run(arguments):
     if os.name == "nt":
         # Windows has no true exec: the shell would get its prompt back at once.
@@ -94,6 +103,8 @@ def main(command=None, *arguments):
         sys.exit(f"Python 3.11 or newer is needed, and this is {sys.version.split()[0]}.")
     os.chdir(ROOT)
     install(extras_for(command))
+    if command == "test":
+        arguments = choose_tests(arguments)
     run([*COMMANDS[command], *arguments])
 
 

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import pytest
 from django.conf import settings as django_settings
 from django.db import connections
+from django.db.models.signals import post_migrate
 from django.test import override_settings
 
 from tests.support import backends, marks
@@ -23,10 +24,18 @@ pytest_plugins = [
 def pytest_configure():
     # Fixtures are torn down after Ctrl-C, but by default not after `kill` or `timeout`.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # No test uses a permission, and the flush after each test would make them all again.
+    post_migrate.disconnect(dispatch_uid="django.contrib.auth.management.create_permissions")
 
 
 def pytest_report_header():
     return f"back ends: TEST_DATABASE={backends.DATABASE} TEST_REDIS={backends.REDIS}"
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    # Under xdist, pytest does not say that it has deselected anything.
+    if config.option.markexpr == "not slow":
+        terminalreporter.line("The slow tests were left out: `python run.py test --all` has them.")
 
 
 def pytest_runtest_setup(item):

@@ -14,6 +14,7 @@ from django_redis_indexer.contrib.admin import RedisSearchMixin, status_view
 from tests.apps.bookshop.models import Author, Book
 from tests.apps.bookshop.stock import keys, restock, shop, sql_on, transactional_db  # noqa: F401
 from tests.support.fixtures import no_sql_on
+from tests.support.marks import slow
 from tests.support.servers import free_port
 
 pytestmark = pytest.mark.urls(__name__)
@@ -105,6 +106,7 @@ def test_each_term_must_match_some_field(client, text, expected):
     assert not [sql for sql in queries if "LIKE" in sql or "GLOB" in sql]
 
 
+@slow
 def test_too_long_a_search_gives_a_400(client):
     assert client.get("/admin/bookshop/book/", {"q": "a " * 2000}).status_code == 400
 

@@ -15,7 +15,7 @@ import pytest
 from tests.apps.league.models import Player
 from tests.support.children import ROOT, environment
 from tests.support.isolation import another_process, committing
-from tests.support.marks import missing, needs_redis_server
+from tests.support.marks import missing, needs_redis_server, slow
 from tests.support.servers.base import HOST
 
 pytestmark = [committing, needs_redis_server]
@@ -52,6 +52,7 @@ def uwsgi(players):
             process.send_signal(signal.SIGINT)
 
 
+@slow
 def test_each_request_gets_its_own_row(uwsgi, players):
     def get(pk):
         with closing(HTTPConnection(HOST, uwsgi, timeout=60)) as client:

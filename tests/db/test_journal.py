@@ -26,7 +26,7 @@ from tests.support.league import (
     in_sql,
     players,  # noqa: F401
 )
-from tests.support.marks import needs_redis_server, once, vendor
+from tests.support.marks import needs_redis_server, once, slow, vendor
 from tests.support.servers import stopped
 from tests.support.work import committing
 
@@ -138,6 +138,7 @@ def test_it_is_bounded_while_redis_is_down(
     assert (current_state(), backlog()) == (before, 0)
 
 
+@slow
 @once
 @vendor("sqlite")
 def test_sqlites_journal_trims_itself_with_no_django_process(players, another_program):

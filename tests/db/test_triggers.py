@@ -16,7 +16,7 @@ from django_redis_indexer import IndexUnavailable, RedisManager, ScoreIndex, Set
 from django_redis_indexer.db import tables, triggers
 from tests.apps.music.models import Musician
 from tests.support.fixtures import backlog_of
-from tests.support.marks import needs_redis_server, vendor
+from tests.support.marks import needs_redis_server, slow, vendor
 from tests.support.servers import wait_until
 from tests.support.writes import (
     answered_by,
@@ -157,6 +157,7 @@ def test_a_deleted_model_leaves_no_trigger(shop):
     assert triggers.installed(connection) == {}
 
 
+@slow
 @needs_redis_server
 def test_a_table_that_is_swapped_for_one_with_no_triggers(shop, another_program):
     another_program(

@@ -47,7 +47,7 @@ from django_redis_indexer.sync import handlers
 from django_redis_indexer.testing import assert_index_matches
 from tests.support.children import ROOT
 from tests.support.fixtures import no_sql_on
-from tests.support.marks import once, vendor
+from tests.support.marks import once, slow, vendor
 from tests.support.scratch import Scratch, forget_models, keys, transactional_db  # noqa: F401
 
 
@@ -259,6 +259,7 @@ def test_the_fingerprint_changes_with_the_expression(shop):
     assert len(set(map(fingerprint, schemas))) == len(expressions)
 
 
+@slow
 @once
 def test_the_fingerprint_is_the_same_in_every_process():
     program = """if True:

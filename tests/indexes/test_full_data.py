@@ -12,10 +12,10 @@ from django.db import connection, models, transaction
 from django_redis_indexer import IntervalIndex, WordIndex
 from django_redis_indexer.storage.server import Session
 from example_project import datasets
-from tests.support.marks import missing, needs_redis_server, slow
+from tests.support.marks import missing, needs_redis_server, once, slow
 from tests.support.scratch import forget_models, model_of, transactional_db  # noqa: F401
 
-pytestmark = [slow, needs_redis_server]
+pytestmark = [once, slow, needs_redis_server]
 
 
 def load(model, rows):

@@ -19,7 +19,7 @@ from django_redis_indexer import (
     WordIndex,
 )
 from django_redis_indexer.testing import assert_index_matches
-from tests.support.marks import needs_redis_server, once
+from tests.support.marks import needs_redis_server, once, slow
 from tests.support.scratch import column, fill, forget_models, keys, model_of, transactional_db  # noqa: F401
 
 NOON = datetime(2021, 6, 1, 12, tzinfo=UTC)
@@ -234,6 +234,7 @@ def test_pages_of_tied_rows(rows_of, partitions):
         assert [row.pk for page in pages for row in page] == list(expected)
 
 
+@slow
 @needs_redis_server
 def test_many_matches_and_huge_lists(create, serve, source):
     fields = {"value": models.IntegerField(), "text": models.CharField(max_length=9)}

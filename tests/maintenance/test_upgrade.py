@@ -22,7 +22,7 @@ from tests.support import released as new
 from tests.support.children import ROOT
 from tests.support.fixtures import backlog_of
 from tests.support.league import command, configure
-from tests.support.marks import missing, needs_redis_server, once, require_program
+from tests.support.marks import missing, needs_redis_server, once, require_program, slow
 
 pytestmark = needs_redis_server
 COMMIT, APP, LABEL = "183020d", "django_redis_indexer", "catalog.item"
@@ -174,6 +174,7 @@ def test_each_stage_of_the_upgrade(old, client):
     assert upgraded == trigger_definitions() != []
 
 
+@slow
 def test_old_code_writes_and_reads_throughout_a_rebuild(old, client):
     assert old.write_and_read_until_told() == "started"
     migrate()
@@ -183,6 +184,7 @@ def test_old_code_writes_and_reads_throughout_a_rebuild(old, client):
     assert_upgraded(old, client)
 
 
+@slow
 def test_old_code_mends_its_own_layout_and_never_takes_the_index_back(old, client):
     def lose_everything():
         client.flushall()
@@ -205,6 +207,7 @@ def test_old_code_mends_its_own_layout_and_never_takes_the_index_back(old, clien
     assert_upgraded(old, client)
 
 
+@slow
 @once
 def test_the_old_code_can_be_deployed_again(old, client):
     command("rebuild", LABEL)
@@ -215,6 +218,7 @@ def test_the_old_code_can_be_deployed_again(old, client):
     old.manage("redis_index", "verify")
 
 
+@slow
 @once
 def test_a_first_build_that_the_old_code_never_finished_leaves_no_keys(unbuilt, start_old, client):
     assert unbuilt.pausing_rebuild() == "paused"
@@ -232,6 +236,7 @@ def interrupted_upgrade():
     assert live().layout == LAYOUT_VERSION
 
 
+@slow
 @once
 @pytest.mark.parametrize("action", ["rebuild", "drop"])
 def test_the_keys_that_an_interrupted_upgrade_left_go_with_the_next(old, client, action):
@@ -242,6 +247,7 @@ def test_the_keys_that_an_interrupted_upgrade_left_go_with_the_next(old, client,
     assert client.keys("dri:1:*") == []
 
 
+@slow
 @once
 def test_prune_finds_the_old_layout_of_another_epoch(old, client, monkeypatch):
     monkeypatch.setattr(leftovers, "IDLE_SECONDS", 0)

@@ -22,7 +22,7 @@ from tests.support.league import (
     in_sql,
     live_generation,
 )
-from tests.support.marks import needs_redis_server, once
+from tests.support.marks import needs_redis_server, once, slow
 from tests.support.servers import wait_until
 
 
@@ -172,6 +172,7 @@ def manage(*args):
     return 0
 
 
+@slow
 def test_sync_watch_needs_no_reader_and_outlasts_a_restart(redis_server, build, spawn):
     def rows():
         return status(LABEL)[LABEL]["rows"]
@@ -190,6 +191,7 @@ def test_sync_watch_needs_no_reader_and_outlasts_a_restart(redis_server, build, 
     assert watcher.result() == 0
 
 
+@slow
 @once
 @needs_redis_server
 def test_verify_exits_with_1_on_drift(build, spawn):

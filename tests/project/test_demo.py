@@ -18,11 +18,11 @@ import pytest
 import run
 from example_project import datasets
 from tests.support.manual import ROOT, user_environment
-from tests.support.marks import needs_program, once
+from tests.support.marks import needs_program, once, slow
 from tests.support.servers import wait_until
 from tests.support.web import running
 
-pytestmark = once
+pytestmark = [slow, once]
 
 DEMO = [sys.executable, *run.COMMANDS["demo"]]
 LARGEST = 3000

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 from tests.support.manual import ROOT, user_environment
-from tests.support.marks import needs_redis_server, once
+from tests.support.marks import needs_redis_server, once, slow
 from tests.support.scratch import forget_models, transactional_db  # noqa: F401
 
 # Runs the site with other declarations, and then prints its statuses, sources and advice.
@@ -40,6 +40,7 @@ call_command("redis_index", "advise")
 """
 
 
+@slow
 @once
 @needs_redis_server
 def test_pasting_the_advice_leaves_no_query_on_sql(tmp_path, redis_url):

@@ -11,7 +11,7 @@ from django.db import connection
 from django.db.utils import ConnectionHandler
 
 from tests.support import backends, marks
-from tests.support.marks import once, vendor
+from tests.support.marks import once, slow, vendor
 from tests.support.servers import PgBouncer
 
 
@@ -28,6 +28,7 @@ def redis_url_in_use():
     return settings.REDIS_INDEXER["URL"]
 
 
+@slow
 @pytest.mark.django_db(transaction=True, databases=["default", "other"])
 def test_children_share_both_databases(spawn):
     Group.objects.create(name="here")
@@ -41,6 +42,7 @@ def test_children_follow_the_private_redis(spawn, redis_server, redis_url):
     assert spawn(f"{__name__}:redis_url_in_use").result() == redis_server.url != redis_url
 
 
+@slow
 @once
 def test_a_child_takes_overrides_and_can_be_killed_midway(spawn):
     child = spawn(f"{__name__}:echo_setting", settings={"TIME_ZONE": "Asia/Tokyo"})

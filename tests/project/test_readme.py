@@ -11,7 +11,7 @@ from zipfile import ZipFile
 import pytest
 
 from tests.support.manual import ROOT, Project, blocks
-from tests.support.marks import once
+from tests.support.marks import once, slow
 
 pytestmark = once
 
@@ -48,6 +48,7 @@ def wheel(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
+@slow
 def test_the_wheel_holds_the_whole_package_and_nothing_else(wheel):
     files = (path for path in (ROOT / "django_redis_indexer").rglob("*") if path.is_file())
     wanted = {path.relative_to(ROOT).as_posix() for path in files if path.suffix != ".pyc"}
@@ -57,6 +58,7 @@ def test_the_wheel_holds_the_whole_package_and_nothing_else(wheel):
     assert {"lua", "html", "typed"} <= {name.rpartition(".")[2] for name in shipped}
 
 
+@slow
 def test_the_first_example_runs_from_the_installed_wheel(wheel, tmp_path, redis_url):
     venv.create(tmp_path / "venv", symlinks=os.name != "nt")
     python = tmp_path / "venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")

@@ -20,11 +20,11 @@ from redis.retry import Retry
 
 import run
 from tests.support.manual import ROOT, user_environment
-from tests.support.marks import needs_program, once
+from tests.support.marks import needs_program, once, slow
 from tests.support.servers import wait_until
 from tests.support.web import get, require_module, running
 
-pytestmark = once
+pytestmark = [slow, once]
 in_chromium = needs_program("chromium")
 
 HOSTILE = "<script>alert(1)</script><img src=x>"

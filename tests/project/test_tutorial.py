@@ -13,11 +13,11 @@ from contextlib import closing
 import pytest
 
 from tests.support.manual import ROOT, Project, assert_as_shown, blocks
-from tests.support.marks import needs_program, once
+from tests.support.marks import needs_program, once, slow
 from tests.support.servers import RedisServer, free_port, wait_until
 from tests.support.web import get, require_module, running
 
-pytestmark = [once, needs_program("redis-server")]
+pytestmark = [slow, once, needs_program("redis-server")]
 
 TEXT = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
 STEPS, PRACTICE_SITE = map(blocks, TEXT.split("## A site to practise on"))

@@ -25,7 +25,7 @@ from tests.apps.bookshop.stock import (  # noqa: F401
     transactional_db,
 )
 from tests.support.fixtures import no_sql_on
-from tests.support.marks import needs_program, needs_redis_server, once
+from tests.support.marks import needs_program, needs_redis_server, once, slow
 from tests.support.servers import RedisNode, free_port, hang, hung, resume
 
 R = Book.redis_objects
@@ -261,6 +261,7 @@ async def test_a_hung_server_costs_one_timeout_and_does_not_block_the_loop(node)
             await ask("PING")
 
 
+@slow
 @on_its_own_server
 async def test_a_blocked_loop_is_not_blamed_on_redis(node):
     await ask("PING")

@@ -6,6 +6,7 @@ import pytest
 from django.db import transaction
 
 from django_redis_indexer.testing import assert_index_matches
+from tests.support.marks import slow
 from tests.support.scratch import forget_models, transactional_db  # noqa: F401
 from tests.support.shop import Shop
 from tests.support.tunings import each_tuning, tune
@@ -26,6 +27,7 @@ def test_from_redis(create, answered, build, monkeypatch, seed, tuning):
     assert_index_matches(shop.Product)
 
 
+@slow
 @pytest.mark.parametrize("seed", range(int(os.environ.get("PROPERTY_SEEDS", 1))))
 def test_after_a_transactions_own_writes(create, answered, build, seed):
     shop = Shop(create, seed)

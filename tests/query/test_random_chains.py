@@ -10,6 +10,7 @@ from django.db.models import Count, Exists, F, Max, OuterRef, Q, Sum
 
 from django_redis_indexer.signals import query_executed
 from tests.apps.catalog.models import Item, Maker, Tag
+from tests.support.marks import slow
 from tests.support.random_queries import VALUES, World
 
 
@@ -109,6 +110,7 @@ class Chains(World):
             assert ask(ours) == ask(theirs), story
 
 
+@slow
 @pytest.mark.parametrize("seed", range(int(os.environ.get("PROPERTY_SEEDS", 1))))
 def test_random_chains(build, settings, seed):
     settings.REDIS_INDEXER = settings.REDIS_INDEXER | {"FALLBACK": True}

@@ -9,7 +9,7 @@ import pytest
 
 from django_redis_indexer.testing import assert_index_matches
 from tests.apps.catalog.models import Item
-from tests.support.marks import missing, needs_redis_server, once
+from tests.support.marks import missing, needs_redis_server, once, slow
 from tests.support.random_queries import World
 from tests.support.servers import RedisServer
 from tests.support.tunings import each_tuning, tune
@@ -25,6 +25,7 @@ def test_random_queries(build, monkeypatch, seed, tuning):
     assert_index_matches(Item)
 
 
+@slow
 @once
 @needs_redis_server
 @pytest.mark.parametrize(
@@ -53,6 +54,7 @@ def test_the_locale_of_the_server_changes_nothing(
         world.exercise(100)
 
 
+@slow
 @pytest.mark.parametrize("stem", ["https://example.org/é/", "😀" * 60 + "日" * 7])
 def test_texts_that_start_alike_compare_by_code_point(build, monkeypatch, stem):
     """A column has eight bytes to a layer, and only so many layers."""

@@ -26,10 +26,10 @@ from tests.support.league import (
     rebuild_in_steps,
     wait_for_the_right_answer,
 )
-from tests.support.marks import needs_redis_server, once
+from tests.support.marks import needs_redis_server, once, slow
 from tests.support.servers import RedisCluster, RedisSentinel, flushed, free_port, hung
 
-pytestmark = [once, needs_redis_server]
+pytestmark = [slow, once, needs_redis_server]
 
 
 @pytest.fixture(scope="module")

@@ -82,6 +82,7 @@ def always_fresh():
         yield
 
 
+@slow
 @on("one-server", "three-servers", "cluster")
 def test_random_queries_on_six_partitions(layout, build, request):
     world = World(request.node.name)

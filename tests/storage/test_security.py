@@ -26,7 +26,7 @@ from tests.support.league import (
     in_redis,
     in_sql,
 )
-from tests.support.marks import needs_program, needs_redis_server, once
+from tests.support.marks import needs_program, needs_redis_server, once, slow
 from tests.support.random_queries import World
 from tests.support.servers import RedisCluster, RedisNode, RedisSentinel, RedisServer, free_port
 
@@ -86,6 +86,7 @@ def fail_everything():
     return "".join(texts)
 
 
+@slow
 @needs_program("openssl")
 @pytest.mark.parametrize("mode", ["server", "list", "cluster", "sentinel"])
 def test_tls_with_a_password_and_with_the_documented_acl_user(build, settings, caplog, mode):
@@ -118,6 +119,7 @@ def test_tls_with_a_password_and_with_the_documented_acl_user(build, settings, c
     assert "s3cret" not in shown + caplog.text
 
 
+@slow
 def test_sentinels_may_have_no_password_or_their_own(build, settings):
     add_players()
     with running("sentinel", password="data-password") as (urls, _, (sentinel,)):
@@ -175,6 +177,7 @@ def test_an_option_that_would_have_no_effect_is_refused(settings, scheme, option
     assert "s3cret" not in str(error.value)
 
 
+@slow
 def test_the_documented_commands_suffice_are_harmless_and_are_in_redis_6_2(build, settings):
     rules = documented_rules("indexer")
     allowed = {rule[1:] for rule in rules if rule.startswith("+")}

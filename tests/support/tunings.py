@@ -11,7 +11,7 @@ from django_redis_indexer.query.redis import (
     selection,
     snapshot,
 )
-from tests.support.marks import once
+from tests.support.marks import once, slow
 
 _ARRAYS = {
     (selection, "FEW"): 0,
@@ -42,7 +42,8 @@ def tune(monkeypatch, name):
         monkeypatch.setattr(module, constant, value)
 
 
-# No tuning changes the SQL, so one is enough on each database.
+# No tuning changes the SQL, so one is enough on each database. A quick run has that one too.
 each_tuning = pytest.mark.parametrize(
-    "tuning", [pytest.param(name, marks=() if name == "columns" else once) for name in TUNINGS]
+    "tuning",
+    [pytest.param(name, marks=() if name == "columns" else (once, slow)) for name in TUNINGS],
 )

@@ -13,12 +13,13 @@ from django_redis_indexer.storage import aio
 from django_redis_indexer.storage.topology import topology
 from tests.apps.bookshop.models import Book
 from tests.apps.bookshop.stock import keys, restock, shop, transactional_db  # noqa: F401
-from tests.support.marks import needs_redis_server, once
+from tests.support.marks import needs_redis_server, once, slow
 
 R = Book.redis_objects
 THREADS = 150
 
 
+@slow
 @needs_redis_server
 def test_many_threads_share_a_queryset(settings):
     # So many threads may keep Redis from its turn on a small machine.
@@ -73,6 +74,7 @@ def serve_and_fork():
     return [worker.exitcode for worker in workers], keys(R.filter(year__lt=9).order_by("year"))
 
 
+@slow
 @once
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="No fork().")
 def test_forked_workers(spawn, restock):

@@ -12,10 +12,10 @@ from tests.support.fault_run.actors import WRITERS
 from tests.support.fault_run.journal import shortened_on_sqlite
 from tests.support.fault_run.questions import with_words
 from tests.support.fault_run.run import Run, add_players
-from tests.support.marks import needs_redis_server, once, require_program
+from tests.support.marks import needs_redis_server, once, require_program, slow
 from tests.support.servers import PgBouncer, RedisCluster, RedisEndpoint, RedisSentinel
 
-pytestmark = needs_redis_server
+pytestmark = [slow, needs_redis_server]
 WRITES, FAULTS, SEED = (
     int(os.environ.get(f"FAULT_RUN_{name}", 0)) for name in ("WRITES", "FAULTS", "SEED")
 )

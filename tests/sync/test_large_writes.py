@@ -16,7 +16,7 @@ from django_redis_indexer.sync import difference
 from django_redis_indexer.sync.generations import Lost
 from tests.apps.catalog.models import Item, Tag
 from tests.support.league import handle, live_generation
-from tests.support.marks import needs_redis_server, once
+from tests.support.marks import needs_redis_server, once, slow
 from tests.support.tunings import tune
 
 pytestmark = once
@@ -139,6 +139,7 @@ def test_what_a_reader_keeps_is_brought_up_to_date(items, monkeypatch):
     assert (matches("w0x"), matches("w1x"), matches("a0x")) == (16, 15, 1)
 
 
+@slow
 def test_a_write_that_is_under_way_is_not_damage(items):
     """Before each of the check's calls in turn, a writer leaves a large row half written."""
     call, turn = Session.call, 0
@@ -187,6 +188,7 @@ def test_a_full_redis_lets_a_write_finish(redis_server, items):
     assert_right("w299x")
 
 
+@slow
 @needs_redis_server
 def test_no_call_runs_many_commands(build, redis_url):
     def commands_run():
@@ -208,6 +210,7 @@ def test_no_call_runs_many_commands(build, redis_url):
     assert_right()
 
 
+@slow
 @pytest.mark.parametrize("work", [WORK, difference.WORK_PER_CALL])
 def test_batches_of_new_changed_and_deleted_rows(build, monkeypatch, work):
     """Few terms make long lists of blocks, and freed numbers put new rows in the midst of them."""

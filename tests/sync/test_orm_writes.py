@@ -14,6 +14,7 @@ from django_redis_indexer.db import triggers
 from django_redis_indexer.sync import health
 from tests.apps.music.models import Band, Label, Musician, Star, Tag
 from tests.support.fixtures import backlog_of
+from tests.support.marks import slow
 from tests.support.writes import assert_synced, committing, held, names, rebuild
 
 pytestmark = committing
@@ -209,6 +210,7 @@ def test_a_proxy_shares_the_index(built):
     assert [type(row) for row in R.filter(year=1)] == [Musician]
 
 
+@slow
 def test_a_large_write_is_synced_whole(built, monkeypatch):
     monkeypatch.setattr(health, "SPARE_ROWS", 0)
     M.bulk_create(Musician(name="Extra", band=built.who) for _ in range(2100))

@@ -37,7 +37,7 @@ from tests.support.league import (
     live_generation,
     wait_for_the_right_answer,
 )
-from tests.support.marks import needs_redis_server, once
+from tests.support.marks import needs_redis_server, once, slow
 from tests.support.servers import RedisNode, full, hung, stopped
 
 
@@ -76,6 +76,7 @@ def test_50_saves_commit_during_an_outage_and_reach_redis_after_it(
     assert_index_matches(Player)
 
 
+@slow
 @once
 def test_the_breaker_stays_open_while_it_is_needed_and_closes_by_itself(
     redis_server, players, monkeypatch
@@ -128,6 +129,7 @@ def test_an_old_snapshot_catches_up_even_after_new_writes(redis_server, client, 
     assert generations_in_redis() == {1}
 
 
+@slow
 @once
 def test_a_lost_index_is_mended_in_the_memory_of_one_copy(client, build):
     add_players(4000)
@@ -140,6 +142,7 @@ def test_a_lost_index_is_mended_in_the_memory_of_one_copy(client, build):
     assert Player.redis_objects.count() == 4000
 
 
+@slow
 @once
 def test_an_index_that_does_not_fit_is_not_rebuilt_over_and_over(client, build, caplog):
     add_players(4000)
@@ -154,6 +157,7 @@ def test_an_index_that_does_not_fit_is_not_rebuilt_over_and_over(client, build, 
     assert client.dbsize() == 0
 
 
+@slow
 @needs_redis_server
 def test_a_large_backlog_is_left_to_one_thread(players, monkeypatch, settings, caplog):
     configure(settings, FALLBACK=True)
@@ -202,6 +206,7 @@ def die_after_commit():
         Player.objects.filter(pk=1).update(score=F("score") + 100)
 
 
+@slow
 @needs_redis_server
 def test_a_writer_killed_between_commit_and_sync_is_seen_in_2_seconds(players, spawn):
     child = spawn("tests.sync.test_outages:die_after_commit")
@@ -237,6 +242,7 @@ def test_an_unsafe_policy_is_noticed_later_too(client, players):
     assert "eviction policy" in command("status", LABEL)
 
 
+@slow
 @once
 @needs_redis_server
 def test_a_new_replica_costs_no_rebuild_and_is_never_trusted(build, settings):

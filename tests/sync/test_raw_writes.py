@@ -8,7 +8,7 @@ from django.db import connection
 
 from django_redis_indexer.sync.statements import effect_of
 from tests.apps.music.models import Band, Musician
-from tests.support.marks import once, vendor
+from tests.support.marks import once, slow, vendor
 from tests.support.writes import (
     answered_by,
     assert_same_rows,
@@ -133,6 +133,7 @@ def test_flush(reset_sequences):
     assert_synced(Musician)
 
 
+@slow
 def test_another_program(another_program):
     another_program(
         "UPDATE music_musician SET year = 1, bio = 'sings' WHERE name = 'John';"
@@ -198,6 +199,7 @@ def write_while_iterating():
     assert (R.count(), R.filter(plays=2).count()) == (9, 3)
 
 
+@slow
 @vendor("sqlite")
 def test_an_open_cursor_does_not_hold_the_index_to_its_snapshot(another_program):
     run_sql("PRAGMA journal_mode = wal")

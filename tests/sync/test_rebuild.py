@@ -33,7 +33,7 @@ from tests.support.league import (
     in_sql,
     rebuild_in_steps,
 )
-from tests.support.marks import needs_redis_server, once
+from tests.support.marks import needs_redis_server, once, slow
 from tests.support.servers import wait_until
 
 
@@ -87,6 +87,7 @@ def test_uuid_keys_with_an_ordering_are_read_in_batches_without_offset(build):
     assert list(PlayerState.redis_objects.all()) == list(PlayerState.objects.all())
 
 
+@slow
 @needs_redis_server
 def test_memory_follows_the_batch_and_not_the_table(build, settings):
     def peak():
@@ -107,6 +108,7 @@ def test_memory_follows_the_batch_and_not_the_table(build, settings):
     assert peak() < 2.5 * small  # For ten times the rows. The collector's timing varies.
 
 
+@slow
 @needs_redis_server
 def test_writes_during_another_process_s_rebuild_hold(players, spawn):
     child = pause(spawn)
@@ -220,6 +222,7 @@ def test_a_reader_that_has_just_checked_the_old_keys_has_its_answer_as_they_go(p
     assert all(answer == in_sql() for answer in found)
 
 
+@slow
 @needs_redis_server
 def test_readers_have_complete_answers_through_many_rebuilds(players):
     def read():
@@ -242,6 +245,7 @@ def test_readers_have_complete_answers_through_many_rebuilds(players):
     assert_whole_and_tidy()
 
 
+@slow
 @needs_redis_server
 def test_a_killed_rebuild_harms_nothing_and_the_next_clears_its_keys(players, spawn):
     child = pause(spawn, lease_seconds=1, workers=2)
@@ -256,6 +260,7 @@ def test_a_killed_rebuild_harms_nothing_and_the_next_clears_its_keys(players, sp
     assert_whole_and_tidy()
 
 
+@slow
 @needs_redis_server
 def test_a_second_rebuild_waits_for_the_first(players, spawn):
     def second():
@@ -276,6 +281,7 @@ def test_a_second_rebuild_waits_for_the_first(players, spawn):
     assert_whole_and_tidy()
 
 
+@slow
 @needs_redis_server
 def test_a_frozen_builder_that_was_replaced_spoils_nothing(players, spawn):
     child = pause(spawn, lease_seconds=1)

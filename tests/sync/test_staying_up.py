@@ -40,7 +40,7 @@ from tests.support.league import (
     in_sql,
     players,  # noqa: F401
 )
-from tests.support.marks import needs_redis_server, once, vendor
+from tests.support.marks import needs_redis_server, once, slow, vendor
 from tests.support.servers import MariaDBServer, RedisServer
 from tests.support.work import committing, rows_read
 from tests.support.writes import answered_by, rebuild, run_sql
@@ -107,6 +107,7 @@ def test_a_transaction_searches_while_no_other_session_can_catch_up(build, monke
     assert dict(inside) == pytest.approx(dict(after))
 
 
+@slow
 @once
 def test_a_code_that_is_given_out_again_is_not_taken_for_its_old_value(redis_server, build):
     def teams():
@@ -125,6 +126,7 @@ def test_a_code_that_is_given_out_again_is_not_taken_for_its_old_value(redis_ser
     assert (teams().get("first"), teams().get("second")) == (None, 1)
 
 
+@slow
 @once
 def test_a_position_does_not_pass_writes_that_redis_has_lost(redis_server, players):
     def lose_them(work, *args, **kwargs):
@@ -142,6 +144,7 @@ def test_a_position_does_not_pass_writes_that_redis_has_lost(redis_server, playe
     assert in_redis() == in_sql()
 
 
+@slow
 @once
 def test_one_of_two_servers_goes_back_to_a_snapshot(redis_server, build, configure):
     with RedisServer() as second:
@@ -212,6 +215,7 @@ def test_both_releases_of_a_deploy_search(build, configure, name):
         assert_index_matches(Player)
 
 
+@slow
 @needs_redis_server
 @once
 def test_new_code_reads_the_indexes_that_are_live_from_redis(build, configure):

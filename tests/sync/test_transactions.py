@@ -122,6 +122,7 @@ def test_own_writes_need_no_redis(built, configure, stopped_redis, redis_url):
     configure(URL=redis_url)
 
 
+@slow
 def test_own_writes_beside_those_of_another_program(built, another_program):
     assert guitarists() == ["John", "Pete"]
     another_program("UPDATE music_musician SET bio = 'guitar' WHERE name = 'Paul'")
@@ -144,6 +145,7 @@ def test_a_reader_does_not_wait_for_its_own_lock(
         assert R.filter(year=1).count() == 3
 
 
+@once
 @slow
 def test_own_writes_in_a_table_too_large_to_sift(built):
     size = in_python.MAX_EVALUATED + 1

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.children import ROOT
-from tests.support.marks import needs_redis_server, vendor
+from tests.support.marks import needs_redis_server, slow, vendor
 
 SETTINGS = """
 SECRET_KEY = "tests"
@@ -48,12 +48,14 @@ def test_plain_tests_need_no_redis(manage, stopped_redis):
     assert "Ran 6 tests" in output
 
 
+@slow
 @needs_redis_server
 def test_parallel_clones_keep_apart(manage, redis_url):
     output = manage("test", "shop.cloned", "--parallel=2", "--noinput", URL=redis_url)
     assert "Ran 2 tests" in output
 
 
+@slow
 @vendor("sqlite")
 def test_an_index_of_an_in_memory_database(manage, redis_url):
     assert "Ran 1 test" in manage("test", "shop.cloned.First", URL=redis_url)

@@ -15,7 +15,7 @@ from django_redis_indexer.testing import assert_index_matches, private_redis, re
 from tests.apps.bookshop.models import Author, Book
 from tests.support.children import ROOT
 from tests.support.fixtures import no_sql_on
-from tests.support.marks import once
+from tests.support.marks import once, slow
 from tests.support.servers import free_port
 
 
@@ -123,11 +123,13 @@ def project(tmp_path, redis_server):
     return run
 
 
+@slow
 @once
 def test_with_the_django_runner_in_parallel(project):
     assert "Ran 6 tests" in project("django", "test", "--parallel", "2")
 
 
+@slow
 @once
 def test_with_pytest_in_parallel(project, tmp_path):
     """The plugin is found by its entry point, and may be named as well."""

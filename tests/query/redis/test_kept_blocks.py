@@ -18,7 +18,7 @@ from django_redis_indexer.sync import difference
 from tests.apps.league.models import Player
 from tests.support.fault_run.questions import with_words
 from tests.support.league import configure, live_generation
-from tests.support.marks import once
+from tests.support.marks import once, slow
 from tests.support.tunings import tune
 
 pytestmark = once
@@ -135,6 +135,7 @@ KEPT = {
 }
 
 
+@slow
 def test_the_cache_holds_no_more_than_it_counts(start):
     start()
     for kind, query in KEPT.items():
@@ -213,6 +214,7 @@ def test_a_new_generation_uses_nothing_that_was_kept(small, build, loads):
 # Other ways to run.
 
 
+@slow
 def test_threads_share_what_is_kept(start, loads):
     def ask(word):
         with closing(connections["default"]):
@@ -227,6 +229,7 @@ def test_threads_share_what_is_kept(start, loads):
             write(turn)
 
 
+@slow
 def test_tasks_share_what_is_kept(start, loads):
     async def ask():
         return await asyncio.gather(*map(found_async, WORDS))
@@ -255,6 +258,7 @@ def fork_with_the_cache_locked():
         return fork.exitcode, before, found()
 
 
+@slow
 def test_a_fork_and_its_parent_are_both_right(start, spawn):
     start()
     before = expected()

@@ -10,7 +10,7 @@ from django_redis_indexer import IndexUnavailable, Point
 from django_redis_indexer.query.redis.snapshot import Snapshot
 from django_redis_indexer.sync import difference
 from tests.apps.catalog.models import Item, Tag
-from tests.support.marks import once
+from tests.support.marks import once, slow
 from tests.support.random_queries import metres
 from tests.support.tunings import tune
 
@@ -62,6 +62,7 @@ def between_calls(build, monkeypatch):
     return install
 
 
+@slow
 @pytest.mark.parametrize("cache_mb", [0, 64])
 @pytest.mark.parametrize("tuning", ["columns", "walks", "records"])
 def test_the_answer_is_that_of_the_last_call(between_calls, settings, tuning, cache_mb):

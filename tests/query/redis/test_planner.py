@@ -14,7 +14,7 @@ from django_redis_indexer import Point
 from django_redis_indexer.query.redis import cache, snapshot
 from django_redis_indexer.storage import steps
 from tests.apps.catalog.models import Item
-from tests.support.marks import once
+from tests.support.marks import once, slow
 from tests.support.random_queries import metres
 
 pytestmark = once
@@ -117,6 +117,7 @@ def test_ordinary_queries_take_few_trips_and_read_little(items, redis_server, mo
     expect(wide.order_by("name")[400:420], by_name[400:420], 40, 2)
 
 
+@slow
 def test_long_pages_of_the_best_rows_do_not_read_the_table(items, redis_server, monkeypatch):
     crowd = Item.objects.bulk_create(Item(lat=-30, lon=20) for _ in range(2100))
     by_distance = sorted(items, key=lambda item: metres(item.lat, item.lon, PARIS))
@@ -139,6 +140,7 @@ def test_an_interval_near_zero_passes_over_far_and_wide_ranges(redis_server, bui
     assert ([item.low for item in answer], read) == ([0], 1)
 
 
+@slow
 def test_explain_names_what_may_be_read(items):
     plan = R.filter(kind="rare", title__contains_word="unusual").order_by("number")[:3].explain()
     assert "Order: number, pk." in plan
@@ -166,6 +168,7 @@ def test_a_long_list_may_be_narrowed_to_a_short_one(build, settings):
     assert list(rows.filter(pk__lt=items[20].pk)) == items[:20]
 
 
+@slow
 def test_a_query_with_few_rows_loads_no_column(items, redis_server, monkeypatch):
     rows = R.filter(number__lte=sorted(item.number for item in items)[9], stock__gte=0, lasts=None)
     kept = cache.kept_bytes()
@@ -173,6 +176,7 @@ def test_a_query_with_few_rows_loads_no_column(items, redis_server, monkeypatch)
     assert cache.kept_bytes() == kept
 
 
+@slow
 def test_costly_filters_read_no_records(items, redis_server, monkeypatch):
     words = Q(*[("title__contains_word", f"w{n}") for n in range(899)], _connector=Q.OR)
     odd = reduce(operator.xor, (Q(number__lt=40_000 * n) for n in range(1, 25)))

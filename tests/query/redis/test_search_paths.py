@@ -15,7 +15,7 @@ from django_redis_indexer.query.redis import guessing, postings
 from django_redis_indexer.query.redis.snapshot import Snapshot
 from django_redis_indexer.search.ranking import Search
 from django_redis_indexer.sync.handle import handle_of
-from tests.support.marks import once
+from tests.support.marks import once, slow
 from tests.support.scratch import column, fill, forget_models, keys, model_of, transactional_db  # noqa: F401
 from tests.support.search_oracle import matches
 from tests.support.tunings import tune
@@ -94,6 +94,7 @@ def test_matches_and_pages(create, serve, monkeypatch, seed, tuning, partitions)
     assert found > 10
 
 
+@slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_transaction_sees_what_redis_will(create, build, monkeypatch, answered, seed):
     rng, odd = random.Random(seed), ["Wi-Fi", "wifi", "wi fi", "Lübeck", "note-book", "서울역"]

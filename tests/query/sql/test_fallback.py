@@ -11,7 +11,7 @@ from django_redis_indexer.signals import fallback_used
 from tests.apps.catalog.models import Item
 from tests.apps.music.models import Musician
 from tests.support import random_queries
-from tests.support.marks import require_redis_server
+from tests.support.marks import require_redis_server, slow
 from tests.support.writes import APPS, answered_by, assert_same_rows, committing, names, rebuild
 
 pytestmark = committing
@@ -87,6 +87,7 @@ def test_random_queries_with_no_index(world, configure, stopped_redis):
         world.exercise(50)
 
 
+@slow
 @pytest.mark.django_db(transaction=True, available_apps=[*APPS, "tests.apps.catalog"])
 def test_random_queries_over_own_writes(world, indexes, monkeypatch):
     monkeypatch.setattr(in_python, "MAX_EVALUATED", 1)
