@@ -63,6 +63,16 @@ class TenantPlace(Place):
         proxy = True
 
 
+class UnstoredPlace(PlaceFields):
+    """Place's table, under an index with the default `store`. SQL supplies the other fields."""
+
+    redis_objects = RedisManager(ScoreIndex("population"))
+
+    class Meta:
+        managed = False
+        db_table = "benchmarks_place"
+
+
 class BarePlace(PlaceFields):
     pass
 

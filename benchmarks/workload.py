@@ -180,5 +180,6 @@ QUERIES = [
     Query("negation", "Range without one country", country_and_range, group="awkward"),
     Query("two_keys", "Two sort keys", population, group="awkward"),
     Query("ties", "A page among ties", offset_in_ties, group="awkward"),
+    Query("unstored_top", "Range, top 20, default store", population_range, group="awkward"),
     Query("tenant_top", "A tenant's manager, top 20", country, group="awkward"),
 ]

@@ -7,9 +7,9 @@ from django.db.models import Manager, Model
 from django.db.models.manager import BaseManager
 from django.utils.functional import SimpleLazyObject
 
-from .query import compat
+from .query.compat import querysets
+from .query.fallback import writing_methods
 from .query.queryset import RedisQuerySet, adopt, keeping_filters, own_methods, starting_from
-from .query.unindexed import writing_methods
 from .schema.binding import Schema
 from .schema.paths import InvalidDeclaration
 from .schema.registry import Declaration
@@ -35,7 +35,7 @@ class RedisManager(Declaration):
         if bound is None and not model._meta.apps.models_ready:
             # Django and other apps look at every attribute, before relations are known.
             return SimpleLazyObject(lambda: self.__get__(None, model))  # type: ignore[return-value]
-        base = compat.manager_named(model, self.base)
+        base = querysets.manager_named(model, self.base)
         # Some packages change the class of a model's managers as the project starts.
         if bound is None or type(base) is not bound._redis_base or vars(base) is not vars(bound):
             bound = self._managers[model] = _with_state(_class_for(self, model, base), vars(base))
@@ -67,7 +67,7 @@ class BoundManager:
         if BoundManager not in cls.__bases__:  # The project's hook has run, with its keywords.
             super().__init_subclass__(**kwargs)
         for name, method in writing_methods(cls, skip=(Manager,)).items():
-            if not compat.is_proxy_method(method):
+            if not querysets.is_proxy_method(method):
                 setattr(cls, name, method)
 
     def __get__(self, instance: Any, owner: Any) -> Self:
@@ -127,7 +127,7 @@ def _class_for(declaration: RedisManager, model: type[Model], base: Any) -> Any:
         raise InvalidDeclaration("E010", text, f"Name one of these: {names}, _base_manager.")
     members = {
         name: method
-        for name, method in compat.manager_methods(BaseManager, RedisQuerySet).items()
+        for name, method in querysets.manager_methods(BaseManager, RedisQuerySet).items()
         if not hasattr(declared, name) and (name in own_methods(schema) or not hasattr(base, name))
     }
     ours = vars(Declaration()).keys() | {"_managers", "name"}

@@ -1,7 +1,7 @@
 from django.contrib.gis.measure import D
 
 from benchmarks.measure import process_cpu
-from benchmarks.models import Definition, Network, Place, TenantPlace
+from benchmarks.models import Definition, Network, Place, TenantPlace, UnstoredPlace
 from benchmarks.tables import indexed
 from benchmarks.workload import RADIUS_KM
 from django_redis_indexer import Point
@@ -12,6 +12,7 @@ from .postgresql import backend_cpu
 
 class Library(Orm):
     tenant_places = TenantPlace.redis_objects
+    unstored_places = UnstoredPlace.redis_objects
     # Ties break by primary key without being asked.
     by_population = ("-population",)
     by_name = ("name",)
@@ -23,6 +24,7 @@ class Library(Orm):
 
     def load_places(self, rows):
         self.cleanup.enter_context(indexed(Place))
+        self.cleanup.enter_context(indexed(UnstoredPlace))
 
     def load_networks(self, rows):
         self.cleanup.enter_context(indexed(Network))

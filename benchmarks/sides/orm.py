@@ -2,7 +2,14 @@
 
 from django.db.models import Count
 
-from benchmarks.models import Definition, Network, Place, TenantPlace, current_country
+from benchmarks.models import (
+    Definition,
+    Network,
+    Place,
+    TenantPlace,
+    UnstoredPlace,
+    current_country,
+)
 
 from . import Side
 
@@ -10,6 +17,7 @@ from . import Side
 class Orm(Side):
     places = Place.objects
     tenant_places = TenantPlace.objects
+    unstored_places = UnstoredPlace.objects
     by_population = ("-population", "-id")
     by_name = ("name", "id")
     by_both = ("-population", "name", "id")
@@ -28,6 +36,9 @@ class Orm(Side):
 
     def range_top(self, low, high):
         return self.top(self.places.filter(population__range=(low, high)))
+
+    def unstored_top(self, low, high):
+        return self.top(self.unstored_places.filter(population__range=(low, high)))
 
     def country_top(self, country):
         return self.top(self.places.filter(country=country))

@@ -6,7 +6,7 @@ from django.db import connections
 from django.db.models.expressions import RawSQL
 
 from benchmarks.data import EARTH_RADIUS, indexed_words
-from benchmarks.models import Definition, Network, Place, Prefix, TenantPlace
+from benchmarks.models import Definition, Network, Place, Prefix, TenantPlace, UnstoredPlace
 from benchmarks.tables import execute, insert
 from benchmarks.workload import RADIUS_KM
 
@@ -54,6 +54,7 @@ class SQLite(Sql):
     turn_limit = 0.05
     places = Place.objects.db_manager("sqlite")
     tenant_places = TenantPlace.objects.db_manager("sqlite")
+    unstored_places = UnstoredPlace.objects.db_manager("sqlite")
     networks = Network.objects.db_manager("sqlite")
     definitions = Definition.objects.db_manager("sqlite")
 

@@ -87,6 +87,6 @@ class RedisIndexPanel(Panel):
 def _plan(queryset: Any, operation: str) -> str:
     """Only a fetch has an order to plan for."""
     try:
-        return run(Evaluation(queryset).explain(ordered=operation == "fetch"))
+        return run(Evaluation(queryset, ordered=operation == "fetch").explain())
     except (IndexUnavailable, FieldError) as error:
         return f"The plan is not available: {error}"

@@ -159,23 +159,65 @@ class Select:
         return int(execute(connection, sql, self.params)[0][0])
 
 
-class Loader:
+class _ByKeys:
+    """The base of queries that are compiled once, with a gap for the test that picks their rows."""
+
     def __init__(self, schema: Schema, connection: Connection) -> None:
         self.schema = schema
         self.key_paths = [column.path for column in schema.key.columns]
         quote, table = connection.ops.quote_name, schema.model._meta.db_table
         self.key_columns = [f"{quote(table)}.{quote(field.column)}" for field in schema.key.fields]
+        self.gap = _KeysMarker(F(self.key_paths[0]), _KEYS)
+
+    def _test(self, connection: Connection, ids: Sequence[str]) -> tuple[str, list[Any]]:
+        """Return the SQL that picks some rows, and its parameters."""
+        column, *others = self.key_columns
+        # Drivers take longer to bind a list of integers than the database does to find the rows.
+        if len(ids) > 1 and not others and self.schema.key.columns[0].codec is INTEGER:
+            return f"{column} IN ({','.join(map(str, map(decode_int, ids)))})", []
+        keys = [value for row_id in ids for value in self._params(connection, row_id)]
+        if not others:
+            return f"{column} IN ({placeholders(len(ids))})", keys
+        one = " AND ".join(f"{column} = %s" for column in self.key_columns)
+        return " OR ".join([f"({one})"] * len(ids)), keys
+
+    def _params(self, connection: Connection, row_id: str) -> list[Any]:
+        key = self.schema.key
+        pairs = zip(key.columns, key.key_of(row_id), strict=True)
+        return [database_value(column.field, value, connection) for column, value in pairs]
+
+
+class RowsByKey(_ByKeys):
+    """Reads the fields of a page that Redis does not store."""
+
+    def __init__(self, schema: Schema, names: Sequence[str], connection: Connection) -> None:
+        super().__init__(schema, connection)
+        self.select = Select(indexed_rows(schema).filter(self.gap), names, connection)
+        self.key_places = [names.index(field.attname) for field in schema.key.fields]
+
+    def rows(self, connection: Connection, ids: Sequence[str]) -> dict[str, Any]:
+        """Return those that exist and meet the condition, in the order of their ids."""
+        rows = self.select.rows(connection, *self._test(connection, ids))
+        id_of, places = self.schema.key.id_of, self.key_places
+        found = {id_of([row[place] for place in places]): row for row in rows}
+        return {row_id: found[row_id] for row_id in ids if row_id in found}
+
+
+class Loader(_ByKeys):
+    """Reads rows as records."""
+
+    def __init__(self, schema: Schema, connection: Connection) -> None:
+        super().__init__(schema, connection)
         groups: dict[str | None, list[str]] = {None: [item.path for item in schema.stored]}
         for column in schema.columns.values():
             groups.setdefault(None if column.is_array else column.group, []).append(column.path)
-        marked = _KeysMarker(F(self.key_paths[0]), _KEYS)
-        rows = indexed_rows(schema).filter(marked)
+        rows = indexed_rows(schema).filter(self.gap)
         keys = {path: column.key for path, column in schema.columns.items()}
         self.main, *self.related = (
             Select(rows, list(dict.fromkeys([*self.key_paths, *paths])), connection, None, keys)
             for paths in groups.values()
         )
-        self.key_list = Select(QuerySet(schema.model).filter(marked), self.key_paths, connection)
+        self.key_list = Select(QuerySet(schema.model).filter(self.gap), self.key_paths, connection)
 
     def records(
         self, connection: Connection, ids: Sequence[str], run: Run = execute_logged
@@ -192,18 +234,6 @@ class Loader:
                 self._add_related(found, select.paths[size:], related)
             values = list(found.values())
         return self.schema.records(values)
-
-    def _test(self, connection: Connection, ids: Sequence[str]) -> tuple[str, list[Any]]:
-        """Return the SQL that picks some rows, and its parameters."""
-        column, *others = self.key_columns
-        # Drivers take longer to bind a list of integers than the database does to find the rows.
-        if len(ids) > 1 and not others and self.schema.key.columns[0].codec is INTEGER:
-            return f"{column} IN ({','.join(map(str, map(decode_int, ids)))})", []
-        keys = [value for row_id in ids for value in self._params(connection, row_id)]
-        if not others:
-            return f"{column} IN ({placeholders(len(ids))})", keys
-        one = " AND ".join(f"{column} = %s" for column in self.key_columns)
-        return " OR ".join([f"({one})"] * len(ids)), keys
 
     def readable(
         self, connection: Connection, ids: Sequence[str], condition: str = ""
@@ -254,11 +284,6 @@ class Loader:
                 ],
             )
             values.update(zip(paths, map(list, zip(*ordered, strict=True)), strict=True))
-
-    def _params(self, connection: Connection, row_id: str) -> list[Any]:
-        key = self.schema.key
-        pairs = zip(key.columns, key.key_of(row_id), strict=True)
-        return [database_value(column.field, value, connection) for column, value in pairs]
 
     def every_id(
         self, connection: Connection, batch: int, after: str | None = None

@@ -72,7 +72,9 @@ def _idle(found: list[tuple[Server, str]]) -> float:
     ages = [float("inf")]
     for server, key in found:
         if key.endswith("}"):  # A partition's metadata.
-            times = server.call("HMGET", key, "born", "verified_at", SHADOWED_VERIFIED, "dirty")
+            # Layout 1 has "stamp" for "verified_at".
+            fields = "born", "verified_at", SHADOWED_VERIFIED, "stamp", "dirty"
+            times = server.call("HMGET", key, *fields)
             now = int(server.call("TIME")[0])
             ages += [max(0, now - int(time) / 1000) for time in times if time]
     return min(ages)

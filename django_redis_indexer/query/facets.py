@@ -9,17 +9,18 @@ from typing import Any
 
 from ..exceptions import NotIndexed
 from ..schema.expressions import is_shadowed
-from ..schema.filters import NOTHING, And, DeferredPredicate, Node
+from ..schema.filters import NOTHING, And, DeferredPredicate, Node, conjuncts, resolve_deferred
 from ..storage.steps import Steps
-from . import advice, compat
+from . import advice
+from .compat import queries, querysets
 from .evaluation import Evaluation
-from .lookups import conjuncts, in_default_zone, node_for, related, resolve, resolve_deferred
+from .fallback import OnlySQL
+from .lookups import in_default_zone, node_for, related, resolve
 from .redis import summaries
 from .redis.fitting import parts_of, require
 from .redis.planner import Plan
 from .redis.reader import Reader
 from .redis.value_counts import Wanted, count_values
-from .routing import OnlySQL
 from .spec import Spec
 from .sql import summaries as sql_summaries
 from .translate import filters_without, is_about, is_own_filter
@@ -67,12 +68,12 @@ class Facet:
 
 class Faceting(Evaluation):
     def __init__(self, queryset: Any, facets: Sequence[Facet]) -> None:
-        super().__init__(queryset)
+        super().__init__(queryset, ordered=False)
         self.names = [facet.field for facet in facets]
         for name, count in Counter(facet.field for facet in set(facets)).items():
             if count > 1:
                 raise ValueError(f"One call of facets() cannot count {name!r} in two ways.")
-        real = zip(facets, compat.real_names(queryset, self.names), strict=True)
+        real = zip(facets, querysets.real_names(queryset, self.names), strict=True)
         self.facets = [f if f.field == name else replace(f, field=name) for f, name in real]
         self.wanted = list(map(self._wanted, self.facets))
         self.used = [each.cell for each in self.wanted if each]
@@ -96,13 +97,13 @@ class Faceting(Evaluation):
         group, now = found[0][0].column.group, resolve_deferred(node) or node
         return related(self.schema, group, now) if group else now
 
-    def read(self, ordered: bool) -> Spec:
+    def read_spec(self) -> Spec:
         lacking = [f for f, each in zip(self.facets, self.wanted, strict=True) if not each]
         if lacking:
             self.queryset.all().values(*(f.field for f in lacking))  # Refuses an unknown name.
         missing = [advice.advise_facet(self.schema, f.field, bool(f.edges)) for f in lacking]
         try:
-            spec = super().read(ordered)
+            spec = super().read_spec()
         except NotIndexed as error:
             missing.insert(0, error.args[0])
         except OnlySQL:
@@ -141,9 +142,9 @@ class Faceting(Evaluation):
         return bool(node.below()) and all(self._is_own(n, path, chosen) for n in node.below())
 
     def counts(self) -> Steps[dict[str, Counts]]:
-        own_rules = compat.hides_rows_late(self.queryset._redis_own_class)
+        own_rules = querysets.hides_rows_late(self.queryset._redis_own_class)
         from_redis = None if own_rules else self._from_redis
-        found, _ = yield from self._answer("facets", from_redis, self._from_sql, False)
+        found = yield from self.answer("facets", from_redis, self._from_sql)
         return dict(zip(self.names, found, strict=True))
 
     def _from_redis(self, reader: Reader, spec: Spec) -> Steps[list[Counts]]:
@@ -167,11 +168,11 @@ class Faceting(Evaluation):
         ]
 
     def _from_sql(self, rows: Any) -> list[Counts]:
-        return [self._one_from_sql(compat.bare(rows), facet) for facet in self.facets]
+        return [self._one_from_sql(querysets.bare(rows), facet) for facet in self.facets]
 
     def _one_from_sql(self, rows: Any, facet: Facet) -> Counts:
         if facet.ignore_own_filter:
-            rows = compat.without_filters(rows, partial(is_own_filter, self.model, facet.field))
+            rows = queries.without_filters(rows, partial(is_own_filter, self.model, facet.field))
         if facet.edges:
             return sql_summaries.ranges(rows, self.schema, facet.field, facet.ranges)
         return sql_summaries.facet(rows, self.schema, facet.field, facet.limit)

@@ -7,12 +7,22 @@ from typing import Any, TypeVar
 from asgiref.sync import sync_to_async
 from django.db.models import Model, QuerySet, prefetch_related_objects
 
+from ..schema.binding import Schema
 from ..storage.batching import batches
 from ..storage.steps import Steps, arun, blocking, run
-from . import compat
-from .compat import MAX_GET_RESULTS, BaseQuerySet, M
+from .advice import advise_aggregate, joined
+from .compat import projections, queries, querysets
+from .compat.querysets import MAX_GET_RESULTS, BaseQuerySet, M
 from .evaluation import Evaluation
 from .facets import Facet, Faceting
+from .fallback import record
+from .redis import ranges, summaries
+from .redis.fitting import require
+from .redis.planner import Plan
+from .redis.reader import Reader
+from .results import results_of
+from .spec import Spec
+from .sql import summaries as sql_summaries
 
 CHUNK_SIZE = 2000
 Facets = dict[str, dict[Any, int]]
@@ -42,12 +52,18 @@ def _both_forms(name: str, steps: Callable[..., Steps[Any]], when_built: bool = 
 
 
 class Fetching(BaseQuerySet[M]):
+    _redis_schema: Schema
+
     # Many rows.
 
     def _redis_fetch(self, ordered: bool = True) -> Steps[Any]:
         if self._redis_rows is None:
-            self._redis_rows = yield from Evaluation(self).fetch(ordered)
-        if prefetch := self._redis_prefetching():
+            evaluation = Evaluation(self, ordered)
+            found = yield from evaluation.answer("fetch", evaluation.hits, projections.fetch)
+            if evaluation.source == "redis":
+                found = yield from results_of(evaluation, found)
+            self._redis_rows = found
+        if self._redis_prefetched and (prefetch := self._redis_prefetching()):
             yield prefetch
         return self._redis_rows
 
@@ -60,7 +76,7 @@ class Fetching(BaseQuerySet[M]):
             yield row
 
     def _redis_finish(self, evaluation: Evaluation, chunk: Any) -> Steps[list[M]]:
-        rows = yield from evaluation.build(chunk)
+        rows = yield from results_of(evaluation, chunk)
         if self._redis_prefetched:
             yield partial(prefetch_related_objects, rows, *self._redis_prefetched)
         return rows
@@ -68,9 +84,9 @@ class Fetching(BaseQuerySet[M]):
     def _redis_chunks(self, size: int, *options: Any) -> Iterator[M]:
         """Find all the rows at once, and make each chunk's instances when it is reached."""
         evaluation = Evaluation(self)
-        found, source = run(evaluation.hits(lambda rows: rows))
-        if source == "sql":
-            yield from compat.stream(found, *options)
+        found = run(evaluation.answer("fetch", evaluation.hits, _unchanged))
+        if evaluation.source == "sql":
+            yield from projections.stream(found, *options)
         else:
             for chunk in batches(found, size):
                 yield from run(self._redis_finish(evaluation, chunk))
@@ -79,8 +95,8 @@ class Fetching(BaseQuerySet[M]):
         if chunk_size <= 0:
             raise ValueError("Chunk size must be strictly positive.")
         evaluation = Evaluation(self)
-        found, source = await arun(evaluation.hits(lambda rows: rows))
-        if source == "sql":
+        found: Any = await arun(evaluation.answer("fetch", evaluation.hits, _unchanged))
+        if evaluation.source == "sql":
             async for row in QuerySet.aiterator(found, chunk_size):
                 yield row
         else:
@@ -141,27 +157,45 @@ class Fetching(BaseQuerySet[M]):
     # No rows, only facts about them.
 
     def _redis_count(self) -> Steps[int]:
-        return (
-            (yield from Evaluation(self).count())
-            if self._redis_rows is None
-            else len(self._redis_rows)
-        )
+        if self._redis_rows is not None:
+            return len(self._redis_rows)
+        # In a slice the order matters, since one through a to-many relation repeats rows.
+        evaluation = Evaluation(self, ordered=self._redis_is_sliced)
+        return (yield from evaluation.answer("count", _count, QuerySet.count))
 
     def _redis_exists(self) -> Steps[bool]:
-        return (
-            (yield from Evaluation(self).exists())
-            if self._redis_rows is None
-            else bool(self._redis_rows)
-        )
+        if self._redis_rows is not None:
+            return bool(self._redis_rows)
+        return (yield from Evaluation(self, False).answer("exists", _exists, QuerySet.exists))
 
-    def _redis_aggregate(self, /, *args: Any, **kwargs: Any) -> Steps[Any]:
-        return Evaluation(self).aggregate(args, kwargs)
+    def _redis_aggregate(self: Any, /, *args: Any, **named: Any) -> Steps[Any]:
+        schema, lazy = self._redis_schema, self._redis_lazy
+        functions = summaries.simple_aggregates(schema, args, named)
+        if not functions or (lazy.spec.sliced if lazy else not queries.aggregates_rows(self.query)):
+            if lacking := summaries.unindexed_paths(schema, [*args, *named.values()]):
+                advice = joined([advise_aggregate(schema, path) for path in lacking])
+                yield partial(record, schema, self.db, advice)
+            steps = Evaluation(self).answer(
+                "aggregate", None, lambda rows: QuerySet.aggregate(rows, *args, **named)
+            )
+            return (yield from steps)
+
+        def from_redis(reader: Reader, spec: Spec) -> "Steps[Any]":
+            require(spec.schema, evaluation.used)
+            return summaries.aggregate(reader, spec, evaluation.alias, functions)
+
+        def from_sql(rows: Any) -> Any:
+            return sql_summaries.aggregate(querysets.bare(rows), schema, functions)
+
+        evaluation = Evaluation(self, ordered=False)
+        evaluation.used = [summaries.aggregated_cell(schema, each) for each in functions.values()]
+        return (yield from evaluation.answer("aggregate", from_redis, from_sql))
 
     def _redis_explain(self, **options: Any) -> Steps[str]:
         """Options are the database's, so with any it explains its own plan."""
         if all(value is None for value in options.values()):
             return Evaluation(self).explain()
-        return blocking(lambda: QuerySet.explain(Evaluation(self).in_sql(True), **options))
+        return blocking(lambda: QuerySet.explain(Evaluation(self).in_sql(), **options))
 
     count, acount = _both_forms("count", _redis_count, when_built=True)
     exists, aexists = _both_forms("exists", _redis_exists, when_built=True)
@@ -194,6 +228,21 @@ class Fetching(BaseQuerySet[M]):
 
     async def afacets(self, *fields: str | Facet) -> Facets:
         return await arun(self._redis_facets(fields))
+
+
+def _unchanged(rows: Any) -> Any:
+    return rows
+
+
+def _count(reader: Reader, spec: Spec) -> Steps[int]:
+    total = yield from ranges.count(reader, Plan(spec.schema, spec.filters))
+    return max(0, (total if spec.stop is None else min(total, spec.stop)) - spec.start)
+
+
+def _exists(reader: Reader, spec: Spec) -> Steps[bool]:
+    if spec.sliced:
+        return bool((yield from _count(reader, spec)))
+    return bool((yield from ranges.rows(reader, Plan(spec.schema, spec.filters), (), 0, 1)))
 
 
 def _is_unique(model: type[Model], name: str) -> bool:

@@ -8,8 +8,8 @@ from typing import Any
 from django.db.models import Q
 
 from ..schema.binding import Schema
-from . import compat
-from .compat import Clause, Comparison, Junction, Note, leaves
+from .compat import queries
+from .compat.where_tree import Clause, Comparison, Junction, Note, leaves
 from .marks import Condition
 
 _TESTS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
@@ -36,7 +36,7 @@ def _known(schema: Schema) -> list[Clause]:
         return []
     return [Note(Condition(schema), False)] + [
         clause
-        for clause in compat.filters_of(schema.model, schema.condition)
+        for clause in queries.filters_of(schema.model, schema.condition)
         if all(
             type(leaf) is Comparison and not (leaf.many or leaf.transformed)
             for leaf in leaves(clause)

@@ -3,8 +3,7 @@
 Whatever is not simple is left to Django, and translate.py reads what Django made of it.
 """
 
-from collections.abc import Callable, Container, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable
 from datetime import date, datetime
 from decimal import Decimal
 from functools import lru_cache
@@ -19,7 +18,7 @@ from django.utils.functional import LazyObject, Promise
 from ..schema.binding import Answer, Schema
 from ..schema.filters import And, DeferredPredicate, Node, Not, Or, Related
 from ..schema.paths import Column, canonical_path, has_gaps, split_path
-from .compat import lookup_origin
+from .compat.where_tree import lookup_origin
 
 MAX_DEPTH = 32
 MAX_LOOKUPS = 1000
@@ -101,7 +100,8 @@ class SimpleFilter:
         """Return False if the call is not simple, or has an error."""
         try:
             for child in children:
-                node, copy = self._child(child, negated, not negated, 0)
+                read = self._lookup if type(child) is tuple else self._branch
+                node, copy = read(child, negated, not negated, 0)
                 self.children.append(copy)
                 if node:
                     self.nodes.append(node)
@@ -111,22 +111,23 @@ class SimpleFilter:
             self.nodes = [Not(self.nodes[0] if len(self.nodes) == 1 else And(self.nodes))]
         return True
 
-    def _child(self, child: Any, negated: bool, top: bool, depth: int) -> tuple[Node | None, Any]:
+    def _branch(self, child: Any, negated: bool, top: bool, depth: int) -> tuple[Node | None, Any]:
         """``negated`` if under any NOT, and ``top`` if under nothing but AND."""
-        if type(child) is tuple:
-            return self._lookup(child, negated, top)
         if type(child) is not Q or child.connector == Q.XOR or depth == MAX_DEPTH:
             raise _NotSimple
         negated, every = negated or child.negated, child.connector == Q.AND
         top = top and every and not negated
-        parts = [self._child(part, negated, top, depth + 1) for part in child.children]
+        parts = [
+            (self._lookup if type(part) is tuple else self._branch)(part, negated, top, depth + 1)
+            for part in child.children
+        ]
         copy = Q.create([part for _, part in parts], child.connector, child.negated)
         if not (nodes := [node for node, _ in parts if node]):
             return None, copy
         node = nodes[0] if len(nodes) == 1 else (And if every else Or)(nodes)
         return Not(node) if child.negated else node, copy
 
-    def _lookup(self, child: tuple[str, Any], negated: bool, top: bool) -> tuple[Node, Any]:
+    def _lookup(self, child: Any, negated: bool, top: bool, _: int) -> tuple[Node, Any]:
         key, value = child
         self.count += 1
         if (found := resolve(self.schema, key)) is None or self.count > MAX_LOOKUPS:
@@ -140,7 +141,7 @@ class SimpleFilter:
         # And a part of a document or an array may be NULL when the whole is not.
         if negated and (getattr(last, "generated", False) or (column and last and has_gaps(last))):
             raise _NotSimple
-        node = node_for(make, column, value)
+        node = node_for(make, column, value) if column and column.zoned else make(value)
         self.deferred = self.deferred or type(node) is DeferredPredicate
         if column and column.group:
             if self.joined or not top:
@@ -166,31 +167,10 @@ def _fixed(value: Any, field: Any) -> Any:
 
 def _fixed_list(values: Any, field: Any) -> list[Any]:
     """An iterator is left to Django, since this could fail after it has been used up."""
-    if isinstance(values, Iterator) or hasattr(values, "resolve_expression"):
+    if hasattr(values, "__next__") or hasattr(values, "resolve_expression"):
         raise _NotSimple
     items = list(values)
     kinds = set(map(type, items))
     if type(None) in kinds:
         raise _NotSimple
     return items if kinds <= _SCALARS else [_fixed(item, field) for item in items]
-
-
-def conjuncts(nodes: Iterable[Node], whole: Container[Node] = ()) -> Iterator[Node]:
-    for node in nodes:
-        if type(node) is And and node not in whole:
-            yield from conjuncts(node.children, whole)
-        else:
-            yield node
-
-
-def resolve_deferred(node: Node) -> Node | None:
-    """Return the tree as it is now, or None if only SQL can answer it."""
-    if type(node) is DeferredPredicate:
-        return node.resolve()
-    children = [resolve_deferred(child) for child in node.below()]
-    if None in children:
-        return None
-    if all(new is old for new, old in zip(children, node.below(), strict=True)):
-        return node
-    changes = {"children": children} if hasattr(node, "children") else {"child": children[0]}
-    return replace(node, **changes)  # type: ignore[type-var]

@@ -9,14 +9,25 @@ from django.db.models import F, OrderBy
 from ..exceptions import NotIndexed
 from ..schema.binding import Schema
 from ..schema.expressions import is_shadowed
-from ..schema.filters import Node, Predicate, Score, SortKey
+from ..schema.filters import Node, Predicate, Score, SortKey, conjuncts
 from ..schema.paths import can_be_null, canonical_path, split_path
 from .advice import advise_ordering, computed, joined
-from .lookups import conjuncts
 from .spec import Spec
 
 Order = tuple[SortKey, ...]
 _BY_SQL = "Use to_queryset().order_by() for it."
+
+
+def ordering_of(spec: Spec, items: tuple[Any, ...]) -> Order:
+    """Return the order that a call of order_by() gives to a lazy query."""
+    if not spec.scores and {str}.issuperset(map(type, items)):
+        return _by_names(spec.schema, items)
+    return parse_ordering(spec.schema, items, {score.name: score for score in spec.scores})
+
+
+@lru_cache(maxsize=4096)
+def _by_names(schema: Schema, names: tuple[str, ...]) -> Order:
+    return parse_ordering(schema, names, {})
 
 
 def parse_ordering(schema: Schema, items: Iterable[Any], named: Mapping[str, Any]) -> Order:
@@ -110,9 +121,9 @@ def lookups_order(filters: Iterable[Node]) -> Order:
 
 def total_order(schema: Schema, order: Order, reverse: bool) -> Order:
     """Break ties by primary key, in the direction of the last key."""
-    keys = []
-    for by, descending, nulls_least in order:
-        keys.append(SortKey(by, descending != reverse, nulls_least))
-        if by is schema.key.cell:
+    keys, pk = [], schema.key.cell
+    for key in order:
+        keys.append(key._replace(descending=not key.descending) if reverse else key)
+        if key.by is pk:
             return tuple(keys)
-    return (*keys, SortKey(schema.key.cell, keys[-1].descending if keys else reverse))
+    return (*keys, SortKey(pk, keys[-1].descending if keys else reverse))

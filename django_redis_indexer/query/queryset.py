@@ -25,22 +25,22 @@ from ..schema.filters import NOTHING, Node, Score, SortKey
 from ..search.ranking import Options, Search
 from ..storage import geometry
 from ..storage.steps import arun, run
-from . import compat
 from .advice import advise_distance, advise_search
-from .compat import LazyQuery, M, Marked
+from .compat import projections, queries, querysets, subclasses, where_tree
+from .compat.querysets import LazyQuery, M
+from .compat.where_tree import Marked
 from .evaluation import Evaluation
+from .fallback import OnlySQL, refusal, writing, writing_methods
 from .fetching import Fetching
 from .lookups import SimpleFilter
 from .marks import Condition
-from .ordering import lookups_order, parse_ordering
-from .routing import OnlySQL
+from .ordering import lookups_order, ordering_of
 from .spec import Spec
 from .sql.lookups import add_filter, marked
 from .sql.matching import ScoreValue
 from .sql.query import IndexedQuery
 from .suggesting import suggestion
 from .translate import translate
-from .unindexed import refusal, writing, writing_methods
 
 
 def _shaping(name: str) -> Any:
@@ -59,7 +59,7 @@ def _shaping(name: str) -> Any:
             if found := _sample(self._redis_schema, self.model, scores, shaping):
                 calls = (*lazy.calls, (_reshaped, shaping[-1], False))
                 return self._redis_shaped_like(
-                    found[0], LazyQuery(lazy.spec, found[1], lazy.query, calls, shaping)
+                    found[0], lazy._replace(projection=found[1], calls=calls, shaping=shaping)
                 )
         return usual(self, *args, **kwargs)
 
@@ -73,14 +73,14 @@ def _reshaped(rows: Any, name: str, args: Any, options: Any) -> Any:
 @lru_cache(maxsize=1024)
 def _sample(schema: Schema, model: Any, scores: tuple[str, ...], shaping: tuple[Any, ...]) -> Any:
     """Make the calls on a plain QuerySet once, since that takes as long as Redis does to answer."""
-    rows = compat.with_placeholders(schema, model, scores)
+    rows = projections.with_placeholders(schema, model, scores)
     try:
         for call in shaping:
             rows = _reshaped(rows, *call)
     except (FieldError, TypeError, ValueError):
         return None
-    projection = compat.projection(rows)
-    return (rows, projection) if projection.names and compat.picks_rows(rows.query) else None
+    projection = projections.projection(rows)
+    return (rows, projection) if projection.names and queries.picks_rows(rows.query) else None
 
 
 def _restoring(name: str) -> Any:
@@ -98,8 +98,6 @@ def _restoring(name: str) -> Any:
 
 
 class RedisQuerySet(Fetching[M]):
-    _redis_schema: Schema
-
     @property
     def db(self) -> str:
         """The primary answers, since a replica may lag behind the index."""
@@ -111,12 +109,12 @@ class RedisQuerySet(Fetching[M]):
         """Return the model's own QuerySet of the same rows, in the same order."""
         evaluation = Evaluation(self)
         with suppress(OnlySQL, NotIndexed):
-            evaluation.read(ordered=True)
-        return compat.with_added_methods(self, evaluation.in_sql(ordered=True))  # type: ignore[no-any-return]
+            evaluation.read_spec()
+        return querysets.with_added_methods(self, evaluation.in_sql())  # type: ignore[no-any-return]
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """Pickle the rows, as Django does, in the model's own QuerySet."""
-        return _itself, (compat.holding(copy(self).to_queryset(), list(self)),)
+        return _itself, (querysets.holding(copy(self).to_queryset(), list(self)),)
 
     def _redis_checked(self, ordered: bool = False) -> Self:
         """Refuse a missing index at the call that needs it, if that is what the settings ask."""
@@ -154,12 +152,12 @@ class RedisQuerySet(Fetching[M]):
 
     def _redis_filter_now(self, query: Any, wanted: Q) -> None:
         if not isinstance(query, IndexedQuery):  # Someone has assigned it, and SQL will answer.
-            query.__class__ = compat.blended(type(query), IndexedQuery)
+            query.__class__ = subclasses.blended(type(query), IndexedQuery)
         add_filter(self._redis_schema, query, wanted, self.db, self._redis_is_for_write)
 
-    def _redis_then(self, lazy: LazyQuery, spec: Spec, call: compat.Call) -> Self:
-        _, projection, query, calls, shaping = lazy
-        return self._redis_with(LazyQuery(spec, projection, query, (*calls, call), shaping))
+    def _redis_then(self, lazy: LazyQuery, spec: Spec, call: querysets.Call) -> Self:
+        _, projection, query, calls, shaping, every = lazy
+        return self._redis_with(LazyQuery(spec, projection, query, (*calls, call), shaping, every))
 
     def complex_filter(self, filter_obj: Any) -> Self:
         return self.filter(filter_obj) if isinstance(filter_obj, Q) else self.filter(**filter_obj)
@@ -215,26 +213,35 @@ class RedisQuerySet(Fetching[M]):
     def _redis_scored(self, score: Score, descending: bool) -> Self:
         if self._redis_is_sliced:
             raise TypeError("Cannot reorder a query once a slice has been taken.")
-        if score.name in compat.field_names(self.model):
+        if score.name in projections.field_names(self.model):
             raise ValueError(f"{score.name!r} would overwrite a field or an annotation.")
         lazy = self._redis_lazy
         if lazy is None or lazy.shaping or not self._redis_is_as_made:
             # Through filter(), so that what a project adds to its result is there.
             return _sorted_by(_annotated(self.filter(), score), score, descending)  # type: ignore[no-any-return]
-        spec, _, query, calls, _ = lazy
+        spec = lazy.spec
         scores = (*(other for other in spec.scores if other.name != score.name), score)
         filters, order = (*spec.filters, score.filter), (SortKey(score, descending),)
         spec = Spec(spec.schema, filters, order, False, 0, None, scores, spec.deferred)
-        calls = (*calls, (_annotated, (score,), False), (_sorted_by, (score, descending), True))
-        return self._redis_with(LazyQuery(spec, lazy.projection, query, calls))
+        calls: Any = (
+            *lazy.calls,
+            (_annotated, (score,), False),
+            (_sorted_by, (score, descending), True),
+        )
+        return self._redis_with(
+            LazyQuery(spec, lazy.projection, lazy.query, calls, (), lazy.has_every_row)
+        )
 
     # Ordering and slicing.
 
     def order_by(self, *field_names: Any) -> Self:
         lazy = self._redis_lazy
         if lazy and not (spec := lazy.spec).sliced:
-            with suppress(FieldError):
-                order = parse_ordering(spec.schema, field_names, {m.name: m for m in spec.scores})
+            try:
+                order = ordering_of(spec, field_names)
+            except FieldError:
+                pass
+            else:
                 spec = Spec(spec.schema, spec.filters, order, *spec[3:])
                 return self._redis_then(lazy, spec, (QuerySet.order_by, field_names, True))
         return super().order_by(*field_names)._redis_checked(ordered=True)
@@ -310,7 +317,7 @@ def _annotated(rows: Any, score: Score) -> Any:
 def _sorted_by(rows: Any, score: Score, descending: bool) -> Any:
     rows.query.add_q(marked(score, connections[rows.db].vendor))
     term = ScoreValue(score)
-    compat.set_order(rows.query, [term.desc() if descending else term.asc()], forwards=True)
+    queries.set_order(rows.query, [term.desc() if descending else term.asc()], forwards=True)
     return rows
 
 
@@ -341,7 +348,7 @@ def own_methods(schema: Schema) -> list[str]:
 @lru_cache(maxsize=1024)
 def _class_for(own: Any, schema: Schema) -> Any:
     writes = writing_methods(own, skip=(QuerySet,))
-    changed = compat.overridden(own, QuerySet) - {*writes, "as_manager", "__repr__"}
+    changed = subclasses.overridden(own, QuerySet) - {*writes, "as_manager", "__repr__"}
     members = writes | {name: getattr(RedisQuerySet, name) for name in own_methods(schema)}
     members |= {"_redis_schema": schema, "_redis_own_class": own, "_redis_only_adds": not changed}
     bases = (RedisQuerySet,) if own is QuerySet else (own, RedisQuerySet)
@@ -355,7 +362,9 @@ def _every_row(own: Any, model: Any, schema: Schema) -> Any:
         return None
     calls = ((_within_condition, (), False),) if schema.condition else ()
     query = IndexedQuery.adopt(plain.query, schema)
-    return cls._redis_blank(model, LazyQuery(Spec(schema), compat.projection(plain), query, calls))
+    return cls._redis_blank(
+        model, LazyQuery(Spec(schema), projections.projection(plain), query, calls, (), True)
+    )
 
 
 _empty_classes: dict[tuple[Any, ...], Any] = {}
@@ -372,7 +381,7 @@ def _first_of_its_kind(cls: Any) -> Any:
 
 def starting_from(manager: Any, schema: Schema, args: Any, kwargs: Any) -> RedisQuerySet[Any]:
     """Return what one of the model's own managers gives just now."""
-    own: Any = compat.blank_queryset_class(manager)
+    own: Any = querysets.blank_queryset_class(manager)
     if own and (every := _every_row(own, manager.model, schema)) is not None:
         return every._redis_for_manager(manager)  # type: ignore[no-any-return]
     return adopt(manager.get_queryset(*args, **kwargs), schema)
@@ -381,16 +390,16 @@ def starting_from(manager: Any, schema: Schema, args: Any, kwargs: Any) -> Redis
 def adopt(given: Any, schema: Schema) -> RedisQuerySet[Any]:
     """Return a plain QuerySet as one that the indexes answer."""
     plain: Any = given.to_queryset() if isinstance(given, RedisQuerySet) else given
-    rows = compat.take_over(plain, _class_for(_first_of_its_kind(plain.__class__), schema))
+    rows = querysets.take_over(plain, _class_for(_first_of_its_kind(plain.__class__), schema))
     query = IndexedQuery.adopt(rows.query, schema)
     vars(query).pop("sorts_as_indexed", None)
-    compat.mark_chosen(query, False)
+    where_tree.mark_chosen(query, False)
     if schema.condition:
         _within_condition(rows)
     # From here on calls can be put off, if a sample can say what later ones would yield.
     every = (
         rows._redis_only_adds
-        and compat.is_unshaped(rows)
+        and projections.is_unshaped(rows)
         and _every_row(QuerySet, rows.model, schema)
     )
     if every is not False:
@@ -406,10 +415,12 @@ def keeping_filters(rows: Any) -> Any:
         calls = tuple(
             (call, args, chooses and call is not _filtered) for call, args, chooses in lazy.calls
         )
-        rows._redis_lazy = lazy._replace(calls=(*calls, (_as_managers, (), False)))
+        rows._redis_lazy = lazy._replace(
+            calls=(*calls, (_as_managers, (), False)), has_every_row=False
+        )
     return rows if lazy else _as_managers(rows)
 
 
 def _as_managers(rows: Any) -> Any:
-    compat.mark_chosen(rows.query, False)
+    where_tree.mark_chosen(rows.query, False)
     return rows

@@ -7,19 +7,22 @@ from typing import Any
 
 from django.db import connections
 
-from ..db.rows import is_backend_converter
+from ..db.rows import RowsByKey, content_types, is_backend_converter
 from ..schema.binding import Schema
-from ..schema.filters import Score
 from ..schema.paths import Column, canonical_path
 from ..storage.encoding import END, NULL
-from . import compat
-from .compat import Projection
+from ..storage.steps import Steps
+from .compat import projections, queries, querysets
+from .compat.projections import Projection
+from .evaluation import Evaluation
 from .redis.hits import Hit
 from .sql.caches import uncached
 from .sql.keysets import Position, key_in
 from .translate import lists_keys
 
 Convert = Callable[[Any], Any]
+MAX_PAGE = 300  # The keys of so many rows fit in any database's statement.
+_parse = json.JSONDecoder().raw_decode
 
 
 def _from_db(field: Any, alias: str) -> list[Convert]:
@@ -47,15 +50,20 @@ def _stored_conversions(schema: Schema, alias: str) -> list[tuple[int, Convert]]
     return steps
 
 
-def stored_values(schema: Schema, alias: str, hits: Sequence[Hit]) -> Any:
-    """Return None if a release that lacks one of the fields has written some of the rows."""
-    rows: list[list[Any]] = json.loads(f"[{','.join([hit[0].rpartition(END)[2] for hit in hits])}]")
-    if schema.stored and not all(rows):
-        return None
-    for position, convert in _stored_conversions(schema, alias):
+def _converted(rows: list[Any], conversions: Sequence[tuple[int, Convert]]) -> list[Any]:
+    for position, convert in conversions:
         for row in rows:
             row[position] = convert(row[position])
     return rows
+
+
+def _stored_values(schema: Schema, alias: str, hits: Sequence[Hit]) -> Any:
+    """Return None if a release that lacks one of the fields has written some of the rows."""
+    rows, _ = _parse(f"[{','.join([hit[0].rpartition(END)[2] for hit in hits])}]")
+    if schema.stored and not all(rows):
+        return None
+    conversions = _stored_conversions(schema, alias)
+    return _converted(rows, conversions) if conversions else rows
 
 
 @lru_cache(maxsize=1024)
@@ -81,26 +89,43 @@ def _places(schema: Schema, names: tuple[str, ...]) -> list[int] | None:
     return [] if names == stored else [stored.index(name) for name in names]
 
 
+@lru_cache(maxsize=256)
+def _by_keys(schema: Schema, alias: str, names: tuple[str, ...], _: Any) -> tuple[RowsByKey, Any]:
+    """Compile the query for a page once. Django would take longer to than both servers need."""
+    fields = map(schema.model._meta.get_field, names)
+    conversions = [(n, each) for n, field in enumerate(fields) for each in _from_db(field, alias)]
+    return RowsByKey(schema, names, connections[alias]), conversions
+
+
+def results_of(evaluation: Evaluation, hits: Sequence[Hit]) -> Steps[list[Any]]:
+    results = Results(evaluation)
+    if not hits and results.projection.names is not None:  # Or Django may have an error to raise.
+        return []
+    if results.runs_user_code:  # Which may use SQL, and so block.
+        rows = yield partial(results.from_records, hits)
+    else:
+        rows = results.from_records(hits)
+    return (yield partial(results.from_database, hits)) if rows is None else rows  # type: ignore[no-any-return]
+
+
 class Results:
-    def __init__(
-        self,
-        queryset: Any,
-        schema: Schema,
-        alias: str,
-        scores: Sequence[Score],
-        projection: Projection,
-    ) -> None:
-        self.queryset, self.alias, self.scores = queryset, alias, scores
-        self.schema, self.projection = schema, projection
+    def __init__(self, evaluation: Evaluation) -> None:
+        assert evaluation.spec
+        self.queryset, self.alias = evaluation.queryset, evaluation.alias
+        self.schema, self.scores = evaluation.live, evaluation.spec.scores
+        self.projection: Projection = self.queryset._redis_projection
+        self.runs_user_code = projections.runs_user_code(evaluation.model)
 
     def from_records(self, hits: Sequence[Hit]) -> list[Any] | None:
         """Return None if Redis does not hold all that is asked for."""
         kind, names, computed = self.projection
-        whole = kind is compat.INSTANCES
+        whole = kind is projections.INSTANCES
         if names is None or (places := _places(self.schema, names) if whole else []) is None:
             return None
-        if (rows := stored_values(self.schema, self.alias, hits)) is None:
+        if (rows := _stored_values(self.schema, self.alias, hits)) is None:
             return None
+        if whole and not (computed or places):
+            return self._instances(names, rows, hits)
         meant = dict(computed)
         columns: Any = [
             self._column(meant.get(n, n), hits, rows) for n in (meant if whole else names)
@@ -110,11 +135,15 @@ class Results:
         if not whole:
             return self.projection.items(columns)
         rows = [[row[n] for n in places] for row in rows] if places else rows
-        made = compat.instances(self.queryset, self.alias, names, rows)
+        made = self._instances(names, rows, hits)
         for name, column in zip(meant, columns, strict=True):
             for instance, value in zip(made, column, strict=True):
                 setattr(instance, name, value)
-        return self._scored(made, hits)
+        return made
+
+    def _instances(self, names: Sequence[str], rows: list[Any], hits: Sequence[Hit]) -> list[Any]:
+        made = projections.instances(self.queryset, self.alias, names, rows, self.runs_user_code)
+        return self._scored(made, hits) if self.scores else made
 
     def _scored(self, instances: list[Any], hits: Sequence[Hit]) -> list[Any]:
         for position, score in enumerate(self.scores, 1):
@@ -141,12 +170,20 @@ class Results:
         """A row that was deleted, or hidden from the manager, a moment ago is left out."""
         schema = self.queryset._redis_schema
         by_id = {hit[0].partition(END)[0]: hit for hit in hits}
-        rows = compat.on_database(
+        kind, names, computed = self.projection
+        lazy = self.queryset._redis_lazy
+        plain = lazy and lazy.has_every_row and kind is projections.INSTANCES and not computed
+        if plain and names and len(hits) <= MAX_PAGE:
+            select, conversions = _by_keys(schema, self.alias, names, content_types(schema))
+            loaded = select.rows(connections[self.alias], list(by_id))
+            values = _converted([list(row) for row in loaded.values()], conversions)
+            return self._instances(names, values, [by_id[row_id] for row_id in loaded])
+        rows = querysets.on_database(
             self.queryset._redis_built(False)._redis_as_own_class(), self.alias
         )
         instances = self.projection.has_instances
         # Measures are set afterwards if they can be, since SQL is slow to give many of them.
-        compat.unchosen(rows, lists_keys, [m.name for m in self.scores if instances])
+        querysets.unchosen(rows, lists_keys, [m.name for m in self.scores if instances])
         rows.query.add_q(key_in(schema, list(by_id)))
         rows.query.numbers = {
             score.name: {row_id: score.to_sql(hit[n]) for row_id, hit in by_id.items()}
@@ -154,9 +191,9 @@ class Results:
         }
         with uncached():
             if not (instances or self.projection.is_djangos):  # Its items may not tell their keys.
-                compat.set_order(rows.query, [Position(schema, tuple(by_id)).asc()])
-                return compat.fetch(rows)
-            found = {schema.key.id_for(pk): row for pk, row in compat.fetch_with_keys(rows)}
+                queries.set_order(rows.query, [Position(schema, tuple(by_id)).asc()])
+                return projections.fetch(rows)
+            found = {schema.key.id_for(pk): row for pk, row in projections.fetch_with_keys(rows)}
         kept = [row_id for row_id in by_id if row_id in found]
         made = [found[row_id] for row_id in kept]
         return self._scored(made, [by_id[i] for i in kept]) if instances else made

@@ -13,6 +13,7 @@ from ..storage.encoding import END
 from ..storage.steps import Steps
 from ..sync.handle import handle_of
 from ..sync.replicas import primary_of
+from .compat import querysets
 from .evaluation import Evaluation
 from .redis import searching
 from .redis.planner import Plan
@@ -60,7 +61,8 @@ def _counted(rows: Any, search: Search) -> Steps[tuple[Search, WordCounts]]:
         return search, words_counted(search, _cells(search, matches))
 
     matches = rows.filter()._redis_scored(search, descending=True)
-    return Evaluation(matches).summary("suggest", from_redis, from_sql)
+    own_rules = querysets.hides_rows_late(matches._redis_own_class)
+    return Evaluation(matches, False).answer("suggest", None if own_rules else from_redis, from_sql)
 
 
 def _cells(search: Search, matches: Any) -> Iterator[Cells]:

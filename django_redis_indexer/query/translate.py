@@ -23,17 +23,28 @@ from ..schema.filters import (
     Score,
     Unjoined,
     Xor,
+    resolve_deferred,
 )
 from ..schema.paths import Column, Prepared, WrongType, can_be_null, canonical_path, split_path
 from ..storage.encoding import codec_for
-from . import compat
 from .advice import advise, computed, joined
-from .compat import Clause, Comparison, Excluded, Inner, Junction, Note, SameRow, Unreadable, leaves
+from .compat import queries, where_tree
+from .compat.where_tree import (
+    Clause,
+    Comparison,
+    Excluded,
+    Inner,
+    Junction,
+    Note,
+    SameRow,
+    Unreadable,
+    leaves,
+)
+from .fallback import OnlySQL
 from .guarantees import is_guaranteed
-from .lookups import BAD_VALUE, answer_for, node_for, related, resolve, resolve_deferred
+from .lookups import BAD_VALUE, answer_for, node_for, related, resolve
 from .marks import Condition, OwnLookup, needs_keys
 from .ordering import lookups_order, parse_ordering
-from .routing import OnlySQL
 from .spec import Spec
 
 _BRANCHES = {Q.AND: And, Q.OR: Or, Q.XOR: Xor}
@@ -49,10 +60,10 @@ _AGREES = {
 
 def translate(schema: Schema, given: Any, alias: str, ordered: bool) -> Spec:
     """Raise NotIndexed if an index is lacking, and OnlySQL if that is not the reason."""
-    query = compat.as_compiled(given, alias) if getattr(given, "index", None) is schema else None
-    if query is None or not compat.picks_rows(query):
+    query = queries.as_compiled(given, alias) if getattr(given, "index", None) is schema else None
+    if query is None or not queries.picks_rows(query):
         raise OnlySQL
-    translator, outline = Translator(schema, alias), compat.outline(query)
+    translator, outline = Translator(schema, alias), queries.outline(query)
     filters = translator.filters(query, Condition(schema) if schema.condition else None)
     named = annotations_of(schema, outline)
     order = None
@@ -85,7 +96,7 @@ def _meta_order_if_indexed(schema: Schema) -> Any:
         return ()
 
 
-def annotations_of(schema: Schema, outline: compat.Outline) -> dict[str, Any]:
+def annotations_of(schema: Schema, outline: queries.Outline) -> dict[str, Any]:
     """Return each annotation by its name, or the measure that it stands for."""
     found = {}
     for name, annotation in outline.annotations.items():
@@ -100,8 +111,8 @@ def context_of(schema: Schema, query: Any, alias: str) -> tuple[list[Node], bool
 
     They narrow the list of keys that SQL is given for a lookup which it lacks.
     """
-    nodes, whole = [], compat.picks_rows(query) and not compat.narrowing_joins(query)
-    for part in _components(compat.conjuncts(query)):
+    nodes, whole = [], queries.picks_rows(query) and not where_tree.narrowing_joins(query)
+    for part in _components(where_tree.conjuncts(query)):
         translator = Translator(schema, alias)
         found = translator.conjunction(part)
         # Under NOT, a list that its own filter had narrowed would let other rows in.
@@ -118,9 +129,9 @@ def filters_without(
     schema: Schema, rows: Any, paths: Sequence[str | None]
 ) -> tuple[list[Node], list[set[int]]]:
     """Return some filters, and for each path those that stand if its own are left out."""
-    if (query := compat.as_compiled(rows.query, rows.db)) is None:
+    if (query := queries.as_compiled(rows.query, rows.db)) is None:
         raise OnlySQL
-    clauses = [each for each in compat.conjuncts(query) if not is_guaranteed(schema, each)]
+    clauses = [each for each in where_tree.conjuncts(query) if not is_guaranteed(schema, each)]
     translator, nodes, found = Translator(schema, rows.db), list[Node](), list[set[int]]()
     places: dict[tuple[int, ...], int] = {}
     for path in paths:
@@ -173,7 +184,7 @@ def is_indexed(schema: Schema, clause: Clause) -> bool:
 def lists_keys(clause: Clause) -> bool:
     """Tell whether making SQL of the clause takes a list of keys from an index."""
     return any(
-        any(map(lists_keys, compat.conjuncts(leaf.query)))
+        any(map(lists_keys, where_tree.conjuncts(leaf.query)))
         if type(leaf) is SameRow
         else type(leaf) is Note and needs_keys(leaf.mark)
         for leaf in leaves(clause)
@@ -190,10 +201,12 @@ class Translator:
         self.groups: defaultdict[str, set[str]] = defaultdict(set)  # By the alias of their join.
 
     def filters(self, query: Any, condition: Condition | None = None) -> list[Node]:
-        clauses = compat.conjuncts(query)
+        clauses = where_tree.conjuncts(query)
         whole = Junction(Q.AND, False, tuple(clauses))
         # Redis has no row outside the condition, and knows of no join that drops rows by itself.
-        needs: list[Any] = [partial(_is_joined, alias) for alias in compat.narrowing_joins(query)]
+        needs: list[Any] = [
+            partial(_is_joined, alias) for alias in where_tree.narrowing_joins(query)
+        ]
         if condition:
             needs.append(lambda leaf, negated: leaf == Note(condition, False) and not negated)
         self.only_sql |= not all(_implies(whole, need, False) for need in needs)
@@ -273,8 +286,8 @@ class Translator:
         return NOTHING
 
     def _same_row(self, clause: SameRow) -> Node:
-        query = compat.as_compiled(clause.query, self.alias)
-        if query is None or not compat.picks_rows(query):
+        query = queries.as_compiled(clause.query, self.alias)
+        if query is None or not queries.picks_rows(query):
             return self._give_up()
         return Unjoined(And(self.filters(query)))
 
@@ -289,7 +302,7 @@ class Translator:
     def _excluded(self, mark: Excluded, tied: bool) -> Node:
         if (found := resolve(self.schema, mark.key)) is None:
             path, _, lookup = mark.key.rpartition("__")
-            if not (path and compat.lookup_origin(self.schema, path, lookup)):
+            if not (path and where_tree.lookup_origin(self.schema, path, lookup)):
                 path, lookup = mark.key, "exact"
             return self._give_up(advise(self.schema, path, lookup))
         column, value = found.column, mark.value

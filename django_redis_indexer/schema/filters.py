@@ -2,8 +2,8 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from django.db.models import FloatField, Q
@@ -267,3 +267,24 @@ class KeyComparisons(Comparisons):
         super().isnull(value)
         absent = [equal_to(MISSING), equal_to(NULL)]
         return Predicate(Between(self.cell, absent if value else complement(absent)))
+
+
+def conjuncts(nodes: Iterable[Node], whole: Container[Node] = ()) -> Iterator[Node]:
+    for node in nodes:
+        if type(node) is And and node not in whole:
+            yield from conjuncts(node.children, whole)
+        else:
+            yield node
+
+
+def resolve_deferred(node: Node) -> Node | None:
+    """Return the tree as it is now, or None if only SQL can answer it."""
+    if type(node) is DeferredPredicate:
+        return node.resolve()
+    children = [resolve_deferred(child) for child in node.below()]
+    if None in children:
+        return None
+    if all(new is old for new, old in zip(children, node.below(), strict=True)):
+        return node
+    changes = {"children": children} if hasattr(node, "children") else {"child": children[0]}
+    return replace(node, **changes)  # type: ignore[type-var]

@@ -8,12 +8,12 @@ import os
 import re
 import threading
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from hashlib import sha1
 from importlib.resources import files
-from typing import Any, Self, cast
+from typing import Any, Self
 
 from hiredis import pack_command
 from redis import exceptions as errors
@@ -91,8 +91,8 @@ _CODE = re.compile(
 )
 
 # How often each address has been told to reconnect. A connection from an earlier era is not used
-# again. It is kept by address, since patient and impatient calls have a Server each.
-_eras: Counter[str] = Counter()
+# again. It is kept by address, since short timeouts and long ones have a Server each.
+_eras: defaultdict[str, int] = defaultdict(int)
 
 
 class RedisFailure(IndexUnavailable):
@@ -169,11 +169,11 @@ class Server:
                 if "READONLY" in map(error_code, failed):
                     self.reconnect()
 
-    def pooled(self) -> Any:
-        """Take an idle connection of this era, or return None."""
+    def pooled(self, wanted: int) -> Any:
+        """Take an idle connection of an era, or return None."""
         try:
             era, connection = self.idle.pop()
-            while era != self.era:
+            while era != wanted:
                 connection.disconnect()
                 era, connection = self.idle.pop()
         except IndexError:
@@ -241,8 +241,8 @@ class Session:
 
     def __init__(self, server: Server) -> None:
         server.check_breaker()
-        self.server, self.era = server, server.era
-        pooled = server.pooled()
+        self.server, self.era = server, _eras[server.address]
+        pooled = server.pooled(self.era)
         self.connection = pooled or server.connection_class(**server.options)
         self.may_repeat = pooled is not None
 
@@ -251,7 +251,7 @@ class Session:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         # After an error it may hold unread replies or a WATCH.
-        if kind is None and self.era == self.server.era:
+        if kind is None and self.era == _eras[self.server.address]:
             self.server.idle.append((self.era, self.connection))
         else:
             self.connection.disconnect()
@@ -280,7 +280,8 @@ class Session:
             self._send_again(error)
             return self.receive()
         self.may_repeat = False
-        self.server.reconnect_if_demoted(self.commands, replies)
+        if len(replies) > 1:
+            self.server.reconnect_if_demoted(self.commands, replies)
         if errors.NoScriptError in replies:
             return [
                 self.call([with_source(command)])[0] if reply is errors.NoScriptError else reply
@@ -300,7 +301,7 @@ Call = tuple[Server, Command]
 
 
 def pack(commands: Sequence[Command]) -> list[bytes]:
-    return [b"".join(map(cast(Any, pack_command), commands))]
+    return [b"".join(map(pack_command, commands))]
 
 
 def by_server(calls: Sequence[Call]) -> dict[Server, list[Command]]:

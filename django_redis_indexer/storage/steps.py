@@ -52,7 +52,7 @@ def run(steps: Steps[T]) -> T:
             else:
                 step = steps.send(result)
     except StopIteration as end:
-        return cast(T, end.value)
+        return end.value  # type: ignore[no-any-return]
 
 
 async def arun(steps: Steps[T]) -> T:
@@ -68,4 +68,4 @@ async def arun(steps: Steps[T]) -> T:
             else:
                 step = steps.send(result)
     except StopIteration as end:
-        return cast(T, end.value)
+        return end.value  # type: ignore[no-any-return]

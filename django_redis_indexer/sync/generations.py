@@ -74,6 +74,7 @@ def namespace_of(state: State, prefix: str) -> str:
 
 class Generation:
     shadowed = False  # Whether another schema has a table of the same name: see visibility.py.
+    verified_field = "verified_at"
 
     def __init__(self, state: State, info: GenerationInfo, long_timeouts: bool = False) -> None:
         self.label, self.epoch, self.info = state.label, state.epoch, info
@@ -105,10 +106,6 @@ class Generation:
     def each(self, name: str, suffix: str, *args: Any) -> list[Any]:
         """Run a command on one key of every partition."""
         return exchange([(server, (name, key + suffix, *args)) for server, key in self.partitions])
-
-    @property
-    def verified_field(self) -> str:
-        return SHADOWED_VERIFIED if self.shadowed else "verified_at"
 
     def probe(self, claimant: str = "", sized: Sequence[str] = ()) -> list[Probe]:
         """Raise Lost unless every partition is whole. ``claimant`` asks for the catch-up lease."""
@@ -292,6 +289,7 @@ class LiveGeneration(Generation):
 
     def see(self, connection: Connection, view: visibility.View) -> None:
         self.view, self.shadowed = view, view.shadowed
+        self.verified_field = SHADOWED_VERIFIED if view.shadowed else "verified_at"
         self.catalog = triggers.catalog(
             connection, self.label, self.manifest.watches, bool(self.watches)
         )

@@ -14,6 +14,7 @@ from django.db.models import Model
 from django.db.models.sql import DeleteQuery
 from django.db.models.sql.compiler import SQLCompiler
 
+from ..db.connections import execute_logged
 from ..schema.binding import Schema
 from ..schema.registry import schemas
 from ..schema.sources import watched_tables
@@ -33,6 +34,7 @@ _CONTROL = re.compile(
 )
 _QUOTED = re.compile(r""" '(?:[^'\\]|\\.)*+' | "(?:[^"\\]|\\.)*+" | `[^`]*` """, FLAGS)
 _SAVE = Model._save_table.__code__  # type: ignore[attr-defined]
+_OWN = execute_logged.__code__
 _DELETE, _QUERY = DeleteQuery.delete_batch.__code__, SQLCompiler.execute_sql.__code__
 
 
@@ -94,7 +96,7 @@ def signal_due() -> tuple[bool, Any]:
 
 def is_raw_select(sql: str) -> bool:
     """Such a one may call a function that writes."""
-    return not sql.startswith(("SAVEPOINT", "RELEASE", "SET ")) and _caller(_QUERY) is None
+    return not sql.startswith(("SAVEPOINT", "RELEASE", "SET ")) and _caller(_QUERY, _OWN) is None
 
 
 def _caller(*functions: CodeType) -> FrameType | None:

@@ -128,7 +128,11 @@ def test_prune_deletes_only_other_epochs_that_are_unused(production, in_a_copy):
         own = f"*:{current_state().epoch}:*"
         assert "0.0 hours ago, kept" in command("prune", "--delete", LABEL)
         for key in server.call("KEYS", "*}"):
-            server.call("HSET", key, "born", 1, "stamp", 1, "dirty", 1)
+            server.call("HSET", key, "born", 1, "verified_at", 1, "dirty", 1)
+            server.call("HSET", key, "stamp", int(server.call("TIME")[0]) * 1000)  # By layout 1.
+        assert "0.0 hours ago, kept" in command("prune", "--delete", LABEL)
+        for key in server.call("KEYS", "*}"):
+            server.call("HDEL", key, "stamp")
         before = snapshot(own)
         assert "--delete removes them" in command("prune", LABEL)
         assert snapshot(production)

@@ -10,7 +10,7 @@ from django.db.models import F
 from django_redis_indexer import IndexUnavailable
 from django_redis_indexer.db import journal
 from django_redis_indexer.db.connections import execute
-from django_redis_indexer.db.journal import Entry
+from django_redis_indexer.db.journal import Event
 from django_redis_indexer.db.tables import JOURNAL
 from django_redis_indexer.sync import chores
 from tests.apps.league.models import Player
@@ -157,6 +157,6 @@ def test_an_emptied_journal_has_every_row_compared(players, another_program):
     another_program(f"UPDATE league_player SET score = 9; DELETE FROM {JOURNAL}")
     expire_stamps()
     assert in_redis() == in_sql()
-    journal.add(connection, LABEL, [Entry("unknown", "[1]")])
+    journal.add(connection, LABEL, [Event("unknown", "[1]")])
     Player.objects.update(score=10)
     assert (in_redis(), handle().chores) == (in_sql(), set())

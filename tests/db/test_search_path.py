@@ -13,7 +13,7 @@ from django.db import connection, connections, transaction
 
 from django_redis_indexer.db import triggers
 from django_redis_indexer.maintenance import lifecycle
-from django_redis_indexer.sync import statements
+from django_redis_indexer.sync.statements import may_change_view
 from django_redis_indexer.testing import assert_index_matches
 from tests.apps.league.models import Player
 from tests.db.test_databases import statements
@@ -263,4 +263,4 @@ def test_a_schema_with_its_own_tables_has_its_own_index(built):
     ],
 )
 def test_statements_that_make_the_next_read_look(sql, params, expected):
-    assert statements.may_change_view(sql, params) == expected
+    assert may_change_view(sql, params) == expected

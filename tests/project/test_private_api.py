@@ -1,4 +1,4 @@
-"""Django's private API changes between its releases, so queries touch it in one file."""
+"""Django's private API changes between its releases, so queries touch it in one folder."""
 
 import ast
 from pathlib import Path
@@ -24,7 +24,7 @@ def test_only_compat_touches_it():
     found = [
         f"{path.name}:{node.lineno}"
         for path in paths
-        if path.name != "compat.py"
+        if path.parent.name != "compat"
         for node in ast.walk(ast.parse(path.read_text("utf-8")))
         if (isinstance(node, ast.Attribute) and node.attr in PRIVATE)
         or (isinstance(node, ast.ImportFrom) and (node.module or "").startswith(INTERNAL))

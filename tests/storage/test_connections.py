@@ -8,9 +8,8 @@ from contextlib import closing, suppress
 import pytest
 import redis
 
-from django_redis_indexer.storage import server
 from django_redis_indexer.storage.aio import aexchange
-from django_redis_indexer.storage.server import RedisFailure, Session
+from django_redis_indexer.storage.server import RedisFailure, Session, _sources
 from django_redis_indexer.storage.topology import topology
 from tests.support.league import configure
 from tests.support.marks import needs_redis_server, once
@@ -45,7 +44,7 @@ def server(redis_server):
 
 
 def test_every_script_lets_dragonfly_use_undeclared_keys():
-    first_lines = {source.partition("\n")[0] for source in server._sources.values()}
+    first_lines = {source.partition("\n")[0] for source in _sources.values()}
     assert first_lines == {"--!df flags=allow-undeclared-keys"}
 
 

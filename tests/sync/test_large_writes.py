@@ -10,7 +10,7 @@ from django.db import transaction
 from django.db.models import F
 
 from django_redis_indexer.maintenance import integrity, verify
-from django_redis_indexer.query.redis.reader import SIZES
+from django_redis_indexer.query.redis.ranges import COUNT
 from django_redis_indexer.storage.server import Session
 from django_redis_indexer.sync import difference
 from django_redis_indexer.sync.generations import Lost
@@ -91,7 +91,7 @@ def test_a_reader_finishes_for_a_writer_that_died(items, write, chunks):
     with dying_after(chunks):
         LARGE_WRITES[write]()
     server, key = partition()
-    assert server.call(*SIZES(key, "1", "ids", "-", "+")) is None  # Even if it is trusted.
+    assert server.call(*COUNT(key, "1", "ids", "-", "+")) is None  # Even if it is trusted.
     assert_right("w0x", "w150x", "w299x")
     assert not chunks_left()
     assert not server.call("EXISTS", f"{key}:queue")

@@ -14,12 +14,12 @@ from django.utils.text import smart_split, unescape_string_literal
 
 from ...exceptions import NotIndexed, QueryTooLarge
 from ...manager import BoundManager
-from ...query import compat
 from ...query.advice import advise, advise_own_lookup
+from ...query.compat import queries, querysets
 from ...query.evaluation import Evaluation
+from ...query.fallback import OnlySQL
 from ...query.lookups import resolve
 from ...query.queryset import RedisQuerySet, adopt
-from ...query.routing import OnlySQL
 from ...query.sql.keysets import key_in
 from ...schema.binding import Schema
 from ...schema.paths import canonical_path, split_path
@@ -67,14 +67,14 @@ class RedisSearchMixin:
         if _is_for_widget(request):
             with suppress(NotIndexed, OnlySQL):
                 matches = self.get_redis_matches(request, adopt(queryset, schema), search_term)
-                if stated := compat.outline(queryset.query).order_by:
+                if stated := queries.outline(queryset.query).order_by:
                     matches = matches.order_by(*stated)
                 matches = matches if matches.ordered else matches.order_by("pk")
-                Evaluation(matches).read(ordered=True)
+                Evaluation(matches).read_spec()
                 return matches, False
         # The change list, its filters and its actions may do whatever SQL can. It may also list
         # rows that the default manager hides, so the search starts from all.
-        every = adopt(compat.every_row_like(queryset), schema)
+        every = adopt(querysets.every_row_like(queryset), schema)
         matches = self.get_redis_matches(request, every, search_term)
         keys = matches.order_by().values_list("pk", flat=True)
         return queryset.filter(key_in(schema, [schema.key.id_for(pk) for pk in keys])), False

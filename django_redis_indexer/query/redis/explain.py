@@ -4,7 +4,6 @@ from ...schema.filters import Predicate, Test
 from ...storage.steps import Steps, gather
 from ..spec import Spec
 from .planner import SORTED, SORTED_BUT_FOR_TIES, Plan
-from .ranges import one_range
 from .reader import Reader
 from .snapshot import Snapshot, access_arguments
 
@@ -18,7 +17,7 @@ def explain(reader: Reader, plan: Plan, spec: Spec) -> Steps[str]:
         return f"{lines[0]}\nNo row can match, so nothing is read."
     keys = [("-" if descending else "") + by.name for by, descending, _ in plan.order]
     lines.append(f"Order: {', '.join(keys)}.")
-    only, in_order = None if spec.scores else one_range(plan), plan.access_in_order()
+    only, in_order = None if spec.scores else plan.one_range(), plan.access_in_order()
     accesses = [*plan.accesses, *([in_order] if in_order and in_order not in plan.accesses else [])]
     for access in [only] if only else accesses:
         sizes = yield from gather(

@@ -9,7 +9,6 @@ from ...schema.binding import Schema
 from ...schema.filters import Node
 from ...search.ranking import Search
 from ..spec import Spec
-from .searching import replacing
 
 
 class Lacking(IndexUnavailable):
@@ -50,3 +49,11 @@ def require(schema: Schema, parts: Iterable[Any]) -> None:
             f"{schema.label} was built from another declaration, and lacks an index that this "
             "query needs: run `manage.py redis_index rebuild`."
         )
+
+
+def replacing(spec: Spec, old: Search, new: Search) -> Spec:
+    return spec._replace(
+        filters=tuple(new.filter if node is old.filter else node for node in spec.filters),
+        scores=tuple(new if score is old else score for score in spec.scores),
+        order=spec.order and tuple(k._replace(by=new) if k.by is old else k for k in spec.order),
+    )

@@ -1,6 +1,7 @@
 """What the filters and the order of a query let the sorted sets do."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from ...schema.binding import Schema
 from ...schema.filters import And, Between, Node, Not, Or, Predicate, Related, SortKey
@@ -12,11 +13,11 @@ from ...storage.encoding import (
     Range,
     are_points,
     complement,
+    equal_to,
     intersection,
     is_point,
     union,
 )
-from ..lookups import conjuncts
 from ..ordering import Order, total_order
 
 MAX_RANGES = 1000  # In one way, so that counting it is quick.
@@ -53,9 +54,11 @@ class Plan:
         self.bounds: Bounds = {}
         self.others: list[Node] = []
         self.joined: list[Node] = []  # The filters behind the bounds of to-many cells.
-        for node in conjuncts(filters):
+        for node in filters:
             self._add(node)
         self.is_empty = not all(self.bounds.values())
+        # The cells that are held to one value.
+        self.points = tuple([cell for cell, ranges in self.bounds.items() if is_point(ranges)])
         self.order: Order = ()
         self._known_accesses: list[AccessPath] | None = None
 
@@ -67,6 +70,10 @@ class Plan:
         return self._known_accesses
 
     def _add(self, node: Node) -> None:
+        if type(node) is And:
+            for child in node.children:
+                self._add(child)
+            return
         if type(node) is Related:
             # "Some related row has this value" reads like an equality on a column.
             found = ranges_of(node.child)
@@ -78,7 +85,7 @@ class Plan:
         if found is None and type(node) is Not and type(node.child) in (Not, Or):
             # Each part of NOT (a OR b) can narrow the search by itself.
             parts = node.child.below()
-            for part in conjuncts(parts if type(node.child) is Not else map(Not, parts)):
+            for part in parts if type(node.child) is Not else map(Not, parts):
                 self._add(part)
         elif found is None:
             self.others.append(node)
@@ -126,17 +133,35 @@ class Plan:
         return ()
 
     def sort(self, order: Order, reverse: bool = False) -> "Plan":
-        bounds, pk = self.bounds, self.schema.key.cell
-        keys = total_order(self.schema, order, reverse)
-        self.order = tuple(
-            key._replace(nulls_least=False) if key.nulls_least and self._has_no_null(key) else key
-            for key in keys
-            if key.by is pk or not is_point(bounds.get(key.by, ()))  # type: ignore[arg-type]
-        )
+        """Break ties, and leave out the keys on which all matches agree."""
+        pk, keys = self.schema.key.cell, []
+        for key in total_order(self.schema, order, reverse):
+            if key.nulls_least and self._has_no_null(key):
+                key = key._replace(nulls_least=False)
+            if key.by is pk or key.by not in self.points:
+                keys.append(key)
+        self.order = tuple(keys)
         return self
 
     def _has_no_null(self, key: SortKey) -> bool:
         return all(high <= NULL for _, high in self.bounds.get(key.by, [EVERYTHING]))  # type: ignore[arg-type]
+
+    def one_range(self) -> AccessPath | None:
+        """Return the range that holds just the matches and in the wanted order, if one does."""
+        bounds = self.bounds
+        if self.others or sum(map(len, bounds.values())) != len(bounds):
+            return self._one_range()
+        if not (found := _one_range_of_shape(self.schema, tuple(bounds), self.points, self.order)):
+            return None
+        sorted_set, order, leading, last = found
+        low, high = bounds[last][0] if bounds else EVERYTHING
+        head = "".join([bounds[cell][0][0] + SEP for cell in leading]) if leading else ""
+        return AccessPath(sorted_set, ((head + low, head + high),), order, True)
+
+    def _one_range(self) -> AccessPath | None:
+        access = self.access_in_order()
+        fits = access and access.exact and not access.spellings and len(access.ranges) == 1
+        return access if access and fits and self.sortedness(access) == SORTED else None
 
     def exact_access(self) -> AccessPath | None:
         """Return a scan that holds each match once, and no other row."""
@@ -168,9 +193,7 @@ class Plan:
             return SORTED
         if access.order is None:
             return UNSORTED
-        given = [
-            cell for cell in access.order if cell is pk or not is_point(self.bounds.get(cell, ()))
-        ]
+        given = [cell for cell in access.order if cell is pk or cell not in self.points]
         descending = wanted[0].descending
         for position, cell in enumerate([*given, pk]):
             if wanted[position] != (cell, descending, False):
@@ -178,3 +201,20 @@ class Plan:
             if cell is pk:
                 break
         return SORTED
+
+
+@lru_cache(maxsize=4096)
+def _one_range_of_shape(
+    schema: Schema, bounded: tuple[Cell, ...], points: tuple[Cell, ...], order: Order
+) -> tuple[SortedSet, tuple[Cell, ...] | None, Sequence[Cell], Cell] | None:
+    """Plan once for all queries that differ only in their values, by planning with stand-ins.
+
+    Return the sorted set, its order, the cells that lead its range, and the one that ends it.
+    """
+    stand_ins = [Between(c, [equal_to("1") if c in points else ("1", "2")]) for c in bounded]
+    plan = Plan(schema, stand_ins)
+    plan.order = order
+    if not (access := plan._one_range()):
+        return None
+    parts, leading = access.sorted_set.parts, access.ranges[0][0].count(SEP)
+    return access.sorted_set, access.order, parts[:leading], parts[leading]

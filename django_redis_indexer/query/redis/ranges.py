@@ -1,4 +1,7 @@
-"""Answer a plan from Redis: a page of rows, or their number."""
+"""A page of a plan's rows, or their number: in one call if a range of a sorted set has them.
+
+Anything else is worked out from arrays, starting in selection.py.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +12,7 @@ from ...indexes.interval import Classes
 from ...schema.filters import Predicate, Score, SortKey
 from ...schema.structures import AccessPath, Dictionary
 from ...search.ranking import Search
-from ...storage.encoding import END, is_point
+from ...storage.encoding import END, Range
 from ...storage.server import Script
 from ...storage.steps import Steps, gather
 from ...sync.generations import Partition
@@ -17,10 +20,23 @@ from .cache import cache
 from .hits import Hit, sort
 from .masks import values_in
 from .paging import page
-from .planner import MAX_RANGES, SORTED, Plan
-from .reader import SIZES, Reader
+from .planner import MAX_RANGES, Plan
+from .reader import Reader
 from .selection import select
 from .snapshot import Snapshot, access_arguments
+
+PAGE, COUNT = Script(__package__, "page"), Script(__package__, "count")
+MEMBER = Script(__package__, "member", raw=True)
+RECORD, NEAREST = Script(__package__, "record"), Script(__package__, "nearest")
+STABBING, TOP_K = Script(__package__, "stabbing"), Script(__package__, "top_k")
+COMPLETIONS = Script(__package__, "completions")
+
+SHALLOW = 60  # An offset up to this is cheaper to fetch from every partition than to locate.
+MAX_ROWS = 500
+MAX_TOP_K = 50  # Rows of a search.
+# Lua ranks so many postings of one word, or looks up so many in other words', sooner than the
+# process can make a second call.
+MAX_RANKED, MAX_LOOKED_UP = 1000, 200
 
 
 def rows(
@@ -30,44 +46,29 @@ def rows(
         return []
     if plan.order and type(first := plan.order[0].by) is WholeWords:
         scores = (*scores, first)  # A lookup has brought it, and it only sorts.
-    if (hits := (yield from shortcut(reader, plan, scores, stop))) is not None:
-        return sort(hits, plan.order, scores)[start:stop]
-    access = None if scores else one_range(plan)
-    if access and (hits := (yield from _by_rank(reader, plan, access, start, stop))) is not None:
-        return hits
+    if (steps := _shortcut(reader, plan, scores, stop)) and (
+        hits := (yield from steps)
+    ) is not None:
+        return (sort(hits, plan.order, scores) if len(hits) > 1 else hits)[start:stop]
+    if not scores and (access := plan.one_range()):
+        steps = RankRange(access, plan).page(reader, reader.holding(plan), start, stop)
+        if (hits := (yield from steps)) is not None:
+            return hits
     return (yield from page(reader, plan, scores, start, stop))
-
-
-def one_range(plan: Plan) -> AccessPath | None:
-    """Return the range that holds just the matches and in the wanted order, if one does."""
-    access = plan.access_in_order()
-    fits = access and access.exact and not access.spellings and len(access.ranges) == 1
-    return access if access and fits and plan.sortedness(access) == SORTED else None
-
-
-def _by_rank(
-    reader: Reader, plan: Plan, access: AccessPath, start: int, stop: int | None
-) -> Steps[list[Hit] | None]:
-    span, partitions = RankRange(access, plan), reader.holding(plan)
-    size = None if stop is None else stop - start
-    if len(partitions) > 1:
-        start = yield from span.skip(reader, partitions, start)
-    return (yield from span.page(reader, partitions, start, size))
 
 
 def count(reader: Reader, plan: Plan) -> Steps[int]:
     if plan.is_empty:
         return 0
     partitions = reader.holding(plan)
-    if (access := plan.exact_access()) and access.spellings:
+    if (access := plan.one_range() or plan.exact_access()) and access.spellings:
         asked = [
             Snapshot(reader, each).ask("count", *access_arguments(access)) for each in partitions
         ]
         return sum((yield from gather(asked)))
     if access:
-        name = access.sorted_set.name
-        args = [part for low, high in access.ranges for part in (name, "[" + low, "(" + high)]
-        return sum(map(sum, (yield from reader.ask(SIZES, partitions, *args))))
+        edges = _edges(access.ranges)
+        return sum((yield from reader.ask(COUNT, partitions, access.sorted_set.name, *edges)))
     if len(plan.bounds) == 1 and not plan.others:
         ((cell, ranges),) = plan.bounds.items()
         dictionary = plan.schema.dictionaries.get(cell)
@@ -82,6 +83,13 @@ def count(reader: Reader, plan: Plan) -> Steps[int]:
     return sum(
         each.count() for each in (yield from select(reader, partitions, plan, wants="number"))
     )
+
+
+def _edges(ranges: Sequence[Range]) -> list[str]:
+    edges: list[str] = []
+    for low, high in ranges:
+        edges += "[" + low, "(" + high
+    return edges
 
 
 def _listed(snapshot: Snapshot, lookup: Predicate) -> Steps[int]:
@@ -99,11 +107,6 @@ def _having(
     return snapshot.rows - count if negated else count
 
 
-PAGE = Script(__package__, "page")
-MEMBER = Script(__package__, "member", raw=True)
-SHALLOW = 60  # An offset up to this is cheaper to fetch from every partition than to locate.
-
-
 class RankRange:
     """One range that holds just the matches, in order, so that an offset is a rank."""
 
@@ -115,21 +118,22 @@ class RankRange:
         self.reverse = int(bool(plan.order) and plan.order[0].descending)
 
     def page(
-        self, reader: Reader, partitions: Sequence[Partition], start: int, size: int | None
+        self, reader: Reader, partitions: Sequence[Partition], start: int, stop: int | None
     ) -> Steps[list[Hit] | None]:
         """Return None if the page is too long for one call."""
-        alone = len(partitions) == 1
+        alone, size = len(partitions) == 1, None if stop is None else stop - start
+        if not alone:
+            start = yield from self._skip(reader, partitions, start)
         skip, limit = start if alone else 0, -1 if size is None else size if alone else start + size
         args = self.name, self.low, self.high, skip, limit, self.reverse
-        replies = yield from reader.ask(PAGE, partitions, *args)
-        if 0 in replies:
+        if (records := reader.records((yield reader.calls(PAGE, partitions, *args)))) is None:
             return None
-        hits: list[Hit] = list(zip(reader.gathered(replies)))
+        hits: list[Hit] = list(zip(records))
         if alone:
             return hits
         return sort(hits, self.order, ())[start : None if size is None else start + size]
 
-    def skip(self, reader: Reader, partitions: Sequence[Partition], offset: int) -> Steps[int]:
+    def _skip(self, reader: Reader, partitions: Sequence[Partition], offset: int) -> Steps[int]:
         """Move the start of the range past most of the offset, and return what is left of it.
 
         Take each partition's member at an equal share of the offset. No more rows than the offset
@@ -144,48 +148,44 @@ class RankRange:
                 return 0
             pivot = (max if self.reverse else min)(members)
             passed = (b"[" + pivot, self.high) if self.reverse else (self.low, b"[" + pivot)
-            sizes = yield from reader.ask(SIZES, partitions, self.name, *passed)
-            offset = max(0, offset - sum(size for (size,) in sizes))
+            sizes = yield from reader.ask(COUNT, partitions, self.name, *passed)
+            offset = max(0, offset - sum(sizes))
             self.low, self.high = (
                 (self.low, b"(" + pivot) if self.reverse else (b"(" + pivot, self.high)
             )
         return offset
 
 
-RECORD = Script(__package__, "record")
-NEAREST = Script(__package__, "nearest")
-STABBING = Script(__package__, "stabbing")
-COMPLETIONS = Script(__package__, "completions")
-TOP_K = Script(__package__, "top_k")
-MAX_ROWS = 500
-MAX_TOP_K = 50  # Rows of a search.
-# Lua ranks so many postings of one word, or looks up so many in other words', sooner than the
-# process can make a second call.
-MAX_RANKED, MAX_LOOKED_UP = 1000, 200
+# Common queries that would take longer to set up arrays for than to answer. A small script returns
+# a few more records than are wanted, and Python tests or ranks them.
 
 
-def shortcut(
+def _shortcut(
     reader: Reader, plan: Plan, scores: Sequence[Score], stop: int | None
-) -> Steps[list[Hit] | None]:
-    """Return at least the first ``stop`` hits, in no order, or None if no shortcut applies."""
-    keys = plan.bounds.get(plan.schema.key.cell, ())
-    if not scores and is_point(keys):
-        found = reader.gathered((yield from reader.ask(RECORD, reader.holding(plan), keys[0][0])))
-        if len(plan.bounds) > 1 or plan.others:
-            found = [r for r in found if all(node.holds(r.split(END)) for node in plan.filters)]
-        return list(zip(found))
+) -> Steps[list[Hit] | None] | None:
+    """Return the steps that give at least the first ``stop`` hits, in no order, or give up."""
+    if not scores and plan.schema.key.cell in plan.points:
+        return _by_key(reader, plan)
     if plan.bounds or not (plan.others and plan.order):
         return None
     if len(scores) == 1 and stop and stop <= MAX_ROWS and is_plain_nearest(plan):
-        return (yield from _nearest(reader, plan, stop))
+        return _nearest(reader, plan, stop)
     if len(scores) == 1 and stop and stop <= MAX_TOP_K and _is_plain_search(plan, scores[0]):
-        return (yield from _top_k(reader, scores[0], stop))
+        return _top_k(reader, scores[0], stop)
     lookup = plan.others[0]
     if len(plan.others) > 1 or type(lookup) is not Predicate or scores:
         return None
     if lookup.exact and stop and stop <= MAX_ROWS:
-        return (yield from _completions(reader, plan, lookup, stop))
-    return (yield from _interval(reader, lookup))
+        return _completions(reader, plan, lookup, stop)
+    return _interval(reader, lookup)
+
+
+def _by_key(reader: Reader, plan: Plan) -> Steps[list[Hit] | None]:
+    ((row_id, _),) = plan.bounds[plan.schema.key.cell]
+    found = reader.records((yield reader.calls(RECORD, reader.holding(plan), row_id))) or []
+    if len(plan.bounds) > 1 or plan.others:
+        found = [r for r in found if all(node.holds(r.split(END)) for node in plan.filters)]
+    return list(zip(found))
 
 
 def is_plain_nearest(plan: Plan) -> bool:
@@ -199,7 +199,9 @@ def is_plain_nearest(plan: Plan) -> bool:
 def _nearest(reader: Reader, plan: Plan, stop: int) -> Steps[list[Hit] | None]:
     distance: Any = plan.order[0].by
     reach = min(map(distance.reach_of, plan.others))
-    records = yield from _records(reader, NEAREST, *distance.origin(), reach, stop)
+    records = reader.records(
+        (yield reader.calls(NEAREST, reader.partitions, *distance.origin(), reach, stop))
+    )
     if not records:
         return records  # type: ignore[return-value]
     return [hit for hit in zip(records, distance.of(records), strict=True) if hit[1] <= reach]
@@ -230,16 +232,20 @@ def _top_k(reader: Reader, search: Any, stop: int) -> Steps[list[Hit] | None]:
     if not reply:
         return None
     rank_of = search.scorer(search.weights(reply[0]))
-    return [(record, rank_of(record.split(END))) for record in reader.gathered(reply[1:])]
+    return [(record, rank_of(record.split(END))) for record in reader.records(reply[1:]) or ()]
 
 
 def _interval(reader: Reader, lookup: Predicate) -> Steps[list[Hit] | None]:
     access = lookup.accesses[0] if lookup.accesses else None
     if not access or type(access.ranges) is not Classes:
         return None
-    edges = [edge for low, high in access.ranges.likely() for edge in ("[" + low, "(" + high)]
-    records = yield from _records(
-        reader, STABBING, access.sorted_set.name, access.ranges.value, *edges
+    edges = _edges(access.ranges.likely())
+    records = reader.records(
+        (
+            yield reader.calls(
+                STABBING, reader.partitions, access.sorted_set.name, access.ranges.value, *edges
+            )
+        )
     )
     return None if records is None else [(r,) for r in records if lookup.holds(r.split(END))]
 
@@ -256,10 +262,11 @@ def _completions(
     if not (postings.rank and plan.order[0] == (postings.rank, True, lookup.order[0].nulls_least)):
         return None
     term = spans[0][0]
-    records = yield from _records(reader, COMPLETIONS, postings.name, term, stop, postings.before)
+    records = reader.records(
+        (
+            yield reader.calls(
+                COMPLETIONS, reader.partitions, postings.name, term, stop, postings.before
+            )
+        )
+    )
     return None if records is None else list(zip(records))
-
-
-def _records(reader: Reader, script: Script, *args: Any) -> Steps[list[str] | None]:
-    replies = yield from reader.ask(script, reader.partitions, *args)
-    return None if 0 in replies else reader.gathered(replies)

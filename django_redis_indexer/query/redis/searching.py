@@ -8,7 +8,6 @@ import numpy as np
 from ...search.ranking import Search
 from ...search.suggestions import WordCounts, words_counted, words_matching
 from ...storage.steps import Steps, gather
-from ..spec import Spec
 from . import phrases, scoring
 from .arrays import marked
 from .planner import Plan
@@ -59,11 +58,3 @@ def _count_words(selection: Selection, search: Search) -> Steps[WordCounts]:
         for cell in compress(phrase.cells, wanted.take(phrase.rows).tolist()):
             found.update((number, position, words) for words in words_matching(part, cell))
     return found
-
-
-def replacing(spec: Spec, old: Search, new: Search) -> Spec:
-    return spec._replace(
-        filters=tuple(new.filter if node is old.filter else node for node in spec.filters),
-        scores=tuple(new if score is old else score for score in spec.scores),
-        order=spec.order and tuple(k._replace(by=new) if k.by is old else k for k in spec.order),
-    )

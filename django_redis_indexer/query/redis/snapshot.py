@@ -104,9 +104,10 @@ class Snapshot:
             args += operation[0], len(operation) - 1, *operation[1:]
             receivers.append(receive)
         del self.queue[: len(receivers)]
-        server, key = self.partition
-        script = FETCH(key, self.reader.flag(), self.version, *args)
-        *others, reply = yield [(server, command) for command in (*before, script)]
+        calls = [(self.partition.server, command) for command in before]
+        *others, reply = yield calls + self.reader.calls(
+            FETCH, [self.partition], self.version, *args
+        )
         if reply is None:
             raise Stale
         (

@@ -14,7 +14,7 @@ from ...schema.paths import can_be_null, canonical_path, split_path
 from ...schema.structures import Cell
 from ...storage.encoding import END, NOT_NULL, NULL
 from ...storage.steps import Steps
-from ..compat import Star, has_own_type
+from ..compat.querysets import Star, has_own_type
 from ..results import decoder
 from ..spec import Spec
 from . import ranges

@@ -27,11 +27,11 @@ from ...sync.catchup import BATCH, CatchUp, Unapplied
 from ...sync.difference import finish
 from ...sync.generations import LiveGeneration, Lost
 from ...sync.handle import IndexHandle, handle_of
+from ..fallback import allow_fallback
 from ..redis import ranges, searching
 from ..redis.fitting import parts_of, require, with_live_words
 from ..redis.planner import Plan
-from ..redis.reader import Reader, Stale
-from ..routing import ATTEMPTS, allow_fallback, needs_index, read, refuses_writes, resolved
+from ..redis.reader import ATTEMPTS, Reader, Stale, needs_index, read, refuses_writes, resolved
 from ..spec import Spec
 
 MAX_EVALUATED = 10_000
@@ -163,8 +163,8 @@ class Matches:
         hits = yield from ranges.rows(reader, Plan(spec.schema, spec.filters), (), 0, None)
         current = self._load(changed)
         if self.search:
-            records = (generation.records(batch).values() for batch in batches(changed, BATCH))
-            old = [each.split(END) for each in reader.gathered(records)]
+            records = [[*generation.records(batch).values()] for batch in batches(changed, BATCH)]
+            old = [each.split(END) for each in reader.records(records) or ()]
             held = yield from searching.statistics(reader, self.search)
             steps = held, self.search.statistics(current), self.search.statistics(old)
             self.statistics = [was + new - gone for was, new, gone in zip(*steps, strict=True)]

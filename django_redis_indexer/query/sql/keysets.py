@@ -11,7 +11,7 @@ from ...db.connections import placeholders
 from ...db.rows import database_value
 from ...schema.as_indexed import SQL
 from ...schema.binding import Schema
-from ..compat import Marked
+from ..compat.where_tree import Marked
 
 SQLITE_VARIABLES = 900  # Past this a list goes as one, to leave the query's limit to the ORM.
 FLAT_CASES = 32  # More integer keys than this are found by halving, so that sorting stays n log n.

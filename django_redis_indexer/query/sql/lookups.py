@@ -18,10 +18,11 @@ from ...schema.expressions import is_shadowed
 from ...storage.encoding import codec_for
 from ...text.collation import sort_key
 from ..advice import advise_own_lookup, joined
-from ..compat import Marked, blended, lookups_in, mark_chosen
+from ..compat.subclasses import blended
+from ..compat.where_tree import Marked, lookups_in, mark_chosen
+from ..fallback import refusal
 from ..lookups import BAD_VALUE, MAX_DEPTH, MAX_LOOKUPS, Resolved, resolve
 from ..marks import OwnLookup, has_sql
-from ..unindexed import refusal
 from .matching import Matching
 
 _OPERATORS = {"gt": "> %s", "gte": ">= %s", "lt": "< %s", "lte": "<= %s"}

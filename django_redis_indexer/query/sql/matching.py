@@ -12,8 +12,8 @@ from ...schema.binding import Schema
 from ...schema.filters import NOTHING, Node, Score
 from ...search.ranking import Search
 from ...sync.replicas import primary_of
-from .. import compat
-from ..compat import Clause, Comparison, Note, Unreadable, leaves
+from ..compat import queries, where_tree
+from ..compat.where_tree import Clause, Comparison, Note, Unreadable, leaves
 from ..spec import Spec
 from ..translate import context_of, lists_keys
 from .in_python import Matches
@@ -27,18 +27,20 @@ class _FromIndex(Keyed):
         # using(), or an outer query, may have taken the SQL to another database.
         alias = primary_of(schema, compiler.connection.alias)
         known = vars(compiler).setdefault("redis_matches", {})
-        own = compat.is_about(query, self.get_source_expressions()[0])
+        own = queries.is_about(query, self.get_source_expressions()[0])
         if own and schema not in known:
             known[schema] = context_of(schema, query, alias)
         nodes, whole = known[schema] if own else ([], False)
         extra = () if node is None or node in nodes else (node,)
         found: Matches | None = known.get((schema, own, extra))
         if found is None or (search and found.asked is not search):
-            notes = [each.mark for each in compat.conjuncts(query) if own and type(each) is Note]
+            notes = [
+                each.mark for each in where_tree.conjuncts(query) if own and type(each) is Note
+            ]
             searches = {each for each in (search, *notes) if isinstance(each, Search)}
             spec = Spec(schema, (*nodes, *extra), scores=tuple(searches))
             rows = (
-                partial(compat.narrowed, query, _narrows) if own else partial(indexed_rows, schema)
+                partial(queries.narrowed, query, _narrows) if own else partial(indexed_rows, schema)
             )
             found = Matches(spec, alias, rows, getattr(query, "use_redis", True), search)
             if search and whole and not extra and (stop := _best_wanted(query, search)):
@@ -50,7 +52,7 @@ class _FromIndex(Keyed):
 def _narrows(clause: Clause) -> bool:
     """Tell whether SQL can test the clause with no help from an index or an outer query."""
     return not lists_keys(clause) and all(
-        type(leaf) is Note and not isinstance(leaf.mark, compat.Excluded)
+        type(leaf) is Note and not isinstance(leaf.mark, where_tree.Excluded)
         if type(leaf) is not Comparison
         else not isinstance(leaf.value, Unreadable)
         for leaf in leaves(clause)
@@ -59,7 +61,7 @@ def _narrows(clause: Clause) -> bool:
 
 def _best_wanted(query: Any, search: Search) -> int | None:
     """Return how many rows are wanted, if they are the best of this search."""
-    outline = compat.outline(query)
+    outline = queries.outline(query)
     first = outline.order_by[0] if outline.order_by and not outline.reverse else None
     by = getattr(first, "expression", None)
     by = outline.annotations.get(getattr(by, "name", ""), by)

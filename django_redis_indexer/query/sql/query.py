@@ -12,8 +12,9 @@ from ...schema.as_indexed import sort_terms
 from ...schema.binding import Schema
 from ...schema.filters import Score, SortKey
 from ...schema.paths import can_be_null
-from .. import compat
-from ..compat import BaseQuery, Note
+from ..compat import queries, subclasses, where_tree
+from ..compat.queries import BaseQuery
+from ..compat.where_tree import Note
 from ..marks import OwnLookup
 from ..ordering import Order, asked_order, parse_ordering, total_order
 from ..spec import Spec
@@ -30,7 +31,7 @@ class IndexedQuery(BaseQuery):
 
     @classmethod
     def adopt(cls, query: Any, schema: Schema) -> Self:
-        query.__class__, query.index = compat.blended(type(query), cls), schema
+        query.__class__, query.index = subclasses.blended(type(query), cls), schema
         return query  # type: ignore[no-any-return]
 
     def refine(self, lookup: Any, kind: str) -> Any:
@@ -39,7 +40,7 @@ class IndexedQuery(BaseQuery):
     def finish(self) -> Any:
         query, outline = (
             self.with_each_row_once(partial(is_indexed, self.index)),
-            compat.outline(self),
+            queries.outline(self),
         )
         # A subquery needs no order unless it asks for one, or takes a slice.
         if self.sorts_as_indexed and (outline.order_by or outline.start or outline.stop):
@@ -49,8 +50,8 @@ class IndexedQuery(BaseQuery):
 
     def fix_order(self, otherwise: Order | None = None) -> None:
         """Spell out the order that Redis would give, if it is one that an index has."""
-        self.sorts_as_indexed, outline = False, compat.outline(self)
-        if compat.has_own_order(self):
+        self.sorts_as_indexed, outline = False, queries.outline(self)
+        if queries.has_own_order(self):
             return
         try:
             order = self._stated_order() if outline.merges else self._asked_order()
@@ -62,25 +63,25 @@ class IndexedQuery(BaseQuery):
                 keys = (
                     k for k in order if not isinstance(k.by, Score) or k.by.name in outline.selected
                 )
-                compat.set_order(self, [term for key in keys for term in self._terms(key)])
+                queries.set_order(self, [term for key in keys for term in self._terms(key)])
         elif order or otherwise is not None:
             whole = total_order(self.index, order or otherwise or (), False)
-            compat.set_order(self, [term for key in whole for term in self._terms(key)])
+            queries.set_order(self, [term for key in whole for term in self._terms(key)])
 
     def _stated_order(self) -> Order:
-        outline = compat.outline(self)
+        outline = queries.outline(self)
         inherits = outline.order_by is None and not outline.grouped
         items = self.model._meta.ordering if inherits else outline.order_by  # type: ignore[union-attr]
         return parse_ordering(self.index, items or (), annotations_of(self.index, outline))
 
     def _asked_order(self) -> Order:
-        outline = compat.outline(self)
+        outline = queries.outline(self)
         order = self._stated_order() if outline.order_by else outline.order_by
         return asked_order(Spec(self.index, self.own_filters(), order), self.model)
 
     def own_filters(self) -> tuple[Any, ...]:
         """Return the lookups that only an index has, some of which bring an order."""
-        marks = (each.mark for each in compat.conjuncts(self) if type(each) is Note)
+        marks = (each.mark for each in where_tree.conjuncts(self) if type(each) is Note)
         return tuple(m.filter for m in marks if type(m) is OwnLookup and m.schema is self.index)
 
     def _terms(self, key: SortKey) -> Iterator[OrderBy]:
@@ -97,7 +98,7 @@ class IndexedQuery(BaseQuery):
             yield from (OrderBy(term, descending, **nulls) for term in sort_terms(column))
 
     def scores(self) -> dict[str, Score]:
-        named = annotations_of(self.index, compat.outline(self))
+        named = annotations_of(self.index, queries.outline(self))
         return {name: each for name, each in named.items() if isinstance(each, Score)}
 
     def add_score(self, score: Score) -> None:

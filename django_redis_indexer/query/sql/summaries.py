@@ -15,7 +15,7 @@ from ...schema.binding import Schema
 from ...schema.expressions import is_shadowed
 from ...schema.paths import Column, InvalidDeclaration, canonical_path, resolve_column, split_path
 from ...storage.encoding import NULL
-from .. import compat
+from ..compat import queries
 from ..redis.summaries import aggregated_cell, largest_first, sort_cell
 from ..results import decoder
 from .query import IndexedQuery
@@ -54,7 +54,7 @@ def _afresh(rows: QuerySet[Any], schema: Schema) -> QuerySet[Any]:
 
 
 def _groups(rows: QuerySet[Any], schema: Schema, path: str, joins: bool, **more: Any) -> list[Any]:
-    if (joins or not compat.aggregates_rows(rows.query)) and path not in rows.query.annotations:
+    if (joins or not queries.aggregates_rows(rows.query)) and path not in rows.query.annotations:
         rows = _afresh(rows, schema)
     groups = rows.annotate(**more).order_by().values_list(*dict.fromkeys([path, *more]))
     return list(groups.annotate(facet_rows=Count("pk", distinct=True) if joins else Count("*")))

@@ -1,4 +1,4 @@
-"""What happens to a query that no index answers, and to the reads that a write makes."""
+"""What is raised, logged and recorded when SQL answers, and the reads that a write makes."""
 
 import logging
 import time
@@ -8,16 +8,23 @@ from functools import lru_cache, partial, wraps
 from inspect import getattr_static, iscoroutinefunction, isfunction
 from typing import Any
 
+from django.db import connections
+
 from ..conf import Config, config
-from ..exceptions import NotIndexed
+from ..db.connections import in_test_case
+from ..exceptions import IndexUnavailable, NotIndexed
 from ..schema.binding import Schema
-from ..schema.filters import Test
+from ..schema.filters import Node, Predicate, Test
 from ..schema.structures import Cell
 from ..signals import fallback_used
 from ..storage.steps import Steps
 from ..sync import usage
 from .advice import declarations_in
-from .spec import Spec
+
+
+class OnlySQL(Exception):
+    """Nothing is wrong, but Redis does not have what this caller must see."""
+
 
 logger = logging.getLogger("django_redis_indexer.query")
 # Set within a project's own method that writes. It may save what it reads, so SQL answers.
@@ -46,18 +53,20 @@ def record(schema: Schema, alias: str, reason: str) -> None:
     usage.note_lacking(schema.label, alias, reason, declarations_in(reason))
 
 
-def unreported(spec: Spec, cells: Sequence[Any]) -> list[str]:
-    """Return the cells of a query, and some others, that `advise` has not lately been told of."""
-    nodes, used, now = list(spec.filters), list(cells), time.monotonic()
+def unreported(filters: Sequence[Node], cells: Sequence[Any]) -> list[str]:
+    """Return the cells of some filters, and others, that `advise` has not lately been told of."""
+    nodes, used, now, news = [*filters], [*cells], time.monotonic(), []
     for node in nodes:
-        if isinstance(node, Test):
-            used.append(node.cell)
+        test = node.child if type(node) is Predicate else node
+        if isinstance(test, Test):
+            used.append(test.cell)
         else:
-            nodes += node.below()
-    news = {each for each in used if type(each) is Cell and _reported.get(each, 0) <= now}
-    if news:
-        _reported.update(dict.fromkeys(news, now + usage.REPEAT_SECONDS))
-    return [cell.name for cell in news]
+            nodes += test.below()
+    for cell in used:
+        if type(cell) is Cell and _reported.get(cell, 0) <= now:
+            _reported[cell] = now + usage.REPEAT_SECONDS
+            news.append(cell.name)
+    return news
 
 
 @lru_cache(maxsize=4096)
@@ -100,3 +109,13 @@ def _writing(method: Callable[..., Any]) -> Callable[..., Any]:
     wrapper: Any = wraps(method)(awaiting if iscoroutinefunction(method) else blocking)
     wrapper.alters_data = True
     return wrapper  # type: ignore[no-any-return]
+
+
+def allow_fallback(schema: Schema, alias: str, failure: IndexUnavailable) -> None:
+    """Raise the failure, or report that SQL will answer."""
+    if in_test_case(connections[alias]):
+        return
+    if not config().fallback:
+        raise IndexUnavailable(*failure.args) from failure
+    logger.warning("SQL answers for %s: %s", schema.label, failure)
+    fallback_used.send_robust(schema.model, using=alias, reason=str(failure), declarations=())

@@ -1,0 +1,263 @@
+"""What a Query asks for beside its filters, and edited copies of it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, cast
+
+from django.db import connections
+from django.db.models import Q, QuerySet
+from django.db.models.expressions import Star as Star
+from django.db.models.sql import Query
+from django.db.models.sql.where import WhereNode
+
+from ...schema.as_indexed import AsIndexed
+from ...schema.expressions import NamingQuery
+from .subclasses import overridden
+from .where_tree import (
+    Clause,
+    Excluded,
+    Marked,
+    aliases_in,
+    aliases_in_use,
+    clause_of,
+    conjuncts,
+    has_usual_tables,
+    is_raw,
+    joins_to,
+    many_behind,
+    parts_of,
+    walk,
+)
+
+
+class Outline(NamedTuple):
+    order_by: tuple[Any, ...] | None  # None leaves it to Meta.ordering.
+    reverse: bool
+    start: int
+    stop: int | None
+    annotations: Mapping[str, Any]
+    selected: Iterable[str]  # The annotations that each item has.
+    merges: bool  # Several rows may make one item, which then has no primary key to sort by.
+    grouped: bool
+
+
+def outline(query: Any) -> Outline:
+    order_by = tuple(query.order_by) or (None if query.default_ordering else ())
+    merges = (query.distinct or isinstance(query.group_by, tuple)) and not _selects_key(query)
+    return Outline(
+        order_by,
+        not query.standard_ordering,
+        query.low_mark,
+        query.high_mark,
+        query.annotations,
+        query.annotation_select,
+        bool(merges),
+        query.group_by is not None,
+    )
+
+
+def _selects_key(query: Any) -> bool:
+    if query.default_cols:
+        return True
+    chosen, fields = set(query.values_select), query.model._meta.pk_fields
+    return "pk" in chosen or all(chosen & {each.name, each.attname} for each in fields)
+
+
+def has_own_order(query: Any) -> bool:
+    """Tell whether SQL has rules for this query's ORDER BY, or no use for one."""
+    bare = not (query.default_cols or query.select) and list(query.annotation_select) == ["a"]
+    return bool(query.combinator or query.distinct_fields or query.extra_order_by or bare)
+
+
+def picks_rows(query: Any) -> bool:
+    """Tell whether the query yields one item for each of some rows, whatever the others are."""
+    special = query.combinator or query.select_for_update or query.distinct_fields or query.extra
+    if special or query.extra_tables or query.extra_order_by or query.is_empty():
+        return False
+    if isinstance(query.group_by, tuple) or (query.distinct and not _selects_key(query)):
+        return False
+    annotations = query.annotations.values()
+    if any(each.contains_over_clause or getattr(each, "set_returning", 0) for each in annotations):
+        return False
+    if type(query.where) is not WhereNode or any(map(is_raw, parts_of(query.where))):
+        return False
+    if not has_usual_tables(query):
+        return False
+    if not (many := many_behind(query, aliases_in_use(query))) and not query._filtered_relations:
+        return True
+    plain = [part for part in parts_of(query.where) if not part.contains_aggregate]
+    filtered = many_behind(query, aliases_in(plain))
+    # An aggregate brings the rows of a join together again.
+    columns = [column for each in annotations for column in each.get_group_by_cols()]
+    divided = many_behind(query, aliases_in([*query.select, *columns]))
+    gathered = many_behind(query, aliases_in(annotations))
+    related = query._filtered_relations and query.select_related
+    return not (related or divided or filtered & gathered or many - filtered - gathered)
+
+
+def aggregates_rows(query: Any) -> bool:
+    """Tell whether an aggregate of a field would be over all the rows that the filters leave."""
+    computed = [each for each in query.annotations.values() if not is_score(each)]
+    return picks_rows(query) and not (computed or query.is_sliced or query.select_related)
+
+
+def as_compiled(query: Any, alias: str) -> Any:
+    """Return the query with what its class adds at the last moment, or None if that is unknown."""
+    own = vars(type(query)).get("unblended", type(query))  # A class may be mixed in after ours.
+    if own is Query:
+        return query
+    if not isinstance(query, BaseQuery):
+        return None
+    if overridden(own, Query) & {"get_aggregation", "get_count", "has_results"}:
+        return None
+    query = query.clone()
+    query.finished = True
+    compiler = query.get_compiler(alias)
+    usual = type(compiler) is connections[alias].ops.compiler("SQLCompiler")
+    return compiler.query if usual else None
+
+
+def filters_of(model: Any, wanted: Q) -> list[Clause]:
+    query = Query(model)
+    query.add_q(wanted)
+    return conjuncts(query)
+
+
+def is_about(query: Any, key: Any) -> bool:
+    """Tell whether a column is in the query's own table, and not in an outer query's."""
+    return bool(getattr(key, "alias", None) == next(iter(query.alias_map), ""))
+
+
+def set_order(query: Any, terms: Sequence[Any], forwards: bool = False) -> None:
+    """``forwards`` also undoes an earlier reverse()."""
+    query.clear_ordering(force=True)
+    query.order_by, query.standard_ordering = tuple(terms), forwards or query.standard_ordering
+
+
+def drop_filters(query: Any, doomed: Sequence[Any]) -> None:
+    """Take filters out of a query, with the to-many joins that nothing else uses."""
+    kept = [part for part in parts_of(query.where) if not any(part is other for other in doomed)]
+    query.where = WhereNode(kept)
+    others = aliases_in([*kept, *query.select, *query.annotations.values()])
+    unused = many_behind(query, aliases_in(doomed)) - many_behind(query, others)
+    for alias in query.alias_map:
+        if unused.intersection(joins_to(query, alias)):
+            query.alias_refcount[alias] = 0
+
+
+def without_filters(rows: Any, doomed: Callable[[Clause], bool]) -> Any:
+    rows = rows._clone()
+    query = rows.query
+    parts = [part for part in parts_of(query.where) if doomed(clause_of(query, part))]
+    drop_filters(query, parts)
+    # An inner join that only they needed would still leave rows out.
+    joins = (
+        step
+        for alias in aliases_in(parts) & set(query.alias_map)
+        for step in joins_to(query, alias)
+    )
+    query.promote_joins(joins)
+    return rows
+
+
+def _keys_only(query: Any, parts: Sequence[Any]) -> Any:
+    """Return a plain Query for the keys of the rows that pass some of a query's filters."""
+    keys = query.chain(Query)
+    keys.where = WhereNode(list(parts))
+    keys.annotations, keys.extra, keys.group_by, keys.combinator = {}, {}, None, None
+    keys.distinct, keys.distinct_fields, keys.select_for_update = False, (), False
+    keys.clear_limits()
+    keys.clear_ordering(force=True)
+    keys.clear_select_clause()
+    keys.set_values(["pk"])
+    return keys
+
+
+def narrowed(query: Any, keep: Callable[[Clause], bool]) -> QuerySet[Any]:
+    """Return the rows that pass those of a query's filters which ``keep`` accepts."""
+    keys = _keys_only(
+        query, [part for part in parts_of(query.where) if keep(clause_of(query, part))]
+    )
+    keys.subquery, keys.distinct = False, True
+    return QuerySet(query.model, keys)
+
+
+class BaseQuery(NamingQuery):
+    """Beneath the model's own Query class, which so has the last word on filters."""
+
+    index: Any  # None in the subqueries that Django makes for itself.
+    unblended: type[Query]
+    finished = False
+    lenient: bool | None = None  # True if SQL answers without a word for want of an index.
+    shared_joins: frozenset[str] = frozenset()
+    awaits_relation = False  # The next filter is the one that a related manager adds.
+
+    def refine(self, lookup: Any, kind: str) -> Any:
+        """Return a lookup that compares as an index does."""
+        raise NotImplementedError
+
+    def finish(self) -> Any:
+        """Return this query, or a copy, in the state to compile."""
+        raise NotImplementedError
+
+    def build_lookup(self, lookups: Any, lhs: Any, rhs: Any) -> Any:
+        if type(rhs) is not AsIndexed:
+            return super().build_lookup(lookups, lhs, rhs)
+        return self.refine(super().build_lookup(lookups, lhs, rhs.value), rhs.kind)
+
+    def split_exclude(self, filter_expr: Any, can_reuse: Any, names_with_path: Any) -> Any:
+        subquery, needed = super().split_exclude(filter_expr, can_reuse, names_with_path)
+        key, value = filter_expr
+        as_indexed = type(value) is AsIndexed
+        mark = Excluded(key, value.value if as_indexed else value, as_indexed)
+        return WhereNode([cast(Any, Marked(subquery, mark))]), needed
+
+    def get_aggregation(self, using: Any, aggregate_exprs: Any) -> Any:
+        # Django is about to drop these expressions, and keep the rows that their joins add.
+        self.shared_joins = frozenset(aliases_in([*self.select, *self.annotations.values()]))
+        return super().get_aggregation(using, aggregate_exprs)
+
+    def get_compiler(self, *args: Any, **kwargs: Any) -> Any:
+        query: BaseQuery = self if self.finished or self.index is None else self.finish()
+        return super(BaseQuery, query).get_compiler(*args, **kwargs)
+
+    def with_each_row_once(self: Any, may_move: Callable[[Clause], bool]) -> Any:
+        """Move the filters through a to-many join to a subquery, if only they use that join."""
+        if not (repeating := many_behind(self, aliases_in_use(self))) or self.combinator:
+            return self
+        if self._filtered_relations or (self.distinct and not self.group_by):
+            return self
+        parts = [(part, many_behind(self, aliases_in([part]))) for part in parts_of(self.where)]
+        shared = self._many_beyond_filters()
+        shared.update(
+            *(many for part, many in parts if many and not may_move(clause_of(self, part)))
+        )
+        for _ in parts:  # A filter that must stay keeps all its joins, and so other filters.
+            for _, many in parts:
+                shared |= many if many & shared else set()
+        moved = [part for part, many in parts if many & (repeating - shared)]
+        if not moved:
+            return self
+        query = self.clone()
+        query.where = WhereNode([part for part, _ in parts])
+        drop_filters(query, moved)
+        query.add_filter("pk__in", _keys_only(self, moved))
+        return query
+
+    def _many_beyond_filters(self) -> set[str]:
+        scratch: Any = self.chain(NamingQuery)
+        compiler = scratch.get_compiler(connection=connections.all()[0])
+        compiler.select = None
+        order = [term.resolve_expression(scratch) for term, _ in compiler._order_by_pairs()]
+        used = aliases_in([*self.select, *self.annotations.values(), *order]) | self.shared_joins
+        raw = str([self.extra, [part.sqls for part in parts_of(self.where) if is_raw(part)]])
+        raw += str([getattr(each, "sql", "") for each in walk(self.annotations.values())])
+        return many_behind(self, used | {alias for alias in self.alias_map if alias in raw})
+
+    def without_annotations(self, names: Iterable[str]) -> None:
+        for name in names:
+            del self.annotations[name]
+        self.set_annotation_mask([n for n in self.annotation_select if n in self.annotations])
+
+
+def is_score(annotation: Any) -> bool:
+    return hasattr(annotation, "score")

@@ -1,0 +1,43 @@
+"""Subclasses of a project's own classes, made at run time."""
+
+import copyreg
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, TypeVar, cast
+
+from django.db.models.expressions import Star as Star
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _cached(function: Function) -> Function:
+    """Bounded, since some packages make a new class for each QuerySet."""
+    return cast(Function, lru_cache(maxsize=1024)(function))
+
+
+@_cached
+def blended(cls: type[Any], mixin: type[Any], first: bool = False) -> Any:
+    """Return a subclass of both, named as ``cls`` is. Its instances can be pickled."""
+    if issubclass(cls, mixin):
+        return cls
+
+    def reduce(self: Any, protocol: int) -> Any:
+        return _blank, (cls, mixin, first), self.__getstate__()
+
+    bases = (mixin,) if issubclass(mixin, cls) else (mixin, cls) if first else (cls, mixin)
+    return type(cls.__name__, bases, {"__reduce_ex__": reduce, "unblended": cls})
+
+
+def _blank(*recipe: Any) -> Any:
+    return copyreg.__newobj__(blended(*recipe))  # type: ignore[attr-defined]
+
+
+def is_djangos(thing: Any) -> bool:
+    return bool(getattr(thing, "unblended", thing).__module__.startswith("django."))
+
+
+@_cached
+def overridden(cls: type[Any], base: type[Any]) -> set[str]:
+    """Return the attributes of one of Django's classes that a subclass replaces."""
+    own = {name for step in cls.__mro__ if step not in base.__mro__ for name in vars(step)}
+    return (own & set(dir(base))) - {"__module__", "__doc__", "__dict__", "__weakref__"}
