@@ -137,6 +137,7 @@ def test_the_index_is_right_after_a_migration(shop, name):
     assert_synced(shop.Disc)
 
 
+@slow
 @pytest.mark.parametrize("name", BREAKING_THE_DECLARATION)
 def test_writes_work_after_a_migration_and_the_index_after_its_reverse(shop, name):
     after = migrate(shop, *BREAKING_THE_DECLARATION[name])

@@ -251,6 +251,7 @@ def test_many_matches_and_huge_lists(create, serve, source):
     assert rows.exclude(value__in=huge).count() == 11_000
 
 
+@slow
 def test_a_very_long_value(create, serve, source):
     model = create(model_of(EVERY_TEXT_LOOKUP, WordIndex("value"), value=models.TextField()))
     rows = serve(model)

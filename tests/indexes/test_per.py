@@ -9,6 +9,7 @@ from django.db import models
 from django.db.models import Max, Min
 
 from django_redis_indexer import AutocompleteIndex, LexIndex, ScoreIndex
+from tests.support.marks import slow
 from tests.support.scratch import Scratch, forget_models, keys, model_of, transactional_db  # noqa: F401
 
 # Each value of a LexIndex is one digit, so that every collation gives one order.
@@ -43,6 +44,7 @@ def filters():
     return [a | b | c for a, b, c in product(org, status, x)]
 
 
+@slow
 @on_redis
 @each_kind
 @pytest.mark.parametrize("partitions", [1, 2])

@@ -29,7 +29,7 @@ from tests.support.league import (
     live_generation,
     wait_for_the_right_answer,
 )
-from tests.support.marks import needs_redis_server, once
+from tests.support.marks import needs_redis_server, once, slow
 
 
 @pytest.fixture(autouse=True)
@@ -314,6 +314,7 @@ def writing_between_calls(write):
         yield
 
 
+@slow
 @once
 @pytest.mark.parametrize("damage", STRUCTURAL_DAMAGE)
 def test_damage_to_a_structure_is_found_and_repaired(worded, damage):

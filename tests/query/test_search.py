@@ -14,7 +14,7 @@ from django_redis_indexer import (
     SetIndex,
     WordIndex,
 )
-from tests.support.marks import once
+from tests.support.marks import once, slow
 from tests.support.scratch import (  # noqa: F401
     Scratch,
     column,
@@ -202,6 +202,7 @@ def test_fuzzy_puts_exact_matches_first(texts):
     assert rows.search("harbor", fuzzy=True).count() == 3
 
 
+@slow
 @once
 @pytest.mark.parametrize("source", ["redis"])
 @pytest.mark.parametrize("options", [{}, {"language": "english"}, {"analyzer": str.split}])

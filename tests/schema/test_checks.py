@@ -24,7 +24,7 @@ from django_redis_indexer import (
     SetIndex,
     WordIndex,
 )
-from tests.support.marks import once
+from tests.support.marks import once, slow
 from tests.support.scratch import Scratch, forget_models, model_of, transactional_db  # noqa: F401
 
 pytestmark = once
@@ -225,6 +225,7 @@ print([message.id for message in checks.run_checks()], attempts)
 """
 
 
+@slow
 @pytest.mark.parametrize(
     ("apps", "ids"), [(["django_redis_indexer"], []), ([], ["django_redis_indexer.E101"])]
 )

@@ -168,6 +168,7 @@ def test_a_deep_page_of_any_other_query_fetches_only_sort_keys_before_it(layout,
     assert 10 <= len(records) <= 14  # Two more on each side, in case rows move between the calls.
 
 
+@slow
 @pytest.mark.parametrize("fault", [stopped, hung, flushed])
 def test_one_server_down_gives_the_fallback_and_never_a_part(build, settings, caplog, fault):
     questions = [

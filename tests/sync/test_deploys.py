@@ -32,7 +32,7 @@ from tests.support.league import (
     rebuild_in_steps,
     wait_for_the_right_answer,
 )
-from tests.support.marks import needs_redis_server, once
+from tests.support.marks import needs_redis_server, once, slow
 from tests.support.servers import RedisServer
 
 USUAL = LexIndex("name"), SetIndex("team"), ScoreIndex("score")
@@ -174,6 +174,7 @@ def test_a_new_prefix_leaves_no_keys_under_the_old(redis_server, build, settings
         assert {key.split(b":")[0] for key in client.scan_iter()} == {b"other"}
 
 
+@slow
 @once
 @pytest.mark.parametrize(
     ("before", "after"),

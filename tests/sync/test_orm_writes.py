@@ -120,6 +120,7 @@ def test_write(built, name):
     check((SIGNALLED | SILENT)[name], built)
 
 
+@slow
 @pytest.mark.parametrize("name", SIGNALLED)
 def test_write_without_triggers(configure, lasting_indexes, cast, name):
     configure(TRIGGERS=False)

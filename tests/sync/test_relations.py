@@ -12,6 +12,7 @@ from django.utils import timezone
 
 from django_redis_indexer import RedisManager, SetIndex, WordIndex
 from tests.support.fields import Code, CodeField
+from tests.support.marks import slow
 from tests.support.writes import answered_by, assert_synced, committing, held, names, rebuild
 
 pytestmark = committing
@@ -197,6 +198,7 @@ KEYS = {
 }
 
 
+@slow
 @pytest.mark.parametrize("kind", KEYS)
 def test_the_journal_carries_any_key(scratch, kind):
     field, key = KEYS[kind]

@@ -279,6 +279,7 @@ def test_changes_to_other_tables_and_columns_read_no_row(players):
     assert ids == []
 
 
+@slow
 @needs_redis_server
 @once
 def test_search_waits_for_a_large_change_and_does_not_raise(build, configure, another_program):

@@ -106,6 +106,7 @@ def write(turn):
 # Memory.
 
 
+@slow
 @pytest.mark.parametrize("megabytes", [0, 0.01, 0.04, 0.1])
 def test_answers_are_right_and_no_more_is_kept_than_the_setting_allows(
     start, settings, monkeypatch, megabytes
