@@ -10,7 +10,7 @@ from django.db import DatabaseError, connections, router
 
 from .db import tables
 from .exceptions import NotIndexed
-from .query.ordering import parse_ordering
+from .query.spec import parse_ordering
 from .query.translate import translate
 from .schema.binding import Schema
 from .schema.paths import InvalidDeclaration

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from copy import copy
+from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 
 from django.apps import apps
@@ -53,9 +55,14 @@ def condition_of(schema: Schema) -> Q:
 
 def content_types(schema: Schema) -> tuple[int, ...]:
     """The SQL of a generic relation has the ids of content types, which a flush gives out anew."""
-    if not any(source.typed_as for source in sources_of(schema)):
+    if not _is_generic(schema):
         return ()
     return (apps.get_model("contenttypes.ContentType").objects.get_for_model(schema.model).pk,)
+
+
+@lru_cache(maxsize=1024)
+def _is_generic(schema: Schema) -> bool:
+    return any(source.typed_as for source in sources_of(schema))
 
 
 def _is_zoned(fields: Sequence[Any], rest: Sequence[str]) -> bool:
@@ -167,19 +174,23 @@ class _ByKeys:
         self.key_paths = [column.path for column in schema.key.columns]
         quote, table = connection.ops.quote_name, schema.model._meta.db_table
         self.key_columns = [f"{quote(table)}.{quote(field.column)}" for field in schema.key.fields]
+        self.has_integer_key = [each.codec for each in schema.key.columns] == [INTEGER]
         self.gap = _KeysMarker(F(self.key_paths[0]), _KEYS)
 
     def _test(self, connection: Connection, ids: Sequence[str]) -> tuple[str, list[Any]]:
         """Return the SQL that picks some rows, and its parameters."""
         column, *others = self.key_columns
-        # Drivers take longer to bind a list of integers than the database does to find the rows.
-        if len(ids) > 1 and not others and self.schema.key.columns[0].codec is INTEGER:
-            return f"{column} IN ({','.join(map(str, map(decode_int, ids)))})", []
+        if len(ids) > 1 and self.has_integer_key:
+            return self._among(map(decode_int, ids)), []
         keys = [value for row_id in ids for value in self._params(connection, row_id)]
         if not others:
             return f"{column} IN ({placeholders(len(ids))})", keys
         one = " AND ".join(f"{column} = %s" for column in self.key_columns)
         return " OR ".join([f"({one})"] * len(ids)), keys
+
+    def _among(self, keys: Iterable[int]) -> str:
+        """Drivers take longer to bind a list of integers than the database does to find them."""
+        return f"{self.key_columns[0]} IN ({','.join(map(str, keys))})"
 
     def _params(self, connection: Connection, row_id: str) -> list[Any]:
         key = self.schema.key
@@ -197,10 +208,15 @@ class RowsByKey(_ByKeys):
 
     def rows(self, connection: Connection, ids: Sequence[str]) -> dict[str, Any]:
         """Return those that exist and meet the condition, in the order of their ids."""
-        rows = self.select.rows(connection, *self._test(connection, ids))
-        id_of, places = self.schema.key.id_of, self.key_places
-        found = {id_of([row[place] for place in places]): row for row in rows}
-        return {row_id: found[row_id] for row_id in ids if row_id in found}
+        if self.has_integer_key:  # Which saves encoding each row's key.
+            keys: Sequence[Any] = list(map(decode_int, ids))
+            rows = self.select.rows(connection, self._among(keys))
+            found = dict(zip(map(itemgetter(*self.key_places), rows), rows, strict=True))
+        else:
+            keys, id_of = ids, self.schema.key.id_of
+            rows = self.select.rows(connection, *self._test(connection, ids))
+            found = {id_of([row[place] for place in self.key_places]): row for row in rows}
+        return {i: found[key] for i, key in zip(ids, keys, strict=True) if key in found}
 
 
 class Loader(_ByKeys):

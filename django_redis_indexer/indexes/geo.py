@@ -23,7 +23,7 @@ from ..storage.packing import Points
 
 WGS84 = 4326  # The SRID of latitudes and longitudes.
 ANYWHERE = 2.0  # Past every haversine.
-_NO_DISTANCE = D(m=0)
+_NO_DISTANCE = vars(D(m=0))
 
 
 def _position(cell: str) -> tuple[float, float]:
@@ -147,7 +147,8 @@ class Distance(Score):
     @staticmethod
     def present(number: float) -> D:
         made = object.__new__(D)  # Several times quicker than D(m=...).
-        made.__dict__ = vars(_NO_DISTANCE) | {"m": geometry.to_metres(number)}
+        made.__dict__ = fields = _NO_DISTANCE.copy()
+        fields["m"] = geometry.to_metres(number)
         return made
 
     @staticmethod

@@ -13,7 +13,7 @@ from django.db import DEFAULT_DB_ALIAS, connections
 
 from ..exceptions import IndexUnavailable, NotIndexed
 from ..schema.binding import Schema
-from ..schema.filters import NOTHING
+from ..schema.filters import NOTHING, Node, Predicate, Test
 from ..schema.structures import Cell
 from ..signals import query_executed
 from ..storage.steps import Steps
@@ -23,16 +23,13 @@ from ..sync.catchup import Unapplied
 from ..sync.handle import handle_of
 from ..sync.replicas import primary_of
 from .compat import projections, querysets
-from .fallback import OnlySQL, allow_fallback, refuse_or_report, unreported, writing
+from .fallback import OnlySQL, allow_fallback, refuse_or_report, writing
 from .lookups import in_default_zone
-from .ordering import Order, asked_order
-from .redis import ranges
 from .redis.explain import explain
 from .redis.fitting import Lacking, require
-from .redis.hits import Hit
 from .redis.planner import Plan
 from .redis.reader import FromRedis, Reader, read, refuses_writes, resolved
-from .spec import Spec
+from .spec import Order, Spec, asked_order
 from .sql.caches import uncached
 from .sql.query import IndexedQuery
 from .translate import translate
@@ -83,7 +80,7 @@ class Evaluation:
             except (OnlySQL, IndexUnavailable) as reason:
                 self.source = "sql"
                 result = yield partial(self._fall_back, from_sql, reason)
-            if news := unreported(spec.filters, self.used):
+            if news := _unreported(spec.filters, self.used):
                 yield partial(usage.note_used, self.schema.label, self.alias, news)
         if query_executed.receivers and name:
             duration = time.perf_counter() - started
@@ -132,9 +129,6 @@ class Evaluation:
                 raise OnlySQL
         return plan.sort(order, spec.reverse)
 
-    def hits(self, reader: Reader, spec: Spec) -> Steps[list[Hit]]:
-        return ranges.rows(reader, self.plan(spec), spec.scores, spec.start, spec.stop)
-
     def explain(self) -> Steps[str]:
         def from_redis(reader: Reader, spec: Spec) -> Steps[str]:
             spec = spec if self.ordered else spec._replace(start=0, stop=None)
@@ -174,3 +168,22 @@ class Evaluation:
 
     def _order(self, spec: Spec) -> Order:
         return asked_order(spec, self.model) or Plan(spec.schema, spec.filters).natural_order()
+
+
+_reported: dict[Any, float] = {}  # When this process may next say that it uses each cell.
+
+
+def _unreported(filters: Sequence[Node], cells: Sequence[Any]) -> list[str]:
+    """Return the cells of some filters, and others, that `advise` has not lately been told of."""
+    nodes, used, now, news = [*filters], [*cells], time.monotonic(), []
+    for node in nodes:
+        test = node.child if type(node) is Predicate else node
+        if isinstance(test, Test):
+            used.append(test.cell)
+        else:
+            nodes += test.below()
+    for cell in used:
+        if type(cell) is Cell and _reported.get(cell, 0) <= now:
+            _reported[cell] = now + usage.REPEAT_SECONDS
+            news.append(cell.name)
+    return news

@@ -1,8 +1,7 @@
 """What is raised, logged and recorded when SQL answers, and the reads that a write makes."""
 
 import logging
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import lru_cache, partial, wraps
 from inspect import getattr_static, iscoroutinefunction, isfunction
@@ -14,8 +13,6 @@ from ..conf import Config, config
 from ..db.connections import in_test_case
 from ..exceptions import IndexUnavailable, NotIndexed
 from ..schema.binding import Schema
-from ..schema.filters import Node, Predicate, Test
-from ..schema.structures import Cell
 from ..signals import fallback_used
 from ..storage.steps import Steps
 from ..sync import usage
@@ -29,7 +26,6 @@ class OnlySQL(Exception):
 logger = logging.getLogger("django_redis_indexer.query")
 # Set within a project's own method that writes. It may save what it reads, so SQL answers.
 writing: ContextVar[bool] = ContextVar("redis_indexer_writing", default=False)
-_reported: dict[Any, float] = {}  # When this process may next say that it uses each cell.
 
 
 def refuse_or_report(schema: Schema, alias: str, error: NotIndexed) -> Steps[None]:
@@ -51,22 +47,6 @@ def refusal(schema: Schema, alias: str, reason: str) -> NotIndexed:
 
 def record(schema: Schema, alias: str, reason: str) -> None:
     usage.note_lacking(schema.label, alias, reason, declarations_in(reason))
-
-
-def unreported(filters: Sequence[Node], cells: Sequence[Any]) -> list[str]:
-    """Return the cells of some filters, and others, that `advise` has not lately been told of."""
-    nodes, used, now, news = [*filters], [*cells], time.monotonic(), []
-    for node in nodes:
-        test = node.child if type(node) is Predicate else node
-        if isinstance(test, Test):
-            used.append(test.cell)
-        else:
-            nodes += test.below()
-    for cell in used:
-        if type(cell) is Cell and _reported.get(cell, 0) <= now:
-            _reported[cell] = now + usage.REPEAT_SECONDS
-            news.append(cell.name)
-    return news
 
 
 @lru_cache(maxsize=4096)

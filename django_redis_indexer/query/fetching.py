@@ -20,7 +20,7 @@ from .redis import ranges, summaries
 from .redis.fitting import require
 from .redis.planner import Plan
 from .redis.reader import Reader
-from .results import results_of
+from .results import Results
 from .spec import Spec
 from .sql import summaries as sql_summaries
 
@@ -58,10 +58,10 @@ class Fetching(BaseQuerySet[M]):
 
     def _redis_fetch(self, ordered: bool = True) -> Steps[Any]:
         if self._redis_rows is None:
-            evaluation = Evaluation(self, ordered)
-            found = yield from evaluation.answer("fetch", evaluation.hits, projections.fetch)
-            if evaluation.source == "redis":
-                found = yield from results_of(evaluation, found)
+            results = Results(self, ordered)
+            found = yield from results.answer("fetch", results.hits, projections.fetch)
+            if results.source == "redis":
+                found = yield from results.items(found)
             self._redis_rows = found
         if self._redis_prefetched and (prefetch := self._redis_prefetching()):
             yield prefetch
@@ -75,33 +75,33 @@ class Fetching(BaseQuerySet[M]):
         for row in await (arun(self._redis_fetch()) if self._redis_only_adds else by_overrides()):
             yield row
 
-    def _redis_finish(self, evaluation: Evaluation, chunk: Any) -> Steps[list[M]]:
-        rows = yield from results_of(evaluation, chunk)
+    def _redis_finish(self, results: Results, chunk: Any) -> Steps[list[M]]:
+        rows = yield from results.items(chunk)
         if self._redis_prefetched:
             yield partial(prefetch_related_objects, rows, *self._redis_prefetched)
         return rows
 
     def _redis_chunks(self, size: int, *options: Any) -> Iterator[M]:
         """Find all the rows at once, and make each chunk's instances when it is reached."""
-        evaluation = Evaluation(self)
-        found = run(evaluation.answer("fetch", evaluation.hits, _unchanged))
-        if evaluation.source == "sql":
+        results = Results(self)
+        found = run(results.answer("fetch", results.hits, _unchanged))
+        if results.source == "sql":
             yield from projections.stream(found, *options)
         else:
             for chunk in batches(found, size):
-                yield from run(self._redis_finish(evaluation, chunk))
+                yield from run(self._redis_finish(results, chunk))
 
     async def aiterator(self, chunk_size: int = CHUNK_SIZE) -> AsyncIterator[M]:
         if chunk_size <= 0:
             raise ValueError("Chunk size must be strictly positive.")
-        evaluation = Evaluation(self)
-        found: Any = await arun(evaluation.answer("fetch", evaluation.hits, _unchanged))
-        if evaluation.source == "sql":
+        results = Results(self)
+        found: Any = await arun(results.answer("fetch", results.hits, _unchanged))
+        if results.source == "sql":
             async for row in QuerySet.aiterator(found, chunk_size):
                 yield row
         else:
             for chunk in batches(found, chunk_size):
-                for row in await arun(self._redis_finish(evaluation, chunk)):
+                for row in await arun(self._redis_finish(results, chunk)):
                     yield row
 
     def _redis_in_bulk(self, id_list: Any = None, *, field_name: str = "pk") -> Steps[dict[Any, M]]:

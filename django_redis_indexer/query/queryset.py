@@ -34,8 +34,7 @@ from .fallback import OnlySQL, refusal, writing, writing_methods
 from .fetching import Fetching
 from .lookups import SimpleFilter
 from .marks import Condition
-from .ordering import lookups_order, ordering_of
-from .spec import Spec
+from .spec import Spec, lookups_order, ordering_of
 from .sql.lookups import add_filter, marked
 from .sql.matching import ScoreValue
 from .sql.query import IndexedQuery

@@ -15,7 +15,10 @@ from ..storage.steps import Steps
 from .compat import projections, queries, querysets
 from .compat.projections import Projection
 from .evaluation import Evaluation
+from .redis import ranges
 from .redis.hits import Hit
+from .redis.reader import Reader
+from .spec import Spec
 from .sql.caches import uncached
 from .sql.keysets import Position, key_in
 from .translate import lists_keys
@@ -97,33 +100,37 @@ def _by_keys(schema: Schema, alias: str, names: tuple[str, ...], _: Any) -> tupl
     return RowsByKey(schema, names, connections[alias]), conversions
 
 
-def results_of(evaluation: Evaluation, hits: Sequence[Hit]) -> Steps[list[Any]]:
-    results = Results(evaluation)
-    if not hits and results.projection.names is not None:  # Or Django may have an error to raise.
-        return []
-    if results.runs_user_code:  # Which may use SQL, and so block.
-        rows = yield partial(results.from_records, hits)
-    else:
-        rows = results.from_records(hits)
-    return (yield partial(results.from_database, hits)) if rows is None else rows  # type: ignore[no-any-return]
+class Results(Evaluation):
+    """A read of the rows themselves."""
 
+    places: list[int] | None = None  # Of the fields in a record, unless only SQL has them.
 
-class Results:
-    def __init__(self, evaluation: Evaluation) -> None:
-        assert evaluation.spec
-        self.queryset, self.alias = evaluation.queryset, evaluation.alias
-        self.schema, self.scores = evaluation.live, evaluation.spec.scores
+    def hits(self, reader: Reader, spec: Spec) -> Steps[list[Hit]]:
+        plan, self.scores = self.plan(spec), spec.scores
         self.projection: Projection = self.queryset._redis_projection
-        self.runs_user_code = projections.runs_user_code(evaluation.model)
+        kind, names, _ = self.projection
+        if names is not None:
+            self.places = _places(self.live, names) if kind is projections.INSTANCES else []
+        return ranges.rows(reader, plan, spec.scores, spec.start, spec.stop, self.places is None)
 
-    def from_records(self, hits: Sequence[Hit]) -> list[Any] | None:
+    def items(self, hits: Sequence[Hit]) -> Steps[list[Any]]:
+        if not hits and self.projection.names is not None:  # Or Django may have an error to raise.
+            return []
+        self.runs_user_code = projections.runs_user_code(self.model)
+        if self.runs_user_code:  # Which may use SQL, and so block.
+            rows = yield partial(self._from_records, hits)
+        else:
+            rows = self._from_records(hits)
+        return (yield partial(self._from_database, hits)) if rows is None else rows  # type: ignore[no-any-return]
+
+    def _from_records(self, hits: Sequence[Hit]) -> list[Any] | None:
         """Return None if Redis does not hold all that is asked for."""
-        kind, names, computed = self.projection
+        (kind, names, computed), places = self.projection, self.places
+        if names is None or places is None:
+            return None
+        if (rows := _stored_values(self.live, self.alias, hits)) is None:
+            return None
         whole = kind is projections.INSTANCES
-        if names is None or (places := _places(self.schema, names) if whole else []) is None:
-            return None
-        if (rows := _stored_values(self.schema, self.alias, hits)) is None:
-            return None
         if whole and not (computed or places):
             return self._instances(names, rows, hits)
         meant = dict(computed)
@@ -156,27 +163,28 @@ class Results:
         for position, score in enumerate(self.scores, 1):
             if score.name == name:
                 return [score.present(hit[position]) for hit in hits]
-        path = canonical_path(self.schema.model, name)
-        for position, item in enumerate(self.schema.stored):
+        path = canonical_path(self.live.model, name)
+        for position, item in enumerate(self.live.stored):
             if item.path == path:
                 return [row[position] for row in stored]
-        cell = self.schema.cells.get(path)
+        cell = self.live.cells.get(path)
         if not (cell and cell.column) or cell.group or cell.column.zoned or cell.column.key:
             return None
         decode = decoder(cell.column, self.alias)
         return [decode(hit[0].split(END, cell.position + 1)[cell.position]) for hit in hits]
 
-    def from_database(self, hits: Sequence[Hit]) -> list[Any]:
+    def _from_database(self, hits: Sequence[Hit]) -> list[Any]:
         """A row that was deleted, or hidden from the manager, a moment ago is left out."""
-        schema = self.queryset._redis_schema
+        schema = self.schema
         by_id = {hit[0].partition(END)[0]: hit for hit in hits}
         kind, names, computed = self.projection
-        lazy = self.queryset._redis_lazy
+        lazy = self.lazy
         plain = lazy and lazy.has_every_row and kind is projections.INSTANCES and not computed
         if plain and names and len(hits) <= MAX_PAGE:
             select, conversions = _by_keys(schema, self.alias, names, content_types(schema))
             loaded = select.rows(connections[self.alias], list(by_id))
-            values = _converted([list(row) for row in loaded.values()], conversions)
+            values = [*loaded.values()]
+            values = _converted(list(map(list, values)), conversions) if conversions else values
             return self._instances(names, values, [by_id[row_id] for row_id in loaded])
         rows = querysets.on_database(
             self.queryset._redis_built(False)._redis_as_own_class(), self.alias

@@ -1,9 +1,17 @@
-"""The rows that a QuerySet asks for, in the terms of the indexes."""
+"""The rows that a QuerySet asks for and their order, in the terms of the indexes."""
 
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
 
+from django.db.models import F, OrderBy
+
+from ..exceptions import NotIndexed
 from ..schema.binding import Schema
-from ..schema.filters import Node, Score, SortKey
+from ..schema.expressions import is_shadowed
+from ..schema.filters import Node, Predicate, Score, SortKey, conjuncts
+from ..schema.paths import can_be_null, canonical_path, split_path
+from .advice import advise_ordering, computed, joined
 
 
 class Spec(NamedTuple):
@@ -28,3 +36,118 @@ class Spec(NamedTuple):
             stop = stop if self.stop is None else min(stop, self.stop)
             start = min(start, stop)
         return Spec(*self[:4], start, stop, *self[6:])
+
+
+Order = tuple[SortKey, ...]
+_BY_SQL = "Use to_queryset().order_by() for it."
+
+
+def ordering_of(spec: Spec, items: tuple[Any, ...]) -> Order:
+    """Return the order that a call of order_by() gives to a lazy query."""
+    if not spec.scores and {str}.issuperset(map(type, items)):
+        return _by_names(spec.schema, items)
+    return parse_ordering(spec.schema, items, {score.name: score for score in spec.scores})
+
+
+@lru_cache(maxsize=4096)
+def _by_names(schema: Schema, names: tuple[str, ...]) -> Order:
+    return parse_ordering(schema, names, {})
+
+
+def parse_ordering(schema: Schema, items: Iterable[Any], named: Mapping[str, Any]) -> Order:
+    """``named`` has the measures, and the other annotations."""
+    keys: list[SortKey] = []
+    missing = []
+    for item in items:
+        try:
+            keys += _keys(schema, item, named)
+        except NotIndexed as error:
+            missing.append(error.args[0])
+    if missing:
+        raise NotIndexed(joined(missing))
+    return tuple(keys)
+
+
+def _keys(schema: Schema, item: Any, named: Mapping[str, Any]) -> Iterable[SortKey]:
+    if isinstance(item, str):
+        name = item.removeprefix("-")
+        return _annotated(name, name != item, named) or _named(schema, name, name != item)
+    order = item if isinstance(item, OrderBy) else OrderBy(item) if isinstance(item, F) else None
+    expression = item if order is None else order.expression
+    if order and isinstance(score := getattr(expression, "score", None), Score):
+        return [SortKey(score, order.descending)]
+    if order is None or type(expression) is not F:
+        raise NotIndexed(f"No index sorts by {type(expression).__name__}(). {_BY_SQL}")
+    name = expression.name  # type: ignore[attr-defined]
+    least = order.nulls_last if order.descending else order.nulls_first
+    return _annotated(name, order.descending, named) or [
+        _column_key(schema, name, order.descending, bool(least) and can_be_null(schema.model, name))
+    ]
+
+
+def _annotated(name: str, descending: bool, named: Mapping[str, Any]) -> Order:
+    if isinstance(named.get(name), Score):
+        return (SortKey(named[name], descending),)
+    if is_shadowed(named, name):
+        raise NotIndexed(computed(repr(name), "order_by"))
+    return ()
+
+
+@lru_cache(maxsize=4096)
+def _named(schema: Schema, name: str, descending: bool) -> Order:
+    if name == "?":
+        raise NotIndexed('No index sorts at random. Use to_queryset().order_by("?").')
+    fields, rest = split_path(schema.model, name)
+    by_relation = fields and fields[-1].is_relation and not rest
+    inherited = by_relation and fields[-1].related_model._meta.ordering
+    if inherited and name.rpartition("__")[2] == fields[-1].name:
+        return tuple(_through(schema, name, inherited, descending))
+    return (_column_key(schema, name, descending),)
+
+
+def _through(schema: Schema, relation: str, items: Any, descending: bool) -> Iterator[SortKey]:
+    """As in the ORM, a relation sorts by its model's Meta.ordering."""
+    for item in items:
+        if not isinstance(item, str) or relation.count("__") > 8:
+            raise NotIndexed(f"No index sorts by the Meta.ordering of {relation!r}. Name a field.")
+        name = f"{relation}__{item.removeprefix('-')}"
+        yield from _named(schema, name, descending != item.startswith("-"))
+
+
+def _column_key(schema: Schema, name: str, descending: bool, least: bool = False) -> SortKey:
+    cell = schema.orderings.get(canonical_path(schema.model, name))
+    if cell is None or any(column.collation for column in schema.columns_of(cell)):
+        if any(step.one_to_many or step.many_to_many for step in split_path(schema.model, name)[0]):
+            raise NotIndexed(f"No index sorts by {name!r}, which has several values for a row.")
+        raise NotIndexed(advise_ordering(schema, name))
+    return SortKey(cell, descending, least)
+
+
+def asked_order(spec: Spec, model: Any) -> Order:
+    """Return the order that the caller, a lookup or the model asks for, if any does."""
+    if spec.order:
+        return spec.order
+    order = lookups_order(spec.filters)
+    if order and not isinstance(order[0].by, Score):
+        return order
+    # A lookup's measure leaves many ties, which stay in the order that they would have without it.
+    if spec.order is None and model._meta.ordering:
+        return order[:1] + parse_ordering(spec.schema, model._meta.ordering, {})
+    return order
+
+
+def lookups_order(filters: Iterable[Node]) -> Order:
+    for node in conjuncts(filters):
+        if type(node) is Predicate and node.order:
+            return node.order
+    return ()
+
+
+def total_order(schema: Schema, order: Order, reverse: bool) -> Order:
+    """Break ties by primary key, in the direction of the last key."""
+    keys, pk = [], schema.key.cell
+    for key in order:
+        keys.append(key._replace(descending=not key.descending) if reverse else key)
+        if key.by is pk:
+            return tuple(keys)
+    return (*keys, SortKey(pk, keys[-1].descending if keys else reverse))

@@ -44,8 +44,7 @@ from .fallback import OnlySQL
 from .guarantees import is_guaranteed
 from .lookups import BAD_VALUE, answer_for, node_for, related, resolve
 from .marks import Condition, OwnLookup, needs_keys
-from .ordering import lookups_order, parse_ordering
-from .spec import Spec
+from .spec import Spec, lookups_order, parse_ordering
 
 _BRANCHES = {Q.AND: And, Q.OR: Or, Q.XOR: Xor}
 _EQUALITY, _ORDER = {"exact", "in"}, {"gt", "gte", "lt", "lte", "range"}

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from django.db.models import FloatField, Q
@@ -12,6 +13,8 @@ from ..storage.encoding import NOT_NULL, NULL, PAST, SEP, Range, complement, dec
 from .jsonkeys import MISSING
 from .paths import Column
 from .structures import AccessPath, Cell, Cells, Terms
+
+_LOW = itemgetter(0)
 
 
 class Score:
@@ -72,7 +75,7 @@ class Between(Test):
 
     def holds(self, cells: Cells) -> bool:
         value = cells[self.cell.position]
-        found = bisect_right(self.ranges, value, key=lambda span: span[0])
+        found = bisect_right(self.ranges, value, key=_LOW)
         return found > 0 and value < self.ranges[found - 1][1]
 
 

@@ -74,6 +74,9 @@ def encode_int(number: int) -> str:
     """A letter that gives the sign and the length, then digits in base 64, which save memory."""
     if 0 <= number < 1 << 24:
         digits = (PAIRS[number >> 12] + PAIRS[number & 4095]).lstrip("0")
+    elif 0 < number < 1 << 36:
+        digits = f"{PAIRS[number >> 24]}{PAIRS[number >> 12 & 4095]}{PAIRS[number & 4095]}"
+        digits = digits.lstrip("0")
     elif number > 0:
         digits = _digits(min(number, _INT_LIMIT))
     else:

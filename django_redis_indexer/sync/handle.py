@@ -2,6 +2,8 @@
 
 import os
 import threading
+from collections import defaultdict
+from weakref import WeakSet
 
 from ..conf import Config, config
 from ..db.connections import Connection
@@ -10,6 +12,8 @@ from ..schema.binding import Schema
 from .generations import LiveGeneration
 
 ViewKey = tuple[object, ...]
+# For each index and alias, the connections that may see other tables than when they last read it.
+unsure_sessions: defaultdict[tuple[Schema, str], WeakSet[Connection]] = defaultdict(WeakSet)
 
 
 class IndexHandle:
@@ -20,6 +24,7 @@ class IndexHandle:
         # While another schema has a table of the same name, readers leave the usual mirror for
         # one that serves only the sessions with their own ``view``: see sessions.py.
         self.shadowed, self.view = False, view
+        self.unsure_sessions = unsure_sessions[schema, alias]
         self.known: LiveGeneration | None = None  # The live generation, as it was last found.
         self.current: LiveGeneration | None = None  # The same, while readers may go by its stamp.
         self.doubts = 0  # How often they have been told not to.

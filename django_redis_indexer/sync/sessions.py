@@ -5,38 +5,26 @@ while another schema has a table of the same name, or after a statement that cou
 its session sees.
 """
 
-from collections import defaultdict
-from weakref import WeakSet
-
 from django.db import DatabaseError, InterfaceError, connections
 
 from ..db import visibility
 from ..db.connections import Connection
 from ..exceptions import IndexUnavailable
-from ..schema.binding import Schema
 from ..schema.registry import schemas
 from ..schema.sources import tables_of
-from .handle import IndexHandle, handle_of
-
-# The connections that have run such a statement since they last read an index.
-_unsure: defaultdict[tuple[Schema, str], WeakSet[Connection]] = defaultdict(WeakSet)
+from .handle import IndexHandle, handle_of, unsure_sessions
 
 
 def doubt(connection: Connection) -> None:
     """Have the connection's next read of each index look at what the session sees."""
     for schema in schemas():
-        _unsure[schema, connection.alias].add(connection)
-
-
-def may_differ(handle: IndexHandle) -> bool:
-    """Tell whether a read needs for_session(). This does not block."""
-    return handle.shadowed or bool(_unsure.get((handle.schema, handle.alias)))
+        unsure_sessions[schema, connection.alias].add(connection)
 
 
 def for_session(handle: IndexHandle) -> IndexHandle:
     """Return the mirror that the caller may read from, or raise IndexUnavailable."""
     schema, connection = handle.schema, connections[handle.alias]
-    unsure = _unsure[schema, handle.alias]
+    unsure = handle.unsure_sessions
     if not (handle.shadowed or connection in unsure):
         return handle
     was_closed = connection.connection is None

@@ -14,10 +14,7 @@ from django.db.models.expressions import Star as Star
 from django.db.models.utils import create_namedtuple_class
 
 from ...schema.expressions import Computed, every_row
-from .queries import (
-    is_about,
-    is_score,
-)
+from .queries import is_about, is_score
 
 _FETCH_ONE = getattr(models, "FETCH_ONE", None)  # From Django 6.1, as is the next.
 _bind_from_db: Any = getattr(iterables, "_get_from_db", None)

@@ -9,14 +9,8 @@ from django.db.models import query as iterables
 from django.db.models.expressions import Star as Star
 from django.db.models.manager import BaseManager
 
-from .projections import (
-    _FETCH_ONE,
-    Projection,
-    projection,
-)
-from .queries import (
-    drop_filters,
-)
+from .projections import _FETCH_ONE, Projection, projection
+from .queries import drop_filters
 from .subclasses import overridden
 from .where_tree import Clause, clause_of, parts_of
 

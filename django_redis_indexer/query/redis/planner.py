@@ -18,7 +18,7 @@ from ...storage.encoding import (
     is_point,
     union,
 )
-from ..ordering import Order, total_order
+from ..spec import Order, total_order
 
 MAX_RANGES = 1000  # In one way, so that counting it is quick.
 UNSORTED, SORTED_BUT_FOR_TIES, SORTED = 0, 1, 2

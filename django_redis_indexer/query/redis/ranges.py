@@ -12,7 +12,7 @@ from ...indexes.interval import Classes
 from ...schema.filters import Predicate, Score, SortKey
 from ...schema.structures import AccessPath, Dictionary
 from ...search.ranking import Search
-from ...storage.encoding import END, Range
+from ...storage.encoding import END, SEP, Range
 from ...storage.server import Script
 from ...storage.steps import Steps, gather
 from ...sync.generations import Partition
@@ -40,7 +40,12 @@ MAX_RANKED, MAX_LOOKED_UP = 1000, 200
 
 
 def rows(
-    reader: Reader, plan: Plan, scores: Sequence[Score], start: int, stop: int | None
+    reader: Reader,
+    plan: Plan,
+    scores: Sequence[Score],
+    start: int,
+    stop: int | None,
+    ids_suffice: bool = False,
 ) -> Steps[list[Hit]]:
     if plan.is_empty or start == stop:
         return []
@@ -51,7 +56,7 @@ def rows(
     ) is not None:
         return (sort(hits, plan.order, scores) if len(hits) > 1 else hits)[start:stop]
     if not scores and (access := plan.one_range()):
-        steps = RankRange(access, plan).page(reader, reader.holding(plan), start, stop)
+        steps = RankRange(access, plan).page(reader, reader.holding(plan), start, stop, ids_suffice)
         if (hits := (yield from steps)) is not None:
             return hits
     return (yield from page(reader, plan, scores, start, stop))
@@ -118,7 +123,12 @@ class RankRange:
         self.reverse = int(bool(plan.order) and plan.order[0].descending)
 
     def page(
-        self, reader: Reader, partitions: Sequence[Partition], start: int, stop: int | None
+        self,
+        reader: Reader,
+        partitions: Sequence[Partition],
+        start: int,
+        stop: int | None,
+        ids_suffice: bool,
     ) -> Steps[list[Hit] | None]:
         """Return None if the page is too long for one call."""
         alone, size = len(partitions) == 1, None if stop is None else stop - start
@@ -126,6 +136,9 @@ class RankRange:
             start = yield from self._skip(reader, partitions, start)
         skip, limit = start if alone else 0, -1 if size is None else size if alone else start + size
         args = self.name, self.low, self.high, skip, limit, self.reverse
+        if ids_suffice and alone:  # Several partitions' rows are merged by their records.
+            (entries,) = yield from reader.ask(PAGE, partitions, *args, "ids")
+            return None if entries == 0 else [(each.rpartition(SEP)[2],) for each in entries]
         if (records := reader.records((yield reader.calls(PAGE, partitions, *args)))) is None:
             return None
         hits: list[Hit] = list(zip(records))
@@ -168,7 +181,7 @@ def _shortcut(
         return _by_key(reader, plan)
     if plan.bounds or not (plan.others and plan.order):
         return None
-    if len(scores) == 1 and stop and stop <= MAX_ROWS and is_plain_nearest(plan):
+    if len(scores) == 1 and stop and stop <= MAX_ROWS and _is_plain_nearest(plan):
         return _nearest(reader, plan, stop)
     if len(scores) == 1 and stop and stop <= MAX_TOP_K and _is_plain_search(plan, scores[0]):
         return _top_k(reader, scores[0], stop)
@@ -188,7 +201,7 @@ def _by_key(reader: Reader, plan: Plan) -> Steps[list[Hit] | None]:
     return list(zip(found))
 
 
-def is_plain_nearest(plan: Plan) -> bool:
+def _is_plain_nearest(plan: Plan) -> bool:
     """Tell whether the plan is for the nearest rows, with no filter but on how far they are."""
     if plan.bounds or not plan.order:
         return False

@@ -104,7 +104,8 @@ def read(
     must_wait: bool = False,
 ) -> Steps[T]:
     """Return what ``from_redis`` finds. health.for_reading() explains the last two arguments."""
-    own = (yield partial(_for_session, handle)) if sessions.may_differ(handle) else handle
+    may_differ = handle.shadowed or handle.unsure_sessions
+    own = (yield partial(_for_session, handle)) if may_differ else handle
     generation = None if unsure else own.current
     for attempt in range(ATTEMPTS):
         reader = Reader(

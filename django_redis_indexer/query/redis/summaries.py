@@ -12,7 +12,7 @@ from ...schema.filters import Between, SortKey
 from ...schema.jsonkeys import MISSING
 from ...schema.paths import can_be_null, canonical_path, split_path
 from ...schema.structures import Cell
-from ...storage.encoding import END, NOT_NULL, NULL
+from ...storage.encoding import END, NOT_NULL, NULL, TEXT
 from ...storage.steps import Steps
 from ..compat.querysets import Star, has_own_type
 from ..results import decoder
@@ -40,7 +40,10 @@ def largest_first(
     if column.key:
         counts = _as_python_keys(counts, decode)
     keys = sorted(sorted(counts), key=counts.__getitem__, reverse=True)[:limit]
-    return dict(zip(map(decode, keys), map(counts.__getitem__, keys), strict=True))
+    # Printable text has no escapes and is not NULL, so it is its own value.
+    as_is = column.codec is TEXT and not hasattr(column.field, "from_db_value")
+    values = keys if as_is and "".join(keys).isprintable() else map(decode, keys)
+    return dict(zip(values, map(counts.__getitem__, keys), strict=True))
 
 
 def _as_python_keys(counts: Counter[str], decode: Any) -> Counter[str]:

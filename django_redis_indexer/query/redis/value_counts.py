@@ -13,7 +13,7 @@ import numpy as np
 from ...schema.filters import Node
 from ...schema.jsonkeys import JSON_NULL, MISSING
 from ...schema.structures import Cell, Dictionary, PackedColumn, Postings
-from ...storage.encoding import EVERYTHING, NULL, SEP, encode_float
+from ...storage.encoding import END, EVERYTHING, NULL, SEP, encode_float
 from ...storage.packing import ZERO, Floats, Numbers
 from ...storage.steps import Steps, gather
 from .arrays import Array, distinct, firsts, marked, where
@@ -61,14 +61,18 @@ def count_values(reader: Reader, plan: Plan, wanted: Sequence[Wanted]) -> Steps[
 
 
 def _whole(snapshot: Snapshot, wanted: Sequence[Dictionary]) -> Steps[list[dict[str, int]] | None]:
-    replies: list[list[bytes]] = []
+    replies: list[bytes] = []
     for dictionary in wanted:
         snapshot.want(replies.append, "whole_hash", dictionary.name, MAX_VALUES)
     yield from snapshot.fetch()
     if len(replies) < len(wanted):
         return None
-    pairs = (zip(reply[::2], reply[1::2], strict=True) for reply in replies)
-    return [{value.decode(): int(entry.split()[1]) for value, entry in own} for own in pairs]
+    found = []
+    for reply in replies:
+        parts = reply.decode().split(END) if reply else []  # Each value, then its code and count.
+        counts = " ".join(parts[1::2]).split()[1::2]
+        found.append(dict(zip(parts[::2], map(int, counts), strict=True)))
+    return found
 
 
 def _count_values(

@@ -16,8 +16,7 @@ from ..compat import queries, subclasses, where_tree
 from ..compat.queries import BaseQuery
 from ..compat.where_tree import Note
 from ..marks import OwnLookup
-from ..ordering import Order, asked_order, parse_ordering, total_order
-from ..spec import Spec
+from ..spec import Order, Spec, asked_order, parse_ordering, total_order
 from ..translate import annotations_of, is_indexed
 from .lookups import refined
 from .matching import CellOrder, ScoreValue

@@ -52,8 +52,10 @@ function operations.hash(name, ...)
   return call("HMGET", meta .. ":" .. name, ...)
 end
 
+-- As one string, since Redis takes longer to send many.
 function operations.whole_hash(name, most)
-  return call("HLEN", meta .. ":" .. name) <= most + 0 and call("HGETALL", meta .. ":" .. name)
+  local key = meta .. ":" .. name
+  return call("HLEN", key) <= most + 0 and concat(call("HGETALL", key), "\0")
 end
 
 -- Checks a layer that the caller keeps. Returns 1 if it is current, 0 if too much would need patching, or

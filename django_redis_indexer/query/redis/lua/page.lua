@@ -1,5 +1,6 @@
 -- The records of a slice of one range, or 0 if they are too many for one call.
--- ARGV: trusted, sorted set, low, high, skip, limit (-1 for all), reverse.
+-- ARGV: trusted, sorted set, low, high, skip, limit (-1 for all), reverse, and "ids" to get each
+-- member as far as its id, in place of its record.
 local partition = require("guard")
 if not partition then return false end
 local slice = require("slice")
@@ -11,4 +12,7 @@ if limit < 0 or limit > budget then
   if rest > budget then return 0 end
   limit = math.max(rest, 0)
 end
-return partition.records_of(slice(key, low, high, skip, limit, ARGV[7] == "1"))
+local members = slice(key, low, high, skip, limit, ARGV[7] == "1")
+if not ARGV[8] then return partition.records_of(members) end
+for i = 1, #members do members[i] = string.sub(members[i], 1, -6) end
+return members

@@ -1,66 +1,74 @@
 -- Finds the nearest members of a geo index. Distances are haversines, as in storage/geometry.py.
-local call, byte, sub, max, min = redis.call, string.byte, string.sub, math.max, math.min
-local sin, cos, RADIAN = math.sin, math.cos, math.pi / 180
+local call, byte, format, sub = redis.call, string.byte, string.format, string.sub
+local abs, cos, max, min, sin, sqrt = math.abs, math.cos, math.max, math.min, math.sin, math.sqrt
+local RADIAN = math.pi / 180
 
--- A member has its position to about a metre. This gives the root of the haversine, which obeys
--- the triangle inequality, and so is never wrong by more than ROUGH.
-local ROUGH, STEP = 1.5e-7, math.pi / 2 ^ 24
+-- A member has its position to about a metre, as four digits of base 64 for each coordinate. The
+-- root of a haversine obeys the triangle inequality, and so is never wrong by more than ROUGH.
+local ROUGH, STEP, ZERO = 1.5e-7, math.pi / 2 ^ 24, 48 * (64 ^ 3 + 64 ^ 2 + 64 + 1) - 0.5
 
-local function rough_from(lat, lon)
-  local cos_lat, sqrt, zero = cos(lat * RADIAN), math.sqrt, 48 * (64 ^ 3 + 64 ^ 2 + 64 + 1) - 0.5
-  lat, lon = lat * RADIAN, (lon + 180) * RADIAN / 2
-  return function(member)
-    local a, b, c, d, e, f, g, h = byte(member, 12, 19)
-    local y = (((a * 64 + b) * 64 + c) * 64 + d - zero) * STEP - 90 * RADIAN
-    local north = sin((y - lat) / 2)
-    local east = sin((((e * 64 + f) * 64 + g) * 64 + h - zero) * STEP - lon)
-    return sqrt(north * north + cos_lat * cos(y) * east * east)
+-- Puts a number in place of the greatest in a heap, and returns the new greatest.
+local function replace_top(heap, size, number)
+  local at, child = 1, 2
+  while child <= size do
+    if child < size and heap[child + 1] > heap[child] then child = child + 1 end
+    if heap[child] <= number then break end
+    heap[at], at, child = heap[child], child, 2 * child
   end
+  heap[at] = number
+  return heap[1]
 end
 
--- Returns the `want` members that are roughly nearest, with any that may be as near, in order, and
--- how far the last is, and the work that it took; or nil past the allowance.
--- Starts from the small square of the quadtree that holds the centre, then
--- takes in the squares beside each larger one until those are too far.
+-- Returns the `want` members that are roughly nearest, with any that may be as near, in no order;
+-- or nil if that takes more work than the allowance. Starts from the small square of the quadtree
+-- that holds the centre, then takes in the squares beside each larger one until those are too far.
 return function(key, lat, lon, centre, reach, want, allowance)
-  local spent = 0
-  local rough, cos_lat, format, abs = rough_from(lat, lon), cos(lat * RADIAN), string.format, math.abs
-  local at, best, limit, leaf = {}, {}, math.sqrt(reach) + ROUGH, max(1.5 * want, 16)
+  local spent, cos_lat, leaf = 0, cos(lat * RADIAN), math.ceil(max(1.5 * want, 16))
+  -- The members that were near enough when they were seen, and the least `want` of their distances.
+  local found, distances, heap, limit = {}, {}, {}, sqrt(reach) + ROUGH
+  for i = 1, want do heap[i] = limit end
 
   local function take(members)
-    local n = #best
+    local n, y0, x0 = #found, lat * RADIAN, ZERO * STEP + (lon + 180) * RADIAN / 2
     for i = 1, #members do
-      local distance = rough(members[i])
-      if distance <= limit then
-        local same = at[distance]
-        if type(same) == "string" then same = {same} end
-        if same then same[#same + 1] = members[i] end
-        at[distance], best[n + 1], n = same or members[i], distance, n + 1
+      local a, b, c, d, e, f, g, h = byte(members[i], 12, 19)
+      local y = (((a * 64 + b) * 64 + c) * 64 + d - ZERO) * STEP - 90 * RADIAN
+      local north = sin((y - y0) / 2)
+      if north <= limit and -north <= limit then
+        local east = sin((((e * 64 + f) * 64 + g) * 64 + h) * STEP - x0)
+        local distance = (north * north + cos_lat * cos(y) * east * east) ^ 0.5
+        if distance <= limit then
+          n = n + 1
+          found[n], distances[n] = members[i], distance
+          if distance < heap[1] then
+            local last = replace_top(heap, want, distance) + 2 * ROUGH
+            if last < limit then limit = last end
+          end
+        end
       end
-    end
-    if n >= want then
-      table.sort(best)
-      limit = min(limit, best[want] + 2 * ROUGH)
-      while best[n] > limit do best[n], n = nil, n - 1 end
     end
   end
 
-  -- No point of the square has a smaller haversine than this.
-  local function least(south, west, height)
+  -- No point of a square has a smaller haversine than north + scale * east, by these two.
+  local function north_and_scale(south, height)
     local north = sin(max(south - lat, lat - south - height, 0) * RADIAN / 2)
+    return north * north, cos_lat * cos(max(-south, south + height) * RADIAN)
+  end
+  local function east_of(west, height)
     local east = sin(max(180 - abs(abs(lon - west - height) - 180) - height, 0) * RADIAN / 2)
-    return north * north + cos_lat * cos(max(-south, south + height) * RADIAN) * east * east
+    return east * east
   end
 
   local visit
-
   -- Visits the quarters of a square, nearest first, but for one that is done.
   local function split(first, size, south, west, height, done)
     size, height = size / 4, height / 2
     local top, right = south + height, west + 2 * height
+    local low, low_scale = north_and_scale(south, height)
+    local high, high_scale = north_and_scale(top, height)
+    local one, two = east_of(west, height), east_of(right, height)
     local bounds = {
-      least(south, west, height), least(south, right, height),
-      least(top, west, height), least(top, right, height),
+      low + low_scale * one, low + low_scale * two, high + high_scale * one, high + high_scale * two,
     }
     if done then bounds[done] = 9 end
     while spent <= allowance do
@@ -74,7 +82,7 @@ return function(key, lat, lon, centre, reach, want, allowance)
   end
 
   function visit(first, size, south, west, height)
-    local most = math.ceil(size == 1 and allowance * 4 or leaf) + 1
+    local most = (size == 1 and allowance * 4 or leaf) + 1
     local members = call("ZRANGEBYLEX", key, format("[%010x", first),
       format("(%010x\2", first + size - 1), "LIMIT", "0", most)
     spent = spent + 1 + #members / 4
@@ -111,10 +119,8 @@ return function(key, lat, lon, centre, reach, want, allowance)
   if spent > allowance then return nil end
 
   local chosen = {}
-  table.sort(best)
-  for i = 1, #best do
-    local here = at[best[i]]
-    chosen[i] = type(here) == "string" and here or table.remove(here)
+  for i = 1, #found do
+    if distances[i] <= limit then chosen[#chosen + 1] = found[i] end
   end
-  return chosen, best[want], spent
+  return chosen
 end

@@ -4,7 +4,7 @@
 local partition = require("guard")
 if not partition then return false end
 local call, meta, budget = redis.call, KEYS[1], partition.budget
-local byte, sub = string.byte, string.sub
+local byte, find, sub = string.byte, string.find, string.sub
 local max, min = math.max, math.min
 
 local key, want, most, WIDTH, MAX_BLOCKS = meta .. ":" .. ARGV[2], ARGV[4] + 0, ARGV[5] + 0, 7, 40
@@ -13,7 +13,7 @@ for i = 6, #ARGV do
   local term = ARGV[i] .. "\1"
   local list = call("ZRANGEBYLEX", key, "[" .. term, "(" .. ARGV[i] .. "\2", "LIMIT", "0", MAX_BLOCKS)
   if #list == MAX_BLOCKS then return 0 end
-  list.first, list.count, list.block = #term + 1, 0, 1
+  list.first, list.count, list.block, list.next = #term + 1, 0, 0, 0
   for _, block in ipairs(list) do list.count = list.count + (#block - #term) / WIDTH end
   lists[i - 5], statistics[i - 3] = list, list.count
 end
@@ -26,26 +26,26 @@ local function number_at(block, at)
   return ((a * 256 + b) * 256 + c) * 256 + d
 end
 
--- It is asked for rising numbers, so it never goes back to an earlier block.
-local function has(list, number)
-  while list[list.block + 1] and number_at(list[list.block + 1], list.first) <= number do
+-- It is asked for rising numbers, so it never goes back to an earlier block. Searching for a
+-- number's last two bytes, which are seldom zeros, is several times quicker than halving in Lua.
+local function has(list, number, ending)
+  while number >= list.next do
     list.block = list.block + 1
+    list.next = list[list.block + 1] and number_at(list[list.block + 1], list.first) or math.huge
   end
-  local block = list[list.block]
-  local low, high = 0, (#block + 1 - list.first) / WIDTH
-  while low < high do
-    local middle = (low + high - (low + high) % 2) / 2
-    local found = number_at(block, list.first + middle * WIDTH)
-    if found == number then return true end
-    if found < number then low = middle + 1 else high = middle end
-  end
+  local block, at = list[list.block], list.first + 1
+  repeat
+    at = find(block, ending, at + 1, true)
+    if not at then return false end
+  until (at - 2 - list.first) % WIDTH == 0 and number_at(block, at - 2) == number
+  return true
 end
 
 if #lists > 1 then
   for _, block in ipairs(rarest) do
     for at = rarest.first, #block, WIDTH do
-      local number, n = number_at(block, at), 2
-      while lists[n] and has(lists[n], number) do n = n + 1 end
+      local number, ending, n = number_at(block, at), sub(block, at + 2, at + 3), 2
+      while lists[n] and has(lists[n], number, ending) do n = n + 1 end
       if not lists[n] then numbers[#numbers + 1] = sub(block, at, at + 3) end
     end
   end
