@@ -1,1 +1,1 @@
-"""No models: see sync/tables.py. Django sends post_migrate only to apps that have this module."""
+"""No models: see db/tables.py. Django sends post_migrate only to apps that have this module."""

@@ -70,7 +70,7 @@ def in_transaction(connection: Connection, ask: bool = True) -> bool:
         return not driver.closed and driver.info.transaction_status != 0
     if connection.vendor == "sqlite":
         return bool(driver.in_transaction)
-    # MySQL's driver does not tell. So the server is asked after any raw statement: see tracking.py.
+    # MySQL's driver does not tell, so the server is asked after a raw statement: see capture.py.
     if ask and getattr(connection, "redis_indexer_began", False):
         connection.redis_indexer_began = _keeps_savepoints(connection)
     return not driver.get_autocommit() or getattr(connection, "redis_indexer_began", False)

@@ -19,7 +19,7 @@ from .triggers.postgresql import literal
 
 
 class NotVisible(IndexUnavailable):
-    """The session's rows are not the index's. Nothing is broken, so there is nothing to mend."""
+    """The session's rows are not the index's. Nothing is broken, so there is nothing to recover."""
 
 
 class Table(NamedTuple):

@@ -1,1 +1,1 @@
-"""Index kinds: which entries a row yields, and how a lookup becomes ranges over them."""
+"""One file for each kind of index: what it keeps of a row, and which lookups it answers."""

@@ -81,7 +81,7 @@ def _blank(label: str, alias: str, name: str) -> dict[str, Any]:
 
 
 def _backlog(work: CatchUp, probes: list[Probe]) -> int:
-    """Count the entries past the positions. If they are few, count the rows that Redis lacks."""
+    """Count the events past the positions. If they are few, count the rows that Redis lacks."""
     counts = []
     for position in {probe.position or "" for probe in probes}:
         page = journal.read(work.connection, work.generation.state, position, BATCH)

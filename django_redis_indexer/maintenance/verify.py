@@ -30,7 +30,7 @@ class Report:
     drift: Counter[str] = field(default_factory=Counter)  # Missing, stale and orphaned rows.
     examples: dict[str, list[Any]] = field(default_factory=dict)  # The first keys of each.
     damage: str | None = None  # What is wrong with the index as a whole.
-    unreadable: dict[str, str] = field(default_factory=dict)  # No repair can mend these rows.
+    unreadable: dict[str, str] = field(default_factory=dict)  # No repair can fix these rows.
 
     @property
     def clean(self) -> bool:

@@ -1,1 +1,1 @@
-"""Answer a QuerySet: follow queryset.py, then reading.py, planner.py and executor.py."""
+"""The QuerySet. Follow queryset.py, then fetching.py, evaluation.py and redis/ranges.py."""

@@ -1,4 +1,4 @@
-"""Notes on the filters in a Query that Django has no lookup for. A measure is such a note too."""
+"""Notes on the filters in a Query that Django has no lookup for. A score is such a note too."""
 
 from dataclasses import dataclass
 from functools import cached_property

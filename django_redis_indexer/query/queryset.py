@@ -144,7 +144,7 @@ class RedisQuerySet(Fetching[M]):
 
     @property
     def _redis_chosen(self) -> dict[Node, str]:
-        """The key of each lookup that the caller has added, while the calls are put off."""
+        """The key of each lookup that the caller has added, while the query is lazy."""
         calls = self._redis_lazy.calls if self._redis_lazy else ()
         own = (args[-1] for call, args, chooses in calls if call is _filtered and chooses)
         return {node: key for keys in own for node, key in keys.items()}

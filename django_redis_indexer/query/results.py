@@ -190,7 +190,7 @@ class Results(Evaluation):
             self.queryset._redis_built(False)._redis_as_own_class(), self.alias
         )
         instances = self.projection.has_instances
-        # Measures are set afterwards if they can be, since SQL is slow to give many of them.
+        # Scores are set afterwards if they can be, since SQL is slow to give many of them.
         querysets.unchosen(rows, lists_keys, [m.name for m in self.scores if instances])
         rows.query.add_q(key_in(schema, list(by_id)))
         rows.query.numbers = {

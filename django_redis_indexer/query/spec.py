@@ -22,7 +22,7 @@ class Spec(NamedTuple):
     start: int = 0
     stop: int | None = None
     scores: tuple[Score, ...] = ()
-    deferred: bool = False  # Some filter has a Late node.
+    deferred: bool = False  # Some filter has a DeferredPredicate.
 
     @property
     def sliced(self) -> bool:
@@ -55,7 +55,7 @@ def _by_names(schema: Schema, names: tuple[str, ...]) -> Order:
 
 
 def parse_ordering(schema: Schema, items: Iterable[Any], named: Mapping[str, Any]) -> Order:
-    """``named`` has the measures, and the other annotations."""
+    """``named`` has the scores, and the other annotations."""
     keys: list[SortKey] = []
     missing = []
     for item in items:
@@ -130,7 +130,7 @@ def asked_order(spec: Spec, model: Any) -> Order:
     order = lookups_order(spec.filters)
     if order and not isinstance(order[0].by, Score):
         return order
-    # A lookup's measure leaves many ties, which stay in the order that they would have without it.
+    # A lookup's score leaves many ties, which stay in the order that they would have without it.
     if spec.order is None and model._meta.ordering:
         return order[:1] + parse_ordering(spec.schema, model._meta.ordering, {})
     return order

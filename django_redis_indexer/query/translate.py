@@ -50,11 +50,7 @@ _BRANCHES = {Q.AND: And, Q.OR: Or, Q.XOR: Xor}
 _EQUALITY, _ORDER = {"exact", "in"}, {"gt", "gte", "lt", "lte", "range"}
 _PATTERNS = {"startswith", "endswith", "contains"}
 # The lookups on text in which a database, left to itself, agrees with an index.
-_AGREES = {
-    "postgresql": _EQUALITY | _PATTERNS,
-    "sqlite": _EQUALITY | _ORDER,
-    "mysql": _PATTERNS,
-}
+_AGREES = {"postgresql": _EQUALITY | _PATTERNS, "sqlite": _EQUALITY | _ORDER, "mysql": _PATTERNS}
 
 
 def translate(schema: Schema, given: Any, alias: str, ordered: bool) -> Spec:
@@ -96,7 +92,7 @@ def _meta_order_if_indexed(schema: Schema) -> Any:
 
 
 def annotations_of(schema: Schema, outline: queries.Outline) -> dict[str, Any]:
-    """Return each annotation by its name, or the measure that it stands for."""
+    """Return each annotation by its name, or the score that it stands for."""
     found = {}
     for name, annotation in outline.annotations.items():
         score = getattr(annotation, "score", None)

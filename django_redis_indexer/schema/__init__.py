@@ -1,1 +1,1 @@
-"""A declaration bound to a model, and the tables that it reads."""
+"""A declaration bound to a model: what is read, what Redis holds, and what filters mean."""

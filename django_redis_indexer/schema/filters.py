@@ -1,4 +1,7 @@
-"""The filter tree. A node judges one row's cells, and query/redis/masks.py whole columns."""
+"""The filter tree, and the comparisons that most of its leaves come from.
+
+A node judges one row's cells. query/redis/masks.py does the same for whole columns.
+"""
 
 import math
 from bisect import bisect_right

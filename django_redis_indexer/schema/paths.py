@@ -184,9 +184,7 @@ def resolve_column(schema: Any, path: str) -> Column:
         ) from None
     if not all(map(can_follow, fields)):
         raise InvalidDeclaration(
-            "E003",
-            f"{path!r} goes through a relation that an index cannot follow.",
-            RELATIONS_HINT,
+            "E003", f"{path!r} goes through a relation that an index cannot follow.", RELATIONS_HINT
         )
     last = value_field(fields[-1]) if fields else schema.computed[transforms.pop(0)].value_field
     many = [n for n, step in enumerate(fields, 1) if step.many_to_many or step.one_to_many]

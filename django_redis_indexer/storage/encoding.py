@@ -1,4 +1,4 @@
-"""Order-preserving text encodings.
+"""Order-preserving text encodings, and which of them each type of Django field has.
 
 Every value becomes a string whose code point order, and so whose UTF-8 byte order in a sorted
 set, is the order of the values. Unlike a Redis score, which is a double, these strings are exact.

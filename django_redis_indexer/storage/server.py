@@ -1,4 +1,4 @@
-"""One Redis server: pooled connections, short timeouts and a circuit breaker.
+"""Calls to one Redis server: scripts, pooled connections, short timeouts and a circuit breaker.
 
 This uses redis-py's connections and not its client. The client takes twice as long for a call,
 and its retries can apply a MULTI twice.

@@ -1,1 +1,1 @@
-"""Keep Redis in step with the database: follow tracking.py, then drain.py, then writer.py."""
+"""Keep Redis in step with the database. Follow capture.py, then health.py and writer.py."""

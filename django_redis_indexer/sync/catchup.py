@@ -51,7 +51,7 @@ class Overtaken(Exception):
 
 class Budget(NamedTuple):
     events: float = inf
-    rows: float = inf  # One event, as for a renamed parent, may affect any number of rows.
+    rows: float = inf  # An event for a related row may affect any number of indexed rows.
 
 
 class CatchUp:
@@ -86,7 +86,7 @@ class CatchUp:
         self.speaks_for_all = True  # Whether this session has seen all that is committed.
 
     def run(self, probes: Sequence[Probe], thorough: bool) -> None:
-        """A ``thorough`` pass also checks the catalog, and so may renew the stamp."""
+        """A ``thorough`` pass also checks the catalog, and so may renew verified_at."""
         if is_serializable(self.connection):
             raise Unapplied(f"A serializable transaction cannot check {self.generation.label}.")
         self.token_sql, self.token = self.generation.token(thorough)

@@ -13,7 +13,7 @@ from .generations import Lost, Partition
 
 WRITE = Script(__package__, "write")
 FINISH = Script(__package__, "finish")
-WRITTEN, QUEUED, REFUSED = "written", "queued", "refused"  # What WRITE answers.
+QUEUED, REFUSED = "queued", "refused"  # What WRITE answers, if not "written".
 WRITES_KEPT = 1000  # In the list of changes, from which readers patch the columns that they keep.
 NEW_ROW = 255 << 24  # New rows count from here until Redis numbers them. Also in the Lua.
 

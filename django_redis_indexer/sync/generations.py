@@ -23,7 +23,7 @@ from ..storage.keys import LAYOUT_VERSION
 from ..storage.server import Raw, RedisFailure, Script, Server, exchange
 from ..storage.topology import Topology, topology
 
-# Ages of a stamp, in µs. guard.lua has FRESH too, and PROMISED leaves a margin to 2 seconds.
+# Ages of verified_at, in µs. guard.lua has FRESH too, and PROMISED leaves a margin to 2 seconds.
 RECENT, FRESH, PROMISED = 500_000, 1_000_000, 1_800_000
 
 
@@ -140,7 +140,7 @@ class Generation:
         return self.probe(sized=[part for each in sized_keys(schema) for part in each])
 
     def invalidate(self, seconds: float = 0) -> None:
-        """Make readers look at the database before they trust this copy, for so long."""
+        """Make readers look at the database before they trust this generation, for so long."""
         for server, key in self.partitions:
             with suppress(RedisFailure):  # A read by key needs only its own server.
                 server.call(*_INVALIDATE(key, int(seconds * 1000)))
@@ -249,7 +249,7 @@ class LiveGeneration(Generation):
     """A generation, and all that it takes to read it and to bring it up to date."""
 
     catalog: CatalogFacts
-    catalog_token: str | None = None  # While this stays the same, so do the view and the shape.
+    catalog_token: str | None = None  # While this stays the same, so do the view and the facts.
 
     def __init__(
         self, declared: Schema, current: State, info: GenerationInfo, long_timeouts: bool = False

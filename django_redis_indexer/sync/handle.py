@@ -21,12 +21,14 @@ class IndexHandle:
         self.schema, self.alias, self.settings = schema, alias, settings
         self.pid = os.getpid()
         self.triggers = settings.triggers if schema.triggers is None else schema.triggers
-        # While another schema has a table of the same name, readers leave the usual mirror for
+        # While another schema has a table of the same name, readers leave the usual handle for
         # one that serves only the sessions with their own ``view``: see sessions.py.
         self.shadowed, self.view = False, view
         self.unsure_sessions = unsure_sessions[schema, alias]
         self.known: LiveGeneration | None = None  # The live generation, as it was last found.
-        self.current: LiveGeneration | None = None  # The same, while readers may go by its stamp.
+        self.current: LiveGeneration | None = (
+            None  # The same, while readers may trust its verified_at.
+        )
         self.doubts = 0  # How often they have been told not to.
         self.failure = ""  # Why SQL last had to answer.
         self.used = False  # Whether a read has had to ask the database.

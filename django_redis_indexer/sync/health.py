@@ -1,20 +1,20 @@
 """How fresh an index is, and what is done about it. turns.py carries it out.
 
 State     When                              A reader                      A writer
-FRESH     the stamp is under 1 s old        reads                         syncs its rows
-DUE       it is under 1.8 s old             one catches up if that is     the same, after
+FRESH     verified under 1 s ago            reads                         syncs its rows
+DUE       verified under 1.8 s ago          one catches up if that is     the same, after
                                             quick, and the others read    its own rows
-STALE     it is older, or a write is        one catches up, and the       the same, if no signal
-          known to be missing               others wait for that          named its rows
-Behind    catching up would take long       SQL answers; if it cannot,    marks the index STALE
+STALE     verified earlier, or              one catches up, and the       the same, if no signal
+          invalidated since                 others wait for that          named its rows
+Behind    catching up would take long       SQL answers; if it cannot,    invalidates the index
                                             the reader waits
-Lost      Redis lacks keys                  SQL answers                   marks the index STALE
-Outdated  another release's is live         SQL answers                   marks the index STALE
+Lost      Redis lacks keys                  SQL answers                   invalidates the index
+Outdated  another release's is live         SQL answers                   invalidates the index
 NotBuilt  no generation is live             SQL answers                   does nothing
-failure   Redis or the database fails       SQL answers                   marks the index STALE
+failure   Redis or the database fails       SQL answers                   invalidates the index
 
-A stamp is the time at which a catch-up began, so Redis has all that was committed before it.
-Behind and Lost also start recover() in a thread, which leads back to FRESH.
+An index is verified as of the time at which a catch-up began, since Redis then has all that was
+committed before it. Behind and Lost also start recover() in a thread, which leads back to FRESH.
 """
 
 import logging
@@ -66,8 +66,8 @@ REST_FACTOR = 20  # A build that filled Redis is tried again after this many tim
 def for_reading(handle: IndexHandle, must_wait: bool, unsure: bool, pinned: bool) -> LiveGeneration:
     """Return the live generation, once it is fresh enough to read, or raise IndexUnavailable.
 
-    A ``patient`` reader has no other way to an answer. An ``unsure`` one may have uncommitted
-    writes, and a ``pinned`` one an open cursor that holds SQLite to an old snapshot.
+    A reader ``must_wait`` if it has no other way to an answer. An ``unsure`` one may have
+    uncommitted writes, and a ``pinned`` one an open cursor that holds SQLite to an old snapshot.
     """
     shared, doubts = connections[handle.alias], handle.doubts
     inside = in_transaction(shared)

@@ -188,7 +188,7 @@ class _Build:
 
     @contextmanager
     def _undone_on_failure(self) -> Iterator[None]:
-        """Half a copy may be what fills Redis, and nothing would apply its triggers' entries."""
+        """Half a generation may be what fills Redis, and nothing would apply its events."""
         try:
             yield
         except BaseException:

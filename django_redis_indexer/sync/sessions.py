@@ -22,7 +22,7 @@ def doubt(connection: Connection) -> None:
 
 
 def for_session(handle: IndexHandle) -> IndexHandle:
-    """Return the mirror that the caller may read from, or raise IndexUnavailable."""
+    """Return the handle that the caller may read from, or raise IndexUnavailable."""
     schema, connection = handle.schema, connections[handle.alias]
     unsure = handle.unsure_sessions
     if not (handle.shadowed or connection in unsure):

@@ -1,4 +1,4 @@
-"""Which indexes an SQL statement may change. A miss only delays a sync until the next catch-up.
+"""What an SQL statement may change. A missed write only delays a sync until the next catch-up.
 
 This tells only when to look. What has changed is in the journal, and in the database's catalog.
 """

@@ -131,7 +131,7 @@ class Turn:
         """Tell whether a catch-up has done what the caller needed when it first asked."""
         self.unreadable = any(probe.unreadable for probe in probes)
         for asked, now in zip(first, probes, strict=True):
-            # A dirty time in the future warns that the generation is about to be replaced.
+            # An invalidated_at in the future warns that the generation is about to be replaced.
             if self.covered and asked.invalidated_at <= asked.now:
                 continue
             since = asked.now if self.strict else min(asked.invalidated_at, asked.now)

@@ -40,7 +40,7 @@ class Writer:
         self.found = 0  # Rows that the database had under the ids that were asked for.
         self.set_aside = False  # Whether it has met a row that cannot be read.
         self.changed: list[str] = []  # The rows whose records differed, in the last call.
-        self.times: list[Any] = []  # Of each partition written: now, stamp, synced and dirty.
+        self.times: list[Any] = []  # The arguments of is_due(), for each partition written.
 
     def sync(self, ids: Sequence[str]) -> None:
         """Apply the difference between each row's record and its row. Repeating is harmless."""

@@ -1,6 +1,6 @@
 """The order that people expect, in which case and accents decide only ties.
 
-It maps one character at a time, so that SQL can do the same: see indexes/expressions.py.
+It maps one character at a time, so that SQL can do the same: see schema/as_indexed.py.
 Redis holds the keys, so a change here is a change of the layout.
 """
 

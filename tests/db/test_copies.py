@@ -24,7 +24,7 @@ from tests.support.isolation import (
     forget_owner,
     snapshot,
 )
-from tests.support.league import LABEL, command, current_state, expire_stamps
+from tests.support.league import LABEL, command, current_state, expire_verification
 from tests.support.marks import needs_redis_server, once, vendor
 from tests.support.servers import MariaDBServer, PostgresServer, wait_until
 
@@ -173,7 +173,7 @@ def test_a_restart_is_not_a_copy(production, in_a_copy, second_server):
         before = current_state()
         connection.close()
         restart(second_server)
-        expire_stamps()
+        expire_verification()
         assert_answers("redis")
         write_and_read()
         assert current_state() == before

@@ -20,7 +20,7 @@ from tests.support.league import (
     add_players,
     backlog,
     current_state,
-    expire_stamps,
+    expire_verification,
     handle,
     in_redis,
     in_sql,
@@ -81,7 +81,7 @@ def test_a_trim_is_noticed_by_a_position_that_awaited_a_transaction(players, mon
         execute(slow, "COMMIT")
     monkeypatch.setattr(journal, "KEEP", 3)
     journal.trim(connection, current_state())
-    expire_stamps()
+    expire_verification()
     assert in_redis() == in_sql()
 
 
@@ -98,7 +98,7 @@ def test_it_is_bounded_with_no_readers(players, small_journal):
     assert journal.size(connection, LABEL) == KEEP
     for score in range(300):
         Player(pk=1, score=score).save()
-    expire_stamps()
+    expire_verification()
     Player(pk=1).save()
     join_recovery()
     assert journal.size(connection, LABEL) <= KEEP + 1
@@ -109,7 +109,7 @@ def test_it_is_bounded_with_no_readers(players, small_journal):
 @vendor("postgresql", "mysql")
 def test_it_is_bounded_where_only_another_program_writes(players, small_journal, another_program):
     another_program("UPDATE league_player SET score = score + 1;" * 20)
-    expire_stamps()
+    expire_verification()
     assert in_redis() == in_sql()
     join_recovery()
     assert journal.size(connection, LABEL) == KEEP
@@ -149,13 +149,13 @@ def test_sqlites_journal_trims_itself_with_no_django_process(players, another_pr
         + "COMMIT"
     )
     assert journal.KEEP <= journal.size(connection, LABEL) < 1.5 * journal.KEEP
-    expire_stamps()
+    expire_verification()
     assert in_redis() == in_sql()
 
 
 def test_an_emptied_journal_has_every_row_compared(players, another_program):
     another_program(f"UPDATE league_player SET score = 9; DELETE FROM {JOURNAL}")
-    expire_stamps()
+    expire_verification()
     assert in_redis() == in_sql()
     journal.add(connection, LABEL, [Event("unknown", "[1]")])
     Player.objects.update(score=10)

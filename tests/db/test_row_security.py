@@ -13,7 +13,7 @@ from django_redis_indexer.testing import assert_index_matches
 from tests.apps.league.models import Player
 from tests.apps.music.models import Band, Musician
 from tests.support.isolation import assert_answers, committing
-from tests.support.league import LABEL, command, expire_stamps
+from tests.support.league import LABEL, command, expire_verification
 from tests.support.marks import needs_redis_server, vendor
 from tests.support.writes import answered_by, held, run_sql
 
@@ -71,7 +71,7 @@ def test_a_policy_that_another_program_enables(build, another_program):
     become("red")
     assert assert_answers("redis") == ["ann", "bob"]
     another_program(ENABLE)
-    expire_stamps()
+    expire_verification()
     assert assert_answers("sql") == ["ann"]
 
 

@@ -18,7 +18,7 @@ from django_redis_indexer.testing import assert_index_matches
 from tests.apps.league.models import Player
 from tests.db.test_databases import statements
 from tests.support.isolation import another_process, assert_answers, committing, forget_owner
-from tests.support.league import LABEL, command, current_state, expire_stamps
+from tests.support.league import LABEL, command, current_state, expire_verification
 from tests.support.marks import needs_redis_server, once, vendor
 from tests.support.writes import answered_by, held, run_sql
 
@@ -156,7 +156,7 @@ def test_a_table_that_another_program_has_only_just_made(built, another_program,
 @postgresql
 def test_a_process_that_never_finds_the_stamp_old_hears_of_the_table(built, another_program):
     another_program(TWO)
-    expire_stamps()
+    expire_verification()
     with another_process():
         assert_answers("redis")
     with lazily():

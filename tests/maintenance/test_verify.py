@@ -22,7 +22,7 @@ from tests.support.league import (
     command,
     current_state,
     declared,
-    expire_stamps,
+    expire_verification,
     handle,
     in_redis,
     in_sql,
@@ -119,7 +119,7 @@ def test_each_kind_of_damage_is_found_and_repaired():
 
 def test_plain_damage_mends_itself():
     for damage in PLAIN_DAMAGE:
-        expire_stamps()
+        expire_verification()
         inflict(damage)
         handle().resting_until = 0
         wait_for_the_right_answer()

@@ -17,7 +17,7 @@ from tests.support.league import (
     count_async,
     counting_timeouts,
     current_state,
-    expire_stamps,
+    expire_verification,
     generations_in_redis,
     handle,
     in_redis,
@@ -94,7 +94,7 @@ def test_a_rebuild_outlasts_a_resharding(cluster, monkeypatch, workers):
 
 
 def test_lost_scripts(cluster, caplog):
-    for action in (in_redis, write, expire_stamps, in_redis):
+    for action in (in_redis, write, expire_verification, in_redis):
         for node in cluster.nodes:
             node.call("SCRIPT", "FLUSH")
         action()

@@ -81,7 +81,7 @@ def backlog():
     return backlog_of(LABEL)
 
 
-def expire_stamps():
+def expire_verification():
     """Do what a second without reads does."""
     live_generation().each("HSET", "", "verified_at", 1)
 

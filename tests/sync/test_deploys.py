@@ -23,7 +23,7 @@ from tests.support.league import (
     configure,
     current_state,
     declared,
-    expire_stamps,
+    expire_verification,
     generations_in_redis,
     handle,
     in_redis,
@@ -188,7 +188,7 @@ def test_the_server_list_changes_by_a_live_rebuild(redis_server, build, settings
     def old_code_writes_and_reads():
         with release(before):
             Player.objects.create(pk=Player.objects.count() + 1)
-            expire_stamps()
+            expire_verification()
             assert in_redis() == in_sql()
 
     add_players()

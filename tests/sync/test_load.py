@@ -23,7 +23,7 @@ from tests.support.league import (
     LABEL,
     add_players,
     behind_its_back,
-    expire_stamps,
+    expire_verification,
     handle,
     in_redis,
     in_sql,
@@ -156,7 +156,7 @@ def test_one_of_many_applies_another_programs_changes(build, another_program, no
     add_players(600)
     build(Player)
     another_program("UPDATE league_player SET score = 100 WHERE id > 8")
-    expire_stamps()
+    expire_verification()
     ready = threading.Barrier(8)
     with rows_read() as ids:
         assert set(at_once(read if role == "readers" else write, 8)) == {
@@ -190,7 +190,7 @@ def test_a_read_after_a_pause_opens_no_connection_and_writes_nothing(players, an
     atomic = [transaction.atomic(in_redis)] if connection.vendor == "postgresql" else []
     for read in (in_redis, *atomic):
         another_program("UPDATE league_player SET score = score + 1")
-        expire_stamps()
+        expire_verification()
         size = journal.size(connection, LABEL)
         with connections_opened() as opened, answered_by("redis"):
             assert read() == in_sql()
@@ -203,7 +203,7 @@ def test_a_failed_catch_up_leaves_the_transaction_whole(players, another_program
     configure(FALLBACK=True)
     another_program(f"ALTER TABLE {JOURNAL} RENAME TO mislaid")
     try:
-        expire_stamps()
+        expire_verification()
         with transaction.atomic(), answered_by("sql"):
             assert in_redis() == in_sql()
             assert execute(connection, "SHOW lock_timeout") == [("0",)]
@@ -219,7 +219,7 @@ def test_atomic_requests_in_a_full_pool_never_wait(players, database_server, mon
         for _ in range(5):
             with transaction.atomic():
                 Player.objects.exists()  # Takes one of the pool's connections.
-                expire_stamps()
+                expire_verification()
                 assert Player.redis_objects.count() == 25
                 Player(pk=number + 1, name="seen").save()
                 assert Player.redis_objects.filter(pk=number + 1, name="seen").exists()
@@ -246,7 +246,7 @@ def test_a_read_only_session_catches_up(players, another_program):
     another_program("UPDATE league_player SET score = 5")
     run_sql(begin)
     try:
-        expire_stamps()
+        expire_verification()
         assert in_redis() == in_sql()
     finally:
         run_sql(end)
@@ -257,7 +257,7 @@ def test_a_read_only_session_catches_up(players, another_program):
 def test_a_large_change_needs_no_spare_connection(players, monkeypatch):
     with behind_its_back():
         add_players(2500, first=100)
-    expire_stamps()
+    expire_verification()
     with monkeypatch.context() as full:
         full.setitem(connection.settings_dict, "PORT", 1)
         assert Player.redis_objects.count() == 2525
@@ -269,7 +269,7 @@ def test_a_large_change_needs_no_spare_connection(players, monkeypatch):
 def test_a_dropped_connection_is_checked_as_django_does(players, another_program, monkeypatch):
     postgres = connection.vendor == "postgresql"
     ((own,),) = execute(connection, f"SELECT {'pg_backend_pid' if postgres else 'CONNECTION_ID'}()")
-    expire_stamps()
+    expire_verification()
     another_program("UPDATE league_player SET score = 5")
     another_program(f"SELECT pg_terminate_backend({own}, 5000)" if postgres else f"KILL {own}")
     monkeypatch.setitem(connection.settings_dict, "CONN_HEALTH_CHECKS", True)

@@ -17,7 +17,7 @@ from tests.support.league import (
     add_players,
     behind_its_back,
     declared,
-    expire_stamps,
+    expire_verification,
     in_redis,
     in_sql,
     live_generation,
@@ -34,7 +34,7 @@ pytestmark = committing
 
 
 def assert_noticed():
-    expire_stamps()
+    expire_verification()
     with answered_by("redis"):
         assert in_redis() == in_sql()
 
@@ -159,7 +159,7 @@ def test_pg_restore_clean(players, database_server, tmp_path, tables):
     run("pg_dump", "--format=custom", "--file", dump, *tables, address)
     Player.objects.update(score=70)
     Player.objects.create(pk=50)
-    expire_stamps()
+    expire_verification()
     run("pg_restore", "--clean", "--dbname", address, dump)
     try:
         assert in_redis() == in_sql()
@@ -305,7 +305,7 @@ def test_the_audit_mends_what_nothing_announced(build, drift):
     execute(connection, f"DELETE FROM {JOURNAL} WHERE id > {last}")
     assert in_redis() != in_sql()
     for _ in range(chores.AUDIT_EVERY * 4):
-        expire_stamps()
+        expire_verification()
         Player.redis_objects.exists()
     assert in_redis() == in_sql()
     join_recovery()

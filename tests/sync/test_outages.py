@@ -29,7 +29,7 @@ from tests.support.league import (
     configure,
     counting_timeouts,
     current_state,
-    expire_stamps,
+    expire_verification,
     generations_in_redis,
     handle,
     in_redis,
@@ -92,13 +92,13 @@ def test_the_breaker_stays_open_while_it_is_needed_and_closes_by_itself(
 
 
 def test_a_full_redis_still_answers_while_nothing_changes(redis_server, players):
-    expire_stamps()
+    expire_verification()
     with full(redis_server):
         assert in_redis() == in_sql()
 
 
 def test_a_write_that_a_full_redis_refuses_is_never_read_past(redis_server, players):
-    expire_stamps()
+    expire_verification()
     assert in_redis() == in_sql()
     with full(redis_server):
         Player.objects.create(pk=50)
@@ -119,7 +119,7 @@ def test_a_flush_never_gives_an_empty_answer_and_is_mended(client, players, noti
 
 
 def test_an_old_snapshot_catches_up_even_after_new_writes(redis_server, client, players):
-    expire_stamps()
+    expire_verification()
     client.save()
     Player.objects.filter(pk__lt=10).delete()
     redis_server.stop()
@@ -164,7 +164,7 @@ def test_a_large_backlog_is_left_to_one_thread(players, monkeypatch, settings, c
     monkeypatch.setattr(health, "SPARE_ROWS", 900)
     with behind_its_back():
         add_players(4100, first=100)
-    expire_stamps()
+    expire_verification()
     before = current_state()
     with patch.object(health, "start") as start, patch.object(writer.Writer, "sync") as sync:
         assert in_redis() == in_sql()
@@ -232,12 +232,12 @@ def test_an_unsafe_policy_is_noticed_later_too(client, players):
     for policy, limit in [("volatile-lru", "1gb"), ("allkeys-lru", 0)]:
         client.config_set("maxmemory", limit)
         client.config_set("maxmemory-policy", policy)
-        expire_stamps()
+        expire_verification()
         assert in_redis() == in_sql()
     client.config_set("maxmemory", "1gb")
     with pytest.raises(IndexUnavailable, match="eviction policy"):
         for _ in range(chores.AUDIT_EVERY):
-            expire_stamps()
+            expire_verification()
             in_redis()
     assert "eviction policy" in command("status", LABEL)
 
@@ -275,6 +275,6 @@ def test_script_flush_and_dropped_connections_go_unnoticed(client, players, capl
         upset()
         Player.objects.update(score=F("score") + 1)
         upset()
-        expire_stamps()
+        expire_verification()
         assert in_redis() == in_sql()
     assert (caplog.text, backlog()) == ("", 0)

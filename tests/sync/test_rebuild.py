@@ -26,7 +26,7 @@ from tests.support.league import (
     command,
     current_state,
     declared,
-    expire_stamps,
+    expire_verification,
     generations_in_redis,
     handle,
     in_redis,
@@ -199,7 +199,7 @@ def test_a_reader_that_meets_the_switch_at_any_step_has_its_answer(players, owne
         return usual(*args, **kwargs)
 
     before = current_state().live
-    expire_stamps()
+    expire_verification()
     handle().forget()
     with patch.object(owner, name, switch_first):
         assert in_redis() == in_sql()

@@ -34,7 +34,7 @@ from tests.support.league import (
     command,
     current_state,
     declared,
-    expire_stamps,
+    expire_verification,
     handle,
     in_redis,
     in_sql,
@@ -50,7 +50,7 @@ OLD = WordIndex("name"), ScoreIndex("score")
 
 
 @pytest.fixture(autouse=True)
-def too_large_to_sift(monkeypatch):
+def too_large_for_python(monkeypatch):
     monkeypatch.setattr(in_python, "MAX_EVALUATED", 10)
     monkeypatch.setattr(chores, "AUDIT_EVERY", 10**9)
 
@@ -71,7 +71,7 @@ def test_after_a_restart_only_the_missed_rows_are_read(redis_server, players):
 
     before = current_state()
     restart_from(redis_server, change)
-    expire_stamps()
+    expire_verification()
     with rows_read() as ids:
         assert in_redis() == in_sql()
     assert (len(set(ids)), current_state()) == (5, before)
@@ -122,7 +122,7 @@ def test_a_code_that_is_given_out_again_is_not_taken_for_its_old_value(redis_ser
     add_players(3000)
     build(Player)
     restart_from(redis_server, change)
-    expire_stamps()
+    expire_verification()
     assert (teams().get("first"), teams().get("second")) == (None, 1)
 
 
@@ -140,7 +140,7 @@ def test_a_position_does_not_pass_writes_that_redis_has_lost(redis_server, playe
         client.save()
     with patch.object(catchup.CatchUp, "_advance", lose_them):
         Player.objects.update(score=80)
-    expire_stamps()
+    expire_verification()
     assert in_redis() == in_sql()
 
 
@@ -152,7 +152,7 @@ def test_one_of_two_servers_goes_back_to_a_snapshot(redis_server, build, configu
         add_players()
         build(Player, partitions=4)
         restart_from(second, lambda: Player.objects.update(score=80))
-        expire_stamps()
+        expire_verification()
         assert in_redis() == in_sql()
         assert_index_matches(Player)
 
@@ -165,7 +165,7 @@ def test_a_server_that_tells_nothing_of_itself_is_used(redis_server, build):
     build(Player)
     with patch.object(Server, "info", lambda server: {"role": "master"}):
         Player.objects.update(score=1)
-    expire_stamps()
+    expire_verification()
     assert in_redis() == in_sql()
 
 
@@ -272,7 +272,7 @@ def test_changes_to_other_tables_and_columns_read_no_row(players):
             run_sql("ALTER TABLE league_visit ADD COLUMN who bigint REFERENCES league_player(id)")
             run_sql("ALTER TABLE league_player ADD COLUMN type integer")
             run_sql("ALTER TABLE league_player DROP COLUMN type")
-            expire_stamps()
+            expire_verification()
             assert in_redis() == in_sql()
     finally:
         run_sql("DROP TABLE league_visit")
@@ -288,7 +288,7 @@ def test_search_waits_for_a_large_change_and_does_not_raise(build, configure, an
     with declared(*OLD):
         build(Player)
         another_program("UPDATE league_player SET name = 'renamed'")
-        expire_stamps()
+        expire_verification()
         with answered_by("redis"):
             assert Player.redis_objects.search("renamed").count() == 4000
 

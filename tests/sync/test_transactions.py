@@ -147,7 +147,7 @@ def test_a_reader_does_not_wait_for_its_own_lock(
 
 @once
 @slow
-def test_own_writes_in_a_table_too_large_to_sift(built):
+def test_own_writes_in_a_table_too_large_for_python(built):
     size = in_python.MAX_EVALUATED + 1
     with transaction.atomic():
         # So much that SQLite locks out every other connection.

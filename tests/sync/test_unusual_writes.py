@@ -15,7 +15,7 @@ from django_redis_indexer.sync import generations
 from django_redis_indexer.sync import handlers as sync_signals
 from tests.apps.league.models import Player
 from tests.support.league import (
-    expire_stamps,
+    expire_verification,
     in_redis,
     in_sql,
     players,  # noqa: F401
@@ -130,7 +130,7 @@ def test_serializable_transactions_do_not_conflict_over_the_journal(players):
             together.wait(20)
 
     together = threading.Barrier(2)
-    expire_stamps()
+    expire_verification()
     at_once(work, 2)
     assert Player.redis_objects.filter(score=70).count() == 2
 

@@ -19,7 +19,7 @@ class Installed(NamedTuple):
 
 
 class CatalogFacts(NamedTuple):
-    """Facts about tables. If one changes, any row may have."""
+    """What the database's catalog says of some tables. If one changes, any row may have."""
 
     facts: dict[str, str]  # That of a column is under its table's name, a space and its own.
     # It means nothing if these are new, as for an empty partition, or hidden from this role.
@@ -34,6 +34,6 @@ class CatalogFacts(NamedTuple):
         )
 
     def following(self, text: str = "{}") -> str:
-        """Return what to remember in place of an earlier shape."""
+        """Return what to remember in place of earlier facts."""
         hidden = {name: fact for name, fact in json.loads(text).items() if name in self.optional}
         return json.dumps(hidden | self.facts, sort_keys=True)

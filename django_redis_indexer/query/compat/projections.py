@@ -69,7 +69,7 @@ def projection(rows: Any) -> Projection:
 
 
 def with_placeholders(schema: Any, model: Any, scores: Sequence[str]) -> QuerySet[Any]:
-    """Return a QuerySet that has annotations where the measures would be."""
+    """Return a QuerySet that has annotations where the scores would be."""
     placeholder = Value(0.0)
     placeholder.score = None  # type: ignore[attr-defined]
     return every_row(schema, model).annotate(**dict.fromkeys(scores, placeholder))

@@ -8,14 +8,14 @@ from ...schema.filters import Score, SortKey
 from ...schema.structures import Cell
 from ...storage.encoding import END, NULL
 
-Hit = tuple[Any, ...]  # A record, or as much of it as was wanted, then its measures.
+Hit = tuple[Any, ...]  # A record, or as much of it as was wanted, then its scores.
 
 
 def sort(hits: list[Hit], order: Sequence[SortKey], scores: Sequence[Score]) -> list[Hit]:
     if len(hits) < 2 or not order:
         return hits
     first, descending, _ = order[0]
-    if not isinstance(first, Cell):  # Measures seldom tie, and then no record needs splitting.
+    if not isinstance(first, Cell):  # Scores seldom tie, and then no record needs splitting.
         number = itemgetter(1 + scores.index(first))
         if len(set(map(number, hits))) == len(hits):
             return sorted(hits, key=number, reverse=descending)

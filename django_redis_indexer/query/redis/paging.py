@@ -86,7 +86,7 @@ class Pager:
         for _ in range(ATTEMPTS):
             parts = [each.numbers() for each in selections]
             rows = joined([part + (n << 32) if n else part for n, part in enumerate(parts)])
-            # The rows that records settle may all come before the page.
+            # The rows that are judged by their records may all come before the page.
             low = start and max(0, start - len(self._rechecked()) - spare)
             self.skipped, self.chosen = [], []
             yield from self._choose(rows, 0, 0, low, len(rows) if stop is None else stop + spare)
@@ -210,7 +210,7 @@ class Pager:
     def _by_distance(
         self, distance: Distance, descending: bool, rows: Array, low: int, high: int
     ) -> Steps[None]:
-        """These keys are rough, so the records settle any that may tie."""
+        """These keys are rough, so the records decide among any that may tie."""
         cell, centre = distance.index.cell, distance.centre
         lats, lons = (
             (yield from self._words(cell, 0, rows)),

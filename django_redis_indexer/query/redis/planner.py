@@ -20,7 +20,7 @@ from ...storage.encoding import (
 )
 from ..spec import Order, total_order
 
-MAX_RANGES = 1000  # In one way, so that counting it is quick.
+MAX_RANGES = 1000  # In one access path, so that counting it is quick.
 UNSORTED, SORTED_BUT_FOR_TIES, SORTED = 0, 1, 2
 Bounds = dict[Cell, Sequence[Range]]
 
@@ -64,7 +64,7 @@ class Plan:
 
     @property
     def accesses(self) -> list[AccessPath]:
-        """The scans that each hold every match. Listed on first use: a shortcut needs none."""
+        """The access paths that each hold every match. A shortcut never needs them."""
         if self._known_accesses is None:
             self._known_accesses = [] if self.is_empty else list(self._accesses())
         return self._known_accesses
@@ -164,13 +164,13 @@ class Plan:
         return access if access and fits and self.sortedness(access) == SORTED else None
 
     def exact_access(self) -> AccessPath | None:
-        """Return a scan that holds each match once, and no other row."""
+        """Return an access path that holds each match once, and no other row."""
         if not (self.bounds or self.others):
             return self._access_over(self.schema.ids)
         return next((access for access in self.accesses if access.exact), None)
 
     def access_in_order(self) -> AccessPath | None:
-        """Return the scan that has the most matches early on, of those that are in order."""
+        """Return the access path with the most matches early on, of those that are in order."""
         if not self.order:
             return self.exact_access() or next(
                 iter(self.accesses), self._access_over(self.schema.ids)

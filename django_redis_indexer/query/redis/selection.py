@@ -169,7 +169,7 @@ class Selection:
         return [(Terms(structure, found[1]), node)] if listed else []
 
     def _want_walk(self, access: AccessPath, stop: int, count: int, replies: list[Any]) -> None:
-        """A count of 0 stands for what is enough if every row of the way matches."""
+        """A count of 0 stands for what is enough if every row of the access path matches."""
         ties, order = self.plan.sortedness(access) != SORTED, self.plan.order
         reverse = bool(order and order[0].descending)
         options = "1" * reverse, "1" * ties, "" if count else stop

@@ -1,4 +1,4 @@
-"""Facets and aggregates, which both come from a tally of a column's values."""
+"""Facets and aggregates, which both come from the counts of a column's values."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence

@@ -36,9 +36,9 @@ from ..spec import Spec
 
 MAX_EVALUATED = 10_000
 # A transaction that has written waits so long for another session's catch-up. That session may be
-# waiting for this one's locks, or for its place in a pool. So it then sifts a larger table too.
+# waiting for this one's locks, or for its place in a pool. So Python then tests a larger table too.
 WAIT_SECONDS, MAX_EVALUATED_AFTER_WAITING = 1, 1_000_000
-MAX_LOADED = 10_000  # Rows in memory at once, of those that are sifted.
+MAX_LOADED = 10_000  # Rows in memory at once, of those that Python tests.
 MAX_OTHERS = 10_000  # Journal events that are judged beside Redis, beyond the caller's own.
 
 
@@ -187,7 +187,7 @@ class Matches:
         return spec._replace(filters=tuple(usable))
 
     def _keys(self, limit: int | None) -> Select | None:
-        """Return the query for the rows that Python would sift, unless they are too many."""
+        """Return the query for the rows that Python would test, unless they are too many."""
         # A rank depends on every row of the index, whatever the filter leaves.
         rows = indexed_rows(self.schema) if self.search and self.search.counted else self.narrowed()
         paths = self.handle.loader(self.connection).key_paths
@@ -200,7 +200,7 @@ class Matches:
         if not (select := self._keys(limit)):
             raise IndexUnavailable(
                 f"{self.failure or f'Redis cannot answer for {self.schema.label} now.'} SQL does "
-                f"not have this lookup, and Python would have to sift more than {limit:,} rows."
+                f"not have this lookup, and Python would have to test more than {limit:,} rows."
             )
         found: list[Cells] = []
         self.statistics = self.search.statistics([]) if self.search else ()

@@ -31,7 +31,7 @@ _REFINED = ("text", "ip", "uuid", "integer", "human", "key")
 
 
 def marked(mark: Any, vendor: str) -> Q:
-    """Return the filter of a measure, or of a lookup that only an index has."""
+    """Return the filter of a score, or of a lookup that only an index has."""
     node = mark.filter
     return Q(Marked(node.sql(vendor) if has_sql(node) else Matching(mark), mark))
 

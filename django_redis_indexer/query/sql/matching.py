@@ -70,7 +70,7 @@ def _best_wanted(query: Any, search: Search) -> int | None:
 
 
 class Matching(_FromIndex):
-    """The rows that pass the filter of a measure, or a lookup that only an index has."""
+    """The rows that pass the filter of a score, or a lookup that only an index has."""
 
     output_field = BooleanField()
 

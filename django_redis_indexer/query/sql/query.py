@@ -26,7 +26,7 @@ class IndexedQuery(BaseQuery):
     index: Schema
     sorts_as_indexed = True  # False once to_queryset() has left later calls to the database.
     use_redis = True  # For the keys of the lookups that SQL lacks.
-    numbers: Mapping[str, Mapping[str, float]] = MappingProxyType({})  # See Measured.
+    numbers: Mapping[str, Mapping[str, float]] = MappingProxyType({})  # See ScoreValue.
 
     @classmethod
     def adopt(cls, query: Any, schema: Schema) -> Self:
@@ -101,7 +101,7 @@ class IndexedQuery(BaseQuery):
         return {name: each for name, each in named.items() if isinstance(each, Score)}
 
     def add_score(self, score: Score) -> None:
-        """After values() has named its fields, a new measure can only sort."""
+        """After values() has named its fields, a new score can only sort."""
         selected = self.default_cols or not self.selected or score.name in self.annotation_select
         self.add_annotation(ScoreValue(score), score.name, select=selected)
 

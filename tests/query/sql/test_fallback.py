@@ -60,14 +60,14 @@ def test_with_fallback_off_every_read_raises(reason):
     assert Musician.objects.count() == 3
 
 
-def test_python_sifts_only_so_many_rows(cast, configure, stopped_redis, monkeypatch):
+def test_python_tests_only_so_many_rows(cast, configure, stopped_redis, monkeypatch):
     assert in_python.MAX_EVALUATED == 10_000
     configure(FALLBACK=True, URL=stopped_redis)
     words = R.filter(bio__contains_word="guitar")
     monkeypatch.setattr(in_python, "MAX_EVALUATED", 3)
     assert words.count() == 2
     monkeypatch.setattr(in_python, "MAX_EVALUATED", 2)
-    with pytest.raises(IndexUnavailable, match=r"rebuild.* sift more than 2 rows"):
+    with pytest.raises(IndexUnavailable, match=r"rebuild.* test more than 2 rows"):
         words.count()
     # What SQL can test does not count, and narrows the rest.
     assert R.filter(year__gt=0).count() == 3
