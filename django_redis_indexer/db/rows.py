@@ -18,9 +18,9 @@ from django.utils import timezone
 from ..schema.binding import Schema
 from ..schema.expressions import Computed, every_row
 from ..schema.paths import split_path
-from ..schema.sources import Source, built_in, condition_paths, sources_of
+from ..schema.sources import Source, condition_paths, sources_of
 from ..schema.structures import Values
-from ..storage.encoding import INTEGER, decode_int, value_field
+from ..storage.encoding import INTEGER, built_in, decode_int, value_field
 from .connections import (
     Connection,
     Run,

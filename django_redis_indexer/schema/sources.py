@@ -16,7 +16,7 @@ from django.db.models.expressions import RawSQL
 from django.db.models.functions import Now
 from django.db.models.sql import Query
 
-from ..storage.encoding import value_field
+from ..storage.encoding import built_in, value_field
 from .binding import Schema
 from .expressions import ComputedField
 from .paths import InvalidDeclaration, content_type_beside, split_path
@@ -82,11 +82,6 @@ class Source(NamedTuple):
             with suppress(ValidationError):
                 found.append(built_in(field).to_python(field, str(key)))
         return [(key,) for key in found if type(key) is not int or -(2**63) <= key < 2**63]
-
-
-def built_in(field: Any) -> Any:
-    """Return Django's own class, since a subclass may convert to and from what the column holds."""
-    return next(base for base in type(field).__mro__ if base.__module__.startswith("django."))
 
 
 def _parse_all(field: Any, values: Sequence[Any]) -> Sequence[Any]:

@@ -304,3 +304,8 @@ def _load_point(text: str) -> Any:
 
 
 _POINT = Codec("point", str, str, lambda point: point.hexewkb.decode(), _load_point)
+
+
+def built_in(field: Any) -> Any:
+    """Return Django's own class, since a subclass may convert to and from what the column holds."""
+    return next(base for base in type(field).__mro__ if base.__module__.startswith("django."))

@@ -94,6 +94,10 @@ class Generation:
     def is_live_in(self, state: State | None) -> bool:
         return state is not None and (state.epoch, state.live) == (self.epoch, self.info)
 
+    def may_have_moved(self, failure: RedisFailure) -> bool:
+        """A cluster, a sentinel or a host name may by now lead to another server."""
+        return failure.moved or (self.topology.discovers and not failure.refused)
+
     def by_partition(self, ids: Iterable[str]) -> dict[Partition, list[str]]:
         if len(self.partitions) == 1:
             return {self.partitions[0]: list(ids)}

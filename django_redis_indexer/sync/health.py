@@ -163,24 +163,21 @@ def after_commit(
     A ``wide`` write is to a related table, and so may affect any number of rows.
     """
     own, all_named = 2 * unnamed + len(ids), not (unnamed or redefined) and len(ids) <= BATCH
-    turn = Turn(
-        handle,
-        partial(nullcontext, connection),
-        Budget(own + SPARE_ROWS, inf if wide else own + SPARE_ROWS),
-        wait=BRIEF_SECONDS * (1 + own / BATCH),
-        strict=True,
-        thorough=redefined,
-    )
-    started, changed = time.perf_counter(), 0
+    started, changed, covered, turn = time.perf_counter(), 0, None, None
     try:
-        if all_named and (writer := _sync_named(turn, connection, ids)):
+        if all_named and (writer := _sync_named(handle, connection, ids)):
             changed = len(writer.changed)
             # The database may spell a key otherwise than the instance does, as by rounding it.
             exact = all(c.codec.kind in ("integer", "uuid") for c in handle.schema.key.columns)
             if exact or writer.found == len(ids):
                 if not any(is_due(*times) for times in writer.times):
-                    return
-                turn.covered_in(writer.generation)
+                    return  # Most saves end here.
+                covered = writer.generation
+        budget = Budget(own + SPARE_ROWS, inf if wide else own + SPARE_ROWS)
+        connect, wait = partial(nullcontext, connection), BRIEF_SECONDS * (1 + own / BATCH)
+        turn = Turn(
+            handle, connect, budget, wait, strict=not covered, thorough=redefined, covered=covered
+        )
         turn.take()
         chores.note(handle, turn.events)
         chores.do(handle, connection, only=chores.TRIM)
@@ -189,12 +186,11 @@ def after_commit(
     except Exception as error:
         _after_failed_sync(handle, connection, error, own)
     finally:
-        _report(handle, changed + turn.changed, started)
+        _report(handle, changed + (turn.changed if turn else 0), started)
 
 
-def _sync_named(turn: Turn, connection: Connection, ids: Sequence[str]) -> Writer | None:
+def _sync_named(handle: IndexHandle, connection: Connection, ids: Sequence[str]) -> Writer | None:
     """The quick path. Return None if the generation is not as this process last found it."""
-    handle = turn.handle
     known = handle.known
     generation = handle.known = known or live.find(handle, connection)
     if not generation.schema:
@@ -210,7 +206,7 @@ def _sync_named(turn: Turn, connection: Connection, ids: Sequence[str]) -> Write
         with brief_lock_waits(connection) if len(generation.tables) > 1 else nullcontext():
             writer.sync(ids)
     except (Lost, NotVisible, RedisFailure) as failure:
-        if not known or (isinstance(failure, RedisFailure) and not turn.may_have_moved(failure)):
+        if not known or (isinstance(failure, RedisFailure) and not known.may_have_moved(failure)):
             raise
         handle.known = None
         return None

@@ -35,17 +35,14 @@ class Turn:
     may_apply: bool = True
     background: bool = False  # Nobody waits for it, so it has long timeouts.
     audits: bool = True
+    # A generation that has the caller's own rows. While that is live, nothing is urgent.
+    covered: Generation | None = None
 
     def __post_init__(self) -> None:
         self.generation = None if self.background else self.handle.known
         self.state: State | None = None
-        self.covered: Generation | None = None
         self.changed = 0  # Rows.
         self.just_found = False
-
-    def covered_in(self, generation: Generation) -> None:
-        """The caller's own rows are in this generation. While it is live, nothing is urgent."""
-        self.covered, self.generation, self.strict = generation, self.handle.known, False
 
     def take(self) -> LiveGeneration:
         """Return the live generation, once it is as fresh as the caller needs."""
@@ -68,7 +65,8 @@ class Turn:
                     raise
                 self.generation = None
             except RedisFailure as failure:
-                if not self.may_have_moved(failure) or attempt > 3:
+                known = None if self.just_found else self.generation or self.handle.known
+                if not (known.may_have_moved(failure) if known else failure.moved) or attempt > 3:
                     raise
                 self.generation = None
                 time.sleep(0.01 * attempt)
@@ -77,12 +75,6 @@ class Turn:
     def _is_live(self, generation: Generation) -> bool:
         with self.connect() as connection:
             return generation.is_live_in(state.read(connection, generation.label))
-
-    def may_have_moved(self, failure: RedisFailure) -> bool:
-        """A cluster, a sentinel or a host name may by now lead to another server."""
-        known = self.generation or self.handle.known
-        asks = known and known.topology.discovers and not self.just_found
-        return failure.moved or bool(asks and not failure.refused)
 
     def _find(self) -> LiveGeneration:
         self.generation = None

@@ -51,7 +51,3 @@ def cache() -> Cache:
     if _cache.pid != os.getpid() or _cache.limit != config().cache_bytes:
         _cache = Cache(config().cache_bytes)
     return _cache
-
-
-def kept_bytes() -> int:
-    return cache().bytes

@@ -12,7 +12,7 @@ from asgiref.sync import async_to_sync
 from django.db import connections
 from django.db.models import Count, F, Sum
 
-from django_redis_indexer.query.redis.cache import Cache, cache, kept_bytes
+from django_redis_indexer.query.redis.cache import Cache, cache
 from django_redis_indexer.query.redis.snapshot import Snapshot
 from django_redis_indexer.sync import difference
 from tests.apps.league.models import Player
@@ -113,7 +113,7 @@ def test_answers_are_right_and_no_more_is_kept_than_the_setting_allows(
 ):
     def noting(self, *args):
         put(self, *args)
-        sizes.append(kept_bytes())
+        sizes.append(cache().bytes)
 
     put, sizes = Cache.put, []
     monkeypatch.setattr(Cache, "put", noting)
@@ -147,7 +147,7 @@ def test_the_cache_holds_no_more_than_it_counts(start):
             write(list(KEPT).index(kind))
             query(Player.redis_objects)
             gc.collect()
-            counted, before = kept_bytes(), tracemalloc.get_traced_memory()[0]
+            counted, before = cache().bytes, tracemalloc.get_traced_memory()[0]
             empty_the_cache()
             gc.collect()
             held = before - tracemalloc.get_traced_memory()[0]
@@ -247,7 +247,7 @@ def fork_with_the_cache_locked():
     def in_the_fork():
         write(0)
         assert found() == expected()
-        assert kept_bytes()
+        assert cache().bytes
 
     with with_words():
         before = found()
