@@ -107,8 +107,9 @@ def test_each_term_must_match_some_field(client, text, expected):
 
 
 @slow
-def test_too_long_a_search_gives_a_400(client):
+def test_too_long_a_search_gives_a_400(client, caplog):
     assert client.get("/admin/bookshop/book/", {"q": "a " * 2000}).status_code == 400
+    assert "The search has 2000 words" in caplog.text
 
 
 def test_search_with_filters_order_and_facets_that_have_no_index(client):

@@ -18,7 +18,7 @@ from ...query.advice import advise, advise_own_lookup
 from ...query.compat import queries, querysets
 from ...query.evaluation import Evaluation
 from ...query.fallback import OnlySQL
-from ...query.lookups import resolve
+from ...query.lookups import MAX_LOOKUPS, resolve
 from ...query.queryset import RedisQuerySet, adopt
 from ...query.sql.keysets import key_in
 from ...schema.binding import Schema
@@ -51,6 +51,9 @@ class RedisSearchMixin:
         fields = self.get_search_fields(request)  # type: ignore[attr-defined]
         lookups = [_lookup_for(rows._redis_schema, str(field)) for field in fields]
         terms = list(_terms(search_term))
+        if len(terms) * len(lookups) > MAX_LOOKUPS:  # Before each is tried against each field.
+            limit = MAX_LOOKUPS // len(lookups)
+            raise QueryTooLarge(f"The search has {len(terms)} words, and the limit is {limit}.")
         # A word index knows nothing of a term such as "&", so the other terms decide.
         if any(lookup.rpartition("__")[2] in _PHRASES for lookup in lookups):
             terms = [term for term in terms if analyze(term)] or terms
