@@ -140,10 +140,10 @@ class Select:
         compiler = query.get_compiler(None, connection, False)
         with timezone.override(None):
             self.sql, self.params = compiler.as_sql()
-        self.converters = [
-            (position, converter, expression)
+        self.converted = [
+            (position, expression)
             for position, (expression, _, _) in enumerate(compiler.select)
-            for converter in _converters(expression, connection)
+            if _converters(expression, connection)
         ]
 
     def rows(
@@ -154,9 +154,10 @@ class Select:
         run: Run = execute_logged,
     ) -> list[Any]:
         rows = run(connection, self.sql.replace(_KEYS, test), (*self.params, *keys))
-        if self.converters:
-            rows = [list(row) for row in rows]
-            for position, converter, expression in self.converters:
+        rows = list(map(list, rows)) if self.converted else rows
+        for position, expression in self.converted:
+            # Threads share a Select, but not its converters: GeoDjango's hold a thread's reader.
+            for converter in _converters(expression, connection):
                 for row in rows:
                     row[position] = converter(row[position], expression, connection)
         return rows
