@@ -22,17 +22,17 @@ class RedisIndexerConfig(AppConfig):
     def ready(self) -> None:
         checks.register(check_settings)
         checks.register(check_declarations, checks.Tags.models)
-        connection_created.connect(_watch)
+        connection_created.connect(_install_tracker)
         for connection in connections.all(initialized_only=True):
             if connection.connection is not None:
-                _watch(connection)
+                _install_tracker(connection)
         setting_changed.connect(_forget_models)
         setting_changed.connect(_connect_handlers)
         _connect_handlers("REDIS_INDEXER")
         post_migrate.connect(_restore_triggers, self)
 
 
-def _watch(connection: Any, **kwargs: Any) -> None:
+def _install_tracker(connection: Any, **kwargs: Any) -> None:
     if connection.vendor in tables.VENDORS:
         register_functions(connection)
         capture.tracker_of(connection)

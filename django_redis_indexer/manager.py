@@ -38,7 +38,9 @@ class RedisManager(Declaration):
         base = querysets.manager_named(model, self.base)
         # Some packages change the class of a model's managers as the project starts.
         if bound is None or type(base) is not bound._redis_base or vars(base) is not vars(bound):
-            bound = self._managers[model] = _with_state(_class_for(self, model, base), vars(base))
+            bound = self._managers[model] = _with_state(
+                _manager_class(self, model, base), vars(base)
+            )
         return bound  # type: ignore[no-any-return]
 
     def get_queryset(self: Any, *args: Any, **kwargs: Any) -> RedisQuerySet[Any]:
@@ -119,7 +121,7 @@ def _catching_super(ancestor: Any) -> type[Any]:
     return type(ancestor.__name__, (no_hook, ancestor), {"get_queryset": get_queryset})
 
 
-def _class_for(declaration: RedisManager, model: type[Model], base: Any) -> Any:
+def _manager_class(declaration: RedisManager, model: type[Model], base: Any) -> Any:
     schema, declared = declaration.schema(model), type(declaration)
     if not isinstance(base, BaseManager):
         names = ", ".join(manager.name for manager in model._meta.managers)

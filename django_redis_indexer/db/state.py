@@ -17,7 +17,7 @@ from .tables import STATE
 
 
 class GenerationInfo(NamedTuple):
-    """One complete copy of an index in Redis. It says enough to be found without a declaration."""
+    """Where a generation is and what it holds: enough to find it without a declaration."""
 
     number: int
     layout: int
@@ -176,9 +176,9 @@ def start_epoch(connection: Connection, old: State) -> bool:
 
 
 def note(connection: Connection, old: State, changes: dict[str, Any]) -> State | None:
-    """Add to the notes, unless someone has since ``old`` was read, or is doing so."""
+    """Add to the notes, unless someone is changing them, or has since ``old`` was read."""
     new, label = replace(old, notes=json.dumps(old.noted | changes)), "%s"
-    if connection.vendor == "postgresql":  # A refresh may hold the row until its transaction ends.
+    if connection.vendor == "postgresql":  # A reader may hold the row until its transaction ends.
         label = f"(SELECT label FROM {STATE} WHERE label = %s FOR UPDATE SKIP LOCKED)"
     done = _update(
         connection,
@@ -189,7 +189,7 @@ def note(connection: Connection, old: State, changes: dict[str, Any]) -> State |
 
 
 def swap(connection: Connection, old: State, **changes: Any) -> State | None:
-    """Change the state, unless someone has since ``old`` was read. Every change counts."""
+    """Change the state and raise its counter, unless that has changed since ``old`` was read."""
     new = replace(old, counter=old.counter + 1, **changes)
     done = _update(
         connection,

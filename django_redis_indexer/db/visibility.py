@@ -179,7 +179,7 @@ def is_recorded(view: View, current: State) -> bool:
     return all(recorded.get(table.name) == table.schema for table in view.tables)
 
 
-def record(connection: Connection, view: View, current: State) -> bool:
+def note_schemas(connection: Connection, view: View, current: State) -> bool:
     """Remember where the tables are. Return False if someone changed the row first."""
     schemas = current.noted.get("schemas", {}) | {t.name: t.schema for t in view.tables}
     return state.note(connection, current, {"schemas": schemas}) is not None

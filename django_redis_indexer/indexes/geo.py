@@ -197,7 +197,7 @@ class GeoIndex(Index):
         schema.unfiltered.update(column.path for column in self.columns)
         name = f"geo:{','.join(column.path for column in self.columns)}"
         self.cell = schema.cell(name, self._compute)
-        self.squares = schema.sorted_set(name, self._entries, self.cell)
+        self.squares = schema.sorted_set(name, self._heads, self.cell)
         schema.pack(self.cell, Points())
         lookups = {"distance_lte": self._distance_lte, "within": self._within}
         self.is_geography = self.is_point and self.columns[0].field.geography
@@ -223,7 +223,7 @@ class GeoIndex(Index):
         lat, lon = float(lat), float(lon)
         return f"{lat!r} {lon!r}" if -90 <= lat <= 90 and -180 <= lon <= 180 else NULL
 
-    def _entries(self, cells: Cells) -> list[str]:
+    def _heads(self, cells: Cells) -> list[str]:
         cell = cells[self.cell.position]
         if cell == NULL:
             return []

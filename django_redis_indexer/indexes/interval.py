@@ -96,7 +96,7 @@ class IntervalIndex(Index):
         self.start, self.end = schema.value_cell(first), schema.value_cell(last)
         name = f"{first.path},{last.path}"
         self.width = schema.cell(f"width:{name}", self._width)
-        self.starts = schema.sorted_set(f"intervals:{name}", self._entries, self.start, self.end)
+        self.starts = schema.sorted_set(f"intervals:{name}", self._heads, self.start, self.end)
         for cell in (self.start, self.end, self.width):
             schema.pack(cell)
         schema.answer_name(self, contains=self._contains)
@@ -114,7 +114,7 @@ class IntervalIndex(Index):
     def _family(self, key: str) -> str:
         return key[0] if self.kind == "ip" else ""
 
-    def _entries(self, cells: Cells) -> list[str]:
+    def _heads(self, cells: Cells) -> list[str]:
         start, end = cells[self.start.position], cells[self.end.position]
         if not start <= end < NULL or self._family(start) != self._family(end):
             return []

@@ -12,7 +12,7 @@ from ..search.cells import Has, any_of, encode_words, length_of, word_cell, word
 from ..search.ranking import Searchable
 from ..text.analysis import SAMPLE, Analyzer, Stemming, analyze, signature, stemming
 from ..text.readings import Language, Reading, Synonyms, synonym_lists
-from ..text.syntax import Clause, Term
+from ..text.syntax import SearchClause, Term
 
 
 class WordIndex(Searchable):
@@ -94,7 +94,7 @@ class WordIndex(Searchable):
         return self._node(And, Term(query_text(value), True, False))
 
     def _node(self, combine: Callable[[Sequence[Node]], Branch], term: Term) -> Node:
-        (meanings,) = self.language.meanings([Clause((term,), False)])
+        (meanings,) = self.language.meanings([SearchClause((term,), False)])
         found = [any_of(list(map(self.test, own))) for own in dict.fromkeys(map(tuple, meanings))]
         return found[0] if len(found) == 1 else combine(found) if found else NOTHING
 

@@ -1,1 +1,1 @@
-"""What the management command does: verify, report, drop and prune."""
+"""What the management command does: verify, status, advise, drop and prune."""

@@ -122,7 +122,9 @@ class _Inspection:
                 for name, count in names.items():
                     self.surplus[name][min(first + at, self.size)] -= count
                     self.totals[f"postings:{name}"] += count
-                self.totals.update({n: measure(cells) for n, measure in self.schema.totals.items()})
+                self.totals.update(
+                    {n: amount_of(cells) for n, amount_of in self.schema.totals.items()}
+                )
             wrong = next(self._wrong_layers(rows, layers), None)
         if wrong:
             raise self._damage("columns", f"has a wrong value in {wrong}")

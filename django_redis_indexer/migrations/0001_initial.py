@@ -31,7 +31,7 @@ CREATE = {
         f"GRANT USAGE, UPDATE ON SEQUENCE {LASTVAL} TO PUBLIC",
         _CREATE_STATE,
     ],
-    # Without AUTOINCREMENT, SQLite would use the id of a deleted entry again.
+    # Without AUTOINCREMENT, SQLite would use the id of a deleted event again.
     "sqlite": [
         f"CREATE TABLE IF NOT EXISTS {JOURNAL} (id integer PRIMARY KEY AUTOINCREMENT, {_COLUMNS})",
         f"CREATE INDEX IF NOT EXISTS {JOURNAL}_label ON {JOURNAL} (label, id)",

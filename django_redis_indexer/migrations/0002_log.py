@@ -17,7 +17,7 @@ _STATEMENTS = {
         "BEGIN",
         "SET LOCAL lock_timeout = '200ms'",
         f"LOCK TABLE {JOURNAL}",
-        # Indexing a long backlog would hold writers up. One entry for every row says as much.
+        # Indexing a long backlog would hold writers up. One event can stand for every row.
         f"""DO $$ BEGIN IF EXISTS (SELECT FROM {JOURNAL} OFFSET 50000) THEN
             TRUNCATE {JOURNAL};
             INSERT INTO {JOURNAL} (label, source, row_key)
@@ -32,7 +32,7 @@ _STATEMENTS = {
         f"ALTER TABLE {JOURNAL} ADD tick bigint NULL, ADD INDEX in_order (label, tick)",
         "SET SESSION lock_wait_timeout = @redis_indexer_wait",
     ],
-    # A reader that deleted entries could fail a writer's transaction, so the journal trims itself.
+    # A reader that deleted events could fail a writer's transaction, so the journal trims itself.
     "sqlite": [
         f"""CREATE TRIGGER IF NOT EXISTS trim_{JOURNAL} AFTER INSERT ON {JOURNAL}
         WHEN random() % 2000 = 0 BEGIN

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from django.core.exceptions import FieldError
 from django.db import DEFAULT_DB_ALIAS, connections
+from django.db.models.query import EmptyQuerySet
 
 from ..exceptions import IndexUnavailable, NotIndexed
 from ..schema.binding import Schema
@@ -48,7 +49,7 @@ class Evaluation:
     def __init__(self, queryset: Any, ordered: bool = True) -> None:
         self.queryset, self.model, self.ordered = queryset, queryset.model, ordered
         self.schema: Schema = queryset._redis_schema
-        self.live = self.schema  # Without what Redis lacks, during a deploy.
+        self.live_schema = self.schema  # Without what Redis lacks, during a deploy.
         self.lazy: querysets.LazyQuery | None = queryset._redis_lazy
         self.named: str | None = queryset._redis_named_database
         alone = len(connections.settings) == 1 and self.named in (None, DEFAULT_DB_ALIAS)
@@ -65,8 +66,8 @@ class Evaluation:
             from_redis = None
             yield from refuse_or_report(self.schema, self.queryset.db, error)
         if from_redis is None or NOTHING in spec.filters:
-            # For a filter that nothing matches, Django gives the empty answer and sends no SQL.
             self.source = "sql"
+            name = "" if self._is_empty() else name  # Django answers that, and asks no server.
             result: T = yield lambda: from_sql(self.in_sql())
         else:
             if not self.alias:
@@ -106,6 +107,11 @@ class Evaluation:
         self.spec = spec
         return spec
 
+    def _is_empty(self) -> bool:
+        if self.spec:
+            return NOTHING in self.spec.filters
+        return not self.lazy and isinstance(self.queryset, EmptyQuerySet)
+
     def _is_unsure(self) -> bool:
         if has_own_writes(self.schema, self.alias):
             raise OnlySQL
@@ -115,7 +121,7 @@ class Evaluation:
 
     def plan(self, spec: Spec) -> Plan:
         """``spec`` is in terms of the live generation, and has no deferred predicate left."""
-        self.live = spec.schema
+        self.live_schema = spec.schema
         plan = Plan(spec.schema, spec.filters)
         if not self.ordered:
             return plan

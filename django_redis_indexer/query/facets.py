@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from ..exceptions import NotIndexed
-from ..schema.expressions import is_shadowed
+from ..schema.expressions import is_overridden
 from ..schema.filters import NOTHING, And, DeferredPredicate, Node, conjuncts, resolve_deferred
 from ..storage.steps import Steps
 from . import advice
@@ -81,7 +81,7 @@ class Faceting(Evaluation):
 
     def _wanted(self, facet: Facet) -> Wanted | None:
         """Return None if no index answers it."""
-        if not self.lazy and is_shadowed(self.queryset.query.annotations, facet.field):
+        if not self.lazy and is_overridden(self.queryset.query.annotations, facet.field):
             return None
         if not facet.edges:
             cell = summaries.facet_cell(self.schema, facet.field)
@@ -116,7 +116,7 @@ class Faceting(Evaluation):
             return spec
         paths = [facet.field if facet.ignore_own_filter else None for facet in self.facets]
         self.spec = spec._replace(filters=())  # For SQL, which leaves out filters by itself.
-        # All lookups that match nothing are one node, which so does not tell whose it is.
+        # All lookups that match nothing share one node, which cannot tell whose it is.
         if self.lazy and NOTHING not in And(spec.filters).walk():
             chosen = self.queryset._redis_chosen
             nodes = list(conjuncts(spec.filters, chosen))

@@ -30,7 +30,7 @@ writing: ContextVar[bool] = ContextVar("redis_indexer_writing", default=False)
 
 def refuse_or_report(schema: Schema, alias: str, error: NotIndexed) -> Steps[None]:
     settings, reason = config(), error.args[0]
-    yield partial(record, schema, alias, reason)
+    yield partial(note_lacking, schema, alias, reason)
     if settings.strict:
         raise error
     _warn_once(settings, schema.label, str(error))
@@ -41,11 +41,11 @@ def refuse_or_report(schema: Schema, alias: str, error: NotIndexed) -> Steps[Non
 
 def refusal(schema: Schema, alias: str, reason: str) -> NotIndexed:
     """Return the error for a query that SQL cannot or may not answer either."""
-    record(schema, alias, reason)
+    note_lacking(schema, alias, reason)
     return NotIndexed(reason)
 
 
-def record(schema: Schema, alias: str, reason: str) -> None:
+def note_lacking(schema: Schema, alias: str, reason: str) -> None:
     usage.note_lacking(schema.label, alias, reason, declarations_in(reason))
 
 

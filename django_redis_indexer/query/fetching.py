@@ -15,7 +15,7 @@ from .compat import projections, queries, querysets
 from .compat.querysets import MAX_GET_RESULTS, BaseQuerySet, M
 from .evaluation import Evaluation
 from .facets import Facet, Faceting
-from .fallback import record
+from .fallback import note_lacking
 from .redis import ranges, summaries
 from .redis.fitting import require
 from .redis.planner import Plan
@@ -66,9 +66,6 @@ class Fetching(BaseQuerySet[M]):
         if self._redis_prefetched and (prefetch := self._redis_prefetching()):
             yield prefetch
         return self._redis_rows
-
-    def _redis_fill_cache(self) -> None:
-        run(self._redis_fetch())
 
     async def __aiter__(self) -> AsyncIterator[M]:
         by_overrides = sync_to_async(lambda: list(self))
@@ -174,7 +171,7 @@ class Fetching(BaseQuerySet[M]):
         if not functions or (lazy.spec.sliced if lazy else not queries.aggregates_rows(self.query)):
             if lacking := summaries.unindexed_paths(schema, [*args, *named.values()]):
                 advice = joined([advise_aggregate(schema, path) for path in lacking])
-                yield partial(record, schema, self.db, advice)
+                yield partial(note_lacking, schema, self.db, advice)
             steps = Evaluation(self).answer(
                 "aggregate", None, lambda rows: QuerySet.aggregate(rows, *args, **named)
             )
@@ -217,7 +214,7 @@ class Fetching(BaseQuerySet[M]):
 
     def _redis_facets(self, fields: Sequence[str | Facet]) -> Steps[Facets]:
         facets = [each if isinstance(each, Facet) else Facet(each) for each in fields]
-        rows = self.filter()  # Which a QuerySet that refuses all reads has replaced.
+        rows = self.filter()  # So that a QuerySet class which refuses all reads refuses this one.
         if rows._redis_is_sliced:
             raise TypeError("Cannot count facets once a slice has been taken.")
         return Faceting(rows, facets).counts()

@@ -1,4 +1,4 @@
-"""The filters that a manager's ``condition`` makes sure of, and that so need no index."""
+"""The filters that a manager's ``condition`` guarantees, which therefore need no index."""
 
 import operator
 from contextlib import suppress

@@ -42,8 +42,8 @@ from .suggesting import suggestion
 from .translate import translate
 
 
-def _shaping(name: str) -> Any:
-    """Make a method that changes what is yielded, and not for which rows."""
+def _projecting(name: str) -> Any:
+    """Make a method that changes what is yielded, but not which rows are."""
     usual = getattr(QuerySet, name)
 
     @wraps(usual)
@@ -53,29 +53,31 @@ def _shaping(name: str) -> Any:
         # With no field, flat=True warns, which a remembered call would not.
         simple = simple and bool(args or not kwargs)
         if lazy and simple and not lazy.spec.sliced and self._redis_projection.names:
-            shaping = (*lazy.shaping, (name, args, tuple(kwargs.items())))
+            projecting = (*lazy.projecting, (name, args, tuple(kwargs.items())))
             scores = tuple(score.name for score in lazy.spec.scores)
-            if found := _sample(self._redis_schema, self.model, scores, shaping):
-                calls = (*lazy.calls, (_reshaped, shaping[-1], False))
-                return self._redis_shaped_like(
-                    found[0], lazy._replace(projection=found[1], calls=calls, shaping=shaping)
+            if found := _sample(self._redis_schema, self.model, scores, projecting):
+                calls = (*lazy.calls, (_projected, projecting[-1], False))
+                return self._redis_projected_like(
+                    found[0], lazy._replace(projection=found[1], calls=calls, projecting=projecting)
                 )
         return usual(self, *args, **kwargs)
 
     return method
 
 
-def _reshaped(rows: Any, name: str, args: Any, options: Any) -> Any:
+def _projected(rows: Any, name: str, args: Any, options: Any) -> Any:
     return getattr(QuerySet, name)(rows, *args, **dict(options))
 
 
 @lru_cache(maxsize=1024)
-def _sample(schema: Schema, model: Any, scores: tuple[str, ...], shaping: tuple[Any, ...]) -> Any:
+def _sample(
+    schema: Schema, model: Any, scores: tuple[str, ...], projecting: tuple[Any, ...]
+) -> Any:
     """Make the calls on a plain QuerySet once, since that takes as long as Redis does to answer."""
     rows = projections.with_placeholders(schema, model, scores)
     try:
-        for call in shaping:
-            rows = _reshaped(rows, *call)
+        for call in projecting:
+            rows = _projected(rows, *call)
     except (FieldError, TypeError, ValueError):
         return None
     projection = projections.projection(rows)
@@ -154,9 +156,11 @@ class RedisQuerySet(Fetching[M]):
             query.__class__ = subclasses.blended(type(query), IndexedQuery)
         add_filter(self._redis_schema, query, wanted, self.db, self._redis_is_for_write)
 
-    def _redis_then(self, lazy: LazyQuery, spec: Spec, call: querysets.Call) -> Self:
-        _, projection, query, calls, shaping, every = lazy
-        return self._redis_with(LazyQuery(spec, projection, query, (*calls, call), shaping, every))
+    def _redis_then(self, lazy: LazyQuery, spec: Spec, call: querysets.NotedCall) -> Self:
+        _, projection, query, calls, projecting, every = lazy
+        return self._redis_with(
+            LazyQuery(spec, projection, query, (*calls, call), projecting, every)
+        )
 
     def complex_filter(self, filter_obj: Any) -> Self:
         return self.filter(filter_obj) if isinstance(filter_obj, Q) else self.filter(**filter_obj)
@@ -215,7 +219,7 @@ class RedisQuerySet(Fetching[M]):
         if score.name in projections.field_names(self.model):
             raise ValueError(f"{score.name!r} would overwrite a field or an annotation.")
         lazy = self._redis_lazy
-        if lazy is None or lazy.shaping or not self._redis_is_as_made:
+        if lazy is None or lazy.projecting or not self._redis_is_as_made:
             # Through filter(), so that what a project adds to its result is there.
             return _sorted_by(_annotated(self.filter(), score), score, descending)  # type: ignore[no-any-return]
         spec = lazy.spec
@@ -255,7 +259,7 @@ class RedisQuerySet(Fetching[M]):
     @property
     def ordered(self) -> bool:
         if (lazy := self._redis_lazy) is None:
-            own = self.query.own_filters() if getattr(self.query, "index", None) else ()
+            own = self.query.own_filters() if getattr(self.query, "index_schema", None) else ()
             return super().ordered or bool(lookups_order(own))
         spec = lazy.spec
         inherits = spec.order is None and self.model._meta.ordering
@@ -282,8 +286,8 @@ class RedisQuerySet(Fetching[M]):
 
     # What is yielded, and writes.
 
-    values, values_list = _shaping("values"), _shaping("values_list")
-    only, defer, distinct = _shaping("only"), _shaping("defer"), _shaping("distinct")
+    values, values_list = _projecting("values"), _projecting("values_list")
+    only, defer, distinct = _projecting("only"), _projecting("defer"), _projecting("distinct")
 
     update, create = _restoring("update"), _restoring("create")
     bulk_create, bulk_update = _restoring("bulk_create"), _restoring("bulk_update")
@@ -305,7 +309,7 @@ def _filtered(rows: Any, children: list[Any], negated: bool, keys: Any) -> Any:
 
 def _annotated(rows: Any, score: Score) -> Any:
     query = rows.query
-    if not isinstance(query, IndexedQuery) or query.index is None:
+    if not isinstance(query, IndexedQuery) or query.index_schema is None:
         raise TypeError("This QuerySet's query was replaced, so only SQL can answer it.")
     if score.name in query.annotations.keys() - query.scores().keys():
         raise ValueError(f"{score.name!r} would overwrite a field or an annotation.")
@@ -345,7 +349,7 @@ def own_methods(schema: Schema) -> list[str]:
 
 
 @lru_cache(maxsize=1024)
-def _class_for(own: Any, schema: Schema) -> Any:
+def _queryset_class(own: Any, schema: Schema) -> Any:
     writes = writing_methods(own, skip=(QuerySet,))
     changed = subclasses.overridden(own, QuerySet) - {*writes, "as_manager", "__repr__"}
     members = writes | {name: getattr(RedisQuerySet, name) for name in own_methods(schema)}
@@ -356,7 +360,7 @@ def _class_for(own: Any, schema: Schema) -> Any:
 
 @lru_cache(maxsize=1024)
 def _every_row(own: Any, model: Any, schema: Schema) -> Any:
-    cls, plain = _class_for(own, schema), QuerySet[Any](model)
+    cls, plain = _queryset_class(own, schema), QuerySet[Any](model)
     if not cls._redis_only_adds:
         return None
     calls = ((_within_condition, (), False),) if schema.condition else ()
@@ -389,7 +393,7 @@ def starting_from(manager: Any, schema: Schema, args: Any, kwargs: Any) -> Redis
 def adopt(given: Any, schema: Schema) -> RedisQuerySet[Any]:
     """Return a plain QuerySet as one that the indexes answer."""
     plain: Any = given.to_queryset() if isinstance(given, RedisQuerySet) else given
-    rows = querysets.take_over(plain, _class_for(_first_of_its_kind(plain.__class__), schema))
+    rows = querysets.take_over(plain, _queryset_class(_first_of_its_kind(plain.__class__), schema))
     query = IndexedQuery.adopt(rows.query, schema)
     vars(query).pop("sorts_as_indexed", None)
     where_tree.mark_chosen(query, False)
@@ -398,7 +402,7 @@ def adopt(given: Any, schema: Schema) -> RedisQuerySet[Any]:
     # From here on calls can be put off, if a sample can say what later ones would yield.
     every = (
         rows._redis_only_adds
-        and projections.is_unshaped(rows)
+        and projections.yields_whole_instances(rows)
         and _every_row(QuerySet, rows.model, schema)
     )
     if every is not False:

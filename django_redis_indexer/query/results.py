@@ -20,7 +20,7 @@ from .redis.hits import Hit
 from .redis.reader import Reader
 from .spec import Spec
 from .sql.caches import uncached
-from .sql.keysets import Position, key_in
+from .sql.keysets import PlaceInList, key_in
 from .translate import lists_keys
 
 Convert = Callable[[Any], Any]
@@ -85,17 +85,28 @@ def decoder(column: Column, alias: str) -> Convert:
 
 @lru_cache(maxsize=1024)
 def _places(schema: Schema, names: tuple[str, ...]) -> list[int] | None:
-    """Return where a record has these fields: None if it lacks any, and nothing if they are all."""
+    """Return these fields' places in a record: None if it lacks any, [] if it has just these."""
     stored = tuple(item.field.attname for item in schema.stored)
     if not set(names) <= set(stored):
         return None
     return [] if names == stored else [stored.index(name) for name in names]
 
 
+def _selects_itself(field: Any) -> bool:
+    """Tell whether a field writes its own SQL, which may differ from one request to the next."""
+    selected = field.get_col(field.model._meta.db_table).output_field
+    methods = field.get_col, selected.get_col, selected.select_format
+    return not all(method.__module__.startswith("django.") for method in methods)
+
+
 @lru_cache(maxsize=256)
-def _by_keys(schema: Schema, alias: str, names: tuple[str, ...], _: Any) -> tuple[RowsByKey, Any]:
-    """Compile the query for a page once. Django would take longer to than both servers need."""
-    fields = map(schema.model._meta.get_field, names)
+def _by_keys(
+    schema: Schema, alias: str, names: tuple[str, ...], _: Any
+) -> tuple[RowsByKey, Any] | None:
+    """Compile a page's query once, since compiling takes longer than both servers' answers."""
+    fields = list(map(schema.model._meta.get_field, names))
+    if any(map(_selects_itself, fields)):
+        return None
     conversions = [(n, each) for n, field in enumerate(fields) for each in _from_db(field, alias)]
     return RowsByKey(schema, names, connections[alias]), conversions
 
@@ -110,7 +121,7 @@ class Results(Evaluation):
         self.projection: Projection = self.queryset._redis_projection
         kind, names, _ = self.projection
         if names is not None:
-            self.places = _places(self.live, names) if kind is projections.INSTANCES else []
+            self.places = _places(self.live_schema, names) if kind is projections.INSTANCES else []
         return ranges.rows(reader, plan, spec.scores, spec.start, spec.stop, self.places is None)
 
     def items(self, hits: Sequence[Hit]) -> Steps[list[Any]]:
@@ -128,7 +139,7 @@ class Results(Evaluation):
         (kind, names, computed), places = self.projection, self.places
         if names is None or places is None:
             return None
-        if (rows := _stored_values(self.live, self.alias, hits)) is None:
+        if (rows := _stored_values(self.live_schema, self.alias, hits)) is None:
             return None
         whole = kind is projections.INSTANCES
         if whole and not (computed or places):
@@ -163,11 +174,11 @@ class Results(Evaluation):
         for position, score in enumerate(self.scores, 1):
             if score.name == name:
                 return [score.present(hit[position]) for hit in hits]
-        path = canonical_path(self.live.model, name)
-        for position, item in enumerate(self.live.stored):
+        path = canonical_path(self.live_schema.model, name)
+        for position, item in enumerate(self.live_schema.stored):
             if item.path == path:
                 return [row[position] for row in stored]
-        cell = self.live.cells.get(path)
+        cell = self.live_schema.cells.get(path)
         if not (cell and cell.column) or cell.group or cell.column.zoned or cell.column.key:
             return None
         decode = decoder(cell.column, self.alias)
@@ -180,8 +191,13 @@ class Results(Evaluation):
         kind, names, computed = self.projection
         lazy = self.lazy
         plain = lazy and lazy.has_every_row and kind is projections.INSTANCES and not computed
-        if plain and names and len(hits) <= MAX_PAGE:
-            select, conversions = _by_keys(schema, self.alias, names, content_types(schema))
+        short = plain and len(hits) <= MAX_PAGE
+        if (
+            short
+            and names
+            and (ready := _by_keys(schema, self.alias, names, content_types(schema)))
+        ):
+            select, conversions = ready
             loaded = select.rows(connections[self.alias], list(by_id))
             values = [*loaded.values()]
             values = _converted(list(map(list, values)), conversions) if conversions else values
@@ -191,7 +207,7 @@ class Results(Evaluation):
         )
         instances = self.projection.has_instances
         # Scores are set afterwards if they can be, since SQL is slow to give many of them.
-        querysets.unchosen(rows, lists_keys, [m.name for m in self.scores if instances])
+        querysets.unchosen(rows, lists_keys, [each.name for each in self.scores if instances])
         rows.query.add_q(key_in(schema, list(by_id)))
         rows.query.numbers = {
             score.name: {row_id: score.to_sql(hit[n]) for row_id, hit in by_id.items()}
@@ -199,7 +215,7 @@ class Results(Evaluation):
         }
         with uncached():
             if not (instances or self.projection.is_djangos):  # Its items may not tell their keys.
-                queries.set_order(rows.query, [Position(schema, tuple(by_id)).asc()])
+                queries.set_order(rows.query, [PlaceInList(schema, tuple(by_id)).asc()])
                 return projections.fetch(rows)
             found = {schema.key.id_for(pk): row for pk, row in projections.fetch_with_keys(rows)}
         kept = [row_id for row_id in by_id if row_id in found]

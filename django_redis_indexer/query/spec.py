@@ -8,13 +8,15 @@ from django.db.models import F, OrderBy
 
 from ..exceptions import NotIndexed
 from ..schema.binding import Schema
-from ..schema.expressions import is_shadowed
+from ..schema.expressions import is_overridden
 from ..schema.filters import Node, Predicate, Score, SortKey, conjuncts
 from ..schema.paths import can_be_null, canonical_path, split_path
 from .advice import advise_ordering, computed, joined
 
 
 class Spec(NamedTuple):
+    """Small queries copy it by position, as _replace() is slow: add a field only at the end."""
+
     schema: Schema
     filters: tuple[Node, ...] = ()  # All must hold.
     order: tuple[SortKey, ...] | None = None  # None leaves it to the lookups and Meta.ordering.
@@ -88,7 +90,7 @@ def _keys(schema: Schema, item: Any, named: Mapping[str, Any]) -> Iterable[SortK
 def _annotated(name: str, descending: bool, named: Mapping[str, Any]) -> Order:
     if isinstance(named.get(name), Score):
         return (SortKey(named[name], descending),)
-    if is_shadowed(named, name):
+    if is_overridden(named, name):
         raise NotIndexed(computed(repr(name), "order_by"))
     return ()
 

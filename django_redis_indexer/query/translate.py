@@ -55,7 +55,11 @@ _AGREES = {"postgresql": _EQUALITY | _PATTERNS, "sqlite": _EQUALITY | _ORDER, "m
 
 def translate(schema: Schema, given: Any, alias: str, ordered: bool) -> Spec:
     """Raise NotIndexed if an index is lacking, and OnlySQL if that is not the reason."""
-    query = queries.as_compiled(given, alias) if getattr(given, "index", None) is schema else None
+    query = (
+        queries.as_compiled(given, alias)
+        if getattr(given, "index_schema", None) is schema
+        else None
+    )
     if query is None or not queries.picks_rows(query):
         raise OnlySQL
     translator, outline = Translator(schema, alias), queries.outline(query)

@@ -247,8 +247,8 @@ class Schema:
             return map(SEP.join, product(*(set(cells[at].split(SEP)) for at in positions)))
 
         name = "by:" + ",".join(cell.name for cell in parts)
-        entries = many if any(cell.group for cell in parts) else None
-        return self.sorted_sets.setdefault(name, SortedSet(name, parts, entries, parts))
+        heads = many if any(cell.group for cell in parts) else None
+        return self.sorted_sets.setdefault(name, SortedSet(name, parts, heads, parts))
 
     def answer(self, path: str, column: Any = ..., /, **lookups: Callable[[Any], Node]) -> None:
         """Register lookups. Give ``column`` as None if their cells have one value for each row."""

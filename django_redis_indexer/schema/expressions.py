@@ -23,7 +23,7 @@ from django.db.models.lookups import Exact
 from django.db.models.sql import Query, UpdateQuery
 from django.utils import timezone
 
-from ..storage.encoding import value_field
+from ..storage.encoding import has_conversion, value_field
 
 # So that SQL compares the very value that the driver gives, and the index holds.
 _AS_READ = {
@@ -96,7 +96,7 @@ def without_exclusions(model: Any, test: Any, negated: bool = False) -> Any:
 
 def _widened(field: Any) -> Any:
     """A sum or an average has the type of its column, and need not fit in it."""
-    if hasattr(field, "from_db_value"):
+    if has_conversion(field):
         return field
     if isinstance(field, DecimalField):
         return _AnyDecimal(decimal_places=field.decimal_places)
@@ -145,10 +145,10 @@ class Computed(Func):
 class NamingQuery(Query):
     """Takes the name of an index's expression wherever Django takes that of a field."""
 
-    index: Any = None  # The schema.
+    index_schema: Any = None
 
     def names_to_path(self, names: Sequence[str], opts: Any, *args: Any, **kwargs: Any) -> Any:
-        computed: Mapping[str, Any] = self.index.computed if self.index else {}
+        computed: Mapping[str, Any] = self.index_schema.computed if self.index_schema else {}
         field = computed.get(names[0]) if names and names[0] not in self.annotations else None
         whole = len(names) == 1 or not kwargs.get("fail_on_missing")
         if field and whole and opts.concrete_model is field.model._meta.concrete_model:
@@ -156,7 +156,7 @@ class NamingQuery(Query):
         return super().names_to_path(names, opts, *args, **kwargs)
 
     def chain(self, klass: Any = None) -> Any:
-        names = self.index and self.index.computed
+        names = self.index_schema and self.index_schema.computed
         return super().chain(_NamingUpdate if klass is UpdateQuery and names else klass)
 
 
@@ -167,11 +167,11 @@ class _NamingUpdate(NamingQuery, UpdateQuery):
 def every_row(schema: Any, model: Any = None) -> QuerySet[Any]:
     """Return a plain QuerySet that knows the names of a schema's expressions."""
     query = NamingQuery(model or schema.model)
-    query.index = schema
+    query.index_schema = schema
     return QuerySet(query.model, query)
 
 
-def is_shadowed(annotations: Mapping[str, Any], path: str) -> bool:
+def is_overridden(annotations: Mapping[str, Any], path: str) -> bool:
     """Tell whether an annotation takes a name, and is anything but the expression of that name."""
     found = annotations.get(name := path.partition("__")[0])
     return found is not None and not (type(found) is Computed and found.target.name == name)

@@ -47,6 +47,8 @@ class InvalidDeclaration(ImproperlyConfigured):
 
 @dataclass(frozen=True, eq=False)
 class Column:
+    """A value that an index reads from SQL. Its array in Redis is a PackedColumn."""
+
     path: str
     field: Any  # Decides the type of the values: for a foreign key, the field it points to.
     codec: Codec

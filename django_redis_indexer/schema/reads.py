@@ -64,7 +64,7 @@ def _walk(expressions: Iterable[Any]) -> Iterator[Any]:
 def _paths(query: Any, known: Ways) -> Iterator[str]:
     if query.combinator or query.extra or query.extra_tables or query._filtered_relations:
         raise _Refused("has union(), extra() or a FilteredRelation", _FIXED_HINT)
-    if getattr(query, "index", None):
+    if getattr(query, "index_schema", None):
         raise _Refused("has a query of a RedisManager", "Use the model's own manager.")
     query = query.clone()
     parts = [query.where, *query.select, *query.annotations.values(), *_order(query)]

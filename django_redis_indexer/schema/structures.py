@@ -36,13 +36,13 @@ Posting = tuple[str, bytes, bytes]  # A term, and what comes before and after th
 class SortedSet:
     """Which rows lie in a range, and which has some rank in it?
 
-    Members are an entry, the row's id and its number. All scores are 0, so they sort by bytes.
+    Members are a head, the row's id and its number. All scores are 0, so they sort by bytes.
     """
 
     name: str
     reads: tuple[Cell, ...]  # A change to other cells leaves the entries alone.
     heads: Callable[[Cells], Iterable[str]] | None  # Each once. None if ``parts`` make just one.
-    parts: tuple[Cell, ...] = ()  # Set if an entry is just these cells, which the planner can use.
+    parts: tuple[Cell, ...] = ()  # Set if a head is just these cells, which the planner can use.
 
     @cached_property
     def _member(self) -> Callable[[Cells], str]:

@@ -176,7 +176,7 @@ class Search(Score):
     # The rank.
 
     def statistics(self, rows: Sequence[Cells]) -> list[int]:
-        """Return the rows, each field's total length and each word's rows. They all add up."""
+        """Count the rows, each field's words and each word's rows. Partitions' counts add up."""
         known = {
             postings: Counter(
                 w for row in rows for w in set(words_in(row[postings.reads[0].position]))

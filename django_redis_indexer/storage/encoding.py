@@ -257,6 +257,12 @@ _CODECS = {
 }
 
 
+def has_conversion(field: Any) -> bool:
+    """Tell whether a field's own code converts what the database gives."""
+    usual = field.get_db_converters.__module__.startswith("django.")
+    return hasattr(field, "from_db_value") or not usual
+
+
 def value_field(field: "Field[Any, Any]") -> "Field[Any, Any]":
     """Return the field that decides the type of ``field``'s values."""
     while True:

@@ -64,7 +64,7 @@ def geodesic(start: Point, lat: float, lon: float) -> float:
     one, two = (atan((1 - f) * tan(radians(each))) for each in (start.lat, lat))
     sines, cosines = sin(one) * sin(two), cos(one) * cos(two)
     turn = apart = radians((lon - start.lon + 180) % 360 - 180)
-    for _ in range(100):  # It settles in a few rounds, but between opposite points.
+    for _ in range(100):  # It converges in a few rounds, except between opposite points.
         across = cos(one) * sin(two) - sin(one) * cos(two) * cos(turn)
         sine, cosine = hypot(cos(two) * sin(turn), across), sines + cosines * cos(turn)
         arc, heading = atan2(sine, cosine), sine and cosines * sin(turn) / sine

@@ -15,7 +15,7 @@ def versioned(prefix: str) -> str:
     """Return the prefix that a generation of this layout records.
 
     Every release names a generation's keys alike from it, so that a writer of one release can
-    always warn the readers of another.
+    always invalidate the index of another.
     """
     return f"{prefix}:{LAYOUT_VERSION}"
 

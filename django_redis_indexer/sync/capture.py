@@ -64,6 +64,12 @@ class Change:
         events = [Event(journal.BY_ID, json.dumps(row_id)) for row_id in named]
         return [Event("", journal.EVERY_ROW)] if self.every_row else events
 
+    def sync(self, handle: IndexHandle, connection: Connection) -> None:
+        unnamed = self.awaited + self.unnamed if handle.triggers else int(self.every_row)
+        if unnamed or self.ids or self.redefined:
+            ids = sorted(self.ids)
+            health.after_commit(handle, connection, ids, unnamed, self.wide, self.redefined)
+
 
 class Pending:
     def __init__(self) -> None:
@@ -88,19 +94,12 @@ class Pending:
                     if (events := change.unlogged(handle)) and tables.exist(outside):
                         journal.add(outside, schema.label, events)
                     with private(handle.alias, 0.2) if pinned else nullcontext(outside) as fresh:
-                        _sync(handle, fresh, change)
+                        change.sync(handle, fresh)
             except Exception as error:
                 if handle:
                     handle.doubt()
                 unexpected = not isinstance(error, Error)
                 logger.warning("%s is not synced yet: %s", schema.label, error, exc_info=unexpected)
-
-
-def _sync(handle: IndexHandle, connection: Connection, change: Change) -> None:
-    unnamed = change.awaited + change.unnamed if handle.triggers else int(change.every_row)
-    if unnamed or change.ids or change.redefined:
-        ids = sorted(change.ids)
-        health.after_commit(handle, connection, ids, unnamed, change.wide, change.redefined)
 
 
 # Those with writes that Redis does not have yet. While there are none, a read need not look.
@@ -129,12 +128,12 @@ class Tracker:
         connection, cursor = self.connection, context["cursor"]
         text, vendor = sql if isinstance(sql, str) else _text_of(sql, cursor), connection.vendor
         if vendor != "sqlite" and statements.may_change_view(text, params):
-            sessions.doubt(connection)
+            sessions.mark_unsure(connection)
         if statements.is_read(text):
             if vendor == "sqlite":
                 self.cursors.add(cursor.cursor)
             elif connection.in_atomic_block and statements.is_raw_select(text):
-                self._doubt()
+                self._mark_unsure()
             return run(sql, params, many, context)
         result = run(sql, params, many, context)
         effect = statements.effect_of(text)
@@ -155,10 +154,10 @@ class Tracker:
             else:
                 self._count(effect, max(cursor.rowcount, 0))
         if not statements.is_control(text):
-            self._doubt()
+            self._mark_unsure()
         return result
 
-    def _doubt(self) -> None:
+    def _mark_unsure(self) -> None:
         if in_transaction(self.connection, ask=False):
             self.unsure.update(schemas())
             busy_trackers.add(self)

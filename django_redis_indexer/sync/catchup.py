@@ -86,7 +86,7 @@ class CatchUp:
         self.speaks_for_all = True  # Whether this session has seen all that is committed.
 
     def run(self, probes: Sequence[Probe], thorough: bool) -> None:
-        """A ``thorough`` pass also checks the catalog, and so may renew verified_at."""
+        """A ``thorough`` pass also checks the catalog, and so may mark the index as verified."""
         if is_serializable(self.connection):
             raise Unapplied(f"A serializable transaction cannot check {self.generation.label}.")
         self.token_sql, self.token = self.generation.token(thorough)
@@ -191,7 +191,7 @@ class CatchUp:
             keys[tag].add(key)
         ids: set[str] = set(map(json.loads, keys.pop(journal.BY_ID, ())))
         for tag, texts in keys.items():
-            for source in self.generation.sources.get(tag, ()):
+            for source in self.generation.sources_by_tag.get(tag, ()):
                 try:
                     values = source.parse(texts)
                 except (ValueError, TypeError, ArithmeticError, ValidationError):

@@ -128,8 +128,8 @@ class Difference:
         for dictionary, changes in self.values.items():
             yield "values", dictionary.name, _values(changes)
         totals = {"rows": len(self.new) - len(self.old), "bytes": self.bytes}
-        for name, measure in self.schema.totals.items():
-            totals[name] = sum(map(measure, self.new)) - sum(map(measure, self.old))
+        for name, amount_of in self.schema.totals.items():
+            totals[name] = sum(map(amount_of, self.new)) - sum(map(amount_of, self.old))
         yield from (("count", name, (step,)) for name, step in totals.items() if step)
 
     def _entry_calls(self) -> list[list[Operation]]:

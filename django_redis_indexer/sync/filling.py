@@ -22,7 +22,7 @@ ENTRIES_PER_CALL = 1000
 CALL_BYTES = 1_000_000
 MEMORY_BYTES = 64_000_000  # Postings wait in the builder until they take this much.
 TERM_BYTES = 200  # What Python needs for each term beside its postings.
-# Each term's postings, by the partition's position and the name of their structure.
+# Each term's postings, by the partition's number and the name of their structure.
 Runs = dict[tuple[int, str], dict[str, bytes]]
 
 
@@ -76,7 +76,7 @@ def _commands(
     schema: Schema, key: str, numbers: list[bytes], texts: list[str], rows: list[list[str]]
 ) -> Iterator[list[Command]]:
     """Yield the commands for one trip at a time, so that Redis serves others in between."""
-    totals = {name: sum(map(measure, rows)) for name, measure in schema.totals.items()}
+    totals = {name: sum(map(amount_of, rows)) for name, amount_of in schema.totals.items()}
     totals |= {"rows": len(rows), "bytes": sum(map(len, texts))}
     size = max(1, CALL_BYTES * len(rows) // totals["bytes"])
     for part in batches(list(zip(numbers, texts, strict=True)), size):

@@ -27,7 +27,9 @@ from ..storage.topology import Topology, topology
 RECENT, FRESH, PROMISED = 500_000, 1_000_000, 1_800_000
 
 
-def is_due(time: Sequence[Any], verified_at: Any, synced_at: Any, invalidated_at: Any) -> bool:
+def needs_catch_up(
+    time: Sequence[Any], verified_at: Any, synced_at: Any, invalidated_at: Any
+) -> bool:
     """Tell from the metadata whether guard.lua would refuse a read."""
     age = int(time[0]) * 1_000_000 + int(time[1]) - int(verified_at or 0) * 1000
     return not 0 <= age <= FRESH or bool(
@@ -39,7 +41,7 @@ _PROBE = Script(__package__, "probe")
 _INVALIDATE = Script(__package__, "invalidate")
 RECORDS = Script(__package__, "records", raw=True)
 # Written in place of "verified_at" while another schema has a table of the same name. A process
-# that has not heard of that table then finds the index stale, refreshes it, and so hears of it.
+# that has not heard of that table then finds the index stale, catches up, and so hears of it.
 SHADOWED_VERIFIED = "shadowed_verified_at"
 LEASE_MS = 1000
 
@@ -277,7 +279,7 @@ class LiveGeneration(Generation):
         return [part for each in sized_keys(schema) for part in each]
 
     @cached_property
-    def sources(self) -> dict[str, list[Source]]:
+    def sources_by_tag(self) -> dict[str, list[Source]]:
         """The sources that a journal event is about, by its tag."""
         own, found = sources_of(self.schema or self.declared), {}
         for watch in self.manifest.watches:

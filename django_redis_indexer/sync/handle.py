@@ -26,9 +26,8 @@ class IndexHandle:
         self.shadowed, self.view = False, view
         self.unsure_sessions = unsure_sessions[schema, alias]
         self.known: LiveGeneration | None = None  # The live generation, as it was last found.
-        self.current: LiveGeneration | None = (
-            None  # The same, while readers may trust its verified_at.
-        )
+        # The same, while readers may trust Redis's word on how fresh it is.
+        self.current: LiveGeneration | None = None
         self.doubts = 0  # How often they have been told not to.
         self.failure = ""  # Why SQL last had to answer.
         self.used = False  # Whether a read has had to ask the database.

@@ -1,10 +1,10 @@
 """How fresh an index is, and what is done about it. turns.py carries it out.
 
 State     When                              A reader                      A writer
-FRESH     verified under 1 s ago            reads                         syncs its rows
-DUE       verified under 1.8 s ago          one catches up if that is     the same, after
+fresh     verified under 1 s ago            reads                         syncs its rows
+due       verified under 1.8 s ago          one catches up if that is     the same, after
                                             quick, and the others read    its own rows
-STALE     verified earlier, or              one catches up, and the       the same, if no signal
+stale     verified earlier, or              one catches up, and the       the same, if no signal
           invalidated since                 others wait for that          named its rows
 Behind    catching up would take long       SQL answers; if it cannot,    invalidates the index
                                             the reader waits
@@ -14,7 +14,7 @@ NotBuilt  no generation is live             SQL answers                   does n
 failure   Redis or the database fails       SQL answers                   invalidates the index
 
 An index is verified as of the time at which a catch-up began, since Redis then has all that was
-committed before it. Behind and Lost also start recover() in a thread, which leads back to FRESH.
+committed before it. Behind and Lost also start recover() in a thread, which leads back to fresh.
 """
 
 import logging
@@ -44,7 +44,7 @@ from ..storage.server import RedisFailure
 from ..storage.topology import topology
 from . import chores, live, ownership
 from .catchup import BATCH, Behind, Budget, Unapplied
-from .generations import Generation, LiveGeneration, Lost, is_due
+from .generations import Generation, LiveGeneration, Lost, needs_catch_up
 from .handle import IndexHandle
 from .live import NotBuilt, Outdated
 from .rebuild import rebuild
@@ -52,8 +52,8 @@ from .turns import Turn
 from .writer import Writer
 
 logger = logging.getLogger("django_redis_indexer.sync")
-SPARE_ROWS = 2 * BATCH  # Of other people's, that a request applies before it leaves it to a thread.
-BRIEF_SECONDS = 0.1  # That it waits for another process's catch-up.
+SPARE_ROWS = 2 * BATCH  # Of others' writes, that a request syncs. A thread does any more.
+BRIEF_SECONDS = 0.1  # How long a request waits for another process's catch-up.
 LONG_WAIT_SECONDS = 120  # The same, if SQL could not answer in its place.
 BUSY_EVENTS, ROUND_SECONDS = 25, 0.25  # While each round finds so many, the thread goes on.
 RETRY_SECONDS = 1
@@ -170,7 +170,7 @@ def after_commit(
             # The database may spell a key otherwise than the instance does, as by rounding it.
             exact = all(c.codec.kind in ("integer", "uuid") for c in handle.schema.key.columns)
             if exact or writer.found == len(ids):
-                if not any(is_due(*times) for times in writer.times):
+                if not any(needs_catch_up(*times) for times in writer.times):
                     return  # Most saves end here.
                 covered = writer.generation
         budget = Budget(own + SPARE_ROWS, inf if wide else own + SPARE_ROWS)
@@ -223,7 +223,7 @@ def _after_failed_sync(
         handle.doubt()
         return
     with suppress(IndexUnavailable, Error):
-        _warn_readers(handle, connection)
+        _invalidate(handle, connection)
     with suppress(IndexUnavailable, Error):
         if chores.by_chance(rows / chores.TRIM_EVERY):
             chores.trim(handle, connection)
@@ -233,7 +233,7 @@ def _after_failed_sync(
         logger.warning("%s is not synced yet: %s", handle.schema.label, error, exc_info=unexpected)
 
 
-def _warn_readers(handle: IndexHandle, connection: Connection) -> None:
+def _invalidate(handle: IndexHandle, connection: Connection) -> None:
     try:
         current = state.read(connection, handle.schema.label)
     except Error:
@@ -290,7 +290,7 @@ def recover(handle: IndexHandle, lasting: bool = True) -> None:
             time.sleep(ROUND_SECONDS)
 
 
-def sync(handle: IndexHandle) -> int:
+def recover_and_wait(handle: IndexHandle) -> int:
     """Like recover(), but wait for whoever else is at work. Return the rows that changed."""
     with borrowed(connections[handle.alias]) as connection:
         turn = _background(handle, connection, wait=inf)
@@ -314,7 +314,7 @@ def _catch_up_or_build(turn: Turn, connection: Connection) -> int:
             try:
                 turn.take()
             except ownership.Copied:
-                ownership.adopt(connection, handle.schema.label)
+                ownership.start_own_epoch(connection, handle.schema.label)
                 turn.take()
     except Unapplied:
         if waits:

@@ -88,5 +88,5 @@ def _view(
         )
     visibility.require_home(connection, view, current)
     if may_write and not visibility.is_recorded(view, current) and identity.is_writable(connection):
-        visibility.record(connection, view, current)
+        visibility.note_schemas(connection, view, current)
     return view

@@ -79,7 +79,7 @@ def may_adopt(handle: IndexHandle, connection: Connection) -> bool:
     )
 
 
-def adopt(connection: Connection, label: str) -> None:
+def start_own_epoch(connection: Connection, label: str) -> None:
     """If the database is a copy, start a new epoch.
 
     The row still names a live generation, of which Redis now has nothing. So the index counts as

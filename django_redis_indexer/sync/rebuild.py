@@ -60,7 +60,7 @@ def rebuild(
         visibility.require_whole(visibility.look(connection, names), label)
         tables.create(connection)
         if not replacing:
-            ownership.adopt(connection, label)
+            ownership.start_own_epoch(connection, label)
         first = replacing or state.ensure(connection, label)
         while True:
             current = state.read(connection, label)
@@ -239,7 +239,7 @@ class _Build:
             raise Superseded(f"A trigger of {self.label} was removed while it was being rebuilt.")
         self._check_view()
         while not visibility.is_recorded(self.view, current := self._check_state()):
-            if not visibility.record(self.connection, self.view, current):
+            if not visibility.note_schemas(self.connection, self.view, current):
                 time.sleep(0.05)
         # Writers will stop syncing the old generation, so its readers must watch the state.
         if self.state.live:

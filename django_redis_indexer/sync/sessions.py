@@ -15,7 +15,7 @@ from ..schema.sources import tables_of
 from .handle import IndexHandle, handle_of, unsure_sessions
 
 
-def doubt(connection: Connection) -> None:
+def mark_unsure(connection: Connection) -> None:
     """Have the connection's next read of each index look at what the session sees."""
     for schema in schemas():
         unsure_sessions[schema, connection.alias].add(connection)

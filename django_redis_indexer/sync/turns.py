@@ -46,7 +46,7 @@ class Turn:
 
     def take(self) -> LiveGeneration:
         """Return the live generation, once it is as fresh as the caller needs."""
-        self.events = 0  # That it has applied.
+        self.events = 0  # How many it has applied.
         self.unreadable = False  # Whether the index may have left out some rows.
         self.left_over = False  # Whether a thread should go on with the work.
         self.just_found = False  # Whether the catalog has been read during this turn.
@@ -123,7 +123,7 @@ class Turn:
         """Tell whether a catch-up has done what the caller needed when it first asked."""
         self.unreadable = any(probe.unreadable for probe in probes)
         for asked, now in zip(first, probes, strict=True):
-            # An invalidated_at in the future warns that the generation is about to be replaced.
+            # An invalidation dated in the future means that the generation will be replaced.
             if self.covered and asked.invalidated_at <= asked.now:
                 continue
             since = asked.now if self.strict else min(asked.invalidated_at, asked.now)

@@ -20,7 +20,7 @@ from ..storage.topology import topology
 
 MAX_SHAPES, MAX_SHAPE_LENGTH = 500, 2000  # The rarest make way.
 KEEP_SECONDS = 30 * 24 * 3600  # After the last query that was noted.
-REPEAT_SECONDS = 3600  # A process says so often that it uses a cell.
+REPEAT_SECONDS = 3600  # The least time between one process's reports that it uses a cell.
 
 
 class QueryShape(NamedTuple):

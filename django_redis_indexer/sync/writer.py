@@ -40,7 +40,7 @@ class Writer:
         self.found = 0  # Rows that the database had under the ids that were asked for.
         self.set_aside = False  # Whether it has met a row that cannot be read.
         self.changed: list[str] = []  # The rows whose records differed, in the last call.
-        self.times: list[Any] = []  # The arguments of is_due(), for each partition written.
+        self.times: list[Any] = []  # The arguments of needs_catch_up(), for each partition written.
 
     def sync(self, ids: Sequence[str]) -> None:
         """Apply the difference between each row's record and its row. Repeating is harmless."""
@@ -73,8 +73,8 @@ class Writer:
 
     def _resolve_conflict(self, partition: Partition, ids: list[str]) -> None:
         if len(ids) == 1:
-            # Whoever gets in first a second time began after the first, and so read a row that
-            # is at least as new as this sync needs.
+            # Retry once. If that conflicts too, the winner began after our first try, so the row
+            # that it read is new enough.
             self._write(partition, ids)
             return
         ids = self._differing(partition, ids)
@@ -89,7 +89,7 @@ class Writer:
         asked = ("EXISTS", f"{key}:unreadable"), RECORDS(key, *ids)
         with Session(server) as session:
             *_, any_unreadable, held = session.call(
-                [*_touch(_guards(key, ids)), *self.receipt(partition), *asked]
+                [*_touch(_sync_keys(key, ids)), *self.receipt(partition), *asked]
             )
         new, unreadable = self.loader.readable(self.connection, ids, self.condition)
         if any_unreadable or unreadable:
@@ -111,10 +111,10 @@ class _Batch:
     def __init__(self, writer: Writer, partition: Partition, ids: list[str]) -> None:
         self.writer, self.partition, self.watched = writer, partition, ids
         self.label, (server, key) = writer.generation.label, partition
-        self.guards, self.session = _guards(key, ids), Session(server)
+        self.sync_keys, self.session = _sync_keys(key, ids), Session(server)
         _, present, now, times, self.held = self.session.call(
             [
-                ("WATCH", f"{key}:built", *self.guards),
+                ("WATCH", f"{key}:built", *self.sync_keys),
                 ("EXISTS", f"{key}:built", f"{key}:built", f"{key}:unreadable"),
                 ("TIME",),
                 ("HMGET", key, writer.generation.verified_field, "synced_at", "dirty"),
@@ -140,7 +140,7 @@ class _Batch:
             done += 1
         self.ids = ids[:done]
         writer.found += sum(row_id in new for row_id in self.ids)
-        self.commands = [("MULTI",), *_touch(self.guards[:done])]
+        self.commands = [("MULTI",), *_touch(self.sync_keys[:done])]
         if self.any_unreadable:
             self.commands.append(("HDEL", f"{key}:unreadable", *self.ids))
         self.commands += set_aside(key, unreadable)
@@ -178,14 +178,14 @@ class _Batch:
         return True
 
 
-def _guards(key: str, ids: Sequence[str]) -> list[str]:
+def _sync_keys(key: str, ids: Sequence[str]) -> list[str]:
     """One hash holds all records, so each row has a key that exists only to be watched."""
     return [f"{key}:sync:{row_id}" for row_id in ids]
 
 
-def _touch(guards: Sequence[str]) -> list[Command]:
+def _touch(sync_keys: Sequence[str]) -> list[Command]:
     """Fail every sync that has read these rows earlier, even if they are unchanged now."""
-    return [("MSET", *(part for guard in guards for part in (guard, ""))), ("DEL", *guards)]
+    return [("MSET", *(part for key in sync_keys for part in (key, ""))), ("DEL", *sync_keys)]
 
 
 def set_aside(key: str, unreadable: dict[str, str]) -> list[Command]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from .analysis import Analyzer, Words, read
 from .patterns import places
 from .readings import Language
-from .syntax import Clause
+from .syntax import SearchClause
 from .words import word_spans
 
 _CHUNK = re.compile(r"\S+")
@@ -60,7 +60,7 @@ def _locate(words: list[str], chunk: str) -> Iterator[Token]:
 
 
 def find_matches(
-    text: str, tokens: list[Token], clauses: list[Clause], language: Language, fuzzy: bool
+    text: str, tokens: list[Token], clauses: list[SearchClause], language: Language, fuzzy: bool
 ) -> list[Match]:
     """The places, in order, where the text has something that the query asks for."""
     clauses = [clause for clause in clauses if not clause.negated]

@@ -15,7 +15,7 @@ from .analysis import (
 )
 from .keystrokes import digits_so_far
 from .patterns import Pattern, begun, whole
-from .syntax import Clause, Term
+from .syntax import SearchClause, Term
 from .typos import Guess, Half, Near, NearStart
 from .vocabulary import HEADS, MAX_LENGTH
 from .words import is_unspaced
@@ -63,7 +63,7 @@ class Language:
 
     def meanings(
         self,
-        clauses: Sequence[Clause],
+        clauses: Sequence[SearchClause],
         fuzzy: bool = False,
         pinned: bool = False,
         trusted: Container[str] = (),

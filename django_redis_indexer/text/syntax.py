@@ -18,7 +18,7 @@ class Term(NamedTuple):
     unfinished: bool = False  # It is a prefix only because it is still being typed.
 
 
-class Clause(NamedTuple):
+class SearchClause(NamedTuple):
     """A row must match one of the options or, if the clause is negated, none."""
 
     options: tuple[Term, ...]
@@ -42,7 +42,7 @@ _TOKEN = re.compile(
 )
 
 
-def parse(text: str, typing: bool = False) -> list[Clause]:
+def parse(text: str, typing: bool = False) -> list[SearchClause]:
     """The clauses of a query, all of which must hold.
 
     OR binds tighter than the space between clauses. An unclosed phrase runs to the end, and an
@@ -53,12 +53,12 @@ def parse(text: str, typing: bool = False) -> list[Clause]:
     if _OPERATOR.search(text):
         clauses = _clauses(list(_terms(text)))
     else:
-        clauses = [Clause((Term(word, False, False),), False) for word in text.split()]
+        clauses = [SearchClause((Term(word, False, False),), False) for word in text.split()]
     if typing and clauses and not clauses[-1].negated:
         *others, last = clauses[-1].options
         if text.endswith(last.text):
             unfinished = Term(without_pending_keys(last.text), last.phrase, True, True)
-            clauses[-1] = Clause((*others, unfinished), False)
+            clauses[-1] = SearchClause((*others, unfinished), False)
     if len(text if text.isascii() else fold(text)) > MAX_QUERY_WORDS:
         _check_size(clauses)
     return clauses
@@ -75,8 +75,8 @@ def _terms(text: str) -> Iterator[tuple[Term, bool]]:
             yield term, bool(minus)
 
 
-def _clauses(terms: list[tuple[Term, bool]]) -> list[Clause]:
-    clauses: list[Clause] = []
+def _clauses(terms: list[tuple[Term, bool]]) -> list[SearchClause]:
+    clauses: list[SearchClause] = []
     joining = False
     for term, negated in terms:
         # On its own, OR is more likely Oregon than an operator.
@@ -84,14 +84,14 @@ def _clauses(terms: list[tuple[Term, bool]]) -> list[Clause]:
             joining = bool(clauses) and not clauses[-1].negated
             continue
         if not joining or negated:
-            clauses.append(Clause((term,), negated))
+            clauses.append(SearchClause((term,), negated))
         elif term not in clauses[-1].options:
-            clauses[-1] = Clause((*clauses[-1].options, term), False)
+            clauses[-1] = SearchClause((*clauses[-1].options, term), False)
         joining = False
     return clauses
 
 
-def _check_size(clauses: list[Clause]) -> None:
+def _check_size(clauses: list[SearchClause]) -> None:
     texts = [term.text for clause in clauses for term in clause.options]
     check_query_words(len(texts))
     # One term can hold many words, as a phrase or joined by punctuation.

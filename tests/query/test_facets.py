@@ -11,8 +11,9 @@ from django.db.models import Q, Value
 
 from django_redis_indexer import Facet, RedisManager, ScoreIndex, SetIndex, WordIndex
 from django_redis_indexer.query.redis.masks import Masks
+from tests.support.fields import Code
 from tests.support.marks import once
-from tests.support.scratch import Scratch, forget_models, transactional_db  # noqa: F401
+from tests.support.scratch import Scratch, forget_models, model_of, transactional_db  # noqa: F401
 from tests.support.tunings import tune
 
 OWN = {name: Facet(name, ignore_own_filter=True) for name in ("colour", "size", "tags", "shop")}
@@ -171,3 +172,17 @@ def test_wrong_options(options, message):
 def test_one_field_in_two_ways(model):
     with pytest.raises(ValueError, match="cannot count 'price' in two ways"):
         model.redis_objects.facets("price", Facet("price", edges=[5]))
+
+
+class ListedConverter(models.CharField):
+    def get_db_converters(self, connection):
+        return [lambda value, *_: Code(value)]
+
+    def get_prep_value(self, value):
+        return getattr(value, "text", value)
+
+
+def test_values_go_through_a_fields_converters(create, serve):
+    model = create(model_of(SetIndex("code"), store=(), code=ListedConverter(max_length=9)))
+    model.objects.create(code="a")
+    assert serve(model).facets("code") == {"code": {Code("a"): 1}}

@@ -50,6 +50,13 @@ def test_each_read_sends_one_signal(listen):
     assert heard[0]["queryset"] is rows and all(h["duration"] > 0 for h in heard)
 
 
+def test_a_read_that_asks_no_server_sends_no_signal(listen):
+    heard = listen(query_executed)
+    assert [list(R.none()), list(R.search("")), list(R.all()[3:3])] == [[], [], []]
+    assert (R.none().count(), R.none().facets("year")) == (0, {"year": {}})
+    assert heard == []
+
+
 def test_own_writes_are_not_a_fallback(listen, caplog):
     queries, fallbacks = listen(query_executed), listen(fallback_used)
     with own_writes():

@@ -94,6 +94,28 @@ def test_a_child_table_and_a_row_that_has_just_left_the_condition(create, serve)
     assert [row.note for row in rows] == ["4", "2", "0"]
 
 
+class Masked(models.TextField):
+    shown = False
+
+    def select_format(self, compiler, sql, params):
+        return f"CASE WHEN %s THEN {sql} ELSE '***' END", [Masked.shown, *params]
+
+
+class MaskedColumn(models.TextField):
+    def get_col(self, alias, output_field=None):
+        return super().get_col(alias, output_field if Masked.shown else Masked())
+
+
+@pytest.mark.parametrize("field", [Masked, MaskedColumn])
+def test_a_field_whose_sql_depends_on_the_request(create, serve, field):
+    model = create(model_of(ScoreIndex("rank"), store=(), rank=models.IntegerField(), note=field()))
+    model.objects.create(rank=1, note="secret")
+    rows = serve(model)
+    with patch.object(Masked, "shown", True):
+        assert rows.get(rank=1).note == "secret"
+    assert rows.get(rank=1).note == model.objects.get().note == "***"
+
+
 def test_a_page_does_not_count_as_a_write(create, serve):
     fields = {"rank": models.IntegerField(), "note": models.TextField()}
     model = create(model_of(ScoreIndex("rank"), store=(), **fields))

@@ -222,7 +222,7 @@ def test_a_server_known_by_another_name_serves_and_is_mended(redis_server, build
     with redis_server.client() as client:
         client.flushall()
     wait_for_the_right_answer()
-    assert health.sync(handle()) == 0
+    assert health.recover_and_wait(handle()) == 0
 
 
 def test_dropping_one_index_leaves_its_namesakes_and_other_keys(build):

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from django_redis_indexer.exceptions import QueryTooLarge
-from django_redis_indexer.text.syntax import Clause, Term, parse
+from django_redis_indexer.text.syntax import SearchClause, Term, parse
 
 
 def show(clauses):
@@ -15,8 +15,8 @@ def show(clauses):
 
 def test_structure():
     assert parse('Old OR ne* -"a b"') == [
-        Clause((Term("Old", False, False), Term("ne", False, True)), False),
-        Clause((Term("a b", True, False),), True),
+        SearchClause((Term("Old", False, False), Term("ne", False, True)), False),
+        SearchClause((Term("a b", True, False),), True),
     ]
 
 

@@ -110,7 +110,7 @@ def memory(servers, sides, data, options, queries=LISTINGS):
     status = tables.status(ListedPlace)
     parts = ", ".join(f"{i['name']} {i['memory'] / status['rows']:.0f}" for i in status["indexes"])
     note = f"Growth is from just before the first query. Bytes a row in Redis: {parts}."
-    columns = ["CACHE_MB", "After", "RSS growth", "At its peak", "kept_bytes()"]
+    columns = ["CACHE_MB", "After", "RSS growth", "At its peak", "Kept"]
     return Table(
         f"A reader's memory, on {status['rows']:,} places: MiB", columns, rows, note, wrong
     )
@@ -122,4 +122,4 @@ def start_watching():
 
 
 def kept_bytes():
-    return import_module("django_redis_indexer.query.redis.cache").kept_bytes()
+    return import_module("django_redis_indexer.query.redis.cache").cache().bytes

@@ -21,7 +21,7 @@ class Installed(NamedTuple):
 class CatalogFacts(NamedTuple):
     """What the database's catalog says of some tables. If one changes, any row may have."""
 
-    facts: dict[str, str]  # That of a column is under its table's name, a space and its own.
+    facts: dict[str, str]  # A column's fact has the key "<table> <column>".
     # It means nothing if these are new, as for an empty partition, or hidden from this role.
     optional: frozenset[str] = frozenset()
     needs_repair: bool = False  # A trigger is in a mode in which it misses some writes.

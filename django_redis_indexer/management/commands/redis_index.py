@@ -75,7 +75,7 @@ class Command(BaseCommand):
             raise CommandError("--workers goes with rebuild, and is 1 or more.")
         handles, undeclared = self.select(options["labels"], options["database"])
         if action not in ("status", "advise") and any(
-            in_transaction(connections[m.alias]) for m in handles
+            in_transaction(connections[each.alias]) for each in handles
         ):
             raise CommandError(
                 f"{action} cannot run in a transaction. In tests, use TransactionTestCase."
@@ -86,7 +86,7 @@ class Command(BaseCommand):
             with _until_interrupted() as interrupted:
                 self.watch(handles, interrupted)
         else:
-            jobs = [(m.schema.label, partial(getattr(self, action), m)) for m in handles]
+            jobs = [(each.schema.label, partial(getattr(self, action), each)) for each in handles]
             self.run_each(jobs + [(pair[0], partial(_drop, *pair)) for pair in undeclared])
 
     def run_each(self, jobs: Sequence[tuple[str, Callable[[], str]]]) -> None:
@@ -181,7 +181,7 @@ class Command(BaseCommand):
         return "\n".join(["from the queries on record", *lines]) if lines else "nothing to advise"
 
     def sync(self, handle: IndexHandle) -> str:
-        return f"{health.sync(handle):,} rows synced"
+        return f"{health.recover_and_wait(handle):,} rows synced"
 
     def drop(self, handle: IndexHandle) -> str:
         return _drop(handle.schema.label, handle.alias)
@@ -213,7 +213,7 @@ class Command(BaseCommand):
                     continue
                 try:
                     with health.resting_on_failure(handle):
-                        health.sync(handle)
+                        health.recover_and_wait(handle)
                     failures.pop(handle, None)
                 except (IndexUnavailable, Error) as error:
                     if isinstance(error, Error):

@@ -75,7 +75,7 @@ def with_placeholders(schema: Any, model: Any, scores: Sequence[str]) -> QuerySe
     return every_row(schema, model).annotate(**dict.fromkeys(scores, placeholder))
 
 
-def is_unshaped(rows: Any) -> bool:
+def yields_whole_instances(rows: Any) -> bool:
     """Tell whether a QuerySet yields whole instances and nothing else, as a new one does."""
     query = rows.query
     extras = (

@@ -182,9 +182,9 @@ def narrowed(query: Any, keep: Callable[[Clause], bool]) -> QuerySet[Any]:
 
 
 class BaseQuery(NamingQuery):
-    """Beneath the model's own Query class, which so has the last word on filters."""
+    """A base behind the model's own Query class, so that class has the last word on filters."""
 
-    index: Any  # None in the subqueries that Django makes for itself.
+    index_schema: Any  # None in the subqueries that Django makes for itself.
     unblended: type[Query]
     finished = False
     lenient: bool | None = None  # True if SQL answers without a word for want of an index.
@@ -217,7 +217,7 @@ class BaseQuery(NamingQuery):
         return super().get_aggregation(using, aggregate_exprs)
 
     def get_compiler(self, *args: Any, **kwargs: Any) -> Any:
-        query: BaseQuery = self if self.finished or self.index is None else self.finish()
+        query: BaseQuery = self if self.finished or self.index_schema is None else self.finish()
         return super(BaseQuery, query).get_compiler(*args, **kwargs)
 
     def with_each_row_once(self: Any, may_move: Callable[[Clause], bool]) -> Any:

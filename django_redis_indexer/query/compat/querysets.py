@@ -9,6 +9,7 @@ from django.db.models import query as iterables
 from django.db.models.expressions import Star as Star
 from django.db.models.manager import BaseManager
 
+from ...storage.steps import Steps, run
 from .projections import _FETCH_ONE, Projection, projection
 from .queries import drop_filters
 from .subclasses import overridden
@@ -76,7 +77,8 @@ def unchosen(rows: Any, drop: Callable[[Clause], bool], hide: Iterable[str]) -> 
         query.set_annotation_mask([name for name in query.annotation_select if name not in hidden])
 
 
-Call = tuple[Callable[..., Any], tuple[Any, ...], bool]  # Its last part: it only chooses rows.
+# A function, its arguments, and whether it only filters, sorts or slices.
+NotedCall = tuple[Callable[..., Any], tuple[Any, ...], bool]
 
 
 class LazyQuery(NamedTuple):
@@ -88,8 +90,8 @@ class LazyQuery(NamedTuple):
     spec: Any
     projection: Projection
     query: Any  # Shared, so never changed.
-    calls: tuple[Call, ...] = ()
-    shaping: tuple[Any, ...] = ()  # The calls that decided the projection.
+    calls: tuple[NotedCall, ...] = ()
+    projecting: tuple[Any, ...] = ()  # The calls that decided the projection.
     has_every_row: bool = False  # The manager hides none, but by its ``condition``.
 
 
@@ -123,7 +125,7 @@ class BaseQuerySet(QuerySet[M]):
     def _redis_checked(self, ordered: bool = False) -> Self:
         raise NotImplementedError
 
-    def _redis_fill_cache(self) -> None:
+    def _redis_fetch(self) -> Steps[Any]:
         raise NotImplementedError
 
     def _redis_chunks(self, size: int, *options: Any) -> Iterator[Any]:
@@ -176,7 +178,7 @@ class BaseQuerySet(QuerySet[M]):
         other.__dict__ = fields
         return other
 
-    def _redis_shaped_like(self, sample: Any, lazy: LazyQuery) -> Self:
+    def _redis_projected_like(self, sample: Any, lazy: LazyQuery) -> Self:
         other: Any = self._redis_with(lazy)
         other._fields, other._iterable_class = sample._fields, sample._iterable_class
         return other  # type: ignore[no-any-return]
@@ -262,7 +264,7 @@ class BaseQuerySet(QuerySet[M]):
 
     def _fetch_all(self) -> None:
         if self._result_cache is None or self._prefetch_related_lookups:
-            self._redis_fill_cache()
+            run(self._redis_fetch())
 
     def _redis_prefetching(self) -> Callable[[], None] | None:
         waiting = self._prefetch_related_lookups and not self._prefetch_done

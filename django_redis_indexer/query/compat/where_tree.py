@@ -210,7 +210,7 @@ def _comparison(query: Any, lookup: Any) -> Clause:
         paths: Sequence[str] = ["pk"] * is_key
     elif isinstance(column, Computed):
         paths = [column.target.name] * (
-            not joins and column.target.schema is getattr(query, "index", None)
+            not joins and column.target.schema is getattr(query, "index_schema", None)
         )
     else:
         paths = _paths(query.model, steps, column.target)

@@ -4,7 +4,7 @@
 others, nor for a row that has been left to its record.
 """
 
-from __future__ import annotations  # Or those of inner functions are worked out at each call.
+from __future__ import annotations  # Or each call would evaluate inner functions' annotations.
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -18,12 +18,12 @@ from ...storage.steps import Steps
 from .arrays import Array, Rows, where
 from .snapshot import Snapshot
 
-Test = Callable[[Rows, Array | None], Steps[Array]]  # From rows and ``care`` to a mask.
+MaskOf = Callable[[Rows, Array | None], Steps[Array]]  # From rows and ``care`` to a mask.
 SPARSE = 16  # Below one in so many, rows are quicker to pick out than to mask.
 MAX_COMPARED = 16  # More ranges are looked up, and not tried in turn. Codes cost a quarter.
 
 
-def among(rows: Rows, care: Array, test: Test) -> Steps[Array]:
+def among(rows: Rows, care: Array, test: MaskOf) -> Steps[Array]:
     """Return the mask of the rows that matter and pass a test."""
     count = np.count_nonzero(care)
     if count * SPARSE > len(care):
@@ -51,7 +51,7 @@ class Columns:
             return np.arange(self.snapshot.size) if care is None else care.nonzero()[0]
         return rows if care is None else where(rows, care)
 
-    def doubt(self, rows: Rows, care: Array | None) -> Steps[Array]:
+    def recheck(self, rows: Rows, care: Array | None) -> Steps[Array]:
         """Leave the rows that matter to their records."""
         yield from self.snapshot.recheck(self.listed(rows, care))
         return self.nothing(rows)
@@ -89,7 +89,7 @@ class Columns:
         while len(at):
             words = yield from self.words(column, len(layers), rows.take(at))
             if words is None:
-                yield from self.doubt(rows.take(at), None)
+                yield from self.recheck(rows.take(at), None)
                 for layer in layers:  # Part of a key may end within a character.
                     layer[at] = 0
                 break
@@ -116,7 +116,7 @@ class Columns:
         if not wanted:
             return self.nothing(rows)
         if (codes := (yield from self.take(dictionary.layer, 4, rows, care))) is None:
-            return (yield from self.doubt(rows, care))
+            return (yield from self.recheck(rows, care))
         if len(wanted) > 4 * MAX_COMPARED:
             return np.isin(codes, wanted)
         found: Array = codes == wanted[0]
@@ -153,7 +153,7 @@ class Columns:
                 break
             low, high, depth = low[1:], high[1:], depth + 1
         if (words := (yield from self.words(column, depth, rows, care))) is None:
-            return (yield from self.doubt(rows, care))
+            return (yield from self.recheck(rows, care))
 
         def deeper(word: int, low: list[int], high: list[int]) -> Steps[Array]:
             test = partial(self._in_range, column, low, high, depth + 1)
@@ -182,7 +182,7 @@ class Columns:
     ) -> Steps[Array]:
         """A key is in some range if an odd number of edges come up to it."""
         if (words := (yield from self.words(column, 0, rows, care))) is None:
-            return (yield from self.doubt(rows, care))
+            return (yield from self.recheck(rows, care))
         # Each takes as much room as the longest, and no key is compared further than this.
         keys = np.array([edge[: 8 * column.packing.layers + 1] for edge in edges], "S")
         heads = keys.astype("S8").view(">u8").astype(np.uint64)

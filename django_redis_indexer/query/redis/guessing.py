@@ -20,7 +20,7 @@ class Guesser:
         self.key = snapshot.partition.key, structure.name, "vocabulary"
         self.guesses: list[Guess] = []
         self.new: list[str] = []
-        # The token names the last entry of the log of coined words that the vocabulary has.
+        # The token names the last item of the log of coined words that the vocabulary has.
         kept: Any = snapshot.cache.get(self.key) or (b"", None)
         self.token, self.vocabulary = kept
         if self.vocabulary:
@@ -47,13 +47,13 @@ class Guesser:
     def _patch(self, reply: Any) -> None:
         if reply == 1:
             return
-        newest, entries = reply
-        if not entries:
+        newest, items = reply
+        if not items:
             self.token, self.vocabulary, self.new = b"", None, []
             self._want(self._load, "terms", "-")
             return
-        # Each entry starts with the token of the one before, and a token with its number.
-        heads, words = zip(*(entry.split(b"\1", 1) for entry in entries), strict=True)
+        # Each item starts with the token of the one before, and a token with its number.
+        heads, words = zip(*(item.split(b"\1", 1) for item in items), strict=True)
         self.new += b"".join(words).decode().split("\1")
         if int(heads[-1].partition(b":")[0]) + 1 < int(newest.partition(b":")[0]):
             self._want(self._patch, "coined", heads[-1])

@@ -108,7 +108,7 @@ class Masks(Columns):
         if found := ranges_of(node):
             return (yield from self._ranges(*found, rows, care))
         if type(node) is Predicate:
-            return (yield from self._lookup(node, rows, care))
+            return (yield from self._predicate(node, rows, care))
         if type(node) is And:
             return (yield from self.every(node.children, rows, care))
         if type(node) in (Or, Xor):
@@ -135,7 +135,7 @@ class Masks(Columns):
                 return (yield from self._in_circle(column, node, rows, care))
             if type(column.packing) is Packing:
                 return (yield from self.by_keys(column, partial(_passes, node), rows, care))
-        return (yield from self.doubt(rows, care))
+        return (yield from self.recheck(rows, care))
 
     def every(self, nodes: Sequence[Node], rows: Rows, care: Array | None) -> Steps[Array]:
         for node in self.cheapest_first(nodes):
@@ -170,8 +170,8 @@ class Masks(Columns):
             found |= yield from self.of(child, rows, both(~found, care) if terms else care)
         return found
 
-    def _may_have(self, lookup: Predicate) -> bool:
-        return all(self.snapshot.count_of(*terms) for terms in lookup.terms)
+    def _may_have(self, predicate: Predicate) -> bool:
+        return all(self.snapshot.count_of(*terms) for terms in predicate.terms)
 
     def _marked(self, numbers: Array, rows: Rows) -> Array:
         mask = marked(numbers, self.snapshot.size)
@@ -191,21 +191,21 @@ class Masks(Columns):
             return reduce(np.logical_or, (places(each.rows, rows, size)[1] for each in listings))
         return self._marked(self.snapshot.within(joined([each.numbers for each in listings])), rows)
 
-    def _lookup(self, lookup: Predicate, rows: Rows, care: Array | None) -> Steps[Array]:
-        masks, exact = [], lookup.exact
-        for terms in lookup.terms:
+    def _predicate(self, predicate: Predicate, rows: Rows, care: Array | None) -> Steps[Array]:
+        masks, exact = [], predicate.exact
+        for terms in predicate.terms:
             masks.append((yield from self._has(terms, rows)))
-        for access in lookup.accesses:
+        for access in predicate.accesses:
             if access.spellings:
                 spellings = yield from self.snapshot.spellings(access)
                 (cell,), exact = access.sorted_set.parts, access.exact
                 masks.append((yield from self._ranges(cell, spellings, rows, care)))
         if not masks:
-            return (yield from self.of(lookup.child, rows, care))
+            return (yield from self.of(predicate.child, rows, care))
         found = reduce(np.logical_and, masks)
         if exact:
             return found
-        return (yield from among(rows, both(found, care), partial(self.of, lookup.child)))
+        return (yield from among(rows, both(found, care), partial(self.of, predicate.child)))
 
     def _ranges(
         self, cell: Cell, ranges: Sequence[Range], rows: Rows, care: Array | None
@@ -216,14 +216,14 @@ class Masks(Columns):
             return ~found if values[1] else found
         if column := self.schema.packed.get(cell):
             return (yield from self.between(column, ranges, rows, care))
-        return (yield from self.doubt(rows, care))
+        return (yield from self.recheck(rows, care))
 
     def _degrees(
         self, column: PackedColumn, depth: int, low: float, high: float, rows: Rows, care: Any
     ) -> Steps[Array]:
         """Test latitudes, or longitudes, which go round."""
         if (words := (yield from self.words(column, depth, rows, care))) is None:
-            return (yield from self.doubt(rows, care))
+            return (yield from self.recheck(rows, care))
         combine = np.logical_and if low <= high else np.logical_or
         return combine(words.view("<f8") >= low, words.view("<f8") <= high)
 
@@ -268,9 +268,9 @@ class Masks(Columns):
             (yield from self.words(column, 1, near)),
         )
         if lats is None or lons is None:
-            return (yield from self.doubt(rows, found))
+            return (yield from self.recheck(rows, found))
         inside, doubtful = test(lons.view("<f8"), lats.view("<f8"))
-        yield from self.doubt(near, doubtful)
+        yield from self.recheck(near, doubtful)
         found[found.nonzero()[0]] = inside
         return found
 

@@ -1,6 +1,6 @@
 """Pick a page out of the matches by their sort keys, and read the records of that page alone."""
 
-from __future__ import annotations  # Or those of inner functions are worked out at each call.
+from __future__ import annotations  # Or each call would evaluate inner functions' annotations.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -26,7 +26,7 @@ from .selection import Selection, select
 SLACK = 8  # So many records more than a page needs cost less than another sort key.
 SAMPLE = 2000  # The keys that are looked at to guess where a page ends.
 ATTEMPTS = 6
-_NUMBER = 2**32 - 1  # A row is its number, and above that its partition's position.
+_NUMBER = 2**32 - 1  # A row is its number, and above that its partition's place in the list.
 
 
 def page(

@@ -185,7 +185,7 @@ class Plan:
             ]
         if len(accesses) < 2:
             return accesses[0] if accesses else None
-        return max(accesses, key=lambda w: (w.exact, self.sortedness(w), len(w.sorted_set.parts)))
+        return max(accesses, key=lambda a: (a.exact, self.sortedness(a), len(a.sorted_set.parts)))
 
     def sortedness(self, access: AccessPath) -> int:
         wanted, pk = self.order, self.schema.key.cell

@@ -97,11 +97,11 @@ def _edges(ranges: Sequence[Range]) -> list[str]:
     return edges
 
 
-def _listed(snapshot: Snapshot, lookup: Predicate) -> Steps[int]:
-    (listing,) = yield from snapshot.postings(*lookup.terms[0])
+def _listed(snapshot: Snapshot, predicate: Predicate) -> Steps[int]:
+    (listing,) = yield from snapshot.postings(*predicate.terms[0])
     if not snapshot.records:
         return listing.count if listing.is_simple else len(listing.rows)
-    changed = sum(lookup.holds(each.split(END)) for each in snapshot.records.values() if each)
+    changed = sum(predicate.holds(each.split(END)) for each in snapshot.records.values() if each)
     return len(snapshot.from_arrays(snapshot.within(listing.rows))) + changed
 
 
@@ -185,12 +185,12 @@ def _shortcut(
         return _nearest(reader, plan, stop)
     if len(scores) == 1 and stop and stop <= MAX_TOP_K and _is_plain_search(plan, scores[0]):
         return _top_k(reader, scores[0], stop)
-    lookup = plan.others[0]
-    if len(plan.others) > 1 or type(lookup) is not Predicate or scores:
+    predicate = plan.others[0]
+    if len(plan.others) > 1 or type(predicate) is not Predicate or scores:
         return None
-    if lookup.exact and stop and stop <= MAX_ROWS:
-        return _completions(reader, plan, lookup, stop)
-    return _interval(reader, lookup)
+    if predicate.exact and stop and stop <= MAX_ROWS:
+        return _completions(reader, plan, predicate, stop)
+    return _interval(reader, predicate)
 
 
 def _by_key(reader: Reader, plan: Plan) -> Steps[list[Hit] | None]:
@@ -248,8 +248,8 @@ def _top_k(reader: Reader, search: Any, stop: int) -> Steps[list[Hit] | None]:
     return [(record, rank_of(record.split(END))) for record in reader.records(reply[1:]) or ()]
 
 
-def _interval(reader: Reader, lookup: Predicate) -> Steps[list[Hit] | None]:
-    access = lookup.accesses[0] if lookup.accesses else None
+def _interval(reader: Reader, predicate: Predicate) -> Steps[list[Hit] | None]:
+    access = predicate.accesses[0] if predicate.accesses else None
     if not access or type(access.ranges) is not Classes:
         return None
     edges = _edges(access.ranges.likely())
@@ -260,19 +260,21 @@ def _interval(reader: Reader, lookup: Predicate) -> Steps[list[Hit] | None]:
             )
         )
     )
-    return None if records is None else [(r,) for r in records if lookup.holds(r.split(END))]
+    return None if records is None else [(r,) for r in records if predicate.holds(r.split(END))]
 
 
 def _completions(
-    reader: Reader, plan: Plan, lookup: Predicate, stop: int
+    reader: Reader, plan: Plan, predicate: Predicate, stop: int
 ) -> Steps[list[Hit] | None]:
     """Postings that start with their row's rank have the best rows last.
 
     That rank may be rough, so all that tie with the last are read, and their records decide.
     """
     spans: Any
-    postings, spans = lookup.terms[0]
-    if not (postings.rank and plan.order[0] == (postings.rank, True, lookup.order[0].nulls_least)):
+    postings, spans = predicate.terms[0]
+    if not (
+        postings.rank and plan.order[0] == (postings.rank, True, predicate.order[0].nulls_least)
+    ):
         return None
     term = spans[0][0]
     records = reader.records(

@@ -109,12 +109,12 @@ def read(
     generation = None if unsure else own.current
     for attempt in range(ATTEMPTS):
         reader = Reader(
-            generation or (yield partial(_refresh, own, spec, unsure, must_wait)),
+            generation or (yield partial(_caught_up, own, spec, unsure, must_wait)),
             trusted=not generation,
         )
         if own is not handle:
             handle.known = handle.current = reader.generation
-        elif reader.generation.shadowed:  # The refresh has found a table of the same name.
+        elif reader.generation.shadowed:  # The catch-up has found a table of the same name.
             handle.shadowed = True
             own = yield partial(_for_session, handle)
             generation = own.current
@@ -144,7 +144,7 @@ def _for_session(handle: IndexHandle) -> IndexHandle:
     return sessions.for_session(handle)
 
 
-def _refresh(handle: IndexHandle, spec: Spec, unsure: bool, must_wait: bool) -> LiveGeneration:
+def _caught_up(handle: IndexHandle, spec: Spec, unsure: bool, must_wait: bool) -> LiveGeneration:
     connection = connections[handle.alias]
     if in_test_case(connection):
         raise OnlySQL

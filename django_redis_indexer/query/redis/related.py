@@ -3,7 +3,7 @@
 A posting has a tag for its related row, so tests of two cells can be about the same one.
 """
 
-from __future__ import annotations  # Or those of inner functions are worked out at each call.
+from __future__ import annotations  # Or each call would evaluate inner functions' annotations.
 
 from collections.abc import Iterator
 from dataclasses import replace

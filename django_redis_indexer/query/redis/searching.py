@@ -25,7 +25,7 @@ def statistics(reader: Reader, search: Search) -> Steps[list[int]]:
 
 
 def count_words(reader: Reader, plan: Plan, search: Search) -> Steps[WordCounts]:
-    """Count as tally_of() does, for the rows of a plan."""
+    """Count as words_counted() does, for the rows of a plan."""
 
     def prepare(selection: Selection) -> None:
         scoring.want_statistics(search, selection.snapshot)

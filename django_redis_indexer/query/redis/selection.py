@@ -3,7 +3,7 @@
 It starts from the fewest rows that some structure can list, and otherwise from all of them.
 """
 
-from __future__ import annotations  # Or those of inner functions are worked out at each call.
+from __future__ import annotations  # Or each call would evaluate inner functions' annotations.
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial

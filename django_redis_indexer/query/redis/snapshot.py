@@ -5,7 +5,7 @@ are right about every other row, whichever call they came from. So a row whose r
 ``records`` is judged by that record alone, and the answer is exact as of the last call.
 """
 
-from __future__ import annotations  # Or those of inner functions are worked out at each call.
+from __future__ import annotations  # Or each call would evaluate inner functions' annotations.
 
 import json
 from collections.abc import Callable, Iterable, Sequence

@@ -12,7 +12,7 @@ from ...schema.filters import Between, SortKey
 from ...schema.jsonkeys import MISSING
 from ...schema.paths import can_be_null, canonical_path, split_path
 from ...schema.structures import Cell
-from ...storage.encoding import END, NOT_NULL, NULL, TEXT
+from ...storage.encoding import END, NOT_NULL, NULL, TEXT, has_conversion
 from ...storage.steps import Steps
 from ..compat.querysets import Star, has_own_type
 from ..results import decoder
@@ -41,7 +41,7 @@ def largest_first(
         counts = _as_python_keys(counts, decode)
     keys = sorted(sorted(counts), key=counts.__getitem__, reverse=True)[:limit]
     # Printable text has no escapes and is not NULL, so it is its own value.
-    as_is = column.codec is TEXT and not hasattr(column.field, "from_db_value")
+    as_is = column.codec is TEXT and not has_conversion(column.field)
     values = keys if as_is and "".join(keys).isprintable() else map(decode, keys)
     return dict(zip(values, map(counts.__getitem__, keys), strict=True))
 
@@ -99,7 +99,7 @@ def aggregated_cell(schema: Schema, aggregate: Any) -> Cell | None:
     if not (cell and column) or cell.group or column.zoned or column.collation or column.key:
         return None
     # The ORM passes a total through the field's from_db_value(), whatever that makes of it.
-    adds_up = column.kind in _SUMMABLE and not hasattr(column.field, "from_db_value")
+    adds_up = column.kind in _SUMMABLE and not has_conversion(column.field)
     return cell if adds_up or type(aggregate) not in (Sum, Avg) else None
 
 

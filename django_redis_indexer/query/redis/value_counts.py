@@ -1,6 +1,6 @@
 """How many of a plan's rows have each value of a cell, and what those values add up to."""
 
-from __future__ import annotations  # Or those of inner functions are worked out at each call.
+from __future__ import annotations  # Or each call would evaluate inner functions' annotations.
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence

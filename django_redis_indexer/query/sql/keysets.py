@@ -92,7 +92,7 @@ def key_in(schema: Schema, ids: Sequence[str]) -> Q:
     return Q(Marked(_KeyIn(schema, tuple(ids)), "a list of keys"))
 
 
-class Position(Keyed):
+class PlaceInList(Keyed):
     """Each row's place in a list."""
 
     output_field = FloatField()

@@ -14,7 +14,7 @@ from ...exceptions import NotIndexed, QueryTooLarge
 from ...schema import jsonkeys
 from ...schema.as_indexed import SQL, AsIndexed, Sortable, TextMatch, can_match, is_encoded
 from ...schema.binding import Schema
-from ...schema.expressions import is_shadowed
+from ...schema.expressions import is_overridden
 from ...storage.encoding import codec_for
 from ...text.collation import sort_key
 from ..advice import advise_own_lookup, joined
@@ -70,7 +70,7 @@ class _Rewriter:
         self.count += 1
         if self.count > MAX_LOOKUPS:
             raise QueryTooLarge(f"The filter has more than {MAX_LOOKUPS} lookups. Use __in.")
-        if is_shadowed(self.annotations, key):
+        if is_overridden(self.annotations, key):
             return key, value
         if (found := resolve(self.schema, key)) is None:
             self.unknown.append(key)

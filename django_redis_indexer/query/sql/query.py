@@ -23,14 +23,14 @@ from .matching import CellOrder, ScoreValue
 
 
 class IndexedQuery(BaseQuery):
-    index: Schema
+    index_schema: Schema
     sorts_as_indexed = True  # False once to_queryset() has left later calls to the database.
     use_redis = True  # For the keys of the lookups that SQL lacks.
     numbers: Mapping[str, Mapping[str, float]] = MappingProxyType({})  # See ScoreValue.
 
     @classmethod
     def adopt(cls, query: Any, schema: Schema) -> Self:
-        query.__class__, query.index = subclasses.blended(type(query), cls), schema
+        query.__class__, query.index_schema = subclasses.blended(type(query), cls), schema
         return query  # type: ignore[no-any-return]
 
     def refine(self, lookup: Any, kind: str) -> Any:
@@ -38,7 +38,7 @@ class IndexedQuery(BaseQuery):
 
     def finish(self) -> Any:
         query, outline = (
-            self.with_each_row_once(partial(is_indexed, self.index)),
+            self.with_each_row_once(partial(is_indexed, self.index_schema)),
             queries.outline(self),
         )
         # A subquery needs no order unless it asks for one, or takes a slice.
@@ -64,24 +64,28 @@ class IndexedQuery(BaseQuery):
                 )
                 queries.set_order(self, [term for key in keys for term in self._terms(key)])
         elif order or otherwise is not None:
-            whole = total_order(self.index, order or otherwise or (), False)
+            whole = total_order(self.index_schema, order or otherwise or (), False)
             queries.set_order(self, [term for key in whole for term in self._terms(key)])
 
     def _stated_order(self) -> Order:
         outline = queries.outline(self)
         inherits = outline.order_by is None and not outline.grouped
         items = self.model._meta.ordering if inherits else outline.order_by  # type: ignore[union-attr]
-        return parse_ordering(self.index, items or (), annotations_of(self.index, outline))
+        return parse_ordering(
+            self.index_schema, items or (), annotations_of(self.index_schema, outline)
+        )
 
     def _asked_order(self) -> Order:
         outline = queries.outline(self)
         order = self._stated_order() if outline.order_by else outline.order_by
-        return asked_order(Spec(self.index, self.own_filters(), order), self.model)
+        return asked_order(Spec(self.index_schema, self.own_filters(), order), self.model)
 
     def own_filters(self) -> tuple[Any, ...]:
         """Return the lookups that only an index has, some of which bring an order."""
         marks = (each.mark for each in where_tree.conjuncts(self) if type(each) is Note)
-        return tuple(m.filter for m in marks if type(m) is OwnLookup and m.schema is self.index)
+        return tuple(
+            m.filter for m in marks if type(m) is OwnLookup and m.schema is self.index_schema
+        )
 
     def _terms(self, key: SortKey) -> Iterator[OrderBy]:
         by, descending, nulls_least = key
@@ -89,15 +93,15 @@ class IndexedQuery(BaseQuery):
             named = getattr(self.annotations.get(by.name), "score", None) is by
             yield OrderBy(F(by.name) if named else ScoreValue(by), descending)
             return
-        if not (columns := self.index.columns_of(by)):
-            yield OrderBy(CellOrder(self.index, by.position), descending)
+        if not (columns := self.index_schema.columns_of(by)):
+            yield OrderBy(CellOrder(self.index_schema, by.position), descending)
         for column in columns:
             nulls: Any = {"nulls_first" if descending != nulls_least else "nulls_last": True}
-            nulls = nulls if can_be_null(self.index.model, column.path) else {}
+            nulls = nulls if can_be_null(self.index_schema.model, column.path) else {}
             yield from (OrderBy(term, descending, **nulls) for term in sort_terms(column))
 
     def scores(self) -> dict[str, Score]:
-        named = annotations_of(self.index, queries.outline(self))
+        named = annotations_of(self.index_schema, queries.outline(self))
         return {name: each for name, each in named.items() if isinstance(each, Score)}
 
     def add_score(self, score: Score) -> None:
@@ -106,7 +110,7 @@ class IndexedQuery(BaseQuery):
         self.add_annotation(ScoreValue(score), score.name, select=selected)
 
     def combine(self, rhs: Any, connector: str) -> None:
-        ours = isinstance(rhs, IndexedQuery) and rhs.index is self.index
+        ours = isinstance(rhs, IndexedQuery) and rhs.index_schema is self.index_schema
         theirs, orders = rhs.scores() if ours else {}, (rhs.order_by, self.order_by)
         super().combine(rhs, connector)
         self.lenient = self.lenient or not ours or rhs.lenient or None

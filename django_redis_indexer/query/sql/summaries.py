@@ -12,9 +12,9 @@ from django.db.models import Avg, BinaryField, Count, F, Max, Min, OrderBy, Q, Q
 from ...schema import jsonkeys
 from ...schema.as_indexed import AsIndexed, Sortable
 from ...schema.binding import Schema
-from ...schema.expressions import is_shadowed
+from ...schema.expressions import is_overridden
 from ...schema.paths import Column, InvalidDeclaration, canonical_path, resolve_column, split_path
-from ...storage.encoding import NULL
+from ...storage.encoding import NULL, has_conversion
 from ..compat import queries
 from ..redis.summaries import aggregated_cell, largest_first, sort_cell
 from ..results import decoder
@@ -24,9 +24,11 @@ from .query import IndexedQuery
 def facet(rows: QuerySet[Any], schema: Schema, name: str, limit: int | None) -> dict[Any, int]:
     column = None
     with suppress(InvalidDeclaration):  # An annotation, or a type that no index holds.
-        column = None if is_shadowed(rows.query.annotations, name) else resolve_column(schema, name)
+        column = (
+            None if is_overridden(rows.query.annotations, name) else resolve_column(schema, name)
+        )
     if column and column.kind != "point":
-        return largest_first(column, rows.db, _tally(rows, schema, column), limit)
+        return largest_first(column, rows.db, _value_counts(rows, schema, column), limit)
     joins = any(field.is_relation for field in split_path(schema.model, name)[0])
     return dict(sorted(_groups(rows, schema, name, joins), key=lambda group: -group[-1])[:limit])
 
@@ -42,7 +44,7 @@ def ranges(
         # Django drops a bound that is past the column's range, and would so count NULL.
         tests.append((f"{path}__isnull", False))
         counts[f"range_{number}"] = Count(key, filter=Q(*tests), distinct=many)
-    rows = rows if is_shadowed(rows.query.annotations, path) else _afresh(rows, schema)
+    rows = rows if is_overridden(rows.query.annotations, path) else _afresh(rows, schema)
     return dict(zip(lookups, rows.aggregate(**counts).values(), strict=True))
 
 
@@ -60,7 +62,7 @@ def _groups(rows: QuerySet[Any], schema: Schema, path: str, joins: bool, **more:
     return list(groups.annotate(facet_rows=Count("pk", distinct=True) if joins else Count("*")))
 
 
-def _tally(rows: QuerySet[Any], schema: Schema, column: Column) -> Counter[str]:
+def _value_counts(rows: QuerySet[Any], schema: Schema, column: Column) -> Counter[str]:
     path, more = column.path, dict[str, Any]()
     if column.key:
         path = "facet_key"
@@ -72,7 +74,7 @@ def _tally(rows: QuerySet[Any], schema: Schema, column: Column) -> Counter[str]:
     for found, *_, count in _groups(rows, schema, path, joins, **more):
         if column.key:
             found = jsonkeys.cell_of(jsonkeys.loads(found or "[null]")[0])
-        converted = not column.key and hasattr(column.field, "from_db_value")
+        converted = not column.key and has_conversion(column.field)
         values = (found or [None]) if column.is_array else [found]
         plain = (column.prepare(v) if converted and v is not None else v for v in values)
         counts.update(dict.fromkeys(map(column.encode, plain), count))
@@ -91,7 +93,7 @@ def aggregate(rows: QuerySet[Any], schema: Schema, aggregates: Mapping[str, Any]
                 rows, schema.columns_of(sort_cell(schema, cell))[0], function
             )
         elif compares and kind in ("ip", "uuid", "boolean", "binary"):
-            keys = _tally(rows, schema, cell.column).keys() - {NULL}
+            keys = _value_counts(rows, schema, cell.column).keys() - {NULL}
             pick = min if type(function) is Min else max
             best = decoder(cell.column, rows.db)(pick(keys)) if keys else function.default
             found[name] = len(keys) if function.distinct else best

@@ -136,7 +136,7 @@ local function save(version)
     fields[n + 1], fields[n + 2] = "edited:" .. name, version
   end
   if #fields > 0 then call("HSET", meta, unpack(fields)) end
-  -- For query/redis/guessing.py. Each entry names the one before it, as in :changes.
+  -- For query/redis/guessing.py. Each item names the one before it, as in :changes.
   for name, words in pairs(coined) do
     local last, born = unpack(call("HMGET", meta, "coined:" .. name, "born"))
     local key, number = meta .. ":" .. name .. ":coined", string.match(last or "0", "%d+") + 1
