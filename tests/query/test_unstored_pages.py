@@ -1,5 +1,6 @@
 """Pages whose fields Redis does not store, for which SQL is compiled once."""
 
+from threading import get_ident
 from unittest.mock import patch
 from uuid import UUID
 
@@ -14,6 +15,7 @@ from django_redis_indexer.sync.capture import tracker_of
 from tests.indexes.test_fields import CASES
 from tests.support.league import behind_its_back
 from tests.support.scratch import Scratch, forget_models, model_of, transactional_db  # noqa: F401
+from tests.support.work import at_once
 
 pytestmark = pytest.mark.parametrize("source", ["redis"])
 
@@ -114,6 +116,32 @@ def test_a_field_whose_sql_depends_on_the_request(create, serve, field):
     with patch.object(Masked, "shown", True):
         assert rows.get(rank=1).note == "secret"
     assert rows.get(rank=1).note == model.objects.get().note == "***"
+
+
+def test_each_thread_has_its_own_converters(create, serve, monkeypatch):
+    """GeoDjango's hold a GEOS reader, which mixes geometries up if two threads use it at once."""
+    operations, calls = type(connection.ops), []
+    usual = operations.get_db_converters
+
+    def converters(self, expression):
+        def convert(value, *_):
+            calls.append(owner == get_ident())
+            return value
+
+        owner = get_ident()
+        return [*usual(self, expression), convert]
+
+    def write_and_read(n):
+        model.objects.create(rank=n + 1, note="new")
+        assert rows.get(rank=n + 1).note == "new"
+
+    monkeypatch.setattr(operations, "get_db_converters", converters)
+    fields = {"rank": models.IntegerField(), "note": models.TextField()}
+    model = create(model_of(ScoreIndex("rank"), store=(), **fields))
+    rows = serve(model)
+    write_and_read(5)
+    at_once(write_and_read, 1)
+    assert set(calls) == {True}
 
 
 def test_a_page_does_not_count_as_a_write(create, serve):
