@@ -211,7 +211,11 @@ class RowsByKey(_ByKeys):
         """Return those that exist and meet the condition, in the order of their ids."""
         if self.has_integer_key:  # Which saves encoding each row's key.
             keys: Sequence[Any] = list(map(decode_int, ids))
-            rows = self.select.rows(connection, self._among(keys))
+            if connection.vendor == "postgresql":  # It parses one array sooner than a list.
+                test = f"{self.key_columns[0]} = ANY(%s)", ["{" + ",".join(map(str, keys)) + "}"]
+            else:
+                test = self._among(keys), []
+            rows = self.select.rows(connection, *test)
             found = dict(zip(map(itemgetter(*self.key_places), rows), rows, strict=True))
         else:
             keys, id_of = ids, self.schema.key.id_of
