@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 from django.core.exceptions import FieldError
 from django.db import DEFAULT_DB_ALIAS, connections
-from django.db.models.query import EmptyQuerySet
 
 from ..exceptions import IndexUnavailable, NotIndexed
 from ..schema.binding import Schema
@@ -110,7 +109,7 @@ class Evaluation:
     def _is_empty(self) -> bool:
         if self.spec:
             return NOTHING in self.spec.filters
-        return not self.lazy and isinstance(self.queryset, EmptyQuerySet)
+        return not self.lazy and bool(self.queryset.query.is_empty())
 
     def _is_unsure(self) -> bool:
         if has_own_writes(self.schema, self.alias):

@@ -18,6 +18,7 @@ from django.utils.functional import LazyObject, Promise
 from ..schema.binding import Answer, Schema
 from ..schema.filters import And, DeferredPredicate, Node, Not, Or, Related
 from ..schema.paths import Column, canonical_path, has_gaps, split_path
+from ..storage.encoding import overrides
 from .compat.where_tree import lookup_origin
 
 MAX_DEPTH = 32
@@ -36,6 +37,7 @@ class Resolved(NamedTuple):
     lookup: str
     in_django: bool  # Otherwise only the index has this lookup.
     last: Any  # The last field that the key names, if any.
+    may_wait: bool  # False if the field's own code prepares values, which must happen only once.
 
 
 def answer_for(schema: Schema, path: str, lookup: str) -> Answer | None:
@@ -58,7 +60,10 @@ def resolve(schema: Schema, key: str) -> Resolved | None:
             origin = lookup_origin(schema, path, lookup)
             if origin == "custom" and lookup in Field.class_lookups:
                 return None  # The field gives one of Django's names a meaning of its own.
-            return Resolved(*answer, lookup, origin == "django", fields[-1] if fields else None)
+            columns = schema.key.columns if path == "pk" else filter(None, [answer.column])
+            own = any(overrides(column.field, "get_prep_value") for column in columns)
+            last = fields[-1] if fields else None
+            return Resolved(*answer, lookup, origin == "django", last, not own)
     return None
 
 
@@ -132,7 +137,9 @@ class SimpleFilter:
         self.count += 1
         if (found := resolve(self.schema, key)) is None or self.count > MAX_LOOKUPS:
             raise _NotSimple
-        make, column, lookup, in_django, last = found
+        make, column, lookup, in_django, last, may_wait = found
+        if not may_wait:
+            raise _NotSimple
         if lookup in ("in", "range"):
             value = _fixed_list(value, last)
         elif type(value) not in _SCALARS:

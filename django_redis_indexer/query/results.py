@@ -3,15 +3,18 @@
 import json
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from operator import methodcaller
 from typing import Any
 
 from django.db import connections
+from django.db.models import DateTimeField
 
 from ..db.rows import RowsByKey, content_types, is_backend_converter
 from ..schema.binding import Schema
 from ..schema.paths import Column, canonical_path
-from ..storage.encoding import END, NULL
+from ..storage.encoding import END, NULL, has_conversion, overrides, value_field
 from ..storage.steps import Steps
+from ..sync.handle import IndexHandle, handle_of
 from .compat import projections, queries, querysets
 from .compat.projections import Projection
 from .evaluation import Evaluation
@@ -29,15 +32,24 @@ _parse = json.JSONDecoder().raw_decode
 
 
 def _from_db(field: Any, alias: str) -> list[Convert]:
-    """Return the field's own conversions, such as from_db_value()."""
+    """Return what turns a value as it is stored into the one that the ORM gives."""
+    plain, connection = value_field(field), connections[alias]
+    steps: list[Convert] = []
+    if isinstance(plain, DateTimeField) and connection.settings_dict["TIME_ZONE"]:
+        steps.append(partial(_unless_none, methodcaller("astimezone", connection.timezone)))
+    column = field.get_col(field.model._meta.db_table) if hasattr(field, "model") else field
+    own = any(not is_backend_converter(each) for each in column.get_db_converters(connection))
+    if own or has_conversion(field) or has_conversion(plain):
+        steps.append(partial(_convert, column, alias))
+    return steps
+
+
+def _convert(column: Any, alias: str, value: Any) -> Any:
+    """Ask for the converters each time, since they may depend on the request."""
     connection = connections[alias]
-    column = field.get_col(field.model._meta.db_table) if hasattr(field, "model") else None
-    found = (column or field).get_db_converters(connection)
-    return [partial(_convert, one, column, alias) for one in found if not is_backend_converter(one)]
-
-
-def _convert(convert: Any, column: Any, alias: str, value: Any) -> Any:
-    return convert(value, column, connections[alias])
+    for convert in column.get_db_converters(connection):
+        value = value if is_backend_converter(convert) else convert(value, column, connection)
+    return value
 
 
 def _unless_none(convert: Convert, value: Any) -> Any:
@@ -95,15 +107,16 @@ def _places(schema: Schema, names: tuple[str, ...]) -> list[int] | None:
 def _selects_itself(field: Any) -> bool:
     """Tell whether a field writes its own SQL, which may differ from one request to the next."""
     selected = field.get_col(field.model._meta.db_table).output_field
-    methods = field.get_col, selected.get_col, selected.select_format
-    return not all(method.__module__.startswith("django.") for method in methods)
+    return overrides(field, "get_col") or overrides(selected, "get_col", "select_format")
 
 
 @lru_cache(maxsize=256)
-def _by_keys(
-    schema: Schema, alias: str, names: tuple[str, ...], _: Any
-) -> tuple[RowsByKey, Any] | None:
-    """Compile a page's query once, since compiling takes longer than both servers' answers."""
+def _by_keys(handle: IndexHandle, names: tuple[str, ...], _: Any) -> tuple[RowsByKey, Any] | None:
+    """Compile a page's query once, since compiling takes longer than both servers' answers.
+
+    A change of settings brings a new handle, and so a new query.
+    """
+    schema, alias = handle.schema, handle.alias
     fields = list(map(schema.model._meta.get_field, names))
     if any(map(_selects_itself, fields)):
         return None
@@ -191,12 +204,8 @@ class Results(Evaluation):
         kind, names, computed = self.projection
         lazy = self.lazy
         plain = lazy and lazy.has_every_row and kind is projections.INSTANCES and not computed
-        short = plain and len(hits) <= MAX_PAGE
-        if (
-            short
-            and names
-            and (ready := _by_keys(schema, self.alias, names, content_types(schema)))
-        ):
+        short, handle = plain and len(hits) <= MAX_PAGE, handle_of(schema, self.alias)
+        if short and names and (ready := _by_keys(handle, names, content_types(schema))):
             select, conversions = ready
             loaded = select.rows(connections[self.alias], list(by_id))
             values = [*loaded.values()]

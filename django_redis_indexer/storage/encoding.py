@@ -257,10 +257,14 @@ _CODECS = {
 }
 
 
+def overrides(field: Any, *methods: str) -> bool:
+    """Tell whether any of these is not Django's, and so may depend on the request."""
+    return not all(getattr(field, name).__module__.startswith("django.") for name in methods)
+
+
 def has_conversion(field: Any) -> bool:
     """Tell whether a field's own code converts what the database gives."""
-    usual = field.get_db_converters.__module__.startswith("django.")
-    return hasattr(field, "from_db_value") or not usual
+    return hasattr(field, "from_db_value") or overrides(field, "get_db_converters")
 
 
 def value_field(field: "Field[Any, Any]") -> "Field[Any, Any]":

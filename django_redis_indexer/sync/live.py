@@ -55,9 +55,9 @@ def require_usable(handle: IndexHandle, live: GenerationInfo) -> None:
     if built_as != wanted or not manifest.shares_base(
         handle.schema, manifest.load(live.fingerprint)
     ):
-        raise Outdated(
-            f"{handle.schema.label} was built from another declaration or settings: {REBUILD}."
-        )
+        cause = "another declaration or settings"
+        cause = cause if live.layout == LAYOUT_VERSION else "another layout of the keys"
+        raise Outdated(f"{handle.schema.label} was built from {cause}: {REBUILD}.")
 
 
 def require_own(generation: LiveGeneration) -> None:

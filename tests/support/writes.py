@@ -70,7 +70,10 @@ def assert_same_rows(model, using="default"):
         for *pk, value in rows.values_list(*key, path):
             expected[value].add(tuple(pk))
         for value, keys in expected.items():
-            assert Counter(found.filter(**{path: value})) == Counter(keys), (path, value)
+            having = Counter(found.filter(**{path: value}))
+            # Django prepares a foreign key's value twice, and so may itself find nothing.
+            if having or rows.filter(**{path: value}).exists():
+                assert having == Counter(keys), (path, value)
 
 
 def assert_synced(*owners, using="default"):

@@ -25,7 +25,7 @@ from .value_counts import Wanted, addends, count_values, float_sum
 
 _SIMPLE = Count, Min, Max, Sum, Avg
 _SUMMABLE = ("integer", "float", "decimal", "duration")
-_EXACT = Context(prec=2000)
+_EXACT, _AVERAGES = Context(prec=2000), Context(prec=28)  # Not the thread's, as SQL ignores that.
 
 
 def facet_cell(schema: Schema, name: str) -> Cell | None:
@@ -154,4 +154,5 @@ def _total(function: Any, cell: Any, counts: Counter[str], rows: int) -> Any:
     with localcontext(_EXACT):
         parts = [decode(key) * count for key, count in counts.items()]
         total = float_sum(parts) if kind == "float" else sum(parts[1:], parts[0])
-    return total if type(function) is Sum else total / rows
+    with localcontext(_AVERAGES):
+        return total if type(function) is Sum else total / rows
