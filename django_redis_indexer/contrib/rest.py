@@ -17,6 +17,7 @@ from ..exceptions import IndexUnavailable, QueryTooLarge
 from ..manager import BoundManager
 from ..query.facets import Facet
 from ..query.queryset import RedisQuerySet
+from ..query.suggesting import suggest_options
 from ..storage.geometry import Point
 from ..text.analysis import MAX_QUERY_LENGTH
 
@@ -122,8 +123,7 @@ class SuggestionMixin:
                 options = backend.get_search_options(request, self)
             else:  # It may hide rows, whose words must not be offered.
                 rows = backend.filter_queryset(request, rows, self)
-        shared = {name: options[name] for name in ("prefix", "fields") if name in options}
-        response.data["suggestion"] = _indexed(rows, self).suggest(text, **shared)
+        response.data["suggestion"] = _indexed(rows, self).suggest(text, **suggest_options(options))
         return response
 
 

@@ -40,13 +40,18 @@ class Resolved(NamedTuple):
     may_wait: bool  # False if the field's own code prepares values, which must happen only once.
 
 
+def _compared(schema: Schema, path: str, answer: Answer) -> Iterable[Column]:
+    """Return the columns that a lookup compares. That of a composite key has several."""
+    return schema.key.columns if path == "pk" else filter(None, [answer.column])
+
+
 def answer_for(schema: Schema, path: str, lookup: str) -> Answer | None:
     """Indexes compare by code point, so leave a field that asks for a collation to SQL."""
     path = canonical_path(schema.model, path)
     answer = schema.lookups.get(path, {}).get(lookup)
     if answer is None or lookup == "isnull":
         return answer
-    for column in schema.key.columns if path == "pk" else filter(None, [answer.column]):
+    for column in _compared(schema, path, answer):
         if column.has_loose_equality or (column.collation and lookup in _ORDER):
             return None
     return answer
@@ -60,7 +65,7 @@ def resolve(schema: Schema, key: str) -> Resolved | None:
             origin = lookup_origin(schema, path, lookup)
             if origin == "custom" and lookup in Field.class_lookups:
                 return None  # The field gives one of Django's names a meaning of its own.
-            columns = schema.key.columns if path == "pk" else filter(None, [answer.column])
+            columns = _compared(schema, path, answer)
             own = any(overrides(column.field, "get_prep_value") for column in columns)
             last = fields[-1] if fields else None
             return Resolved(*answer, lookup, origin == "django", last, not own)
@@ -148,7 +153,7 @@ class SimpleFilter:
         # And a part of a document or an array may be NULL when the whole is not.
         if negated and (getattr(last, "generated", False) or (column and last and has_gaps(last))):
             raise _NotSimple
-        node = node_for(make, column, value) if column and column.zoned else make(value)
+        node = node_for(make, column, value)
         self.deferred = self.deferred or type(node) is DeferredPredicate
         if column and column.group:
             if self.joined or not top:

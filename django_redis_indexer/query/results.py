@@ -204,8 +204,10 @@ class Results(Evaluation):
         kind, names, computed = self.projection
         lazy = self.lazy
         plain = lazy and lazy.has_every_row and kind is projections.INSTANCES and not computed
-        short, handle = plain and len(hits) <= MAX_PAGE, handle_of(schema, self.alias)
-        if short and names and (ready := _by_keys(handle, names, content_types(schema))):
+        ready = None
+        if plain and names and len(hits) <= MAX_PAGE:
+            ready = _by_keys(handle_of(schema, self.alias), names, content_types(schema))
+        if names and ready:
             select, conversions = ready
             loaded = select.rows(connections[self.alias], list(by_id))
             values = [*loaded.values()]

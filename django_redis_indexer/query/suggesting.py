@@ -1,6 +1,6 @@
 """suggest(): count the words of a fuzzy search's matches, so that hidden rows have no say."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from django.db import connections
@@ -19,6 +19,11 @@ from .redis import searching
 from .redis.planner import Plan
 from .redis.reader import Reader
 from .spec import Spec
+
+
+def suggest_options(search_options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those options of search() that suggest() takes too."""
+    return {name: search_options[name] for name in ("prefix", "fields") if name in search_options}
 
 
 def suggestion(

@@ -11,7 +11,7 @@ from django.db import connection
 from django.db.models import ForeignKey, Model
 from django.db.models.query_utils import check_rel_lookup_compatibility
 
-from ..storage.encoding import NULL, Codec, codec_for, value_field
+from ..storage.encoding import NULL, Codec, codec_for, overrides, value_field
 from .expressions import every_row
 from .jsonkeys import KEY, KeyCell, cell_for_lookup
 
@@ -85,7 +85,7 @@ class Column:
     @cached_property
     def _converts_late(self) -> bool:
         """Tell whether a custom field makes its column's value only in get_db_prep_value()."""
-        custom = not type(self.field).get_db_prep_value.__module__.startswith("django.")
+        custom = overrides(self.field, "get_db_prep_value")
         return custom and self.codec.kind in ("text", "integer", "float", "binary")
 
     @cached_property

@@ -143,7 +143,7 @@ class Generation:
         return self.partitions[0].server.failure(ResponseError(probe.lease.lstrip("-")))
 
     def examine(self, schema: Schema) -> list[Probe]:
-        return self.probe(sized=[part for each in sized_keys(schema) for part in each])
+        return self.probe(sized=_sized_arguments(schema))
 
     def invalidate(self, seconds: float = 0) -> None:
         """Make readers look at the database before they trust this generation, for so long."""
@@ -204,6 +204,10 @@ def sized_keys(schema: Schema) -> list[tuple[str, str, str]]:
     for name in (dictionary.name for dictionary in schema.dictionaries.values()):
         found += [("HLEN", name, name), ("HLEN", f"{name}:names", name)]
     return found
+
+
+def _sized_arguments(schema: Schema) -> list[str]:
+    return [part for each in sized_keys(schema) for part in each]
 
 
 def _refuse_if_unsafe(server: Server, info: dict[str, str]) -> None:
@@ -276,7 +280,7 @@ class LiveGeneration(Generation):
     @cached_property
     def sized(self) -> list[str]:
         schema = self.schema or (self.overlap.readable if self.overlap else self.declared)
-        return [part for each in sized_keys(schema) for part in each]
+        return _sized_arguments(schema)
 
     @cached_property
     def sources_by_tag(self) -> dict[str, list[Source]]:

@@ -21,6 +21,7 @@ from ...query.fallback import OnlySQL
 from ...query.lookups import MAX_LOOKUPS, resolve
 from ...query.queryset import RedisQuerySet, adopt
 from ...query.sql.keysets import key_in
+from ...query.suggesting import suggest_options
 from ...schema.binding import Schema
 from ...schema.paths import canonical_path, split_path
 from ...search.ranking import Options, Search
@@ -86,10 +87,9 @@ class RedisSearchMixin:
         response = super().changelist_view(request, *args, **kwargs)  # type: ignore[misc]
         listed = (getattr(response, "context_data", None) or {}).get("cl")
         if self.search_suggest and listed and listed.query and not listed.result_count:
-            rows, options = self.get_queryset(request), self.search_options or {}
-            shared = {name: options[name] for name in ("prefix", "fields") if name in options}
+            rows, options = self.get_queryset(request), suggest_options(self.search_options or {})
             with suppress(NotIndexed):  # With STRICT, for a filter of get_queryset().
-                if text := adopt(rows, self._schema()).suggest(listed.query, **shared):
+                if text := adopt(rows, self._schema()).suggest(listed.query, **options):
                     link = listed.get_query_string({SEARCH_VAR: text})
                     message = format_html('Did you mean <a href="{}">{}</a>?', link, text)
                     self.message_user(request, message)
