@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import PurePath
 from zlib import crc32
 
-LAYOUT_VERSION = 2
+LAYOUT_VERSION = 3
 CLUSTER_SLOTS = 16384
 
 
@@ -22,7 +22,7 @@ def versioned(prefix: str) -> str:
 
 def every_version(prefix: str) -> set[str]:
     """Return the prefix of each layout so far. Layout 1 recorded the setting as it is."""
-    return {prefix, versioned(prefix)}
+    return {prefix, *(f"{prefix}:{layout}" for layout in range(2, LAYOUT_VERSION + 1))}
 
 
 def namespace(prefix: str, database: str, label: str, epoch: str) -> str:
