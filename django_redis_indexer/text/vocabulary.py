@@ -35,8 +35,8 @@ class Vocabulary:
         self.pairs = np.zeros(len(lengths), np.uint64)
         for length in np.unique(lengths).tolist():
             alike = slice(self.starts[length], self.starts[length + 1])
-            codes = np.frombuffer("".join(self.words[alike]).encode("utf-32-le"), np.uint32)
-            codes = codes.reshape(-1, length)
+            letters = "".join(self.words[alike]).encode("utf-32-le")
+            codes = np.frombuffer(letters, np.uint32).reshape(-1, length)
             padded = np.pad(codes, ((0, 0), (1, 1)), constant_values=ord(" ")).astype(np.uint64)
             self.pairs[alike] = np.bitwise_or.reduce(_pair(padded[:, :-1], padded[:, 1:]), axis=1)
             so_far = np.bitwise_or.accumulate(1 << codes % 32, axis=1)

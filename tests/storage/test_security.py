@@ -193,7 +193,7 @@ def test_the_documented_commands_suffice_are_harmless_and_are_in_redis_6_2(build
         world.exercise(80)
         for action in ("verify", "sync", "status"):
             command(action, "catalog.Item")
-        logs = ":changes", ":coined", ":used"
+        logs = ":changes", ":new-terms", ":used"
         assert all(key.endswith(logs) for key in set(client.scan_iter()) - lasting)
         build(Item)
         command("drop", "catalog.Item")

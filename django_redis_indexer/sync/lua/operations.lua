@@ -107,15 +107,15 @@ end
 
 -- Applies edits[from], and as many of the next as belong in the same block. Those are the ones
 -- that come before it and not before the block's start, so the block is rebuilt from its end.
--- Returns the place of the next edit, and how many more blocks there are.
+-- Returns the place of the next edit, and how many more blocks there are. If there is a table of
+-- `terms`, it notes there a term's first posting and the removal of its last.
 local parts = {}
-local function edit_block(key, width, edits, from, to, new_terms)
+local function edit_block(key, width, edits, from, to, terms)
   local edit = edits[from]
   local cut = #edit - width - 1
   local term = sub(edit, 1, cut)
   local old, is_first = structures.block_for(key, term, sub(edit, 1, -2))
   local block = old or term
-  if not old then new_terms[#new_terms + 1] = term end
   local size, n, i = #block, 0, from
   local first, second = order_of(edit, cut, width)
   while true do
@@ -137,14 +137,21 @@ local function edit_block(key, width, edits, from, to, new_terms)
   if n == 0 then return i, 0 end
   parts[n + 1] = sub(block, 1, size)
   for k = 1, n / 2 do parts[k], parts[n + 2 - k] = parts[n + 2 - k], parts[k] end
-  return i, replace_block(key, term, width, old, concat(parts, "", 1, n + 1))
+  local more = replace_block(key, term, width, old, concat(parts, "", 1, n + 1))
+  if terms and not old then
+    terms[sub(term, 1, -2)] = true
+  elseif terms and more < 0 and call("ZLEXCOUNT", key, "[" .. term, "(" .. sub(term, 1, -2) .. "\2") == 0 then
+    terms[sub(term, 1, -2)] = false
+  end
+  return i, more
 end
 
 -- The width of a posting and its bytes after the number; then edits, in falling order. Each is a
 -- term, its separator, a posting, and "+" to add it or "-" to remove it.
 function operations.postings(name, args, from, to)
   local key, width, after = meta .. ":" .. name, args[from] + 0, args[from + 1] + 1
-  local postings, blocks, new_terms = 0, 0, structures.coined[name] or {}
+  local postings, blocks = 0, 0
+  local terms = sub(name, 1, 6) == "words:" and (structures.changed_terms[name] or {})
   from = from + 2
   for i = from, to do
     args[i] = numbered(args[i], after)
@@ -152,11 +159,11 @@ function operations.postings(name, args, from, to)
   end
   while from <= to do
     local more
-    from, more = edit_block(key, width, args, from, to, new_terms)
+    from, more = edit_block(key, width, args, from, to, terms)
     blocks = blocks + more
   end
   structures.edited[name] = true
-  if #new_terms > 0 and sub(name, 1, 6) == "words:" then structures.coined[name] = new_terms end
+  if terms and next(terms) then structures.changed_terms[name] = terms end
   count("postings:" .. name, postings)
   count("size:" .. name, blocks)
 end

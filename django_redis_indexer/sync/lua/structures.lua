@@ -15,8 +15,9 @@ end
 
 -- Fields of the metadata to add to, and the layers and postings that have changed.
 local steps, edited = {}, {}
--- The words that no row had before, by the name of their postings.
-local coined, KEPT_COININGS = {}, 1000
+-- By the name of their postings, the terms that are new (true) or that no row has any more (false).
+local changed_terms = {}
+local KEPT_TERMS = 10000 -- Members of the log of new terms.
 
 local function count(field, step)
   steps[field] = (steps[field] or 0) + step
@@ -116,6 +117,29 @@ local function block_for(key, term, entry)
   return call("ZRANGEBYLEX", key, past, "(" .. sub(term, 1, -2) .. "\2", "LIMIT", "0", "1")[1], true
 end
 
+-- The log of new terms, from which query/redis/guessing.py updates a vocabulary.
+
+-- Each write has the next number as its score, and a marker: \255, which sorts after its terms, and
+-- its token. A marker shows that the log reaches back to that write, and that Redis has not gone
+-- back to a time before it. A write that only removes terms has one too, since going back to before
+-- it would restore terms that a vocabulary may lack.
+local function log_terms(name, terms, version)
+  local key, field = meta .. ":" .. name .. ":new-terms", "new-terms:" .. name
+  local last, born = unpack(call("HMGET", meta, field, "born"))
+  last = last or "0:" .. (born or "")
+  local number = string.match(last, "%d+") + 1
+  local token = string.format("%d:%s", number, version)
+  local scored, gone = {number - 1, "\255" .. last, number, "\255" .. token}, {}
+  for term, is_new in pairs(terms) do
+    local n = #scored
+    if is_new then scored[n + 1], scored[n + 2] = number, term else gone[#gone + 1] = term end
+  end
+  call("ZADD", key, unpack(scored))
+  if #gone > 0 then call("ZREM", key, unpack(gone)) end
+  call("ZREMRANGEBYRANK", key, "0", "-" .. KEPT_TERMS + 1)
+  call("HSET", meta, field, token)
+end
+
 -- The metadata.
 
 -- A version is a time in microseconds, so that a Redis which has gone back to a snapshot never
@@ -136,21 +160,14 @@ local function save(version)
     fields[n + 1], fields[n + 2] = "edited:" .. name, version
   end
   if #fields > 0 then call("HSET", meta, unpack(fields)) end
-  -- For query/redis/guessing.py. Each item names the one before it, as in :changes.
-  for name, words in pairs(coined) do
-    local last, born = unpack(call("HMGET", meta, "coined:" .. name, "born"))
-    local key, number = meta .. ":" .. name .. ":coined", string.match(last or "0", "%d+") + 1
-    call("HSET", meta, "coined:" .. name, string.format("%d:%s", number, version))
-    call("ZADD", key, number, (last or "0:" .. (born or "")) .. "\1" .. concat(words))
-    call("ZREMRANGEBYRANK", key, "0", "-" .. KEPT_COININGS + 1)
-  end
+  for name, terms in pairs(changed_terms) do log_terms(name, terms, version) end
   for field, step in pairs(steps) do
     if step ~= 0 then call("HINCRBY", meta, field, string.format("%d", step)) end
   end
 end
 
 return {
-  BLOCK_BYTES = BLOCK_BYTES, POSTINGS_BYTES = POSTINGS_BYTES, edited = edited, coined = coined,
+  BLOCK_BYTES = BLOCK_BYTES, POSTINGS_BYTES = POSTINGS_BYTES, edited = edited, changed_terms = changed_terms,
   to_bytes = to_bytes, to_number = to_number, count = count, place = place, put = put,
   code_of = code_of, order_of = order_of, position = position, block_for = block_for,
   version_after = version_after, save = save,

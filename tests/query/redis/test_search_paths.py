@@ -149,7 +149,7 @@ def test_a_word_saved_a_moment_ago_is_found(create, serve, monkeypatch):
     model.objects.create(value="refrigerator")
     model.objects.create(value="microwave")
     ((server, key),) = handle_of(rows.schema, "default").current.partitions
-    server.call("ZREMRANGEBYRANK", f"{key}:words:value:coined", 0, -2)
+    server.call("ZREMRANGEBYRANK", f"{key}:words:value:new-terms", 0, -2)
     assert rows.suggest("refridgerater") == "refrigerator" and len(loads) == 4
 
 

@@ -115,28 +115,28 @@ function operations.postings(name, token, after, few, share, before, width, ...)
   return {now, blocks, done}
 end
 
-local function coined(name)
-  return call("HGET", meta, "coined:" .. name) or "0:" .. (born or "")
+-- Names the last write in the log of new terms: see sync/lua/structures.lua.
+local function newest_token(name)
+  return call("HGET", meta, "new-terms:" .. name) or "0:" .. (born or "")
 end
 
--- Checks a vocabulary that the caller keeps. Returns 1 if it lacks no word; or the newest token,
--- and the log's first entries since the caller's, unless those are no longer kept.
-function operations.coined(name, token)
-  local now = coined(name)
-  if now == token then return 1 end
-  local key, from = meta .. ":" .. name .. ":coined", "(" .. match(token, "%d+")
-  local entries = call("ZRANGEBYSCORE", key, from, "+inf", "LIMIT", "0", "50")
-  return {now, #entries > 0 and sub(entries[1], 1, #token + 1) == token .. "\1" and entries}
+-- Checks a vocabulary that the caller read between the writes `first` and `last`. Returns 1 if it
+-- lacks no term; or the newest token, and the log's first members since, unless it lacks either write.
+function operations.new_terms(name, first, last)
+  local key, now = meta .. ":" .. name .. ":new-terms", newest_token(name)
+  if now == first and now == last then return 1 end
+  local from = call("ZSCORE", key, "\255" .. last) and call("ZSCORE", key, "\255" .. first)
+  return {now, from and concat(call("ZRANGEBYSCORE", key, "(" .. from, "+inf", "LIMIT", "0", "2000"), "\1")}
 end
 
 -- Returns the token of the log, the terms from `low` on, each ended by \1, and whether more follow.
 function operations.terms(name, low)
-  if blocks_left < 10 then return {coined(name), "", 1} end
+  if blocks_left < 10 then return {newest_token(name), "", 1} end
   local terms = call("ZRANGEBYLEX", meta .. ":" .. name, low, "+", "LIMIT", "0", blocks_left)
   local more = #terms == blocks_left
   blocks_left = blocks_left - #terms
   for i = 1, #terms do terms[i] = sub(terms[i], 1, (find(terms[i], "\1", 1, true))) end
-  return {coined(name), concat(terms), more and 1 or 0}
+  return {newest_token(name), concat(terms), more and 1 or 0}
 end
 
 local spelled = {}
