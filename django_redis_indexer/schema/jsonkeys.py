@@ -1,27 +1,49 @@
 """A key of a JSONField. Its values compare as PostgreSQL's jsonb does, on every database."""
 
 import json
-from collections.abc import Sequence
-from decimal import Decimal
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from math import isfinite
 from typing import Any
 
-from django.core.exceptions import EmptyResultSet
+from django.core.exceptions import EmptyResultSet, FullResultSet
+from django.db.backends.signals import connection_created
 from django.db.models import Func, TextField
+from django.dispatch import receiver
 
-from ..storage.encoding import NULL, Codec, decode_decimal, decode_text, encode_decimal, encode_text
+from ..storage.encoding import (
+    NULL,
+    SEP,
+    Codec,
+    decode_decimal,
+    decode_text,
+    encode_decimal,
+    encode_int,
+    encode_text,
+)
+
+Json = dict[str, "Json"] | list["Json"] | str | Decimal | float | int | bool | None
+FacetValue = str | float | int | bool | None
 
 # A cell starts with its type, and values of different types sort in this order.
 JSON_NULL, STRING, NUMBER, BOOLEAN, ARRAY, OBJECT, MISSING = "0123456"
+_EMPTY_ARRAY = "/"  # jsonb sorts it before null, unless it is inside another value.
 _TYPE_NAMES = {
     "null": JSON_NULL,
     "string": STRING,
     "text": STRING,
-    "array": ARRAY,
     "object": OBJECT,
     **dict.fromkeys(("number", "integer", "unsigned integer", "real", "double", "decimal"), NUMBER),
     **dict.fromkeys(("boolean", "true", "false"), BOOLEAN),
 }
+# jsonb compares the strings in a value by the database's collation, and an index by code point.
+_WITH_HEX_STRINGS = r"""(SELECT string_agg(CASE left(token[1], 1) WHEN '"'
+THEN '"' || encode(convert_to(token[1]::jsonb ->> 0, 'UTF8'), 'hex') || '"' ELSE token[1] END,
+'' ORDER BY place)::jsonb FROM regexp_matches(({0} #> {1})::text, '"(?:[^"\\]|\\.)*"|[^"]+', 'g')
+WITH ORDINALITY tokens(token, place))""".replace("\n", " ")
 # From the document, {0}, and the path, {1}. "listed" is the value in an array, as JSON.
 _PARTS = {
     "postgresql": {
@@ -29,11 +51,15 @@ _PARTS = {
         STRING: '({0} #>> {1}) COLLATE "C"',
         NUMBER: "({0} #>> {1})::numeric",
         BOOLEAN: "({0} #>> {1})::boolean::integer",
+        "length": "jsonb_array_length({0} #> {1})",
+        "contents": _WITH_HEX_STRINGS,
         "listed": "jsonb_build_array({0} #> {1})::text",
     },
     "sqlite": {
         "type": "JSON_TYPE({0}, {1})",
         **dict.fromkeys((STRING, NUMBER, BOOLEAN), "JSON_EXTRACT({0}, {1})"),
+        "length": "JSON_ARRAY_LENGTH({0}, {1})",
+        "contents": "redis_indexer_json_rank(JSON_EXTRACT({0}, {1}))",
         "listed": "JSON_EXTRACT({0}, {1}, {1})",
     },
     "mysql": {
@@ -41,51 +67,186 @@ _PARTS = {
         STRING: "CAST(CONVERT(JSON_UNQUOTE(JSON_EXTRACT({0}, {1})) USING utf8mb4) AS BINARY)",
         NUMBER: "CAST(JSON_UNQUOTE(JSON_EXTRACT({0}, {1})) AS DECIMAL(65, 30))",
         BOOLEAN: "(JSON_UNQUOTE(JSON_EXTRACT({0}, {1})) = 'true')",
+        "length": "JSON_LENGTH({0}, {1})",
+        "contents": "CAST(CONVERT(JSON_EXTRACT({0}, {1}) USING utf8mb4) AS BINARY)",
         "listed": "CAST(JSON_ARRAY(JSON_EXTRACT({0}, {1})) AS BINARY)",
     },
 }
 _OPERATORS = {"gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
 SQL = tuple[str, tuple[Any, ...]]
 
+# Keeps every digit, and takes an exponent that is too large for infinity, as float() does.
+_EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN, traps=[])
+_MAX_INT_DIGITS = 4300  # Python neither reads nor prints a longer integer.
+# JSON can spell a lone surrogate, which UTF-8 lacks. The character before them is their escape.
+_ESCAPE = "\ud7ff"
+_SURROGATES, _ESCAPED = re.compile("[\ud7ff-\udfff]"), re.compile("\ud7ff(.)")
+_SHIFT = ord(_ESCAPE) - ord("0")
+_quoted = json.JSONEncoder(ensure_ascii=False).encode
 
-def cell_of(value: Any) -> str:
+
+def loads(text: str | bytes) -> Any:
+    return json.loads(text, parse_float=_EXACT.create_decimal, parse_int=Decimal)
+
+
+def cell_of(value: Json) -> str:
     if value is None or isinstance(value, bool):
         return JSON_NULL if value is None else f"{BOOLEAN}{value:d}"
     if isinstance(value, str):
-        return STRING + encode_text(value)
+        return STRING + _encode_string(value)
     if isinstance(value, int | float | Decimal):
-        return NUMBER + encode_decimal(Decimal(repr(value) if isinstance(value, float) else value))
-    text = json.dumps(value, default=float, sort_keys=True, ensure_ascii=False)
-    return (ARRAY if isinstance(value, list) else OBJECT) + encode_text(text)
+        return NUMBER + encode_decimal(_decimal(value))
+    return (ARRAY if isinstance(value, list) else OBJECT) + _encode_string("".join(_dumped(value)))
 
 
 def cell_for_lookup(value: Any) -> str:
     """Databases disagree on the rest, which are left to them."""
     if not (isinstance(value, str | int) or (isinstance(value, float) and isfinite(value))):
         raise TypeError(f"An index of a JSON key takes a string, number or boolean, not {value!r}.")
+    if isinstance(value, str):
+        value.encode()  # No driver can send a lone surrogate.
     return cell_of(value)
 
 
+def _decimal(number: float | Decimal) -> Decimal:
+    return Decimal(repr(number) if isinstance(number, float) else number)
+
+
+def _encode_string(text: str) -> str:
+    return encode_text(_SURROGATES.sub(lambda found: _ESCAPE + chr(ord(found[0]) - _SHIFT), text))
+
+
+def _decode_string(key: str) -> str:
+    return _ESCAPED.sub(lambda found: chr(ord(found[1]) + _SHIFT), decode_text(key))
+
+
+def _dumped(value: Json) -> Iterator[str]:
+    """Yield the one text of all equal values. Unlike json.dumps(), it rounds no number.
+
+    It keeps a stack of its own, since a document may be nested more deeply than calls can be.
+    """
+    stack: list[tuple[str, Json | tuple[()]]] = [("", value)]
+    while stack:
+        before, item = stack.pop()
+        yield before
+        if isinstance(item, list):
+            yield "["
+            stack.append(("]", ()))
+            stack += [(", " if n else "", each) for n, each in enumerate(item)][::-1]
+        elif isinstance(item, dict):
+            yield "{"
+            stack.append(("}", ()))
+            keys = enumerate(sorted(item))
+            stack += [(f"{', ' if n else ''}{_quoted(key)}: ", item[key]) for n, key in keys][::-1]
+        elif item is None or isinstance(item, str | bool):
+            yield _quoted(item)
+        elif not isinstance(item, tuple):
+            yield _number_text(_decimal(item))
+
+
+def _number_text(number: Decimal) -> str:
+    number = _EXACT.normalize(number) if number else Decimal(0)
+    return f"{number:f}" if abs(number.adjusted()) <= 20 else str(number)
+
+
 def rank_of(cell: str) -> str:
-    """Return the cell to sort by, in which all arrays tie, and all objects."""
-    return NULL if cell == MISSING else cell[0] if cell[0] in (ARRAY, OBJECT) else cell
+    """Return the cell to sort by."""
+    if cell[0] not in (ARRAY, OBJECT):
+        return NULL if cell == MISSING else cell
+    return _rank_of_contents(_decode_string(cell[1:]))
 
 
-def _decode(cell: str) -> Any:
-    """An array or an object is given as its text, which can be the key of a facet."""
+def _rank_of_contents(text: str | bytes) -> str:
+    """Arrays and objects sort by size, then by each member. An object's shortest key is first."""
+    stack, parts = [loads(text)], []
+    if stack == [[]]:
+        return _EMPTY_ARRAY
+    while stack:
+        item = stack.pop()
+        if isinstance(item, list):
+            parts.append(ARRAY + encode_int(len(item)))
+            stack += reversed(item)
+        elif isinstance(item, dict):
+            parts.append(OBJECT + encode_int(len(item)))
+            keys = sorted(item, key=lambda key: (len(key.encode(errors="surrogatepass")), key))
+            stack += (part for key in reversed(keys) for part in (item[key], key))
+        else:
+            parts.append(cell_of(item))
+    return encode_text(SEP.join(parts))
+
+
+@receiver(connection_created)
+def _register_rank(connection: Any, **kwargs: object) -> None:
+    if connection.vendor == "sqlite":
+        name = "redis_indexer_json_rank"
+        connection.connection.create_function(name, 1, _rank_of_contents, deterministic=True)
+
+
+def _decode(cell: str) -> FacetValue:
+    """An array, an object, or a number too large for Python is given as its text."""
     if cell[0] == NUMBER:
         number = decode_decimal(cell[1:])
-        return int(number) if number == int(number) else float(number)
+        if number.is_finite() and number.adjusted() < _MAX_INT_DIGITS:
+            if number == number.to_integral_value():
+                return int(number)
+            if isfinite(rounded := float(number)):
+                return rounded
+        return _number_text(number)
     if cell[0] == BOOLEAN:
         return cell[1:] == "1"
-    return None if cell in (JSON_NULL, MISSING) else decode_text(cell[1:])
+    return None if cell in (JSON_NULL, MISSING, NULL) else _decode_string(cell[1:])
 
 
 KEY = Codec("key", str, _decode)  # Its values are read as cells.
 
 
-def loads(text: str | bytes) -> Any:
-    return json.loads(text, parse_float=Decimal)
+class _Number(int):
+    """0 or 1, with a hash of its own, so that a dict does not take it for False or True."""
+
+    def __hash__(self) -> int:
+        return hash((NUMBER, int(self)))
+
+
+class _Text(str):
+    """The text of a value, with a hash of its own, so that a dict does not take it for a string."""
+
+    def __hash__(self) -> int:
+        return hash((ARRAY, str(self)))
+
+
+class _Counts(dict[FacetValue, int]):
+    """A facet that has both 1 and True, or 0 and False. Each is found by its plain value."""
+
+    def __getitem__(self, key: FacetValue) -> int:
+        return super().__getitem__(self._as_held(key))
+
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(self._as_held(key))
+
+    def get(self, key: FacetValue, default: Any = None) -> Any:
+        return super().get(self._as_held(key), default)
+
+    def _as_held(self, key: Any) -> Any:
+        if type(key) is bool or key not in (0, 1):
+            return key
+        is_apart = super().__contains__(_Number(key)) or any(each is bool(key) for each in self)
+        return _Number(key) if is_apart else key
+
+
+def facet(counts: Mapping[str, int], limit: int | None) -> dict[FacetValue, int]:
+    """Turn counts by cell into counts by value, largest first. Null and no value are both None."""
+    merged: Counter[FacetValue] = Counter()
+    for cell in sorted(
+        counts, key=lambda cell: NULL if cell in (JSON_NULL, NULL) else rank_of(cell)
+    ):
+        value = _decode(cell)
+        if cell[0] == NUMBER and value in (0, 1) and cell_of(bool(value)) in counts:
+            value = _Number(value)
+        elif cell[0] != STRING and isinstance(value, str) and cell_of(value) in counts:
+            value = _Text(value)
+        merged[value] += counts[cell]
+    largest = sorted(merged.items(), key=lambda item: -item[1])[:limit]
+    return _Counts(largest) if _Number in map(type, merged) else dict(largest)
 
 
 class KeyCell(Func):
@@ -105,11 +266,11 @@ class KeyCell(Func):
             if not isinstance(value, dict) or key not in value:
                 return MISSING
             value = value[key]
-        return cell_of(value).encode().decode()  # A lone surrogate makes the row unreadable.
+        return cell_of(value)
 
 
 class KeyPart(Func):
-    """The type of a key's value as a number, or that value if it is of one type, or "listed"."""
+    """A key's type as a number, its value if that is of one type, its "contents", or "listed"."""
 
     output_field = TextField()
 
@@ -125,18 +286,42 @@ class KeyPart(Func):
         path: Any = "".join(["$", *(f".{json.dumps(key)}" for key in self.keys)])
         path = list(self.keys) if connection.vendor == "postgresql" else path
         types = " ".join(f"WHEN '{name}' THEN {n}" for name, n in _TYPE_NAMES.items())
-        form = f"CASE {parts['type']} {types} END"
-        if self.part != "type":
-            value = parts[self.part]
-            form = (
-                value if self.part == "listed" else f"CASE {form} WHEN {self.part} THEN {value} END"
-            )
+        array = f"WHEN 'array' THEN CASE {parts['length']} WHEN 0 THEN -1 ELSE {ARRAY} END"
+        form = f"CASE {parts['type']} {types} {array} END"
+        if self.part == "listed":
+            form = parts["listed"]
+        elif self.part == "contents":
+            form = f"CASE WHEN {form} >= {ARRAY} THEN {parts['contents']} END"
+        elif self.part != "type":
+            form = f"CASE {form} WHEN {self.part} THEN {parts[self.part]} END"
         pieces = (own if piece[0] == "0" else [path] for piece in form.split("{")[1:])
         return form.format(document, "%s"), tuple(param for piece in pieces for param in piece)
 
 
+class _Contents(KeyPart):
+    """What sorts arrays and objects."""
+
+    def as_mysql(self, compiler: Any, connection: Any) -> SQL:
+        """MySQL cannot compare them, so those that the query's rows have are read and ranked."""
+        contents, own = self.as_sql(compiler, connection)
+        tables, joined = compiler.get_from_clause()
+        where = compiler.query.where.split_having_qualify()[0]
+        test, tested = "TRUE", ()
+        if where and not compiler.query.subquery:  # Whose filters may need the outer query.
+            with suppress(EmptyResultSet, FullResultSet):
+                test, tested = compiler.compile(where)
+        with connection.cursor() as cursor:
+            sql = f"SELECT DISTINCT {contents} FROM {' '.join(tables)} WHERE {test}"
+            cursor.execute(sql, (*own, *joined, *tested))
+            ranks = {text: _rank_of_contents(text) for (text,) in cursor.fetchall() if text}
+        places = {rank: place for place, rank in enumerate(sorted(set(ranks.values())))}
+        cases = "".join(f" WHEN %s THEN {places[rank]}" for rank in ranks.values())
+        return (f"CASE {contents}{cases} END" if ranks else contents), (*own, *ranks)
+
+
 def sort_terms(document: Any, keys: Sequence[str]) -> list[KeyPart]:
-    return [KeyPart(document, keys, part) for part in ("type", STRING, NUMBER, BOOLEAN)]
+    scalars = [KeyPart(document, keys, part) for part in ("type", STRING, NUMBER, BOOLEAN)]
+    return [*scalars, _Contents(document, keys, "contents")]
 
 
 def comparison(compiler: Any, key: Any, lookup: str, values: Sequence[Any]) -> SQL:
@@ -167,5 +352,5 @@ def _compared(compiler: Any, document: Any, keys: list[str], lookup: str, values
         value, more = compiler.compile(KeyPart(document, keys, part))
         sql += f" WHEN {part} THEN {value} {operator} ({', '.join(['%s'] * len(some))})"
         params += (*more, *some)
-    # For a value of another type. No type is -1.
-    return f"{sql} ELSE {kind} {operator} ({-1 if operator == 'IN' else part}) END", params + own
+    # For a value of another type. No type is -2.
+    return f"{sql} ELSE {kind} {operator} ({-2 if operator == 'IN' else part}) END", params + own

@@ -1,15 +1,28 @@
 """facets() and aggregate()."""
 
-from datetime import date, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from functools import partial
+from itertools import product
+from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import pytest
-from django.core.exceptions import FieldError
-from django.db import models
-from django.db.models import Avg, Count, F, Max, Min, Q, Sum
+from django.core.exceptions import FieldError, ValidationError
+from django.db import connection, models
+from django.db.models import Avg, Count, F, Max, Min, Q, Sum, Value
+from django.db.models.functions import Coalesce
 
-from django_redis_indexer import NotIndexed, RedisManager, ScoreIndex, SetIndex, WordIndex
-from tests.support.fields import CentsField
+from django_redis_indexer import (
+    Facet,
+    LexIndex,
+    NotIndexed,
+    RedisManager,
+    ScoreIndex,
+    SetIndex,
+    WordIndex,
+)
+from tests.support.fields import CentsField, Code, CodeField, Colour, Size
 from tests.support.scratch import Scratch, forget_models, transactional_db  # noqa: F401
 
 
@@ -116,3 +129,62 @@ def test_a_facet_with_thousands_of_values(rows_of):
         *((n, 1) for n in range(2500) if n != 7),
     ]
     assert rows.aggregate(Sum("value")) == {"value__sum": 7 + sum(range(2500))}
+
+
+NOON = datetime(2021, 6, 1, 12, tzinfo=ZoneInfo("Asia/Tokyo"))
+DEFAULTS = {
+    "integer": (models.IntegerField, [0, "3", 3.7, True, Decimal("2.5"), Size.LARGE, "x", [1]]),
+    "float": (models.FloatField, [0, "3", Decimal("2.5"), "x"]),
+    "decimal": (
+        partial(models.DecimalField, max_digits=6, decimal_places=2),
+        [0, "3", "1.234", 0.5, Decimal("1e9"), "x"],
+    ),
+    "text": (models.TextField, ["", 3, Decimal("1.50"), date(2020, 1, 1), Colour.RED]),
+    "date": (models.DateField, ["2020-01-02", date(2020, 1, 2), NOON, "x"]),
+    "datetime": (models.DateTimeField, ["2020-01-02T03:00+02:00", NOON, "x"]),
+    "time": (models.TimeField, ["09:30", time(9), datetime(2020, 1, 1, 9)]),
+    "duration": (models.DurationField, [timedelta(0), timedelta(1)]),
+    "address": (models.GenericIPAddressField, ["10.0.0.1", "2001:0DB8::0001", ""]),
+    "uuid": (models.UUIDField, ["0" * 32, 5, UUID(int=1), "x"]),
+    "boolean": (models.BooleanField, [False, 1, "0", "x"]),
+    "binary": (models.BinaryField, [b"a", bytearray(b"a")]),
+    "from_db_value": (partial(CodeField, max_length=9), ["a", Code("a")]),
+    "get_db_prep_value": (CentsField, [3, "3"]),
+}
+
+
+@pytest.mark.parametrize("name", DEFAULTS)
+def test_a_default_is_converted_as_in_the_orm(rows_of, answered, name):
+    if connection.vendor == "mysql" and name in ("date", "datetime", "time"):
+        pytest.skip("The ORM gives text for any such default, or fails.")
+    field, defaults = DEFAULTS[name]
+    rows = rows_of(field(null=True), [None], SetIndex("value"))
+    objects = rows.model.objects
+    adds_up = name in ("integer", "float", "decimal", "duration")
+    for kind, default in product([Min, Max, Sum, Avg][: 4 if adds_up else 2], defaults):
+        function = in_orm = kind("value", default=default)
+        if name in ("uuid", "boolean", "binary"):  # PostgreSQL has no MAX of these.
+            in_orm = Coalesce("value", Value(default, field()))
+        try:
+            expected = (
+                objects.aggregate(x=in_orm) if in_orm is function else objects.values(x=in_orm)[0]
+            )["x"]
+        except (TypeError, ValueError, ValidationError) as error:
+            with pytest.raises(type(error)):
+                rows.aggregate(x=function)
+            continue
+        for some in rows, rows.filter(pk=9):
+            found = some.aggregate(x=function)["x"]
+            assert (found, type(found)) == (expected, type(expected)), function
+            assert getattr(found, "tzinfo", None) == getattr(expected, "tzinfo", None)
+    assert answered
+
+
+@pytest.mark.parametrize("indexes", [[], [SetIndex("value")]], ids=["sorted", "listed"])
+def test_ties_in_a_facet_are_in_the_fields_order(rows_of, indexes):
+    texts = ["Zebra", None, "éclair", "apple", "Eclair", "mango", "mango"]
+    rows = rows_of(models.TextField(null=True), texts, LexIndex("value", order="human"), *indexes)
+    expected = ["mango", "apple", "Eclair", "éclair", "Zebra", None]
+    for some in rows, rows.filter(pk__gt=0):
+        assert list(some.facets("value")["value"]) == expected
+        assert list(some.facets(Facet("value", limit=2))["value"]) == expected[:2]

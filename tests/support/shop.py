@@ -93,11 +93,11 @@ def human(text):
 
 
 def jsonb(value):
-    """As PostgreSQL's manual orders the types."""
+    """As PostgreSQL's manual orders the types. An empty array is least."""
     rank = [type(None), str, float, bool, list, dict].index(
         float if type(value) is int else type(value)
     )
-    return rank, value if rank in (1, 2, 3) else 0
+    return -1 if value == [] else rank, value if rank in (1, 2, 3) else 0
 
 
 ORDERS = {"name": human, "maker": human, "attrs__fit": jsonb}

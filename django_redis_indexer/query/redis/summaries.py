@@ -5,16 +5,17 @@ from collections.abc import Mapping, Sequence
 from decimal import Context, localcontext
 from typing import Any
 
-from django.db.models import Avg, Count, F, Max, Min, Sum
+from django.db.models import Avg, Count, DecimalField, F, Max, Min, Sum
 
+from ...schema import jsonkeys
 from ...schema.binding import Schema
 from ...schema.filters import Between, SortKey
-from ...schema.jsonkeys import MISSING
-from ...schema.paths import can_be_null, canonical_path, split_path
+from ...schema.paths import Column, Prepared, can_be_null, canonical_path, split_path
 from ...schema.structures import Cell
-from ...storage.encoding import END, NOT_NULL, NULL, TEXT, has_conversion
+from ...storage.encoding import END, NOT_NULL, TEXT, has_conversion
 from ...storage.steps import Steps
 from ..compat.querysets import Star, has_own_type
+from ..lookups import BAD_VALUE
 from ..results import decoder
 from ..spec import Spec
 from . import ranges
@@ -36,23 +37,15 @@ def facet_cell(schema: Schema, name: str) -> Cell | None:
 def largest_first(
     column: Any, alias: str, counts: Counter[str], limit: int | None = None
 ) -> dict[Any, int]:
-    decode = column.codec.decode if column.key else decoder(column, alias)
+    """Values with equal counts stay in the order that they come in."""
     if column.key:
-        counts = _as_python_keys(counts, decode)
-    keys = sorted(sorted(counts), key=counts.__getitem__, reverse=True)[:limit]
+        return jsonkeys.facet(counts, limit)
+    decode = decoder(column, alias)
+    keys = sorted(counts, key=counts.__getitem__, reverse=True)[:limit]
     # Printable text has no escapes and is not NULL, so it is its own value.
     as_is = column.codec is TEXT and not has_conversion(column.field)
     values = keys if as_is and "".join(keys).isprintable() else map(decode, keys)
     return dict(zip(values, map(counts.__getitem__, keys), strict=True))
-
-
-def _as_python_keys(counts: Counter[str], decode: Any) -> Counter[str]:
-    """JSON's null and a missing key are both None, and a dict takes true for 1."""
-    cells: dict[Any, str] = {None: MISSING}
-    merged: Counter[str] = Counter()
-    for cell in sorted(counts):
-        merged[cells.setdefault(None if cell == NULL else decode(cell), cell)] += counts[cell]
-    return merged
 
 
 def sort_cell(schema: Schema, cell: Cell) -> Cell:
@@ -100,7 +93,13 @@ def aggregated_cell(schema: Schema, aggregate: Any) -> Cell | None:
         return None
     # The ORM passes a total through the field's from_db_value(), whatever that makes of it.
     adds_up = column.kind in _SUMMABLE and not has_conversion(column.field)
-    return cell if adds_up or type(aggregate) not in (Sum, Avg) else None
+    if type(aggregate) in (Sum, Avg) and not adds_up:
+        return None
+    try:
+        _prepared_default(aggregate, column)
+    except BAD_VALUE:  # The ORM refuses it even if there are rows, or the database reads it.
+        return None
+    return cell
 
 
 def aggregate(reader: Reader, spec: Spec, alias: str, aggregates: Mapping[str, Any]) -> Steps[Any]:
@@ -125,18 +124,28 @@ def aggregate(reader: Reader, spec: Spec, alias: str, aggregates: Mapping[str, A
             if cell not in sums:
                 sums[cell] = yield from addends(reader, present, cell)
             value = _total(function, cell, *sums[cell])
-        found[name] = _default(function, cell) if value is None else value
+        found[name] = default_of(function, cell.column, alias) if value is None else value
     return found
 
 
-def _default(function: Any, cell: Any) -> Any:
-    """Give the default the type of the result, as the database would."""
-    kind = cell.column.codec.kind
-    if function.default is None or kind not in ("integer", "float", "decimal"):
-        return function.default
-    if kind == "decimal":
-        return cell.column.field.to_python(function.default)
-    return float(function.default) if kind == "float" or type(function) is Avg else function.default
+def _prepared_default(function: Any, column: Column) -> Any:
+    """Return the default as the ORM sends it, which is as a value of the result's field."""
+    default, kind = function.default, column.codec.kind
+    if default is None or (kind == "ip" and default == ""):
+        return None
+    if type(function) is Avg and kind != "duration":
+        return DecimalField().to_python(default) if kind == "decimal" else float(default)
+    return column.prepare(Prepared(column.field.get_prep_value(default)))
+
+
+def default_of(function: Any, column: Column, alias: str) -> Any:
+    """Return what an aggregate gives for no values: its default, as read back from the database."""
+    value = _prepared_default(function, column)
+    # These need not fit the column.
+    unrounded = type(function) is Avg or column.kind == "decimal"
+    if value is None or (unrounded and not has_conversion(column.field)):
+        return value
+    return decoder(column, alias)(column.encode(value))
 
 
 def _of_distinct(function: Any, cell: Any, alias: str, counts: Counter[str]) -> Any:

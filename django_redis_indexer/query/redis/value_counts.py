@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...schema.binding import Schema
 from ...schema.filters import Node
 from ...schema.jsonkeys import JSON_NULL, MISSING
 from ...schema.structures import Cell, Dictionary, PackedColumn, Postings
-from ...storage.encoding import END, EVERYTHING, NULL, SEP, encode_float
+from ...storage.encoding import END, EVERYTHING, NULL, SEP, TEXT, encode_float
 from ...storage.packing import ZERO, Floats, Numbers
 from ...storage.steps import Steps, gather
 from .arrays import Array, distinct, firsts, marked, where
@@ -36,6 +37,7 @@ class Wanted(NamedTuple):
 
 
 def count_values(reader: Reader, plan: Plan, wanted: Sequence[Wanted]) -> Steps[list[Counter[str]]]:
+    """Return the counts for each that is wanted, in the order of its values."""
     totals: list[Counter[str]] = [Counter() for _ in wanted]
     if plan.is_empty:
         return totals
@@ -57,7 +59,21 @@ def count_values(reader: Reader, plan: Plan, wanted: Sequence[Wanted]) -> Steps[
     for counts in found:
         for total, own in zip(totals, counts or (), strict=True):
             total.update(own)
-    return totals
+    return [
+        total if each.ranges else in_order(plan.schema, each.cell.name, total)
+        for each, total in zip(wanted, totals, strict=True)
+    ]
+
+
+def in_order(schema: Schema, path: str, counts: Counter[str]) -> Counter[str]:
+    """Put a text's values in the order that its index gives rows, which may be one of its own."""
+    order = schema.orderings.get(path)
+    if order and order.sorts and order.sorts.codec is TEXT:
+        texts = {key: None if key == NULL else TEXT.decode(key) for key in counts}
+        keys = sorted(counts, key=lambda key: order.compute({path: texts[key]}))
+    else:
+        keys = sorted(counts)
+    return Counter({key: counts[key] for key in keys})
 
 
 def _whole(snapshot: Snapshot, wanted: Sequence[Dictionary]) -> Steps[list[dict[str, int]] | None]:

@@ -7,7 +7,19 @@ from decimal import Decimal
 from typing import Any
 
 from django.db import connections
-from django.db.models import Avg, BinaryField, Count, F, Max, Min, OrderBy, Q, QuerySet, Sum
+from django.db.models import (
+    Avg,
+    BinaryField,
+    Count,
+    F,
+    JSONField,
+    Max,
+    Min,
+    OrderBy,
+    Q,
+    QuerySet,
+    Sum,
+)
 
 from ...schema import jsonkeys
 from ...schema.as_indexed import AsIndexed, Sortable
@@ -16,7 +28,8 @@ from ...schema.expressions import is_overridden
 from ...schema.paths import Column, InvalidDeclaration, canonical_path, resolve_column, split_path
 from ...storage.encoding import NULL, has_conversion
 from ..compat import queries
-from ..redis.summaries import aggregated_cell, largest_first, sort_cell
+from ..redis.summaries import aggregated_cell, default_of, largest_first, sort_cell
+from ..redis.value_counts import in_order
 from ..results import decoder
 from .query import IndexedQuery
 
@@ -28,9 +41,17 @@ def facet(rows: QuerySet[Any], schema: Schema, name: str, limit: int | None) -> 
             None if is_overridden(rows.query.annotations, name) else resolve_column(schema, name)
         )
     if column and column.kind != "point":
-        return largest_first(column, rows.db, _value_counts(rows, schema, column), limit)
+        counts = in_order(schema, column.path, _value_counts(rows, schema, column))
+        return largest_first(column, rows.db, counts, limit)
     joins = any(field.is_relation for field in split_path(schema.model, name)[0])
-    return dict(sorted(_groups(rows, schema, name, joins), key=lambda group: -group[-1])[:limit])
+    groups = _groups(rows, schema, name, joins)
+    field = rows.query.clone().resolve_ref(name).output_field
+    if type(field) is JSONField and not field.decoder:
+        cells: Counter[str] = Counter()
+        for value, count in groups:
+            cells[jsonkeys.cell_of(value)] += count
+        return jsonkeys.facet(cells, limit)
+    return dict(sorted(groups, key=lambda group: -group[-1])[:limit])
 
 
 def ranges(
@@ -94,19 +115,24 @@ def aggregate(rows: QuerySet[Any], schema: Schema, aggregates: Mapping[str, Any]
             )
         elif compares and kind in ("ip", "uuid", "boolean", "binary"):
             keys = _value_counts(rows, schema, cell.column).keys() - {NULL}
-            pick = min if type(function) is Min else max
-            best = decoder(cell.column, rows.db)(pick(keys)) if keys else function.default
-            found[name] = len(keys) if function.distinct else best
+            if type(function) is Count:
+                found[name] = len(keys)
+            elif keys:
+                pick = min if type(function) is Min else max
+                found[name] = decoder(cell.column, rows.db)(pick(keys))
+            else:
+                found[name] = default_of(function, cell.column, rows.db)
         elif type(function) is Avg and kind != "float" and connections[rows.db].vendor == "mysql":
             found[name] = _exact_average(rows, cell.column.path, function)
     found |= rows.aggregate(**{k: v for k, v in aggregates.items() if k not in found})
-    return {name: _rounded(found[name], schema, aggregates[name]) for name in aggregates}
+    return {name: _rounded(found[name], schema, aggregates[name], rows.db) for name in aggregates}
 
 
-def _rounded(value: Any, schema: Schema, function: Any) -> Any:
+def _rounded(value: Any, schema: Schema, function: Any, alias: str) -> Any:
     """SQLite adds decimals up as floats, which leaves digits that no row has."""
     cell: Any = aggregated_cell(schema, function)
-    inexact = isinstance(value, Decimal) and value != function.default and type(function) is Sum
+    is_total = isinstance(value, Decimal) and type(function) is Sum
+    inexact = is_total and value != default_of(function, cell.column, alias)
     return cell.column.codec.decode(cell.column.encode(value)) if inexact else value
 
 
@@ -123,4 +149,6 @@ def _text_aggregate(rows: QuerySet[Any], column: Column, function: Any) -> Any:
         return rows.aggregate(texts=Count(Sortable(F(path), "text"), distinct=True))["texts"]
     order = OrderBy(Sortable(F(path), column.kind), descending=type(function) is Max)
     present = rows.filter((f"{path}__isnull", False)).order_by(order)
-    return next(iter(present.values_list(path, flat=True)[:1]), function.default)
+    if best := list(present.values_list(path, flat=True)[:1]):
+        return best[0]
+    return None if function.default is None else rows.aggregate(default=function)["default"]
