@@ -7,6 +7,7 @@ from typing import Any
 
 from django.contrib.gis.measure import D
 from django.core.exceptions import ImproperlyConfigured
+from django.db.models import Q, QuerySet
 from django.template import loader
 from rest_framework import serializers, status, views
 from rest_framework.exceptions import APIException
@@ -15,11 +16,14 @@ from rest_framework.response import Response
 
 from ..exceptions import IndexUnavailable, QueryTooLarge
 from ..manager import BoundManager
+from ..query.compat.choices import choose, with_limits_fixed
 from ..query.facets import Facet
-from ..query.queryset import RedisQuerySet
-from ..query.suggesting import suggest_options
+from ..query.queryset import RedisQuerySet, adopt
+from ..query.suggesting import without_chosen_search
 from ..storage.geometry import Point
 from ..text.analysis import MAX_QUERY_LENGTH
+from .filter_choices import noting_choices
+from .search_fields import within_search_fields
 
 __all__ = [
     "DistanceFilter",
@@ -28,6 +32,7 @@ __all__ = [
     "ServiceUnavailable",
     "SuggestionMixin",
     "exception_handler",
+    "visitor_filter",
 ]
 
 logger = logging.getLogger("django_redis_indexer.query")
@@ -75,10 +80,16 @@ def _indexed(queryset: Any, view: Any) -> RedisQuerySet[Any]:
     return queryset.get_queryset() if isinstance(queryset, BoundManager) else queryset.all()
 
 
+def visitor_filter(queryset: Any, /, *args: Q, **kwargs: Any) -> Any:
+    """Return ``queryset.filter(...)`` as the visitor's choice, which a view's facets may ignore."""
+    return choose(queryset.all(), lambda rows: rows.filter(*args, **kwargs))
+
+
 class RankedSearchFilter(SearchFilter):
     """``?search=text`` keeps the matches, best first.
 
     A view's ``search_options`` are given to search(). ``search_fuzzy`` is short for one of them.
+    If the view has ``search_fields``, no other field is searched.
     """
 
     search_description = (
@@ -91,8 +102,13 @@ class RankedSearchFilter(SearchFilter):
         rows, text = _indexed(queryset, view), request.query_params.get(self.search_param, "")
         if not text.strip():
             return rows
+        options = self.get_search_options(request, view)
+        if (search_fields := self.get_search_fields(view, request)) is not None:
+            if not search_fields:
+                return rows  # As SearchFilter does.
+            options = within_search_fields(rows._redis_schema, options, search_fields, view)
         try:
-            return rows.search(text, **self.get_search_options(request, view))
+            return choose(rows, lambda rows: rows.search(text, **options))
         except QueryTooLarge as error:
             raise serializers.ValidationError({self.search_param: [str(error)]}) from None
 
@@ -111,46 +127,97 @@ class RankedSearchFilter(SearchFilter):
         return loader.render_to_string(self.template, {"param": self.search_param, "term": term})
 
 
-class SuggestionMixin:
+class _ListedRows:
+    """Notes the rows that reach the paginator, or else the serializer.
+
+    Any method before that may leave rows out, even one of a class that comes after the mixin.
+    """
+
+    _paginated_rows: Any = None
+    _serialized_rows: Any = None
+
+    @property
+    def paginator(self) -> Any:
+        return self._watched(super().paginator)  # type: ignore[misc]
+
+    def paginate_queryset(self, queryset: Any) -> Any:
+        _answer_outages_with_503(self)
+        self._watched(self.paginator)  # The view may have a ``paginator`` property of its own.
+        return super().paginate_queryset(queryset)  # type: ignore[misc]
+
+    def _watched(self, paginator: Any) -> Any:
+        if paginator is not None and "paginate_queryset" not in vars(paginator):
+            paginate = paginator.paginate_queryset
+
+            def paginate_queryset(queryset: Any, *args: Any, **kwargs: Any) -> Any:
+                page = paginate(queryset, *args, **kwargs)
+                self._paginated_rows = None if page is None else queryset
+                return page
+
+            paginator.paginate_queryset = paginate_queryset
+        return paginator
+
+    def get_serializer(self, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("many"):
+            self._serialized_rows = args[0] if args else kwargs.get("instance")
+        return super().get_serializer(*args, **kwargs)  # type: ignore[misc]
+
+
+class SuggestionMixin(_ListedRows):
     """Adds ``suggestion`` to each page of a list view that has a RankedSearchFilter."""
 
-    def get_paginated_response(self: Any, data: Any) -> Response:
+    def get_paginated_response(self, data: Any) -> Response:
         response: Response = super().get_paginated_response(data)  # type: ignore[misc]
-        request, rows, text, options = self.request, self.get_queryset(), "", {}
-        for backend in (each() for each in self.filter_backends):
-            if isinstance(backend, RankedSearchFilter):
-                text = request.query_params.get(backend.search_param, "")
-                options = backend.get_search_options(request, self)
-            else:  # It may hide rows, whose words must not be offered.
-                rows = backend.filter_queryset(request, rows, self)
-        response.data["suggestion"] = _indexed(rows, self).suggest(text, **suggest_options(options))
+        response.data["suggestion"] = self._suggestion(self._paginated_rows)
         return response
 
+    def _suggestion(self, listed: Any) -> str | None:
+        if not (isinstance(listed, QuerySet) and (found := without_chosen_search(listed))):
+            return None
+        rows, search = found
+        rows = rows if isinstance(rows, RedisQuerySet) else adopt(rows, search.schema)
+        return rows.suggest(search.text, prefix=search.options.prefix, fields=search.options.fields)
 
-class FacetsMixin:
-    """Adds ``facets`` to a list view's response, for all the rows that its backends leave."""
+
+class FacetsMixin(_ListedRows):
+    """Adds ``facets`` to a list view's response, for all the rows that it lists."""
 
     facets: Sequence[str | Facet] = ()
 
     def get_facets(self) -> Sequence[str | Facet]:
         return self.facets
 
-    def paginate_queryset(self: Any, queryset: Any) -> Any:
-        _answer_outages_with_503(self)
-        self._faceted = _indexed(queryset, self)
-        return super().paginate_queryset(queryset)  # type: ignore[misc]
+    def filter_queryset(self: Any, queryset: Any) -> Any:
+        backends = self.filter_backends
+        vars(self)["filter_backends"] = list(map(noting_choices, backends))
+        try:
+            return super().filter_queryset(queryset)  # type: ignore[misc]
+        finally:
+            vars(self)["filter_backends"] = backends
 
-    def list(self: Any, request: Any, *args: Any, **kwargs: Any) -> Response:
+    def list(self, request: Any, *args: Any, **kwargs: Any) -> Response:
         response: Response = super().list(request, *args, **kwargs)  # type: ignore[misc]
         page = response.data if isinstance(response.data, Mapping) else {"results": response.data}
         facets = self.get_facets()
-        ranged = {facet.field for facet in facets if isinstance(facet, Facet) and facet.edges}
+        rows, detailed = self._listed_rows(), [each for each in facets if isinstance(each, Facet)]
+        if any(facet.ignore_own_filter for facet in detailed):
+            rows = with_limits_fixed(rows)
+        ranged = {facet.field for facet in detailed if facet.edges}
         found = {
             name: [_bucket(key, count, name in ranged) for key, count in counts.items()]
-            for name, counts in self._faceted.facets(*facets).items()
+            for name, counts in rows.facets(*facets).items()
         }
         response.data = {**page, "facets": found}
         return response
+
+    def _listed_rows(self) -> RedisQuerySet[Any]:
+        rows = self._serialized_rows if self._paginated_rows is None else self._paginated_rows
+        if not isinstance(rows, QuerySet | BoundManager):
+            raise ImproperlyConfigured(
+                f"FacetsMixin cannot tell which rows {type(self).__name__} lists. Give a QuerySet "
+                "to self.paginator, or with no pagination to self.get_serializer()."
+            )
+        return _indexed(rows, self)
 
 
 def _bucket(key: Any, count: int, is_range: bool) -> dict[str, Any]:
@@ -189,7 +256,8 @@ class DistanceFilter(BaseFilterBackend):
             return rows
         centre = Point(lat=circle["lat"], lon=circle["lon"])
         if "radius" in circle:
-            rows = rows.filter(**{f"{name}__distance_lte": (centre, D(km=circle["radius"]))})
+            within = {f"{name}__distance_lte": (centre, D(km=circle["radius"]))}
+            rows = visitor_filter(rows, **within)
         return rows.nearest(name, centre)
 
     def get_circle(self, request: Any) -> Mapping[str, float]:

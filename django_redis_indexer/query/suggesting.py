@@ -1,6 +1,6 @@
 """suggest(): count the words of a fuzzy search's matches, so that hidden rows have no say."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from django.db import connections
@@ -13,7 +13,7 @@ from ..storage.encoding import END
 from ..storage.steps import Steps
 from ..sync.handle import handle_of
 from ..sync.replicas import primary_of
-from .compat import querysets
+from .compat import choices, queries, querysets
 from .evaluation import Evaluation
 from .redis import searching
 from .redis.planner import Plan
@@ -21,9 +21,16 @@ from .redis.reader import Reader
 from .spec import Spec
 
 
-def suggest_options(search_options: Mapping[str, Any]) -> dict[str, Any]:
-    """Return those options of search() that suggest() takes too."""
-    return {name: search_options[name] for name in ("prefix", "fields") if name in search_options}
+def without_chosen_search(rows: Any) -> tuple[Any, Search] | None:
+    """Return the rows that a visitor's search looked through, and that search, if both are known.
+
+    A slice from the start only shortens the list of matches. Any other hides the best of them.
+    """
+    rows = rows.all()
+    searches = [mark for mark in choices.chosen_marks(rows) if isinstance(mark, Search)]
+    if not searches or rows.query.combinator or queries.outline(rows.query).start:
+        return None
+    return choices.without_mark(rows, searches[-1]), searches[-1]
 
 
 def suggestion(

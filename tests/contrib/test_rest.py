@@ -18,7 +18,7 @@ from django_redis_indexer.contrib.rest import (
     SuggestionMixin,
 )
 from tests.apps.bookshop.models import Book
-from tests.apps.bookshop.stock import shop, transactional_db  # noqa: F401
+from tests.apps.bookshop.stock import own_writes, shop, transactional_db  # noqa: F401
 from tests.support.fixtures import no_sql_on
 from tests.support.league import configure
 from tests.support.marks import once
@@ -74,6 +74,23 @@ def test_facets_are_of_all_the_rows_that_the_backends_leave(paging):
         {"from": None, "to": 200, "count": sum(book.pages < 200 for book in own)},
         {"from": 200, "to": None, "count": sum(book.pages >= 200 for book in own)},
     ]
+
+
+@pytest.mark.parametrize("from_sql", [False, True])
+def test_a_limit_and_a_choice_on_one_to_many_relation(from_sql):
+    class Browser(FacetsMixin, Books):
+        queryset = Book.redis_objects.filter(genres__name="poetry").order_by("pk")
+        filter_backends = [DjangoFilterBackend]
+        filterset_fields = ["genres__name"]
+        facets = [Facet("genres__name", ignore_own_filter=True)]
+
+    with own_writes() if from_sql else no_sql_on(Book):
+        data = Browser.as_view()(APIRequestFactory().get("/", {"genres__name": "travel"})).data
+    poetry = Book.objects.filter(genres__name="poetry")
+    assert [row["id"] for row in data["results"]] == [12, 24]
+    assert {each["value"]: each["count"] for each in data["facets"]["genres__name"]} == Counter(
+        genre.name for book in poetry for genre in book.genres.all()
+    )
 
 
 def test_no_parameters_change_nothing():

@@ -1,10 +1,12 @@
 """Search from Redis for a ModelAdmin and its autocomplete widgets."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from copy import copy
 from typing import Any
 
-from django.contrib.admin.views.main import SEARCH_VAR
+from django.contrib.admin import ModelAdmin
+from django.contrib.admin.views.main import SEARCH_VAR, ChangeList
 from django.core import checks
 from django.core.exceptions import FieldError, ImproperlyConfigured, ValidationError
 from django.db.models import Q, QuerySet
@@ -21,11 +23,11 @@ from ...query.fallback import OnlySQL
 from ...query.lookups import MAX_LOOKUPS, resolve
 from ...query.queryset import RedisQuerySet, adopt
 from ...query.sql.keysets import key_in
-from ...query.suggesting import suggest_options
 from ...schema.binding import Schema
 from ...schema.paths import canonical_path, split_path
 from ...search.ranking import Options, Search
 from ...text.analysis import analyze
+from ..search_fields import within_search_fields, word_fields
 
 _PREFIXES = {"^": ("istartswith",), "=": ("iexact", "exact"), "@": ("contains_word",)}
 _UNPREFIXED = ("icontains", "autocomplete", "contains_word", "istartswith", "exact")
@@ -33,6 +35,8 @@ _PHRASES = {
     **dict.fromkeys(("contains_word", "contains_any_word"), "contains_phrase"),
     "autocomplete": "autocomplete_phrase",
 }
+# Set on a copy of the request, to learn which rows a change list would show if all of them matched.
+_MATCHES_ALL = "_redis_matches_all"
 
 
 class RedisSearchMixin:
@@ -47,9 +51,11 @@ class RedisSearchMixin:
         self, request: HttpRequest, rows: RedisQuerySet[Any], search_term: str
     ) -> RedisQuerySet[Any]:
         """Keep the rows in which each term matches one of the search fields."""
-        if self.search_options is not None:
-            return rows.search(search_term, **self.search_options)
+        if hasattr(request, _MATCHES_ALL):
+            return rows
         fields = self.get_search_fields(request)  # type: ignore[attr-defined]
+        if self.search_options is not None:
+            return rows.search(search_term, **self._options_for(fields))
         lookups = [_lookup_for(rows._redis_schema, str(field)) for field in fields]
         terms = list(_terms(search_term))
         if len(terms) * len(lookups) > MAX_LOOKUPS:  # Before each is tried against each field.
@@ -63,11 +69,13 @@ class RedisSearchMixin:
     def get_search_results(
         self, request: HttpRequest, queryset: Any, search_term: str
     ) -> tuple[Any, bool]:
-        if not search_term.strip():
+        if not (search_term.strip() and self.get_search_fields(request)):  # type: ignore[attr-defined]
             return queryset, False
         if isinstance(queryset, RedisQuerySet) and queryset._redis_schema is self._schema():
             return self.get_redis_matches(request, queryset, search_term), False
         schema = self._schema()
+        if hasattr(request, _MATCHES_ALL):
+            return self.get_redis_matches(request, adopt(queryset, schema), search_term), False
         if _is_for_widget(request):
             with suppress(NotIndexed, OnlySQL):
                 matches = self.get_redis_matches(request, adopt(queryset, schema), search_term)
@@ -87,13 +95,27 @@ class RedisSearchMixin:
         response = super().changelist_view(request, *args, **kwargs)  # type: ignore[misc]
         listed = (getattr(response, "context_data", None) or {}).get("cl")
         if self.search_suggest and listed and listed.query and not listed.result_count:
-            rows, options = self.get_queryset(request), suggest_options(self.search_options or {})
-            with suppress(NotIndexed):  # With STRICT, for a filter of get_queryset().
-                if text := adopt(rows, self._schema()).suggest(listed.query, **options):
+            with suppress(NotIndexed):  # With STRICT, for a filter that no index answers.
+                if text := self._suggestion(request, listed):
                     link = listed.get_query_string({SEARCH_VAR: text})
                     message = format_html('Did you mean <a href="{}">{}</a>?', link, text)
                     self.message_user(request, message)
         return response
+
+    def _suggestion(self: Any, request: HttpRequest, listed: ChangeList) -> str | None:
+        """Offer only words of the fields that were searched, in the rows that were searched."""
+        schema, fields = self._schema(), self.get_search_fields(request)
+        if not word_fields(schema, fields):
+            return None
+        options = self._options_for(fields)
+        request = copy(request)
+        setattr(request, _MATCHES_ALL, True)
+        rows = adopt(copy(listed).get_queryset(request), schema)
+        prefix = options.get("prefix", False)
+        return rows.suggest(listed.query, prefix=prefix, fields=options["fields"])
+
+    def _options_for(self, search_fields: Iterable[str]) -> dict[str, Any]:
+        return within_search_fields(self._schema(), self.search_options or {}, search_fields, self)
 
     def _schema(self) -> Schema:
         return getattr(self.model, self.redis_manager)._redis_schema  # type: ignore[no-any-return]
@@ -111,17 +133,28 @@ class RedisSearchMixin:
             return  # The model's own check reports it.
         if not isinstance(manager, BoundManager):
             yield f"{self.model.__name__} has no RedisManager named {self.redis_manager!r}."
-        elif self.search_options is not None:
+            return
+        fields = self.search_fields  # type: ignore[attr-defined]
+        is_fixed = type(self).get_search_fields is ModelAdmin.get_search_fields  # type: ignore[attr-defined]
+        is_usual = type(self).get_redis_matches is RedisSearchMixin.get_redis_matches
+        if self.search_options is not None:
             try:
                 Search(manager._redis_schema, "", Options(**self.search_options))
             except (FieldError, TypeError, ValueError) as error:
                 yield f"search_options cannot be used. {error}"
-        elif type(self).get_redis_matches is RedisSearchMixin.get_redis_matches:
-            for field in self.search_fields or ():  # type: ignore[attr-defined]
+                return
+        elif is_usual:
+            for field in fields or ():
                 try:
                     _lookup_for(manager._redis_schema, str(field))
                 except FieldError as error:
                     yield f"search_fields has {field!r}. {error}"
+        needs_words = self.search_suggest or self.search_options is not None
+        if needs_words and fields and is_fixed and is_usual:
+            try:
+                self._options_for(fields)
+            except ImproperlyConfigured as error:
+                yield str(error)
 
 
 def _lookup_for(schema: Schema, search_field: str) -> str:

@@ -1,0 +1,71 @@
+"""Tell which filters of REST framework's and django-filter's backends are a visitor's choices."""
+
+from collections.abc import Callable
+from copy import copy
+from functools import lru_cache, partial
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.forms import BaseForm
+from django.http import QueryDict
+from rest_framework.filters import SearchFilter
+
+from ..query.compat.choices import choose
+from ..query.translate import is_own_filter
+
+
+@lru_cache(maxsize=256)
+def noting_choices(backend: Any) -> Any:
+    """Return a subclass of a filter backend that notes choices, or else the backend itself."""
+    if hasattr(backend, "get_filterset"):
+        return type(backend.__name__, (_FilterSetChoices, backend), {})
+    if getattr(backend, "filter_queryset", None) is SearchFilter.filter_queryset:
+        return type(backend.__name__, (_SearchChoice, backend), {})
+    return backend
+
+
+class _SearchChoice:
+    def filter_queryset(self, request: Any, queryset: Any, view: Any) -> Any:
+        search = super().filter_queryset  # type: ignore[misc]
+        return choose(queryset, lambda rows: search(request, rows, view))
+
+
+class _FilterSetChoices:
+    """Wraps each filter, since the rest of a FilterSet or of its backend may add limits."""
+
+    def get_filterset(self, request: Any, queryset: Any, view: Any) -> Any:
+        filterset = super().get_filterset(request, queryset, view)  # type: ignore[misc]
+        for name, declared in filterset.filters.items() if filterset is not None else ():
+            filterset.filters[name] = own = copy(declared)  # Other requests may share it.
+            own.filter = partial(_filter, filterset, request.query_params, name, own.filter)
+        return filterset
+
+
+def _filter(
+    filterset: Any, sent: QueryDict, name: str, apply: Callable[..., Any], rows: Any, value: Any
+) -> Any:
+    """A parameter is a choice if the visitor sent it, and could see more by leaving it out."""
+    form = filterset.form
+    if not _is_as_sent(form, sent, name, value):
+        return apply(rows, value)
+    field = form.fields[name]
+    absent = field.widget.value_from_datadict(QueryDict(), {}, form.add_prefix(name))
+    try:
+        is_choice = form[name].data != absent and apply(rows, field.clean(absent)) is rows
+    except ValidationError:  # It is required.
+        is_choice = False
+    if not is_choice:
+        return apply(rows, value)
+    # A project's own code may add a limit on another field beside the choice.
+    declared = filterset.filters[name]
+    is_stock = not declared.method and apply.__module__.startswith("django_filters.")
+    accepts = None if is_stock else partial(is_own_filter, rows.model, declared.field_name)
+    return choose(rows, lambda rows: apply(rows, value), accepts)
+
+
+def _is_as_sent(form: Any, sent: QueryDict, name: str, value: Any) -> bool:
+    """Code that replaces the data, or cleans it, may force a value or supply a default."""
+    if form.data is not sent or name not in form.fields or form.fields[name].disabled:
+        return False
+    has_own_cleaning = type(form).clean is not BaseForm.clean or hasattr(form, f"clean_{name}")
+    return not has_own_cleaning and value is form.cleaned_data.get(name)

@@ -1,0 +1,36 @@
+"""Keep search() and suggest() to the ``search_fields`` of a view or an admin."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+
+from ..query.translate import is_about
+from ..schema.binding import Schema
+from ..search.ranking import Searchable
+
+
+def word_fields(schema: Schema, search_fields: Iterable[str]) -> list[str]:
+    """Return those of the fields that have a WordIndex, without their prefixes and lookups."""
+    paths = [index.path for index in schema.indexes if isinstance(index, Searchable)]
+    return _among(schema, paths, search_fields)
+
+
+def within_search_fields(
+    schema: Schema, options: Mapping[str, Any], search_fields: Iterable[str], owner: object
+) -> dict[str, Any]:
+    """Return the options of search(), with ``fields`` narrowed to the ``search_fields``."""
+    names, asked = list(map(str, search_fields)), options.get("fields")
+    if isinstance(asked, str):
+        return dict(options)  # For search() to refuse.
+    if fields := word_fields(schema, names) if asked is None else _among(schema, asked, names):
+        return {**options, "fields": fields}
+    problem = f"{type(owner).__name__} has no words to search: none of its search_fields, {names},"
+    if asked is None:
+        raise ImproperlyConfigured(f"{problem} has a WordIndex on {schema.model._meta.label}.")
+    raise ImproperlyConfigured(f"{problem} is among the fields of its search_options, {asked}.")
+
+
+def _among(schema: Schema, paths: Iterable[str], search_fields: Iterable[str]) -> list[str]:
+    keys = [str(field).lstrip("^=@$") for field in search_fields]
+    return [path for path in paths if any(is_about(schema.model, key, path) for key in keys)]
