@@ -13,6 +13,12 @@ LOCK_SECONDS = 1
 _NO_SUCH_SAVEPOINT = 1305
 # A subquery with several rows, a function that raises, and a number out of range.
 _BAD_VALUES = {"21000", 1242, "P0001", 1644, 1690}
+_BAD_VALUES_IN_SQLITE = (
+    "Could not decode to UTF-8",
+    "user-defined function raised",
+    "integer overflow",
+    "malformed JSON",
+)
 
 
 def execute(connection: Connection, sql: str, params: Any = None) -> list[Any]:
@@ -47,9 +53,13 @@ def error_code(error: DatabaseError) -> Any:
     return getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None) or error.args[0]
 
 
-def is_about_a_value(error: DatabaseError) -> bool:
+def is_about_a_value(error: Exception) -> bool:
     """Tell whether a SELECT failed for what some row holds, and would work for others."""
-    return isinstance(error, DataError) or (bool(error.args) and error_code(error) in _BAD_VALUES)
+    if isinstance(error, DataError) or str(error).startswith(_BAD_VALUES_IN_SQLITE):
+        return True
+    return (
+        isinstance(error, DatabaseError) and bool(error.args) and error_code(error) in _BAD_VALUES
+    )
 
 
 def placeholders(count: int) -> str:

@@ -1,14 +1,17 @@
 """Read rows from the database, as records. The SQL is compiled once for each index."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from copy import copy
 from functools import lru_cache
+from itertools import chain
 from operator import itemgetter
+from textwrap import shorten
 from typing import Any
 
 from django.apps import apps
-from django.db import DatabaseError
+from django.db import Error
 from django.db.backends.base.operations import BaseDatabaseOperations
 from django.db.models import DateTimeField, Exists, F, IntegerField, Lookup, OuterRef, Q, QuerySet
 from django.db.models.expressions import Col
@@ -232,34 +235,42 @@ class Loader(_ByKeys):
         groups: dict[str | None, list[str]] = {None: [item.path for item in schema.stored]}
         for column in schema.columns.values():
             groups.setdefault(None if column.is_array else column.group, []).append(column.path)
-        rows = indexed_rows(schema).filter(self.gap)
-        keys = {path: column.key for path, column in schema.columns.items()}
-        self.main, *self.related = (
-            Select(rows, list(dict.fromkeys([*self.key_paths, *paths])), connection, None, keys)
-            for paths in groups.values()
-        )
+        # The paths of the row itself, and then those of each to-many relation.
+        self.groups = [
+            tuple(path for path in dict.fromkeys(group) if path not in self.key_paths)
+            for group in groups.values()
+        ]
+        self._selects: dict[tuple[str, ...], Select] = {}
+        for paths in self.groups:
+            self._select(connection, paths)
         self.key_list = Select(QuerySet(schema.model).filter(self.gap), self.key_paths, connection)
 
     def records(
-        self, connection: Connection, ids: Sequence[str], run: Run = execute_logged
+        self,
+        connection: Connection,
+        ids: Sequence[str],
+        run: Run = execute_logged,
+        complaints: dict[str, str] | None = None,
     ) -> dict[str, str]:
-        """Return the records of those rows that exist and meet the condition."""
-        size, paths = len(self.key_paths), self.main.paths
-        test, keys = self._test(connection, ids)
-        rows = self.main.rows(connection, test, keys, run)
-        values = [dict(zip(paths, row, strict=False)) for row in rows]
-        if self.related:
-            found = {tuple(row[:size]): own for row, own in zip(rows, values, strict=True)}
-            for select in self.related:
-                related = select.rows(connection, test, keys, run)
-                self._add_related(found, select.paths[size:], related)
-            values = list(found.values())
-        return self.schema.records(values)
+        """Return the records of those rows that exist and meet the condition.
+
+        ``complaints`` is told what is wrong with each row that has an unreadable value.
+        """
+        try:
+            # An expression may fail for one row, as by dividing by zero.
+            with savepoint(connection) if self.schema.computed else nullcontext():
+                return self.schema.records(self._values(connection, ids, run))
+        except Exception as error:
+            _require_about_a_value(error)
+        records, errors = self._salvaged(connection, ids, run)
+        if complaints is not None:
+            complaints.update(errors)
+        return records
 
     def readable(
         self, connection: Connection, ids: Sequence[str], condition: str = ""
     ) -> tuple[dict[str, str], dict[str, str]]:
-        """Return the records, and what is wrong with each row that cannot be read.
+        """Return the records, and what is wrong with each row that has an unreadable value.
 
         Raise NotVisible unless the ``condition`` of a View holds.
         """
@@ -267,28 +278,113 @@ class Loader(_ByKeys):
         def run(connection: Connection, sql: str, params: Sequence[Any]) -> list[Any]:
             return execute(connection, sql + condition, params)
 
-        try:
-            # An expression may fail for one row, as by dividing by zero.
-            with savepoint(connection) if self.schema.computed else nullcontext():
-                records = self.records(connection, ids, run)
-        except (TypeError, ValueError, AttributeError, ArithmeticError, DatabaseError) as error:
-            if isinstance(error, DatabaseError) and not is_about_a_value(error):
-                raise
-            if len(ids) > 1:
-                halves = ids[: len(ids) // 2], ids[len(ids) // 2 :]
-                first, second = (self.readable(connection, half, condition) for half in halves)
-                return first[0] | second[0], first[1] | second[1]
-            key, label = ", ".join(map(repr, self.schema.key.key_of(ids[0]))), self.schema.label
-            return {}, {
-                ids[0]: f"Row {key} of {label} holds a value that its field forbids: {error}."
-            }
+        errors: dict[str, str] = {}
+        records = self.records(connection, ids, run, errors)
         # Where the condition fails, the rows only seem to be gone.
-        unsure = condition and (self.related or len(records) < len(ids))
+        unsure = condition and (self.groups[1:] or errors or len(records) < len(ids))
         if unsure and not run(connection, "SELECT 1 WHERE true", ()):
             raise NotVisible(
                 f"This session no longer sees the tables of {self.schema.label} whole."
             )
-        return records, {}
+        return records, errors
+
+    def _salvaged(
+        self, connection: Connection, ids: Sequence[str], run: Run
+    ) -> tuple[dict[str, str], dict[str, str]]:
+        """Find the values that fail, and read the rows without them."""
+        paths = list(chain.from_iterable(self.groups))
+        errors: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        rows = []
+        for row_id, text in self._failures(connection, ids, run, ()):  # The condition fails.
+            errors[row_id] = dict.fromkeys(paths or ["condition"], text)
+            key = dict(zip(self.key_paths, self.schema.key.key_of(row_id), strict=True))
+            rows.append(self._with_blanks(key, paths))
+        ids = [row_id for row_id in ids if row_id not in errors]
+        for path in paths if ids else ():
+            for row_id, text in self._failures(connection, ids, run, (path,)):
+                errors[row_id][path] = text
+        alike: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
+        for row_id in ids:
+            alike[tuple(errors[row_id])].append(row_id)
+        for unreadable, some in alike.items():
+            found = self._values(connection, some, run, unreadable)
+            rows += [self._with_blanks(values, unreadable) for values in found]
+        by_id = {self.schema.key.id_in(values): values for values in rows}
+        records = {i: self.schema.partial_record(values, errors[i]) for i, values in by_id.items()}
+        return records, {i: self._complaint(i, errors[i]) for i in records if errors[i]}
+
+    def _with_blanks(self, values: Values, unreadable: Sequence[str]) -> Values:
+        own, *relations = self.groups
+        values |= {path: None for path in own if path in unreadable}
+        for paths in relations:
+            rows = max((len(values[path]) for path in paths if path in values), default=1)
+            values |= {path: [None] * rows for path in paths if path in unreadable}
+        return values
+
+    def _complaint(self, row_id: str, errors: dict[str, str]) -> str:
+        key, (name, error) = self.schema.key.key_of(row_id), next(iter(errors.items()))
+        return (
+            f"Row {', '.join(map(repr, key))} of {self.schema.label} has a value for {name!r} "
+            f"that cannot be read: {shorten(error, 200).rstrip('.')}."
+        )
+
+    def _failures(
+        self, connection: Connection, ids: Sequence[str], run: Run, paths: tuple[str, ...]
+    ) -> Iterator[tuple[str, str]]:
+        """Yield each row that cannot be read at one path, or even at none, with the error."""
+        column = self.schema.columns.get(paths[0]) if paths else None
+        try:
+            with savepoint(connection):
+                select = self._select(connection, paths)
+                for row in select.rows(connection, *self._test(connection, ids), run):
+                    if column and not column.is_array:
+                        column.encode(row[-1])
+        except Exception as error:
+            if not (paths or isinstance(error, Error)):
+                raise
+            _require_about_a_value(error)
+            if len(ids) == 1:
+                yield ids[0], str(error)
+                return
+            for half in ids[: len(ids) // 2], ids[len(ids) // 2 :]:
+                yield from self._failures(connection, half, run, paths)
+
+    def _select(self, connection: Connection, paths: tuple[str, ...]) -> Select:
+        if paths not in self._selects:
+            rows = indexed_rows(self.schema).filter(self.gap)
+            keys = {path: column.key for path, column in self.schema.columns.items()}
+            self._selects[paths] = Select(rows, [*self.key_paths, *paths], connection, None, keys)
+        return self._selects[paths]
+
+    def _values(
+        self, connection: Connection, ids: Sequence[str], run: Run, unreadable: Sequence[str] = ()
+    ) -> list[Values]:
+        """Read the rows, without the ``unreadable`` paths."""
+        test, keys = self._test(connection, ids)
+        own, *relations = (tuple(p for p in paths if p not in unreadable) for paths in self.groups)
+        select, size = self._select(connection, own), len(self.key_paths)
+        rows = select.rows(connection, test, keys, run)
+        values = [dict(zip(select.paths, row, strict=False)) for row in rows]
+        if not relations:
+            return values
+        found = {tuple(row[:size]): each for row, each in zip(rows, values, strict=True)}
+        for paths in filter(None, relations):
+            related = self._select(connection, paths).rows(connection, test, keys, run)
+            self._add_related(found, paths, related)
+        return list(found.values())
+
+    def related_values(
+        self, connection: Connection, path: str, ids: Sequence[str], run: Run
+    ) -> dict[tuple[Any, ...], Any]:
+        """Return the values at a to-many path of some rows, by the key of the row that has each."""
+        rows = every_row(self.schema).filter(self.gap)
+        parts = rows.query.resolve_ref(path).flatten()
+        column = next(part for part in parts if isinstance(part, Col))
+        fields = column.target.model._meta.pk_fields
+        keys = {f"key {n}": field.get_col(column.alias) for n, field in enumerate(fields)}
+        select = Select(rows, [*keys, path], connection, None, keys)
+        found = select.rows(connection, *self._test(connection, ids), run)
+        return {tuple(row[:-1]): row[-1] for row in found if row[-1] is not None}
 
     def _add_related(self, found: dict[Any, Values], paths: Sequence[str], rows: list[Any]) -> None:
         size = len(self.key_paths)
@@ -351,6 +447,12 @@ class Loader(_ByKeys):
         rows: QuerySet[Any] = QuerySet(self.schema.model).filter(_Among(F(source.path), values))
         select = Select(rows, self.key_paths, connection)
         return [key.id_of(row) for row in select.rows(connection)]
+
+
+def _require_about_a_value(error: Exception) -> None:
+    """Raise it again if it is the database's, and no row's value has caused it."""
+    if isinstance(error, Error | MemoryError) and not is_about_a_value(error):
+        raise error
 
 
 def _spells_key(source: Source, key_fields: Sequence[Any]) -> bool:

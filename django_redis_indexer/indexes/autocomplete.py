@@ -51,9 +51,7 @@ class AutocompleteIndex(Index):
         self.prefixes = schema.add_postings(
             name, self._prefixes, *reads, before=self.rank_bytes, rank=rank
         )
-        schema.answer(
-            column.path, None, autocomplete=self._lookup, autocomplete_phrase=self._phrase
-        )
+        schema.answer(column.path, autocomplete=self._lookup, autocomplete_phrase=self._phrase)
 
     def _prefixes(self, cells: Cells) -> list[Posting]:
         size, words = self.rank_bytes, words_in(cells[self.cell.position])

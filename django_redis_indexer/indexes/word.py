@@ -58,7 +58,6 @@ class WordIndex(Searchable):
         schema.totals[self.total] = lambda cells: length_of(cells[self.cell.position])
         schema.answer(
             column.path,
-            None,
             contains_word=partial(self._lookup, And),
             contains_any_word=partial(self._lookup, Or),
             contains_phrase=self._contains_phrase,

@@ -12,7 +12,7 @@ from ..schema.sources import tables_of
 from ..storage.server import RedisFailure
 from ..sync import lease, live, ownership
 from ..sync.catchup import BATCH, CatchUp
-from ..sync.generations import Generation, LiveGeneration, Lost, Probe, sized_keys
+from ..sync.generations import Generation, Lost, Probe, sized_keys
 from ..sync.handle import IndexHandle
 from ..sync.live import NotBuilt
 
@@ -36,9 +36,10 @@ def status(handle: IndexHandle) -> dict[str, Any]:
         if current.live:
             generation = live.find(handle, connection, may_write=False)
             probes = generation.probe(sized=generation.sized)
-            found["backlog"] = _backlog(CatchUp(handle, connection, generation), probes)
+            work = CatchUp(handle, connection, generation)
+            found["backlog"] = _backlog(work, probes)
             live.require_own(generation)
-            found |= _measure(generation)
+            found |= _measure(work)
     except NotBuilt as error:
         found |= {"state": "outdated", "detail": str(error)}
     except Lost as error:
@@ -98,8 +99,10 @@ def _backlog(work: CatchUp, probes: list[Probe]) -> int:
     return max(counts)
 
 
-def _measure(generation: LiveGeneration) -> dict[str, Any]:
-    schema, unreadable = generation.declared, list(generation.unreadable().values())
+def _measure(work: CatchUp) -> dict[str, Any]:
+    generation, schema = work.generation, work.generation.declared
+    ids = generation.unreadable_rows(10)
+    unreadable = list(work.loader.readable(work.connection, ids)[1].values()) if ids else []
     rows = generation.each("HLEN", ":rows")
     entries = {"rows": rows}
     entries |= {name: generation.each(size, f":{name}") for size, name, _ in sized_keys(schema)}
@@ -112,7 +115,7 @@ def _measure(generation: LiveGeneration) -> dict[str, Any]:
     owners |= {f"{name}:names": owner for name, owner in owners.items()}
     return {
         "state": "incomplete" if unreadable else "ready",
-        "detail": " ".join(unreadable[:10]),
+        "detail": " ".join(unreadable),
         "rows": sum(rows),
         "memory": _total([size for sizes in memory.values() for size in sizes]),
         "indexes": [

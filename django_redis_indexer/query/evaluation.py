@@ -26,11 +26,12 @@ from .compat import projections, querysets
 from .fallback import OnlySQL, allow_fallback, refuse_or_report, writing
 from .lookups import in_default_zone
 from .redis.explain import explain
-from .redis.fitting import Lacking, require
+from .redis.fitting import Incomplete, Lacking, require
 from .redis.planner import Plan
 from .redis.reader import FromRedis, Reader, read, refuses_writes, resolved
 from .spec import Order, Spec, asked_order
 from .sql.caches import uncached
+from .sql.in_python import LookupRules
 from .sql.query import IndexedQuery
 from .translate import translate
 
@@ -67,7 +68,7 @@ class Evaluation:
         if from_redis is None or NOTHING in spec.filters:
             self.source = "sql"
             name = "" if self._is_empty() else name  # Django answers that, and asks no server.
-            result: T = yield lambda: from_sql(self.in_sql())
+            result: T = yield lambda: from_sql(self.in_sql(self._rules()))
         else:
             if not self.alias:
                 chosen = self.named and (yield partial(primary_of, self.schema, self.named))
@@ -150,13 +151,21 @@ class Evaluation:
         """Redis may still supply the keys for lookups that SQL lacks, if it has not failed."""
         use_redis = True
         if isinstance(reason, IndexUnavailable) and not isinstance(reason, Unapplied):
-            allow_fallback(self.schema, self.alias, reason)
+            allow_fallback(self.schema, self.alias, reason, always=isinstance(reason, Incomplete))
             use_redis = isinstance(reason, Lacking) or refuses_writes(reason)
             handle_of(self.schema, self.alias).failure = str(reason)
         with uncached():
-            return from_sql(self.in_sql(use_redis))
+            return from_sql(self.in_sql(self._rules(use_redis)))
 
-    def in_sql(self, use_redis: bool = True) -> Any:
+    def _rules(self, use_redis: bool = True) -> LookupRules | None:
+        """Return None for a read that is part of a write, which keeps the rules of its Query."""
+        queryset = self.queryset
+        locks = not self.lazy and queryset.query.select_for_update
+        if queryset._redis_is_for_write or writing.get() or locks:
+            return None
+        return LookupRules("read", use_redis)
+
+    def in_sql(self, rules: LookupRules | None = None) -> Any:
         """Return the model's own QuerySet of the same rows."""
         rows = self.queryset._redis_built()._redis_as_own_class()
         if self.spec and self.alias:  # The primary answers, since a replica may lag.
@@ -164,7 +173,7 @@ class Evaluation:
         elif len(connections.settings) > 1:
             rows = querysets.on_database(rows, self.queryset.db)
         if isinstance(query := rows.query, IndexedQuery):
-            query.use_redis = use_redis
+            query.lookup_rules = rules or query.lookup_rules
             if self.spec and NOTHING in self.spec.filters:
                 query.set_empty()
             if self.ordered:

@@ -91,11 +91,13 @@ def _writing(method: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper  # type: ignore[no-any-return]
 
 
-def allow_fallback(schema: Schema, alias: str, failure: IndexUnavailable) -> None:
+def allow_fallback(
+    schema: Schema, alias: str, failure: IndexUnavailable, always: bool = False
+) -> None:
     """Raise the failure, or report that SQL will answer."""
     if in_test_case(connections[alias]):
         return
-    if not config().fallback:
+    if not (always or config().fallback):
         raise IndexUnavailable(*failure.args) from failure
     logger.warning("SQL answers for %s: %s", schema.label, failure)
     fallback_used.send_robust(schema.model, using=alias, reason=str(failure), declarations=())

@@ -16,7 +16,7 @@ from django.utils import timezone
 from django.utils.functional import LazyObject, Promise
 
 from ..schema.binding import Answer, Schema
-from ..schema.filters import And, DeferredPredicate, Node, Not, Or, Related
+from ..schema.filters import And, DeferredPredicate, Node, Not, Or, for_one_related_row
 from ..schema.paths import Column, canonical_path, has_gaps, split_path
 from ..storage.encoding import overrides
 from .compat.where_tree import lookup_origin
@@ -86,8 +86,8 @@ def node_for(make: Callable[[Any], Node], column: Column | None, value: Any) -> 
     return DeferredPredicate(lambda: now() if in_default_zone() else None)
 
 
-def related(schema: Schema, group: str, node: Node) -> Related:
-    return Related(node, [cell for cell in schema.cells.values() if cell.group == group])
+def related(schema: Schema, group: str, node: Node) -> Node:
+    return for_one_related_row(node, [c for c in schema.cells.values() if c.group == group])
 
 
 class _NotSimple(Exception):

@@ -6,7 +6,8 @@ from typing import Any
 
 from ..schema.binding import Schema
 from ..schema.filters import Node, Predicate, Score, Unjoined
-from .lookups import node_for, related, resolve
+from ..schema.paths import Column
+from .lookups import Resolved, node_for, related, resolve
 
 
 @dataclass(frozen=True)
@@ -25,13 +26,26 @@ class OwnLookup:
     value: Any
 
     @cached_property
-    def filter(self) -> Node:
+    def _resolved(self) -> Resolved:
         found = resolve(self.schema, self.key)
         assert found
-        node, column = node_for(found.make, found.column, self.value), found.column
-        return (
-            Unjoined(related(self.schema, column.group, node)) if column and column.group else node
-        )
+        return found
+
+    @property
+    def joined_column(self) -> Column | None:
+        """The column that it tests, if that is of a to-many relation."""
+        column = self._resolved.column
+        return column if column and column.group else None
+
+    @cached_property
+    def test(self) -> Node:
+        """The filter for a row, or for one related row."""
+        return node_for(self._resolved.make, self._resolved.column, self.value)
+
+    @cached_property
+    def filter(self) -> Node:
+        group = self.joined_column and self.joined_column.group
+        return Unjoined(related(self.schema, group, self.test)) if group else self.test
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OwnLookup, (self.schema, self.key, self.value)

@@ -40,6 +40,7 @@ from .sql.matching import ScoreValue
 from .sql.query import IndexedQuery
 from .suggesting import suggestion
 from .translate import translate
+from .writes import locked_for_writing
 
 
 def _projecting(name: str) -> Any:
@@ -94,6 +95,17 @@ def _restoring(name: str) -> Any:
             return getattr(super(RedisQuerySet, self), name)(*args, **kwargs)
         finally:
             self._redis_is_for_write = before
+
+    return method
+
+
+def _locking(name: str) -> Any:
+    write = _restoring(name)
+
+    @wraps(write)
+    def method(self: Any, /, **values: Any) -> Any:
+        with locked_for_writing(self) as rows:
+            return write(rows, **values)
 
     return method
 
@@ -289,7 +301,7 @@ class RedisQuerySet(Fetching[M]):
     values, values_list = _projecting("values"), _projecting("values_list")
     only, defer, distinct = _projecting("only"), _projecting("defer"), _projecting("distinct")
 
-    update, create = _restoring("update"), _restoring("create")
+    update, delete, create = _locking("update"), _locking("delete"), _restoring("create")
     bulk_create, bulk_update = _restoring("bulk_create"), _restoring("bulk_update")
     get_or_create, update_or_create = _restoring("get_or_create"), _restoring("update_or_create")
 

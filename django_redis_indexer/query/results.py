@@ -3,11 +3,12 @@
 import json
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from itertools import groupby
 from operator import methodcaller
 from typing import Any
 
 from django.db import connections
-from django.db.models import DateTimeField
+from django.db.models import DateTimeField, QuerySet
 
 from ..db.rows import RowsByKey, content_types, is_backend_converter
 from ..schema.binding import Schema
@@ -111,7 +112,9 @@ def _selects_itself(field: Any) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _by_keys(handle: IndexHandle, names: tuple[str, ...], _: Any) -> tuple[RowsByKey, Any] | None:
+def _compiled_page(
+    handle: IndexHandle, names: tuple[str, ...], _: Any
+) -> tuple[RowsByKey, Any] | None:
     """Compile a page's query once, since compiling takes longer than both servers' answers.
 
     A change of settings brings a new handle, and so a new query.
@@ -135,7 +138,8 @@ class Results(Evaluation):
         kind, names, _ = self.projection
         if names is not None:
             self.places = _places(self.live_schema, names) if kind is projections.INSTANCES else []
-        return ranges.rows(reader, plan, spec.scores, spec.start, spec.stop, self.places is None)
+        ids_suffice = self.places is None and not reader.unreadable
+        return ranges.rows(reader, plan, spec.scores, spec.start, spec.stop, ids_suffice)
 
     def items(self, hits: Sequence[Hit]) -> Steps[list[Any]]:
         if not hits and self.projection.names is not None:  # Or Django may have an error to raise.
@@ -198,6 +202,19 @@ class Results(Evaluation):
         return [decode(hit[0].split(END, cell.position + 1)[cell.position]) for hit in hits]
 
     def _from_database(self, hits: Sequence[Hit]) -> list[Any]:
+        """An instance defers a field whose value cannot be read, so that the page does not fail."""
+        runs = [(fields, list(run)) for fields, run in groupby(hits, self._unreadable_fields)]
+        return [item for fields, run in runs or [([], [])] for item in self._by_keys(run, fields)]
+
+    def _unreadable_fields(self, hit: Hit) -> list[str]:
+        schema = self.schema
+        if not (hit[0].endswith(f"{END}[]") and self.projection.has_instances):
+            return []
+        names, model = schema.unreadable_in(hit[0].split(END)), schema.model
+        fields = (field.name for field in model._meta.concrete_fields)
+        return [name for name in fields if canonical_path(model, name) in names]
+
+    def _by_keys(self, hits: Sequence[Hit], deferred: Sequence[str]) -> list[Any]:
         """A row that was deleted, or hidden from the manager, a moment ago is left out."""
         schema = self.schema
         by_id = {hit[0].partition(END)[0]: hit for hit in hits}
@@ -205,8 +222,8 @@ class Results(Evaluation):
         lazy = self.lazy
         plain = lazy and lazy.has_every_row and kind is projections.INSTANCES and not computed
         ready = None
-        if plain and names and len(hits) <= MAX_PAGE:
-            ready = _by_keys(handle_of(schema, self.alias), names, content_types(schema))
+        if plain and names and len(hits) <= MAX_PAGE and not deferred:
+            ready = _compiled_page(handle_of(schema, self.alias), names, content_types(schema))
         if names and ready:
             select, conversions = ready
             loaded = select.rows(connections[self.alias], list(by_id))
@@ -216,6 +233,7 @@ class Results(Evaluation):
         rows = querysets.on_database(
             self.queryset._redis_built(False)._redis_as_own_class(), self.alias
         )
+        rows = QuerySet.defer(rows, *deferred) if deferred else rows
         instances = self.projection.has_instances
         # Scores are set afterwards if they can be, since SQL is slow to give many of them.
         querysets.unchosen(rows, lists_keys, [each.name for each in self.scores if instances])

@@ -185,9 +185,15 @@ def lists_keys(clause: Clause) -> bool:
     return any(
         any(map(lists_keys, where_tree.conjuncts(leaf.query)))
         if type(leaf) is SameRow
-        else type(leaf) is Note and needs_keys(leaf.mark)
+        else needs_keys(mark_of(leaf))
         for leaf in leaves(clause)
     )
+
+
+def mark_of(clause: Clause) -> object:
+    """Return the score or the lookup of our own that a clause stands for, if any."""
+    mark = getattr(clause, "mark", None)
+    return mark.mark if isinstance(mark, Excluded) else mark
 
 
 class Translator:
@@ -247,7 +253,7 @@ class Translator:
                 # MySQL's XOR is unknown if any part is. Elsewhere such a part counts as false.
                 native = connections[self.alias].features.supports_logical_xor
                 self.only_sql |= native and any(map(self._may_be_unknown, leaves(clause)))
-            children = [self.node(child, odd, sign) for child in clause.children]
+            children = [self._child(child, odd, sign) for child in clause.children]
             node = children[0] if len(children) == 1 else _BRANCHES[clause.connector](children)
             return Not(node) if clause.negated else node
         if isinstance(clause, Unreadable):
@@ -264,6 +270,11 @@ class Translator:
             raise
         except (FieldError, *BAD_VALUE):  # SQL refuses it too, or has a meaning of its own for it.
             return self._give_up()
+
+    def _child(self, clause: Clause, odd: bool, sign: int) -> Node:
+        """A search is over all related rows, also where it stands beside a lookup of one."""
+        node = self.node(clause, odd, sign)
+        return Unjoined(node) if isinstance(mark_of(clause), Score) else node
 
     def _may_be_unknown(self, leaf: Clause) -> bool:
         if type(leaf) is not Comparison or isinstance(leaf.value, Inner):

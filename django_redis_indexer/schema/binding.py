@@ -97,6 +97,8 @@ class Stored(NamedTuple):
 class Schema:
     # The cells and structures that the live index lacks, while it is of another declaration.
     absent: frozenset[Cell | Structure] = frozenset()
+    # Those among them that it has, but with no value for some row that has one in the database.
+    incomplete: frozenset[Cell] = frozenset()
 
     def __init__(
         self,
@@ -133,12 +135,16 @@ class Schema:
         pk = (self.key.cell,)
         self.ids = self.sorted_sets["ids"] = SortedSet("ids", pk, None, pk)
         self.pack(self.key.cell)
+        # The names of a row's values and cells that could not be read: see partial_record().
+        self.unreadable = self.cell("unreadable:names", lambda values: "")
+        self.sorted_set("unreadable", self.unreadable_in, self.unreadable)
+        built_in = {structure.name for structure in self._structures()}
         self.indexes = [copy(index) for index in indexes]
         self.owners: dict[str, Index] = {}
         for index in () if problems else self.indexes:
             with _noting(problems):
                 index.bind(self)
-            names = {structure.name for structure in self._structures()} - {"ids", "column:pk"}
+            names = {structure.name for structure in self._structures()} - built_in
             self.owners |= dict.fromkeys(names - self.owners.keys(), index)
         for column in self.columns.values():
             if column.path in self.cells or column.path not in self.unfiltered:
@@ -356,6 +362,37 @@ class Schema:
         records = map(END.join, zip(*cells, _json_of_each(stored), strict=True))
         return dict(zip(cells[0], records, strict=True))
 
+    def partial_record(self, values: Values, errors: dict[str, str]) -> str:
+        """Return the record of a row that has no value at the paths in ``errors``, if any.
+
+        Each cell that needs one of those, or that fails, is as for NULL and joins the errors.
+        Such a record stores no field, so a page reads the row from the database.
+        """
+        try:
+            if not errors:
+                return self.records([values]).popitem()[1]
+        except Exception as error:
+            failure = str(error)
+        readable = {path: value for path, value in values.items() if path not in errors}
+        related = (c.path for c in self.columns.values() if c.group and not c.is_array)
+        blank = dict.fromkeys(values) | {path: [None] * len(values[path]) for path in related}
+        cells = []
+        for cell in self.cells.values():
+            try:
+                cells.append(cell.compute(readable))
+            except Exception as error:  # An analyzer is the project's own code.
+                cause = errors.get(str(error.args[0])) if type(error) is KeyError else None
+                errors.setdefault(cell.name, cause or str(error))
+                cells.append(cell.compute(blank))
+        if not errors:  # No cell has failed, so a stored value has.
+            errors["store"] = failure
+        cells[self.unreadable.position] = SEP.join(map(encode_text, sorted(errors)))
+        return END.join([*cells, "[]"])
+
+    def unreadable_in(self, cells: Cells) -> list[str]:
+        names = cells[self.unreadable.position]
+        return names.split(SEP) if names else []
+
     def differing(self, old: Cells | None, new: Cells | None) -> Structures:
         """Return the structures in which two versions of a row may have different entries."""
         return _reading(self, tuple(map(ne, old, new)) if old and new else None)
@@ -377,11 +414,14 @@ def _reading(schema: Schema, changed: tuple[bool, ...] | None) -> Structures:
 
 
 def _json_of_each(rows: list[list[Any]]) -> list[str]:
-    """Encode flat lists in one go, since starting the encoder takes longer than a row does.
+    """Encode all the rows in one go, since starting the encoder takes longer than a row does.
 
-    JSON escapes END and SEP in strings, so here they stand only between values.
+    An empty object marks the end of each. No stored value is an object, and JSON escapes END and
+    SEP in strings.
     """
-    return _dumps(rows)[1:-1].replace(f"]{END}[", f"]{SEP}[").replace(END, ",").split(SEP)
+    end: dict[str, str] = {}
+    text = _dumps([part for row in rows for part in (row, end)])
+    return text[1:-4].replace(f"{END}{{}}{END}", SEP).replace(END, ",").split(SEP)
 
 
 @contextmanager

@@ -161,12 +161,45 @@ class Related(Wrapper):
     def holds(self, cells: Cells) -> bool:
         # Other relations' cells stay whole, for the Related nodes further down.
         row = list(cells)
-        for values in zip(*(cells[cell.position].split(SEP) for cell in self.cells), strict=True):
+        columns = ((cell.split_texts or _values_in)(cells[cell.position]) for cell in self.cells)
+        for values in zip(*columns, strict=True):
             for cell, value in zip(self.cells, values, strict=True):
                 row[cell.position] = value
             if self.child.holds(_Joined(row, getattr(cells, "whole", cells))):
                 return True
         return False
+
+
+def _values_in(cell: str) -> list[str]:
+    return cell.split(SEP)
+
+
+def for_one_related_row(node: Node, group: Sequence[Cell]) -> Node:
+    """Return a filter that holds if the node does for some one row of a to-many relation.
+
+    The postings of words are for all related rows together. They narrow the rows down, and where
+    several tests must be about the same related row, the records then decide.
+    """
+    tested = cells_in(node)
+    words = {cell for cell in group if cell.split_texts and cell in tested}
+    values = [cell for cell in group if not cell.split_texts]
+    if not words:
+        return node if node is NOTHING else Related(node, values)
+    if tested == words and all(isinstance(each, Or | Predicate | Test) for each in node.walk()):
+        return node
+
+    def loosened(part: Node) -> Node:
+        if type(part) is And or type(part) is Or:
+            return type(part)(list(map(loosened, part.children)))
+        if not cells_in(part) & words:
+            return Related(part, values)
+        return part if type(part) is Predicate else And(())
+
+    return And([loosened(node), Related(node, [*values, *words])])
+
+
+def cells_in(node: Node) -> set[Cell]:
+    return {each.cell for each in node.walk() if isinstance(each, Test)}
 
 
 class Unjoined(Wrapper):

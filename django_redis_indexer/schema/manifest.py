@@ -12,7 +12,7 @@ from django.db.models import Field, Model, QuerySet, Value
 from django.db.models.sql import Query
 from django.utils.tree import Node
 
-from ..storage.encoding import END
+from ..storage.encoding import END, encode_text
 from .binding import Index, Schema
 from .paths import InvalidDeclaration
 from .sources import Watch, expressions_of, sources_of, watches_of
@@ -60,8 +60,8 @@ def manifest_of(schema: Schema, vendor: str) -> Manifest:
 
 
 def cells_of(schema: Schema, index: Index) -> list[str]:
-    """Return the names of the cells that one index has, but for the key's."""
-    return list(_with_only(schema, index).cells)[1:]
+    """Return the names of the cells that one index has, but for those that every row has."""
+    return list(_with_only(schema, index).cells)[2:]
 
 
 def _declaration(index: Index) -> Any:
@@ -147,7 +147,7 @@ class Overlap:
         *cells, text = record.split(END)
         values = json.loads(text)
         kept = ("" if at is None else cell for at, cell in zip(self._cells, cells, strict=True))
-        return END.join([*kept, json.dumps([values[at] for at in self._own])])
+        return END.join([*kept, json.dumps(values and [values[at] for at in self._own])])
 
     def translate(self, record: str) -> str:
         *cells, text = record.split(END)
@@ -204,10 +204,28 @@ def _narrowed(schema: Schema, shared: Sequence[Index], live: Manifest) -> Schema
     }
     groups = {cell.group for cell in lacking} - {None}  # A related row's cells go together.
     absent |= lacking | {cell for cell in schema.cells.values() if cell.group in groups}
-    view = object.__new__(Schema)  # copy() would give the declared one, as a pickle does.
-    vars(view).update(vars(schema))
+    view = _copy_of(schema)
     view.absent, view.indexes = frozenset(absent), [i for i in schema.indexes if i in shared]
     view.stored = [item for item in schema.stored if _typed(item) in live.stored]
     for name in ("cells", "sorted_sets", "postings", "packed", "dictionaries", "listed"):
         setattr(view, name, {k: v for k, v in getattr(schema, name).items() if v not in absent})
+    return view
+
+
+@lru_cache(maxsize=256)
+def with_unreadable(schema: Schema, names: frozenset[str]) -> Schema:
+    """Return the schema without the cells that SQL must answer for, as some row's is unreadable."""
+    view = _copy_of(schema)
+    view.incomplete = frozenset(
+        cell
+        for name, cell in schema.cells.items()
+        if encode_text(name) in names and not cell.split_texts
+    )
+    view.absent = schema.absent | view.incomplete
+    return view
+
+
+def _copy_of(schema: Schema) -> Schema:
+    view = object.__new__(Schema)  # copy() would give the declared one, as a pickle does.
+    vars(view).update(vars(schema))
     return view

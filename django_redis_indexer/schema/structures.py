@@ -27,6 +27,8 @@ class Cell:
     column: Column | None = None  # Set if the cell is just that column's encoded value.
     group: str | None = None  # Set if the cell has one value for each related row.
     sorts: Column | None = None  # Set if the cell is only for the order of that column's values.
+    # Set for a cell of words, which SQL cannot test. It gives each related row's part of the cell.
+    split_texts: Callable[[str], list[str]] | None = None
 
 
 Posting = tuple[str, bytes, bytes]  # A term, and what comes before and after the row's number.

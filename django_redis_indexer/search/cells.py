@@ -4,6 +4,7 @@ Looking for `` old `` finds a word, `` old town `` a phrase and `` ol`` a prefix
 last, each after a mark that says which words it stands for.
 """
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -45,6 +46,22 @@ def text_of(cell: str) -> Words:
     return Words(plain.split(" ")[1:], aliases)
 
 
+def texts_in(cell: str) -> list[str]:
+    """Return the cell that each related row's text would have by itself."""
+    if f" {GAP} " not in cell:
+        return [cell]
+    words, aliases = text_of(cell)
+    gaps = [-1, *(at for at, word in enumerate(words) if word == GAP), len(words)]
+    marked: list[list[str]] = [[] for _ in gaps]
+    for start, end, alias in aliases:
+        first = gaps[(text := bisect_left(gaps, start) - 1)] + 1
+        marked[text].append(f"{_MARK}{start - first},{end - first} {alias}")
+    return [
+        " ".join([str(end - gap - 1), *words[gap + 1 : end], *own, ""])
+        for gap, end, own in zip(gaps, gaps[1:], marked, strict=False)
+    ]
+
+
 def length_of(cell: str) -> int:
     return int(cell[: cell.index(" ")])
 
@@ -68,7 +85,7 @@ def word_cell(
         length = len(words) - len(texts)
         return " ".join([str(length), *words[:-1], *marked, ""])
 
-    return schema.cell(name, compute)
+    return schema.cell(name, compute, group=column.group, split_texts=texts_in)
 
 
 def word_postings(schema: Schema, cell: Cell) -> Postings:

@@ -227,7 +227,6 @@ class CatchUp:
             own = np.fromiter(map(hash, ids), np.int64)
             others = seen[seen.searchsorted(own).clip(max=len(seen) - 1)] != own
             self.sync([row_id for row_id, other in zip(ids, others, strict=True) if other])
-        self.sync(list(self.generation.unreadable()))
         return end
 
     def table_ids(self, batch: int) -> Iterator[list[str]]:

@@ -19,6 +19,7 @@ from ..schema.binding import Schema
 from ..schema.manifest import Overlap
 from ..schema.sources import Source, Watch, sources_of
 from ..storage import keys
+from ..storage.encoding import SEP
 from ..storage.keys import LAYOUT_VERSION
 from ..storage.server import Raw, RedisFailure, Script, Server, exchange
 from ..storage.topology import Topology, topology
@@ -64,7 +65,7 @@ class Probe(NamedTuple):
     verified_at: int  # When the last catch-up began that also checked the database's catalog.
     synced_at: int  # When the last catch-up of any kind began.
     invalidated_at: int  # A catch-up must have begun by this time, since a write is missing.
-    unreadable: int  # Rows that could not be read from the database.
+    unreadable: list[str]  # The values and cells that could not be read for some row.
     unfinished: int  # Whether a large row is half written.
     lease: str  # "ours", "free", "taken", or why Redis refused it.
     damaged: str | None
@@ -77,6 +78,7 @@ def namespace_of(state: State, prefix: str) -> str:
 class Generation:
     shadowed = False  # Whether another schema has a table of the same name: see visibility.py.
     verified_field = "verified_at"
+    unreadable: frozenset[str] = frozenset()  # What the last probe found: see Probe.
 
     def __init__(self, state: State, info: GenerationInfo, long_timeouts: bool = False) -> None:
         self.label, self.epoch, self.info = state.label, state.epoch, info
@@ -132,6 +134,7 @@ class Generation:
                 raise Lost(f"The key {key}:{probe.damaged} is lost or damaged.")
             if not POSITION.fullmatch(probe.position):
                 raise Lost(f"The position of {self.label} is damaged.")
+        self.unreadable = frozenset(name for probe in probes for name in probe.unreadable)
         return probes
 
     def refusal(self, probe: Probe) -> RedisFailure | None:
@@ -162,12 +165,11 @@ class Generation:
             server.call("HSET", key, "born", seconds * 1000 + micros // 1000, "rows", 0)
             server.call("SET", f"{key}:built", "")
 
-    def unreadable(self) -> dict[str, str]:
-        """Return what is wrong with some of the rows that could not be read."""
-        found = [reply[1] for reply in self.each("HSCAN", ":unreadable", 0)]
-        return {
-            i: error for pairs in found for i, error in zip(pairs[::2], pairs[1::2], strict=True)
-        }
+    def unreadable_rows(self, count: int) -> list[str]:
+        """Return the ids of some rows that have a value which could not be read."""
+        calls = [(s, Raw(("ZRANGE", f"{key}:unreadable", 0, count))) for s, key in self.partitions]
+        entries = ids_of(chain(*exchange(calls)))
+        return sorted({entry.rpartition(SEP)[2] for entry in entries})[:count]
 
     def records(self, ids: Sequence[str]) -> dict[str, str]:
         homes = self.by_partition(ids)

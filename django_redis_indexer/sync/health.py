@@ -63,11 +63,14 @@ REST_FACTOR = 20  # A build that filled Redis is tried again after this many tim
 # Readers.
 
 
-def for_reading(handle: IndexHandle, must_wait: bool, unsure: bool, pinned: bool) -> LiveGeneration:
+def for_reading(
+    handle: IndexHandle, must_wait: bool, unsure: bool, pinned: bool, strict: bool = False
+) -> LiveGeneration:
     """Return the live generation, once it is fresh enough to read, or raise IndexUnavailable.
 
     A reader ``must_wait`` if it has no other way to an answer. An ``unsure`` one may have
     uncommitted writes, and a ``pinned`` one an open cursor that holds SQLite to an old snapshot.
+    A ``strict`` one needs all that is committed by now.
     """
     shared, doubts = connections[handle.alias], handle.doubts
     inside = in_transaction(shared)
@@ -78,7 +81,7 @@ def for_reading(handle: IndexHandle, must_wait: bool, unsure: bool, pinned: bool
         partial(private, handle.alias, 0.2) if aside else partial(borrowed, shared),
         Budget(most, most),
         wait=LONG_WAIT_SECONDS if must_wait else BRIEF_SECONDS,
-        strict=handle.current is None,
+        strict=strict or handle.current is None,
         own_look=unsure,
         may_write=not inside and shared.vendor != "sqlite",
         # Only PostgreSQL's journal tells what a transaction has changed, and only with triggers.
@@ -97,8 +100,6 @@ def for_reading(handle: IndexHandle, must_wait: bool, unsure: bool, pinned: bool
     chores.note(handle, turn.events)
     if turn.left_over or handle.chores:
         start(handle)
-    if not must_wait and turn.unreadable and (errors := list(generation.unreadable().values())):
-        raise IndexUnavailable(" ".join(errors[:3]))
     return generation
 
 

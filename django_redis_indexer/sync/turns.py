@@ -47,7 +47,6 @@ class Turn:
     def take(self) -> LiveGeneration:
         """Return the live generation, once it is as fresh as the caller needs."""
         self.events = 0  # How many it has applied.
-        self.unreadable = False  # Whether the index may have left out some rows.
         self.left_over = False  # Whether a thread should go on with the work.
         self.just_found = False  # Whether the catalog has been read during this turn.
         self.deadline = time.monotonic() + self.wait
@@ -121,7 +120,6 @@ class Turn:
 
     def _is_enough(self, first: Sequence[Probe], probes: Sequence[Probe]) -> bool:
         """Tell whether a catch-up has done what the caller needed when it first asked."""
-        self.unreadable = any(probe.unreadable for probe in probes)
         for asked, now in zip(first, probes, strict=True):
             # An invalidation dated in the future means that the generation will be replaced.
             if self.covered and asked.invalidated_at <= asked.now:
@@ -161,7 +159,6 @@ class Turn:
                 release(generation, name)
         busy = work.events > QUICK.events and not self.strict
         self.left_over = busy or not (work.speaks_for_all or refusal)
-        self.unreadable = work.writer.set_aside or any(probe.unreadable for probe in probes)
 
     def _found_again(self, old: LiveGeneration) -> LiveGeneration:
         """Where no one expression tells whether the catalog has changed, it is read again."""

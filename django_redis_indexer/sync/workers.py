@@ -22,7 +22,7 @@ from ..storage.topology import topology
 from .filling import PostingsWriter, Runs, fill
 from .generations import Generation
 from .handle import IndexHandle, handle_of
-from .writer import set_aside
+from .writer import log_unreadable
 
 Progress = Callable[[int], object]
 Filled = tuple[int, int, Runs]  # The rows of a batch, those that were written, and their postings.
@@ -106,9 +106,7 @@ def _fill(
     handle: IndexHandle, connection: Connection, generation: Generation, ids: Sequence[str]
 ) -> Filled:
     records, unreadable = handle.loader(connection).readable(connection, ids)
-    for (server, key), some in generation.by_partition(unreadable).items():
-        for command in set_aside(key, {row_id: unreadable[row_id] for row_id in some}):
-            server.call(*command)
+    log_unreadable(list(unreadable.values()))
     # A database that ignores case in keys may return a row of another batch.
     own = {row_id: records[row_id] for row_id in ids if row_id in records}
     return len(ids), len(own), fill(handle.schema, generation, own) if own else {}

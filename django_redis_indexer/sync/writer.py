@@ -38,7 +38,6 @@ class Writer:
         self.condition, self.name, self.size = condition, name, BATCH
         self.receipts: Counter[Partition] = Counter()
         self.found = 0  # Rows that the database had under the ids that were asked for.
-        self.set_aside = False  # Whether it has met a row that cannot be read.
         self.changed: list[str] = []  # The rows whose records differed, in the last call.
         self.times: list[Any] = []  # The arguments of needs_catch_up(), for each partition written.
 
@@ -86,14 +85,11 @@ class Writer:
     def _differing(self, partition: Partition, ids: list[str]) -> list[str]:
         """Leave out the rows that are in step, which takes no WATCH and so cannot conflict."""
         server, key = partition
-        asked = ("EXISTS", f"{key}:unreadable"), RECORDS(key, *ids)
         with Session(server) as session:
-            *_, any_unreadable, held = session.call(
-                [*_touch(_sync_keys(key, ids)), *self.receipt(partition), *asked]
+            *_, held = session.call(
+                [*_touch(_sync_keys(key, ids)), *self.receipt(partition), RECORDS(key, *ids)]
             )
-        new, unreadable = self.loader.readable(self.connection, ids, self.condition)
-        if any_unreadable or unreadable:
-            return ids
+        new, _ = self.loader.readable(self.connection, ids, self.condition)
         old = (record and record.decode(errors="replace") for record in held[1::2])
         return [row_id for row_id, was in zip(ids, old, strict=True) if was != new.get(row_id)]
 
@@ -115,15 +111,15 @@ class _Batch:
         _, present, now, times, self.held = self.session.call(
             [
                 ("WATCH", f"{key}:built", *self.sync_keys),
-                ("EXISTS", f"{key}:built", f"{key}:built", f"{key}:unreadable"),
+                ("EXISTS", f"{key}:built"),
                 ("TIME",),
                 ("HMGET", key, writer.generation.verified_field, "synced_at", "dirty"),
                 RECORDS(key, *ids),
             ]
         )
-        if present < 2:
+        if not present:
             raise Lost(f"Redis at {server.address} does not have {self.label}.")
-        self.any_unreadable, self.times = present > 2, (now, *times)
+        self.times = now, *times
 
     def prepare(self, with_script: bool = False) -> int:
         """Read the rows, and return how many of them, from the first, fit in one call."""
@@ -141,10 +137,7 @@ class _Batch:
         self.ids = ids[:done]
         writer.found += sum(row_id in new for row_id in self.ids)
         self.commands = [("MULTI",), *_touch(self.sync_keys[:done])]
-        if self.any_unreadable:
-            self.commands.append(("HDEL", f"{key}:unreadable", *self.ids))
-        self.commands += set_aside(key, unreadable)
-        writer.set_aside |= bool(unreadable)
+        log_unreadable([unreadable[row_id] for row_id in self.changed if row_id in unreadable])
         if difference:
             write = WRITE(key, *difference.arguments())
             self.commands.append(with_source(write) if with_script else write)
@@ -188,9 +181,7 @@ def _touch(sync_keys: Sequence[str]) -> list[Command]:
     return [("MSET", *(part for key in sync_keys for part in (key, ""))), ("DEL", *sync_keys)]
 
 
-def set_aside(key: str, unreadable: dict[str, str]) -> list[Command]:
-    """Return the commands that note why some rows are left out of a partition."""
-    for error in unreadable.values():
-        logger.error("%s The index leaves it out until it changes.", error)
-    pairs = [part for pair in unreadable.items() for part in pair]
-    return [("HSET", f"{key}:unreadable", *pairs)] if pairs else []
+def log_unreadable(errors: Sequence[str]) -> None:
+    if errors:
+        others = f" So have {len(errors) - 1} other rows." if errors[1:] else ""
+        logger.error("%s%s The index leaves that value out until it changes.", errors[0], others)

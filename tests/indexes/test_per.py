@@ -112,7 +112,7 @@ def test_a_field_named_twice_hides_no_other_filter(tickets, serve):
 def test_one_field_keeps_the_name_of_its_sorted_set(per):
     fields = {"x": models.IntegerField(), "country": models.IntegerField()}
     schema = model_of(ScoreIndex("x", per=per), **fields).redis_objects.schema
-    assert list(schema.sorted_sets) == ["ids", "by:country,x"]
+    assert list(schema.sorted_sets) == ["ids", "unreadable", "by:country,x"]
 
 
 @pytest.mark.parametrize("index", [ScoreIndex, LexIndex])

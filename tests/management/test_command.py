@@ -105,9 +105,10 @@ def test_status(build):
     id_for = Player.redis_objects.schema.key.id_for
     teams = {(partition_of(id_for(pk), 3), pk % 3) for pk in range(1, 26)}
     assert entries.pop("values:team") == entries.pop("values:team:names") == len(teams)
+    assert entries.pop("unreadable") == 0
     assert set(entries.values()) == {25}
     unowned = {part["name"] for part in index["indexes"] if not part["declaration"]}
-    assert unowned == {"rows", "ids", "columns"}
+    assert unowned == {"rows", "ids", "columns", "unreadable"}
     if backends.REDIS == "server":
         for parts in (index["partitions"], index["indexes"]):
             assert sum(part["memory"] for part in parts) == index["memory"] > 25 * 50

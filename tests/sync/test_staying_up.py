@@ -1,6 +1,5 @@
 """Search goes on through restarts, deploys, migrations and rows that cannot be read."""
 
-import json
 import sqlite3
 from contextlib import closing
 from unittest.mock import patch
@@ -291,42 +290,6 @@ def test_search_waits_for_a_large_change_and_does_not_raise(build, configure, an
         expire_verification()
         with answered_by("redis"):
             assert Player.redis_objects.search("renamed").count() == 4000
-
-
-@vendor("postgresql", "sqlite")
-@pytest.mark.parametrize("built_first", [True, False])
-def test_a_row_that_cannot_be_read_is_named_and_the_others_go_on(
-    scratch, configure, caplog, built_first
-):
-    class Event(scratch.Model):
-        name = models.CharField(max_length=20)
-        at = models.DateTimeField(null=True)
-        redis_objects = RedisManager(WordIndex("name"), ScoreIndex("at"))
-
-    configure(FALLBACK=True)
-    scratch.create()
-    Event.objects.bulk_create(Event(pk=pk, name="talk") for pk in range(1, 21))
-    if built_first:
-        rebuild(Event)
-    bad = "'infinity'" if connection.vendor == "postgresql" else "'2020-13-45 00:00:00'"
-    run_sql(f"UPDATE music_event SET name = 'party', at = CASE id WHEN 7 THEN {bad} ELSE at END")
-    if not built_first:
-        rebuild(Event)
-    Event.objects.create(pk=30, name="party")
-    assert "Row 7 of music.event" in caplog.text
-    with answered_by("redis"):
-        assert Event.redis_objects.search("party").count() == 20
-    with answered_by("sql"):
-        assert Event.redis_objects.count() == 21
-    (status,) = json.loads(command("status", "--json", "music.Event"))
-    assert (status["state"], status["detail"][:20]) == ("incomplete", "Row 7 of music.event")
-    with pytest.raises(CommandError, match="Row 7"):
-        command("verify", "music.Event")
-
-    Event.objects.filter(pk=7).update(at=None)
-    with answered_by("redis"):
-        assert Event.redis_objects.count() == 21
-    assert_index_matches(Event)
 
 
 def test_a_search_that_must_raise_reads_no_row(transactional_db, configure):

@@ -15,6 +15,7 @@ from .subclasses import overridden
 from .where_tree import (
     Clause,
     Excluded,
+    Joined,
     Marked,
     aliases_in,
     aliases_in_use,
@@ -189,6 +190,7 @@ class BaseQuery(NamingQuery):
     finished = False
     lenient: bool | None = None  # True if SQL answers without a word for want of an index.
     shared_joins: frozenset[str] = frozenset()
+    taken_from: Query | None = None  # The query that has moved some of its filters to this one.
     awaits_relation = False  # The next filter is the one that a related manager adds.
 
     def refine(self, lookup: Any, kind: str) -> Any:
@@ -200,15 +202,23 @@ class BaseQuery(NamingQuery):
         raise NotImplementedError
 
     def build_lookup(self, lookups: Any, lhs: Any, rhs: Any) -> Any:
+        if type(rhs) is Joined:
+            return rhs.lookup(lhs, rhs.mark)
         if type(rhs) is not AsIndexed:
             return super().build_lookup(lookups, lhs, rhs)
         return self.refine(super().build_lookup(lookups, lhs, rhs.value), rhs.kind)
 
     def split_exclude(self, filter_expr: Any, can_reuse: Any, names_with_path: Any) -> Any:
-        subquery, needed = super().split_exclude(filter_expr, can_reuse, names_with_path)
         key, value = filter_expr
-        as_indexed = type(value) is AsIndexed
-        mark = Excluded(key, value.value if as_indexed else value, as_indexed)
+        if type(value) is Joined and not many_behind(self, can_reuse or ()):
+            # The subquery would have none of this query's filters to narrow its list of keys.
+            return self.build_filter(value.for_any_row, can_reuse=can_reuse)
+        subquery, needed = super().split_exclude(filter_expr, can_reuse, names_with_path)
+        if type(value) is Joined:
+            mark = Excluded(key, value.mark.value, True, value.mark)
+        else:
+            as_indexed = type(value) is AsIndexed
+            mark = Excluded(key, value.value if as_indexed else value, as_indexed)
         return WhereNode([cast(Any, Marked(subquery, mark))]), needed
 
     def get_aggregation(self, using: Any, aggregate_exprs: Any) -> Any:
@@ -240,7 +250,9 @@ class BaseQuery(NamingQuery):
         query = self.clone()
         query.where = WhereNode([part for part, _ in parts])
         drop_filters(query, moved)
-        query.add_filter("pk__in", _keys_only(self, moved))
+        keys = _keys_only(self, moved)
+        keys.taken_from = self
+        query.add_filter("pk__in", keys)
         return query
 
     def _many_beyond_filters(self) -> set[str]:

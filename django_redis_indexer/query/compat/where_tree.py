@@ -40,6 +40,7 @@ class Comparison:
     joins: tuple[str, ...] = field(default=(), compare=False)
     many: str | None = field(default=None, compare=False)
     chosen: bool = field(default=False, compare=False)  # See mark_chosen().
+    mark: Any = field(default=None, compare=False)  # Set for a JoinedLookup.
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +84,7 @@ class Excluded:
     key: str
     value: Any
     as_indexed: bool
+    mark: Any = None  # Set for a JoinedLookup.
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +105,24 @@ class Marked(Lookup):
     def as_sql(self, compiler: Any, connection: Any) -> Any:
         sql, params = compiler.compile(self.lhs)
         return f"({sql})", params
+
+
+class JoinedLookup(Lookup):
+    """A lookup that only an index has, on a column that Django has reached by a to-many join.
+
+    Its right side is the mark. Django shares the join with other lookups by its own rules.
+    """
+
+    prepare_rhs, lookup_name = False, "joined"
+
+
+@dataclass(frozen=True)
+class Joined:
+    """Stands for a lookup's value, to have the Query build a JoinedLookup."""
+
+    lookup: type[JoinedLookup]
+    mark: Any
+    for_any_row: Q  # The same test, where it shares no join.
 
 
 class Note(NamedTuple):
@@ -217,11 +237,15 @@ def _comparison(query: Any, lookup: Any) -> Clause:
     if not paths or any(query.alias_map[alias].filtered_relation for alias in joins):
         return Unreadable("a lookup through this kind of relation")
     paths = tuple("__".join([path, *transforms]) for path in paths)
-    if not is_djangos(type(lookup)) or not lookup.lookup_name:
-        return Unreadable(f"the custom lookup '{paths[0]}__{lookup.lookup_name}'")
     many = next((alias for alias in joins if _is_to_many(query, alias)), None)
-    value, as_indexed = _value(query, lookup.rhs), hasattr(lookup, "unblended")
     name, chosen = lookup.lookup_name, _is_chosen(lookup)
+    if isinstance(lookup, JoinedLookup):
+        mark = lookup.rhs
+        path, _, name = mark.key.rpartition("__")
+        return Comparison((path,), name, mark.value, True, True, False, joins, many, chosen, mark)
+    if not is_djangos(type(lookup)) or not name:
+        return Unreadable(f"the custom lookup '{paths[0]}__{name}'")
+    value, as_indexed = _value(query, lookup.rhs), hasattr(lookup, "unblended")
     test = Comparison(paths, name, value, as_indexed, bool(transforms), False, joins, many, chosen)
     listed = name == "in" and isinstance(value, list | tuple)
     return NO_ROWS._replace(written=test) if listed and all(x is None for x in value) else test

@@ -15,6 +15,10 @@ class Lacking(IndexUnavailable):
     """The live generation lacks an index that the query needs. Its others can still be used."""
 
 
+class Incomplete(Lacking):
+    """A value that the query compares could not be read for some row, so only SQL can place it."""
+
+
 def fitted(spec: Spec, readable: Schema) -> Spec:
     """Return the query in terms of what is live, or raise Lacking."""
     spec = with_live_words(spec, readable)
@@ -44,7 +48,13 @@ def parts_of(node: Node) -> set[Any]:
 
 
 def require(schema: Schema, parts: Iterable[Any]) -> None:
-    if schema.absent and not schema.absent.isdisjoint(parts):
+    lacking = schema.absent.intersection(parts) if schema.absent else None
+    if lacking and lacking <= schema.incomplete:
+        raise Incomplete(
+            f"Some row of {schema.label} has a value for {min(c.name for c in lacking)!r} that "
+            "cannot be read: `manage.py redis_index status` names it."
+        )
+    if lacking:
         raise Lacking(
             f"{schema.label} was built from another declaration, and lacks an index that this "
             "query needs: run `manage.py redis_index rebuild`."

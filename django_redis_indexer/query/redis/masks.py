@@ -152,6 +152,8 @@ class Masks(Columns):
             return node.cell not in self.schema.dictionaries
         if type(node) is Predicate and node.exact:
             return 0
+        if type(node) is Related and any(cell.split_texts for cell in node.cells):
+            return 4  # Only records tell which related row has a word.
         return 3 if isinstance(node, Test) else max(map(self._cost, node.below()), default=0)
 
     def _either(self, node: Node, rows: Rows, care: Array | None) -> Steps[Array]:

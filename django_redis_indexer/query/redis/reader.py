@@ -12,7 +12,8 @@ from ...conf import config
 from ...db.connections import in_test_case
 from ...exceptions import IndexUnavailable
 from ...schema.filters import Node, Predicate, resolve_deferred
-from ...storage.encoding import are_points
+from ...schema.manifest import with_unreadable
+from ...storage.encoding import SEP, are_points
 from ...storage.keys import partition_of
 from ...storage.server import Call, RedisFailure, Script
 from ...storage.steps import Steps
@@ -22,7 +23,7 @@ from ...sync.generations import LiveGeneration, Partition
 from ...sync.handle import IndexHandle
 from ..fallback import OnlySQL
 from ..spec import Spec
-from .fitting import fitted
+from .fitting import Incomplete, fitted
 from .planner import Plan
 
 T = TypeVar("T")
@@ -40,14 +41,16 @@ class Reader:
     The later calls of a long read must not fail for the time that it has taken.
     """
 
-    __slots__ = ("generation", "partitions", "trusted")
+    __slots__ = ("generation", "partitions", "trusted", "unreadable")
 
     def __init__(self, generation: LiveGeneration, trusted: bool) -> None:
         self.generation, self.partitions, self.trusted = generation, generation.partitions, trusted
+        self.unreadable = generation.unreadable  # Another thread may change the generation's.
 
     def calls(self, script: Script, partitions: Sequence[Partition], *args: Any) -> list[Call]:
         """Return the step that runs a script. Its first argument is for lua/guard.lua."""
         trust = "1" if self.trusted else self.generation.verified_field
+        trust = SEP.join([trust, *self.unreadable]) if self.unreadable else trust
         return [(server, script(key, trust, *args)) for server, key in partitions]
 
     def ask(self, script: Script, partitions: Sequence[Partition], *args: Any) -> Steps[Any]:
@@ -102,14 +105,15 @@ def read(
     from_redis: FromRedis[T],
     unsure: bool = False,
     must_wait: bool = False,
+    strict: bool = False,
 ) -> Steps[T]:
-    """Return what ``from_redis`` finds. health.for_reading() explains the last two arguments."""
+    """Return what ``from_redis`` finds. health.for_reading() explains the last arguments."""
     may_differ = handle.shadowed or handle.unsure_sessions
     own = (yield partial(_for_session, handle)) if may_differ else handle
-    generation = None if unsure else own.current
+    generation = None if unsure or strict else own.current
     for attempt in range(ATTEMPTS):
         reader = Reader(
-            generation or (yield partial(_caught_up, own, spec, unsure, must_wait)),
+            generation or (yield partial(_caught_up, own, spec, unsure, must_wait, strict)),
             trusted=not generation,
         )
         if own is not handle:
@@ -117,14 +121,20 @@ def read(
         elif reader.generation.shadowed:  # The catch-up has found a table of the same name.
             handle.shadowed = True
             own = yield partial(_for_session, handle)
-            generation = own.current
+            generation = None if strict else own.current
             continue
         try:
             overlap = reader.generation.overlap
             now = fitted(spec, overlap.readable) if overlap else spec
+            if reader.unreadable:
+                now = fitted(now, with_unreadable(now.schema, reader.unreadable))
             return (yield from from_redis(reader, now))
         except Stale:
             generation = None
+        except Incomplete:
+            yield reader.generation.probe  # The rows may have been corrected since the last one.
+            if reader.generation.unreadable == reader.unreadable:
+                raise
         except RedisFailure as failure:
             # A cluster or Sentinel may by now name another server.
             moved = failure.moved or (generation and generation.topology.discovers)
@@ -144,13 +154,15 @@ def _for_session(handle: IndexHandle) -> IndexHandle:
     return sessions.for_session(handle)
 
 
-def _caught_up(handle: IndexHandle, spec: Spec, unsure: bool, must_wait: bool) -> LiveGeneration:
+def _caught_up(
+    handle: IndexHandle, spec: Spec, unsure: bool, must_wait: bool, strict: bool
+) -> LiveGeneration:
     connection = connections[handle.alias]
     if in_test_case(connection):
         raise OnlySQL
     must_wait = must_wait or not config().fallback or any(map(needs_index, spec.filters))
     tracker = tracker_of(connection)
-    generation = health.for_reading(handle, must_wait, unsure, tracker.is_pinned)
+    generation = health.for_reading(handle, must_wait, unsure, tracker.is_pinned, strict)
     tracker.unsure.discard(handle.schema)
     return generation
 

@@ -80,7 +80,10 @@ def rows(schema: Schema, snapshot: Snapshot, related: Related) -> Steps[Array | 
     """Return the numbers of the matches, some more than once, or None if only records can tell."""
     for node in related.child.walk():
         known = isinstance(node, Branch | Wrapper) and type(node) not in (Related, Unjoined)
-        if not (known or (isinstance(node, Test) and node.cell in related.cells)):
+        listed = (
+            isinstance(node, Test) and node.cell in related.cells and node.cell in schema.listed
+        )
+        if not (known or listed):
             return None
     pairs = yield from _Pairs(schema, snapshot, related.cells[0]).of(related.child)
     return (pairs >> 32).astype(np.intp)

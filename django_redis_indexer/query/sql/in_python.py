@@ -1,24 +1,24 @@
 """Find the rows of lookups that SQL does not have, such as words, for a query that SQL runs."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from heapq import nlargest
 from operator import add
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from django.db import connections
 from django.db.models import QuerySet
 
 from ...db import journal, state
-from ...db.connections import Connection, borrowed, in_test_case
+from ...db.connections import Connection, borrowed, execute_logged, in_test_case
 from ...db.rows import Select, indexed_rows
 from ...exceptions import IndexUnavailable
 from ...schema.binding import Schema
-from ...schema.filters import And
+from ...schema.filters import And, Node, cells_in
 from ...schema.structures import Cells
 from ...search.ranking import Search
 from ...storage.batching import batches
-from ...storage.encoding import END
+from ...storage.encoding import END, encode_text
 from ...storage.server import RedisFailure
 from ...storage.steps import Steps, run
 from ...sync import health, live
@@ -42,6 +42,14 @@ MAX_LOADED = 10_000  # Rows in memory at once, of those that Python tests.
 MAX_OTHERS = 10_000  # Journal events that are judged beside Redis, beyond the caller's own.
 
 
+class LookupRules(NamedTuple):
+    """How sure a query must be of the rows that it lists. Any subquery may be part of a write."""
+
+    purpose: Literal["read", "perhaps a write", "write"] = "perhaps a write"
+    use_redis: bool = True  # False once Redis has failed this read.
+    locked: Sequence[str] | None = None  # The only rows that a write may change: see writes.py.
+
+
 class Matches:
     """The cells of the matching rows, and what ranks them, as the caller's connection sees them."""
 
@@ -50,22 +58,51 @@ class Matches:
         spec: Spec,
         alias: str,
         narrowed: Callable[[], QuerySet[Any]],
-        use_redis: bool,
-        search: Search | None,
+        rules: LookupRules,
+        required: Sequence[Node],
+        search: Search | None = None,
     ) -> None:
-        """``narrowed`` gives rows that include every match. ``search`` is the one to rank by."""
-        self.schema, self.narrowed = spec.schema, narrowed
+        """``narrowed`` gives rows that include every match, and ``search`` is the one to rank by.
+
+        SQL cannot test the ``required`` filters of the spec. The others only narrow the list.
+        """
+        self.schema, self.narrowed, self.rules = spec.schema, narrowed, rules
         self.asked = self.search = search  # They differ while a WordIndex is not built yet.
         self.handle: IndexHandle = handle_of(spec.schema, alias)
         self.connection: Connection = connections[alias]
         self.statistics: Sequence[int] = ()
-        self.spec = resolved(spec)
-        self.failure: object = "" if use_redis else self.handle.failure
-        testing = in_test_case(self.connection)
-        # A TestCase can never use Redis, and its table has only the rows that it made.
-        self.limit = None if testing else MAX_EVALUATED
-        rows = self._from_redis() if use_redis and not testing else None
-        self.rows = self._evaluate(self.limit) if rows is None else rows
+        self.spec, self.required = resolved(spec), [node in required for node in spec.filters]
+        self.failure: object = "" if rules.use_redis else self.handle.failure
+        self.limit: int | None = MAX_EVALUATED
+        self.has_spare_rows = False  # Whether some may fail a filter that is not required.
+        self.rows = self._find()
+
+    def _find(self) -> list[Cells]:
+        rules = self.rules
+        if rules.locked is not None:
+            return self._matching(self._load(rules.locked))
+        # A TestCase can never use Redis. With no triggers, Redis may have missed any write.
+        unsure = not self.handle.triggers and rules.purpose != "read"
+        if in_test_case(self.connection) or (unsure and rules.purpose == "write"):
+            return self._evaluate(None)
+        asks_redis = rules.use_redis and not (unsure and self._keys(MAX_EVALUATED))
+        if not asks_redis or (rows := self._from_redis()) is None:
+            return self._evaluate(self.limit)
+        return self._matching(self._load([cells[0] for cells in rows])) if unsure else rows
+
+    def related_keys(self, path: str, test: Node) -> list[tuple[Any, ...]]:
+        """Return the keys of the matches' related rows whose value at a path passes a test."""
+        load, values = self.handle.loader(self.connection).related_values, {}
+        for batch in batches([cells[0] for cells in self.rows], 400):
+            values.update(load(self.connection, path, batch, self._run))
+        cells, row = cells_in(test), [""] * len(self.schema.cells)
+
+        def passes(value: object) -> bool:
+            for cell in cells:
+                row[cell.position] = cell.compute({path: [value]})
+            return test.holds(row)
+
+        return [key for key, value in values.items() if passes(value)]
 
     def scores(self) -> dict[str, float]:
         assert self.search
@@ -74,6 +111,8 @@ class Matches:
 
     def keep_best(self, count: int) -> None:
         """Drop the rows that rank below the first ``count``, which SQL would have to sort."""
+        if self.has_spare_rows:
+            return
         scores = self.scores()
         least = min(nlargest(count, scores.values()), default=0)
         self.rows = [cells for cells in self.rows if scores[cells[0]] >= least]
@@ -82,11 +121,9 @@ class Matches:
         own = has_own_writes(self.schema, self.handle.alias)
         try:
             if not own:
-                unsure = is_unsure(self.handle)
+                unsure, strict = is_unsure(self.handle), self.rules.purpose != "read"
                 try:
-                    found = read(
-                        self.handle, Spec(self.schema), self._merge, unsure, must_wait=True
-                    )
+                    found = read(self.handle, Spec(self.schema), self._merge, unsure, True, strict)
                     return run(found)
                 except IndexUnavailable as failure:
                     if not (isinstance(failure, Unapplied) or refuses_writes(failure)):
@@ -160,7 +197,9 @@ class Matches:
         spec, generation = self.spec, reader.generation
         if generation.overlap:
             spec = self._fitted(generation.overlap.readable)
-        hits = yield from ranges.rows(reader, Plan(spec.schema, spec.filters), (), 0, None)
+        filters = self._usable(reader.unreadable)
+        filters = [node for node in filters if node in spec.filters]
+        hits = yield from ranges.rows(reader, Plan(spec.schema, filters), (), 0, None)
         current = self._load(changed)
         if self.search:
             records = [[*generation.records(batch).values()] for batch in batches(changed, BATCH)]
@@ -211,10 +250,33 @@ class Matches:
                 self.statistics = list(map(add, self.statistics, self.search.statistics(current)))
         return found
 
+    def _usable(self, unreadable: Collection[str]) -> Sequence[Node]:
+        """Return the filters that can be tested although these cells could not be read."""
+        if not unreadable:
+            return self.spec.filters
+        usable = []
+        for node, required in zip(self.spec.filters, self.required, strict=True):
+            names = [cell.name for cell in cells_in(node) if encode_text(cell.name) in unreadable]
+            if names and required and self.rules.purpose != "read":
+                raise IndexUnavailable(
+                    f"Some row of {self.schema.label} has a value for {min(names)!r} that cannot "
+                    "be read, so a write cannot tell whether it matches: "
+                    "`manage.py redis_index status` names it."
+                )
+            usable += [node] if required or not names else []
+        self.has_spare_rows |= len(usable) < len(self.spec.filters)
+        return usable
+
     def _matching(self, rows: Sequence[Cells]) -> list[Cells]:
-        return list(filter(And(self.spec.filters).holds, rows))
+        unreadable_in = self.schema.unreadable_in
+        return [cells for cells in rows if And(self._usable(unreadable_in(cells))).holds(cells)]
 
     def _load(self, ids: Sequence[str]) -> list[Cells]:
         load = self.handle.loader(self.connection).records
-        found = (load(self.connection, batch).values() for batch in batches(ids, 400))
+        found = (load(self.connection, batch, self._run).values() for batch in batches(ids, 400))
         return [record.split(END) for records in found for record in records]
+
+    def _run(self, connection: Connection, sql: str, params: Sequence[Any]) -> list[Any]:
+        # At REPEATABLE READ, MySQL's writes and locking reads see later commits than its SELECT.
+        locks = self.rules.locked is not None and connection.vendor == "mysql"
+        return execute_logged(connection, sql + " LOCK IN SHARE MODE" * locks, params)

@@ -7,14 +7,37 @@ from typing import Any
 from django.core.exceptions import EmptyResultSet
 from django.db.models import BooleanField, F, FloatField, Func, Q
 
-from ...db.connections import placeholders
+from ...db.connections import Connection, placeholders
 from ...db.rows import database_value
 from ...schema.as_indexed import SQL
 from ...schema.binding import Schema
+from ...storage.encoding import value_field
 from ..compat.where_tree import Marked
 
 SQLITE_VARIABLES = 900  # Past this a list goes as one, to leave the query's limit to the ORM.
 FLAT_CASES = 32  # More integer keys than this are found by halving, so that sorting stays n log n.
+
+
+def has_key(
+    connection: Connection, names: str, fields: Sequence[Any], keys: Sequence[Sequence[object]]
+) -> SQL:
+    """``names`` is the SQL of the columns of some fields, and each key has a value for each."""
+    if not keys:
+        raise EmptyResultSet
+    fields, params = list(map(value_field, fields)), []
+    if all(type(value) is int for key in keys for value in key):
+        # Written out, since databases limit the number of parameters.
+        rows = ["(" + ", ".join(map(str, key)) + ")" for key in keys]
+    else:
+        pairs = (pair for key in keys for pair in zip(fields, key, strict=True))
+        params = [database_value(field, value, connection) for field, value in pairs]
+        rows = [f"({placeholders(len(fields))})"] * len(keys)
+    if connection.vendor != "sqlite":
+        return f"({names}) IN ({', '.join(rows)})", params
+    as_json = len(fields) == 1 and fields[0].get_internal_type() != "BinaryField"
+    if len(params) > SQLITE_VARIABLES and as_json:
+        return f"{names} IN (SELECT value FROM json_each(%s))", [json.dumps(params, default=str)]
+    return f"({names}) IN ({'VALUES ' if fields[1:] else ''}{', '.join(rows)})", params
 
 
 class Keyed(Func):
@@ -29,25 +52,9 @@ class Keyed(Func):
         return ", ".join(compiler.compile(column)[0] for column in columns)
 
     def among(self, compiler: Any, connection: Any, ids: Sequence[str]) -> SQL:
-        if not ids:
-            raise EmptyResultSet
-        key, names = self.schema.key, self.key_names(compiler)
+        key = self.schema.key
         keys = [key.key_of(row_id) for row_id in ids]
-        if all(column.codec.kind == "integer" for column in key.columns):
-            # Written out, since databases limit the number of parameters.
-            rows, params = ["(" + ", ".join(f"{n:d}" for n in row) + ")" for row in keys], []
-        else:
-            fields = [column.field for column in key.columns]
-            pairs = (pair for row in keys for pair in zip(fields, row, strict=True))
-            params = [database_value(field, value, connection) for field, value in pairs]
-            rows = [f"({placeholders(len(fields))})"] * len(keys)
-        if connection.vendor != "sqlite":
-            return f"({names}) IN ({', '.join(rows)})", params
-        as_json = key.columns[0].codec.kind != "binary" and not key.composite
-        if len(params) > SQLITE_VARIABLES and as_json:
-            listed = json.dumps(params, default=str)
-            return f"{names} IN (SELECT value FROM json_each(%s))", [listed]
-        return f"({names}) IN ({'VALUES ' if key.composite else ''}{', '.join(rows)})", params
+        return has_key(connection, self.key_names(compiler), key.fields, keys)
 
     def by_key(self, compiler: Any, connection: Any, numbers: Mapping[str, float]) -> SQL:
         sql, params = self._cases(compiler, connection, sorted(numbers), numbers)

@@ -19,11 +19,11 @@ from ...storage.encoding import codec_for
 from ...text.collation import sort_key
 from ..advice import advise_own_lookup, joined
 from ..compat.subclasses import blended
-from ..compat.where_tree import Marked, lookups_in, mark_chosen
+from ..compat.where_tree import Joined, Marked, lookups_in, mark_chosen
 from ..fallback import refusal
 from ..lookups import BAD_VALUE, MAX_DEPTH, MAX_LOOKUPS, Resolved, resolve
 from ..marks import OwnLookup, has_sql
-from .matching import Matching
+from .matching import Matching, MatchingRelated
 
 _OPERATORS = {"gt": "> %s", "gte": ">= %s", "lt": "< %s", "lte": "<= %s"}
 _OPERATORS["range"] = "BETWEEN %s AND %s"
@@ -79,11 +79,16 @@ class _Rewriter:
         if not found.in_django:
             if hasattr(value, "resolve_expression"):
                 raise NotIndexed(f"{key} takes a value, not a {type(value).__name__}.")
-            return marked(OwnLookup(self.schema, key, value), self.vendor)
+            return self._own(key, value)
         # get_or_create() must find the row that a unique constraint would object to.
         if (self.for_write and "__" not in key) or not _is_plain(found, value):
             return key, value
         return self._as_indexed(found, key, value)
+
+    def _own(self, key: str, value: Any) -> Any:
+        lookup = OwnLookup(self.schema, key, value)
+        alone = marked(lookup, self.vendor)
+        return (key, Joined(MatchingRelated, lookup, alone)) if lookup.joined_column else alone
 
     def _as_indexed(self, found: Resolved, key: str, value: Any) -> Any:
         column = found.column
@@ -93,12 +98,12 @@ class _Rewriter:
             except BAD_VALUE:
                 return key, value  # For Django to refuse.
             if has_sql(node):  # A composite key, an array or a place.
-                return marked(OwnLookup(self.schema, key, value), self.vendor)
+                return self._own(key, value)
         if column is None or column.kind not in _REFINED:
             return key, value
         is_pattern = found.lookup not in ("exact", "in", *_OPERATORS)
         if is_pattern and not can_match(found.lookup, str(value), self.vendor):
-            return marked(OwnLookup(self.schema, key, value), self.vendor)
+            return self._own(key, value)
         return key, AsIndexed(value, column.kind)
 
 

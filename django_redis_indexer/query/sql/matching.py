@@ -13,40 +13,47 @@ from ...schema.filters import NOTHING, Node, Score
 from ...search.ranking import Search
 from ...sync.replicas import primary_of
 from ..compat import queries, where_tree
-from ..compat.where_tree import Clause, Comparison, Note, Unreadable, leaves
+from ..compat.where_tree import Clause, Comparison, JoinedLookup, Note, Unreadable, leaves
+from ..marks import needs_keys
 from ..spec import Spec
 from ..translate import context_of, lists_keys
-from .in_python import Matches
-from .keysets import Keyed
+from .in_python import LookupRules, Matches
+from .keysets import Keyed, has_key
 
 
 class _FromIndex(Keyed):
     def matches(self, compiler: Any, node: Node | None, search: Search | None = None) -> Matches:
-        """Find the rows that pass the node, among those that the query's other filters leave."""
-        schema, query = self.schema, compiler.query
-        # using(), or an outer query, may have taken the SQL to another database.
-        alias = primary_of(schema, compiler.connection.alias)
-        known = vars(compiler).setdefault("redis_matches", {})
-        own = queries.is_about(query, self.get_source_expressions()[0])
-        if own and schema not in known:
-            known[schema] = context_of(schema, query, alias)
-        nodes, whole = known[schema] if own else ([], False)
-        extra = () if node is None or node in nodes else (node,)
-        found: Matches | None = known.get((schema, own, extra))
-        if found is None or (search and found.asked is not search):
-            notes = [
-                each.mark for each in where_tree.conjuncts(query) if own and type(each) is Note
-            ]
-            searches = {each for each in (search, *notes) if isinstance(each, Search)}
-            spec = Spec(schema, (*nodes, *extra), scores=tuple(searches))
-            rows = (
-                partial(queries.narrowed, query, _narrows) if own else partial(indexed_rows, schema)
-            )
-            found = Matches(spec, alias, rows, getattr(query, "use_redis", True), search)
-            if search and whole and not extra and (stop := _best_wanted(query, search)):
-                found.keep_best(stop)
-            known[schema, own, extra] = found
-        return found
+        own = queries.is_about(compiler.query, self.get_source_expressions()[0])
+        return _matches(self.schema, compiler, own, node, search)
+
+
+def _matches(
+    schema: Schema, compiler: Any, own: bool, node: Node | None, search: Search | None = None
+) -> Matches:
+    """Find the rows that pass the node. The query's filters narrow them if they are its ``own``."""
+    query = getattr(compiler.query, "taken_from", None) or compiler.query
+    rules: LookupRules = getattr(query, "lookup_rules", None) or LookupRules()
+    # using(), or an outer query, may have taken the SQL to another database.
+    alias = primary_of(schema, compiler.connection.alias)
+    if rules.locked is not None and own and node and not search:
+        return Matches(Spec(schema, (node,)), alias, partial(indexed_rows, schema), rules, [node])
+    known = vars(compiler).setdefault("redis_matches", {})
+    if own and schema not in known:
+        known[schema] = context_of(schema, query, alias)
+    nodes, whole = known[schema] if own else ([], False)
+    extra = () if node is None or node in nodes else (node,)
+    found: Matches | None = known.get((schema, own, extra))
+    if found is None or (search and found.asked is not search):
+        notes = [each.mark for each in where_tree.conjuncts(query) if own and type(each) is Note]
+        searches = {each for each in (search, *notes) if isinstance(each, Search)}
+        required = [*extra, *(mark.filter for mark in notes if needs_keys(mark))]
+        spec = Spec(schema, (*nodes, *extra), scores=tuple(searches))
+        rows = partial(queries.narrowed, query, _narrows) if own else partial(indexed_rows, schema)
+        found = Matches(spec, alias, rows, rules._replace(locked=None), required, search)
+        if search and whole and not extra and (stop := _best_wanted(query, search)):
+            found.keep_best(stop)
+        known[schema, own, extra] = found
+    return found
 
 
 def _narrows(clause: Clause) -> bool:
@@ -83,6 +90,24 @@ class Matching(_FromIndex):
             raise EmptyResultSet
         rows = self.matches(compiler, self.mark.filter).rows
         return self.among(compiler, connection, [cells[0] for cells in rows])
+
+
+class MatchingRelated(JoinedLookup):
+    """The related rows that pass a lookup which only an index has.
+
+    The index finds the rows that have such a related row, and Python then tests each of theirs.
+    """
+
+    def as_sql(self, compiler: Any, connection: Any) -> SQL:
+        mark, column = self.rhs, self.lhs
+        if mark.test is NOTHING:
+            raise EmptyResultSet
+        own = getattr(compiler.query, "index_schema", None) is mark.schema
+        matches = _matches(mark.schema, compiler, own, mark.filter)
+        fields = column.target.model._meta.pk_fields
+        names = ", ".join(compiler.compile(each.get_col(column.alias))[0] for each in fields)
+        keys = matches.related_keys(mark.joined_column.path, mark.test)
+        return has_key(connection, names, fields, keys)
 
 
 class ScoreValue(_FromIndex):

@@ -14,10 +14,10 @@ from ...schema.filters import Score, SortKey
 from ...schema.paths import can_be_null
 from ..compat import queries, subclasses, where_tree
 from ..compat.queries import BaseQuery
-from ..compat.where_tree import Note
 from ..marks import OwnLookup
 from ..spec import Order, Spec, asked_order, parse_ordering, total_order
-from ..translate import annotations_of, is_indexed
+from ..translate import annotations_of, is_indexed, mark_of
+from .in_python import LookupRules
 from .lookups import refined
 from .matching import CellOrder, ScoreValue
 
@@ -25,7 +25,7 @@ from .matching import CellOrder, ScoreValue
 class IndexedQuery(BaseQuery):
     index_schema: Schema
     sorts_as_indexed = True  # False once to_queryset() has left later calls to the database.
-    use_redis = True  # For the keys of the lookups that SQL lacks.
+    lookup_rules = LookupRules()  # For the lookups that SQL lacks.
     numbers: Mapping[str, Mapping[str, float]] = MappingProxyType({})  # See ScoreValue.
 
     @classmethod
@@ -82,9 +82,9 @@ class IndexedQuery(BaseQuery):
 
     def own_filters(self) -> tuple[Any, ...]:
         """Return the lookups that only an index has, some of which bring an order."""
-        marks = (each.mark for each in where_tree.conjuncts(self) if type(each) is Note)
+        marks = map(mark_of, where_tree.conjuncts(self))
         return tuple(
-            m.filter for m in marks if type(m) is OwnLookup and m.schema is self.index_schema
+            m.test for m in marks if type(m) is OwnLookup and m.schema is self.index_schema
         )
 
     def _terms(self, key: SortKey) -> Iterator[OrderBy]:

@@ -23,6 +23,16 @@ local function damaged()
   return false
 end
 
+local function unreadable()
+  local names, low = {}, "-"
+  while true do
+    local member = call("ZRANGEBYLEX", meta .. ":unreadable", low, "+", "LIMIT", "0", "1")[1]
+    if not member then return names end
+    names[#names + 1] = string.match(member, "^[^\1]*")
+    low = "(" .. names[#names] .. "\2"
+  end
+end
+
 local damage = damaged()
 position = call("EXISTS", meta .. ":built") == 1 and position
 return {
@@ -32,7 +42,7 @@ return {
   (verified_at or 0) * 1000,
   (synced_at or 0) + 0,
   invalidated_at and (invalidated_at + 1) * 1000 or 0,
-  call("HLEN", meta .. ":unreadable"),
+  unreadable(),
   unfinished and 1 or 0,
   lease(position and not damage),
   damage,
