@@ -1,30 +1,58 @@
-"""The text that a reader of some HTML sees."""
+"""The text that a reader of some HTML sees.
 
-import re
-from html import unescape
+It is read as a stream of tags and text. Building a tree as a browser does can take time and memory
+quadratic in the size of the HTML, and Python's own tokenizer differs between patch releases.
+"""
+
+from collections.abc import Iterator
 
 from .folding import SEAM
 
-# These may stand inside a word. Any other tag ends one.
-_INLINE = re.compile(
-    "a|abbr|b|bd[io]|big|cite|code|del|dfn|em|font|i|ins|kbd|mark|rb|ruby|s|samp|small|span|strike"
-    "|strong|tt|u|var|wbr"
+# These hold no tags, so the text that they hide ends at the next tag.
+_HIDDEN = {"iframe", "noembed", "noframes", "noscript", "script", "style"}
+_INLINE = (
+    "a abbr b bdi bdo big cite code del dfn em font i ins kbd mark rb rp rt ruby s samp small span "
+    "strike strong tt u var wbr"
 )
-_HIDDEN = {"iframe", "noembed", "noframes", "noscript", "rp", "script", "style", "template"}
-_NAME, _TAG = re.compile("<([a-z][a-z0-9:-]*)"), re.compile("<[^>]*>")
-_RUBY, _SCRIPT = re.compile("<rt>(.*?)</rt>", re.DOTALL), re.compile("</?su[bp]>")
+# What a tag leaves in the text. Any other tag ends a word.
+_SEPARATORS = {
+    **dict.fromkeys([*_INLINE.split(), *_HIDDEN], ""),
+    # Raised or lowered text may be a footnote's number, or a part of the word as in H₂O.
+    **dict.fromkeys(["sub", "sup"], SEAM),
+}
+_RUBY = {"rb", "rp", "rt", "ruby"}
 
 
 def visible_text(html: str) -> str:
-    # Python's own parser differs between patch releases, and each would then index other words.
-    import nh3
-
-    html = html.encode(errors="replace").decode()
-    names = set(_NAME.findall(html.lower())) - _HIDDEN
-    kept = {name for name in names if not _INLINE.fullmatch(name)}
-    bare = nh3.clean(html, tags=kept, clean_content_tags=_HIDDEN, attributes={"*": set()})
+    body: list[str] = []
     # The readings above ruby text go last, so that the words below them stay side by side.
-    pieces = _RUBY.split(bare)
-    text = " ".join(["".join(pieces[::2]), *pieces[1::2]])
-    # Raised or lowered text may be a footnote's number, or a part of the word as in H₂O.
-    return " ".join(unescape(_TAG.sub(" ", _SCRIPT.sub(SEAM, text))).split())
+    readings: list[str] = []
+    output = body
+    for tag, opens, text in _visible_tokens(html):
+        if opens and tag == "rt":
+            output = readings
+            output.append(" ")
+        elif opens and tag == "rp":  # Brackets for browsers that cannot show ruby.
+            output = []
+        elif tag in _RUBY or (tag and tag != "br" and tag not in _SEPARATORS):
+            output = body  # The end tags of <rt> and <rp> are optional.
+        output.append(_SEPARATORS.get(tag, " ") if tag else text)
+    return " ".join("".join(body + readings).replace("\0", "").split())
+
+
+def _visible_tokens(html: str) -> Iterator[tuple[str, bool, str]]:
+    """Yield a tag's name and whether it is a start tag, or else some text."""
+    # Imported late, since that takes tens of milliseconds and most projects index no HTML.
+    from turbohtml import TokenType, tokenize
+
+    open_templates, is_hidden = 0, False
+    for token in tokenize(html, capture_attributes=False):
+        if tag := token.tag:
+            opens = token.type == TokenType.START_TAG
+            is_hidden = opens and tag in _HIDDEN
+            if tag == "template":
+                open_templates = max(0, open_templates + (1 if opens else -1))
+            elif not open_templates:
+                yield tag, opens, ""
+        elif token.type == TokenType.TEXT and not (is_hidden or open_templates):
+            yield "", False, token.data or ""
