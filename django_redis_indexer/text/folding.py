@@ -72,7 +72,7 @@ _OPTIONAL_MARK_BLOCKS = re.compile(
     "\u180b-\u180f\ufe00-\ufe2f\U000e0100-\U000e01ef]"  # variation selectors
 )
 
-_POSSIBLE_MARKS = re.compile(r"[^\w\s]{100}")
+_AFTER_MANY_MARKS = regex.compile(r"\p{M}{100}\K")
 _MAX_TABLE_SIZE = 50_000
 
 
@@ -118,10 +118,10 @@ def respelled(text: str) -> str | None:
 
 
 def _compose(text: str) -> str:
-    if len(text) > 1000:
-        # Normalising takes time quadratic in the length of a run of marks, so break such runs.
-        text = _POSSIBLE_MARKS.sub(r"\g<0> ", text)
-    return unicodedata.normalize("NFC", text)
+    if unicodedata.is_normalized("NFC", text):
+        return text
+    # Normalising takes time quadratic in the length of a run of marks, so such a run goes in parts.
+    return "".join(unicodedata.normalize("NFC", part) for part in _AFTER_MANY_MARKS.split(text))
 
 
 def _fold_character(char: str) -> str:

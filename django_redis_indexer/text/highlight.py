@@ -56,9 +56,12 @@ def _best_cluster(matches: list[Match], length: int) -> tuple[int, int]:
     for last, match in enumerate(matches):
         inside[match.term] += 1
         while first < last and match.end - matches[first].start > length:
-            inside[matches[first].term] -= 1
+            term = matches[first].term
+            inside[term] -= 1
+            if not inside[term]:
+                del inside[term]
             first += 1
-        score = (len(+inside), last - first + 1)
+        score = (len(inside), last - first + 1)
         if score > best_score:
             best, best_score = (matches[first].start, match.end), score
     return best

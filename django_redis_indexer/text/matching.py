@@ -6,12 +6,14 @@ from itertools import chain
 from typing import NamedTuple
 
 from .analysis import Analyzer, Words, read
-from .patterns import places
+from .patterns import covered_spans
 from .readings import Language
 from .syntax import SearchClause
 from .words import word_spans
 
 _CHUNK = re.compile(r"\S+")
+# How far ahead a word is looked for. With no limit, each that is not there would cost a whole scan.
+_MAX_GAP = 1000
 
 
 class Token(NamedTuple):
@@ -52,7 +54,8 @@ def _locate(words: list[str], chunk: str) -> Iterator[Token]:
     """Place the words of an analyzer that splits text its own way, at worst on the whole chunk."""
     position = 0
     for word in words:
-        if found := re.compile(re.escape(word), re.IGNORECASE).search(chunk, position):
+        limit = position + _MAX_GAP + len(word)
+        if found := re.compile(re.escape(word), re.IGNORECASE).search(chunk, position, limit):
             position = found.start() + 1
             yield Token(*found.span(), word)
         else:
@@ -70,11 +73,11 @@ def find_matches(
     if texts[language.stems].plain != [token.word for token in tokens]:  # It reads across spaces.
         texts = dict.fromkeys(texts, Words([token.word for token in tokens], ()))
     found = set()
-    for number, meaning in enumerate(meanings):
+    for number, meaning in enumerate(dict.fromkeys(map(tuple, meanings))):
         spans: set[tuple[int, int]] = set()
         for reading in meaning:
             if not (reading.weak and spans):  # Or "the" would also mark each "he" and "they".
-                spans |= {place[:2] for place in places(reading.pattern, texts[reading.stems])}
+                spans.update(covered_spans(reading.pattern, texts[reading.stems]))
         for start, end in spans:
             first, last = tokens[start], tokens[end - 1]
             found.add(Match(min(first.start, last.start), max(first.end, last.end), number))

@@ -1,15 +1,18 @@
 """What a search looks for in a text. Indexes, ranks and highlights all go by these."""
 
 from collections.abc import Collection, Iterator, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
-from ..storage.encoding import Range, equal_to
+from ..storage.encoding import Range, equal_to, is_point
 from .analysis import Words
 from .keystrokes import continuations
 from .typos import Guess, Half
 
 # Words side by side. Each is one of those in a range, or of those that a guess stands for.
 Pattern = tuple[Range | Guess, ...]
+# Up to this length, a pattern's places are listed. Only that can check the two halves of a word.
+_SHORT = 2
 
 
 def whole(words: Sequence[str]) -> Pattern:
@@ -36,27 +39,86 @@ class Place(NamedTuple):
     words: tuple[str, ...]
 
 
+# A word or an alias of a text: its start, its end, itself, and a bit for each item of the pattern
+# that it fits.
+_Step = tuple[int, int, str, int]
+
+
 def places(pattern: Pattern, text: Words) -> Iterator[Place]:
-    distinct = {*text.plain, *(word for *_, word in text.aliases)}
-    allowed = [set(among(wanted, distinct)) for wanted in pattern]
-    if not all(allowed):
-        return
-    starting: dict[int, list[tuple[int, str]]] = {}
-    used = set().union(*allowed)
-    plain = ((at, at + 1, word) for at, word in enumerate(text.plain) if word in used)
-    for start, end, word in (*plain, *text.aliases):
-        starting.setdefault(start, []).append((end, word))
+    """Each place takes time in proportion to the pattern, so this is for short patterns."""
+    starting: dict[int, list[_Step]] = {}
+    for step in _steps(pattern, text):
+        starting.setdefault(step[0], []).append(step)
     for start in starting:
         ways: list[tuple[int, tuple[str, ...]]] = [(start, ())]
-        for words in allowed:
+        for item in range(len(pattern)):
             ways = [
                 (end, (*own, word))
                 for at, own in dict(ways).items()
-                for end, word in starting.get(at, ())
-                if word in words
+                for _, end, word, bits in starting.get(at, ())
+                if bits >> item & 1
             ]
             if not ways:
                 break
         for end, found in ways:
             if type(pattern[0]) is not Half or "".join(found) == pattern[0].typed:
                 yield Place(start, end, found)
+
+
+def count_starts(pattern: Pattern, text: Words) -> int:
+    """Count the words at which a place of the pattern starts."""
+    if len(pattern) <= _SHORT:
+        return len({place.start for place in places(pattern, text)})
+    return len({start for start, _, _, bits in _steps_in_places(pattern, text) if bits & 1})
+
+
+def covered_spans(pattern: Pattern, text: Words) -> list[tuple[int, int]]:
+    """Return the start and end of each stretch of words that the pattern's places cover."""
+    if len(pattern) <= _SHORT:
+        return [place[:2] for place in places(pattern, text)]
+    spans: list[tuple[int, int]] = []
+    for start, end, _, bits in _steps_in_places(pattern, text):
+        if bits != 1 << (len(pattern) - 1):  # The place goes on into the next word.
+            end += 1
+        if spans and start < spans[-1][1]:
+            spans[-1] = spans[-1][0], max(spans[-1][1], end)
+        else:
+            spans.append((start, end))
+    return spans
+
+
+def _steps_in_places(pattern: Pattern, text: Words) -> Iterator[_Step]:
+    """Keep only the bits by which a step is part of a place.
+
+    This is the shift-and algorithm, run from each end. It reads the text twice, however long the
+    pattern is and however its places overlap.
+    """
+    steps, last = _steps(pattern, text), 1 << (len(pattern) - 1)
+    # By position: the items that may end there, since the rest of the pattern follows.
+    may_end: dict[int, int] = {}
+    for start, end, _, bits in reversed(steps):
+        may_end[start] = may_end.get(start, 0) | (bits & (may_end.get(end, 0) | last)) >> 1
+    # By position: the items that may start there, since all those before them end there.
+    may_start: dict[int, int] = {}
+    for start, end, word, bits in steps:
+        if bits := bits & (may_start.get(start, 0) | 1) & (may_end.get(end, 0) | last):
+            may_start[end] = may_start.get(end, 0) | bits << 1
+            yield start, end, word, bits
+
+
+def _steps(pattern: Pattern, text: Words) -> list[_Step]:
+    """Return the words and aliases that fit some item, in the order of their starts."""
+    distinct = {*text.plain, *(word for *_, word in text.aliases)}
+    bits: dict[str, int] = {}
+    for item, wanted in enumerate(pattern):
+        if isinstance(wanted, Guess) or not is_point([wanted]):
+            words = among(wanted, distinct)
+        else:
+            words = [wanted[0]] if wanted[0] in distinct else []
+        if not words:
+            return []
+        for word in words:
+            bits[word] = bits.get(word, 0) | 1 << item
+    steps = [(at, at + 1, word, bits[word]) for at, word in enumerate(text.plain) if word in bits]
+    steps += [(start, end, word, bits[word]) for start, end, word in text.aliases if word in bits]
+    return sorted(steps, key=itemgetter(0))
