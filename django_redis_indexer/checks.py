@@ -1,24 +1,30 @@
 """System checks, none of which needs Redis. docs/checks.md lists the ids."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from django.core import checks
 from django.core.exceptions import FieldError, ImproperlyConfigured
 from django.db import DatabaseError, connections, router
 
-from .db import tables
+from .db import column_types, tables
 from .exceptions import NotIndexed
+from .indexes.set import SetIndex
 from .query.spec import parse_ordering
 from .query.translate import translate
-from .schema.binding import Schema
-from .schema.paths import InvalidDeclaration
+from .schema.binding import Index, Schema
+from .schema.paths import Column, InvalidDeclaration, canonical_path, resolve_column
 from .schema.registry import declarations
+from .schema.sorted import SortedIndex
 from .schema.sources import sources_of
 from .storage.topology import Cluster, topology
 
 Message = checks.CheckMessage
+_BY_SQL = (
+    "SQL answers every query that filters, sorts, counts or aggregates by it. Remove its index, "
+    "or give the column the type and the collation of one of Django's own fields."
+)
 
 
 def _message(check_id: str, text: str, hint: str | None, obj: Any = None) -> Message:
@@ -43,6 +49,7 @@ def check_declarations(app_configs: Sequence[Any] | None = None, **kwargs: Any) 
                 sources_of(schema)  # Refuses a condition that can change with no write.
                 found += _check_queries(getattr(model, declaration.name), model)
                 found += _check_placement(schema, model)
+                found += _check_declared_types(schema, declaration.indexes, model)
             except InvalidDeclaration as first:
                 problems = first, *first.others
                 found += [
@@ -76,6 +83,48 @@ def _check_queries(manager: Any, model: Any) -> Iterator[Message]:
 
 def _refuse(*args: Any) -> None:
     raise DatabaseError("System checks do not use the database.")
+
+
+def _compared_columns(schema: Schema, indexes: Sequence[Index]) -> list[Column]:
+    """Return the columns that are indexed for their values, and not only for their words."""
+    paths = [index.field for index in indexes if isinstance(index, SetIndex | SortedIndex)]
+    paths += [column.path for column in schema.key.columns]
+    paths += [path for path in schema.columns if path in schema.cells]
+    canonical = dict.fromkeys(canonical_path(schema.model, path) for path in paths)
+    return [resolve_column(schema, path) for path in canonical]
+
+
+def _check_declared_types(
+    schema: Schema, indexes: Sequence[Index], model: Any
+) -> Iterator[Message]:
+    for column in _compared_columns(schema, indexes):
+        if column.has_loose_equality:
+            text = f"The database compares {column.path!r} by {column.ordered_by}, unlike an index."
+            yield _message("W004", text, _BY_SQL, model)
+
+
+@checks.register(checks.Tags.database)
+def check_real_types(
+    app_configs: Sequence[Any] | None = None, databases: Sequence[str] | None = None, **kwargs: Any
+) -> list[Message]:
+    found: list[Message] = []
+    for model, declaration in declarations() if databases else ():
+        wanted = app_configs is None or model._meta.app_config in app_configs
+        if wanted and (alias := router.db_for_write(model)) in (databases or ()):
+            with suppress(InvalidDeclaration):  # check_declarations() reports it.
+                columns = _compared_columns(declaration.schema(model), declaration.indexes)
+                found += _check_catalog(columns, alias, model)
+    return found
+
+
+def _check_catalog(columns: Sequence[Column], alias: str, model: Any) -> Iterator[Message]:
+    fields = (field for column in columns for field in column.behind)
+    for field, difference in column_types.undeclared(connections[alias], fields).items():
+        text = (
+            f"The column of {field} has {difference.cause}, which the field does not declare, "
+            "and which compares unlike an index."
+        )
+        yield _message("W005", text, _BY_SQL, model)
 
 
 def _check_placement(schema: Schema, model: Any) -> Iterator[Message]:

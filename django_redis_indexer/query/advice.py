@@ -55,8 +55,9 @@ def joined(messages: Sequence[str]) -> Advice:
 def advise(schema: Schema, path: str, lookup: str) -> str:
     key = path if lookup == "exact" else f"{path}__{lookup}"
     column = _column(schema, path)
-    if column and column.collation and lookup in _ORDER + _EQUALITY * column.has_loose_equality:
-        return _collated(column, "filter")
+    is_affected = lookup in _ORDER or (column and column.has_loose_equality)
+    if column and column.ordered_by and is_affected and not _is_for_words(lookup):
+        return _left_to_sql(column, "filter")
     return _advice(schema, repr(key), column and _for_lookup(schema, column, lookup), "filter")
 
 
@@ -72,19 +73,24 @@ def advise_own_lookup(schema: Schema, key: str) -> str | None:
         advice = _advice(schema, repr(key), _guessed(schema, name, *kind), "filter")
         return joined([f"{schema.model._meta.object_name} has no field {name!r}.", advice])
     path, _, lookup = key.rpartition("__")
-    is_own = _FOR_TEXT.get(lookup, [""])[0].startswith(("Word", "Auto"))
-    return advise(schema, path, lookup) if is_own and _column(schema, path) else None
+    return advise(schema, path, lookup) if _is_for_words(lookup) and _column(schema, path) else None
+
+
+def _is_for_words(lookup: str) -> bool:
+    return _FOR_TEXT.get(lookup, [""])[0].startswith(("Word", "Auto"))
 
 
 def advise_ordering(schema: Schema, path: str) -> str:
     column = _column(schema, path)
-    if column and column.collation:
-        return _collated(column, "order_by")
+    if column and column.ordered_by:
+        return _left_to_sql(column, "order_by")
     return _advice(schema, f"ordering by {path!r}", column and _sorted(column), "order_by")
 
 
 def advise_facet(schema: Schema, path: str, ranges: bool = False) -> str:
     column = _column(schema, path)
+    if column and (column.has_loose_equality or (column.ordered_by and ranges)):
+        return _left_to_sql(column, "values")
     declaration = column and column.kind != "point" and spelled("SetIndex", column.path)
     declaration = _for_lookup(schema, column, "gte") if column and ranges else declaration
     return _advice(schema, f"a facet of {path!r}", declaration, "values")
@@ -92,6 +98,8 @@ def advise_facet(schema: Schema, path: str, ranges: bool = False) -> str:
 
 def advise_aggregate(schema: Schema, path: str) -> str:
     column = _column(schema, path)
+    if column and column.ordered_by:
+        return _left_to_sql(column, "aggregate")
     declaration = column and not (column.group or column.key) and _sorted(column)
     return _advice(schema, f"an aggregate of {path!r}", declaration, "aggregate")
 
@@ -124,9 +132,9 @@ def computed(what: str, method: str) -> str:
     )
 
 
-def _collated(column: Column, method: str) -> str:
+def _left_to_sql(column: Column, method: str) -> str:
     return (
-        f"No index compares {column.path!r} by its collation, {column.collation}. "
+        f"No index compares {column.path!r} as the database does, by {column.ordered_by}. "
         f"Use to_queryset().{method}() for it."
     )
 

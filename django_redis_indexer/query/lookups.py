@@ -27,6 +27,7 @@ MAX_LOOKUPS = 1000
 BAD_VALUE = (TypeError, ValueError, ArithmeticError, AttributeError, ValidationError)
 _SCALARS = frozenset({str, int, bool, float, type(None), Decimal, date, datetime})
 _ORDER = ("gt", "gte", "lt", "lte", "range")
+_OF_ARRAYS = ("overlap", "contained_by")
 
 
 class Resolved(NamedTuple):
@@ -36,23 +37,27 @@ class Resolved(NamedTuple):
     column: Column | None
     lookup: str
     in_django: bool  # Otherwise only the index has this lookup.
+    first: Any  # The first field that the key names, if any.
+    joins: bool  # Whether it compares a column of another table.
     last: Any  # The last field that the key names, if any.
     may_wait: bool  # False if the field's own code prepares values, which must happen only once.
 
 
-def _compared(schema: Schema, path: str, answer: Answer) -> Iterable[Column]:
+def _compared(schema: Schema, path: str, column: Column | None) -> Iterable[Column]:
     """Return the columns that a lookup compares. That of a composite key has several."""
-    return schema.key.columns if path == "pk" else filter(None, [answer.column])
+    return schema.key.columns if path == "pk" else filter(None, [column])
 
 
 def answer_for(schema: Schema, path: str, lookup: str) -> Answer | None:
-    """Indexes compare by code point, so leave a field that asks for a collation to SQL."""
+    """Leave to SQL the lookups that it has, if a column's type or collation changes their sense."""
     path = canonical_path(schema.model, path)
     answer = schema.lookups.get(path, {}).get(lookup)
-    if answer is None or lookup == "isnull":
+    in_sql = lookup in Field.class_lookups or lookup in _OF_ARRAYS
+    if answer is None or lookup == "isnull" or not in_sql:
         return answer
-    for column in _compared(schema, path, answer):
-        if column.has_loose_equality or (column.collation and lookup in _ORDER):
+    # The lookups of an array are registered with no column.
+    for column in _compared(schema, path, answer.column or schema.columns.get(path)):
+        if column.has_loose_equality or (column.ordered_by and lookup in _ORDER):
             return None
     return answer
 
@@ -65,10 +70,11 @@ def resolve(schema: Schema, key: str) -> Resolved | None:
             origin = lookup_origin(schema, path, lookup)
             if origin == "custom" and lookup in Field.class_lookups:
                 return None  # The field gives one of Django's names a meaning of its own.
-            columns = _compared(schema, path, answer)
+            columns = _compared(schema, path, answer.column)
             own = any(overrides(column.field, "get_prep_value") for column in columns)
-            last = fields[-1] if fields else None
-            return Resolved(*answer, lookup, origin == "django", last, not own)
+            first, last = (fields[0], fields[-1]) if fields else (None, None)
+            joins = len(fields) > 1 or bool(first and not first.concrete)
+            return Resolved(*answer, lookup, origin == "django", first, joins, last, not own)
     return None
 
 
@@ -105,6 +111,7 @@ class SimpleFilter:
         self.nodes: list[Node] = []
         self.children: list[Any] = []
         self.keys: dict[Node, str] = {}  # Of each lookup.
+        self.relations: set[Any] = set()  # Those that the lookups so far start with.
 
     def read(self, children: Iterable[Any], negated: bool) -> bool:
         """Return False if the call is not simple, or has an error."""
@@ -142,7 +149,7 @@ class SimpleFilter:
         self.count += 1
         if (found := resolve(self.schema, key)) is None or self.count > MAX_LOOKUPS:
             raise _NotSimple
-        make, column, lookup, in_django, last, may_wait = found
+        make, column, lookup, in_django, first, joins, last, may_wait = found
         if not may_wait:
             raise _NotSimple
         if lookup in ("in", "range"):
@@ -153,6 +160,12 @@ class SimpleFilter:
         # And a part of a document or an array may be NULL when the whole is not.
         if negated and (getattr(last, "generated", False) or (column and last and has_gaps(last))):
             raise _NotSimple
+        if first is not None and first.is_relation:
+            # An earlier lookup may have made the join inner for the moment. Django then leaves
+            # IS NOT NULL out of a negation, which so fails for a row that has no related row.
+            if negated and joins and first in self.relations:
+                raise _NotSimple
+            self.relations.add(first)
         node = node_for(make, column, value)
         self.deferred = self.deferred or type(node) is DeferredPredicate
         if column and column.group:

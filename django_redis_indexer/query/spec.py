@@ -118,7 +118,7 @@ def _through(schema: Schema, relation: str, items: Any, descending: bool) -> Ite
 
 def _column_key(schema: Schema, name: str, descending: bool, least: bool = False) -> SortKey:
     cell = schema.orderings.get(canonical_path(schema.model, name))
-    if cell is None or any(column.collation for column in schema.columns_of(cell)):
+    if cell is None or any(column.ordered_by for column in schema.columns_of(cell)):
         if any(step.one_to_many or step.many_to_many for step in split_path(schema.model, name)[0]):
             raise NotIndexed(f"No index sorts by {name!r}, which has several values for a row.")
         raise NotIndexed(advise_ordering(schema, name))

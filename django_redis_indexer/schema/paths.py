@@ -1,6 +1,5 @@
 """The values that an index reads: a field, a path through relations, or a transform of one."""
 
-import re
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
@@ -12,6 +11,7 @@ from django.db.models import ForeignKey, Model
 from django.db.models.query_utils import check_rel_lookup_compatibility
 
 from ..storage.encoding import NULL, Codec, codec_for, overrides, value_field
+from .column_types import Difference, declared_difference, fields_behind
 from .expressions import every_row
 from .jsonkeys import KEY, KeyCell, cell_for_lookup
 
@@ -21,9 +21,6 @@ _UNCHECKED: dict[str, tuple[type, ...]] = {
     "duration": (timedelta,),
     "binary": (bytes, bytearray, memoryview),
 }
-# Collations that sort by code point, and those of PostgreSQL that at least call no two texts equal.
-_BYTEWISE = re.compile(r"c|posix|c\.utf-?8|ucs_basic|pg_c_utf8|pg_unicode_fast|binary|\w+_bin")
-_DETERMINISTIC = re.compile(r"default|unicode|[\w-]+-x-icu|[a-z]{2,3}_[a-z]{2}([.@][\w.@-]+)?")
 
 
 class WrongType(TypeError):
@@ -58,6 +55,8 @@ class Column:
     is_array: bool = False  # Its values are the elements of an array, which is its ``group``.
     key: KeyCell | None = None  # What to select, for a key of a JSONField.
     human: bool = False  # It is compared in the order of text/collation.py.
+    behind: tuple[Any, ...] = ()  # The fields that its type and its collation may come from.
+    declared: Difference | None = None  # How they say that the database compares it.
 
     @property
     def kind(self) -> str:
@@ -88,16 +87,15 @@ class Column:
         custom = overrides(self.field, "get_db_prep_value")
         return custom and self.codec.kind in ("text", "integer", "float", "binary")
 
-    @cached_property
-    def collation(self) -> str:
-        """Return the collation that the field asks for, unless it sorts as an index does."""
-        name = getattr(self.field, "db_collation", None) or ""
-        return "" if self.human or _BYTEWISE.fullmatch(name.lower()) else name
+    @property
+    def ordered_by(self) -> str:
+        """Return what makes the database order it otherwise than an index does, if anything."""
+        return self.declared.cause if self.declared and not self.human else ""
 
     @property
     def has_loose_equality(self) -> bool:
-        """Tell whether texts that differ, as in case, may be equal under the collation."""
-        return bool(self.collation) and not _DETERMINISTIC.fullmatch(self.collation.lower())
+        """Tell whether the database also has an equality of its own for it, as for citext."""
+        return bool(self.ordered_by and self.declared and self.declared.in_equality)
 
     def _key_of(self, instance: Model) -> Any:
         wanted = self.relation.related_model._meta
@@ -192,8 +190,13 @@ def resolve_column(schema: Any, path: str) -> Column:
     many = [n for n, step in enumerate(fields, 1) if step.many_to_many or step.one_to_many]
     group = "__".join(step.name for step in fields[: many[0]]) if many else None
     field = value_field(expression.output_field)
+    behind = tuple(fields_behind(expression))
+    differences = filter(None, (declared_difference(each, model) for each in behind))
+    declared = max(differences, key=lambda each: (each.in_values, each.in_equality), default=None)
     if key := _key(path, last, transforms):
-        return Column(path, field, KEY, None, group, False, key=key)
+        return Column(
+            path, field, KEY, None, group, False, key=key, behind=behind, declared=declared
+        )
     is_array = field.get_internal_type() == "ArrayField" and not group
     field = field.base_field if is_array else field  # type: ignore[attr-defined]
     codec = codec_for(field)
@@ -211,6 +214,8 @@ def resolve_column(schema: Any, path: str) -> Column:
         group=path if is_array else group,
         zoned=bool(transforms) and last.get_internal_type() == "DateTimeField",
         is_array=is_array,
+        behind=behind,
+        declared=declared,
     )
 
 

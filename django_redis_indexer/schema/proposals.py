@@ -41,6 +41,12 @@ def merged(wanted: Iterable[tuple[str, int]]) -> dict[str, int]:
     return {spelled(*key, **options[key]): count for key, count in counts.most_common()}
 
 
+def compared_path(text: str) -> str | None:
+    """Return the path whose values a declaration compares. An index of words compares none."""
+    kind, field, _ = _parsed(text)
+    return field if kind in ("SetIndex", *_SORTED) else None
+
+
 def is_declared(schema: Schema, text: str) -> bool:
     kind, field, options = _parsed(text)
     kinds = {kind, *_SORTED} if kind == "SetIndex" else {kind}

@@ -31,7 +31,7 @@ _EXACT, _AVERAGES = Context(prec=2000), Context(prec=28)  # Not the thread's, as
 
 def facet_cell(schema: Schema, name: str) -> Cell | None:
     cell = schema.cells.get(canonical_path(schema.model, name))
-    return cell if cell and cell.column else None
+    return cell if cell and cell.column and not cell.column.has_loose_equality else None
 
 
 def largest_first(
@@ -89,7 +89,7 @@ def aggregated_cell(schema: Schema, aggregate: Any) -> Cell | None:
     if cell is schema.key.cell and not aggregate.distinct and type(aggregate) is Count:
         return cell  # Even a composite key, which is no one column.
     column = cell and cell.column
-    if not (cell and column) or cell.group or column.zoned or column.collation or column.key:
+    if not (cell and column) or cell.group or column.zoned or column.ordered_by or column.key:
         return None
     # The ORM passes a total through the field's from_db_value(), whatever that makes of it.
     adds_up = column.kind in _SUMMABLE and not has_conversion(column.field)

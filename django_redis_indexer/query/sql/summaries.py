@@ -12,6 +12,7 @@ from django.db.models import (
     BinaryField,
     Count,
     F,
+    Func,
     JSONField,
     Max,
     Min,
@@ -40,7 +41,10 @@ def facet(rows: QuerySet[Any], schema: Schema, name: str, limit: int | None) -> 
         column = (
             None if is_overridden(rows.query.annotations, name) else resolve_column(schema, name)
         )
-    if column and column.kind != "point":
+    if column and column.has_loose_equality:  # Only the database knows which values are equal.
+        if column.is_array:
+            return _element_counts(rows, schema, column, limit)
+    elif column and column.kind != "point":
         counts = in_order(schema, column.path, _value_counts(rows, schema, column))
         return largest_first(column, rows.db, counts, limit)
     joins = any(field.is_relation for field in split_path(schema.model, name)[0])
@@ -51,6 +55,16 @@ def facet(rows: QuerySet[Any], schema: Schema, name: str, limit: int | None) -> 
         for value, count in groups:
             cells[jsonkeys.cell_of(value)] += count
         return jsonkeys.facet(cells, limit)
+    return dict(sorted(groups, key=lambda group: -group[-1])[:limit])
+
+
+def _element_counts(
+    rows: QuerySet[Any], schema: Schema, column: Column, limit: int | None
+) -> dict[Any, int]:
+    """An array that is NULL or empty counts for None, as it does in Redis."""
+    template = "unnest(coalesce(nullif(%(expressions)s, '{}'), '{NULL}'))"
+    element = Func(F(column.path), template=template, output_field=column.field)
+    groups = _groups(rows, schema, "facet_element", True, facet_element=element)
     return dict(sorted(groups, key=lambda group: -group[-1])[:limit])
 
 

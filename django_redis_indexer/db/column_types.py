@@ -1,0 +1,83 @@
+"""The columns that a migration or a DBA gave another type or collation than their fields say."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from ..schema.column_types import (
+    Difference,
+    collation_difference,
+    collation_in,
+    declared_difference,
+    type_difference,
+)
+from .connections import Connection, execute, placeholders, run_hooks
+
+# A column's type, its collation unless that is the default, and whether that is deterministic.
+Definition = tuple[str, str, bool | None]
+
+# A domain compares as the type that it is made from.
+_POSTGRESQL = """SELECT name, attname,
+    CASE typtype WHEN 'd' THEN format_type(typbasetype, typtypmod)
+        ELSE format_type(atttypid, atttypmod) END,
+    coalesce(nullif(collname, 'default'), ''), collisdeterministic
+    FROM unnest(%s::text[]) name
+    JOIN pg_attribute ON attrelid = to_regclass(name) AND attnum > 0
+    JOIN pg_type ON pg_type.oid = atttypid
+    LEFT JOIN pg_collation ON pg_collation.oid = attcollation
+"""
+# Every column has a collation here, so one that nobody asked for cannot be told from the rest.
+_MYSQL = """SELECT table_name, column_name, column_type FROM information_schema.columns
+    WHERE table_schema = DATABASE() AND table_name IN ({})
+"""
+_SQLITE = """SELECT m.name, c.name, c.type, m.sql FROM sqlite_master m, pragma_table_xinfo(m.name) c
+    WHERE m.type IN ('table', 'view') AND m.name COLLATE NOCASE IN ({})
+"""
+
+
+def undeclared(connection: Connection, fields: Iterable[Any]) -> dict[Any, Difference]:
+    """Return the fields whose columns compare unlike an index, in a way that they do not state."""
+    tables = {f: f.model._meta.db_table for f in fields if _has_column(f)}
+    definitions = _definitions(connection, sorted(set(tables.values()))) if tables else {}
+    found = {}
+    for field, table in tables.items():
+        key = table.lower(), field.column.lower()
+        sql_type, collation, deterministic = definitions.get(key, ("", "", None))
+        real = type_difference(field, sql_type, connection.vendor)
+        real = real or collation_difference(collation, deterministic)
+        declared = declared_difference(field, field.model)
+        if real and (declared is None or real.in_equality > declared.in_equality):
+            found[field] = real
+    return found
+
+
+def _has_column(field: Any) -> bool:
+    """An expression's output field has no model, and an array's base field borrows its array's."""
+    return hasattr(field, "model") and field in field.model._meta.concrete_fields
+
+
+def _definitions(connection: Connection, tables: list[str]) -> dict[tuple[str, str], Definition]:
+    """The keys are the names of a table and a column, in lower case."""
+    rows: list[Any] = []
+    names = placeholders(len(tables))
+    if connection.vendor == "postgresql":
+        run_hooks(connection)
+        quoted = {connection.ops.quote_name(table): table for table in tables}
+        found = execute(connection, _POSTGRESQL, [list(quoted)])
+        rows = [(quoted[name], *rest) for name, *rest in found]
+    elif connection.vendor == "mysql":
+        rows = [(*row, "", None) for row in execute(connection, _MYSQL.format(names), tables)]
+    elif connection.vendor == "sqlite":
+        rows = [
+            (table, column, sql_type, _sqlite_collation(column, statement), None)
+            for table, column, sql_type, statement in execute(
+                connection, _SQLITE.format(names), tables
+            )
+        ]
+    return {(row[0].lower(), row[1].lower()): row[2:] for row in rows}
+
+
+def _sqlite_collation(column: str, create_table: str) -> str:
+    """SQLite has it only in the statement that made the table."""
+    found = re.search(rf"[(,]\s*\W?{re.escape(column)}\W?\s[^,]*", create_table)
+    return collation_in(found[0]) if found else ""
