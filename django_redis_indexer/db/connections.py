@@ -1,10 +1,12 @@
 """The connections and statements that the library uses for its own work."""
 
+import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
-from copy import deepcopy
 from typing import Any
 
+from django.core.signals import request_started
 from django.db import DatabaseError, DataError, connections
 
 Connection = Any  # Django's DatabaseWrapper, whose subclasses differ by vendor.
@@ -120,8 +122,9 @@ def private(alias: str, lock_seconds: float = LOCK_SECONDS) -> Iterator[Connecti
     if is_in_memory(shared):  # No other connection could find it, or write to it.
         yield shared
         return
-    settings = deepcopy(shared.settings_dict) | {"AUTOCOMMIT": True}
-    settings["OPTIONS"].pop("pool", None)  # The caller may hold the pool's last connection.
+    # The caller may hold the pool's last connection.
+    settings = _without_pool(shared)
+    settings["AUTOCOMMIT"] = True
     if shared.vendor == "sqlite":
         settings["OPTIONS"]["timeout"] = lock_seconds
     connection = type(shared)(settings, alias)
@@ -139,11 +142,41 @@ def private(alias: str, lock_seconds: float = LOCK_SECONDS) -> Iterator[Connecti
         connection.close()
 
 
+def _without_pool(connection: Connection) -> dict[str, Any]:
+    options = dict(connection.settings_dict["OPTIONS"])
+    options.pop("pool", None)
+    return {**connection.settings_dict, "OPTIONS": options}
+
+
+def this_thread() -> tuple[int, int]:
+    """A forked process has the thread id of its parent."""
+    return os.getpid(), threading.get_ident()
+
+
+_loading = {this_thread()}
+request_started.connect(lambda **_: _loading.clear(), weak=False)
+
+
+def may_be_loading() -> bool:
+    """Tell whether this may be a server that loads the application, and then forks its workers."""
+    return this_thread() in _loading
+
+
 @contextmanager
 def left_as_found(connection: Connection) -> Iterator[None]:
-    """Close the connection afterwards if it is closed now."""
-    with closing(connection) if connection.connection is None else nullcontext():
+    """Leave no connection or pool open that is closed now, since forks would share it."""
+    if connection.connection is not None:
         yield
+        return
+    usual = connection.settings_dict
+    # Closing a pool afterwards would fail the threads that had begun to wait for it.
+    if connection.vendor == "postgresql" and connection.pool and connection.pool.closed:
+        connection.settings_dict = _without_pool(connection)
+    try:
+        with closing(connection):
+            yield
+    finally:
+        connection.settings_dict = usual
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import time
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from math import inf
 from typing import NamedTuple
 
@@ -22,7 +22,8 @@ from ..db.connections import Connection, brief_lock_waits, is_serializable
 from ..db.journal import Event, Page
 from ..exceptions import IndexUnavailable
 from ..storage.batching import batches
-from ..storage.server import RedisFailure, Script, exchange
+from ..storage.server import Script, exchange
+from . import lease
 from .difference import finish
 from .generations import LEASE_MS, LiveGeneration, Partition, Probe
 from .handle import IndexHandle
@@ -256,12 +257,5 @@ class CatchUp:
 
     def _renew_lease(self) -> None:
         if self.holds_lease and time.monotonic() > self.renewed + LEASE_MS / 5000:
-            server, key = self.generation.partitions[0]
-            server.call("SET", f"{key}:lease:catch-up", self.name, "PX", LEASE_MS)
+            lease.renew(self.generation, "catch-up", self.name, LEASE_MS)
             self.renewed = time.monotonic()
-
-
-def release(generation: LiveGeneration, name: str) -> None:
-    server, key = generation.partitions[0]
-    with suppress(RedisFailure):
-        server.call(*ADVANCE(key, name, 0, "", 1))

@@ -1,40 +1,52 @@
 """Keys that expire unless their holder lives. They save double work; safety rests on the state."""
 
+import secrets
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from ..db.state import State
-from ..storage.server import RedisFailure
+from ..storage.server import RedisFailure, Script
 from ..storage.topology import topology
 from .generations import Generation
 
 SECONDS = 4
+_LEASE = Script(__package__, "lease")
 
 
 @contextmanager
 def held(generation: Generation, purpose: str) -> Iterator[bool]:
     """Yield whether the lease was free. If so, it is renewed until the block ends."""
     server, key = generation.partitions[0]
-    key, done = f"{key}:lease:{purpose}", threading.Event()
-    if not server.call("SET", key, "", "NX", "EX", SECONDS):
+    holder, done = secrets.token_hex(6), threading.Event()
+    if not server.call("SET", f"{key}:lease:{purpose}", holder, "NX", "EX", SECONDS):
         yield False
         return
 
-    def renew() -> None:
+    def keep() -> None:
         while not done.wait(SECONDS / 5):
             with suppress(RedisFailure):
-                server.call("SET", key, "", "EX", SECONDS)
+                renew(generation, purpose, holder, SECONDS * 1000)
 
-    renewer = threading.Thread(target=renew, name="redis-indexer-lease", daemon=True)
+    renewer = threading.Thread(target=keep, name="redis-indexer-lease", daemon=True)
     renewer.start()
     try:
         yield True
     finally:
         done.set()
         renewer.join()
-        with suppress(RedisFailure):
-            server.call("DEL", key)
+        release(generation, purpose, holder)
+
+
+def renew(generation: Generation, purpose: str, holder: str, milliseconds: int) -> None:
+    """Do nothing if the lease has expired and is now another's."""
+    server, key = generation.partitions[0]
+    server.call(*_LEASE(key, purpose, holder, milliseconds))
+
+
+def release(generation: Generation, purpose: str, holder: str) -> None:
+    with suppress(RedisFailure):
+        renew(generation, purpose, holder, 0)
 
 
 def is_building(state: State) -> bool:

@@ -5,10 +5,12 @@ while another schema has a table of the same name, or after a statement that cou
 its session sees.
 """
 
+from contextlib import nullcontext
+
 from django.db import DatabaseError, InterfaceError, connections
 
 from ..db import visibility
-from ..db.connections import Connection
+from ..db.connections import Connection, left_as_found, may_be_loading
 from ..exceptions import IndexUnavailable
 from ..schema.registry import schemas
 from ..schema.sources import tables_of
@@ -27,9 +29,9 @@ def for_session(handle: IndexHandle) -> IndexHandle:
     unsure = handle.unsure_sessions
     if not (handle.shadowed or connection in unsure):
         return handle
-    was_closed = connection.connection is None
     try:
-        view = visibility.look(connection, tables_of(schema))
+        with left_as_found(connection) if may_be_loading() else nullcontext():
+            view = visibility.look(connection, tables_of(schema))
     except (DatabaseError, InterfaceError) as error:
         raise IndexUnavailable(f"The session's tables could not be found: {error}") from error
     visibility.require_whole(view, schema.label)
@@ -43,6 +45,4 @@ def for_session(handle: IndexHandle) -> IndexHandle:
         unsure.discard(connection)
         if any(generation and generation.shadowed for generation in (handle.known, handle.current)):
             handle.forget()
-    if was_closed and not handle.used:
-        connection.close()  # As after a first read: see health.py.
     return handle

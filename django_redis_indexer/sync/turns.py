@@ -3,15 +3,17 @@
 import secrets
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
+from django.db import connections
+
 from ..db import state
-from ..db.connections import Connection
+from ..db.connections import Connection, left_as_found, may_be_loading
 from ..db.state import State
 from ..storage.server import RedisFailure
-from . import live
-from .catchup import Behind, Budget, CatchUp, Changed, Overtaken, Unapplied, release
+from . import lease, live
+from .catchup import Behind, Budget, CatchUp, Changed, Overtaken, Unapplied
 from .chores import REPAIR, audit
 from .generations import PROMISED, RECENT, Generation, LiveGeneration, Lost, Probe
 from .handle import IndexHandle
@@ -46,6 +48,11 @@ class Turn:
 
     def take(self) -> LiveGeneration:
         """Return the live generation, once it is as fresh as the caller needs."""
+        may_fork = may_be_loading() and not self.background
+        with left_as_found(connections[self.handle.alias]) if may_fork else nullcontext():
+            return self._take()
+
+    def _take(self) -> LiveGeneration:
         self.events = 0  # How many it has applied.
         self.left_over = False  # Whether a thread should go on with the work.
         self.just_found = False  # Whether the catalog has been read during this turn.
@@ -156,7 +163,7 @@ class Turn:
             self.events += work.events if work else 0
             self.changed += work.changed if work else 0
             if work.holds_lease if work else leads:
-                release(generation, name)
+                lease.release(generation, "catch-up", name)
         busy = work.events > QUICK.events and not self.strict
         self.left_over = busy or not (work.speaks_for_all or refusal)
 

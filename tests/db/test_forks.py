@@ -11,11 +11,14 @@ from http.client import HTTPConnection
 from importlib.util import find_spec
 
 import pytest
+from django.core.signals import request_started
 
+from django_redis_indexer.db import connections
 from tests.apps.league.models import Player
 from tests.support.children import ROOT, environment
 from tests.support.isolation import another_process, committing
-from tests.support.marks import missing, needs_redis_server, slow
+from tests.support.league import expire_verification, live_generation
+from tests.support.marks import missing, needs_redis_server, slow, vendor
 from tests.support.servers.base import HOST
 
 pytestmark = [committing, needs_redis_server]
@@ -71,3 +74,35 @@ def test_a_first_read_leaves_djangos_connection_closed(players):
     with another_process() as connection:
         assert Player.redis_objects.count() == len(players)
         assert connection.connection is None
+
+
+def test_so_does_every_read_before_the_first_request(players, monkeypatch):
+    monkeypatch.setattr(connections, "_loading", {connections.this_thread()})
+    generation = live_generation(Player)
+    with another_process() as connection:
+        for has_served in (False, False, True):
+            if has_served:
+                request_started.send(None)
+            generation.each("HSET", "", "verified_at", 1)
+            assert Player.redis_objects.count() == len(players)
+            assert (connection.connection is not None) == has_served
+
+
+@vendor("postgresql")
+def test_a_first_read_opens_no_pool(players):
+    if not find_spec("psycopg_pool"):
+        missing("psycopg_pool")
+    expire_verification()
+    with another_process(OPTIONS={"pool": True}) as connection:
+        try:
+            assert Player.redis_objects.count() == len(players)
+            assert connection.connection is None
+            assert connection.pool.closed
+            for score in (1, 2):
+                Player.objects.update(score=score)
+                assert not connection.pool.closed
+                connection.close()
+                assert Player.redis_objects.filter(score=score).count() == len(players)
+        finally:
+            connection.close()
+            connection.close_pool()

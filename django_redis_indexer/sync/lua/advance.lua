@@ -7,6 +7,6 @@ local receipt, lease = meta .. ":lease:receipt:" .. ARGV[1], meta .. ":lease:cat
 local whole = call("HGET", meta, "position") == ARGV[3] and (call("GET", receipt) or "0") == ARGV[2]
 if ARGV[2] ~= "0" then call("DEL", receipt) end
 if ARGV[4] == "1" and call("GET", lease) == ARGV[1] then call("DEL", lease) end
-if not whole or #ARGV == 4 then return false end
+if not whole then return false end
 call("HSET", meta, unpack(ARGV, 5))
 return call("HINCRBY", meta, "rounds", string.find(ARGV[5], "verified_at$") and 1 or 0)
