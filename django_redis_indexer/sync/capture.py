@@ -4,7 +4,7 @@ import json
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
@@ -23,6 +23,7 @@ from ..db.connections import (
     in_transaction,
     outside_transaction,
     private,
+    this_thread,
 )
 from ..db.journal import Event
 from ..schema.binding import Schema
@@ -102,10 +103,29 @@ class Pending:
                 logger.warning("%s is not synced yet: %s", schema.label, error, exc_info=unexpected)
 
 
+@dataclass
+class Deferral:
+    """A deferred_sync() block. A copy of its context may run in another thread, or after its end.
+
+    So only the block's own thread puts off its syncs, and the others only see what it has put off.
+    """
+
+    thread: tuple[int, int] | None  # None once it has ended.
+    pending: dict[str, Pending] = field(default_factory=dict)  # By alias.
+
+
 # Those with writes that Redis does not have yet. While there are none, a read need not look.
 busy_trackers: WeakSet["Tracker"] = WeakSet()
 heard: set[Any] = set()  # The models whose post_save has our handler.
-_deferred: ContextVar[dict[str, Pending] | None] = ContextVar("deferred_sync", default=None)
+_deferrals: ContextVar[tuple[Deferral, ...]] = ContextVar("deferred_sync", default=())
+
+
+def _own_deferral() -> Deferral | None:
+    return next((each for each in _deferrals.get() if each.thread == this_thread()), None)
+
+
+def _deferred(alias: str) -> list[Pending]:
+    return [pending for each in _deferrals.get() if (pending := each.pending.get(alias))]
 
 
 class Tracker:
@@ -126,7 +146,7 @@ class Tracker:
         self, run: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any
     ) -> Any:
         connection, cursor = self.connection, context["cursor"]
-        text, vendor = sql if isinstance(sql, str) else _text_of(sql, cursor), connection.vendor
+        text, vendor = text_of(sql, cursor.cursor), connection.vendor
         if vendor != "sqlite" and statements.may_change_view(text, params):
             sessions.mark_unsure(connection)
         if statements.is_read(text):
@@ -135,8 +155,14 @@ class Tracker:
             elif connection.in_atomic_block and statements.is_raw_select(text):
                 self._mark_unsure()
             return run(sql, params, many, context)
-        result = run(sql, params, many, context)
         effect = statements.effect_of(text)
+        try:
+            result = run(sql, params, many, context)
+        except Exception:
+            # Only one plain statement on PostgreSQL is sure to fail as a whole.
+            if many or not effect.counted or vendor != "postgresql":
+                self.may_have_written(text)
+            raise
         if not effect.counted:
             connection.redis_indexer_began = True  # Perhaps: see in_transaction().
         # It may also have ended a transaction that had written.
@@ -156,6 +182,15 @@ class Tracker:
         if not statements.is_control(text):
             self._mark_unsure()
         return result
+
+    def may_have_written(self, sql: str, rows: int = 0) -> None:
+        """Note a statement that failed, or that ran past Django. Its own error must get through."""
+        self.connection.redis_indexer_began = True
+        with suppress(Error):
+            effect = statements.effect_of(sql)
+            if effect.tables or self.pending.changes:
+                self._count(effect, max(rows, 1))
+            self._mark_unsure()
 
     def _mark_unsure(self) -> None:
         if in_transaction(self.connection, ask=False):
@@ -239,8 +274,8 @@ class Tracker:
     def flush(self) -> None:
         pending, self.pending = self.pending, Pending()
         self.unsure.clear()
-        if (deferred := _deferred.get()) is not None:
-            deferred.setdefault(self.connection.alias, Pending()).absorb(pending)
+        if deferral := _own_deferral():
+            deferral.pending.setdefault(self.connection.alias, Pending()).absorb(pending)
         elif pending.changes:
             pending.sync(self.connection, self.is_pinned)
         busy_trackers.discard(self)
@@ -256,11 +291,13 @@ class Tracker:
         return bool(self.pending.changes.get(schema))
 
 
-def _text_of(sql: Any, cursor: Any) -> str:
+def text_of(sql: object, cursor: object) -> str:
     """Drivers also take bytes, and psycopg its own composed statements."""
+    if isinstance(sql, str):
+        return sql
     if isinstance(sql, bytes):
         return sql.decode(errors="replace")
-    return str(sql.as_string(cursor.cursor)) if hasattr(sql, "as_string") else ""
+    return str(sql.as_string(cursor)) if hasattr(sql, "as_string") else ""
 
 
 def tracker_of(connection: Connection) -> Tracker:
@@ -273,7 +310,7 @@ def tracker_of(connection: Connection) -> Tracker:
 
 
 def may_have_own_writes() -> bool:
-    return bool(busy_trackers) or _deferred.get() is not None
+    return bool(busy_trackers) or any(each.pending for each in _deferrals.get())
 
 
 def has_own_writes(schema: Schema, alias: str) -> bool:
@@ -281,8 +318,7 @@ def has_own_writes(schema: Schema, alias: str) -> bool:
     tracker = tracker_of(connections[alias])
     if tracker in busy_trackers and tracker.has_written(schema):
         return True
-    deferred = (_deferred.get() or {}).get(alias)
-    return deferred is not None and bool(deferred.changes.get(schema))
+    return any(pending.changes.get(schema) for pending in _deferred(alias))
 
 
 def is_unsure(handle: IndexHandle) -> bool:
@@ -298,8 +334,8 @@ def is_unsure(handle: IndexHandle) -> bool:
 def own_change(schema: Schema, alias: str) -> Change:
     """Return all that the caller has written and not yet synced."""
     found = Change()
-    for pending in (tracker_of(connections[alias]).pending, (_deferred.get() or {}).get(alias)):
-        if pending and schema in pending.changes:
+    for pending in (tracker_of(connections[alias]).pending, *_deferred(alias)):
+        if schema in pending.changes:
             found.absorb(pending.changes[schema])
     return found
 
@@ -313,17 +349,19 @@ def _refuse_event_loop() -> None:
 def deferred_sync() -> Iterator[None]:
     """Sync the writes of this block when it ends, in batches. Until then SQL answers its reads."""
     _refuse_event_loop()
-    if _deferred.get() is not None:
+    if _own_deferral():
         yield
         return
-    deferred: dict[str, Pending] = {}
-    token = _deferred.set(deferred)
+    deferral = Deferral(this_thread())
+    token = _deferrals.set((*_deferrals.get(), deferral))
     try:
         yield
     finally:
-        _deferred.reset(token)
-        for alias, pending in deferred.items():
+        deferral.thread = None
+        _deferrals.reset(token)
+        for alias, pending in deferral.pending.items():
             tracker = tracker_of(connections[alias])
             busy_trackers.add(tracker)
             tracker.pending.absorb(pending)
             tracker.schedule()
+        deferral.pending.clear()

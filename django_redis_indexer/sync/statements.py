@@ -73,7 +73,7 @@ def effect_of(sql: str) -> Effect:
         return Effect([table] if (table := target[1].lower()) in watched else (), counted=True)
     text = sql[:100_000].lower()
     verbs = {verb.upper() for verb in _VERBS.findall(text)}
-    if verbs & _OPAQUE:
+    if verbs & _OPAQUE or ";" in sql[len(text) :]:
         return Effect(list(watched))
     if verbs & (_WRITES | _DEFINITIONS) or (verbs & _WRAPPERS and _INNER_WRITE.search(text)):
         named = [table for table in watched if _names(text, table)]

@@ -1,10 +1,13 @@
 """Writes that do not go through the ORM."""
 
 import gc
+from contextlib import nullcontext
+from io import StringIO
 
 import pytest
 from django.core.management import call_command
-from django.db import connection
+from django.db import connection, transaction
+from django.test.utils import CaptureQueriesContext
 
 from django_redis_indexer.sync.statements import effect_of
 from tests.apps.music.models import Band, Musician
@@ -84,6 +87,76 @@ def test_executemany():
         sql = "UPDATE music_musician SET year = %s WHERE name = %s"
         cursor.executemany(sql, [(1, "John"), (2, "Paul")])
     assert_synced(Musician)
+
+
+SET_YEAR = "UPDATE music_musician SET year = 1"
+FAIL = "UPDATE music_musician SET name = NULL"
+
+
+def fail_on_the_second_row(cursor):
+    cursor.executemany(f"{SET_YEAR}, name = %s WHERE name = %s", [("J", "John"), (None, "Paul")])
+
+
+def fail_to_make_the_second_row(cursor):
+    cursor.executemany(f"{SET_YEAR} WHERE plays = %s", ([1 // n - 1] for n in (1, 0)))
+
+
+def failing(name, write, *vendors):
+    run = (lambda cursor: cursor.execute(write)) if isinstance(write, str) else write
+    return pytest.param(run, id=name, marks=vendor(*vendors))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        failing("executemany", fail_on_the_second_row, "sqlite", "mysql"),
+        failing("its parameters", fail_to_make_the_second_row, "sqlite", "mysql"),
+        failing("OR FAIL", "UPDATE OR FAIL music_musician SET year = 1, email = 'x'", "sqlite"),
+        failing("script", lambda cursor: cursor.executescript(f"{SET_YEAR}; {FAIL}"), "sqlite"),
+        failing("several", f"BEGIN; {SET_YEAR}; COMMIT; {FAIL}", "postgresql", "mysql"),
+        failing("DO", f"DO $$ BEGIN {SET_YEAR}; COMMIT; {FAIL}; END $$", "postgresql"),
+        failing("compound", f"BEGIN NOT ATOMIC {SET_YEAR}; {FAIL}; END", "mysql"),
+    ],
+)
+def test_a_statement_that_fails_after_committing_a_part(write):
+    with pytest.raises(Exception, match=r"(?i)null|unique|zero"), connection.cursor() as cursor:
+        write(cursor)
+        cursor.close()  # Where MySQL reports the error of a later statement.
+    assert Musician.objects.filter(year=1).exists()
+    assert_synced(Musician)
+
+
+@vendor("sqlite", "mysql")
+def test_a_transaction_sees_the_part_that_did_not_fail():
+    with transaction.atomic(), connection.cursor() as cursor:
+        with pytest.raises(Exception, match=r"(?i)null"):
+            fail_on_the_second_row(cursor)
+        assert names(R.filter(year=1)) == ["J"]
+    assert_synced(Musician)
+
+
+@vendor("sqlite")
+@pytest.mark.parametrize("padding", [0, 200_000])
+def test_executescript(padding):
+    with connection.cursor() as cursor:
+        cursor.executescript(f"SELECT 1; {' ' * padding} {SET_YEAR};")
+    assert_synced(Musician)
+
+
+@vendor("postgresql", "mysql")
+def test_callproc():
+    if connection.vendor == "mysql":
+        kind, body = "PROCEDURE", SET_YEAR
+    else:
+        kind, body = "FUNCTION", f"RETURNS void LANGUAGE sql AS '{SET_YEAR}'"
+    run_sql(f"CREATE {kind} set_year() {body}")
+    try:
+        with transaction.atomic():
+            with connection.cursor() as cursor:
+                cursor.callproc("set_year")
+            assert R.filter(year=1).count() == 3
+    finally:
+        run_sql(f"DROP {kind} set_year")
 
 
 @vendor("postgresql")
@@ -166,12 +239,28 @@ def test_another_program_truncates_links_and_adds_others(built, another_program)
     assert names(R.filter(tags__text="bass")) == ["Pete"]
 
 
+def copy_in(cursor):
+    """Add Ringo twice, in each way that the driver has."""
+    columns, row = ("name", "plays", "bio", "retired"), "Ringo\t0\tdrums\tf\n"
+    sql = f"COPY music_musician ({', '.join(columns)}) FROM STDIN"
+    if hasattr(cursor, "copy_expert"):
+        cursor.copy_expert(sql, StringIO(row))
+        assert R.filter(name="Ringo").count() == 1
+        cursor.copy_from(StringIO(row), "music_musician", columns=columns)
+    else:
+        with cursor.copy(sql) as copy:
+            copy.write(row * 2)
+
+
 @vendor("postgresql")
-def test_copy():
-    sql = "COPY music_musician (name, plays, bio, retired) FROM STDIN"
-    with connection.cursor() as cursor, cursor.copy(sql) as copy:
-        copy.write_row(("Ringo", 0, "", False))
-    assert_seen_in_time()
+@pytest.mark.parametrize("block", [nullcontext, transaction.atomic])
+@pytest.mark.parametrize("whose", ["Django's", "logged", "the driver's"])
+def test_copy(block, whose):
+    with block(), CaptureQueriesContext(connection) if whose == "logged" else nullcontext():
+        with (connection.connection if whose == "the driver's" else connection).cursor() as cursor:
+            copy_in(cursor)
+        assert names(R.filter(name="Ringo")) == names(R.search("drums")) == ["Ringo"] * 2
+    assert_synced(Musician)
 
 
 @pytest.mark.parametrize("journal_mode", ["delete", "wal"])

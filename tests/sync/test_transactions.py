@@ -3,8 +3,10 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext, suppress
+from contextvars import copy_context
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.core.exceptions import SynchronousOnlyOperation
 from django.db import connection, connections, transaction
 from django.http import JsonResponse
@@ -261,6 +263,48 @@ def test_a_deferred_block_in_a_transaction(either_way, built):
         with deferred_sync():
             change_guitarists(built)
         assert guitarists() == ["George", "Pete"]
+    assert_synced(Musician)
+
+
+def add_ringo():
+    M.create(name="Ringo", bio="no guitar")
+
+
+def add_ringo_in_a_block():
+    with deferred_sync():
+        add_ringo()
+
+
+def add_ringo_in_a_task():
+    async def write():
+        await asyncio.create_task(M.acreate(name="Ringo", bio="no guitar"))
+
+    async_to_sync(write)()
+
+
+@pytest.mark.parametrize("write", [add_ringo, add_ringo_in_a_block, add_ringo_in_a_task])
+def test_a_copied_context_writes_after_a_deferred_block(either_way, built, write):
+    with deferred_sync():
+        change_guitarists(built)
+        context = copy_context()
+    context.run(write)
+    context.run(assert_synced, Musician)
+    assert guitarists() == ["George", "Pete", "Ringo"]
+
+
+@pytest.mark.parametrize("write", [add_ringo, add_ringo_in_a_block])
+def test_another_thread_writes_during_a_deferred_block(either_way, built, write):
+    def write_and_read():
+        write()
+        seen.extend(guitarists())
+
+    seen = []
+    with deferred_sync():
+        change_guitarists(built)
+        context = copy_context()
+        elsewhere(lambda: context.run(write_and_read))
+        assert any("Ringo" in record for record in held(Musician).values())
+        assert seen == guitarists() == ["George", "Pete", "Ringo"]
     assert_synced(Musician)
 
 
