@@ -6,14 +6,11 @@ from contextlib import suppress
 
 from django.db import DatabaseError, connections
 
-from ..conf import config
 from ..db import journal, state, tables, triggers, visibility
 from ..db.connections import execute, in_transaction, run_hooks
 from ..db.state import State
 from ..exceptions import IndexUnavailable
-from ..storage.keys import every_version
 from ..sync import ownership, rebuild, usage
-from ..sync.generations import namespace_of
 from ..sync.handle import handles
 
 logger = logging.getLogger("django_redis_indexer.sync")
@@ -41,9 +38,8 @@ def drop(label: str, alias: str) -> None:
         handle.forget()
     if current:
         # If Redis fails here, the state row stays, so that a second drop finds the keys.
-        generations = filter(None, (current.live, current.building))
-        for prefix in every_version(config().prefix) | {each.prefix for each in generations}:
-            ownership.delete_keys(namespace_of(current, prefix))
+        for namespace in ownership.namespaces(current):
+            ownership.delete_keys(namespace)
     with suppress(IndexUnavailable):  # It expires by itself.
         usage.forget(label, alias)
     state.delete(connection, label)

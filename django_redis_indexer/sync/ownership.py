@@ -1,19 +1,16 @@
 """Keep the keys in Redis for the database that built them, and give a copy keys of its own."""
 
-import json
 import logging
 from collections.abc import Callable
 from contextlib import suppress
 
 from django.db import router
 
+from ..conf import config
 from ..db import identity, state
 from ..db.connections import Connection
-from ..db.identity import Owner
 from ..db.state import State
-from ..exceptions import IndexUnavailable
-from ..storage.keys import claim_key
-from ..storage.server import Server
+from ..storage.keys import claim_key, every_version
 from ..storage.topology import topology
 from .generations import Lost, namespace_of, sweep
 from .handle import IndexHandle
@@ -30,8 +27,7 @@ def own_state(connection: Connection, label: str, may_write: bool = True) -> Sta
     found = state.read_any(connection, label)
     if not found or not found.same_name:
         return None
-    owner = found.owner or _first_to_claim(found)
-    if not owner:
+    if not (owner := found.owner):  # Layout 1 recorded none: see start_own_epoch().
         return found
     ours = owner.matches(found.here)
     if ours:
@@ -43,31 +39,23 @@ def own_state(connection: Connection, label: str, may_write: bool = True) -> Sta
     return found if ours else None
 
 
-def _first_to_claim(found: State) -> Owner | None:
-    """A row that names no owner may have been copied already, so Redis settles whose it is."""
-    ours = Owner.of(found.here)
-    if not found.live:
-        return ours
-    try:
-        server, key = _claim(namespace_of(found, found.live.prefix))
-        while not (claimed := server.call("GET", key)):
-            server.call("SET", key, json.dumps(ours._asdict()), "NX")
-    except IndexUnavailable:  # Redis is down or full, so the question stays open.
-        return None
-    return Owner(**json.loads(claimed))
-
-
-def _claim(namespace: str) -> tuple[Server, str]:
-    servers, key = topology(), claim_key(namespace)
-    servers.discover()
-    return servers.locate(key, 0, sorted(servers.placement())), key
-
-
 def delete_keys(namespace: str, doomed: Callable[[int], bool] = lambda number: True) -> None:
-    """Delete all that Redis has of an epoch."""
-    sweep(topology(long_timeouts=True), namespace, doomed)
-    server, key = _claim(namespace)
-    server.call("DEL", key)
+    """Delete all that Redis has of an epoch in one layout."""
+    servers, key = topology(long_timeouts=True), claim_key(namespace)
+    sweep(servers, namespace, doomed)
+    servers.locate(key, 0, sorted(servers.placement())).call("DEL", key)
+
+
+def namespaces(current: State) -> set[str]:
+    """Return those that this database may have keys in. A builder that died leaves no record.
+
+    A row with no owner may be from a dump of a database that has since gone on to a later layout
+    under the same epoch, so only the keys of layout 1 count as its own.
+    """
+    prefix = config().prefix
+    prefixes = every_version(prefix) if current.owner else {prefix}
+    prefixes |= {each.prefix for each in (current.live, current.building) if each}
+    return {namespace_of(current, each) for each in prefixes}
 
 
 def may_adopt(handle: IndexHandle, connection: Connection) -> bool:
@@ -80,13 +68,16 @@ def may_adopt(handle: IndexHandle, connection: Connection) -> bool:
 
 
 def start_own_epoch(connection: Connection, label: str) -> None:
-    """If the database is a copy, start a new epoch.
+    """If the database is a copy, or its row names no owner and so may be one, start a new epoch.
 
     The row still names a live generation, of which Redis now has nothing. So the index counts as
     lost, and whichever process sees that builds it again, even if this one dies.
     """
     with suppress(Copied):
-        own_state(connection, label)
+        if (current := own_state(connection, label)) and not current.owner:
+            for namespace in namespaces(current):  # First, since nothing would name them later.
+                delete_keys(namespace)
+            state.start_epoch(connection, current)
         return
     old = state.read_any(connection, label)
     if old and old.live and not old.is_own and state.start_epoch(connection, old):

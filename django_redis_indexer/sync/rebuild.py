@@ -18,10 +18,10 @@ from ..db.state import GenerationInfo, State
 from ..exceptions import IndexUnavailable
 from ..schema import manifest
 from ..schema.sources import tables_of
-from ..storage.keys import LAYOUT_VERSION, every_version, versioned
+from ..storage.keys import LAYOUT_VERSION, versioned
 from ..storage.server import RedisFailure
 from ..storage.topology import topology
-from . import generations, lease, live, ownership
+from . import generations, lease, live, ownership, usage
 from .catchup import BATCH, Behind, Budget, CatchUp, Changed, Overtaken
 from .generations import Generation, LiveGeneration, Lost, keys_by_generation, namespace_of, sweep
 from .handle import IndexHandle
@@ -32,6 +32,8 @@ logger = logging.getLogger("django_redis_indexer.sync")
 ATTEMPTS = 3
 RETRY_SECONDS = 1
 SWITCH_SECONDS = 15  # Longer than the statement that switches may wait for a lock.
+# A field of a new generation's metadata, until the keys and triggers that it replaces are gone.
+NEEDS_CLEAN_UP = "needs_clean_up"
 
 
 class Superseded(IndexUnavailable):
@@ -73,6 +75,7 @@ def rebuild(
                     state.swap(connection, current, building=None)
                     continue
                 if if_outdated and is_current(handle, connection):
+                    _finish_earlier_build(handle, connection, current)
                     return None
                 if because and not current.building:
                     logger.log(
@@ -121,6 +124,35 @@ def restore_triggers(alias: str, current: State) -> None:
             Generation(current, current.live).invalidate()
 
 
+def _finish_earlier_build(handle: IndexHandle, connection: Connection, current: State) -> None:
+    """Its builder may have died after the switch, and older code may have run on since."""
+    if current.live and any(Generation(current, current.live).each("HGET", "", NEEDS_CLEAN_UP)):
+        _clean_up(handle, connection, current, replaced=current)
+    else:
+        usage.forget(current.label, handle.alias, keep_current=True)
+
+
+def _clean_up(handle: IndexHandle, connection: Connection, current: State, replaced: State) -> None:
+    """Delete the keys and the triggers that no generation uses, of whichever layout."""
+    for namespace in ownership.namespaces(replaced) | ownership.namespaces(current):
+        ownership.delete_keys(namespace, partial(_is_unused, connection, current))
+    usage.forget(current.label, handle.alias, keep_current=True)
+    # Otherwise another builder has started, which needs its triggers and will clean up itself.
+    if current.live and not current.building and state.read(connection, current.label) == current:
+        with suppress(IndexUnavailable):  # Spare triggers only cost time, until the next try.
+            triggers.remove(handle.alias, current.label, keep=current.live.sources)
+            Generation(current, current.live).each("HDEL", "", NEEDS_CLEAN_UP)
+
+
+def _is_unused(
+    connection: Connection, current: State, number: int, lost: GenerationInfo | None = None
+) -> bool:
+    """A builder claims its number before it writes, so keys of any other are never used."""
+    now = state.read(connection, current.label)
+    used = (now.live, now.building) if now and now.epoch == current.epoch else ()
+    return not any(each and each != lost and each.number == number for each in used)
+
+
 class _Build:
     def __init__(
         self, handle: IndexHandle, connection: Connection, current: State, lost: bool
@@ -163,7 +195,7 @@ class _Build:
         with suppress(Behind):  # Another process is at it.
             turn.take()
         self.rows = sum(self.generation.each("HLEN", ":rows"))
-        self._clean_up(old)
+        _clean_up(self.handle, self.connection, self.state, replaced=old)
         return True
 
     def _refuse_if_moved(self) -> None:
@@ -179,7 +211,9 @@ class _Build:
 
     def _claim(self) -> bool:
         # For want of a trigger that both have, the live generation may have missed writes.
-        shared = set(generations.triggered(self.state.live)).intersection(self.generation.watches)
+        # If it has another layout, that layout's code would trust it again once they are back.
+        watched = self.state.live.sources if self.state.live else ()
+        shared = [watch for watch in self.generation.watches if watch.name in watched]
         gap = bool(triggers.missing(self.connection, self.label, shared))
         triggers.install(self.handle.alias, self.label, self.generation.watches, after_gap=gap)
         claimed = state.swap(self.connection, self.state, building=self.info)
@@ -209,6 +243,7 @@ class _Build:
 
         generation, connection = self.generation, self.connection
         generation.begin()
+        generation.each("HSET", "", NEEDS_CLEAN_UP, 1)
         generation.see(connection, self.view)
         position = journal.begin(connection, self.label)
         ids = CatchUp(self.handle, connection, generation).table_ids(BATCH)
@@ -250,15 +285,6 @@ class _Build:
             raise Superseded(f"Another process took over or dropped {self.label}.")
         self.state = switched
 
-    def _clean_up(self, old: State) -> None:
-        self._sweep()
-        # A builder that died may have left keys of another layout, which no state names.
-        prefixes = every_version(self.handle.settings.prefix)
-        for prefix in {*prefixes, (old.live or self.info).prefix} - {self.info.prefix}:
-            ownership.delete_keys(namespace_of(old, prefix), self._is_dead)
-        with suppress(IndexUnavailable):  # Spare triggers only cost time.
-            self._remove_spare_triggers()
-
     def _remove_spare_triggers(self) -> None:
         self._check_state()
         live = self.state.live
@@ -277,10 +303,5 @@ class _Build:
             raise Superseded(f"A table of {self.label} was replaced while it was being rebuilt.")
 
     def _sweep(self) -> None:
-        sweep(self.generation.topology, self.namespace, self._is_dead)
-
-    def _is_dead(self, number: int) -> bool:
-        """A builder claims its number before it writes, so keys of any other are never used."""
-        now = state.read(self.connection, self.label)
-        used = (now.live, now.building) if now and now.epoch == self.state.epoch else ()
-        return not any(g and g != self.lost and g.number == number for g in used)
+        is_unused = partial(_is_unused, self.connection, self.state, lost=self.lost)
+        sweep(self.generation.topology, self.namespace, is_unused)

@@ -14,7 +14,7 @@ from django.db import connections
 from ..conf import config
 from ..db.connections import in_test_case
 from ..exceptions import IndexUnavailable
-from ..storage.keys import namespace, versioned
+from ..storage.keys import every_version, namespace, versioned
 from ..storage.server import Command, Server, exchange
 from ..storage.topology import topology
 
@@ -54,14 +54,18 @@ def read(label: str, alias: str) -> Usage:
     return Usage([QueryShape._make([*json.loads(text), int(n)]) for text, n in lacking], recent)
 
 
-def forget(label: str, alias: str) -> None:
-    keys = _key(label, alias, "lacking"), _key(label, alias, "used")
+def forget(label: str, alias: str, keep_current: bool = False) -> None:
+    """Delete the record of each layout, or with ``keep_current`` of each earlier one."""
+    prefix = config().prefix
+    prefixes = every_version(prefix) - ({versioned(prefix)} if keep_current else set())
+    keys = [_key(label, alias, name, each) for each in prefixes for name in ("lacking", "used")]
     _server(keys[0]).call("DEL", *keys)
 
 
-def _key(label: str, alias: str, name: str) -> str:
+def _key(label: str, alias: str, name: str, prefix: str = "") -> str:
     database = str(connections[alias].settings_dict["NAME"])
-    return f"{namespace(versioned(config().prefix), database, label, 'usage')}:{{0}}:{name}"
+    start = namespace(prefix or versioned(config().prefix), database, label, "usage")
+    return f"{start}:{{0}}:{name}"
 
 
 def _server(key: str) -> Server:

@@ -21,7 +21,6 @@ from tests.support.isolation import (
     another_process,
     assert_answers,
     committing,
-    forget_owner,
     snapshot,
 )
 from tests.support.league import LABEL, command, current_state, expire_verification
@@ -139,31 +138,6 @@ def test_prune_deletes_only_other_epochs_that_are_unused(production, in_a_copy):
         assert "deleted" in command("prune", "--delete", LABEL)
         assert snapshot("*") == before
         assert command("prune", LABEL) == f"{LABEL}: no keys of other epochs\n"
-
-
-BINDING = {
-    "migrate": lambda: call_command("migrate", verbosity=0),
-    "write": lambda: Player.objects.update(score=1),
-    "rebuild": lambda: command("rebuild", LABEL),
-}
-
-
-@pytest.mark.parametrize("step", BINDING)
-def test_a_dump_from_before_the_owner_was_recorded(production, in_a_copy, step):
-    def bind():
-        with another_process():
-            BINDING[step]()
-        assert current_state().owner
-        before.update(snapshot(production))
-
-    before, epoch = {}, current_state().epoch
-    forget_owner()
-    with in_a_copy(meanwhile=bind):
-        write_and_read()
-        assert assert_answers("redis") == ["copy"]
-    assert (snapshot(production), current_state().epoch) == (before, epoch)
-    command("drop", LABEL)
-    assert not snapshot(production)
 
 
 @vendor("postgresql", "mysql")

@@ -1,6 +1,6 @@
-"""A process that runs the released code, and the reads and writes that both releases make.
+"""A process that runs released code, and the reads and writes that it and the test both make.
 
-The process imports this module too, so it may use only what the released package has.
+Every release imports this module, so it may use only the public API that all of them have.
 """
 
 import json
@@ -8,43 +8,36 @@ import logging
 import select
 import sys
 from decimal import Decimal
+from importlib import import_module
 from unittest.mock import patch
 
 from django.core.management import call_command
-from django.db import connection, transaction
+from django.db import transaction
 from django.db.models import F, Max
 
-from django_redis_indexer import IndexUnavailable
+import django_redis_indexer
 from django_redis_indexer.signals import query_executed
-from django_redis_indexer.storage.keys import LAYOUT_VERSION
-from django_redis_indexer.sync import lease, rebuild
 from tests.apps.catalog.models import Item, Maker, Tag
 
-if LAYOUT_VERSION == 1:
-    from django_redis_indexer.sync.mirror import mirror_of as handle_of
-    from django_redis_indexer.sync.mirror import mirrors as handles
-    from django_redis_indexer.sync.pending import Pending
-else:
-    from django_redis_indexer.sync.capture import Pending
-    from django_redis_indexer.sync.handle import handle_of, handles
-
 KINDS = ["book", "tool", None]
+# Each gets a manager, and the name of a lookup by which that can find a word.
 QUERIES = [
-    lambda items: list(items.order_by("stock", "pk").values_list("pk", "name", "stock", "price")),
-    lambda items: items.filter(kind="book", stock__gte=2).count(),
-    lambda items: list(items.filter(tags__label="new").order_by("pk").values_list("pk")),
-    lambda items: items.filter(maker__name__startswith="even").count(),
+    lambda items, _: list(
+        items.order_by("stock", "pk").values_list("pk", "name", "stock", "price")
+    ),
+    lambda items, _: items.filter(kind="book", stock__gte=2).count(),
+    lambda items, _: list(items.filter(tags__label="new").order_by("pk").values_list("pk")),
+    lambda items, _: items.filter(maker__name__startswith="even").count(),
+    lambda items, has: items.filter(**{f"title__{has}": "fresh"}).count(),
 ]
-
-
-def handle():
-    return handle_of(Item.redis_objects.schema, "default")
 
 
 def add_items(count):
     maker, tag = Maker.objects.create(name="even"), Tag.objects.create(label="new")
     for n in range(count):
-        item = Item.objects.create(name=f"item {n}", kind=KINDS[n % 3], stock=n % 5, maker=maker)
+        # Few have the maker, or a write to it would mend every row that had missed another.
+        fields = {"kind": KINDS[n % 3], "stock": n % 5, "maker": None if n % 4 else maker}
+        item = Item.objects.create(name=f"item {n}", **fields)
         item.tags.set([tag] * (n % 2))
 
 
@@ -52,19 +45,18 @@ def write():
     """Change the answer to every query, through each table that has triggers."""
     n = Item.objects.aggregate(last=Max("pk"))["last"]
     # Beside any other writer, SQLite fails a transaction that reads before it writes.
-    fields = {"kind": KINDS[n % 3], "price": Decimal(n) / 4, "maker": Maker.objects.get()}
+    tag, maker = Tag.objects.get(), Maker.objects.get()
+    fields = {"kind": KINDS[n % 3], "price": Decimal(n) / 4, "maker": maker}
     with transaction.atomic():
-        Item.objects.create(name=f"item {n}", title="new item", **fields).tags.add(
-            Tag.objects.get()
-        )
+        Item.objects.create(name=f"item {n}", title="fresh item", **fields).tags.add(tag)
         Item.objects.order_by("pk").first().delete()
+    maker.name = ["even", "odd"][n % 2]
+    maker.save()
+
+
+def write_in_bulk():
+    """Without triggers, nothing would notice this."""
     Item.objects.filter(kind="book").update(stock=F("stock") + 1)
-    Maker.objects.update(name=["even", "odd"][n % 2])
-
-
-def write_without_syncing():
-    with patch.object(Pending, "sync"):
-        write()
 
 
 def read():
@@ -76,8 +68,9 @@ def read():
 
     query_executed.connect(note)
     for query in QUERIES:
-        found, expected = query(Item.redis_objects), query(Item.objects)
-        assert found == expected, f"Layout {LAYOUT_VERSION} gave {found}, not {expected}."
+        found = query(Item.redis_objects, "contains_word")
+        expected = query(Item.objects, "contains")
+        assert found == expected, f"{location()} gave {found}, not {expected}."
     return sorted(sources)
 
 
@@ -86,6 +79,7 @@ def write_and_read_until_told():
     rounds = 0
     while not select.select([sys.stdin], [], [], 0.01)[0]:
         write()
+        write_in_bulk()
         read()
         if (rounds := rounds + 1) == 1:
             print(json.dumps("started"))
@@ -93,30 +87,33 @@ def write_and_read_until_told():
     return rounds
 
 
-def wait_for_menders():
-    for each in handles():
-        if thread := (each.mender if LAYOUT_VERSION == 1 else each.thread):
-            thread.join()
-        each.next_mend = each.resting_until = 0
+def ask_what_no_index_answers():
+    """This goes on record for `advise`."""
+    return Item.redis_objects.filter(body__endswith="x").count()
 
 
 def manage(*args):
     call_command(*args, verbosity=0)
 
 
-def pausing_rebuild():
-    """Print a line after the second batch, and wait for one."""
-    lease.SECONDS, pauses = 1, [lambda: input(json.dumps("paused") + "\n"), lambda: None]
-    with patch.object(rebuild, "BATCH", 10):
-        try:
-            return rebuild.rebuild(handle(), progress=lambda rows: pauses and pauses.pop()())
-        except IndexUnavailable as error:
-            return str(error)
+def location():
+    return django_redis_indexer.__file__
+
+
+def start_a_build():
+    """Print a line once some rows are in Redis, and wait to be killed. For released code only."""
+
+    def pause(*args, **kwargs):
+        input(json.dumps("paused") + "\n")
+
+    import_module("django_redis_indexer.sync.lease").SECONDS = 1
+    with patch("django_redis_indexer.sync.rebuild._Build._switch", pause):
+        manage("redis_index", "rebuild")
 
 
 def serve():
     """Call the function that each line names, and print its result."""
-    seen, failures = [], []
+    failures = []
 
     class Failures(logging.Handler):
         """A sync never raises, but it logs the traceback of what it did not expect."""
@@ -126,16 +123,8 @@ def serve():
                 failures.append(self.format(record))
 
     logging.getLogger("django_redis_indexer").addHandler(Failures())
-    more = {
-        "layout": lambda: LAYOUT_VERSION,
-        # The two halves of a repair: seeing that the index is lost, and building it again.
-        "see_state": lambda: seen.append(rebuild.state.read(connection, handle().schema.label)),
-        "replace_what_was_seen": lambda: rebuild.rebuild(
-            handle(), replacing=seen.pop(), wait=False
-        ),
-    }
     while line := input():
         name, *args = json.loads(line)
-        result = (globals() | more)[name](*args)
+        result = globals()[name](*args)
         assert not failures, failures
         print(json.dumps(result))
