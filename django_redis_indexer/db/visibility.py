@@ -1,6 +1,7 @@
 """Whether a database session sees the very rows that an index holds.
 
-It does not if a table has row-level security, or if the table's name leads to another schema.
+It does not if a table has row-level security, if a view may show each session other rows, or if the
+table's name leads to another schema.
 """
 
 import json
@@ -30,6 +31,7 @@ class Table(NamedTuple):
     temporary: bool
     readable: bool
     shadowed: bool  # Whether another schema has a table of this name.
+    is_view: bool
 
 
 class View(NamedTuple):
@@ -41,6 +43,7 @@ class View(NamedTuple):
     shadowed: bool = False
     # SQL that is true while a session sees these tables whole, to add to another statement.
     condition: str = ""
+    private_views: tuple[tuple[str, str], ...] = ()  # Each with why its rows depend on the session.
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -53,10 +56,27 @@ _RESOLVE = f"""SELECT name, c.oid, c.relnamespace::regnamespace::text, c.relrows
     c.relpersistence = 't', has_table_privilege(c.oid, 'SELECT'), EXISTS (
         SELECT FROM pg_class o
         WHERE o.relname = c.relname AND o.oid <> c.oid AND o.relkind IN {_KINDS} OFFSET 0
-    )
+    ), c.relkind = 'v'
     FROM unnest(%s::text[]) name,
     LATERAL (SELECT * FROM pg_class WHERE oid = to_regclass(name) OFFSET 0) c
 """  # OFFSET 0 keeps the planner to the catalog's indexes, which matters with many schemas.
+# What a view reads, itself or through other views, that may differ from one session to the next.
+_PRIVATE = r"""WITH RECURSIVE used (kind, oid) AS (
+        SELECT 'pg_class'::regclass::oid, {:d}::oid UNION SELECT refclassid, refobjid FROM used
+        JOIN pg_class c ON c.oid = used.oid AND kind = c.tableoid AND relkind = 'v'
+        JOIN pg_rewrite r ON ev_class = c.oid
+        JOIN pg_depend ON classid = r.tableoid AND objid = r.oid
+    )
+    SELECT concat(c.oid::regclass, ' has row-level security')
+    FROM used JOIN pg_class c USING (oid) WHERE kind = c.tableoid AND relrowsecurity
+    UNION ALL SELECT concat(c.oid::regclass, ' reads the session''s role or settings')
+    FROM used JOIN pg_class c USING (oid) WHERE kind = c.tableoid AND relkind = 'v'
+    AND regexp_replace(pg_get_viewdef(c.oid), '''[^'']*''', '', 'g') ~
+        '\m(current_setting|pg_has_role|(CURRENT_|SESSION_)?USER|CURRENT_ROLE)\M'
+    UNION ALL SELECT concat(p.oid::regprocedure, ' is not IMMUTABLE, and so may read anything')
+    FROM used JOIN pg_proc p USING (oid) JOIN pg_language l ON l.oid = prolang
+    WHERE kind = p.tableoid AND provolatile <> 'i' AND lanname NOT IN ('c', 'internal')
+"""
 # Each schema that has a table of the name, and the schema of the journal that it writes to.
 _NAMESAKES = f"""SELECT c.relnamespace::regnamespace::text, (
         SELECT min(pronamespace::regnamespace::text) FROM pg_trigger
@@ -76,7 +96,7 @@ def tables_in(current: State) -> list[str]:
 def token_sql(connection: Connection, tables: Sequence[str]) -> str | None:
     """Return an expression that changes whenever a look at the catalog could find something new.
 
-    It is NULL for a table with children, and there is none for other databases.
+    It is NULL for a view or a table with children, and there is none for other databases.
     """
     if connection.vendor != "postgresql":
         return None
@@ -87,7 +107,8 @@ def token_sql(connection: Connection, tables: Sequence[str]) -> str | None:
         SELECT string_agg(concat_ws(' ', oid, relfilenode, relrowsecurity, oid {among}), ' ')
         || (SELECT concat(' ', sum(xmin::text::bigint)) FROM pg_trigger WHERE tgrelid {among})
         || (SELECT concat(' ', sum(xmin::text::bigint)) FROM pg_attribute WHERE attrelid {among})
-        FROM pg_class WHERE relname IN ({names}) HAVING NOT bool_or(relhassubclass)
+        FROM pg_class WHERE relname IN ({names})
+        HAVING NOT bool_or(relhassubclass OR relkind = 'v' AND oid {among})
     )""".replace("%", "%%")
 
 
@@ -103,16 +124,20 @@ def look(connection: Connection, tables: Iterable[str]) -> View:
     names = list(dict.fromkeys(map(connection.ops.quote_name, tables)))
     found = {row[0]: Table(*row) for row in execute(connection, _RESOLVE, [[STATE, *names]])}
     seen = tuple(found[name] for name in names if name in found)
-    tests = (
+    views = {table.name: _PRIVATE.format(table.oid) for table in seen if table.is_view}
+    tests = [
         f" AND to_regclass({literal(t.name)}) = {t.oid:d} AND NOT row_security_active({t.oid:d})"
         for t in seen
-    )
+    ] + [f" AND NOT EXISTS ({sql})" for sql in views.values()]
     return View(
         seen,
         missing=tuple(name for name in names if name not in found),
         state_schema=found[STATE].schema if STATE in found else None,
         shadowed=any(table.shadowed for table in seen),
         condition="".join(tests).replace("%", "%%"),
+        private_views=tuple(
+            (name, reason) for name, sql in views.items() for (reason,) in execute(connection, sql)
+        ),
     )
 
 
@@ -126,6 +151,11 @@ def require_whole(view: View, label: str) -> None:
             )
         if table.temporary:
             raise NotVisible(f"A temporary table hides {table.name}, which {label} reads.")
+    for name, reason in view.private_views:
+        raise NotVisible(
+            f"The view {name} may show each session other rows, since {reason}. "
+            f"So {label} cannot use an index."
+        )
     if view.missing:
         raise NotVisible(f"The table {view.missing[0]}, which {label} reads, is not found.")
 

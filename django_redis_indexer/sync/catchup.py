@@ -107,6 +107,9 @@ class CatchUp:
         sample, compared = thorough, False
         while True:
             page = self.read()
+            # Comparing every row stands in for such a trigger once, while a thread mends it.
+            if thorough and self.generation.catalog.needs_repair and not (redefined or compared):
+                raise Behind(f"A trigger of {self.generation.label} misses replicated writes.")
             ids = self.affected(page.events) if page.known and not redefined else None
             if not self.may_apply or not page.committed:
                 self._look(page, ids)
@@ -161,9 +164,8 @@ class CatchUp:
         return [row_id for row_id in ids if held.get(row_id) != rows.get(row_id)]
 
     def _is_truncated(self) -> bool:
-        """To a MySQL role without PROCESS, TRUNCATE shows only as rows that left no event."""
-        catalog = self.generation.catalog
-        if catalog.optional <= catalog.facts.keys() or not self.generation.watches:
+        """To a MySQL role without PROCESS, TRUNCATE may show only as rows that left no event."""
+        if not self.generation.catalog.counters:
             return False
         ids = self.generation.some_ids(4)
         return bool(ids and self.unexplained(self.differing(ids)))

@@ -1,10 +1,10 @@
-"""What is done now and then, beside catching up: the rolling audit, trimming, and repairs."""
+"""What is done now and then, beside catching up: the rolling audit, and trimming."""
 
 import logging
 from contextlib import suppress
 from random import SystemRandom
 
-from ..db import identity, journal, state, triggers
+from ..db import journal, state
 from ..db.connections import Connection
 from ..exceptions import IndexUnavailable
 from ..storage.keys import LAYOUT_VERSION
@@ -15,7 +15,7 @@ from .generations import ids_of
 from .handle import IndexHandle
 
 logger = logging.getLogger("django_redis_indexer.sync")
-TRIM, COMPARE, REPAIR = "trim", "compare", "repair"
+TRIM, COMPARE = "trim", "compare"
 TRIM_EVERY = 10_000  # Events, on average.
 AUDIT_EVERY, AUDIT_ROWS = 10, 100  # One catch-up in so many compares so many rows.
 _random = SystemRandom()  # The project may have seeded the usual one, and workers share its state.
@@ -33,7 +33,7 @@ def note(handle: IndexHandle, events: int) -> None:
 
 
 def do(handle: IndexHandle, connection: Connection, only: str = "") -> None:
-    for name, chore in ((TRIM, trim), (REPAIR, _repair), (COMPARE, _compare)):
+    for name, chore in ((TRIM, trim), (COMPARE, _compare)):
         if name in handle.chores and only in ("", name):
             handle.chores.discard(name)
             chore(handle, connection)
@@ -85,12 +85,6 @@ def audit(handle: IndexHandle, work: CatchUp, every_round: bool) -> None:
             "%s had drifted from the database, so every row is compared.", generation.label
         )
         handle.chores.add(COMPARE)
-
-
-def _repair(handle: IndexHandle, connection: Connection) -> None:
-    generation = live.find(handle, connection, may_write=False, long_timeouts=True)
-    if identity.is_writable(connection):
-        triggers.repair(connection, generation.label, generation.watches)
 
 
 def _compare(handle: IndexHandle, connection: Connection) -> None:

@@ -29,6 +29,7 @@ _DEFINITIONS = {"ALTER", "DROP", "RENAME", "TRUNCATE"}
 _OPAQUE = {"CALL", "DO", "EXECUTE"}
 _WRAPPERS = {"WITH", "BEGIN"}  # Which may have a write further on.
 _INNER_WRITE = re.compile(r"\b(insert|delete|merge|update(?!\s+(of|nowait|skip)\b|\s*$))\b")
+_UNIQUE_INDEX = re.compile(r"\bunique\s+index\b")
 _CONTROL = re.compile(
     r"\s* (BEGIN (?!\s+NOT) | START | COMMIT | END | ROLLBACK) [^;]* ;? \s*", FLAGS
 )
@@ -75,9 +76,11 @@ def effect_of(sql: str) -> Effect:
     verbs = {verb.upper() for verb in _VERBS.findall(text)}
     if verbs & _OPAQUE or ";" in sql[len(text) :]:
         return Effect(list(watched))
-    if verbs & (_WRITES | _DEFINITIONS) or (verbs & _WRAPPERS and _INNER_WRITE.search(text)):
+    # SQLite's triggers must know each unique index, for the rows that REPLACE removes.
+    redefines = bool(verbs & _DEFINITIONS or ("CREATE" in verbs and _UNIQUE_INDEX.search(text)))
+    if redefines or verbs & _WRITES or (verbs & _WRAPPERS and _INNER_WRITE.search(text)):
         named = [table for table in watched if _names(text, table)]
-        return Effect(named, bool(verbs & _DEFINITIONS), "TRUNCATE" in verbs)
+        return Effect(named, redefines, "TRUNCATE" in verbs)
     return Effect()
 
 

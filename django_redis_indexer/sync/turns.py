@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 from django.db import connections
 
-from ..db import state
-from ..db.connections import Connection, left_as_found, may_be_loading
+from ..db import identity, state, triggers
+from ..db.connections import Connection, in_transaction, left_as_found, may_be_loading
 from ..db.state import State
 from ..storage.server import RedisFailure
 from . import lease, live
 from .catchup import Behind, Budget, CatchUp, Changed, Overtaken, Unapplied
-from .chores import REPAIR, audit
+from .chores import audit
 from .generations import PROMISED, RECENT, Generation, LiveGeneration, Lost, Probe
 from .handle import IndexHandle
 
@@ -90,11 +90,13 @@ class Turn:
             generation = self.generation = live.find(
                 self.handle, connection, self.may_write, self.background
             )
+            mends = self.background and generation.catalog.needs_repair
+            if mends and not in_transaction(connection) and identity.is_writable(connection):
+                triggers.repair(connection, generation.label, generation.watches)
+                raise Changed
         self.state, self.just_found = generation.state, True
         if not self.background:
             self.handle.known = generation
-        if generation.catalog.needs_repair:
-            self.handle.chores.add(REPAIR)
         if self.covered and not self.covered.is_live_in(generation.state):
             self.covered, self.strict = None, True
         return generation
@@ -165,7 +167,8 @@ class Turn:
             if work.holds_lease if work else leads:
                 lease.release(generation, "catch-up", name)
         busy = work.events > QUICK.events and not self.strict
-        self.left_over = busy or not (work.speaks_for_all or refusal)
+        unfinished = not (work.speaks_for_all or refusal)
+        self.left_over = busy or unfinished or generation.catalog.needs_repair
 
     def _found_again(self, old: LiveGeneration) -> LiveGeneration:
         """Where no one expression tells whether the catalog has changed, it is read again."""

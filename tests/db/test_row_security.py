@@ -4,18 +4,18 @@ import json
 
 import pytest
 from django.core.management import CommandError
-from django.db import connection, transaction
+from django.db import connection, models, transaction
 
-from django_redis_indexer import IndexUnavailable
+from django_redis_indexer import IndexUnavailable, RedisManager, ScoreIndex
 from django_redis_indexer.db import state, triggers
 from django_redis_indexer.sync import writer
 from django_redis_indexer.testing import assert_index_matches
 from tests.apps.league.models import Player
 from tests.apps.music.models import Band, Musician
 from tests.support.isolation import assert_answers, committing
-from tests.support.league import LABEL, command, expire_verification
+from tests.support.league import LABEL, command, expire_verification, live_generation
 from tests.support.marks import needs_redis_server, vendor
-from tests.support.writes import answered_by, held, run_sql
+from tests.support.writes import answered_by, held, names, rebuild, run_sql
 
 pytestmark = [committing, vendor("postgresql"), needs_redis_server]
 ENABLE = "ALTER TABLE league_player ENABLE ROW LEVEL SECURITY"
@@ -129,3 +129,49 @@ def test_a_policy_on_a_related_table(build):
             assert in_the_band.count() == Musician.objects.filter(band__name="Who").count() == 0
     finally:
         run_sql("RESET ROLE; ALTER TABLE music_band DISABLE ROW LEVEL SECURITY")
+
+
+@pytest.fixture
+def listed(scratch):
+    """A model on a view of a view of the players."""
+
+    class Listed(scratch.Model):
+        name = models.CharField(max_length=20)
+        score = models.IntegerField()
+        redis_objects = RedisManager(ScoreIndex("score"), triggers=False)
+
+    run_sql(
+        "CREATE VIEW everyone AS SELECT * FROM league_player WHERE team <> 'USER';"
+        "CREATE VIEW music_listed AS SELECT id, name, score FROM everyone;"
+        "ALTER VIEW everyone OWNER TO site; GRANT ALL ON music_listed TO site;"
+        "CREATE FUNCTION tenant() RETURNS text RETURN current_setting('app.tenant', true)"
+    )
+    yield Listed
+    run_sql("RESET ROLE; DROP VIEW everyone CASCADE; DROP FUNCTION tenant")
+
+
+ONLY = "CREATE OR REPLACE VIEW everyone AS SELECT * FROM league_player WHERE "
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (ENABLE, "league_player has row-level security"),
+        (ONLY + "team = current_setting('app.tenant', true)", "everyone reads the session's"),
+        (ONLY + "team = 'red' OR current_user <> 'site'", "everyone reads the session's"),
+        (ONLY + "team = tenant()", "tenant.. is not IMMUTABLE"),
+    ],
+    ids=["policy", "setting", "role", "function"],
+)
+def test_rows_that_are_hidden_behind_a_view(listed, another_program, change, reason):
+    rebuild(listed)
+    become("red")
+    with answered_by("redis"):
+        assert names(listed.redis_objects.all()) == ["ann", "bob"]
+    another_program(change)
+    live_generation(listed).each("HSET", "", "verified_at", 1)
+    with answered_by("sql"):
+        assert names(listed.redis_objects.all()) == names(listed.objects.all()) == ["ann"]
+    run_sql("RESET ROLE")
+    with pytest.raises(CommandError, match=reason):
+        rebuild(listed)

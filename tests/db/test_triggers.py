@@ -152,6 +152,30 @@ def test_writes_work_after_a_migration_and_the_index_after_its_reverse(shop, nam
     assert_synced(shop.Disc)
 
 
+@vendor("sqlite")
+@pytest.mark.parametrize(
+    "operations",
+    [
+        [migrations.AlterUniqueTogether("disc", set()), migrations.RemoveField("disc", "code")],
+        [RenameField("disc", "code", "number")],
+        [AlterField("disc", "code", models.BigIntegerField(null=True))],
+        [migrations.RenameModel("Disc", "Record")],
+    ],
+    ids=["remove", "rename", "alter", "rename the model"],
+)
+def test_migrations_of_fields_that_are_unique_together(shop, operations):
+    together = migrations.AlterUniqueTogether("disc", {("code", "note")})
+    migrate(shop, AlterField("disc", "code", models.IntegerField(null=True)), together)
+    finish()
+    assert "CREATE UNIQUE INDEX" in str(triggers.installed(connection))
+    write_everywhere(migrate(shop, *operations))
+    finish()
+    write_everywhere(migrate(shop, *operations, backwards=True))
+    finish()
+    with answered_by("redis"):
+        assert_same_rows(shop.Disc)
+
+
 def test_a_deleted_model_leaves_no_trigger(shop):
     migrate(shop, migrations.DeleteModel("Disc"))
     finish()

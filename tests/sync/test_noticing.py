@@ -2,17 +2,22 @@
 
 import shutil
 import time
+from contextlib import closing, contextmanager
 
 import pytest
+from django.core.management import CommandError
 from django.db import connection, models, transaction
 
 from django_redis_indexer import IndexUnavailable, RedisManager, ScoreIndex, WordIndex
+from django_redis_indexer.db import triggers
 from django_redis_indexer.db.connections import execute
 from django_redis_indexer.db.tables import JOURNAL
 from django_redis_indexer.sync import chores
 from django_redis_indexer.testing import assert_index_matches
 from tests.apps.league.models import Player
+from tests.apps.music.models import Musician
 from tests.support.fixtures import join_recovery
+from tests.support.isolation import another_process
 from tests.support.league import (
     add_players,
     behind_its_back,
@@ -24,8 +29,8 @@ from tests.support.league import (
     players,  # noqa: F401
     wait_for_the_right_answer,
 )
-from tests.support.marks import needs_redis_server, once, vendor
-from tests.support.servers import PostgresServer, hung, wait_until
+from tests.support.marks import needs_redis_server, once, slow, vendor
+from tests.support.servers import MariaDBServer, PostgresServer, hung, wait_until
 from tests.support.servers.base import run
 from tests.support.work import committing, rows_read
 from tests.support.writes import answered_by, assert_same_rows, held, rebuild, run_sql
@@ -146,6 +151,121 @@ def test_replicated_writes_are_heard_again_after_enable_trigger_all(players, ano
     assert_noticed()
     another_program(UNANNOUNCED["replica role"])
     assert_noticed()
+
+
+@contextmanager
+def as_a_role(rights):
+    postgres = connection.vendor == "postgresql"
+    site, tables = ("site", "ALL TABLES IN SCHEMA public") if postgres else ("site@localhost", "*")
+    run_sql(f"CREATE USER {site}; GRANT {rights} ON {tables} TO {site}")
+    if postgres:
+        run_sql("GRANT CREATE ON SCHEMA public TO site")
+    try:
+        with another_process(USER="site"):
+            yield
+    finally:
+        run_sql("DROP OWNED BY site; DROP USER site" if postgres else f"DROP USER {site}")
+
+
+def assert_left_to_sql():
+    expire_verification()
+    with answered_by("sql"):
+        assert in_redis() == in_sql()
+
+
+@needs_redis_server
+@vendor("postgresql")
+def test_sql_answers_for_a_role_that_cannot_enable_the_trigger(players, another_program, configure):
+    configure(FALLBACK=True)
+    with as_a_role("ALL"):
+        assert_noticed()
+        another_program("ALTER TABLE league_player ENABLE TRIGGER ALL")
+        assert_left_to_sql()
+        another_program(UNANNOUNCED["replica role"])
+        assert_left_to_sql()
+    rebuild(Player, outdated=True)
+    with as_a_role("ALL"):
+        assert_noticed()
+
+
+@needs_redis_server
+@vendor("postgresql")
+def test_sql_answers_until_the_owner_has_enabled_it(players, another_program, configure):
+    configure(FALLBACK=True)
+    another_program("ALTER TABLE league_player ENABLE TRIGGER ALL")
+    with closing(connection.copy()) as slow_writer:
+        execute(slow_writer, "BEGIN; LOCK league_player IN ROW EXCLUSIVE MODE")
+        assert_noticed()
+        another_program(UNANNOUNCED["replica role"])
+        assert_left_to_sql()
+    join_recovery()
+    assert_noticed()
+
+
+@needs_redis_server
+@vendor("postgresql")
+def test_only_the_tables_owner_can_install_triggers(indexes):
+    with as_a_role("ALL"):
+        with pytest.raises(CommandError, match="must own the table"):
+            rebuild(Player)
+        assert triggers.installed(connection) == {}
+
+
+@vendor("mysql")
+def test_a_trigger_is_dropped_and_put_back(players, another_program):
+    (name,) = [name for name in triggers.installed(connection) if name.endswith("_update")]
+    ((_, _, definition, *_),) = execute(connection, f"SHOW CREATE TRIGGER {name}")
+    another_program(
+        f"DROP TRIGGER {name}; UPDATE league_player SET score = 8;\nDELIMITER //\n{definition}//"
+    )
+    assert_noticed()
+
+
+@needs_redis_server
+@vendor("mysql")
+def test_links_are_truncated_and_the_role_lacks_process(indexes, cast, another_program):
+    Musician.objects.bulk_create(Musician(name="Untagged") for _ in range(200))
+    rebuild(Musician)
+    link = "INSERT INTO music_musician_tags (musician_id, tag_id) VALUES ({}, {})".format
+    with as_a_role("SELECT, INSERT, UPDATE, DELETE"):
+        assert_follows(Musician, lambda: None)
+        with rows_read() as ids:
+            another_program(link(cast.john.pk, cast.bass.pk))
+            live_generation(Musician).each("HSET", "", "verified_at", 1)
+            assert Musician.redis_objects.filter(tags__text="bass").count() == 2
+        assert len(ids) < 200
+        again = f"TRUNCATE music_musician_tags; {link(cast.pete.pk, cast.bass.pk)}"
+        assert_follows(Musician, lambda: another_program(again))
+
+
+@slow
+@needs_redis_server
+@vendor("mysql")
+def test_row_events_from_another_server(players, database_server, configure):
+    def replicate(sql):
+        source.execute(sql, name)
+        position = source.execute("SELECT @@gtid_binlog_pos")
+        wait_until(lambda: database_server.execute("SELECT @@gtid_slave_pos") == position)
+
+    configure(FALLBACK=True)
+    name = connection.settings_dict["NAME"]
+    ((_, table),) = execute(connection, "SHOW CREATE TABLE league_player")
+    with MariaDBServer("--log-bin", "--binlog-format=ROW", "--server-id=7") as source:
+        source.execute(f"CREATE DATABASE {name}; USE {name}; {table}; RESET MASTER")
+        run_sql(f"CHANGE MASTER TO MASTER_HOST = '{source.host}', MASTER_PORT = {source.port}")
+        try:
+            run_sql("CHANGE MASTER TO MASTER_USER = 'root'; START SLAVE")
+            replicate("INSERT INTO league_player VALUES (200, '', '', 1)")
+            assert_left_to_sql()
+            run_sql("STOP SLAVE")
+            assert_noticed()
+            run_sql("SET GLOBAL slave_run_triggers_for_rbr = YES; START SLAVE")
+            assert_noticed()
+            replicate("UPDATE league_player SET score = 77")
+            assert_noticed()
+        finally:
+            run_sql("STOP SLAVE; RESET SLAVE ALL; SET GLOBAL gtid_slave_pos = ''")
+            run_sql("SET GLOBAL slave_run_triggers_for_rbr = NO")
 
 
 @needs_redis_server

@@ -84,15 +84,14 @@ def install(alias: str, label: str, watches: Sequence[Watch], after_gap: bool) -
 
 
 def repair(connection: Connection, label: str, watches: Sequence[Watch]) -> None:
-    names = [each.name for each in _wanted(connection, label, watches)]
-    if connection.vendor == "postgresql":
-        _persist(connection, partial(_repair, connection, names), "enable a trigger")
+    """Mend the triggers that are there, but not as they would be made now."""
+    wanted = _wanted(connection, label, watches)
+    if _VENDORS[connection.vendor].repairs(connection, wanted):
+        _persist(connection, partial(_repair, connection, wanted), "mend a trigger")
 
 
-def _repair(connection: Connection, names: list[str]) -> None:
-    for statement in (
-        postgresql.repairs(connection, names) if connection.vendor == "postgresql" else ()
-    ):
+def _repair(connection: Connection, wanted: Sequence[Trigger]) -> None:
+    for statement in _VENDORS[connection.vendor].repairs(connection, wanted):
         execute(connection, statement)
 
 
@@ -104,7 +103,7 @@ def _create(connection: Connection, trigger: Trigger, after_gap: bool) -> None:
         execute(connection, vendor.drop(trigger.name))
     for statement in vendor.create(connection, trigger):
         execute(connection, statement)
-    _repair(connection, [trigger.name])
+    _repair(connection, [trigger])
     if after_gap:
         journal.add(connection, trigger.label, [journal.Event("", journal.EVERY_ROW)])
 

@@ -25,12 +25,14 @@ class CatalogFacts(NamedTuple):
     # It means nothing if these are new, as for an empty partition, or hidden from this role.
     optional: frozenset[str] = frozenset()
     needs_repair: bool = False  # A trigger is in a mode in which it misses some writes.
+    counters: frozenset[str] = frozenset()  # These facts are numbers, and only a fall counts.
 
     def differs_from(self, text: str) -> bool:
         old, new = json.loads(text), self.facts
         lone = old.keys() ^ new.keys()
         return bool(lone - self.optional) or any(
-            old[name] != new[name] for name in old.keys() - lone
+            int(old[name]) > int(new[name]) if name in self.counters else old[name] != new[name]
+            for name in old.keys() - lone
         )
 
     def following(self, text: str = "{}") -> str:

@@ -4,7 +4,9 @@ from itertools import pairwise
 
 from django.db import OperationalError
 
+from ...exceptions import IndexUnavailable
 from ...schema.sources import Watch
+from .. import identity
 from ..connections import Connection, error_code, execute, placeholders
 from ..tables import JOURNAL
 from .base import CatalogFacts, Installed, Trigger
@@ -30,6 +32,10 @@ def events(watch: Watch) -> Sequence[str]:
 
 def works(connection: Connection, wanted: Trigger, found: Installed) -> bool:
     return True
+
+
+def repairs(connection: Connection, wanted: Sequence[Trigger]) -> list[str]:
+    return []
 
 
 def _literal(text: str) -> str:
@@ -97,6 +103,9 @@ def catalog(connection: Connection, watches: Sequence[Watch], names: list[str]) 
         pairs = pairwise(["", *types])
         facts |= {f"{table} {name}": f"{was} {types[name]}" for was, name in pairs if name in read}
     is_mariadb = "MariaDB" in connection.connection.get_server_info()
+    if names:
+        facts |= _created(connection, names)
+        facts |= _replicated(connection) if is_mariadb else {}
     view = "information_schema." + ("innodb_sys_tables" if is_mariadb else "innodb_tables")
     sql = f"SELECT name, table_id FROM {view} WHERE name IN ({placeholders(len(tables))})"
     try:
@@ -104,7 +113,41 @@ def catalog(connection: Connection, watches: Sequence[Watch], names: list[str]) 
     except OperationalError as error:
         if error_code(error) != _NEEDS_PROCESS_PRIVILEGE:
             raise
-    return CatalogFacts(facts, optional=frozenset(tables))
+    # A role that cannot see the id may still see that AUTO_INCREMENT has begun again.
+    hidden = [table for name, table in tables.items() if names and name not in facts]
+    counters = {f"next id of {table}": _next_id(connection, table) for table in hidden}
+    optional = frozenset([*tables, *(f"next id of {table}" for table in tables.values())])
+    return CatalogFacts(facts | counters, optional, counters=frozenset(counters))
+
+
+def _next_id(connection: Connection, table: str) -> str:
+    """MySQL's information_schema gives a value that may be a day old."""
+    ((_, text, *_),) = execute(connection, f"SHOW CREATE TABLE {connection.ops.quote_name(table)}")
+    found = re.search(r"^\) .*? AUTO_INCREMENT=(\d+)", text, re.MULTILINE)
+    return found[1] if found else "1"
+
+
+def _created(connection: Connection, names: list[str]) -> dict[str, str]:
+    """A trigger that was dropped and put back has missed the writes in between."""
+    sql = (
+        "SELECT trigger_name, UNIX_TIMESTAMP(created) FROM information_schema.triggers "
+        f"WHERE trigger_schema = DATABASE() AND trigger_name IN ({placeholders(len(names))})"
+    )
+    return {name: str(created) for name, created in execute(connection, sql, names)}
+
+
+def _replicated(connection: Connection) -> dict[str, str]:
+    """Return how far MariaDB has applied row events that fired no trigger. Raise while it does."""
+    sql = "SELECT @@gtid_slave_pos, @@slave_run_triggers_for_rbr"
+    ((position, runs_triggers),) = execute(connection, sql)
+    if not position or runs_triggers != "NO":
+        return {}
+    if identity.is_replica(connection, of=None):
+        raise IndexUnavailable(
+            "This server replicates from another, whose writes fire no trigger here. "
+            "Set slave_run_triggers_for_rbr = YES."
+        )
+    return {"replicated": position}
 
 
 def _file_name(*parts: str) -> str:

@@ -13,15 +13,23 @@ from .base import CatalogFacts, Installed, Trigger
 
 # A lock, a deadlock, or another process that is making or dropping the same thing.
 BUSY = {"55P03", "40P01", "42723", "42710", "23505", "XX000"}
-HINTS = {"42501": "The role needs TRIGGER on the table, and CREATE on the journal's schema."}
+HINTS = {
+    "42501": "The role must own the table. It needs TRIGGER on it, and CREATE on the journal's "
+    "schema."
+}
 _TREE = """WITH RECURSIVE tree (oid) AS (
     SELECT {} UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid
 )"""
 # Each trigger has a function of its own name, which stays behind when its table is dropped.
 # A schema with a journal of its own must not take those of a schema later in the path for its own.
+# A row trigger in the mode 'O' misses replicated writes, and only the table's owner can mend that.
 INSTALLED = rf"""
     SELECT proname, coalesce(relname, ''), CASE
         WHEN proname NOT LIKE '%\_rows' THEN tgenabled IN ('O', 'A')
+        WHEN EXISTS (
+            SELECT FROM pg_trigger JOIN pg_class c ON c.oid = tgrelid
+            WHERE tgfoid = p.oid AND tgenabled = 'O' AND NOT pg_has_role(c.relowner, 'USAGE')
+        ) THEN false
         WHEN NOT EXISTS (SELECT FROM pg_inherits WHERE tgrelid IN (inhrelid, inhparent))
             THEN tgenabled <> 'D'
         ELSE NOT EXISTS ({_TREE.format("tgrelid")} SELECT oid FROM tree EXCEPT SELECT tgrelid
@@ -101,7 +109,7 @@ END
 
 
 def events(watch: Watch) -> Sequence[str]:
-    return [*_AGES, "ROWS"]
+    return ["ROWS", *_AGES]  # First the one that a role may lack the rights for.
 
 
 def works(connection: Connection, wanted: Trigger, found: Installed) -> bool:
@@ -190,8 +198,12 @@ def _row_triggers(connection: Connection, name: str, table: str, function: str) 
     ]
 
 
-def repairs(connection: Connection, names: list[str]) -> list[str]:
-    """Return the statements that let row triggers hear replicated writes, if this role may.
+def repairs(connection: Connection, wanted: Sequence[Trigger]) -> list[str]:
+    return _enabling(connection, [trigger.name for trigger in wanted])
+
+
+def _enabling(connection: Connection, names: list[str]) -> list[str]:
+    """Return the statements that let row triggers hear replicated writes.
 
     A new one does not, nor one after ENABLE TRIGGER ALL, which pg_restore may run.
     """
@@ -199,7 +211,7 @@ def repairs(connection: Connection, names: list[str]) -> list[str]:
             SELECT FROM pg_inherits WHERE tgrelid IN (inhrelid, inhparent)
         ) FROM pg_trigger JOIN pg_class ON pg_class.oid = tgrelid
         WHERE tgname = ANY (%s::name[]) AND tgname LIKE '%%\_rows' AND tgenabled = 'O'
-        AND pg_has_role(relowner, 'USAGE') AND pg_function_is_visible(tgfoid)"""
+        AND pg_function_is_visible(tgfoid)"""
     return [
         f"ALTER TABLE {table} ENABLE {'ALWAYS' if in_tree else 'REPLICA'} TRIGGER {name}"
         for table, name, in_tree in execute(connection, sql, [names])
@@ -222,4 +234,4 @@ def catalog(connection: Connection, watches: Sequence[Watch], names: list[str]) 
             # Only a partition that has never been analyzed is measured, since that takes a lock.
             if maybe_empty and not execute(connection, "SELECT pg_relation_size(%s)", [oid])[0][0]:
                 optional.add(str(oid))
-    return CatalogFacts(facts, frozenset(optional), bool(repairs(connection, names)))
+    return CatalogFacts(facts, frozenset(optional), bool(_enabling(connection, names)))

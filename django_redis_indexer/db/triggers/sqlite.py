@@ -1,10 +1,11 @@
 """SQLite refuses to drop a column that a trigger names as OLD.name or NEW.name.
 
-So these triggers use only the primary key that way. They read other values from the table, before
-the write and after it, in a query where a column that is gone means an outer one of its name.
+So these triggers use only the table's own keys that way. They read other values in a query where a
+column that is gone means an outer one of its name.
 """
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from sqlite3 import SQLITE_BUSY, SQLITE_LOCKED
 
 from ...schema.sources import Watch
@@ -29,6 +30,16 @@ _VALUE = r"""CASE typeof({0}) WHEN 'integer' THEN {0} WHEN 'null' THEN 'null' EL
 # As a blob, since quote() ends a text at its first NUL.
 _EXACT = "quote(CASE typeof({0}) WHEN 'text' THEN CAST({0} AS BLOB) ELSE {0} END)"
 _INSERT = f"INSERT INTO {JOURNAL} (label, source, row_key, nonce)"
+_UNIQUE_INDEXES = """SELECT name, sql FROM pragma_index_list(%s) JOIN sqlite_master USING (name)
+    WHERE "unique" AND origin = 'c' AND type = 'index' ORDER BY name"""
+_INDEX_KEYS = "SELECT name, coll FROM pragma_index_xinfo(%s) WHERE key"
+_QUOTED = r""" (?:"[^"]*")+ | (?:`[^`]*`)+ | \[[^]]*] """
+# Comments and the name of a column's table match too, but not as the group.
+_TOKEN = re.compile(
+    rf""" --[^\n]* | /\*.*?(?:\*/|$) | (?: {_QUOTED} | [^\W\d]\w* ) \s*\.
+    | ( {_QUOTED} | (?:'[^']*')+ | \w+ | . )""",
+    re.VERBOSE | re.DOTALL,
+)
 
 
 def events(watch: Watch) -> Sequence[str]:
@@ -37,7 +48,18 @@ def events(watch: Watch) -> Sequence[str]:
 
 def works(connection: Connection, wanted: Trigger, found: Installed) -> bool:
     """When a column is renamed, SQLite makes the trigger follow it."""
-    return [found.detail] == create(connection, wanted)
+    return all(part in found.detail for part in _parts(connection, wanted))
+
+
+def repairs(connection: Connection, wanted: Sequence[Trigger]) -> list[str]:
+    """A part for an index that is gone is idle, but may name a function that will go too."""
+    found = {name: Installed(*facts) for name, *facts in execute(connection, INSTALLED)}
+    statements = []
+    for trigger in wanted:
+        old, new = found.get(trigger.name), create(connection, trigger)
+        if old and [old.detail] != new and works(connection, trigger, old):
+            statements += [drop(trigger.name), *new]
+    return statements
 
 
 def _literal(text: str) -> str:
@@ -58,7 +80,60 @@ def _unique_keys(connection: Connection, table: str) -> dict[str, dict[str, str]
     return keys
 
 
+def _has_keys(columns: Iterable[tuple[str, str]], watch: Watch) -> bool:
+    """Tell whether two rows that are equal in these columns and collations make the same event."""
+    return {name for name, collation in columns if collation == "BINARY"} >= set(watch.keys)
+
+
+def _parse_index(sql: str) -> tuple[list[str], str]:
+    """Return the expressions of a CREATE INDEX, and its condition. No pragma tells them."""
+    tokens = (token or " " for token in _TOKEN.findall(sql))
+    next(token for token in tokens if token == "(")
+    terms, depth = [""], 0
+    for token in tokens:
+        depth += (token == "(") - (token == ")")
+        if depth < 0:
+            break
+        if token == "," and not depth:
+            terms.append("")
+        else:
+            terms[-1] += token
+    condition = re.sub(r"(?i)^\s*WHERE", "", "".join(tokens)).strip()
+    return [re.sub(r"(?i)\b(ASC|DESC)\s*$", "", term) for term in terms], condition or "1"
+
+
+def _index_conflicts(connection: Connection, watch: Watch) -> Iterator[tuple[str, str, list[str]]]:
+    """Yield each unique index's SQL, a test for the row that clashes with NEW, and its columns."""
+    quote = connection.ops.quote_name
+    for index, sql in execute(connection, _UNIQUE_INDEXES, [watch.table]):
+        keys = execute(connection, _INDEX_KEYS, [index])
+        if _has_keys(keys, watch):
+            continue
+        columns = list(map(quote, _columns_in(connection, watch.table, sql)))
+        new = ", ".join(f"NEW.{column} AS {column}" for column in columns)
+        terms, condition = _parse_index(sql)
+        tests = [f"({condition})"]
+        for term, (column, collation) in zip(terms, keys, strict=True):
+            # An expression may raise for a row that the condition leaves out.
+            value = f"SELECT {term} FROM (SELECT {new}) WHERE {1 if column else condition}"
+            tests.append(f"({term}) COLLATE {quote(collation)} = ({value})")
+        yield sql, " AND ".join(tests), columns
+
+
+def _columns_in(connection: Connection, table: str, sql: str) -> list[str]:
+    is_generated = dict(
+        execute(connection, "SELECT name, hidden FROM pragma_table_xinfo(%s)", [table])
+    )
+    named = [c for c in is_generated if re.search(rf"(?i)(?<!\w){re.escape(c)}(?!\w)", sql)]
+    # An update works out NEW's generated columns from only those others that a trigger names.
+    return named if named and not any(map(is_generated.get, named)) else list(is_generated)
+
+
 def create(connection: Connection, trigger: Trigger) -> list[str]:
+    return [" ".join([*_parts(connection, trigger), "END"])]
+
+
+def _parts(connection: Connection, trigger: Trigger) -> Iterator[str]:
     (name, label, watch, verb), quote = trigger, connection.ops.quote_name
     table, tag, unique = (
         quote(watch.table),
@@ -84,10 +159,10 @@ def create(connection: Connection, trigger: Trigger) -> list[str]:
     def in_the_way(columns: dict[str, str]) -> str:
         """REPLACE deletes such a row, and fires no trigger for it."""
         tests = [f"t.{quote(c)} = NEW.{quote(c)} COLLATE {quote(columns[c])}" for c in columns]
-        other = [f"NOT ({same_row('OLD')})"] if verb == "BEFORE_UPDATE" else []
-        return of(key, " AND ".join(tests + other))
+        return of(key, " AND ".join(tests) + other)
 
-    replaced = [in_the_way(each) for each in unique.values() if not each.keys() >= set(watch.keys)]
+    other = f" AND NOT ({same_row('OLD')})" if verb == "BEFORE_UPDATE" else ""
+    replaced = [in_the_way(each) for each in unique.values() if not _has_keys(each.items(), watch)]
     make_way = log(*replaced) if replaced else "SELECT 1;"
     # From before an update until after it, an event with no label holds the old key and values.
     own = _literal(f"{label} {watch.tag}")  # Another index may have the same watch.
@@ -106,7 +181,14 @@ def create(connection: Connection, trigger: Trigger) -> list[str]:
         )
         + f" DELETE {old};",
     }[verb]
-    return [f"CREATE TRIGGER {name} {_WHEN[verb]} ON {table} BEGIN {body} END"]
+    yield f"CREATE TRIGGER {name} {_WHEN[verb]} ON {table} BEGIN {body}"
+    if verb.startswith("BEFORE"):
+        for sql, test, columns in _index_conflicts(connection, watch):
+            # Without the index, each write would scan the table.
+            exists = f"EXISTS (SELECT 1 FROM sqlite_master WHERE sql = {_literal(sql)})"
+            gone = ", ".join(f"NULL AS {column}" for column in columns)
+            found = f"(SELECT {of(key, test + other)} FROM (SELECT {gone}) AS NEW)"
+            yield log(f"CASE WHEN {exists} THEN {found} END")
 
 
 def drop(name: str) -> str:
