@@ -59,7 +59,7 @@ def test_a_catch_up_renews_only_its_own(generation, holder, renewed):
     work = CatchUp(handle(), connection, handle().known, name="first")
     work.holds_lease, work.renewed = True, float("-inf")
     call(generation, "SET", "catch-up", holder, "EX", 60)
-    work.sync(["1"])
+    work.sync(generation.some_ids(1))
     assert call(generation, "GET", "catch-up") == holder
     assert (call(generation, "TTL", "catch-up") <= 1) == renewed
     lease.release(generation, "catch-up", "first")
