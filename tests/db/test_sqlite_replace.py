@@ -8,7 +8,7 @@ from django.db.models.functions import Lower
 from django_redis_indexer import RedisManager, ScoreIndex
 from django_redis_indexer.db import triggers
 from tests.support.league import live_generation
-from tests.support.marks import vendor
+from tests.support.marks import needs_redis_server, vendor
 from tests.support.writes import (
     answered_by,
     assert_same_rows,
@@ -112,6 +112,7 @@ def test_a_generated_column(seat):
     assert_synced(seat)
 
 
+@needs_redis_server
 def test_an_index_that_is_added_later(seat, configure):
     configure(FALLBACK=True)
     rebuild(seat)
