@@ -235,10 +235,16 @@ class _Counts(dict[FacetValue, int]):
 
 def facet(counts: Mapping[str, int], limit: int | None) -> dict[FacetValue, int]:
     """Turn counts by cell into counts by value, largest first. Null and no value are both None."""
+    ties = Counter((cell[0], count) for cell, count in counts.items())
+
+    def place(cell: str) -> str:
+        """Ranking a large array or object takes time, and matters only beside another."""
+        if cell in (JSON_NULL, NULL):
+            return NULL
+        return cell if len(cell) > 100 and ties[cell[0], counts[cell]] == 1 else rank_of(cell)
+
     merged: Counter[FacetValue] = Counter()
-    for cell in sorted(
-        counts, key=lambda cell: NULL if cell in (JSON_NULL, NULL) else rank_of(cell)
-    ):
+    for cell in sorted(counts, key=place):
         value = _decode(cell)
         if cell[0] == NUMBER and value in (0, 1) and cell_of(bool(value)) in counts:
             value = _Number(value)
