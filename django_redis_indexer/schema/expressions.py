@@ -10,12 +10,14 @@ from django.db.models import (
     Case,
     DecimalField,
     Exists,
+    F,
     Field,
     Func,
     IntegerField,
     OuterRef,
     Q,
     QuerySet,
+    Value,
     When,
 )
 from django.db.models.expressions import RawSQL
@@ -50,6 +52,7 @@ class ComputedField(Field):
         # No alias of an outer query is like these, so none is hidden.
         self.query.change_aliases({a: f"computed{n}" for n, a in enumerate(self.query.alias_map)})
         self.query.subquery = True
+        self.query = _with_total_orders(self.query)
         self.value = self.query.annotations["computed_value"]
         self.value_field = _widened(value_field(self.value.output_field))
         joins = sum(map(bool, self.query.alias_refcount.values())) > 1
@@ -92,6 +95,49 @@ def without_exclusions(model: Any, test: Any, negated: bool = False) -> Any:
         query.add_q(Q(test))
     joins = (getattr(table, "join_field", None) for table in query.alias_map.values())
     return _passes(model, Q(test)) if any(getattr(j, "multiple", False) for j in joins) else test
+
+
+def _with_total_orders(part: Any) -> Any:
+    """Return a copy in which no subquery leaves it to the database which rows it takes.
+
+    Among rows that tie, the database's choice may change with a write to any column, or with none.
+    """
+    if isinstance(part, Query):
+        query: Any = part.clone()
+        query.where = _with_total_orders(query.where)
+        query.annotations = {k: _with_total_orders(v) for k, v in query.annotations.items()}
+        query.order_by = tuple(map(_with_total_orders, query.order_by))
+        if isinstance(query.group_by, tuple):
+            query.group_by = tuple(map(_with_total_orders, query.group_by))
+        if chooses_rows(query) and not query.extra_order_by:
+            query.order_by, query.has_total_order = _total_order(query), True
+        return query
+    sources = part.get_source_expressions() if hasattr(part, "get_source_expressions") else []
+    ordered = list(map(_with_total_orders, sources))
+    if any(new is not old for new, old in zip(ordered, sources, strict=True)):
+        part = part.copy()
+        part.set_source_expressions(ordered)
+    return part
+
+
+def chooses_rows(query: Query) -> bool:
+    """Tell whether a query's values depend on its order. Exists() selects only a constant."""
+    values = [*query.select, *query.annotation_select.values()]
+    varies = query.default_cols or not all(type(value) is Value for value in values)
+    return varies and bool(query.is_sliced or query.distinct_fields)
+
+
+def _total_order(query: Any) -> tuple[Any, ...]:
+    grouped = query.group_by is not None
+    inherited = query.get_meta().ordering if query.default_ordering and not grouped else ()
+    ties = list(query.distinct_fields)
+    # Sorting by the key would split groups, and an annotation may be an aggregate in raw SQL.
+    by_key = ties or not (grouped or query.distinct or query.annotation_select)
+    if by_key:
+        ties.append("pk")
+    if not by_key or len(query.alias_map) > 1:
+        ties += query.selected or ["pk"]
+    return (*(query.order_by or inherited), *map(F, ties))
 
 
 def _widened(field: Any) -> Any:

@@ -8,21 +8,13 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from django.conf import settings
-from django.db.models import Field, Model, QuerySet, Value
-from django.db.models.sql import Query
-from django.utils.tree import Node
 
 from ..storage.encoding import END, encode_text
 from .binding import Index, Schema
+from .descriptions import described
 from .paths import InvalidDeclaration
+from .reads import condition_reads, expression_reads
 from .sources import Watch, expressions_of, sources_of, watches_of
-
-# What a subquery, and an expression, is told from another by.
-_QUERY = (
-    *("where", "select", "annotations", "annotation_select", "group_by", "low_mark", "high_mark"),
-    *("distinct", "distinct_fields", "order_by", "default_ordering", "standard_ordering"),
-)
-_EXPRESSION = "function", "template", "descending", "nulls_first", "nulls_last"
 
 
 class Manifest(NamedTuple):
@@ -79,13 +71,16 @@ def _with_only(schema: Schema, *indexes: Index, store: tuple[str, ...] = ()) -> 
 
 def fingerprint(schema: Schema) -> str:
     """Return a digest of all that decides what Redis holds. Weights and partitions do not."""
-    computed = [[field.name, field.expression] for field in expressions_of(schema)]
+    computed = [
+        [field.name, field.expression, expression_reads(field).details]
+        for field in expressions_of(schema)
+    ]
     zoned = any(column.zoned for column in schema.columns.values()) or schema.condition or computed
     facts = [
         [*schema.cells, *(each.name for each in schema.structures)],
         list(map(_typed, [*schema.columns.values(), *schema.stored])),
         [source.watch.name for source in sources_of(schema)],
-        _described([schema.condition, *computed]),
+        described([schema.condition, condition_reads(schema).details, *computed]),
         [settings.USE_TZ, bool(zoned) and settings.TIME_ZONE],
     ]
     return sha256(repr(facts).encode()).hexdigest()[:16]
@@ -93,36 +88,6 @@ def fingerprint(schema: Schema) -> str:
 
 def _typed(column: Any) -> list[Any]:
     return [column.path, column.codec.kind, getattr(column.field, "decimal_places", None)]
-
-
-def _described(value: Any) -> Any:
-    """Like repr(), but the same in every process."""
-    if isinstance(value, set | frozenset):
-        return sorted(map(repr, value))
-    if isinstance(value, list | tuple):
-        return [_described(item) for item in value]
-    if isinstance(value, dict):
-        return _described(sorted(value.items()))
-    if isinstance(value, Node):
-        return [value.connector, value.negated, _described(value.children)]
-    if isinstance(value, QuerySet | Query):
-        query: Any = getattr(value, "query", value)
-        meta = query.model._meta
-        return _described([meta.label, meta.ordering, *(getattr(query, part) for part in _QUERY)])
-    if isinstance(value, Model | Field):
-        return _described(value.pk) if isinstance(value, Model) else _described_field(value)
-    if isinstance(value, Value | str):
-        return repr(value) if isinstance(value, str) else _described(value.value)
-    if hasattr(value, "resolve_expression") or " at 0x" in repr(value):
-        sql = (getattr(value, name, None) for name in _EXPRESSION)
-        parts = getattr(value, "_constructor_args", None) or getattr(value, "query", None)
-        return [type(value).__name__, *sql, _described(parts)]
-    return repr(value)
-
-
-def _described_field(field: Any) -> Any:
-    sizes = (getattr(field, name, None) for name in ("max_length", "decimal_places"))
-    return [field.name, field.get_internal_type(), *sizes]
 
 
 class Overlap:

@@ -14,13 +14,14 @@ from django.core.exceptions import ValidationError
 from django.db.models import F, ForeignKey, Model, Q, Subquery
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import Now
+from django.db.models.functions.datetime import TimezoneMixin
 from django.db.models.sql import Query
 
 from ..storage.encoding import built_in, value_field
 from .binding import Schema
 from .expressions import ComputedField
 from .paths import InvalidDeclaration, content_type_beside, split_path
-from .reads import paths_read
+from .reads import condition_reads, paths_read
 
 _decode = json.JSONDecoder(parse_float=Decimal, strict=False).decode
 
@@ -114,8 +115,18 @@ def sources_of(schema: Schema) -> tuple[Source, ...]:
     reads: dict[Source, set[Any]] = {own: set(own.fields)}
     for path in paths_of(schema):
         for source, fields in _route(own, path):
-            reads.setdefault(source, set(source.fields)).update(fields)
+            reads.setdefault(source, set(source.fields)).update(_with_inputs(fields))
     return tuple(source._replace(reads=frozenset(fields)) for source, fields in reads.items())
+
+
+def _with_inputs(fields: Iterable[Any]) -> Iterator[Any]:
+    """A trigger may not see the value of a generated column that is not stored."""
+    for field in fields:
+        yield field
+        if getattr(field, "generated", False) and not field.db_persist:
+            query: Any = Query(field.model)
+            columns = query._gen_cols([field.expression.resolve_expression(query)])
+            yield from _with_inputs(column.target for column in columns)
 
 
 @cache
@@ -135,8 +146,9 @@ def expressions_of(schema: Schema) -> list[ComputedField]:
     return [field for name, field in sorted(schema.computed.items()) if name in names]
 
 
-def condition_paths(schema: Schema) -> Iterator[str]:
-    return referenced(schema.condition)
+def condition_paths(schema: Schema) -> list[str]:
+    """Return the paths that the condition names, with their transforms, and all that it reads."""
+    return [*referenced(schema.condition), *condition_reads(schema).paths]
 
 
 def referenced(node: Any) -> Iterator[str]:
@@ -159,6 +171,8 @@ def referenced(node: Any) -> Iterator[str]:
     elif hasattr(node, "get_source_expressions"):
         for part in node.get_source_expressions():
             yield from referenced(part)
+            if isinstance(node, TimezoneMixin):  # Like a transform, it minds the time zone.
+                yield from (f"{path}__date" for path in referenced(part))
 
 
 def _route(own: Source, path: str) -> Iterator[tuple[Source, Sequence[Any]]]:
