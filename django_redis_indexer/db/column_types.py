@@ -1,9 +1,10 @@
 """The columns that a migration or a DBA gave another type or collation than their fields say."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ..schema.binding import Schema
 from ..schema.column_types import (
     Difference,
     collation_difference,
@@ -11,6 +12,7 @@ from ..schema.column_types import (
     declared_difference,
     type_difference,
 )
+from ..schema.structures import Cell
 from .connections import Connection, execute, placeholders, run_hooks
 
 # A column's type, its collation unless that is the default, and whether that is deterministic.
@@ -33,6 +35,34 @@ _MYSQL = """SELECT table_name, column_name, column_type FROM information_schema.
 _SQLITE = """SELECT m.name, c.name, c.type, m.sql FROM sqlite_master m, pragma_table_xinfo(m.name) c
     WHERE m.type IN ('table', 'view') AND m.name COLLATE NOCASE IN ({})
 """
+
+
+# By alias and field: the stamp with which the catalog was last read, and what it said.
+_known: dict[tuple[str, Any], tuple[object, Difference | None]] = {}
+
+
+def is_retyped(connection: Connection, fields: Sequence[Any], stamp: object = None) -> bool:
+    """Tell whether any is undeclared(). The catalog is read once, and again for a new ``stamp``."""
+    alias = connection.alias
+    known = {field: _known.get((alias, field)) for field in fields if _has_column(field)}
+    if stale := [f for f, seen in known.items() if not seen or stamp not in (None, seen[0])]:
+        found = undeclared(connection, stale)
+        _known.update({(alias, field): (stamp, found.get(field)) for field in stale})
+    return any(_known[alias, field][1] for field in known)
+
+
+def retyped_cells(connection: Connection, schema: Schema, stamp: object = None) -> frozenset[Cell]:
+    """Return the cells that must not be compared. Those of words and of a human order may."""
+    fields = [field for column in schema.columns.values() for field in column.behind]
+    if not is_retyped(connection, fields, stamp):
+        return frozenset()
+    paths = [path for path, each in schema.columns.items() if is_retyped(connection, each.behind)]
+    names = {f"{prefix}{path}" for path in paths for prefix in ("", "digest:", "array:")}
+    return frozenset(
+        cell
+        for name, cell in schema.cells.items()
+        if name in names or any(c.path in paths and not c.human for c in schema.columns_of(cell))
+    )
 
 
 def undeclared(connection: Connection, fields: Iterable[Any]) -> dict[Any, Difference]:

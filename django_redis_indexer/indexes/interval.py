@@ -82,6 +82,12 @@ class IntervalIndex(Index):
     def bind(self, schema: Schema) -> None:
         kinds = (*_POSITIONS, "decimal")
         self.columns = [self.single_column(schema, path, kinds) for path in self.options.values()]
+        for column in self.columns:
+            if column.ordered_by:
+                text = f"{self!r} cannot compare {column.path!r} by {column.ordered_by}."
+                raise InvalidDeclaration(
+                    "E002", text, "Give it the type of one of Django's fields."
+                )
         first, last = self.columns
         self.kind = first.codec.kind
         if last.codec.kind != self.kind:

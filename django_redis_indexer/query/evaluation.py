@@ -26,7 +26,7 @@ from .compat import projections, querysets
 from .fallback import OnlySQL, allow_fallback, refuse_or_report, writing
 from .lookups import in_default_zone
 from .redis.explain import explain
-from .redis.fitting import Incomplete, Lacking, require
+from .redis.fitting import Incomplete, Lacking, parts_of, require
 from .redis.planner import Plan
 from .redis.reader import FromRedis, Reader, read, refuses_writes, resolved
 from .spec import Order, Spec, asked_order
@@ -44,6 +44,7 @@ class Evaluation:
 
     spec: Spec | None = None  # Once it is known that the indexes can answer.
     used: Sequence[Any] = ()  # The cells that it sorts or counts by.
+    retyped: frozenset[Cell] = frozenset()  # Those that the catalog says only SQL can compare.
     source = "redis"  # Or "sql", once that has answered.
 
     def __init__(self, queryset: Any, ordered: bool = True) -> None:
@@ -77,7 +78,7 @@ class Evaluation:
                 unsure = may_have_own_writes() and (yield self._is_unsure)
                 now = (yield partial(resolved, spec)) if spec.deferred else spec
                 handle = handle_of(self.schema, self.alias)
-                result = yield from read(handle, now, from_redis, unsure)
+                result = yield from read(handle, now, partial(self._checked, from_redis), unsure)
             except (OnlySQL, IndexUnavailable) as reason:
                 self.source = "sql"
                 result = yield partial(self._fall_back, from_sql, reason)
@@ -119,6 +120,12 @@ class Evaluation:
 
     # From Redis.
 
+    def _checked(self, from_redis: FromRedis[T], reader: Reader, spec: Spec) -> Steps[T]:
+        self.retyped = retyped = reader.generation.retyped
+        if retyped and retyped.intersection({*self.used}.union(*map(parts_of, spec.filters))):
+            raise OnlySQL
+        return from_redis(reader, spec)
+
     def plan(self, spec: Spec) -> Plan:
         """``spec`` is in terms of the live generation, and has no deferred predicate left."""
         self.live_schema = spec.schema
@@ -128,6 +135,8 @@ class Evaluation:
         order = spec.order or asked_order(spec, self.model)
         order = order or (self._order(self.spec or spec) if spec.deferred else plan.natural_order())
         self.used = [key.by for key in order]
+        if self.retyped and not self.retyped.isdisjoint(self.used):
+            raise OnlySQL
         if spec.schema.absent:
             require(spec.schema, self.used)
         for by in self.used:

@@ -198,6 +198,8 @@ class Results(Evaluation):
         cell = self.live_schema.cells.get(path)
         if not (cell and cell.column) or cell.group or cell.column.zoned or cell.column.key:
             return None
+        if cell in self.retyped or cell.column.has_loose_equality:  # Its codec may round it.
+            return None
         decode = decoder(cell.column, self.alias)
         return [decode(hit[0].split(END, cell.position + 1)[cell.position]) for hit in hits]
 

@@ -9,6 +9,7 @@ from django.core.exceptions import FieldError
 from django.db import connections
 from django.db.models import Q, Value
 
+from ..db.column_types import retyped_cells
 from ..exceptions import NotIndexed, QueryTooLarge
 from ..schema.as_indexed import is_encoded
 from ..schema.binding import Answer, Schema
@@ -44,6 +45,7 @@ from .fallback import OnlySQL
 from .guarantees import is_guaranteed
 from .lookups import BAD_VALUE, answer_for, node_for, related, resolve
 from .marks import Condition, OwnLookup, needs_keys
+from .redis.fitting import parts_of
 from .spec import Spec, lookups_order, parse_ordering
 
 _BRANCHES = {Q.AND: And, Q.OR: Or, Q.XOR: Xor}
@@ -111,13 +113,15 @@ def context_of(schema: Schema, query: Any, alias: str) -> tuple[list[Node], bool
     They narrow the list of keys that SQL is given for a lookup which it lacks.
     """
     nodes, whole = [], queries.picks_rows(query) and not where_tree.narrowing_joins(query)
+    retyped = retyped_cells(connections[alias], schema)
     for part in _components(where_tree.conjuncts(query)):
         translator = Translator(schema, alias)
         found = translator.conjunction(part)
         # Under NOT, a list that its own filter had narrowed would let other rows in.
         nested = any(type(clause) is not Note and lists_keys(clause) for clause in part)
         deferred = any(type(each) is DeferredPredicate for node in found for each in node.walk())
-        if nested or deferred or translator.missing or translator.only_sql:
+        for_sql = any(retyped & parts_of(node) for node in found)
+        if nested or deferred or for_sql or translator.missing or translator.only_sql:
             whole = False
         else:
             nodes += found

@@ -139,7 +139,7 @@ class Schema:
         self.unreadable = self.cell("unreadable:names", lambda values: "")
         self.sorted_set("unreadable", self.unreadable_in, self.unreadable)
         built_in = {structure.name for structure in self._structures()}
-        self.indexes = [copy(index) for index in indexes]
+        self.indexes = [copy(index) for index in indexes if self._can_encode(index.field)]
         self.owners: dict[str, Index] = {}
         for index in () if problems else self.indexes:
             with _noting(problems):
@@ -280,6 +280,14 @@ class Schema:
                 "Choose another name.",
             )
 
+    def _can_encode(self, path: str) -> bool:
+        """A CharField whose column is a date, for one, gives values that its codec refuses."""
+        try:
+            declared = resolve_column(self, path).declared
+        except InvalidDeclaration:  # The name is the index's own, or bind() reports it.
+            return True
+        return not (declared and declared.in_values)
+
     def _compute(self, index: Index) -> None:
         """Several indexes may have one expression, and only one of them need spell it out."""
         name, known = index.field, self.computed.get(index.field)
@@ -345,7 +353,7 @@ class Schema:
                 f"store names {wanted[path]!r}, which Redis cannot hold.",
                 "Name only columns of the model itself, of Django's own field types.",
             )
-        return stored
+        return [item for item in stored if self._can_encode(item.path)]
 
     # The pure functions that sync, rebuild and verify share.
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from redis import ResponseError
 
-from ..db import state, triggers, visibility
+from ..db import column_types, state, triggers, visibility
 from ..db.connections import Connection
 from ..db.journal.events import POSITION
 from ..db.state import GenerationInfo, State
@@ -17,7 +17,8 @@ from ..exceptions import IndexUnavailable
 from ..schema import manifest
 from ..schema.binding import Schema
 from ..schema.manifest import Overlap
-from ..schema.sources import Source, Watch, sources_of
+from ..schema.sources import Source, Watch, digest, sources_of
+from ..schema.structures import Cell
 from ..storage import keys
 from ..storage.encoding import SEP
 from ..storage.keys import LAYOUT_VERSION
@@ -262,6 +263,7 @@ class LiveGeneration(Generation):
 
     catalog: CatalogFacts
     catalog_token: str | None = None  # While this stays the same, so do the view and the facts.
+    retyped: frozenset[Cell] = frozenset()  # Their columns compare otherwise than declared.
 
     def __init__(
         self, declared: Schema, current: State, info: GenerationInfo, long_timeouts: bool = False
@@ -310,6 +312,12 @@ class LiveGeneration(Generation):
                 s.watch for s in sources_of(self.declared)
             )
             self.catalog = self.catalog._replace(optional=self.catalog.optional | unread)
+        # SQLite's facts lack collations, and asking it takes no round trip.
+        stamp = object() if connection.vendor == "sqlite" else (self.catalog_token, self.catalog)
+        self.retyped = column_types.retyped_cells(connection, self.declared, stamp)
+        if self.retyped:  # As with SHADOWED_VERIFIED, the processes that do not know must hear.
+            names = " ".join(sorted(cell.name for cell in self.retyped))
+            self.verified_field = f"{digest(names)}_{self.verified_field}"
         self.state_sql = state.token_sql(connection, self.label)
         self.catalog_sql = visibility.token_sql(connection, self.tables)
 

@@ -10,10 +10,12 @@ from django.core.exceptions import FieldError, FullResultSet
 from django.db import connections
 from django.db.models import Q
 
+from ...db.column_types import is_retyped
 from ...exceptions import NotIndexed, QueryTooLarge
 from ...schema import jsonkeys
 from ...schema.as_indexed import SQL, AsIndexed, Sortable, TextMatch, can_match, is_encoded
 from ...schema.binding import Schema
+from ...schema.column_types import fields_behind
 from ...schema.expressions import is_overridden
 from ...storage.encoding import codec_for
 from ...text.collation import sort_key
@@ -141,6 +143,8 @@ class _AsIndexed:
         name, vendor = self.lookup_name, connection.vendor
         if self.kind == "integer":
             return self._integer(compiler, connection)  # type: ignore[no-any-return]
+        if self.kind != "human" and is_retyped(connection, fields_behind(self.lhs)):
+            return self._usual(compiler, connection)  # type: ignore[no-any-return]
         if self.kind == "text" and name not in ("exact", "in", *_OPERATORS):
             return compiler.compile(TextMatch(self.lhs, name, str(self.rhs)))  # type: ignore[no-any-return]
         if self.kind == "text":

@@ -8,8 +8,10 @@ from typing import Any, Self
 from django.core.exceptions import FieldError
 from django.db.models import F, OrderBy, Q
 
-from ...schema.as_indexed import sort_terms
+from ...db.column_types import is_retyped
+from ...schema.as_indexed import SQL, Sortable, sort_terms
 from ...schema.binding import Schema
+from ...schema.column_types import fields_behind
 from ...schema.filters import Score, SortKey
 from ...schema.paths import can_be_null
 from ..compat import queries, subclasses, where_tree
@@ -20,6 +22,16 @@ from ..translate import annotations_of, is_indexed, mark_of
 from .in_python import LookupRules
 from .lookups import refined
 from .matching import CellOrder, ScoreValue
+
+
+class _UnlessRetyped(Sortable):
+    """Leaves the order to the database if the column turns out to have rules of its own."""
+
+    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
+        (column,) = self.get_source_expressions()
+        if self.kind != "human" and is_retyped(connection, fields_behind(column)):
+            return compiler.compile(column)  # type: ignore[no-any-return]
+        return super().as_sql(compiler, connection, *args, **kwargs)
 
 
 class IndexedQuery(BaseQuery):
@@ -98,7 +110,9 @@ class IndexedQuery(BaseQuery):
         for column in columns:
             nulls: Any = {"nulls_first" if descending != nulls_least else "nulls_last": True}
             nulls = nulls if can_be_null(self.index_schema.model, column.path) else {}
-            yield from (OrderBy(term, descending, **nulls) for term in sort_terms(column))
+            for term in sort_terms(column):
+                term = _UnlessRetyped(F(column.path), term.kind) if type(term) is Sortable else term
+                yield OrderBy(term, descending, **nulls)
 
     def scores(self) -> dict[str, Score]:
         named = annotations_of(self.index_schema, queries.outline(self))

@@ -22,6 +22,7 @@ from django.db.models import (
     Sum,
 )
 
+from ...db.column_types import is_retyped
 from ...schema import jsonkeys
 from ...schema.as_indexed import AsIndexed, Sortable
 from ...schema.binding import Schema
@@ -41,7 +42,7 @@ def facet(rows: QuerySet[Any], schema: Schema, name: str, limit: int | None) -> 
         column = (
             None if is_overridden(rows.query.annotations, name) else resolve_column(schema, name)
         )
-    if column and column.has_loose_equality:  # Only the database knows which values are equal.
+    if column and _has_own_rules(column, rows.db):  # Only the database knows which are equal.
         if column.is_array:
             return _element_counts(rows, schema, column, limit)
     elif column and column.kind != "point":
@@ -66,6 +67,10 @@ def _element_counts(
     element = Func(F(column.path), template=template, output_field=column.field)
     groups = _groups(rows, schema, "facet_element", True, facet_element=element)
     return dict(sorted(groups, key=lambda group: -group[-1])[:limit])
+
+
+def _has_own_rules(column: Column, alias: str) -> bool:
+    return column.has_loose_equality or is_retyped(connections[alias], column.behind)
 
 
 def ranges(
@@ -123,6 +128,7 @@ def aggregate(rows: QuerySet[Any], schema: Schema, aggregates: Mapping[str, Any]
         cell: Any = aggregated_cell(schema, function)
         kind = cell.column and cell.column.codec.kind
         compares = type(function) in (Min, Max) or function.distinct
+        compares = compares and not (cell.column and _has_own_rules(cell.column, rows.db))
         if compares and kind == "text":
             found[name] = _text_aggregate(
                 rows, schema.columns_of(sort_cell(schema, cell))[0], function
