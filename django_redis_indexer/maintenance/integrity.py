@@ -89,10 +89,15 @@ class _Inspection:
                     calls.append(["row", number, record])
                 calls[-1] += sign + kind, name, entry
         for operations in filter(None, calls):
-            while (found := self.server.call(*CHECK(self.key, *operations))) == 0:
-                finish(self.partition)
-            if found:
+            # A large row's entries fill many calls, so its record is sent only to confirm damage.
+            without_record = ["any", operations[1], "", *operations[3:]]
+            if self._check(without_record) and (found := self._check(operations)):
                 raise self._damage(found, complaint)
+
+    def _check(self, operations: list[Any]) -> str | None:
+        while (found := self.server.call(*CHECK(self.key, *operations))) == 0:
+            finish(self.partition)
+        return str(found) if found else None
 
     @contextmanager
     def _parsing(self) -> Iterator[None]:

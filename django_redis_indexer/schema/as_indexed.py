@@ -55,6 +55,8 @@ def register_functions(connection: Any) -> None:
         connection.connection.create_function(CASEFOLD, 1, _casefold, deterministic=True)
         connection.connection.create_function(ADDRESS, 1, _address, deterministic=True)
         connection.connection.create_function(HUMAN, 1, _human, deterministic=True)
+        rank = "redis_indexer_json_rank", 1, jsonkeys.rank_of_contents
+        connection.connection.create_function(*rank, deterministic=True)
 
 
 def _casefold(text: object) -> str | None:

@@ -10,9 +10,7 @@ from math import isfinite
 from typing import Any
 
 from django.core.exceptions import EmptyResultSet, FullResultSet
-from django.db.backends.signals import connection_created
 from django.db.models import Func, TextField
-from django.dispatch import receiver
 
 from ..storage.encoding import (
     NULL,
@@ -153,10 +151,10 @@ def rank_of(cell: str) -> str:
     """Return the cell to sort by."""
     if cell[0] not in (ARRAY, OBJECT):
         return NULL if cell == MISSING else cell
-    return _rank_of_contents(_decode_string(cell[1:]))
+    return rank_of_contents(_decode_string(cell[1:]))
 
 
-def _rank_of_contents(text: str | bytes) -> str:
+def rank_of_contents(text: str | bytes) -> str:
     """Arrays and objects sort by size, then by each member. An object's shortest key is first."""
     stack, parts = [loads(text)], []
     if stack == [[]]:
@@ -173,13 +171,6 @@ def _rank_of_contents(text: str | bytes) -> str:
         else:
             parts.append(cell_of(item))
     return encode_text(SEP.join(parts))
-
-
-@receiver(connection_created)
-def _register_rank(connection: Any, **kwargs: object) -> None:
-    if connection.vendor == "sqlite":
-        name = "redis_indexer_json_rank"
-        connection.connection.create_function(name, 1, _rank_of_contents, deterministic=True)
 
 
 def _decode(cell: str) -> FacetValue:
@@ -319,7 +310,7 @@ class _Contents(KeyPart):
         with connection.cursor() as cursor:
             sql = f"SELECT DISTINCT {contents} FROM {' '.join(tables)} WHERE {test}"
             cursor.execute(sql, (*own, *joined, *tested))
-            ranks = {text: _rank_of_contents(text) for (text,) in cursor.fetchall() if text}
+            ranks = {text: rank_of_contents(text) for (text,) in cursor.fetchall() if text}
         places = {rank: place for place, rank in enumerate(sorted(set(ranks.values())))}
         cases = "".join(f" WHEN %s THEN {places[rank]}" for rank in ranks.values())
         return (f"CASE {contents}{cases} END" if ranks else contents), (*own, *ranks)

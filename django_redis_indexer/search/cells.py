@@ -16,7 +16,7 @@ from ..schema.structures import Cell, Cells, Posting, Postings, Terms, Values
 from ..storage.encoding import PAST, TOP, encode_text
 from ..text.analysis import Analyzer, Words, read
 from ..text.markup import visible_text
-from ..text.patterns import Pattern, among, places
+from ..text.patterns import Pattern, among, count_starts
 from ..text.typos import Guess, Half, halves
 
 GAP = PAST  # Stands between the texts of related rows, so that no phrase spans two.
@@ -128,7 +128,7 @@ class Has(Test):
             return count
         if len(self.pattern) == 1:
             return len(among(self.pattern[0], words_in(cell)))
-        return len({place.start for place in places(self.pattern, text_of(cell))})
+        return count_starts(self.pattern, text_of(cell))
 
     def are_substrings_enough(self, cell: str) -> bool:
         """They miss a phrase that goes through an alias, since those stand at the cell's end."""

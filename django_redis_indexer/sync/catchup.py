@@ -188,8 +188,7 @@ class CatchUp:
         """Return the ids of the rows that the events affect, or None if that may be any row."""
         keys = defaultdict(set)
         for tag, key in events:
-            # The name of a watch in place of its tag means a trigger that another release made.
-            if key == journal.EVERY_ROW or tag in self.generation.info.sources:
+            if key == journal.EVERY_ROW:
                 return None
             keys[tag].add(key)
         ids: set[str] = set(map(json.loads, keys.pop(journal.BY_ID, ())))

@@ -7,11 +7,12 @@ from random import SystemRandom
 from ..db import journal, state
 from ..db.connections import Connection
 from ..exceptions import IndexUnavailable
-from ..storage.keys import LAYOUT_VERSION
+from ..storage.encoding import END
+from ..storage.keys import partition_of
 from ..storage.server import Raw, exchange
 from . import lease, live
 from .catchup import CatchUp
-from .generations import ids_of
+from .generations import RECORDS, Generation, ids_of
 from .handle import IndexHandle
 
 logger = logging.getLogger("django_redis_indexer.sync")
@@ -42,9 +43,6 @@ def do(handle: IndexHandle, connection: Connection, only: str = "") -> None:
 def trim(handle: IndexHandle, connection: Connection) -> None:
     if not (current := state.read(connection, handle.schema.label)):
         return
-    # The release that built another layout deletes what it has applied, and needs the rest.
-    if any(each and each.layout != LAYOUT_VERSION for each in (current.live, current.building)):
-        return
     with suppress(IndexUnavailable):
         if lease.is_building(current):
             return
@@ -57,34 +55,54 @@ def audit(handle: IndexHandle, work: CatchUp, every_round: bool) -> None:
         return
     generation = work.generation
     generation.check_servers()
-    home, key = generation.partitions[0]
-    after = home.call("HGET", key, "audited:table") or None
-    ids = next(work.loader.every_id(work.connection, AUDIT_ROWS, after), [])
-    marks = [(home, ("HSET", key, "audited:table", ids[-1] if len(ids) == AUDIT_ROWS else ""))]
+    table_ids = next(work.loader.every_id(work.connection, AUDIT_ROWS, _bookmark(generation)), [])
+    ids, marks = list(table_ids), []
     share = -(-AUDIT_ROWS // len(generation.partitions))
-    starts = zip(generation.partitions, generation.each("HGET", "", "audited:redis"), strict=True)
+    ranks = [int(rank or 0) for rank in generation.each("HGET", "", "audited:redis")]
+    starts = list(zip(generation.partitions, ranks, strict=True))
     calls = [
-        (
-            server,
-            Raw(("ZRANGEBYLEX", f"{key}:ids", f"({at}\2" if at else "-", "+", "LIMIT", 0, share)),
-        )
-        for (server, key), at in starts
+        (server, Raw(("ZRANGE", f"{key}:ids", rank, rank + share - 1)))
+        for (server, key), rank in starts
     ]
-    for (server, key), members in zip(generation.partitions, exchange(calls), strict=True):
-        ids += (held := ids_of(members))
-        marks.append(
-            (server, ("HSET", key, "audited:redis", held[-1] if len(held) == share else ""))
-        )
+    for ((server, key), rank), members in zip(starts, exchange(calls), strict=True):
+        ids += ids_of(members)
+        following = rank + share if len(members) == share else 0
+        marks.append((server, ("HSET", key, "audited:redis", following)))
     work.writer.name = ""  # No position depends on these writes.
     before = work.changed
     work.sync(sorted(set(ids)))
     exchange(marks)
+    _set_bookmark(generation, table_ids if len(table_ids) == AUDIT_ROWS else [])
     # Drift is seldom alone. Without triggers it is to be expected, and the audit is the cure.
     if work.changed > before and generation.watches and work.unexplained(work.writer.changed):
         logger.warning(
             "%s had drifted from the database, so every row is compared.", generation.label
         )
         handle.chores.add(COMPARE)
+
+
+def _set_bookmark(generation: Generation, ids: list[str]) -> None:
+    """Note the last row that Redis has, by partition and number. Its id would outlive it."""
+    home, bookmark = generation.partitions[0], ""
+    for row_id in reversed(ids):
+        place = partition_of(row_id, len(generation.partitions))
+        server, key = generation.partitions[place]
+        ((number, _),) = exchange([(server, RECORDS(key, row_id))])
+        if number:
+            bookmark = f"{place} {number.hex()}"
+            break
+    home.server.call("HSET", home.key, "audited:table", bookmark)
+
+
+def _bookmark(generation: Generation) -> str | None:
+    """Return the id after which the audit goes on, or None if it starts again."""
+    home = generation.partitions[0]
+    if not (bookmark := home.server.call("HGET", home.key, "audited:table")):
+        return None
+    place, number = bookmark.split()
+    server, key = generation.partitions[int(place)]
+    record = server.call("HGET", f"{key}:rows", bytes.fromhex(number))
+    return str(record).partition(END)[0] if record else None
 
 
 def _compare(handle: IndexHandle, connection: Connection) -> None:

@@ -1,11 +1,13 @@
 """A read replica shares its primary's index. Syncing from it would write old values."""
 
 import time
+from contextlib import ExitStack
 from math import inf
 
 from django.db import connections, router
 
 from ..db import identity, state, tables
+from ..db.connections import left_as_found, may_be_loading
 from ..db.identity import Owner
 from ..schema.binding import Schema
 
@@ -25,7 +27,10 @@ def primary_of(schema: Schema, alias: str) -> str:
     key = schema, alias, primary
     is_replica, until = _known.get(key, (False, -inf))
     if time.monotonic() > until:
-        is_replica = _follows(schema, alias, primary)
+        with ExitStack() as stack:  # A server that is loading the application may fork next.
+            for name in (alias, primary) if may_be_loading() else ():
+                stack.enter_context(left_as_found(connections[name]))
+            is_replica = _follows(schema, alias, primary)
         _known[key] = is_replica, inf if is_replica else time.monotonic() + RECHECK_SECONDS
     return primary if is_replica else alias
 

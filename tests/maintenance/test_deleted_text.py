@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from django.core.management import call_command
 from django.db import models
 
 from django_redis_indexer import (
@@ -108,6 +109,16 @@ def test_a_text_key(redis_server, create, serve):
     row = model.objects.create(code=SECRET)
     assert traces()
     row.delete()
+    assert traces() == []
+
+
+def test_the_keys_at_which_the_audit_stopped(redis_server, create, serve):
+    key = models.CharField(max_length=20, primary_key=True)
+    model = create(model_of(ScoreIndex("rank"), code=key, rank=models.IntegerField(default=1)))
+    model.objects.bulk_create(model(code=f"{SECRET}{n}") for n in range(250))
+    serve(model)
+    call_command("redis_index", "sync", "scratch", verbosity=0)
+    model.objects.all().delete()
     assert traces() == []
 
 

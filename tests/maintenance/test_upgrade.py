@@ -23,7 +23,7 @@ from tests.support import released as new
 from tests.support.children import ROOT
 from tests.support.isolation import snapshot
 from tests.support.league import command
-from tests.support.marks import missing, needs_redis_server, once, require_program, slow
+from tests.support.marks import missing, needs_redis_server, once, require_program, slow, vendor
 from tests.support.servers import wait_until
 
 pytestmark = needs_redis_server
@@ -283,6 +283,18 @@ def test_a_rebuild_that_is_interrupted_leaves_old_code_its_index(old, client):
         rebuild(meanwhile=interrupt)
     assert trigger_definitions() == before
     assert set(client.keys("*:rows")) <= set(old_keys(client))
+    all_see_all_writes((new, SQL), (old, REDIS))
+
+
+@slow
+@vendor("postgresql", "mysql")
+def test_new_code_trims_the_journal_while_the_old_layout_is_live(old, monkeypatch):
+    monkeypatch.setattr("django_redis_indexer.db.journal.KEEP", 5)
+    monkeypatch.setattr("django_redis_indexer.sync.chores.by_chance", bool)
+    write_as_another_program()
+    for _ in range(5):
+        new.write_in_bulk()
+    assert run_sql("SELECT COUNT(*) FROM redis_indexer_journal")[0][0] <= 10
     all_see_all_writes((new, SQL), (old, REDIS))
 
 

@@ -1,6 +1,7 @@
 -- Returns the name of a structure that lacks ("+") or has ("-") one of some rows' entries, if any
 -- does, or 0 if a write is unfinished. ARGV, in threes: "row", its number and its record; or a
 -- check, the name of a structure and an entry of that row. A row that has changed is passed over.
+-- "any" is like "row", but does not compare the record.
 local structures = require("sync/structures")
 local call, meta = redis.call, KEYS[1]
 local rep, sub = string.rep, string.sub
@@ -41,6 +42,8 @@ end
 for i = 1, #ARGV, 3 do
   if ARGV[i] == "row" then
     number = (call("HGET", meta .. ":rows", ARGV[i + 1]) or "") == ARGV[i + 2] and ARGV[i + 1]
+  elseif ARGV[i] == "any" then
+    number = ARGV[i + 1]
   elseif number and not checks[ARGV[i]](ARGV[i + 1], ARGV[i + 2]) then
     return ARGV[i + 1]
   end

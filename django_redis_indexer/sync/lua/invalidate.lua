@@ -1,5 +1,5 @@
 -- Asks for a catch-up that begins after now. ARGV: milliseconds to add to that time.
--- The field has its name from layout 1, whose writers set it too during an upgrade.
+-- The writers of layout 2 set the same field during an upgrade.
 local meta = KEYS[1]
 if redis.call("EXISTS", meta) == 0 then return false end
 local time = redis.call("TIME")
