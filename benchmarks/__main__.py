@@ -24,9 +24,12 @@ SUITES = {
     "build": ("speed", "memory"),
     "scale": ("partitions", "delayed", "tenfold"),
     "shop": ("pages", "rebuild", "save"),
+    "tenants": ("still", "write", "stream", "threads", "whole"),
+    "texts": ("cold", "still", "write", "stream"),
+    "beside": ("rebuild", "update", "memory", "still", "write", "stream"),
 }
-# These take minutes to load, so they run only if they are named or if no suite is.
-LONG_PARTS = {"pages": ("tenfold",)}
+# These take minutes, so they run only if they are named or if no suite is.
+LONG_PARTS = {"pages": ("queries-write", "queries-stream", "tenfold")}
 IMAGES = (".svg", ".png")
 
 
@@ -75,13 +78,15 @@ def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add, names = parser.add_argument, [*GROUPS, *(query.name for query in QUERIES)]
     listed = "; ".join(f"{suite}:{','.join(all_parts(suite))}".rstrip(":") for suite in SUITES)
-    about = f"{listed} (default: all; `pages` alone leaves out tenfold)"
+    about = f"{listed} (default: all; `pages` alone leaves out its last three)"
     add("suites", nargs="*", type=suite_and_parts, metavar="suite[:part,...]", help=about)
     add("--quick", action="store_true", help="use a twentieth of the data and fewer calls")
+    add("--rows", type=positive, help="this many tickets, and at most this many of other rows")
+    add("--texts", type=positive, help="this many long texts (default: 300)")
     add("--sides", type=several_of(SIDES), default=list(SIDES), help=", ".join(SIDES))
     add("--queries", type=several_of(names), default=GROUPS, help=", ".join(names))
     add("--numbers", type=numbers, help="run only these queries of the random mix, such as 7,120")
-    add("--against", type=checkout, help="another checkout, to run beside queries and build:speed")
+    add("--against", type=checkout, help="another checkout, for the suites beside and queries")
     add("--rounds", type=positive, help="turns for each side (default: 10, or 3 with --quick)")
     add("--seed", type=int, default=1, help="for drawing the arguments")
     add("--json", type=Path, help="write every table here")
@@ -90,9 +95,12 @@ def parse_arguments():
     named, options.suites = options.suites, {}
     for suite, parts in named or [(suite, all_parts(suite)) for suite in SUITES]:
         options.suites.setdefault(suite, set()).update(parts)
-    rebuilds = "speed" in options.suites.get("build", ())
-    if options.against and not (rebuilds or "queries" in options.suites):
-        parser.error("--against needs the queries suite or build:speed")
+    if "beside" in options.suites and not options.against:
+        if named:
+            parser.error("the beside suite needs --against")
+        del options.suites["beside"]
+    if options.against and not options.suites.keys() & {"beside", "queries"}:
+        parser.error("--against needs the beside suite or the queries suite")
     if options.against and "library" not in options.sides:
         parser.error("--against needs the library among the sides")
     options.rounds = options.rounds or (3 if options.quick else 10)
@@ -113,7 +121,7 @@ def main():
         if options.json:
             options.json.write_text(json.dumps([asdict(table) for table in tables], indent=1))
 
-    data = Data(step=20 if options.quick else 1)
+    data = Data(step=20 if options.quick else 1, limit=options.rows)
     with environment.start() as servers:
         show(environment.describe(servers))
         for suite in options.suites:

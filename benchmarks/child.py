@@ -60,6 +60,9 @@ class Child:
     def does(self, name):
         return self.call(method, "does", name)
 
+    def write_before_each(self, write):
+        self.call(method, "write_before_each", write)
+
     def take_turn(self, name, calls):
         return self.call(method, "take_turn", name, calls)
 

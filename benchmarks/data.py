@@ -36,14 +36,19 @@ class ListedRow(NamedTuple):
 
 
 class Data:
-    """Every `step`th row of each data set, read when it is first needed."""
+    """Every `step`th row of each data set, up to `limit` rows, read when it is first needed."""
 
-    def __init__(self, step):
-        self.step = step
+    def __init__(self, step, limit=None):
+        self.step, self.limit = step, limit
+
+    def thinned(self, rows):
+        rows = list(rows)[:: self.step]
+        count = min(self.limit or len(rows), len(rows))
+        return [rows[number * len(rows) // count] for number in range(count)]
 
     @cached_property
     def places(self):
-        return datasets.places()[:: self.step]
+        return self.thinned(datasets.places())
 
     @cached_property
     def listed_places(self):
@@ -56,12 +61,12 @@ class Data:
 
     @cached_property
     def networks(self):
-        rows = list(enumerate(datasets.networks(4), start=1))[:: self.step]
+        rows = self.thinned(enumerate(datasets.networks(4), start=1))
         return [NetworkRow(pk, int(row.start), int(row.end), row.country) for pk, row in rows]
 
     @cached_property
     def definitions(self):
-        return list(datasets.definitions())[:: self.step]
+        return self.thinned(datasets.definitions())
 
     @cached_property
     def name_words(self):

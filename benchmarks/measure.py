@@ -8,12 +8,15 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from . import traffic
+
 CALLS_PER_TURN = 20
 
 
 @dataclass
 class Result:
     seconds: dict = field(default_factory=dict)  # by the number of the call
+    received: dict = field(default_factory=dict)  # bytes from Redis, where they are counted
     server_cpu: float = 0.0
     client_cpu: float = 0.0
     wrong: list = field(default_factory=list)  # arguments for which the answer disagreed
@@ -30,6 +33,7 @@ class Result:
         """Count a turn's times in, and return its answers."""
         answers, result = turn
         self.seconds |= result.seconds
+        self.received |= result.received
         self.server_cpu += result.server_cpu
         self.client_cpu += result.client_cpu
         return answers
@@ -63,15 +67,24 @@ def take_turn(side, name, calls):
     cpu, deadline = side.server_cpu(), time.perf_counter() + side.turn_limit
     own_cpu = time.thread_time()
     for number, args in calls.items():
-        start = time.perf_counter()
+        side.before_call()
+        received, start = traffic.received, time.perf_counter()
         answers[number] = method(*args)
         end = time.perf_counter()
         result.seconds[number] = end - start
+        result.received[number] = traffic.received - received
         if end > deadline:
             break
     result.client_cpu += time.thread_time() - own_cpu
     result.server_cpu += side.server_cpu() - cpu
     return answers, result
+
+
+def call_once(side, name):
+    """Return the answer to a query without arguments, its seconds and its bytes from Redis."""
+    traffic.start_counting()
+    answers, result = take_turn(side, name, {0: ()})
+    return answers[0], result.seconds[0], result.received[0]
 
 
 def check(query, calls, answers, results):
@@ -113,6 +126,11 @@ def resident_bytes():
     """This process's memory now, and at its highest."""
     lines = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     return [int(lines[name].split()[0]) * 1024 for name in ("VmRSS", "VmHWM")]
+
+
+def start_watching():
+    Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak that the imports reached.
+    return resident_bytes()[0]
 
 
 def children_cpu(pid):

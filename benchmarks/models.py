@@ -1,5 +1,6 @@
 from contextvars import ContextVar
 
+from django.contrib.postgres.fields import ArrayField
 from django.db import models
 
 from django_redis_indexer import (
@@ -183,6 +184,33 @@ class Definition(models.Model):
     text = models.TextField()
 
     redis_objects = RedisManager(WordIndex("text"), store="__all__")
+
+
+class Ticket(models.Model):
+    org = models.IntegerField()
+    status = models.CharField(max_length=10)
+    tags = ArrayField(models.CharField(max_length=10))
+    title = models.CharField(max_length=400)
+    views = models.IntegerField()
+    created = models.DateTimeField()
+
+    redis_objects = RedisManager(
+        SetIndex("org"),
+        SetIndex("status"),
+        SetIndex("tags"),
+        LexIndex("title"),
+        WordIndex("title"),
+        ScoreIndex("views"),
+        ScoreIndex("created"),
+        store="__all__",
+    )
+
+
+class Text(models.Model):
+    title = models.CharField(max_length=100)
+    body = models.TextField()
+
+    redis_objects = RedisManager(LexIndex("title"), WordIndex("body"))
 
 
 TABLES = {"places": Place, "networks": Network, "definitions": Definition}

@@ -14,13 +14,14 @@ import django_redis_indexer
 
 from .environment import set_up_django
 
-READING = ("indexes", "query", "storage", "sync", "text")
+NOT_READING = {"contrib", "management", "migrations", "templatetags", "testing"}
 LATE = ("numpy", "encodings.idna")  # The second comes with the first socket.
 
 
 def import_everything():
     """A first query would otherwise be timed with whatever it is the first to import."""
-    for name in READING:
+    found = pkgutil.iter_modules(django_redis_indexer.__path__)
+    for name in sorted({each.name for each in found if each.ispkg} - NOT_READING):
         package = import_module(f"django_redis_indexer.{name}")
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             import_module(module.name)

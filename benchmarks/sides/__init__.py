@@ -1,6 +1,7 @@
 """Each side loads the data its own way and answers the workload's queries as well as it can."""
 
 import math
+import random
 
 from benchmarks import measure
 
@@ -21,6 +22,7 @@ class Side:
 
     # Seconds after which a turn ends early, for sides whose slowest queries would fill the run.
     turn_limit = math.inf
+    write = None
 
     def __init__(self, servers, cleanup):
         self.servers = servers
@@ -28,6 +30,15 @@ class Side:
 
     def server_cpu(self):
         return 0.0
+
+    def write_before_each(self, write):
+        """Have `write(rng)` precede each call, untimed. None ends that."""
+        # Sides that share a table must not repeat each other's writes, which would change nothing.
+        self.write, self.write_rng = write, random.Random(type(self).__name__)
+
+    def before_call(self):
+        if self.write:
+            self.write(self.write_rng)
 
     def does(self, name):
         return bool(getattr(self, name, None))

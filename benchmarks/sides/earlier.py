@@ -1,5 +1,7 @@
 """The library of another checkout, with a process, a database and a Redis of its own."""
 
+from functools import partial
+
 from django.core.management import call_command
 
 from benchmarks import tables
@@ -11,9 +13,14 @@ from .library import Library
 
 
 class Earlier(Child):
-    def __init__(self, servers, cleanup, checkout):
-        own = servers._replace(redis=cleanup.enter_context(RedisServer()))
-        super().__init__(Library, own, cleanup, checkout=checkout, database="earlier")
+    def __init__(self, servers, cleanup, checkout, database="earlier"):
+        self.redis = cleanup.enter_context(RedisServer())
+        own, place = (
+            servers._replace(redis=self.redis),
+            {"checkout": checkout, "database": database},
+        )
+        super().__init__(Library, own, cleanup, **place)
+        self.another = partial(Child, servers=own, **place)  # A second process on the same data.
         self.run(migrate)
 
     def load_places(self, rows):

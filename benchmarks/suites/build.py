@@ -1,24 +1,17 @@
 """How long an index takes to build, and how much of Redis's memory it takes."""
 
-from contextlib import ExitStack
-from functools import partial
-from statistics import mean
-
 from benchmarks import tables
 from benchmarks.measure import timed
 from benchmarks.models import TABLES, Place, StandardPlace
 from benchmarks.report import Table
 from benchmarks.sides import postgresql
-from benchmarks.sides.earlier import Earlier
 from tests.support.servers import wait_until
 
 
 def run(servers, data, options):
     parts = options.suites["build"]
     tables.load(StandardPlace, data.places)
-    if "speed" in parts and options.against:
-        yield speed_beside(servers, data.places, options.against)
-    elif "speed" in parts:
+    if "speed" in parts:
         yield speed(data.places)
     if "memory" in parts:
         yield sizes(servers, data)
@@ -49,27 +42,6 @@ def speed(places):
     return Table(
         f"Indexing {len(places):,} places", ["Build", "Seconds", "Rows a second"], rows, note
     )
-
-
-def speed_beside(servers, places, checkout):
-    with ExitStack() as cleanup:
-        earlier = Earlier(servers, cleanup, checkout)
-        earlier.run(tables.load, StandardPlace, places)
-        rebuild = {"new": tables.time_rebuild, "old": partial(earlier.run, tables.time_rebuild)}
-        runs = {"new": [], "old": []}
-        # In this order, a machine that grows steadily busier costs both alike.
-        for name in ("old", "new", "new", "old"):
-            runs[name].append(rebuild[name](StandardPlace, 2))
-    new, old = (mean(seconds for seconds, _ in runs[name]) for name in runs)
-    rows = [
-        ["Seconds", new, old, new / old],
-        ["Rows a second", len(places) / new, len(places) / old, old / new],
-    ]
-    wrong = [
-        f"build: {name} has {n} rows" for name in runs for _, n in runs[name] if n != len(places)
-    ]
-    title = f"rebuild --workers 2 of {len(places):,} places, beside {checkout}"
-    return Table(title, ["", "New", "Old", "New/old"], rows, "The mean of two runs each.", wrong)
 
 
 def used_memory(server):

@@ -20,6 +20,8 @@ PARTS = {
     "readers": processes.readers,
     "write": writing.before_each,
     "stream": writing.stream,
+    "queries-write": writing.queries_after_writes,
+    "queries-stream": writing.queries_in_stream,
     "uncached": processes.uncached,
     "memory": processes.memory,
 }

@@ -1,5 +1,7 @@
 """The table that sets the library's times for list pages beside PostgreSQL's."""
 
+from statistics import geometric_mean
+
 from benchmarks.measure import problems, quickest_sql
 from benchmarks.models import ListedPlace
 from benchmarks.report import Table
@@ -13,6 +15,12 @@ def compare(title, results, note=""):
     wrong = [line for query, by_side in results.items() for line in problems(query, by_side)]
     title = f"{title}, on {ListedPlace.objects.count():,} places: median µs"
     return Table(title, COLUMNS, rows, note, wrong)
+
+
+def with_mean(table):
+    mean = geometric_mean(row[-1] for row in table.rows)
+    table.rows.append(["**Geometric mean**", *[None] * (len(table.columns) - 2), mean])
+    return table
 
 
 def figures(results):

@@ -6,12 +6,19 @@ import time
 from argparse import Namespace
 from contextlib import ExitStack
 from importlib import import_module
-from pathlib import Path
 
 from benchmarks import tables
 from benchmarks.child import Child
 from benchmarks.listings import LISTINGS, WHOLE_PAGE
-from benchmarks.measure import Result, check, problems, process_cpu, race, resident_bytes
+from benchmarks.measure import (
+    Result,
+    check,
+    problems,
+    process_cpu,
+    race,
+    resident_bytes,
+    start_watching,
+)
 from benchmarks.models import ListedPlace
 from benchmarks.report import Table
 from benchmarks.sides.listings import LibraryListings, SqlListings
@@ -114,11 +121,6 @@ def memory(servers, sides, data, options, queries=LISTINGS):
     return Table(
         f"A reader's memory, on {status['rows']:,} places: MiB", columns, rows, note, wrong
     )
-
-
-def start_watching():
-    Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak that the imports reached.
-    return resident_bytes()[0]
 
 
 def kept_bytes():

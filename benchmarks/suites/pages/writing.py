@@ -1,24 +1,18 @@
-"""A whole page while its table changes."""
+"""List pages while their table changes."""
 
 import gc
 import random
-import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from functools import partial
 
-from django.db import connection
 from django.db.models import F, Sum
 
 from benchmarks.child import Child
-from benchmarks.listings import WHOLE_PAGE, size
-from benchmarks.measure import CALLS_PER_TURN, Result, check, race
+from benchmarks.conditions import WRITES_A_SECOND, race_all, under
+from benchmarks.listings import LISTINGS, WHOLE_PAGE, size
+from benchmarks.measure import CALLS_PER_TURN, Result, check
 from benchmarks.models import ListedPlace
-from benchmarks.sides import Side
 
-from .comparison import compare, without_duckdb
-
-WRITES_A_SECOND = 200
+from .comparison import compare, with_mean, without_duckdb
 
 
 def before_each(servers, sides, data, options):
@@ -38,48 +32,33 @@ def before_each(servers, sides, data, options):
     return compare("A write before every query", {WHOLE_PAGE: results}, note)
 
 
-class Writer(Side):
-    """Writes in a thread, so that its process can be told to stop."""
-
-    def start(self, keys):
-        self.stopping, self.written, self.started = threading.Event(), 0, time.perf_counter()
-        pool = self.cleanup.enter_context(ThreadPoolExecutor(1))
-        self.cleanup.callback(self.stopping.set)
-        self.writing = pool.submit(self.write, keys)
-
-    def write(self, keys):
-        rng = random.Random(0)
-        while not self.stopping.wait(
-            self.started + self.written / WRITES_A_SECOND - time.perf_counter()
-        ):
-            place = ListedPlace.objects.filter(pk=rng.choice(keys))
-            place.update(population=F("population").bitxor(1))
-            self.written += 1
-        connection.close()
-
-    def stop(self):
-        """Return the writes a second that were made."""
-        self.stopping.set()
-        self.writing.result()
-        return self.written / (time.perf_counter() - self.started)
+def flip(keys, rng):
+    ListedPlace.objects.filter(pk=rng.choice(keys)).update(population=F("population").bitxor(1))
 
 
-def stream(servers, sides, data, options):
-    with ExitStack() as cleanup:
-        writer = Child(Writer, servers, cleanup)
-        writer.call(Writer.start, [place.id for place in data.listed_places])
-        results = race(WHOLE_PAGE, without_duckdb(sides), data, options)
-        rate = writer.call(Writer.stop)
+def unmoved_by_flips(query):
+    return query.name not in ("sum_set", "page_three")
+
+
+def while_flipping(condition, queries, servers, sides, data, options):
+    sides, write = without_duckdb(sides), partial(flip, [place.id for place in data.listed_places])
+    measure = partial(race_all, queries, sides, data, options, unmoved_by_flips)
+    title, results = under(condition, write, sides, [partial(Child, servers=servers)], measure)
     note = (
-        f"The writer aims at {WRITES_A_SECOND} a second, and Redis's CPU time includes its work. "
-        "Each write flips the last bit of a population, which changes a column that the page "
-        "reads but not the answer."
+        f"A stream aims at {WRITES_A_SECOND} writes a second. Redis's CPU time includes the "
+        "writes. Each flips the last bit of a population, which changes a column that pages read "
+        "but only two answers, the sum and the page by population. Those are not compared, but "
+        "the sums of all continents are afterwards."
     )
-    title = f"{rate:.0f} writes a second from another process"
-    table = compare(title, {WHOLE_PAGE: results}, note)
+    table = compare(title, results, note)
     if totals(ListedPlace.redis_objects) != totals(ListedPlace.objects):
-        table.problems.append("stream: the library missed some of the writes")
-    return table
+        table.problems.append(f"{condition}: the library missed some of the writes")
+    return with_mean(table) if len(queries) > 1 else table
+
+
+stream = partial(while_flipping, "stream", [WHOLE_PAGE])
+queries_after_writes = partial(while_flipping, "write", LISTINGS)
+queries_in_stream = partial(while_flipping, "stream", LISTINGS)
 
 
 def totals(manager):
