@@ -1,17 +1,17 @@
 """Redis secondary indexes for Django models."""
 
 from .exceptions import IndexUnavailable, NotIndexed, QueryTooLarge
-from .indexes.autocomplete import AutocompleteIndex
-from .indexes.geo import GeoIndex
+from .indexes.geo.geometry import Box, Point
+from .indexes.geo.index import GeoIndex
 from .indexes.interval import IntervalIndex
 from .indexes.lex import LexIndex
 from .indexes.score import ScoreIndex
 from .indexes.set import SetIndex
-from .indexes.word import WordIndex
+from .indexes.words.autocomplete import AutocompleteIndex
+from .indexes.words.index import WordIndex
 from .manager import RedisManager
 from .query.facets import Facet
 from .query.queryset import RedisQuerySet
-from .storage.geometry import Box, Point
 from .sync.capture import deferred_sync
 from .text.highlight import highlight
 

@@ -15,15 +15,14 @@ from rest_framework.filters import BaseFilterBackend, SearchFilter
 from rest_framework.response import Response
 
 from ..exceptions import IndexUnavailable, QueryTooLarge
+from ..indexes.geo.geometry import Point
 from ..manager import BoundManager
 from ..query.compat.choices import choose, with_limits_fixed
 from ..query.facets import Facet
 from ..query.queryset import RedisQuerySet, adopt
-from ..query.suggesting import without_chosen_search
-from ..storage.geometry import Point
 from ..text.analysis import MAX_QUERY_LENGTH
 from .filter_choices import noting_choices
-from .search_fields import within_search_fields
+from .search_fields import within_search_fields, without_chosen_search
 
 __all__ = [
     "DistanceFilter",

@@ -5,9 +5,10 @@ from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 
+from ..indexes.words.ranking import Search, Searchable
+from ..query.compat import choices, queries
 from ..query.translate import is_about
 from ..schema.binding import Schema
-from ..search.ranking import Searchable
 
 
 def word_fields(schema: Schema, search_fields: Iterable[str]) -> list[str]:
@@ -34,3 +35,15 @@ def within_search_fields(
 def _among(schema: Schema, paths: Iterable[str], search_fields: Iterable[str]) -> list[str]:
     keys = [str(field).lstrip("^=@$") for field in search_fields]
     return [path for path in paths if any(is_about(schema.model, key, path) for key in keys)]
+
+
+def without_chosen_search(rows: Any) -> tuple[Any, Search] | None:
+    """Return the rows that a visitor's search looked through, and that search, if both are known.
+
+    A slice from the start only shortens the list of matches. Any other hides the best of them.
+    """
+    rows = rows.all()
+    searches = [mark for mark in choices.chosen_marks(rows) if isinstance(mark, Search)]
+    if not searches or rows.query.combinator or queries.outline(rows.query).start:
+        return None
+    return choices.without_mark(rows, searches[-1]), searches[-1]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ..engine.structures import Cell
 from ..schema.binding import Schema
 from ..schema.column_types import (
     Difference,
@@ -12,7 +13,6 @@ from ..schema.column_types import (
     declared_difference,
     type_difference,
 )
-from ..schema.structures import Cell
 from .connections import Connection, execute, placeholders, run_hooks
 
 # A column's type, its collation unless that is the default, and whether that is deterministic.

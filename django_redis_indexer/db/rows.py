@@ -18,11 +18,11 @@ from django.db.models.expressions import Col
 from django.db.models.sql.constants import LOUTER
 from django.utils import timezone
 
+from ..engine.structures import Values
 from ..schema.binding import Schema
 from ..schema.expressions import Computed, every_row
 from ..schema.paths import split_path
 from ..schema.sources import Source, condition_paths, sources_of
-from ..schema.structures import Values
 from ..storage.encoding import INTEGER, built_in, decode_int, value_field
 from .connections import (
     Connection,

@@ -1,13 +1,13 @@
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
+from ..engine.filters import Between, Predicate, Test
+from ..engine.structures import AccessPath, Cells, Posting, Postings, Terms
 from ..schema.binding import Schema
-from ..schema.filters import Between, Contains, EndsWith, Folded, Predicate
 from ..schema.sorted import Per, SortedIndex
-from ..schema.structures import AccessPath, Cells, Posting, Postings, Terms
 from ..storage.encoding import NULL, decode_text, encode_text, starting_with
 from ..text.casing import spellings
 from ..text.collation import sort_key
@@ -17,6 +17,20 @@ KEY_LENGTH = 40
 # A substring is found by the pieces that start at each character, and an ending by the last piece.
 PIECE_LENGTH = 4
 MAX_PIECES = 6  # Of one query. The rows that have them all are then tested.
+
+
+@dataclass(slots=True, eq=False)
+class Matching(Test):
+    """Compares a text with each value, in which case may first be folded."""
+
+    matches: Callable[[str, str], bool]
+    text: str
+    folded: bool = True
+
+    def holds(self, cells: Cells) -> bool:
+        cell = cells[self.cell.position]
+        text = decode_text(cell)
+        return cell != NULL and self.matches(text.casefold() if self.folded else text, self.text)
 
 
 class LexIndex(SortedIndex):
@@ -88,7 +102,7 @@ class LexIndex(SortedIndex):
     def _startswith(self, text: str, folded: bool) -> Predicate:
         if folded:
             return Predicate(
-                Folded(self.cell, str.startswith, text), None, self._any_case(text, False)
+                Matching(self.cell, str.startswith, text), None, self._any_case(text, False)
             )
         return Predicate(Between(self.cell, (starting_with(encode_text(text)),)))
 
@@ -96,7 +110,7 @@ class LexIndex(SortedIndex):
         if value is None:
             return self.comparisons.isnull(True)
         text = str(value).casefold()
-        return Predicate(Folded(self.cell, operator.eq, text), None, self._any_case(text, True))
+        return Predicate(Matching(self.cell, operator.eq, text), None, self._any_case(text, True))
 
     def _any_case(self, text: str, whole: bool) -> list[AccessPath]:
         if self.sorted_set is None or self.sorted_set.parts != (self.cell,):
@@ -106,29 +120,21 @@ class LexIndex(SortedIndex):
         return [AccessPath(self.sorted_set, (), (self.cell,), short, steps)]
 
     def _endswith(self, text: str, folded: bool) -> Predicate:
-        test = (
-            Folded(self.cell, str.endswith, text)
-            if folded
-            else EndsWith(self.cell, encode_text(text))
-        )
+        test = Matching(self.cell, str.endswith, text, folded)
         if self.endings is None:
             return Predicate(test)
-        terms = [Terms(self.endings, [starting_with(_backwards(text.casefold()))])]
+        terms = [Terms(self.endings, (starting_with(_backwards(text.casefold())),))]
         return Predicate(test, terms=terms, exact=folded and len(text) <= PIECE_LENGTH)
 
     def _contains(self, text: str, folded: bool) -> Predicate:
-        test = (
-            Folded(self.cell, operator.contains, text)
-            if folded
-            else Contains(self.cell, encode_text(text))
-        )
+        test = Matching(self.cell, operator.contains, text, folded)
         if self.pieces is None:
             return Predicate(test)
         whole = text.casefold()
         last = max(0, len(whole) - PIECE_LENGTH)
         starts = {*range(0, last, max(2, last // (MAX_PIECES - 1))), last}
         pieces = sorted({encode_text(whole[at : at + PIECE_LENGTH]) for at in starts})
-        terms = [Terms(self.pieces, [starting_with(piece)]) for piece in pieces]
+        terms = [Terms(self.pieces, (starting_with(piece),)) for piece in pieces]
         return Predicate(test, terms=terms, exact=folded and not last)
 
 

@@ -7,9 +7,10 @@ from django.conf import settings
 from django.db.models import DateField, IntegerField
 from django.utils import timezone
 
+from ..engine.filters import Between, Filter, Predicate
 from ..schema.binding import Schema
-from ..schema.filters import Between, DeferredPredicate, Node, Predicate
-from ..schema.sorted import Per, SortedIndex
+from ..schema.filters import DeferredPredicate
+from ..schema.sorted import SCORED_KINDS, Per, SortedIndex
 from ..storage.encoding import NULL, Range, union
 
 # From the keys at which a period starts and the next one does.
@@ -26,10 +27,7 @@ _PERIOD_FIELDS: dict[str, Any] = {"year": IntegerField(), "date": DateField()}
 class ScoreIndex(SortedIndex):
     """Comparisons and ordering of numbers, dates, times and durations."""
 
-    kinds = (
-        *("integer", "float", "decimal", "boolean"),
-        *("date", "datetime", "time", "duration", "ip", "key"),
-    )
+    kinds = SCORED_KINDS
 
     def __init__(self, field: str, *, per: Per = None, expression: Any = None) -> None:
         super().__init__(field, per=per, expression=expression)
@@ -44,7 +42,7 @@ class ScoreIndex(SortedIndex):
             lookups["isnull"] = self.comparisons.isnull
             schema.answer(f"{self.source.path}__{period}", self.source, **lookups)
 
-    def _period(self, period: str, lookup: str, value: Any) -> Node:
+    def _period(self, period: str, lookup: str, value: Any) -> Filter:
         if value is None:
             if lookup == "exact":
                 return self.comparisons.isnull(True)
@@ -54,7 +52,7 @@ class ScoreIndex(SortedIndex):
         if period == "year" and not several and not MINYEAR <= values[0] <= MAXYEAR:
             raise ValueError(f"year {values[0]} is out of range")
 
-        def resolve() -> Node:
+        def resolve() -> Filter:
             spans = [self._span(item) for item in values]
             if lookup == "range":
                 spans = [(spans[0][0], spans[1][1])]

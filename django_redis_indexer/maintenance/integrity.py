@@ -4,7 +4,6 @@ Writes go on meanwhile. So what differs between two calls is only a suspect, and
 once a single call has shown it. Such a call first waits for the write of a large row to finish.
 """
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -13,19 +12,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..engine.difference import finish
+from ..engine.ranges import edges_of
+from ..engine.reader import Lost, Partition
+from ..engine.records import MARK, large_field, split_large
+from ..engine.structures import Cells, Postings
 from ..schema.binding import Schema
-from ..schema.structures import Cells, Dictionary, Postings
 from ..storage.batching import batches
-from ..storage.encoding import END
+from ..storage.encoding import END, SEP, equal_to, starting_with
 from ..storage.packing import ALIVE, BLOCK_BYTES, number_bytes
 from ..storage.server import Command, Raw, Script, Session
-from ..sync.difference import finish
-from ..sync.generations import Lost, Partition, scan
+from ..sync.generations import scan
 
 CHECK = Script(__package__, "check")
 ENTRIES_PER_CALL = 1000
 ROWS_PER_CALL = BLOCK_BYTES // 4  # Their values are whole blocks of a layer, or part of one.
-_CODE_AND_COUNT = re.compile(rb"([1-9]\d*) ([1-9]\d*)")
+
 Entry = tuple[str, str, bytes | str]  # The kind of structure, its name, and what it should hold.
 # A row's number, its record or nothing if the number is free, and some entries.
 Claim = tuple[bytes, bytes, Iterable[Entry]]
@@ -45,15 +47,14 @@ class _Inspection:
         self.totals: Counter[str] = Counter()
         # Each row's postings, less those that its record calls for. The last is for later numbers.
         self.surplus = {name: np.zeros(self.size + 1, np.int32) for name in schema.postings}
-        self.widths = {ALIVE: 1} | {each.layer: 4 for each in schema.dictionaries.values()}
+        self.widths = {ALIVE: 1}
         for column in schema.packed.values():
             self.widths |= {column.layer(depth): 8 for depth in range(column.packing.layers)}
 
     def run(self, visit: Callable[[list[str]], None]) -> None:
         schema = self.schema
-        dictionaries = {schema.listed[cell]: each for cell, each in schema.dictionaries.items()}
         for postings in schema.postings.values():  # First, since check.lua relies on their order.
-            self._count_postings(postings, dictionaries.get(postings))
+            self._count_postings(postings)
         # To the end of the last block, since a new row expects to find zeros there.
         for first in range(0, self.size + -self.size % BLOCK_BYTES, ROWS_PER_CALL):
             if ids := self._check_rows(first):
@@ -106,11 +107,22 @@ class _Inspection:
         except (ValueError, LookupError, ArithmeticError):
             raise self._damage("rows", "has a damaged record") from None
 
-    def _cells(self, record: bytes) -> Cells:
-        cells = record.decode().split(END)
-        if len(cells) != len(self.schema.cells) + 1:
+    def _cells(self, number: bytes, record: bytes) -> Cells | None:
+        """Return all the slots of a record, or None if the row has changed since it was read."""
+        slots = record.decode().split(END)
+        if len(slots) != self.schema.slots:
             raise ValueError
-        return cells
+        if not (marks := [at for at, slot in enumerate(slots) if slot.startswith(MARK)]):
+            return slots
+        now, large = self._at_once(
+            ("HGET", f"{self.key}:rows", number),
+            ("HMGET", f"{self.key}:large", *(large_field(at, number) for at in marks)),
+        )
+        for at, slot in zip(marks, large, strict=True):
+            slots[at] = (slot or b"").decode()
+        if now == record and split_large(slots)[0].encode() != record:
+            raise self._damage("large", "lacks a value, or has a wrong one")
+        return slots if now == record else None
 
     # Records and columns.
 
@@ -118,7 +130,9 @@ class _Inspection:
         records, layers = self._read_rows(first)
         claims: list[Claim] = []
         with self._parsing():
-            rows = {at: self._cells(each) for at, each in enumerate(records) if each is not None}
+            present = {at: each for at, each in enumerate(records) if each is not None}
+            read = {at: self._cells(number_bytes(first + at), each) for at, each in present.items()}
+            rows = {at: cells for at, cells in read.items() if cells}
             for at, cells in rows.items():
                 number = number_bytes(first + at)
                 entries = list(self._entries(cells, number))
@@ -130,7 +144,7 @@ class _Inspection:
                 self.totals.update(
                     {n: amount_of(cells) for n, amount_of in self.schema.totals.items()}
                 )
-            wrong = next(self._wrong_layers(rows, layers), None)
+            wrong = len(rows) == len(read) and next(self._wrong_layers(rows, layers), None)
         if wrong:
             raise self._damage("columns", f"has a wrong value in {wrong}")
         self._require("+", claims, "lacks entries, or has wrong ones")
@@ -141,8 +155,6 @@ class _Inspection:
             yield from (("member", name, entry) for entry in sorted_set.entries(cells, number))
         for name, postings in self.schema.postings.items():
             yield from (("posting", name, entry) for entry in postings.entries(cells, number))
-        for cell, dictionary in self.schema.dictionaries.items():
-            yield "value", dictionary.name, cells[cell.position]
 
     def _read_rows(self, first: int) -> tuple[list[Any], dict[str, NDArray[Any]]]:
         """Return the records of some row numbers, and their values in every layer."""
@@ -173,9 +185,6 @@ class _Inspection:
         alive[list(rows)] = True
         if (layers[ALIVE] != alive).any():
             yield ALIVE
-        for dictionary in self.schema.dictionaries.values():  # check.lua tests the codes.
-            if ((layers[dictionary.layer] != 0) != alive).any():
-                yield dictionary.layer
         for column in self.schema.packed.values():
             keys = np.zeros(ROWS_PER_CALL, f"S{8 * column.packing.layers}")
             keys[list(rows)] = list(map(column.key, rows.values()))
@@ -183,7 +192,7 @@ class _Inspection:
                 if (layers[column.layer(depth)] != words).any():
                     yield column.layer(depth)
 
-    # Postings and dictionaries.
+    # Postings and their counts.
 
     def _walk(self, postings: Postings) -> Iterator[tuple[list[bytes], list[int], bytes]]:
         """Yield the terms of some blocks, how many postings each has, and all those postings."""
@@ -218,14 +227,24 @@ class _Inspection:
         numbers: Any = np.ndarray((len(data) // width,), ">u4", data, postings.before, (width,))
         return np.asarray(np.minimum(numbers, self.size))
 
-    def _count_postings(self, postings: Postings, dictionary: Dictionary | None) -> None:
-        sizes: Counter[bytes] = Counter()
+    def _count_postings(self, postings: Postings) -> None:
+        sizes: Counter[str] = Counter()
+        blocks: Counter[str] = Counter()
         for terms, counts, data in self._walk(postings):
             np.add.at(self.surplus[postings.name], self._places(postings, data), 1)
-            for term, count in zip(terms, counts, strict=True) if dictionary else ():
-                sizes[term] += count
-        if dictionary:
-            self._check_dictionary(dictionary, postings, sizes)
+            for term, count in zip(terms, counts, strict=True) if postings.counted else ():
+                sizes[name := term.decode(errors="replace")] += count
+                blocks[name] += 1
+        if not postings.counted:
+            return
+        key, held = f"{self.key}:{postings.name}:counts", dict[str, str]()
+        for found in scan(self.server, "HSCAN", key, batch=ENTRIES_PER_CALL):
+            held.update(zip(found[::2], found[1::2], strict=True))
+        due = postings.counts(sizes.items())
+        due |= {term: n for term, n in sizes.items() if blocks[term] > 1 or term in held}
+        for field in held.keys() | due.keys():
+            if held.get(field) != str(due.get(field)):
+                self._check_count(postings, field)
 
     def _find_spare_postings(self, postings: Postings) -> None:
         width, cut = postings.width, postings.before
@@ -242,36 +261,25 @@ class _Inspection:
                 claims: list[Claim] = []
                 for number, record in zip(numbers, records, strict=True):
                     with self._parsing():
-                        due = postings.entries(self._cells(record), number) if record else ()
+                        cells = record and self._cells(number, record)
+                        due = postings.entries(cells, number) if cells else ()
                     if spare := held[number].difference(due):
                         entries = [("posting", postings.name, entry) for entry in spare]
                         claims.append((number, record or b"", entries))
                 self._require("-", claims, "has spare entries")
 
-    def _check_dictionary(
-        self, dictionary: Dictionary, postings: Postings, sizes: Counter[bytes]
-    ) -> None:
-        key, highest = f"{self.key}:{dictionary.name}", 0
-        counts: dict[bytes, int] = {}
-        for found in scan(self.server, "HSCAN", key, batch=ENTRIES_PER_CALL, raw=True):
-            for value, entry in zip(found[::2], found[1::2], strict=True):
-                code, counts[value] = self._code_and_count(dictionary, entry)
-                highest = max(highest, code)
-        if highest > int(self.server.call("HGET", self.key, f"codes:{dictionary.name}") or 0):
-            raise self._damage(dictionary.name, "has a code that would be given out again")
-        for value in {value for value, _ in counts.items() ^ sizes.items()}:
-            edges = b"[" + value + b"\1", b"(" + value + b"\2"
-            entry, blocks = self._at_once(
-                ("HGET", key, value), ("ZRANGEBYLEX", f"{self.key}:{postings.name}", *edges)
-            )
-            rows = sum(len(block) - len(value) - 1 for block in blocks) // postings.width
-            if rows != (self._code_and_count(dictionary, entry)[1] if entry else 0):
-                raise self._damage(dictionary.name, f"counts other rows than {postings.name} has")
-
-    def _code_and_count(self, dictionary: Dictionary, entry: bytes) -> tuple[int, int]:
-        if not (parts := _CODE_AND_COUNT.fullmatch(entry)):
-            raise self._damage(dictionary.name, "has a damaged entry")
-        return int(parts[1]), int(parts[2])
+    def _check_count(self, postings: Postings, field: str) -> None:
+        key, is_prefix = f"{self.key}:{postings.name}", field.endswith(SEP)
+        span = starting_with(field[:-1]) if is_prefix else equal_to(field)
+        held, blocks = self._at_once(
+            ("HGET", f"{key}:counts", field), ("ZRANGEBYLEX", key, *edges_of([span]))
+        )
+        count = sum(len(block.partition(b"\1")[2]) for block in blocks) // postings.width
+        may_lack = not count or (
+            postings.counted == "vocabulary" and len(blocks) < 2 and not is_prefix
+        )
+        if (held != b"%d" % count or not count) if held else not may_lack:
+            raise self._damage(f"{postings.name}:counts", "has a wrong count")
 
     # The partition as a whole.
 

@@ -73,7 +73,7 @@ def _idle(found: list[tuple[Server, str]]) -> float:
     for server, key in found:
         if key.endswith("}"):  # A partition's metadata.
             # Layout 1 has "stamp" for "verified_at".
-            fields = "born", "verified_at", SHADOWED_VERIFIED, "synced_at", "stamp", "dirty"
+            fields = "born", "verified_at", SHADOWED_VERIFIED, "stamp", "dirty"
             times = server.call("HMGET", key, *fields)
             now = int(server.call("TIME")[0])
             ages += [max(0, now - int(time) / 1000) for time in times if time]

@@ -7,12 +7,13 @@ from django.db import connections
 
 from ..db import journal, state, tables, visibility
 from ..db.connections import Connection
+from ..engine.reader import Lost
 from ..exceptions import IndexUnavailable
 from ..schema.sources import tables_of
 from ..storage.server import RedisFailure
 from ..sync import lease, live, ownership
 from ..sync.catchup import BATCH, CatchUp
-from ..sync.generations import Generation, Lost, Probe, sized_keys
+from ..sync.generations import Generation, Probe, sized_keys
 from ..sync.handle import IndexHandle
 from ..sync.live import NotBuilt
 
@@ -105,14 +106,14 @@ def _measure(work: CatchUp) -> dict[str, Any]:
     unreadable = list(work.loader.readable(work.connection, ids)[1].values()) if ids else []
     rows = generation.each("HLEN", ":rows")
     entries = {"rows": rows}
-    entries |= {name: generation.each(size, f":{name}") for size, name, _ in sized_keys(schema)}
+    entries |= {name: generation.each(size, f":{name}") for size, name in sized_keys(schema)}
     for name in schema.postings:
         entries[name] = [
             int(count or 0) for count in generation.each("HGET", "", f"postings:{name}")
         ]
     memory = {name: _memory(generation, name) for name in entries}
     owners = {name: repr(index) for name, index in schema.owners.items()}
-    owners |= {f"{name}:names": owner for name, owner in owners.items()}
+    owners |= {f"{name}:counts": owner for name, owner in owners.items()}
     return {
         "state": "incomplete" if unreadable else "ready",
         "detail": " ".join(unreadable),

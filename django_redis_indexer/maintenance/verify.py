@@ -10,10 +10,10 @@ from typing import Any
 
 from ..db import state, visibility
 from ..db.connections import Connection, private
+from ..engine.reader import Lost
 from ..schema.sources import tables_of
 from ..storage.encoding import END
 from ..sync.catchup import BATCH, Budget, CatchUp
-from ..sync.generations import Lost
 from ..sync.handle import IndexHandle
 from ..sync.live import NotBuilt, require_own
 from ..sync.rebuild import rebuild
@@ -107,7 +107,7 @@ class _Check:
             self.connection, ids, self.generation.view.condition
         )
         self.report.unreadable |= unreadable
-        if any(record.count(END) != len(self.schema.cells) for record in held.values()):
+        if any(record.count(END) + 1 != self.schema.slots for record in held.values()):
             raise Lost(f"A record of {self.schema.label} is damaged.")
         return {i: (held.get(i), rows.get(i)) for i in ids if held.get(i) != rows.get(i)}
 

@@ -5,11 +5,10 @@ from typing import Any
 
 from django.core.exceptions import FieldError
 
-from ..indexes.score import ScoreIndex
-from ..indexes.word import WordIndex
 from ..schema.binding import Schema
 from ..schema.paths import Column, InvalidDeclaration, resolve_column, split_path
 from ..schema.proposals import is_declared, spelled
+from ..schema.sorted import SCORED_KINDS
 from ..storage.encoding import codec_for
 
 _EQUALITY = ("exact", "in", "isnull")
@@ -116,10 +115,10 @@ def advise_search(schema: Schema, named: Any, boost: str | None) -> str:
     texts = [f for f in schema.model._meta.concrete_fields if _is_text(f)]
     prose = [f.name for f in texts if f.get_internal_type() == "TextField" or f.name in _PROSE]
     paths = named or prose or [field.name for field in texts[:1]]
-    if not named and any(isinstance(index, WordIndex) for index in schema.indexes):
+    if not named and any("search" in index.methods for index in schema.indexes):
         paths = []
     wanted = [_for_lookup(schema, c, "contains_word") for p in paths if (c := _column(schema, p))]
-    if boost and (column := _column(schema, boost)) and column.kind in ScoreIndex.kinds:
+    if boost and (column := _column(schema, boost)) and column.kind in SCORED_KINDS:
         wanted.append(_sorted(column))
     lacking = [each for each in wanted if each and not is_declared(schema, each)]
     return joined([_advice(schema, "this search", each, "filter") for each in lacking])
@@ -181,7 +180,7 @@ def _for_lookup(schema: Schema, column: Column, lookup: str) -> str | None:
 def _sorted(column: Column) -> str | None:
     if column.is_array or column.kind == "point":
         return None
-    return spelled("ScoreIndex" if column.kind in ScoreIndex.kinds else "LexIndex", column.path)
+    return spelled("ScoreIndex" if column.kind in SCORED_KINDS else "LexIndex", column.path)
 
 
 def _advice(schema: Schema, need: str, declaration: Any, method: str) -> str:

@@ -11,10 +11,13 @@ from typing import Any, TypeVar
 from django.core.exceptions import FieldError
 from django.db import DEFAULT_DB_ALIAS, connections
 
+from ..engine.explain import explain
+from ..engine.filters import NOTHING, Filter, Predicate, Test
+from ..engine.planner import Plan
+from ..engine.scores import Order
+from ..engine.structures import Cell
 from ..exceptions import IndexUnavailable, NotIndexed
 from ..schema.binding import Schema
-from ..schema.filters import NOTHING, Node, Predicate, Test
-from ..schema.structures import Cell
 from ..signals import query_executed
 from ..storage.steps import Steps
 from ..sync import usage
@@ -24,12 +27,10 @@ from ..sync.handle import handle_of
 from ..sync.replicas import primary_of
 from .compat import projections, querysets
 from .fallback import OnlySQL, allow_fallback, refuse_or_report, writing
+from .fitting import Incomplete, Lacking, parts_of, require
 from .lookups import in_default_zone
-from .redis.explain import explain
-from .redis.fitting import Incomplete, Lacking, parts_of, require
-from .redis.planner import Plan
-from .redis.reader import FromRedis, Reader, read, refuses_writes, resolved
-from .spec import Order, Spec, asked_order
+from .reading import FromRedis, LiveReader, read, refuses_writes, resolved
+from .spec import Spec, asked_order
 from .sql.caches import uncached
 from .sql.in_python import LookupRules
 from .sql.query import IndexedQuery
@@ -120,7 +121,7 @@ class Evaluation:
 
     # From Redis.
 
-    def _checked(self, from_redis: FromRedis[T], reader: Reader, spec: Spec) -> Steps[T]:
+    def _checked(self, from_redis: FromRedis[T], reader: LiveReader, spec: Spec) -> Steps[T]:
         self.retyped = retyped = reader.generation.retyped
         if retyped and retyped.intersection({*self.used}.union(*map(parts_of, spec.filters))):
             raise OnlySQL
@@ -145,9 +146,8 @@ class Evaluation:
         return plan.sort(order, spec.reverse)
 
     def explain(self) -> Steps[str]:
-        def from_redis(reader: Reader, spec: Spec) -> Steps[str]:
-            spec = spec if self.ordered else spec._replace(start=0, stop=None)
-            return explain(reader, self.plan(spec), spec)
+        def from_redis(reader: LiveReader, spec: Spec) -> Steps[str]:
+            return explain(reader, self.plan(spec), bool(spec.scores))
 
         def from_sql(rows: Any) -> str:
             return f"SQL answers for {self.schema.label}:\n{projections.statement(rows)}"
@@ -196,7 +196,7 @@ class Evaluation:
 _reported: dict[Any, float] = {}  # When this process may next say that it uses each cell.
 
 
-def _unreported(filters: Sequence[Node], cells: Sequence[Any]) -> list[str]:
+def _unreported(filters: Sequence[Filter], cells: Sequence[Any]) -> list[str]:
     """Return the cells of some filters, and others, that `advise` has not lately been told of."""
     nodes, used, now, news = [*filters], [*cells], time.monotonic(), []
     for node in nodes:

@@ -7,20 +7,22 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
+from ..engine.counting import Wanted, count_values
+from ..engine.filters import NOTHING, And, Filter, cells_in, conjuncts
+from ..engine.planner import Plan
+from ..engine.reader import Reader
 from ..exceptions import NotIndexed
 from ..schema.expressions import is_overridden
-from ..schema.filters import NOTHING, And, DeferredPredicate, Node, conjuncts, resolve_deferred
+from ..schema.filters import has_deferred, resolve_deferred
+from ..schema.jsonkeys import JSON_NULL, MISSING
+from ..storage.encoding import NULL
 from ..storage.steps import Steps
-from . import advice
+from . import advice, summaries
 from .compat import queries, querysets
 from .evaluation import Evaluation
 from .fallback import OnlySQL
+from .fitting import require
 from .lookups import in_default_zone, node_for, related, resolve
-from .redis import summaries
-from .redis.fitting import parts_of, require
-from .redis.planner import Plan
-from .redis.reader import Reader
-from .redis.value_counts import Wanted, count_values
 from .spec import Spec
 from .sql import summaries as sql_summaries
 from .translate import filters_without, is_about, is_own_filter
@@ -85,17 +87,18 @@ class Faceting(Evaluation):
             return None
         if not facet.edges:
             cell = summaries.facet_cell(self.schema, facet.field)
-            return Wanted(cell) if cell else None
+            nulls = (JSON_NULL, MISSING, NULL) if cell and cell.column.key else ()
+            return Wanted(cell, nulls=nulls) if cell else None
         if not all(resolve(self.schema, f"{facet.field}__{name}") for name in ("gte", "lt")):
             return None
         ranges = list(map(self._range, facet.ranges.values()))
-        return Wanted(next(part for part in parts_of(ranges[0]) if part), ranges=ranges)
+        return Wanted(cells_in(ranges[0]).pop(), ranges=ranges)
 
-    def _range(self, lookups: dict[str, Any]) -> Node:
+    def _range(self, lookups: dict[str, Any]) -> Filter:
         found: Any = [(resolve(self.schema, key), edge) for key, edge in lookups.items()]
         node = And([node_for(end.make, None, edge) for end, edge in found])
         group, now = found[0][0].column.group, resolve_deferred(node) or node
-        return related(self.schema, group, now) if group else now
+        return related(group, now) if group else now
 
     def read_spec(self) -> Spec:
         lacking = [f for f, each in zip(self.facets, self.wanted, strict=True) if not each]
@@ -130,12 +133,12 @@ class Faceting(Evaluation):
             ]
         else:
             nodes, self.kept = filters_without(self.schema, self.queryset, paths)
-        deferred = any(type(part) is DeferredPredicate for node in nodes for part in node.walk())
+        deferred = has_deferred(*nodes)
         # One that matches nothing may be a facet's own, and so must not pass for the whole query.
         filters = (And([node]) if node is NOTHING else node for node in nodes)
         return spec._replace(filters=tuple(filters), deferred=deferred)
 
-    def _is_own(self, node: Node, path: str, chosen: dict[Node, str]) -> bool:
+    def _is_own(self, node: Filter, path: str, chosen: dict[Filter, str]) -> bool:
         """Like is_own_filter(), without the time that it takes to build the Query."""
         if node in chosen:
             return is_about(self.model, chosen[node], path)
@@ -163,7 +166,12 @@ class Faceting(Evaluation):
         found = yield from count_values(reader, plan, wanted)
         return [
             {span: counts[str(n)] for n, span in enumerate(facet.ranges)}
-            or summaries.largest_first(each.cell.column, self.alias, counts, facet.limit)
+            or summaries.largest_first(
+                each.cell.column,
+                self.alias,
+                summaries.in_order(self.schema, each.cell.name, counts),
+                facet.limit,
+            )
             for facet, each, counts in zip(self.facets, wanted, found, strict=True)
         ]
 

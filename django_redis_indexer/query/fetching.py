@@ -7,22 +7,27 @@ from typing import Any, TypeVar
 from asgiref.sync import sync_to_async
 from django.db.models import Model, QuerySet, prefetch_related_objects
 
+from ..engine.counting import count
+from ..engine.matching import Collector, collect
+from ..engine.paging import page
+from ..engine.planner import Plan
+from ..engine.reader import Reader
+from ..engine.scores import Score
 from ..schema.binding import Schema
 from ..storage.batching import batches
 from ..storage.steps import Steps, arun, blocking, run
+from . import summaries
 from .advice import advise_aggregate, joined
 from .compat import projections, queries, querysets
 from .compat.querysets import MAX_GET_RESULTS, BaseQuerySet, M
 from .evaluation import Evaluation
 from .facets import Facet, Faceting
 from .fallback import note_lacking
-from .redis import ranges, summaries
-from .redis.fitting import require
-from .redis.planner import Plan
-from .redis.reader import Reader
+from .fitting import require
 from .results import Results
 from .spec import Spec
 from .sql import summaries as sql_summaries
+from .sql.in_python import collected
 
 CHUNK_SIZE = 2000
 Facets = dict[str, dict[Any, int]]
@@ -212,6 +217,20 @@ class Fetching(BaseQuerySet[M]):
             return bool(await self.filter(pk=obj.pk).aexists())
         return await super().acontains(obj)
 
+    def _redis_collect(
+        self: Any, name: str, make: Callable[[Sequence[Score]], Collector[Any, T]]
+    ) -> Steps[T]:
+        """Run a collector over the rows. ``make`` gets the query's scores, as Redis has them."""
+
+        def from_redis(reader: Reader, spec: Spec) -> Steps[T]:
+            return collect(reader, Plan(spec.schema, spec.filters), make(spec.scores))
+
+        def from_sql(rows: Any) -> T:
+            return collected(self._redis_schema, rows, make([*rows.query.scores().values()]))
+
+        own_rules = querysets.hides_rows_late(self._redis_own_class)
+        return Evaluation(self, False).answer(name, None if own_rules else from_redis, from_sql)
+
     def _redis_facets(self, fields: Sequence[str | Facet]) -> Steps[Facets]:
         facets = [each if isinstance(each, Facet) else Facet(each) for each in fields]
         rows = self.filter()  # So that a QuerySet class which refuses all reads refuses this one.
@@ -232,14 +251,14 @@ def _unchanged(rows: Any) -> Any:
 
 
 def _count(reader: Reader, spec: Spec) -> Steps[int]:
-    total = yield from ranges.count(reader, Plan(spec.schema, spec.filters))
+    total = yield from count(reader, Plan(spec.schema, spec.filters))
     return max(0, (total if spec.stop is None else min(total, spec.stop)) - spec.start)
 
 
 def _exists(reader: Reader, spec: Spec) -> Steps[bool]:
     if spec.sliced:
         return bool((yield from _count(reader, spec)))
-    return bool((yield from ranges.rows(reader, Plan(spec.schema, spec.filters), (), 0, 1)))
+    return bool((yield from page(reader, Plan(spec.schema, spec.filters), (), 0, 1)))
 
 
 def _is_unique(model: type[Model], name: str) -> bool:

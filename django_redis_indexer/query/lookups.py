@@ -15,8 +15,10 @@ from django.db.models import Field, Model, Q
 from django.utils import timezone
 from django.utils.functional import LazyObject, Promise
 
+from ..engine.filters import And, Filter, Not, Or
+from ..engine.related import for_one_related_row
 from ..schema.binding import Answer, Schema
-from ..schema.filters import And, DeferredPredicate, Node, Not, Or, for_one_related_row
+from ..schema.filters import DeferredPredicate, has_deferred, resolve_deferred
 from ..schema.paths import Column, canonical_path, has_gaps, split_path
 from ..storage.encoding import overrides
 from .compat.where_tree import lookup_origin
@@ -33,7 +35,7 @@ _OF_ARRAYS = ("overlap", "contained_by")
 class Resolved(NamedTuple):
     """What answers a key such as ``name__startswith``."""
 
-    make: Callable[[Any], Node]
+    make: Callable[[Any], Filter]
     column: Column | None
     lookup: str
     in_django: bool  # Otherwise only the index has this lookup.
@@ -84,7 +86,7 @@ def in_default_zone() -> bool:
     return not settings.USE_TZ or current() == default()
 
 
-def node_for(make: Callable[[Any], Node], column: Column | None, value: Any) -> Node:
+def node_for(make: Callable[[Any], Filter], column: Column | None, value: Any) -> Filter:
     node = make(value)
     if not (column and column.zoned):
         return node
@@ -92,8 +94,10 @@ def node_for(make: Callable[[Any], Node], column: Column | None, value: Any) -> 
     return DeferredPredicate(lambda: now() if in_default_zone() else None)
 
 
-def related(schema: Schema, group: str, node: Node) -> Node:
-    return for_one_related_row(node, [c for c in schema.cells.values() if c.group == group])
+def related(group: str, test: Filter) -> Filter:
+    if not has_deferred(test):
+        return for_one_related_row(test, group)
+    return DeferredPredicate(lambda: (now := resolve_deferred(test)) and related(group, now))
 
 
 class _NotSimple(Exception):
@@ -108,9 +112,9 @@ class SimpleFilter:
 
     def __init__(self, schema: Schema) -> None:
         self.schema, self.deferred, self.count, self.joined = schema, False, 0, False
-        self.nodes: list[Node] = []
+        self.nodes: list[Filter] = []
         self.children: list[Any] = []
-        self.keys: dict[Node, str] = {}  # Of each lookup.
+        self.keys: dict[Filter, str] = {}  # Of each lookup.
         self.relations: set[Any] = set()  # Those that the lookups so far start with.
 
     def read(self, children: Iterable[Any], negated: bool) -> bool:
@@ -128,7 +132,9 @@ class SimpleFilter:
             self.nodes = [Not(self.nodes[0] if len(self.nodes) == 1 else And(self.nodes))]
         return True
 
-    def _branch(self, child: Any, negated: bool, top: bool, depth: int) -> tuple[Node | None, Any]:
+    def _branch(
+        self, child: Any, negated: bool, top: bool, depth: int
+    ) -> tuple[Filter | None, Any]:
         """``negated`` if under any NOT, and ``top`` if under nothing but AND."""
         if type(child) is not Q or child.connector == Q.XOR or depth == MAX_DEPTH:
             raise _NotSimple
@@ -144,7 +150,7 @@ class SimpleFilter:
         node = nodes[0] if len(nodes) == 1 else (And if every else Or)(nodes)
         return Not(node) if child.negated else node, copy
 
-    def _lookup(self, child: Any, negated: bool, top: bool, _: int) -> tuple[Node, Any]:
+    def _lookup(self, child: Any, negated: bool, top: bool, _: int) -> tuple[Filter, Any]:
         key, value = child
         self.count += 1
         if (found := resolve(self.schema, key)) is None or self.count > MAX_LOOKUPS:
@@ -171,7 +177,7 @@ class SimpleFilter:
         if column and column.group:
             if self.joined or not top:
                 raise _NotSimple
-            self.joined, node = True, related(self.schema, column.group, node)
+            self.joined, node = True, related(column.group, node)
         self.keys[node] = key
         return node, (key, value)
 

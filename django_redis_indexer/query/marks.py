@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from ..engine.filters import Filter, Predicate
+from ..engine.related import Unjoined
+from ..engine.scores import Score
 from ..schema.binding import Schema
-from ..schema.filters import Node, Predicate, Score, Unjoined
 from ..schema.paths import Column
 from .lookups import Resolved, node_for, related, resolve
 
@@ -38,20 +40,20 @@ class OwnLookup:
         return column if column and column.group else None
 
     @cached_property
-    def test(self) -> Node:
+    def test(self) -> Filter:
         """The filter for a row, or for one related row."""
         return node_for(self._resolved.make, self._resolved.column, self.value)
 
     @cached_property
-    def filter(self) -> Node:
+    def filter(self) -> Filter:
         group = self.joined_column and self.joined_column.group
-        return Unjoined(related(self.schema, group, self.test)) if group else self.test
+        return Unjoined(related(group, self.test)) if group else self.test
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OwnLookup, (self.schema, self.key, self.value)
 
 
-def has_sql(node: Node) -> bool:
+def has_sql(node: Filter) -> bool:
     return type(node) is Predicate and node.sql is not None
 
 

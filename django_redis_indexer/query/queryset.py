@@ -17,13 +17,12 @@ from django.db.models import Q, QuerySet
 
 from ..conf import config
 from ..db.rows import condition_of
+from ..engine.filters import NOTHING, Filter
+from ..engine.scores import Score, SortKey
 from ..exceptions import NotIndexed
-from ..indexes.geo import Distance, GeoIndex
-from ..indexes.word import WordIndex
+from ..indexes.words.ranking import Options, Search
+from ..indexes.words.suggestions import suggestion
 from ..schema.binding import Schema
-from ..schema.filters import NOTHING, Node, Score, SortKey
-from ..search.ranking import Options, Search
-from ..storage import geometry
 from ..storage.steps import arun, run
 from .advice import advise_distance, advise_search
 from .compat import projections, queries, querysets, subclasses, where_tree
@@ -38,7 +37,6 @@ from .spec import Spec, lookups_order, ordering_of
 from .sql.lookups import add_filter, marked
 from .sql.matching import ScoreValue
 from .sql.query import IndexedQuery
-from .suggesting import suggestion
 from .translate import translate
 from .writes import locked_for_writing
 
@@ -157,7 +155,7 @@ class RedisQuerySet(Fetching[M]):
         return self._redis_then(lazy, spec, call)
 
     @property
-    def _redis_chosen(self) -> dict[Node, str]:
+    def _redis_chosen(self) -> dict[Filter, str]:
         """The key of each lookup that the caller has added, while the query is lazy."""
         calls = self._redis_lazy.calls if self._redis_lazy else ()
         own = (args[-1] for call, args, chooses in calls if call is _filtered and chooses)
@@ -210,20 +208,20 @@ class RedisQuerySet(Fetching[M]):
         return await arun(suggestion(self, text, fields, prefix))
 
     def nearest(self, name: str, centre: Any, *, to_attr: str = "distance") -> Self:
-        """Keep the rows that have a location, nearest first, each with its distance as a D."""
-        index = self._redis_geo_index(name)
-        return self._redis_scored(Distance(index, index.point(centre), to_attr), descending=False)
+        """Keep the rows that have a place, nearest first, each with its distance."""
+        self._redis_distances(name)
+        return self._redis_scored(
+            self._redis_schema.nearest(name, centre, to_attr), descending=False
+        )
 
     def distance(self, name: str, first: Any, second: Any) -> D:
         """Return the distance between two points or instances."""
-        start, end = map(self._redis_geo_index(name).point, (first, second))
-        return Distance.present(geometry.haversine_from(start)(end.lat, end.lon))
+        return self._redis_distances(name).distance(first, second)  # type: ignore[no-any-return]
 
-    def _redis_geo_index(self, name: str) -> GeoIndex:
-        index = self._redis_schema.named.get(name)
-        if not isinstance(index, GeoIndex):
+    def _redis_distances(self, name: str) -> Any:
+        if name not in self._redis_schema.distances:
             raise refusal(self._redis_schema, self.db, advise_distance(self._redis_schema, name))
-        return index
+        return self._redis_schema.distances[name]
 
     def _redis_scored(self, score: Score, descending: bool) -> Self:
         if self._redis_is_sliced:
@@ -347,17 +345,8 @@ def _within_condition(rows: Any) -> Any:
 
 def own_methods(schema: Schema) -> list[str]:
     """Return those of our methods that take the place of any that the model has of that name."""
-    kinds = set(map(type, schema.indexes))
-    words, places = (
-        any(issubclass(each, kind) for each in kinds) for kind in (WordIndex, GeoIndex)
-    )
-    return [
-        "facets",
-        "afacets",
-        "to_queryset",
-        *["search", "suggest", "asuggest"] * words,
-        *["nearest", "distance"] * places,
-    ]
+    brought = [name for index in schema.indexes for name in index.methods]
+    return ["facets", "afacets", "to_queryset", *["nearest"] * bool(schema.distances), *brought]
 
 
 @lru_cache(maxsize=1024)

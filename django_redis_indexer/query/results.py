@@ -1,17 +1,23 @@
 """From hits to what a QuerySet yields: out of their records if those suffice, else by one query."""
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from itertools import groupby
-from operator import methodcaller
-from typing import Any
+from operator import itemgetter, methodcaller
+from typing import Any, NamedTuple
 
 from django.db import connections
 from django.db.models import DateTimeField, QuerySet
 
 from ..db.rows import RowsByKey, content_types, is_backend_converter
-from ..schema.binding import Schema
+from ..engine.paging import page
+from ..engine.reader import Reader
+from ..engine.records import MARK
+from ..engine.scores import Hit
+from ..engine.structures import Cell
+from ..schema.binding import NOT_STORED, Schema
 from ..schema.paths import Column, canonical_path
 from ..storage.encoding import END, NULL, has_conversion, overrides, value_field
 from ..storage.steps import Steps
@@ -19,9 +25,6 @@ from ..sync.handle import IndexHandle, handle_of
 from .compat import projections, queries, querysets
 from .compat.projections import Projection
 from .evaluation import Evaluation
-from .redis import ranges
-from .redis.hits import Hit
-from .redis.reader import Reader
 from .spec import Spec
 from .sql.caches import uncached
 from .sql.keysets import PlaceInList, key_in
@@ -30,6 +33,7 @@ from .translate import lists_keys
 Convert = Callable[[Any], Any]
 MAX_PAGE = 300  # The keys of so many rows fit in any database's statement.
 _parse = json.JSONDecoder().raw_decode
+_MARKS = re.compile(rf"{MARK}[\d.]+")
 
 
 def _from_db(field: Any, alias: str) -> list[Convert]:
@@ -57,15 +61,6 @@ def _unless_none(convert: Convert, value: Any) -> Any:
     return None if value is None else convert(value)
 
 
-@lru_cache(maxsize=1024)
-def _stored_conversions(schema: Schema, alias: str) -> list[tuple[int, Convert]]:
-    steps: list[tuple[int, Convert]] = []
-    for position, (field, _, codec) in enumerate(schema.stored):
-        loads: list[Convert] = [partial(_unless_none, codec.load)] if codec.load else []
-        steps += [(position, convert) for convert in (*loads, *_from_db(field, alias))]
-    return steps
-
-
 def _converted(rows: list[Any], conversions: Sequence[tuple[int, Convert]]) -> list[Any]:
     for position, convert in conversions:
         for row in rows:
@@ -73,13 +68,35 @@ def _converted(rows: list[Any], conversions: Sequence[tuple[int, Convert]]) -> l
     return rows
 
 
-def _stored_values(schema: Schema, alias: str, hits: Sequence[Hit]) -> Any:
-    """Return None if a release that lacks one of the fields has written some of the rows."""
-    rows, _ = _parse(f"[{','.join([hit[0].rpartition(END)[2] for hit in hits])}]")
-    if schema.stored and not all(rows):
-        return None
-    conversions = _stored_conversions(schema, alias)
-    return _converted(rows, conversions) if conversions else rows
+class _Stored(NamedTuple):
+    """How to get some fields out of records."""
+
+    first: int  # The slot of the first stored value.
+    places: list[int] | None  # Of the fields among the stored values, unless those are just these.
+    conversions: list[tuple[int, Convert]]
+
+    def values(self, hits: Sequence[Hit]) -> list[Any] | None:
+        """Return None if Redis lacks one of the values."""
+        first, places = self.first, self.places
+        text = "],[".join([hit[0].split(END, first)[first] for hit in hits])
+        if MARK in text:  # A large value that nobody has asked for.
+            text = _MARKS.sub("null", text)
+        rows, _ = _parse(f"[[{text.replace(END, ',')}]]")
+        if places is not None:
+            rows = [[row[at] for at in places] for row in rows]
+        if NOT_STORED in text and any({} in row for row in rows):
+            return None
+        return _converted(rows, self.conversions) if self.conversions else rows
+
+
+@lru_cache(maxsize=1024)
+def _stored(schema: Schema, alias: str, places: tuple[int, ...]) -> _Stored:
+    steps: list[tuple[int, Convert]] = []
+    for position, item in enumerate(schema.stored[at] for at in places):
+        loads: list[Convert] = [partial(_unless_none, item.codec.load)] if item.codec.load else []
+        steps += [(position, convert) for convert in (*loads, *_from_db(item.field, alias))]
+    is_all = places == tuple(range(len(schema.stored)))
+    return _Stored(len(schema.blank), None if is_all else list(places), steps)
 
 
 @lru_cache(maxsize=1024)
@@ -96,13 +113,47 @@ def decoder(column: Column, alias: str) -> Convert:
     return decode
 
 
+class _Sources(NamedTuple):
+    """Where Redis has what a projection asks for."""
+
+    places: tuple[int, ...]  # Among the stored values. An instance's fields come first.
+    columns: list[int | Cell | str]  # For each other value: one of those, a cell or a score's name.
+    slots: tuple[int, ...]  # Of the record.
+
+
 @lru_cache(maxsize=1024)
-def _places(schema: Schema, names: tuple[str, ...]) -> list[int] | None:
-    """Return these fields' places in a record: None if it lacks any, [] if it has just these."""
-    stored = tuple(item.field.attname for item in schema.stored)
-    if not set(names) <= set(stored):
+def _sources(
+    schema: Schema, projection: Projection, scores: tuple[str, ...], retyped: frozenset[Cell]
+) -> _Sources | None:
+    """Return None if only SQL has some of it."""
+    (kind, names, computed), paths = projection, [item.path for item in schema.stored]
+    whole, attnames = kind is projections.INSTANCES, [item.field.attname for item in schema.stored]
+    if names is None or (whole and not set(names) <= set(attnames)):
         return None
-    return [] if names == stored else [stored.index(name) for name in names]
+    places, meant = [attnames.index(name) for name in names] if whole else [], dict(computed)
+    columns: list[int | Cell | str] = []
+    for name in (meant.get(name, name) for name in (meant if whole else names)):
+        cell = schema.cells.get(path := canonical_path(schema.model, name))
+        column = cell and cell.column
+        if name in scores:
+            columns.append(name)
+        elif path in paths:
+            columns.append(len(places))
+            places.append(paths.index(path))
+        elif (
+            not (cell and column)
+            or cell.group
+            or column.zoned
+            or column.key
+            or cell in retyped
+            or column.has_loose_equality
+        ):
+            return None
+        else:
+            columns.append(cell)
+    slots = [len(schema.blank) + at for at in places]
+    slots += [each.position for each in columns if isinstance(each, Cell)]
+    return _Sources(tuple(places), columns, tuple(slots))
 
 
 def _selects_itself(field: Any) -> bool:
@@ -130,16 +181,14 @@ def _compiled_page(
 class Results(Evaluation):
     """A read of the rows themselves."""
 
-    places: list[int] | None = None  # Of the fields in a record, unless only SQL has them.
-
     def hits(self, reader: Reader, spec: Spec) -> Steps[list[Hit]]:
         plan, self.scores = self.plan(spec), spec.scores
         self.projection: Projection = self.queryset._redis_projection
-        kind, names, _ = self.projection
-        if names is not None:
-            self.places = _places(self.live_schema, names) if kind is projections.INSTANCES else []
-        ids_suffice = self.places is None and not reader.unreadable
-        return ranges.rows(reader, plan, spec.scores, spec.start, spec.stop, ids_suffice)
+        names = tuple([score.name for score in spec.scores]) if spec.scores else ()
+        self.sources = _sources(self.live_schema, self.projection, names, self.retyped)
+        reader.slots = self.sources.slots if self.sources else ()
+        ids_suffice = not (self.sources or reader.unreadable)
+        return page(reader, plan, spec.scores, spec.start, spec.stop, ids_suffice)
 
     def items(self, hits: Sequence[Hit]) -> Steps[list[Any]]:
         if not hits and self.projection.names is not None:  # Or Django may have an error to raise.
@@ -153,25 +202,23 @@ class Results(Evaluation):
 
     def _from_records(self, hits: Sequence[Hit]) -> list[Any] | None:
         """Return None if Redis does not hold all that is asked for."""
-        (kind, names, computed), places = self.projection, self.places
-        if names is None or places is None:
+        (kind, names, computed), sources = self.projection, self.sources
+        if names is None or sources is None:
             return None
-        if (rows := _stored_values(self.live_schema, self.alias, hits)) is None:
+        rows: list[Any] | None = []
+        if sources.places:
+            rows = _stored(self.live_schema, self.alias, sources.places).values(hits)
+        elif any(map(self._unreadable_in, hits)):
             return None
-        whole = kind is projections.INSTANCES
-        if whole and not (computed or places):
-            return self._instances(names, rows, hits)
-        meant = dict(computed)
-        columns: Any = [
-            self._column(meant.get(n, n), hits, rows) for n in (meant if whole else names)
-        ]
-        if None in columns:
+        if rows is None:
             return None
-        if not whole:
+        columns = [self._column(source, hits, rows) for source in sources.columns]
+        if kind is not projections.INSTANCES:
             return self.projection.items(columns)
-        rows = [[row[n] for n in places] for row in rows] if places else rows
-        made = self._instances(names, rows, hits)
-        for name, column in zip(meant, columns, strict=True):
+        made = self._instances(
+            names, [row[: len(names)] for row in rows] if columns else rows, hits
+        )
+        for (name, _), column in zip(computed, columns, strict=True):
             for instance, value in zip(made, column, strict=True):
                 setattr(instance, name, value)
         return made
@@ -187,32 +234,29 @@ class Results(Evaluation):
                 setattr(instance, name, present(hit[position]))
         return instances
 
-    def _column(self, name: str, hits: Sequence[Hit], stored: list[Any]) -> list[Any] | None:
-        for position, score in enumerate(self.scores, 1):
-            if score.name == name:
-                return [score.present(hit[position]) for hit in hits]
-        path = canonical_path(self.live_schema.model, name)
-        for position, item in enumerate(self.live_schema.stored):
-            if item.path == path:
-                return [row[position] for row in stored]
-        cell = self.live_schema.cells.get(path)
-        if not (cell and cell.column) or cell.group or cell.column.zoned or cell.column.key:
-            return None
-        if cell in self.retyped or cell.column.has_loose_equality:  # Its codec may round it.
-            return None
-        decode = decoder(cell.column, self.alias)
-        return [decode(hit[0].split(END, cell.position + 1)[cell.position]) for hit in hits]
+    def _column(self, source: int | Cell | str, hits: Sequence[Hit], rows: list[Any]) -> list[Any]:
+        if isinstance(source, int):
+            return list(map(itemgetter(source), rows))
+        if isinstance(source, str):
+            at = [score.name for score in self.scores].index(source)
+            return [self.scores[at].present(hit[at + 1]) for hit in hits]
+        decode, at = decoder(source.column, self.alias), source.position
+        return [decode(hit[0].split(END, at + 1)[at]) for hit in hits]
 
     def _from_database(self, hits: Sequence[Hit]) -> list[Any]:
         """An instance defers a field whose value cannot be read, so that the page does not fail."""
         runs = [(fields, list(run)) for fields, run in groupby(hits, self._unreadable_fields)]
         return [item for fields, run in runs or [([], [])] for item in self._by_keys(run, fields)]
 
+    def _unreadable_in(self, hit: Hit) -> list[str]:
+        at = self.schema.unreadable.position
+        cells = hit[0].split(END, at + 1)
+        return self.schema.unreadable_in(cells) if len(cells) > at else []
+
     def _unreadable_fields(self, hit: Hit) -> list[str]:
-        schema = self.schema
-        if not (hit[0].endswith(f"{END}[]") and self.projection.has_instances):
+        if not ((names := self._unreadable_in(hit)) and self.projection.has_instances):
             return []
-        names, model = schema.unreadable_in(hit[0].split(END)), schema.model
+        model = self.schema.model
         fields = (field.name for field in model._meta.concrete_fields)
         return [name for name in fields if canonical_path(model, name) in names]
 

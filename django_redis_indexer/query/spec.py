@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 from django.db.models import F, OrderBy
 
+from ..engine.filters import Filter, Predicate, conjuncts
+from ..engine.scores import Order, Score, SortKey
 from ..exceptions import NotIndexed
 from ..schema.binding import Schema
 from ..schema.expressions import is_overridden
-from ..schema.filters import Node, Predicate, Score, SortKey, conjuncts
 from ..schema.paths import can_be_null, canonical_path, split_path
 from .advice import advise_ordering, computed, joined
 
@@ -18,7 +19,7 @@ class Spec(NamedTuple):
     """Small queries copy it by position, as _replace() is slow: add a field only at the end."""
 
     schema: Schema
-    filters: tuple[Node, ...] = ()  # All must hold.
+    filters: tuple[Filter, ...] = ()  # All must hold.
     order: tuple[SortKey, ...] | None = None  # None leaves it to the lookups and Meta.ordering.
     reverse: bool = False
     start: int = 0
@@ -40,7 +41,6 @@ class Spec(NamedTuple):
         return Spec(*self[:4], start, stop, *self[6:])
 
 
-Order = tuple[SortKey, ...]
 _BY_SQL = "Use to_queryset().order_by() for it."
 
 
@@ -138,18 +138,8 @@ def asked_order(spec: Spec, model: Any) -> Order:
     return order
 
 
-def lookups_order(filters: Iterable[Node]) -> Order:
+def lookups_order(filters: Iterable[Filter]) -> Order:
     for node in conjuncts(filters):
         if type(node) is Predicate and node.order:
             return node.order
     return ()
-
-
-def total_order(schema: Schema, order: Order, reverse: bool) -> Order:
-    """Break ties by primary key, in the direction of the last key."""
-    keys, pk = [], schema.key.cell
-    for key in order:
-        keys.append(key._replace(descending=not key.descending) if reverse else key)
-        if key.by is pk:
-            return tuple(keys)
-    return (*keys, SortKey(pk, keys[-1].descending if keys else reverse))

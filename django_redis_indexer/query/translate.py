@@ -10,22 +10,13 @@ from django.db import connections
 from django.db.models import Q, Value
 
 from ..db.column_types import retyped_cells
+from ..engine.filters import NOTHING, And, Filter, Not, Or, Xor
+from ..engine.related import Unjoined
+from ..engine.scores import Score
 from ..exceptions import NotIndexed, QueryTooLarge
 from ..schema.as_indexed import is_encoded
 from ..schema.binding import Answer, Schema
-from ..schema.filters import (
-    LACKS_KEY,
-    NOTHING,
-    And,
-    DeferredPredicate,
-    Node,
-    Not,
-    Or,
-    Score,
-    Unjoined,
-    Xor,
-    resolve_deferred,
-)
+from ..schema.filters import LACKS_KEY, DeferredPredicate, has_deferred, resolve_deferred
 from ..schema.paths import Column, Prepared, WrongType, can_be_null, canonical_path, split_path
 from ..storage.encoding import codec_for
 from .advice import advise, computed, joined
@@ -42,10 +33,10 @@ from .compat.where_tree import (
     leaves,
 )
 from .fallback import OnlySQL
+from .fitting import parts_of
 from .guarantees import is_guaranteed
 from .lookups import BAD_VALUE, answer_for, node_for, related, resolve
 from .marks import Condition, OwnLookup, needs_keys
-from .redis.fitting import parts_of
 from .spec import Spec, lookups_order, parse_ordering
 
 _BRANCHES = {Q.AND: And, Q.OR: Or, Q.XOR: Xor}
@@ -85,7 +76,7 @@ def translate(schema: Schema, given: Any, alias: str, ordered: bool) -> Spec:
         raise OnlySQL
     scores = [each for each in named.values() if isinstance(each, Score)]
     scores += [by for by, *_ in order or () if isinstance(by, Score) and by not in scores]
-    deferred = any(type(part) is DeferredPredicate for node in filters for part in node.walk())
+    deferred = has_deferred(*filters)
     slice_ = outline.start, outline.stop
     return Spec(schema, tuple(filters), order, outline.reverse, *slice_, tuple(scores), deferred)
 
@@ -107,7 +98,7 @@ def annotations_of(schema: Schema, outline: queries.Outline) -> dict[str, Any]:
     return found
 
 
-def context_of(schema: Schema, query: Any, alias: str) -> tuple[list[Node], bool]:
+def context_of(schema: Schema, query: Any, alias: str) -> tuple[list[Filter], bool]:
     """Return those of a query's filters that an index can test now, and whether that is all.
 
     They narrow the list of keys that SQL is given for a lookup which it lacks.
@@ -119,7 +110,7 @@ def context_of(schema: Schema, query: Any, alias: str) -> tuple[list[Node], bool
         found = translator.conjunction(part)
         # Under NOT, a list that its own filter had narrowed would let other rows in.
         nested = any(type(clause) is not Note and lists_keys(clause) for clause in part)
-        deferred = any(type(each) is DeferredPredicate for node in found for each in node.walk())
+        deferred = has_deferred(*found)
         for_sql = any(retyped & parts_of(node) for node in found)
         if nested or deferred or for_sql or translator.missing or translator.only_sql:
             whole = False
@@ -130,12 +121,12 @@ def context_of(schema: Schema, query: Any, alias: str) -> tuple[list[Node], bool
 
 def filters_without(
     schema: Schema, rows: Any, paths: Sequence[str | None]
-) -> tuple[list[Node], list[set[int]]]:
+) -> tuple[list[Filter], list[set[int]]]:
     """Return some filters, and for each path those that stand if its own are left out."""
     if (query := queries.as_compiled(rows.query, rows.db)) is None:
         raise OnlySQL
     clauses = [each for each in where_tree.conjuncts(query) if not is_guaranteed(schema, each)]
-    translator, nodes, found = Translator(schema, rows.db), list[Node](), list[set[int]]()
+    translator, nodes, found = Translator(schema, rows.db), list[Filter](), list[set[int]]()
     places: dict[tuple[int, ...], int] = {}
     for path in paths:
         found.append(set())
@@ -209,7 +200,7 @@ class Translator:
         self.only_sql = False
         self.groups: defaultdict[str, set[str]] = defaultdict(set)  # By the alias of their join.
 
-    def filters(self, query: Any, condition: Condition | None = None) -> list[Node]:
+    def filters(self, query: Any, condition: Condition | None = None) -> list[Filter]:
         clauses = where_tree.conjuncts(query)
         whole = Junction(Q.AND, False, tuple(clauses))
         # Redis has no row outside the condition, and knows of no join that drops rows by itself.
@@ -221,7 +212,7 @@ class Translator:
         self.only_sql |= not all(_implies(whole, need, False) for need in needs)
         return self.conjunction([each for each in clauses if not is_guaranteed(self.schema, each)])
 
-    def conjunction(self, clauses: Sequence[Clause]) -> list[Node]:
+    def conjunction(self, clauses: Sequence[Clause]) -> list[Filter]:
         """Lookups through one to-many join are about the same related row."""
         nodes = []
         for part in _components(clauses):
@@ -236,15 +227,15 @@ class Translator:
                 nodes.append(self._related(found[0] if len(found) == 1 else And(found), joins))
         return nodes
 
-    def _related(self, node: Node, joins: set[str]) -> Node:
+    def _related(self, node: Filter, joins: set[str]) -> Filter:
         groups = [group for alias in sorted(joins) for group in self.groups[alias]]
         if len(set(groups)) < len(groups) or any(len(self.groups[alias]) > 1 for alias in joins):
             return self._give_up()  # A record has each path's related rows once, and by that path.
         for group in groups:
-            node = related(self.schema, group, node)
+            node = related(group, node)
         return node
 
-    def node(self, clause: Clause, odd: bool, sign: int) -> Node:
+    def node(self, clause: Clause, odd: bool, sign: int) -> Filter:
         """``odd`` if SQL's unknown must count as true here, since an odd number of NOTs follow.
 
         ``sign`` is 1 if rows that fail the clause can only fail the query, and otherwise not.
@@ -275,7 +266,7 @@ class Translator:
         except (FieldError, *BAD_VALUE):  # SQL refuses it too, or has a meaning of its own for it.
             return self._give_up()
 
-    def _child(self, clause: Clause, odd: bool, sign: int) -> Node:
+    def _child(self, clause: Clause, odd: bool, sign: int) -> Filter:
         """A search is over all related rows, also where it stands beside a lookup of one."""
         node = self.node(clause, odd, sign)
         return Unjoined(node) if isinstance(mark_of(clause), Score) else node
@@ -292,20 +283,20 @@ class Translator:
         """A key of a JSONField may be missing when the field is not NULL."""
         return any(answer_for(self.schema, path, LACKS_KEY) for path in test.paths)
 
-    def _give_up(self, advice: str | None = None) -> Node:
+    def _give_up(self, advice: str | None = None) -> Filter:
         if advice:
             self.missing.append(advice)
         else:
             self.only_sql = True
         return NOTHING
 
-    def _same_row(self, clause: SameRow) -> Node:
+    def _same_row(self, clause: SameRow) -> Filter:
         query = queries.as_compiled(clause.query, self.alias)
         if query is None or not queries.picks_rows(query):
             return self._give_up()
         return Unjoined(And(self.filters(query)))
 
-    def _note(self, note: Note) -> Node:
+    def _note(self, note: Note) -> Filter:
         mark = note.mark
         if isinstance(mark, Excluded):
             return self._excluded(mark, note.tied)
@@ -313,7 +304,7 @@ class Translator:
             return self._give_up()
         return mark.filter if isinstance(mark, OwnLookup | Score) else And(())
 
-    def _excluded(self, mark: Excluded, tied: bool) -> Node:
+    def _excluded(self, mark: Excluded, tied: bool) -> Filter:
         if (found := resolve(self.schema, mark.key)) is None:
             path, _, lookup = mark.key.rpartition("__")
             if not (path and where_tree.lookup_origin(self.schema, path, lookup)):
@@ -325,9 +316,9 @@ class Translator:
             return self._give_up()
         if not (mark.as_indexed or value is None or self._agrees(column, found.lookup, 0)):
             return self._give_up(_by_own_rules(mark.key))
-        return Unjoined(related(self.schema, column.group, node_for(found.make, column, value)))
+        return Unjoined(related(column.group, node_for(found.make, column, value)))
 
-    def _comparison(self, test: Comparison, odd: bool, sign: int) -> Node:
+    def _comparison(self, test: Comparison, odd: bool, sign: int) -> Filter:
         answers = ((path, answer_for(self.schema, path, test.lookup)) for path in test.paths)
         path, answer = next((pair for pair in answers if pair[1]), (test.paths[0], None))
         if answer is None:
@@ -355,13 +346,13 @@ class Translator:
             return self._give_up()
         return DeferredPredicate(partial(self._run, value, test.lookup, make, bool(column)))
 
-    def _make(self, answer: Answer, unknown: Answer | None, value: Any) -> Node:
+    def _make(self, answer: Answer, unknown: Answer | None, value: Any) -> Filter:
         node = node_for(*answer, value)
         return Or([node, unknown.make(True)]) if unknown else node
 
     def _run(
-        self, inner: Inner, lookup: str, make: Callable[[Any], Node], single: bool
-    ) -> Node | None:
+        self, inner: Inner, lookup: str, make: Callable[[Any], Filter], single: bool
+    ) -> Filter | None:
         found = inner.values(self.alias)
         if not found or None in found:  # SQL has rules of its own for these.
             return NOTHING if found == [] and lookup == "in" else None

@@ -6,10 +6,11 @@ from typing import Any
 
 from django.db.models import Q
 
+from ..engine.filters import And, Between, Filter, Not, Predicate
+from ..engine.related import Related
+from ..engine.structures import Cell, Postings, Terms, Values
 from ..storage.encoding import NULL, PAST, Range, complement, equal_to, union
-from .filters import And, Between, Node, Not, Predicate, Related
 from .paths import Column
-from .structures import Cell, Postings, Terms, Values
 
 # The elements' cell is the same for an array that is NULL, is empty, or has only NULL in it.
 _WHOLE, _WITH_NULL = "0", "1"
@@ -30,20 +31,22 @@ class ArrayLookups:
     def contains(self, values: Any) -> Predicate:
         spans = self._spans(values)
         test = And([Between(self.state, [("", NULL)]), *(self._any([span]) for span in spans)])
-        terms = [Terms(self.postings, [span]) for span in spans]
+        terms = [Terms(self.postings, (span,)) for span in spans]
         return self._lookup("contains", values, test, terms)
 
     def overlap(self, values: Any) -> Predicate:
         spans = self._spans(values)
-        return self._lookup("overlap", values, self._any(spans), [Terms(self.postings, spans)])
+        return self._lookup(
+            "overlap", values, self._any(spans), [Terms(self.postings, tuple(spans))]
+        )
 
     def contained_by(self, values: Any) -> Predicate:
         others = complement([*self._spans(values), (NULL, NULL + PAST)])
         test = And([Between(self.state, [equal_to(_WHOLE)]), Not(self._any(others))])
         return self._lookup("contained_by", values, test, [])
 
-    def _any(self, spans: list[Range]) -> Node:
-        return Related(Between(self.cell, spans), [self.cell])
+    def _any(self, spans: list[Range]) -> Filter:
+        return Related(Between(self.cell, spans), self.column.path)
 
     def _spans(self, values: Iterable[Any]) -> list[Range]:
         """SQL has its own rules for NULL, and cuts a value to the size of the column."""
@@ -55,7 +58,7 @@ class ArrayLookups:
                 raise ValueError(f"No element of {self.column.path} can be {item!r}.")
         return union(equal_to(self.column.encode(item)) for item in items)
 
-    def _lookup(self, name: str, values: Any, test: Node, terms: list[Terms]) -> Predicate:
+    def _lookup(self, name: str, values: Any, test: Filter, terms: list[Terms]) -> Predicate:
         path = self.column.path
         sql = Q((f"{path}__{name}", list(values)), (f"{path}__isnull", False))
         return Predicate(test, lambda _: sql, terms=terms, exact=bool(terms))

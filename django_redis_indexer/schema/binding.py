@@ -2,43 +2,34 @@
 
 import json
 from base64 import b85encode
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
-from functools import lru_cache, partial
+from functools import partial
 from hashlib import blake2b
-from itertools import product
-from operator import ne
 from typing import Any, NamedTuple
-from zlib import crc32
 
 from django.db.models import Model, Q
 
+from ..engine.filters import Filter
+from ..engine.layout import Layout
+from ..engine.scores import Score
+from ..engine.structures import Cell, Cells, Structure, Values
 from ..storage.encoding import END, NULL, PAST, SEP, Codec, codec_for, encode_text
 from ..storage.packing import Packing, packing_for
 from .arrays import ArrayLookups, array_state
 from .expressions import ComputedField
-from .filters import Comparisons, KeyComparisons, Node
+from .filters import Comparisons, KeyComparisons
 from .paths import Column, InvalidDeclaration, canonical_path, resolve_column, split_path
 from .primary import PrimaryKey
-from .structures import (
-    Cell,
-    Cells,
-    Dictionary,
-    PackedColumn,
-    Posting,
-    Postings,
-    SortedSet,
-    Structure,
-    Structures,
-    Values,
-)
 
 _ONLY_FOR = {"array": "Use a SetIndex.", "point": "Use a GeoIndex, with no lat and lon."}
 
 
 class Index:
     """A declaration. Each model that has it binds a copy of its own."""
+
+    methods: tuple[str, ...] = ()  # Those of the QuerySet that it makes useful.
 
     def __init__(self, field: str, **options: Any) -> None:
         if not isinstance(field, str):
@@ -57,6 +48,10 @@ class Index:
 
     def bind(self, schema: "Schema") -> None:
         """Add this index's cells, sorted sets and lookups to the schema."""
+        raise NotImplementedError
+
+    def nearest(self, value: Any) -> Score:
+        """Return how far each row is from a value, if bind() has called answer_nearest()."""
         raise NotImplementedError
 
     def column(self, schema: "Schema", path: str, kinds: Sequence[str] = ()) -> Column:
@@ -83,8 +78,12 @@ class Index:
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(END, ":")).encode
 
 
+NOT_STORED = "{}"  # The slot of a value that a page must read from the database.
+MAX_UNASKED = 16_000  # Characters of an indexed value. Redis holds a longer one only for ``store``.
+
+
 class Answer(NamedTuple):
-    make: Callable[[Any], Node]
+    make: Callable[[Any], Filter]
     column: Column | None  # The column whose relation and time zone the lookup follows.
 
 
@@ -92,9 +91,22 @@ class Stored(NamedTuple):
     field: Any
     path: str
     codec: Codec
+    is_asked_for: bool  # By ``store``. Otherwise it is stored only as it is indexed anyway.
+
+    def slots(self, rows: Sequence[Values]) -> list[str]:
+        """Return each row's value as JSON."""
+        values, dump = [row[self.path] for row in rows], self.codec.dump
+        values = [None if each is None else dump(each) for each in values] if dump else values
+        if self.codec.kind == "array":
+            slots = [_dumps(each).replace(END, ",") for each in values]
+        else:  # Starting the encoder takes longer than a value does. It escapes END in strings.
+            slots = _dumps(values)[1:-1].split(END)
+        if self.is_asked_for or max(map(len, slots)) <= MAX_UNASKED:
+            return slots
+        return [slot if len(slot) <= MAX_UNASKED else NOT_STORED for slot in slots]
 
 
-class Schema:
+class Schema(Layout):
     # The cells and structures that the live index lacks, while it is of another declaration.
     absent: frozenset[Cell | Structure] = frozenset()
     # Those among them that it has, but with no value for some row that has one in the database.
@@ -111,40 +123,34 @@ class Schema:
         triggers: bool | None = None,  # None leaves it to the setting.
         computed: dict[str, ComputedField] | None = None,  # By default, those of the indexes.
     ) -> None:
+        super().__init__()
         self.triggers = triggers
         self.model, self.name, self.condition, self.partitions = model, name, condition, partitions
         self.label = model._meta.label_lower + ("" if name == "redis_objects" else f".{name}")
         self.columns: dict[str, Column] = {}
-        self.cells: dict[str, Cell] = {}
-        self.sorted_sets: dict[str, SortedSet] = {}
-        self.postings: dict[str, Postings] = {}
-        self.packed: dict[Cell, PackedColumn] = {}
-        self.dictionaries: dict[Cell, Dictionary] = {}
-        self.listed: dict[Cell, Postings] = {}  # Those whose terms are a cell's values.
-        self.totals: dict[str, Callable[[Cells], int]] = {}  # Summed over the rows of a partition.
         self.lookups: dict[str, dict[str, Answer]] = {}
         self.orderings: dict[str, Cell] = {}
         self.unfiltered: set[str] = set()  # Columns that are not worth a cell of their own.
         self.named: dict[str, Index] = {}
+        self.distances: dict[str, Index] = {}  # Those that answer nearest(), by its first argument.
         self.computed = computed or {}
         problems: list[InvalidDeclaration] = []
         for index in () if computed else indexes:
             with _noting(problems):
                 self._compute(index)
         self.key = self._primary_key()
-        pk = (self.key.cell,)
-        self.ids = self.sorted_sets["ids"] = SortedSet("ids", pk, None, pk)
+        self.id_cell, self.ids = self.key.cell, self.sorted_by(self.key.cell)
         self.pack(self.key.cell)
         # The names of a row's values and cells that could not be read: see partial_record().
         self.unreadable = self.cell("unreadable:names", lambda values: "")
         self.sorted_set("unreadable", self.unreadable_in, self.unreadable)
-        built_in = {structure.name for structure in self._structures()}
+        built_in = {structure.name for structure in self.structures}
         self.indexes = [copy(index) for index in indexes if self._can_encode(index.field)]
         self.owners: dict[str, Index] = {}
         for index in () if problems else self.indexes:
             with _noting(problems):
                 index.bind(self)
-            names = {structure.name for structure in self._structures()} - built_in
+            names = {structure.name for structure in self.structures} - built_in
             self.owners |= dict.fromkeys(names - self.owners.keys(), index)
         for column in self.columns.values():
             if column.path in self.cells or column.path not in self.unfiltered:
@@ -154,7 +160,8 @@ class Schema:
         if problems:
             problems[0].others = problems[1:]
             raise problems[0]
-        self.structures = self._structures()
+        self.slots = len(self.cells) + len(self.stored)
+        self.blank = self._blank_cells()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _schema_of, (self.model, self.name)
@@ -166,9 +173,6 @@ class Schema:
         if path not in self.columns:
             self.columns[path] = resolve_column(self, path)
         return self.columns[path]
-
-    def cell(self, name: str, compute: Callable[[Values], str], **details: Any) -> Cell:
-        return self.cells.setdefault(name, Cell(name, len(self.cells), compute, **details))
 
     def mapped_cell(
         self, name: str, source: Column, encode: Callable[[Any], str], **details: Any
@@ -193,82 +197,35 @@ class Schema:
     def value_cell(self, column: Column) -> Cell:
         return self.mapped_cell(column.path, column, column.codec.encode, column=column)
 
-    def sorted_set(
-        self, name: str, heads: Callable[[Cells], Iterable[str]], *reads: Cell
-    ) -> SortedSet:
-        return self.sorted_sets.setdefault(name, SortedSet(name, reads, heads))
-
-    def add_postings(
-        self, name: str, postings: Callable[[Cells], Iterable[Posting]], *reads: Cell, **layout: Any
-    ) -> Postings:
-        return self.postings.setdefault(name, Postings(name, reads, postings, **layout))
-
     def pack(self, cell: Cell, packing: Packing | None = None) -> None:
-        """Let any filter or order on a cell be worked out without reading records."""
-        if cell.group:
-            self.list_values(cell)
-        elif cell not in self.packed:
-            source = cell.column
-            packing = packing or (packing_for(source.codec, source.field) if source else Packing())
-            self.packed[cell] = PackedColumn(f"column:{cell.name}", (cell,), packing)
+        column = cell.column
+        super().pack(cell, packing or (column and packing_for(column.codec, column.field)))
 
-    def list_values(self, cell: Cell) -> None:
-        """Let the rows that have a value be found without going through all."""
-        name, position = f"rows:{cell.name}", cell.position
-        if cell.group:
-            self.listed[cell] = self.add_postings(
-                name, partial(self._joined, cell), after=4, repeats=True
-            )
-        else:
-            self.dictionaries.setdefault(cell, Dictionary(f"values:{cell.name}", (cell,)))
-            self.listed[cell] = self.add_postings(
-                name, lambda row: [(row[position], b"", b"")], cell
-            )
+    def list_values(self, cell: Cell, is_array: bool = False) -> None:
+        super().list_values(cell, bool(cell.column and cell.column.is_array))
 
-    def _joined(self, cell: Cell, cells: Cells) -> set[Posting]:
-        """Give each related row a tag, by which two cells' postings can be about the same one.
-
-        A tag depends on the row's own values, so a new related row leaves the others' alone.
-        """
-        group = [other for other in self.listed if other.group == cell.group]
-        if len(group) == 1:
-            return {(value, b"", bytes(4)) for value in cells[cell.position].split(SEP)}
-        tags: dict[int, str] = {}
-        for row in sorted(
-            set(zip(*(cells[each.position].split(SEP) for each in group), strict=True))
-        ):
-            tag = crc32(SEP.join(row).encode())
-            while tag in tags:
-                tag = (tag + 1) % 2**32
-            tags[tag] = row[group.index(cell)]
-        return {(value, b"", tag.to_bytes(4)) for tag, value in tags.items()}
-
-    def sorted_by(self, *parts: Cell) -> SortedSet:
-        """Add a sorted set whose entries are these cells, like the columns of an SQL index."""
-        if parts == self.ids.parts:
-            return self.ids
-        positions = [cell.position for cell in parts]
-
-        def many(cells: Cells) -> Iterable[str]:
-            return map(SEP.join, product(*(set(cells[at].split(SEP)) for at in positions)))
-
-        name = "by:" + ",".join(cell.name for cell in parts)
-        heads = many if any(cell.group for cell in parts) else None
-        return self.sorted_sets.setdefault(name, SortedSet(name, parts, heads, parts))
-
-    def answer(self, path: str, column: Any = ..., /, **lookups: Callable[[Any], Node]) -> None:
+    def answer(self, path: str, column: Any = ..., /, **lookups: Callable[[Any], Filter]) -> None:
         """Register lookups. Give ``column`` as None if their cells have one value for each row."""
         column = self.columns[path] if column is ... else column
         known = self.lookups.setdefault(path, {})
         for name, make in lookups.items():
             known.setdefault(name, Answer(make, column))
 
-    def answer_name(self, index: Index, **lookups: Callable[[Any], Node]) -> None:
+    def answer_name(self, index: Index, **lookups: Callable[[Any], Filter]) -> None:
         """Register lookups on a name that is the index's own."""
         name = index.field
         self._require_free(index)
         self.named[name] = index
         self.answer(name, None, **lookups)
+
+    def answer_nearest(self, index: Index) -> None:
+        """Let ``nearest(<the index's field>, value)`` sort rows by the index's own score."""
+        self.distances[index.field] = index
+
+    def nearest(self, name: str, value: Any, attribute: str) -> Score:
+        score = self.distances[name].nearest(value)
+        score.name, score.schema, score.recipe = attribute, self, (name, value, attribute)
+        return score
 
     def _require_free(self, index: Index) -> None:
         name = index.field
@@ -332,18 +289,19 @@ class Schema:
         else:
             cell, kind = self.value_cell(column), KeyComparisons if column.key else Comparisons
             self.answer(column.path, **kind(column, cell, column.codec.encode).equality())
-            if cell not in self.dictionaries:
+            if cell not in self.listed:
                 self.pack(cell)
 
-    def _structures(self) -> list[Structure]:
-        kinds = self.sorted_sets, self.postings, self.packed, self.dictionaries
-        return [structure for kind in kinds for structure in kind.values()]
+    def _blank_cells(self) -> Cells:
+        related = {c.path: [None] for c in self.columns.values() if c.group and not c.is_array}
+        values = dict.fromkeys(self.columns) | related
+        return [cell.compute(values) for cell in self.cells.values()]
 
     def _stored(self, store: Sequence[str]) -> list[Stored]:
         paths = {f: canonical_path(self.model, f.name) for f in self.model._meta.concrete_fields}
         wanted = {canonical_path(self.model, name): name for name in store}
         stored = [
-            Stored(field, path, codec)
+            Stored(field, path, codec, path in wanted)
             for field, path in paths.items()
             if (path in wanted or path in self.columns) and (codec := codec_for(field))
         ]
@@ -358,17 +316,13 @@ class Schema:
     # The pure functions that sync, rebuild and verify share.
 
     def records(self, rows: Sequence[Values]) -> dict[str, str]:
-        """Return by id each row's cells, each ended by END, then its stored values as JSON."""
+        """Return each row's record by its id: see engine/records.py."""
         if not rows:
             return {}
         cells = [list(map(cell.compute, rows)) for cell in self.cells.values()]
-        stored = [[row[item.path] for item in self.stored] for row in rows]
-        for at, (_, _, codec) in enumerate(self.stored):
-            for values in stored if codec.dump else ():
-                if values[at] is not None:
-                    values[at] = codec.dump(values[at])  # type: ignore[misc]
-        records = map(END.join, zip(*cells, _json_of_each(stored), strict=True))
-        return dict(zip(cells[0], records, strict=True))
+        stored = [item.slots(rows) for item in self.stored]
+        stored += [[NOT_STORED] * len(rows)] * (self.slots - len(cells) - len(stored))
+        return dict(zip(cells[0], map(END.join, zip(*cells, *stored, strict=True)), strict=True))
 
     def partial_record(self, values: Values, errors: dict[str, str]) -> str:
         """Return the record of a row that has no value at the paths in ``errors``, if any.
@@ -395,41 +349,11 @@ class Schema:
         if not errors:  # No cell has failed, so a stored value has.
             errors["store"] = failure
         cells[self.unreadable.position] = SEP.join(map(encode_text, sorted(errors)))
-        return END.join([*cells, "[]"])
+        return END.join([*cells, *[NOT_STORED] * (self.slots - len(cells))])
 
     def unreadable_in(self, cells: Cells) -> list[str]:
         names = cells[self.unreadable.position]
         return names.split(SEP) if names else []
-
-    def differing(self, old: Cells | None, new: Cells | None) -> Structures:
-        """Return the structures in which two versions of a row may have different entries."""
-        return _reading(self, tuple(map(ne, old, new)) if old and new else None)
-
-
-@lru_cache(1000)
-def _reading(schema: Schema, changed: tuple[bool, ...] | None) -> Structures:
-    """``changed`` has a flag for each cell, or is None for a row that comes or goes."""
-    some = [
-        each
-        for each in schema.structures
-        if not (changed and each.reads) or any(changed[cell.position] for cell in each.reads)
-    ]
-    return Structures(
-        [each for each in some if isinstance(each, SortedSet | Postings)],
-        [each for each in some if isinstance(each, PackedColumn)],
-        [each for each in some if isinstance(each, Dictionary)],
-    )
-
-
-def _json_of_each(rows: list[list[Any]]) -> list[str]:
-    """Encode all the rows in one go, since starting the encoder takes longer than a row does.
-
-    An empty object marks the end of each. No stored value is an object, and JSON escapes END and
-    SEP in strings.
-    """
-    end: dict[str, str] = {}
-    text = _dumps([part for row in rows for part in (row, end)])
-    return text[1:-4].replace(f"{END}{{}}{END}", SEP).replace(END, ",").split(SEP)
 
 
 @contextmanager

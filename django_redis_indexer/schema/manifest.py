@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from django.conf import settings
 
-from ..storage.encoding import END, encode_text
+from ..engine.reader import Translation
+from ..storage.encoding import encode_text
 from .binding import Index, Schema
 from .descriptions import described
 from .paths import InvalidDeclaration
@@ -26,6 +27,7 @@ class Manifest(NamedTuple):
     structures: list[str]
     stored: list[list[Any]]  # Each field's path and type.
     watches: list[Watch]
+    asked_for: Sequence[str] = ()  # The paths that ``store`` names.
 
     def dump(self) -> str:
         return json.dumps(self)
@@ -48,6 +50,7 @@ def manifest_of(schema: Schema, vendor: str) -> Manifest:
         [structure.name for structure in schema.structures],
         list(map(_typed, schema.stored)),
         list(watches_of(schema, vendor)),
+        [item.path for item in schema.stored if item.is_asked_for],
     )
 
 
@@ -79,6 +82,7 @@ def fingerprint(schema: Schema) -> str:
     facts = [
         [*schema.cells, *(each.name for each in schema.structures)],
         list(map(_typed, [*schema.columns.values(), *schema.stored])),
+        [item.path for item in schema.stored if item.is_asked_for],
         [source.watch.name for source in sources_of(schema)],
         described([schema.condition, condition_reads(schema).details, *computed]),
         [settings.USE_TZ, bool(zoned) and settings.TIME_ZONE],
@@ -103,22 +107,14 @@ class Overlap:
         self.writable = _as_built(schema, declared, live)
         self.readable = _narrowed(schema, shared, live)
         held = self.readable.cells
-        self._cells = [live.cells.index(name) if name in held else None for name in schema.cells]
-        self._stored = [live.stored.index(_typed(item)) for item in self.readable.stored]
-        self._own = [schema.stored.index(item) for item in self.readable.stored]
-
-    def cut(self, record: str) -> str:
-        """Return what translate() should give for a row that has this record as declared."""
-        *cells, text = record.split(END)
-        values = json.loads(text)
-        kept = ("" if at is None else cell for at, cell in zip(self._cells, cells, strict=True))
-        return END.join([*kept, json.dumps(values and [values[at] for at in self._own])])
-
-    def translate(self, record: str) -> str:
-        *cells, text = record.split(END)
-        values = json.loads(text)
-        stored = json.dumps(values and [values[at] for at in self._stored])
-        return END.join([*("" if at is None else cells[at] for at in self._cells), stored])
+        cells = [live.cells.index(name) if name in held else None for name in schema.cells]
+        stored = [len(live.cells) + live.stored.index(_typed(s)) for s in self.readable.stored]
+        self.translation = Translation([*cells, *stored], len(live.cells))
+        self.translate = self.translation.of
+        own = [len(cells) + schema.stored.index(item) for item in self.readable.stored]
+        kept = [None if at is None else position for position, at in enumerate(cells)]
+        # Gives what translate() should, for a row that has this record as declared.
+        self.cut = Translation([*kept, *own], len(cells)).of
 
 
 def shares_base(schema: Schema, live: Manifest) -> bool:
@@ -132,13 +128,13 @@ def _as_built(schema: Schema, declared: dict[str, Index], live: Manifest) -> Sch
     if None in indexes:
         return None
     with suppress(InvalidDeclaration):
-        built = _with_only(schema, *indexes, store=tuple(path for path, *_ in live.stored))
+        built = _with_only(schema, *indexes, store=tuple(live.asked_for))
         if fingerprint(built) == live.whole:
             return built
     bare = Schema(
         schema.model, schema.name, indexes, (), schema.condition, computed=schema.computed
     )
-    bare.stored = []
+    bare.stored, bare.slots = [], len(live.cells) + len(live.stored)
     return bare if list(bare.cells) == live.cells else None
 
 
@@ -165,14 +161,14 @@ def _narrowed(schema: Schema, shared: Sequence[Index], live: Manifest) -> Schema
         for name, cell in schema.cells.items()
         if name not in alike.cells
         or name not in live.cells
-        or {by.get(cell) for by in (schema.packed, schema.dictionaries, schema.listed)} & absent
+        or {by.get(cell) for by in (schema.packed, schema.listed)} & absent
     }
     groups = {cell.group for cell in lacking} - {None}  # A related row's cells go together.
     absent |= lacking | {cell for cell in schema.cells.values() if cell.group in groups}
     view = _copy_of(schema)
     view.absent, view.indexes = frozenset(absent), [i for i in schema.indexes if i in shared]
     view.stored = [item for item in schema.stored if _typed(item) in live.stored]
-    for name in ("cells", "sorted_sets", "postings", "packed", "dictionaries", "listed"):
+    for name in ("cells", "sorted_sets", "postings", "packed", "listed"):
         setattr(view, name, {k: v for k, v in getattr(schema, name).items() if v not in absent})
     return view
 
@@ -182,9 +178,7 @@ def with_unreadable(schema: Schema, names: frozenset[str]) -> Schema:
     """Return the schema without the cells that SQL must answer for, as some row's is unreadable."""
     view = _copy_of(schema)
     view.incomplete = frozenset(
-        cell
-        for name, cell in schema.cells.items()
-        if encode_text(name) in names and not cell.split_texts
+        cell for name, cell in schema.cells.items() if encode_text(name) in names and cell.in_sql
     )
     view.absent = schema.absent | view.incomplete
     return view

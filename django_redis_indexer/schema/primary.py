@@ -6,11 +6,12 @@ from typing import Any
 
 from django.db.models import Q
 
+from ..engine.filters import Between, Predicate
+from ..engine.structures import Cell, Values
 from ..storage.encoding import NOT_NULL, SEP, decode_text, encode_text, equal_to, union
 from .as_indexed import where
-from .filters import BOUNDS, Between, Comparisons, Predicate
+from .filters import BOUNDS, Comparisons
 from .paths import Column
-from .structures import Cell, Values
 
 
 class PrimaryKey:

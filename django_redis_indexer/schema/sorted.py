@@ -4,13 +4,20 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
+from ..engine.structures import Cell, SortedSet
 from .binding import Index, Schema
 from .filters import BOUNDS, Comparisons
 from .jsonkeys import rank_of
 from .paths import Column
-from .structures import Cell, SortedSet
 
 Per = str | tuple[str, ...] | list[str] | None
+
+
+# The kinds of values that a ScoreIndex takes.
+SCORED_KINDS = (
+    *("integer", "float", "decimal", "boolean"),
+    *("date", "datetime", "time", "duration", "ip", "key"),
+)
 
 
 class SortedIndex(Index):

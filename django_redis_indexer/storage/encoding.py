@@ -9,10 +9,12 @@ import math
 import re
 import socket
 import struct
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Context, Decimal
+from operator import itemgetter
 from typing import Any
 from uuid import UUID
 
@@ -56,6 +58,12 @@ def is_point(ranges: Sequence[Range]) -> bool:
 
 def are_points(ranges: Sequence[Range]) -> bool:
     return all(high == low + PAST for low, high in ranges)
+
+
+def within(ranges: Sequence[Range], key: str) -> bool:
+    """The ranges are in order, and apart."""
+    found = bisect_right(ranges, key, key=itemgetter(0))
+    return found > 0 and key < ranges[found - 1][1]
 
 
 def starting_with(prefix: str) -> Range:

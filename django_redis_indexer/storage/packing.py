@@ -4,9 +4,11 @@ A value becomes a sort key, whose bytes compare as the values do. Its first eigh
 column's first layer, the next eight in the second, and so on. Most numbers need one layer.
 """
 
-import struct
 from decimal import ROUND_FLOOR, Context, Decimal
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from .encoding import NULL, PAST, Codec, decode_decimal, decode_int, encode_decimal, encode_int
 
@@ -56,6 +58,10 @@ class Numbers(Packing):
     def exact_cell(self, word: int) -> str:
         return encode_int(word - ZERO)
 
+    def numbers(self, words: NDArray[np.uint64]) -> NDArray[np.float64]:
+        """Return about the values that some first layers stand for."""
+        return (words ^ np.uint64(ZERO)).view(np.int64).astype(float)
+
     def key(self, cell: str) -> bytes:
         if cell == NULL:
             return _NULL_KEY
@@ -84,6 +90,9 @@ class Floats(Numbers):
     def exact_cell(self, word: int) -> str:
         return f"{word:016x}"
 
+    def numbers(self, words: NDArray[np.uint64]) -> NDArray[np.float64]:
+        return np.where(words >= ZERO, words ^ np.uint64(ZERO), ~words).view(float)
+
 
 class Decimals(Numbers):
     """Counts halves of the last place, so that an odd word stands for what lies between two."""
@@ -103,18 +112,13 @@ class Decimals(Numbers):
     def exact_cell(self, word: int) -> str:
         return encode_decimal(Decimal((word - ZERO) // 2).scaleb(-self.places, _EXACT))
 
+    def numbers(self, words: NDArray[np.uint64]) -> NDArray[np.float64]:
+        return super().numbers(words) / (2.0 * 10**self.places)  # type: ignore[no-any-return]
+
     def ends(self, word: Any, layer: int) -> Any:
         if layer:
             return word & 0xFF == 0
         return super().ends(word, 0) & ((word & 1 == 0) | (word == NULL_WORD))
-
-
-class Points(Packing):
-    """A layer of latitudes and one of longitudes, as plain doubles. They are never sorted."""
-
-    def key(self, cell: str) -> bytes:
-        lat, lon = ("nan", "nan") if cell == NULL else cell.split(" ")
-        return struct.pack(">dd", float(lat), float(lon))
 
 
 def packing_for(codec: Codec, field: object) -> Packing:

@@ -39,7 +39,7 @@ class Script:
     """A file in a package's ``lua`` folder.
 
     Redis has no require(), so the files that a script requires are put before it, each in a
-    function of its own. "sync/structures" names a file in another package.
+    function of its own. "engine/guard" names a file in another package.
     """
 
     def __init__(self, package: str, name: str, raw: bool = False) -> None:

@@ -23,22 +23,27 @@ def blocking(function: Callable[[], T]) -> Steps[T]:
 
 
 def gather(each: Sequence[Steps[T]]) -> Steps[list[T]]:
-    """Run steps that only call Redis side by side, so that their calls share their trips."""
+    """Run steps side by side, so that their calls to Redis share their trips."""
     if len(each) == 1:
         return [(yield from each[0])]
     results: list[Any] = [None] * len(each)
     replies: dict[int, Any] = dict.fromkeys(range(len(each)))
+    waiting: dict[int, Any] = {}
     while True:
-        calls: dict[int, Any] = {}
         for position, reply in replies.items():
             try:
-                calls[position] = each[position].send(reply)
+                waiting[position] = each[position].send(reply)
             except StopIteration as end:
                 results[position] = end.value
-        if not calls:
+        if not waiting:
             return results
-        found = iter((yield [call for own in calls.values() for call in own]))
-        replies = {position: [next(found) for _ in own] for position, own in calls.items()}
+        # A function that blocks goes last, since it may be waiting for what a call brings.
+        if calls := {n: waiting.pop(n) for n, step in [*waiting.items()] if type(step) is list}:
+            found = iter((yield [call for own in calls.values() for call in own]))
+            replies = {position: [next(found) for _ in own] for position, own in calls.items()}
+        else:
+            position, function = waiting.popitem()
+            replies = {position: (yield function)}
 
 
 def run(steps: Steps[T]) -> T:

@@ -20,12 +20,13 @@ from django.core.exceptions import ValidationError
 from ..db import journal
 from ..db.connections import Connection, brief_lock_waits, is_serializable
 from ..db.journal import Event, Page
+from ..engine.difference import finish
+from ..engine.reader import Partition
 from ..exceptions import IndexUnavailable
 from ..storage.batching import batches
 from ..storage.server import Script, exchange
 from . import lease
-from .difference import finish
-from .generations import LEASE_MS, LiveGeneration, Partition, Probe
+from .generations import LEASE_MS, LiveGeneration, Probe
 from .handle import IndexHandle
 from .writer import Writer
 

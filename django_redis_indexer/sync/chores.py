@@ -6,13 +6,14 @@ from random import SystemRandom
 
 from ..db import journal, state
 from ..db.connections import Connection
+from ..engine.records import RECORDS
 from ..exceptions import IndexUnavailable
 from ..storage.encoding import END
 from ..storage.keys import partition_of
 from ..storage.server import Raw, exchange
 from . import lease, live
 from .catchup import CatchUp
-from .generations import RECORDS, Generation, ids_of
+from .generations import Generation, ids_of
 from .handle import IndexHandle
 
 logger = logging.getLogger("django_redis_indexer.sync")

@@ -13,12 +13,14 @@ from ..db.connections import Connection
 from ..db.journal.events import POSITION
 from ..db.state import GenerationInfo, State
 from ..db.triggers.base import CatalogFacts
+from ..engine.reader import Lost, Partition
+from ..engine.records import RECORDS
+from ..engine.structures import Cell
 from ..exceptions import IndexUnavailable
 from ..schema import manifest
 from ..schema.binding import Schema
 from ..schema.manifest import Overlap
 from ..schema.sources import Source, Watch, digest, sources_of
-from ..schema.structures import Cell
 from ..storage import keys
 from ..storage.encoding import SEP
 from ..storage.keys import LAYOUT_VERSION
@@ -41,20 +43,10 @@ def needs_catch_up(
 
 _PROBE = Script(__package__, "probe")
 _INVALIDATE = Script(__package__, "invalidate")
-RECORDS = Script(__package__, "records", raw=True)
 # Written in place of "verified_at" while another schema has a table of the same name. A process
 # that has not heard of that table then finds the index stale, catches up, and so hears of it.
 SHADOWED_VERIFIED = "shadowed_verified_at"
 LEASE_MS = 1000
-
-
-class Lost(IndexUnavailable):
-    """Redis does not have all that was written to it, so the index must be built again."""
-
-
-class Partition(NamedTuple):
-    server: Server
-    key: str
 
 
 class Probe(NamedTuple):
@@ -163,7 +155,8 @@ class Generation:
     def begin(self) -> None:
         for server, key in self.partitions:
             seconds, micros = map(int, server.call("TIME"))
-            server.call("HSET", key, "born", seconds * 1000 + micros // 1000, "rows", 0)
+            born, version = seconds * 1000 + micros // 1000, f"0:{seconds}{micros:06}"
+            server.call("HSET", key, "born", born, "version", version, "rows", 0)
             server.call("SET", f"{key}:built", "")
 
     def unreadable_rows(self, count: int) -> list[str]:
@@ -200,13 +193,11 @@ def ids_of(members: Iterable[bytes]) -> list[str]:
     return [member[:-5].decode() for member in members]
 
 
-def sized_keys(schema: Schema) -> list[tuple[str, str, str]]:
-    """Return the command that measures each key, the key's name, and the name of its size."""
-    found = [("HLEN", "columns", "columns")]
-    found += [("ZCARD", name, name) for name in (*schema.sorted_sets, *schema.postings)]
-    for name in (dictionary.name for dictionary in schema.dictionaries.values()):
-        found += [("HLEN", name, name), ("HLEN", f"{name}:names", name)]
-    return found
+def sized_keys(schema: Schema) -> list[tuple[str, str]]:
+    """Return the command that measures each key, and the key's name."""
+    counts = [f"{name}:counts" for name, each in schema.postings.items() if each.counted]
+    found = [("HLEN", name) for name in ("columns", "large", *counts)]
+    return found + [("ZCARD", name) for name in (*schema.sorted_sets, *schema.postings)]
 
 
 def _sized_arguments(schema: Schema) -> list[str]:

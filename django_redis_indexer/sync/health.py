@@ -38,13 +38,14 @@ from ..db.connections import (
     private,
 )
 from ..db.visibility import NotVisible
+from ..engine.reader import Lost
 from ..exceptions import IndexUnavailable
 from ..signals import rows_synced
 from ..storage.server import RedisFailure
 from ..storage.topology import topology
 from . import chores, live, ownership
 from .catchup import BATCH, Behind, Budget, Unapplied
-from .generations import Generation, LiveGeneration, Lost, needs_catch_up
+from .generations import Generation, LiveGeneration, needs_catch_up
 from .handle import IndexHandle
 from .live import NotBuilt, Outdated
 from .rebuild import rebuild

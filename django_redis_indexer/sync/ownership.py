@@ -10,9 +10,10 @@ from ..conf import config
 from ..db import identity, state
 from ..db.connections import Connection
 from ..db.state import State
+from ..engine.reader import Lost
 from ..storage.keys import claim_key, every_version
 from ..storage.topology import topology
-from .generations import Lost, namespace_of, sweep
+from .generations import namespace_of, sweep
 from .handle import IndexHandle
 
 logger = logging.getLogger("django_redis_indexer.sync")

@@ -15,6 +15,7 @@ from django.db import Error
 from ..db import journal, state, tables, triggers, visibility
 from ..db.connections import Connection, private
 from ..db.state import GenerationInfo, State
+from ..engine.reader import Lost
 from ..exceptions import IndexUnavailable
 from ..schema import manifest
 from ..schema.sources import tables_of
@@ -23,7 +24,7 @@ from ..storage.server import RedisFailure
 from ..storage.topology import topology
 from . import generations, lease, live, ownership, usage
 from .catchup import BATCH, Behind, Budget, CatchUp, Changed, Overtaken
-from .generations import Generation, LiveGeneration, Lost, keys_by_generation, namespace_of, sweep
+from .generations import Generation, LiveGeneration, keys_by_generation, namespace_of, sweep
 from .handle import IndexHandle
 from .turns import Turn
 from .workers import Progress, Workers

@@ -11,11 +11,12 @@ from django.db import connections
 from ..db import identity, state, triggers
 from ..db.connections import Connection, in_transaction, left_as_found, may_be_loading
 from ..db.state import State
+from ..engine.reader import Lost
 from ..storage.server import RedisFailure
 from . import lease, live
 from .catchup import Behind, Budget, CatchUp, Changed, Overtaken, Unapplied
 from .chores import audit
-from .generations import PROMISED, RECENT, Generation, LiveGeneration, Lost, Probe
+from .generations import PROMISED, RECENT, Generation, LiveGeneration, Probe
 from .handle import IndexHandle
 
 QUICK = Budget(100, 100)  # For a writer whose own rows are synced. More is for a thread.

@@ -15,11 +15,11 @@ from django.db import connections
 
 from ..db.connections import Connection, is_in_memory, private
 from ..db.state import State
+from ..engine.filling import PostingsWriter, Runs, fill
 from ..exceptions import IndexUnavailable
 from ..schema.binding import Schema
 from ..storage.server import RedisFailure
 from ..storage.topology import topology
-from .filling import PostingsWriter, Runs, fill
 from .generations import Generation
 from .handle import IndexHandle, handle_of
 from .writer import log_unreadable
@@ -63,7 +63,7 @@ class Workers:
         Return the totals that the partitions' metadata must now have.
         """
         schema, totals = self.handle.schema, Counter[str]()
-        postings = PostingsWriter(schema, generation)
+        postings = PostingsWriter(schema, generation.partitions)
         with closing(self._filled(connection, state, generation, batches)) as results:
             for count, written, runs in results:
                 totals["rows"] += written
@@ -109,7 +109,13 @@ def _fill(
     log_unreadable(list(unreadable.values()))
     # A database that ignores case in keys may return a row of another batch.
     own = {row_id: records[row_id] for row_id in ids if row_id in records}
-    return len(ids), len(own), fill(handle.schema, generation, own) if own else {}
+    runs: Runs = {}
+    for partition, some in generation.by_partition(own).items() if own else ():
+        postings = fill(handle.schema, partition, [own[row_id] for row_id in some])
+        runs |= {
+            (generation.partitions.index(partition), name): run for name, run in postings.items()
+        }
+    return len(ids), len(own), runs
 
 
 _worker: dict[str, Any] = {}

@@ -13,10 +13,12 @@ from redis.exceptions import NoScriptError
 
 from ..db.connections import Connection
 from ..db.rows import Loader
+from ..engine.difference import QUEUED, REFUSED, WRITE, Difference, finish
+from ..engine.reader import Lost, Partition
+from ..engine.records import RECORDS
 from ..storage.batching import batches
 from ..storage.server import Command, Session, with_source
-from .difference import QUEUED, REFUSED, WRITE, Difference, finish
-from .generations import RECORDS, Generation, Lost, Partition
+from .generations import Generation
 
 logger = logging.getLogger("django_redis_indexer.sync")
 BATCH = 250  # The time that WATCH takes grows with the square of this.

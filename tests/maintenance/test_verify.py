@@ -162,7 +162,7 @@ def test_a_rebuild_meanwhile_is_not_damage(monkeypatch):
 # Columns, postings, dictionaries and the free list. Each damage below keeps the sizes that a
 # reader's probe compares, as a fault in a writer would.
 
-WORDS, TEAMS, TEAM_ROWS = "words:name", "values:team", "rows:team"
+WORDS, TEAMS, TEAM_ROWS = "words:name", "rows:team:counts", "rows:team"
 USED, FREE, ALSO_FREE, PAST_THE_END = 1, 3, 5, 1000  # Row numbers, each a player's key less one.
 
 
@@ -192,18 +192,8 @@ class Keys:
             self.call("ZADD", name, 0, term + data)
         self.call("HINCRBY", "", f"size:{name}", len(new) - 1)
 
-    def recount(self, value, code=0, rows=0):
-        old = map(int, self.call("HGET", TEAMS, value).split())
-        self.call("HSET", TEAMS, value, f"{next(old) + code} {next(old) + rows}")
-
-    def code(self, value):
-        return int(self.call("HGET", TEAMS, value).split()[0])
-
-    def add_value(self, value, entry):
-        code = self.call("HINCRBY", "", f"codes:{TEAMS}", 1)
-        self.call("HSET", TEAMS, value, entry.format(code))
-        self.call("HSET", f"{TEAMS}:names", code, value)
-        self.call("HINCRBY", "", f"size:{TEAMS}", 1)
+    def recount(self, value, rows):
+        self.call("HINCRBY", TEAMS, value, rows)
 
 
 def with_row(number):
@@ -249,30 +239,23 @@ STRUCTURAL_DAMAGE = {
     "a free row alive": (ALIVE, lambda k: k.put(ALIVE, FREE, b"\1")),
     "a strange alive byte": (ALIVE, lambda k: k.put(ALIVE, FREE, b"\2")),
     "alive bytes swapped": (ALIVE, swap_alive_bytes),
-    "a missing posting": (WORDS, lambda k: k.edit(WORDS, "player", lambda data: [data[7:]])),
+    "a missing posting": (WORDS, lambda k: k.edit(WORDS, "player", lambda data: [data[8:]])),
     "a posting of another row": (WORDS, lambda k: k.edit(WORDS, "9", with_row(USED))),
     "a posting of a free row": (WORDS, lambda k: k.edit(WORDS, "9", with_row(FREE))),
     "a posting past the rows": (WORDS, lambda k: k.edit(WORDS, "9", with_row(PAST_THE_END))),
     "a posting twice": (WORDS, lambda k: k.edit(WORDS, "9", lambda data: [data + data])),
-    "a posting in two blocks": (WORDS, lambda k: k.edit(WORDS, "player", lambda d: [d, d[-7:]])),
-    "postings out of order": (WORDS, lambda k: k.edit(WORDS, "player", lambda d: [d[7:] + d[:7]])),
+    "a posting in two blocks": (WORDS, lambda k: k.edit(WORDS, "player", lambda d: [d, d[-8:]])),
+    "postings out of order": (WORDS, lambda k: k.edit(WORDS, "player", lambda d: [d[8:] + d[:8]])),
     "half a posting": (WORDS, lambda k: k.edit(WORDS, "player", lambda data: [data[:-3]])),
     "a wrong word count": (WORDS, lambda k: k.edit(WORDS, "9", lambda d: [d[:4] + b"\7" + d[5:]])),
     "a posting moved": (TEAM_ROWS, move_a_posting),
     "a spare posting, counted": (TEAM_ROWS, add_a_counted_posting),
     "a count too high": (TEAMS, lambda k: k.recount("team 1", rows=1)),
     "a count too low": (TEAMS, lambda k: k.recount("team 1", rows=-1)),
-    "a wrong code": (TEAMS, lambda k: k.recount("team 0", code=-1)),
     "a garbled count": (TEAMS, lambda k: k.call("HSET", TEAMS, "team 1", "x")),
-    "a spare value": (TEAMS, lambda k: k.add_value("team 9", "{} 1")),
-    "a value with no rows": (TEAMS, lambda k: k.add_value("team 9", "{} 0")),
-    "a wrong name": (TEAMS, lambda k: k.call("HSET", f"{TEAMS}:names", 1, "team 9")),
-    "a row's code": (
-        TEAMS,
-        lambda k: k.put(f"{TEAMS}:0", USED, bytes([k.code("team 0"), 0, 0, 0])),
-    ),
-    "a free row's code": (TEAMS, lambda k: k.put(f"{TEAMS}:0", FREE, b"\1\0\0\0")),
-    "the last code forgotten": (TEAMS, lambda k: k.call("HSET", "", f"codes:{TEAMS}", 1)),
+    "a spare value": (TEAMS, lambda k: k.recount("team 9", rows=1)),
+    "a value with no rows": (TEAMS, lambda k: k.recount("team 9", rows=0)),
+    "a prefix's count": (WORDS, lambda k: k.call("HINCRBY", f"{WORDS}:counts", "pl\1", 1)),
     "a used number free": (":free", lambda k: k.call("LSET", "free", 0, number_bytes(USED))),
     "a number free twice": (":free", lambda k: k.call("LSET", "free", 0, number_bytes(ALSO_FREE))),
     "an unknown number": (":free", lambda k: k.call("LSET", "free", 0, number_bytes(PAST_THE_END))),

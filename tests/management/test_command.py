@@ -104,7 +104,7 @@ def test_status(build):
     assert entries.pop("columns") >= 3  # It counts blocks.
     id_for = Player.redis_objects.schema.key.id_for
     teams = {(partition_of(id_for(pk), 3), pk % 3) for pk in range(1, 26)}
-    assert entries.pop("values:team") == entries.pop("values:team:names") == len(teams)
+    assert entries.pop("rows:team:counts") == len(teams)
     assert entries.pop("unreadable") == 0
     assert set(entries.values()) == {25}
     unowned = {part["name"] for part in index["indexes"] if not part["declaration"]}

@@ -17,9 +17,8 @@ MODULES = {
 LAYERS = [
     {"conf", "exceptions", "signals", "models"},
     {"storage"},
-    {"text"},
+    {"engine", "text"},
     {"schema"},
-    {"search"},
     {"indexes"},
     {"db"},
     {"sync"},
@@ -59,3 +58,9 @@ def test_imports_point_down():
 def test_no_modules_import_each_other():
     order = TopologicalSorter({module: imports_of(module) for module in MODULES}).static_order()
     assert set(order) == MODULES.keys()  # A circle raises CycleError, which names its modules.
+
+
+def test_only_the_querysets_own_methods_know_a_kind():
+    core = [m for m in MODULES if layer(m) in ("db", "sync", "query", "maintenance", "management")]
+    knowing = [m for m in core if any(layer(other) == "indexes" for other in imports_of(m))]
+    assert knowing == ["django_redis_indexer.query.queryset"]

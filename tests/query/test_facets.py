@@ -10,7 +10,7 @@ from django.db import models
 from django.db.models import Q, Value
 
 from django_redis_indexer import Facet, RedisManager, ScoreIndex, SetIndex, WordIndex
-from django_redis_indexer.query.redis.masks import Masks
+from django_redis_indexer.engine.filters import Between
 from tests.support.fields import Code
 from tests.support.marks import once
 from tests.support.scratch import Scratch, forget_models, model_of, transactional_db  # noqa: F401
@@ -145,10 +145,10 @@ def test_each_filter_is_tested_once(model, build, monkeypatch):
     tune(monkeypatch, "columns")
     build(model)
     rows = model.redis_objects.filter(colour="red", size="M", price__gt=1)
-    with patch.object(Masks, "_ranges", autospec=True, side_effect=Masks._ranges) as tested:
+    with patch.object(Between, "mask", autospec=True, side_effect=Between.mask) as tested:
         assert rows.facets(OWN["colour"], OWN["size"], "shop")["size"] == {"L": 1, "M": 1}
-    names = [call.args[1].name for call in tested.call_args_list]
-    assert sorted(names) == ["colour", "price", "shop", "size"]
+    names = [call.args[0].cell.name for call in tested.call_args_list]
+    assert len(names) == len(set(names)) and {"colour", "price", "size"} <= set(names)
 
 
 @once

@@ -8,7 +8,8 @@ from unittest.mock import patch
 import pytest
 
 from django_redis_indexer import IndexUnavailable
-from django_redis_indexer.query.redis.reader import Reader
+from django_redis_indexer.engine import paging
+from django_redis_indexer.query.reading import LiveReader
 from django_redis_indexer.storage import keys
 from django_redis_indexer.storage.server import Session
 from django_redis_indexer.testing import assert_index_matches
@@ -77,8 +78,8 @@ def traffic():
 def always_fresh():
     """Keep the check that a reader makes once a second, and script loading, out of the traffic."""
     in_redis()
-    start = Reader.__init__
-    with patch.object(Reader, "__init__", lambda reader, copy, trusted: start(reader, copy, True)):
+    start = LiveReader.__init__
+    with patch.object(LiveReader, "__init__", lambda self, copy, trusted: start(self, copy, True)):
         yield
 
 
@@ -163,9 +164,9 @@ def test_a_deep_page_of_any_other_query_fetches_only_sort_keys_before_it(layout,
     with always_fresh(), traffic() as events:
         assert list(rows[500:510]) == expected
     received = repr([replies for kind, _, replies in events if kind == "receive"])
-    records = re.findall(r'\\x00\[\d+,"player', received)  # Where a record's JSON starts.
+    records = re.findall(r'\\x00\d+\\x00"player', received)  # Where the stored values start.
     assert len(expected) == 10
-    assert 10 <= len(records) <= 14  # Two more on each side, in case rows move between the calls.
+    assert 10 <= len(records) <= 10 + paging.SLACK
 
 
 @slow

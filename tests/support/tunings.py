@@ -2,38 +2,38 @@
 
 import pytest
 
-from django_redis_indexer.query.redis import (
+from django_redis_indexer.engine import (
+    arrays,
+    changes,
     columns,
+    matching,
     paging,
-    phrases,
-    ranges,
-    scoring,
-    selection,
+    segments,
     snapshot,
 )
+from django_redis_indexer.indexes.words import patterns, ranking
 from tests.support.marks import once, slow
 
 _ARRAYS = {
-    (selection, "FEW"): 0,
+    (matching, "FEW"): 0,
+    (segments, "SMALL"): 0,
     (paging, "SLACK"): 0,
     (paging, "SAMPLE"): 12,
-    (phrases, "FEW"): 0,
-    (scoring, "MANY"): 0,
-    (ranges, "MAX_TOP_K"): 0,
+    (patterns, "MANY"): 0,
+    (ranking, "MAX_TOP_K"): 0,
 }
-_SHARES = [(selection, name) for name in ("RANGE_SHARE", "LISTED_SHARE", "POSTINGS_SHARE")]
-_KEEPING = {(snapshot, "WORTH_KEEPING"): 0, (snapshot, "MAX_ARGUMENTS"): 20}
+_SHARES = [(matching, "RANGE_SHARE"), (matching, "POSTINGS_SHARE")]
 TUNINGS = {
     "default": {},
-    "columns": _ARRAYS | _KEEPING | dict.fromkeys([*_SHARES, (selection, "MAX_WALKED")], 0),
-    "lists": _ARRAYS | dict.fromkeys(_SHARES, 1) | {(columns, "MAX_COMPARED"): 1},
+    "columns": _ARRAYS
+    | dict.fromkeys([*_SHARES, (matching, "MAX_WALKED")], 0)
+    | {(snapshot, "MAX_ARGUMENTS"): 20, (changes, "LEAST_RECENT"): 4},
+    "lists": _ARRAYS
+    | dict.fromkeys(_SHARES, 1)
+    | {(columns, "MAX_COMPARED"): 1, (matching, "PIECE"): 16},
     "walks": _ARRAYS
-    | {
-        (selection, "LISTED_SHARE"): 0,
-        (selection, "SHORT_LIST"): 0,
-        (selection, "RANGE_SHARE"): 0.3,
-    },
-    "records": _ARRAYS | {(snapshot, "RECORD_COST"): 0, (columns, "SPARSE"): 1},
+    | {(matching, "SHORT_LIST"): 0, (matching, "RANGE_SHARE"): 0.3, (matching, "PIECE"): 50},
+    "records": _ARRAYS | {(segments, "RECORD_COST"): 0, (arrays, "SPARSE"): 1},
 }
 
 

@@ -95,7 +95,7 @@ def test_the_run_fails_without(endpoint, start, mechanism, fault):
 
 
 @once
-@pytest.mark.parametrize("mechanism", ["checking layers", "checking postings"])
+@pytest.mark.parametrize("mechanism", ["hiding changed rows", "updating postings"])
 def test_the_run_fails_if_kept_blocks_are_trusted(redis_server, start, mechanism):
     run = start(redis_server, without=mechanism).go([faults.kill_writer], faults=40, writes=0)
     assert any(problem.startswith("wrong answer") for problem in run.problems), str(run)

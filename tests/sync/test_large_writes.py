@@ -9,11 +9,11 @@ import redis
 from django.db import transaction
 from django.db.models import F
 
+from django_redis_indexer.engine import difference
+from django_redis_indexer.engine.ranges import COUNT
+from django_redis_indexer.engine.reader import Lost
 from django_redis_indexer.maintenance import integrity, verify
-from django_redis_indexer.query.redis.ranges import COUNT
 from django_redis_indexer.storage.server import Session
-from django_redis_indexer.sync import difference
-from django_redis_indexer.sync.generations import Lost
 from tests.apps.catalog.models import Item, Tag
 from tests.support.league import handle, live_generation
 from tests.support.marks import needs_redis_server, once, slow

@@ -14,8 +14,9 @@ from django.db.models import F
 
 from django_redis_indexer import IndexUnavailable, LexIndex, ScoreIndex, SetIndex, WordIndex
 from django_redis_indexer.db import rows, state, triggers
+from django_redis_indexer.engine import filling
 from django_redis_indexer.storage.server import Server, Session
-from django_redis_indexer.sync import catchup, filling, generations, health, lease, live, rebuild
+from django_redis_indexer.sync import catchup, generations, health, lease, live, rebuild
 from django_redis_indexer.testing import assert_index_matches
 from tests.apps.league.models import Player, PlayerState
 from tests.support.league import (

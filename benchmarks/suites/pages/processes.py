@@ -124,4 +124,4 @@ def memory(servers, sides, data, options, queries=LISTINGS):
 
 
 def kept_bytes():
-    return import_module("django_redis_indexer.query.redis.cache").cache().bytes
+    return import_module("django_redis_indexer.engine.cache").cache().bytes

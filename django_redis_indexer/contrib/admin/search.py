@@ -15,6 +15,7 @@ from django.utils.html import format_html
 from django.utils.text import smart_split, unescape_string_literal
 
 from ...exceptions import NotIndexed, QueryTooLarge
+from ...indexes.words.ranking import Options, Search
 from ...manager import BoundManager
 from ...query.advice import advise, advise_own_lookup
 from ...query.compat import queries, querysets
@@ -25,7 +26,6 @@ from ...query.queryset import RedisQuerySet, adopt
 from ...query.sql.keysets import key_in
 from ...schema.binding import Schema
 from ...schema.paths import canonical_path, split_path
-from ...search.ranking import Options, Search
 from ...text.analysis import analyze
 from ..search_fields import within_search_fields, word_fields
 

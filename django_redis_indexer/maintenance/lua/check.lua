@@ -2,20 +2,12 @@
 -- does, or 0 if a write is unfinished. ARGV, in threes: "row", its number and its record; or a
 -- check, the name of a structure and an entry of that row. A row that has changed is passed over.
 -- "any" is like "row", but does not compare the record.
-local structures = require("sync/structures")
+local structures = require("engine/structures")
 local call, meta = redis.call, KEYS[1]
-local rep, sub = string.rep, string.sub
+local sub = string.sub
 
 if call("HEXISTS", meta, "unfinished") == 1 then return 0 end
 local checks, number = {}, nil
-
-local seen = {} -- Blocks of columns.
-
-local function word_at(layer, width)
-  local field, at = structures.place(layer, structures.to_number(number, 1), width)
-  seen[field] = seen[field] or call("HGET", meta .. ":columns", field) or rep("\0", structures.BLOCK_BYTES)
-  return sub(seen[field], at + 1, at + width)
-end
 
 checks["+member"] = function(name, member)
   local key = meta .. ":" .. name
@@ -32,12 +24,6 @@ checks["+posting"] = function(name, entry)
 end
 
 checks["-posting"] = function(...) return not checks["+posting"](...) end
-
-checks["+value"] = function(name, value)
-  local code = string.match(call("HGET", meta .. ":" .. name, value) or "", "%d+")
-  return code and call("HGET", meta .. ":" .. name .. ":names", code) == value
-    and word_at(name .. ":0", 4) == string.reverse(structures.to_bytes(code + 0))
-end
 
 for i = 1, #ARGV, 3 do
   if ARGV[i] == "row" then

@@ -3,8 +3,9 @@
 import time
 from collections.abc import Callable, Collection, Sequence
 from heapq import nlargest
-from operator import add
-from typing import Any, Literal, NamedTuple
+from itertools import compress, groupby
+from operator import sub
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from django.db import connections
 from django.db.models import QuerySet
@@ -12,11 +13,16 @@ from django.db.models import QuerySet
 from ...db import journal, state
 from ...db.connections import Connection, borrowed, execute_logged, in_test_case
 from ...db.rows import Select, indexed_rows
+from ...engine.difference import finish
+from ...engine.filters import And, Filter, cells_in
+from ...engine.matching import Collector, Matches, Statistics, added_up, collect, matches_in
+from ...engine.planner import Plan
+from ...engine.reader import Lost, Stale
+from ...engine.scores import Score
+from ...engine.segments import Segment, SmallSegment
+from ...engine.structures import Cell, Cells
 from ...exceptions import IndexUnavailable
 from ...schema.binding import Schema
-from ...schema.filters import And, Node, cells_in
-from ...schema.structures import Cells
-from ...search.ranking import Search
 from ...storage.batching import batches
 from ...storage.encoding import END, encode_text
 from ...storage.server import RedisFailure
@@ -24,16 +30,16 @@ from ...storage.steps import Steps, run
 from ...sync import health, live
 from ...sync.capture import has_own_writes, is_unsure, own_change
 from ...sync.catchup import BATCH, CatchUp, Unapplied
-from ...sync.difference import finish
-from ...sync.generations import LiveGeneration, Lost
+from ...sync.generations import LiveGeneration
 from ...sync.handle import IndexHandle, handle_of
+from ...sync.replicas import primary_of
 from ..fallback import allow_fallback
-from ..redis import ranges, searching
-from ..redis.fitting import parts_of, require, with_live_words
-from ..redis.planner import Plan
-from ..redis.reader import ATTEMPTS, Reader, Stale, needs_index, read, refuses_writes, resolved
+from ..fitting import parts_of, require, with_live_scores
+from ..reading import ATTEMPTS, LiveReader, needs_index, read, refuses_writes, resolved
 from ..spec import Spec
 
+T = TypeVar("T")
+Found = dict[str, Any]  # By the id of each match, its score or its cell, if either is wanted.
 MAX_EVALUATED = 10_000
 # A transaction that has written waits so long for another session's catch-up. That session may be
 # waiting for this one's locks, or for its place in a pool. So Python then tests a larger table too.
@@ -50,8 +56,53 @@ class LookupRules(NamedTuple):
     locked: Sequence[str] | None = None  # The only rows that a write may change: see writes.py.
 
 
-class Matches:
-    """The cells of the matching rows, and what ranks them, as the caller's connection sees them."""
+class _Ids(Collector[Found, Found]):
+    def __init__(self, by: Score | Cell | None, id_cell: Cell) -> None:
+        self.by, self.scores = by, [by] if isinstance(by, Score) else []
+        self.cells = [id_cell, by] if isinstance(by, Cell) else [id_cell]
+        self.correction: Sequence[int] = ()  # To the statistics, for the rows that Redis lacks.
+
+    def use(self, statistics: Statistics) -> None:
+        more = [self.correction] if self.correction else []
+        super().use({score: added_up([own, *more]) for score, own in statistics.items()})
+
+    def collect(self, segment: Segment, matches: Matches) -> Steps[Found]:
+        found: Found = {}
+        for rows in matches.numbers():
+            ids = values = yield from segment.values(self.cells[0], rows)
+            if isinstance(by := self.by, Score):
+                values = (yield from by.keys(segment, rows, self.statistics[by])).tolist()
+            elif by:
+                values = yield from segment.values(by, rows)
+            found.update(zip(ids, values, strict=True))
+        return found
+
+    def merge(self, fruits: Sequence[Found]) -> Steps[Found]:
+        yield from ()
+        return {row_id: value for found in fruits for row_id, value in found.items()}
+
+
+def collected(schema: Schema, rows: QuerySet[Any], collector: Collector[Any, T]) -> T:
+    """Run a collector over the rows that SQL gives."""
+    ids = [schema.key.id_for(pk) for pk in rows.order_by().values_list("pk", flat=True)]
+    connection, fruits = connections[primary_of(schema, rows.db)], []
+    for batch in batches(ids, 400):
+        records = handle_of(schema, connection.alias).loader(connection).records(connection, batch)
+        fruits.append(_fruit(schema, [record.split(END) for record in records.values()], collector))
+    return run(collector.merge(fruits))
+
+
+def _fruit(schema: Schema, rows: Sequence[Cells], collector: Collector[T, Any]) -> T:
+    segment = SmallSegment(schema, rows)
+    return run(collector.collect(segment, Matches([(segment.every_row, None)])))
+
+
+class KeyList:
+    """The matching rows as the caller's connection sees them.
+
+    Redis answers for the rows that it has right. The others are read from the database, and make a
+    small segment that goes through the same filters and score.
+    """
 
     def __init__(
         self,
@@ -59,65 +110,52 @@ class Matches:
         alias: str,
         narrowed: Callable[[], QuerySet[Any]],
         rules: LookupRules,
-        required: Sequence[Node],
-        search: Search | None = None,
+        required: Sequence[Filter],
+        by: Score | Cell | None = None,
     ) -> None:
-        """``narrowed`` gives rows that include every match, and ``search`` is the one to rank by.
+        """``narrowed`` gives rows that include every match, and ``by`` what is wanted of each.
 
         SQL cannot test the ``required`` filters of the spec. The others only narrow the list.
         """
-        self.schema, self.narrowed, self.rules = spec.schema, narrowed, rules
-        self.asked = self.search = search  # They differ while a WordIndex is not built yet.
+        self.schema, self.narrowed, self.rules, self.by = spec.schema, narrowed, rules, by
         self.handle: IndexHandle = handle_of(spec.schema, alias)
         self.connection: Connection = connections[alias]
-        self.statistics: Sequence[int] = ()
-        self.spec, self.required = resolved(spec), [node in required for node in spec.filters]
+        self.ids = _Ids(by, spec.schema.id_cell)
+        self.spec, self.required = resolved(spec), [each in required for each in spec.filters]
         self.failure: object = "" if rules.use_redis else self.handle.failure
         self.limit: int | None = MAX_EVALUATED
         self.has_spare_rows = False  # Whether some may fail a filter that is not required.
-        self.rows = self._find()
+        self.found = self._find()
 
-    def _find(self) -> list[Cells]:
+    def _find(self) -> Found:
         rules = self.rules
         if rules.locked is not None:
-            return self._matching(self._load(rules.locked))
+            return self._found_in(self._matching(self._load(rules.locked)))
         # A TestCase can never use Redis. With no triggers, Redis may have missed any write.
         unsure = not self.handle.triggers and rules.purpose != "read"
         if in_test_case(self.connection) or (unsure and rules.purpose == "write"):
             return self._evaluate(None)
         asks_redis = rules.use_redis and not (unsure and self._keys(MAX_EVALUATED))
-        if not asks_redis or (rows := self._from_redis()) is None:
+        if not asks_redis or (found := self._from_redis()) is None:
             return self._evaluate(self.limit)
-        return self._matching(self._load([cells[0] for cells in rows])) if unsure else rows
+        return self._found_in(self._matching(self._load([*found]))) if unsure else found
 
-    def related_keys(self, path: str, test: Node) -> list[tuple[Any, ...]]:
+    def related_keys(self, path: str, test: Filter) -> list[tuple[Any, ...]]:
         """Return the keys of the matches' related rows whose value at a path passes a test."""
         load, values = self.handle.loader(self.connection).related_values, {}
-        for batch in batches([cells[0] for cells in self.rows], 400):
+        for batch in batches([*self.found], 400):
             values.update(load(self.connection, path, batch, self._run))
-        cells, row = cells_in(test), [""] * len(self.schema.cells)
-
-        def passes(value: object) -> bool:
-            for cell in cells:
-                row[cell.position] = cell.compute({path: [value]})
-            return test.holds(row)
-
-        return [key for key, value in values.items() if passes(value)]
-
-    def scores(self) -> dict[str, float]:
-        assert self.search
-        score = self.search.scorer(self.search.weights(self.statistics))
-        return {cells[0]: score(cells) for cells in self.rows}
+        cells = {c: [c.compute({path: [v]}) for v in values.values()] for c in cells_in(test)}
+        segment = SmallSegment(self.schema, cells)
+        return list(compress(values, run(test.mask(segment, segment.every_row)) if values else ()))
 
     def keep_best(self, count: int) -> None:
-        """Drop the rows that rank below the first ``count``, which SQL would have to sort."""
-        if self.has_spare_rows:
-            return
-        scores = self.scores()
-        least = min(nlargest(count, scores.values()), default=0)
-        self.rows = [cells for cells in self.rows if scores[cells[0]] >= least]
+        """Drop the rows that score below the first ``count``, which SQL would have to sort."""
+        if not self.has_spare_rows:
+            least = min(nlargest(count, self.found.values()), default=0)
+            self.found = {row_id: score for row_id, score in self.found.items() if score >= least}
 
-    def _from_redis(self) -> list[Cells] | None:
+    def _from_redis(self) -> Found | None:
         own = has_own_writes(self.schema, self.handle.alias)
         try:
             if not own:
@@ -135,7 +173,7 @@ class Matches:
                 allow_fallback(self.schema, self.handle.alias, failure)
             return None
 
-    def _beside_journal(self) -> list[Cells] | None:
+    def _beside_journal(self) -> Found | None:
         """Take Redis's word for every row but those in the journal past its position.
 
         Redis need not be fresh for this, and the caller's own events are among those.
@@ -162,7 +200,7 @@ class Matches:
             time.sleep(0.05)
         return None
 
-    def _merge_with_journal(self) -> list[Cells] | None:
+    def _merge_with_journal(self) -> Found | None:
         generation = live.find(self.handle, self.connection, may_write=False)
         try:
             changed = self._changed(generation)
@@ -173,7 +211,7 @@ class Matches:
             raise
         if changed is None:
             return None
-        return run(self._merge(Reader(generation, trusted=True), self.spec, changed))
+        return run(self._merge(LiveReader(generation, trusted=True), self.spec, changed))
 
     def _changed(self, generation: LiveGeneration) -> list[str] | None:
         """Return None if others have left too much in the journal, or any row may have changed."""
@@ -192,65 +230,72 @@ class Matches:
             events += page.events
         return CatchUp(self.handle, self.connection, generation).affected(events)
 
-    def _merge(self, reader: Reader, _: Spec, changed: Sequence[str] = ()) -> Steps[list[Cells]]:
-        """Python judges the ``changed`` rows, and Redis the others."""
+    def _merge(self, reader: LiveReader, _: Spec, changed: Sequence[str] = ()) -> Steps[Found]:
+        """The ``changed`` rows come from the database, and the others from Redis."""
         spec, generation = self.spec, reader.generation
         if generation.overlap:
             spec = self._fitted(generation.overlap.readable)
-        filters = self._usable(reader.unreadable)
-        filters = [node for node in filters if node in spec.filters]
-        hits = yield from ranges.rows(reader, Plan(spec.schema, filters), (), 0, None)
+        filters = [each for each in self._usable(reader.unreadable) if each in spec.filters]
         current = self._load(changed)
-        if self.search:
-            records = [[*generation.records(batch).values()] for batch in batches(changed, BATCH)]
-            old = [each.split(END) for each in reader.records(records) or ()]
-            held = yield from searching.statistics(reader, self.search)
-            steps = held, self.search.statistics(current), self.search.statistics(old)
-            self.statistics = [was + new - gone for was, new, gone in zip(*steps, strict=True)]
-        ids, found = set(changed), (hit[0].split(END) for hit in hits)
-        rows: list[Cells] = [cells for cells in found if cells[0] not in ids]
+        if changed and (score := self._counting_score()):
+            held = [
+                each for ids in batches(changed, BATCH) for each in generation.records(ids).values()
+            ]
+            old = self._statistics(score, [each.split(END) for each in reader.checked(held)])
+            self.ids.correction = list(map(sub, self._statistics(score, current), old))
+        found = yield from collect(reader, Plan(spec.schema, filters), self.ids)
+        for row_id in changed:
+            found.pop(row_id, None)
         if spec.schema.absent:  # Redis has only narrowed them down.
-            return self._matching([*current, *self._load([cells[0] for cells in rows])])
-        return rows + self._matching(current)
+            found, current = {}, [*current, *self._load([*found])]
+        return found | self._found_in(self._matching(current))
 
     def _fitted(self, readable: Schema) -> Spec:
         """Leave out the filters that the live generation has no index for."""
-        searches, spec = self.spec.scores, with_live_words(self.spec, readable)
-        usable = [node for node in spec.filters if readable.absent.isdisjoint(parts_of(node))]
-        for node in spec.filters:
-            if needs_index(node):
-                require(readable, parts_of(node))
-        if self.search:
-            self.search = spec.scores[searches.index(self.search)]  # type: ignore[assignment]
+        old, spec = self.spec, with_live_scores(self.spec, readable)
+        usable = [each for each in spec.filters if readable.absent.isdisjoint(parts_of(each))]
+        for each in filter(needs_index, spec.filters):
+            require(readable, parts_of(each))
+        require(readable, self.ids.cells)
+        for score in self.ids.scores:
+            self.ids = _Ids(live_score := spec.scores[old.scores.index(score)], readable.id_cell)
+            require(readable, live_score.cells)
         self.spec = spec
         return spec._replace(filters=tuple(usable))
 
+    def _counting_score(self) -> Score | None:
+        """Return the score, if it depends on every row of the index."""
+        return next((score for score in self.ids.scores if score.has_statistics), None)
+
+    def _statistics(self, score: Score, rows: Sequence[Cells]) -> list[int]:
+        return run(score.statistics(SmallSegment(self.schema, rows)))
+
     def _keys(self, limit: int | None) -> Select | None:
         """Return the query for the rows that Python would test, unless they are too many."""
-        # A rank depends on every row of the index, whatever the filter leaves.
-        rows = indexed_rows(self.schema) if self.search and self.search.counted else self.narrowed()
+        rows = indexed_rows(self.schema) if self._counting_score() else self.narrowed()
         paths = self.handle.loader(self.connection).key_paths
         select = Select(rows, paths, self.connection, limit and limit + 1)
         if limit and select.count(self.connection) > limit:
             return None
         return Select(rows, paths, self.connection)
 
-    def _evaluate(self, limit: int | None) -> list[Cells]:
+    def _evaluate(self, limit: int | None) -> Found:
         if not (select := self._keys(limit)):
             raise IndexUnavailable(
                 f"{self.failure or f'Redis cannot answer for {self.schema.label} now.'} SQL does "
                 f"not have this lookup, and Python would have to test more than {limit:,} rows."
             )
-        found: list[Cells] = []
-        self.statistics = self.search.statistics([]) if self.search else ()
+        matching, score = list[Cells](), self._counting_score()
+        statistics = [self._statistics(score, [])] if score else [[]]
         for keys in batches(select.rows(self.connection), MAX_LOADED):
             current = self._load(list(map(self.schema.key.id_of, keys)))
-            found += self._matching(current)
-            if self.search:
-                self.statistics = list(map(add, self.statistics, self.search.statistics(current)))
-        return found
+            matching += self._matching(current)
+            statistics += [self._statistics(score, current)] if score else []
+        self.ids.correction = ()
+        self.ids.use(dict.fromkeys(self.ids.scores, added_up(statistics)))
+        return self._found_in(matching)
 
-    def _usable(self, unreadable: Collection[str]) -> Sequence[Node]:
+    def _usable(self, unreadable: Collection[str]) -> Sequence[Filter]:
         """Return the filters that can be tested although these cells could not be read."""
         if not unreadable:
             return self.spec.filters
@@ -268,8 +313,15 @@ class Matches:
         return usable
 
     def _matching(self, rows: Sequence[Cells]) -> list[Cells]:
-        unreadable_in = self.schema.unreadable_in
-        return [cells for cells in rows if And(self._usable(unreadable_in(cells))).holds(cells)]
+        found = []
+        for unreadable, alike in groupby(rows, self.schema.unreadable_in):
+            segment = SmallSegment(self.schema, some := list(alike))
+            matches = run(matches_in(segment, And(self._usable(unreadable))))
+            found += [some[at] for numbers in matches.numbers() for at in numbers.tolist()]
+        return found
+
+    def _found_in(self, matching: Sequence[Cells]) -> Found:
+        return _fruit(self.schema, matching, self.ids)
 
     def _load(self, ids: Sequence[str]) -> list[Cells]:
         load = self.handle.loader(self.connection).records

@@ -7,53 +7,54 @@ from django.core.exceptions import EmptyResultSet
 from django.db.models import BooleanField, FloatField
 
 from ...db.rows import indexed_rows
+from ...engine.filters import NOTHING, Filter
+from ...engine.scores import Score
+from ...engine.structures import Cell
 from ...schema.as_indexed import SQL
 from ...schema.binding import Schema
-from ...schema.filters import NOTHING, Node, Score
-from ...search.ranking import Search
 from ...sync.replicas import primary_of
 from ..compat import queries, where_tree
 from ..compat.where_tree import Clause, Comparison, JoinedLookup, Note, Unreadable, leaves
 from ..marks import needs_keys
 from ..spec import Spec
 from ..translate import context_of, lists_keys
-from .in_python import LookupRules, Matches
+from .in_python import KeyList, LookupRules
 from .keysets import Keyed, has_key
 
 
 class _FromIndex(Keyed):
-    def matches(self, compiler: Any, node: Node | None, search: Search | None = None) -> Matches:
+    def listed(self, compiler: Any, test: Filter | None, by: Score | Cell | None = None) -> KeyList:
         own = queries.is_about(compiler.query, self.get_source_expressions()[0])
-        return _matches(self.schema, compiler, own, node, search)
+        return _listed(self.schema, compiler, own, test, by)
 
 
-def _matches(
-    schema: Schema, compiler: Any, own: bool, node: Node | None, search: Search | None = None
-) -> Matches:
-    """Find the rows that pass the node. The query's filters narrow them if they are its ``own``."""
+def _listed(
+    schema: Schema, compiler: Any, own: bool, test: Filter | None, by: Score | Cell | None = None
+) -> KeyList:
+    """Find the rows that pass the test. The query's filters narrow them if they are its ``own``."""
     query = getattr(compiler.query, "taken_from", None) or compiler.query
     rules: LookupRules = getattr(query, "lookup_rules", None) or LookupRules()
     # using(), or an outer query, may have taken the SQL to another database.
     alias = primary_of(schema, compiler.connection.alias)
-    if rules.locked is not None and own and node and not search:
-        return Matches(Spec(schema, (node,)), alias, partial(indexed_rows, schema), rules, [node])
-    known = vars(compiler).setdefault("redis_matches", {})
+    if rules.locked is not None and own and test and not by:
+        return KeyList(Spec(schema, (test,)), alias, partial(indexed_rows, schema), rules, [test])
+    known = vars(compiler).setdefault("redis_key_lists", {})
     if own and schema not in known:
         known[schema] = context_of(schema, query, alias)
-    nodes, whole = known[schema] if own else ([], False)
-    extra = () if node is None or node in nodes else (node,)
-    found: Matches | None = known.get((schema, own, extra))
-    if found is None or (search and found.asked is not search):
-        notes = [each.mark for each in where_tree.conjuncts(query) if own and type(each) is Note]
-        searches = {each for each in (search, *notes) if isinstance(each, Search)}
-        required = [*extra, *(mark.filter for mark in notes if needs_keys(mark))]
-        spec = Spec(schema, (*nodes, *extra), scores=tuple(searches))
-        rows = partial(queries.narrowed, query, _narrows) if own else partial(indexed_rows, schema)
-        found = Matches(spec, alias, rows, rules._replace(locked=None), required, search)
-        if search and whole and not extra and (stop := _best_wanted(query, search)):
-            found.keep_best(stop)
-        known[schema, own, extra] = found
-    return found
+    filters, whole = known[schema] if own else ([], False)
+    extra = () if test is None or test in filters else (test,)
+    lists: dict[object, KeyList] = known.setdefault((schema, own, extra), {})
+    if found := lists.get(by) if by else next(iter(lists.values()), None):
+        return found
+    notes = [each.mark for each in where_tree.conjuncts(query) if own and type(each) is Note]
+    scores = {each for each in (by, *notes) if isinstance(each, Score)}
+    required = [*extra, *(mark.filter for mark in notes if needs_keys(mark))]
+    spec = Spec(schema, (*filters, *extra), scores=tuple(scores))
+    rows = partial(queries.narrowed, query, _narrows) if own else partial(indexed_rows, schema)
+    lists[by] = KeyList(spec, alias, rows, rules._replace(locked=None), required, by)
+    if isinstance(by, Score) and whole and not extra and (stop := _best_wanted(query, by)):
+        lists[by].keep_best(stop)
+    return lists[by]
 
 
 def _narrows(clause: Clause) -> bool:
@@ -66,13 +67,13 @@ def _narrows(clause: Clause) -> bool:
     )
 
 
-def _best_wanted(query: Any, search: Search) -> int | None:
-    """Return how many rows are wanted, if they are the best of this search."""
+def _best_wanted(query: Any, score: Score) -> int | None:
+    """Return how many rows are wanted, if they are those with the highest score."""
     outline = queries.outline(query)
     first = outline.order_by[0] if outline.order_by and not outline.reverse else None
     by = getattr(first, "expression", None)
     by = outline.annotations.get(getattr(by, "name", ""), by)
-    best_first = getattr(by, "score", None) is search and getattr(first, "descending", False)
+    best_first = getattr(by, "score", None) is score and getattr(first, "descending", False)
     return outline.stop if best_first else None
 
 
@@ -88,8 +89,7 @@ class Matching(_FromIndex):
     def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
         if self.mark.filter is NOTHING:
             raise EmptyResultSet
-        rows = self.matches(compiler, self.mark.filter).rows
-        return self.among(compiler, connection, [cells[0] for cells in rows])
+        return self.among(compiler, connection, [*self.listed(compiler, self.mark.filter).found])
 
 
 class MatchingRelated(JoinedLookup):
@@ -103,7 +103,7 @@ class MatchingRelated(JoinedLookup):
         if mark.test is NOTHING:
             raise EmptyResultSet
         own = getattr(compiler.query, "index_schema", None) is mark.schema
-        matches = _matches(mark.schema, compiler, own, mark.filter)
+        matches = _listed(mark.schema, compiler, own, mark.filter)
         fields = column.target.model._meta.pk_fields
         names = ", ".join(compiler.compile(each.get_col(column.alias))[0] for each in fields)
         keys = matches.related_keys(mark.joined_column.path, mark.test)
@@ -116,17 +116,18 @@ class ScoreValue(_FromIndex):
     def __init__(self, score: Score) -> None:
         in_sql = score.sql()
         more = [] if in_sql is None else [in_sql]
-        super().__init__(score.schema, *more, output_field=score.field())
+        super().__init__(score.schema, *more, output_field=score.field() or FloatField())
         self.score = score
 
     def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
         score = self.score
         numbers = getattr(compiler.query, "numbers", {}).get(score.name)
         if numbers is None:
-            if not isinstance(score, Search):
+            if score.sql() is not None:
                 return compiler.compile(self.get_source_expressions()[-1])  # type: ignore[no-any-return]
             empty = score.filter is NOTHING
-            numbers = {} if empty else self.matches(compiler, score.filter, score).scores()
+            found = {} if empty else self.listed(compiler, score.filter, score).found
+            numbers = {row_id: score.to_sql(number) for row_id, number in found.items()}
         return self.by_key(compiler, connection, numbers)
 
 
@@ -140,6 +141,6 @@ class CellOrder(_FromIndex):
         self.position = position
 
     def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
-        values = {cells[0]: cells[self.position] for cells in self.matches(compiler, None).rows}
+        values = self.listed(compiler, None, [*self.schema.cells.values()][self.position]).found
         ranks = {value: rank for rank, value in enumerate(sorted(set(values.values())))}
         return self.by_key(compiler, connection, {i: ranks[value] for i, value in values.items()})

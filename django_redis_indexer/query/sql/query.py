@@ -9,15 +9,15 @@ from django.core.exceptions import FieldError
 from django.db.models import F, OrderBy, Q
 
 from ...db.column_types import is_retyped
+from ...engine.scores import Order, Score, SortKey, total_order
 from ...schema.as_indexed import SQL, Sortable, sort_terms
 from ...schema.binding import Schema
 from ...schema.column_types import fields_behind
-from ...schema.filters import Score, SortKey
 from ...schema.paths import can_be_null
 from ..compat import queries, subclasses, where_tree
 from ..compat.queries import BaseQuery
 from ..marks import OwnLookup
-from ..spec import Order, Spec, asked_order, parse_ordering, total_order
+from ..spec import Spec, asked_order, parse_ordering
 from ..translate import annotations_of, is_indexed, mark_of
 from .in_python import LookupRules
 from .lookups import refined

@@ -30,9 +30,8 @@ from ...schema.expressions import is_overridden
 from ...schema.paths import Column, InvalidDeclaration, canonical_path, resolve_column, split_path
 from ...storage.encoding import NULL, has_conversion
 from ..compat import queries
-from ..redis.summaries import aggregated_cell, default_of, largest_first, sort_cell
-from ..redis.value_counts import in_order
 from ..results import decoder
+from ..summaries import aggregated_cell, default_of, in_order, largest_first, sort_cell
 from .query import IndexedQuery
 
 

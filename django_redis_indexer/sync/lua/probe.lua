@@ -1,6 +1,6 @@
 -- Returns the fields of a Probe: see generations.py. ARGV: the field of verified_at, who asks for the
 -- catch-up lease if anyone does, and for how long. Then, for each structure to check, the command
--- that measures it, its key's name and its size's name.
+-- that measures it and its key's name.
 local call, meta = redis.call, KEYS[1]
 local time = call("TIME")
 local position, catalog, verified_at, synced_at, invalidated_at, unfinished, rows, size = unpack(
@@ -16,8 +16,8 @@ end
 local function damaged()
   if call("HLEN", meta .. ":rows") ~= tonumber(rows) then return "rows" end
   if call("LLEN", meta .. ":free") ~= (size or 0) - rows then return "free" end
-  for i = 4, #ARGV, 3 do
-    local expected = tonumber(call("HGET", meta, "size:" .. ARGV[i + 2])) or 0
+  for i = 4, #ARGV, 2 do
+    local expected = tonumber(call("HGET", meta, "size:" .. ARGV[i + 1])) or 0
     if call(ARGV[i], meta .. ":" .. ARGV[i + 1]) ~= expected then return ARGV[i + 1] end
   end
   return false

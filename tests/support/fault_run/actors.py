@@ -15,7 +15,7 @@ from django.db.models import F
 
 from django_redis_indexer import IndexUnavailable
 from django_redis_indexer.db.rows import Loader
-from django_redis_indexer.query.redis.snapshot import Snapshot
+from django_redis_indexer.engine.snapshot import Snapshot
 from django_redis_indexer.query.sql import in_python
 from django_redis_indexer.signals import query_executed
 from django_redis_indexer.sync import chores
@@ -234,11 +234,10 @@ def _note_source(source, **kwargs):
 
 
 def _note_patches():
-    original = Snapshot._patch
+    original = Snapshot._add
 
-    def noting(snapshot, *args):
-        if isinstance(args[-1], list):
-            _outcome.get()["patched"] = True
-        original(snapshot, *args)
+    def noting(snapshot, rows, *args):
+        _outcome.get()["patched"] = True
+        return original(snapshot, rows, *args)
 
-    patch.object(Snapshot, "_patch", noting).start()
+    patch.object(Snapshot, "_add", noting).start()

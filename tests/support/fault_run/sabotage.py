@@ -5,7 +5,9 @@ from functools import partial, partialmethod
 from unittest.mock import patch
 
 from django_redis_indexer.db import journal
-from django_redis_indexer.query.redis.snapshot import Layer, Snapshot
+from django_redis_indexer.engine.arrays import NO_ROWS
+from django_redis_indexer.engine.changes import Changes
+from django_redis_indexer.engine.listing import Listing
 from django_redis_indexer.storage.server import Session
 from django_redis_indexer.sync.capture import Pending
 from django_redis_indexer.sync.catchup import CatchUp
@@ -27,11 +29,10 @@ def without(mechanism):
         elif mechanism == "checking positions":
             unchecked = partialmethod(_advance_unchecked, CatchUp._advance)
             stack.enter_context(patch.object(CatchUp, "_advance", unchecked))
-        elif mechanism == "checking layers":
-            stack.enter_context(patch.object(Snapshot, "want_layer", _use_layer_unchecked))
-        elif mechanism == "checking postings":
-            unchecked = partialmethod(_use_postings_unchecked, Snapshot.want_postings)
-            stack.enter_context(patch.object(Snapshot, "want_postings", unchecked))
+        elif mechanism == "hiding changed rows":
+            stack.enter_context(patch.object(Changes, "hidden", NO_ROWS))
+        elif mechanism == "updating postings":
+            stack.enter_context(patch.object(Listing, "updated", _only_cut(Listing.updated)))
         yield
 
 
@@ -61,16 +62,5 @@ def _advance_unchecked(work, advance, *args, **kwargs):
     advance(work, *args, **kwargs)
 
 
-def _use_layer_unchecked(snapshot, name, width):
-    kept = snapshot.cache.get((snapshot.partition.key, name))
-    if name not in snapshot.known and type(kept) is Layer:
-        snapshot.known[name] = None
-        # It waits for a call all the same, which tells the number of rows.
-        snapshot.want(lambda reply: snapshot._use(name, kept, False), "field", "size")
-    return name in snapshot.known
-
-
-def _use_postings_unchecked(snapshot, checked, structure, span, *args):
-    if kept := snapshot.cache.get((snapshot.partition.key, structure.name, span)):
-        snapshot.known.setdefault((structure, span), kept[1])
-    checked(snapshot, structure, span, *args)
+def _only_cut(updated):
+    return lambda listing, changed, postings, size: updated(listing, NO_ROWS, {}, size)

@@ -1,0 +1,129 @@
+"""The rows of a partition that have changed since the arrays that this process keeps were read.
+
+Those arrays are the large segment, which is right as of its **base**. The rows that have changed
+since are the small segment, which hides them in the large one. Once they are many the base moves
+on, and each array takes them in when it is next used. So a write never costs a reader the arrays.
+
+A point in time is the number of rows that had been written to the partition by then.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from math import isqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from ..storage.packing import number_bytes
+from .arrays import Array
+from .structures import Cells, Postings
+
+Changed = Mapping[int, Cells | None]  # By row number. None for a row that has been deleted.
+LEAST_RECENT = 50  # Rows that the small segment may have, however small the large one.
+MAX_RECENT_BYTES = 100_000
+MAX_IDLE_READS = 30  # With no write for so many reads, the small segment is not worth its cost.
+SLOT_BYTES = 60  # What Python needs for each.
+
+
+def time_of(version: bytes) -> int:
+    """A version also has the server's clock, which tells it from one before a restore."""
+    return int(version.partition(b":")[0])
+
+
+def memory_of(rows: Changed) -> int:
+    return sum(SLOT_BYTES * len(row) + sum(map(len, row)) for row in rows.values() if row)
+
+
+class Batch(NamedTuple):
+    """What one move of the base took in."""
+
+    start: int
+    stop: int
+    rows: Changed
+    memory: int
+
+
+class Update:
+    """The rows that an array lacks."""
+
+    def __init__(self, rows: Changed) -> None:
+        self.numbers: Array = np.fromiter(rows, np.intp, len(rows))
+        self.present = {number: cells for number, cells in rows.items() if cells}
+        self._postings: dict[Postings, dict[str, bytes]] = {}
+
+    def postings(self, postings: Postings) -> dict[str, bytes]:
+        if postings not in self._postings:
+            numbers = map(number_bytes, self.present)
+            self._postings[postings] = postings.by_term(numbers, self.present.values())
+        return self._postings[postings]
+
+
+@dataclass(eq=False)
+class Base:
+    time: int
+    size: int  # Of the arrays. A row that gets a higher number later is in the small segment.
+    rows: int
+    batches: Sequence[Batch] = ()
+    _last_update: tuple[int, Update] | None = None
+
+    @property
+    def horizon(self) -> int:
+        """An array from before this time cannot be brought up to the base."""
+        return self.batches[0].start if self.batches else self.time
+
+    def update_since(self, time: int) -> Update:
+        if (last := self._last_update) and last[0] == time:  # A query's arrays are often alike.
+            return last[1]
+        batches = (batch.rows for batch in self.batches if batch.stop > time)
+        update = Update({number: cells for rows in batches for number, cells in rows.items()})
+        self._last_update = time, update
+        return update
+
+
+@dataclass(eq=False)
+class Changes:
+    """A partition as of one version. Threads share it, so only ``idle_reads`` ever changes."""
+
+    owner: object  # Of the kept arrays. It is replaced when the changes can no longer be followed.
+    version: bytes
+    base: Base
+    recent: Changed = field(default_factory=dict)
+    recent_memory: int = 0
+    idle_reads: int = 0
+
+    @classmethod
+    def starting_at(cls, version: bytes, size: int, rows: int) -> "Changes":
+        return cls(object(), version, Base(time_of(version), size, rows))
+
+    @cached_property
+    def time(self) -> int:
+        return time_of(self.version)
+
+    @cached_property
+    def hidden(self) -> Array:
+        """The rows about which the large segment is wrong, in order."""
+        return np.array(sorted(n for n in self.recent if n < self.base.size), np.intp)
+
+    @cached_property
+    def present(self) -> dict[int, Cells]:
+        return {number: cells for number, cells in self.recent.items() if cells}
+
+    @property
+    def memory(self) -> int:
+        return self.recent_memory + sum(batch.memory for batch in self.base.batches)
+
+    def plus(self, changed: Changed, version: bytes, size: int, rows: int, room: int) -> "Changes":
+        """``room`` is the memory that older batches may take."""
+        recent, memory = {**self.recent, **changed}, self.recent_memory + memory_of(changed)
+        new = replace(self, version=version, recent=recent, recent_memory=memory, idle_reads=0)
+        # Each read pays for the small segment, and each move of the base for the large one.
+        is_small = len(recent) <= max(LEAST_RECENT, isqrt(size) // 8) and memory < MAX_RECENT_BYTES
+        if changed and is_small:
+            return new
+        batches = [Batch(self.base.time, new.time, recent, memory)]
+        for batch in reversed(self.base.batches):
+            if (room := room - batch.memory) < 0:
+                break
+            batches.append(batch)
+        return Changes(self.owner, version, Base(new.time, size, rows, batches[::-1]))

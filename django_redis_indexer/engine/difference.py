@@ -1,0 +1,208 @@
+"""What must change in a partition when some rows' records do."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from ..storage.encoding import END
+from ..storage.packing import ALIVE, number_bytes
+from ..storage.server import RedisFailure, Script
+from .layout import Layout
+from .reader import Lost, Partition
+from .records import LARGE, large_field, split_large
+from .structures import Cells, PackedColumn, Postings, SortedSet
+
+WRITE = Script(__package__, "write")
+FINISH = Script(__package__, "finish")
+QUEUED, REFUSED = "queued", "refused"  # What WRITE answers, if not "written".
+NEW_ROW = 255 << 24  # New rows count from here until Redis numbers them. Also in the Lua.
+
+# Work is in units of what a member of a sorted set costs Redis, about 7 µs at a million rows.
+# A word or a posting costs the most when it has a block to itself.
+WORK_PER_CALL = 2000
+MEMBER_WORK, WORD_WORK, POSTING_WORK = 1, 2, 3
+BYTES_PER_WORK = 1000  # Of a record.
+
+# One of lua/operations.lua, the name of what it changes, and its arguments.
+Operation = tuple[str, str, Sequence[Any]]
+
+
+class Difference:
+    """The call of lua/write.lua that turns some rows' old entries into their new ones."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout, self.work, self.new_rows = layout, 0, 0
+        self.records: dict[bytes, str | None] = {}  # This and the others are by row number.
+        self.words: defaultdict[str, dict[bytes, bytes]] = defaultdict(dict)
+        self.large: dict[bytes, str | None] = {}  # By field.
+        self.entries: dict[SortedSet | Postings, tuple[list[bytes], list[bytes]]] = {}
+        self.old: list[Cells] = []
+        self.new: list[Cells] = []
+        self.bytes = self.large_bytes = 0
+
+    def __bool__(self) -> bool:
+        return bool(self.records)
+
+    def add(self, number: bytes | None, old: str | None, new: str | None) -> bool:
+        """Take a row, or return False if it must wait for another call. The first always fits."""
+        if old == new:
+            return True
+        row = number or number_bytes(NEW_ROW + self.new_rows)
+        before, after = self._cells(old), self._cells(new)
+        lists, columns = self.layout.differing(before, after)
+        work, changes = self.work + 1 + len(new or "") // BYTES_PER_WORK, []
+        for structure in lists:
+            removed = structure.entries(before, row) if before else []
+            added = structure.entries(after, row) if after else []
+            if removed and added and (same := set(removed).intersection(added)):
+                removed = [entry for entry in removed if entry not in same]
+                added = [entry for entry in added if entry not in same]
+            work += (len(removed) + len(added)) * _work_of(structure)
+            changes.append((structure, removed, added))
+        if work > WORK_PER_CALL and self.records:
+            return False
+
+        self.work, self.records[row] = work, new
+        self.new_rows += not number
+        self.bytes += len(new or "") - len(old or "")
+        if before:
+            self.old.append(before)
+        if after:
+            self.new.append(after)
+        if not (before and after):
+            self.words[ALIVE][row] = b"\1" if after else b"\0"
+            self.work += WORD_WORK
+        for structure, removed, added in changes:
+            if known := self.entries.get(structure):
+                known[0].extend(removed)
+                known[1].extend(added)
+            else:
+                self.entries[structure] = removed, added
+        for column in columns:
+            self._add_words(column, row, before, after)
+        if max(len(old or ""), len(new or "")) > LARGE:
+            self._add_large(row, before or (), after or ())
+        return True
+
+    def _cells(self, record: str | None) -> Any:
+        if record is None:
+            return None
+        cells = record.split(END)
+        if len(cells) != self.layout.slots:
+            raise Lost(f"A record of {self.layout.label} is damaged.")
+        return cells
+
+    def _add_large(self, row: bytes, before: Cells, after: Cells) -> None:
+        (_, old), (record, new) = split_large(before), split_large(after)
+        self.records[row] = record or None
+        for at in old.keys() | new.keys():
+            if old.get(at) != new.get(at):
+                self.large[large_field(at, row)] = new.get(at)
+        self.large_bytes += sum(map(len, new.values())) - sum(map(len, old.values()))
+
+    def _add_words(
+        self, column: PackedColumn, row: bytes, before: Cells | None, after: Cells | None
+    ) -> None:
+        old, new = column.key(before) if before else b"", column.key(after) if after else b""
+        for layer in column.layers:
+            if not (old or new):
+                break
+            if (word := new[:8]) != old[:8]:
+                # Reversed, since arrays are quickest with their words' lowest bytes first.
+                self.words[layer][row] = word.ljust(8, b"\0")[::-1]
+                self.work += WORD_WORK
+            old, new = old[8:], new[8:]
+
+    def arguments(self) -> list[Any]:
+        """What does not fit in the call is packed into chunks, which finish() then applies."""
+        first, *later = self._entry_calls()
+        operations = [*self._row_operations(), *first]
+        if later:
+            operations.append(("queue", "queue", [_packed(_flat(call)) for call in later]))
+        return [b"".join(self.records), self.new_rows, *_flat(operations)]
+
+    def _row_operations(self) -> Iterator[Operation]:
+        """Yield the operations of which one row cannot have very many."""
+        if kept := [part for pair in self.records.items() if pair[1] for part in pair]:
+            yield "records", "rows", kept
+        if len(self.new) < len(self.records):
+            yield "free", "free", [row for row, record in self.records.items() if not record]
+        for layer, words in self.words.items():
+            numbers = sorted(words)
+            yield "words", layer, (b"".join(numbers), b"".join([words[row] for row in numbers]))
+        if self.large:
+            yield "large", "large", [part or "" for pair in self.large.items() for part in pair]
+        rows = len(self.new) - len(self.old)
+        totals = {"rows": rows, "bytes": self.bytes, "large-bytes": self.large_bytes}
+        for name, amount_of in self.layout.totals.items():
+            totals[name] = sum(map(amount_of, self.new)) - sum(map(amount_of, self.old))
+        yield from (("count", name, (step,)) for name, step in totals.items() if step)
+
+    def _entry_calls(self) -> list[list[Operation]]:
+        """Share out the members and postings. Only those of one large row take several calls.
+
+        The set of ids comes first and so is never queued, which lets other writers find the row.
+        """
+        calls: list[list[Operation]] = [[]]
+        room = WORK_PER_CALL
+        for structure, (removed, added) in self.entries.items():
+            work = _work_of(structure)
+            for operation, leading, entries in _edits(structure, removed, added):
+                done = 0
+                while done < len(entries):
+                    if room < work:
+                        calls.append([])
+                        room = WORK_PER_CALL
+                    some = entries[done : done + room // work]
+                    calls[-1].append((operation, structure.name, leading + some))
+                    done, room = done + len(some), room - work * len(some)
+        return calls
+
+
+def finish(partition: Partition) -> None:
+    """Apply what the write of a large row has queued, if anything. Anyone may, at any time."""
+    server, key = partition
+    try:
+        while (left := server.call(*FINISH(key))) > 0:
+            pass
+    except RedisFailure as failure:
+        if "WRONGTYPE" in str(failure):
+            raise Lost(f"A key of {key} is damaged: it has another type.") from failure
+        raise
+    if left:
+        raise Lost(f"The key {key}:queue is lost or damaged.")
+
+
+def _work_of(structure: SortedSet | Postings) -> int:
+    return POSTING_WORK if type(structure) is Postings else MEMBER_WORK
+
+
+def _edits(
+    structure: SortedSet | Postings, removed: list[bytes], added: list[bytes]
+) -> list[tuple[str, list[Any], list[bytes]]]:
+    """Return operations, each with its first arguments and then its entries."""
+    if isinstance(structure, SortedSet):
+        return [("remove", [], removed), ("add", [], added)]
+    edits = [entry + b"-" for entry in removed] + [entry + b"+" for entry in added]
+    edits.sort(reverse=True)
+    is_vocabulary = "1" * (structure.counted == "vocabulary")
+    found = [("postings", [structure.width, structure.after, is_vocabulary], edits)]
+    if structure.counted:
+        steps = Counter([entry[: -structure.width - 1] for entry in added])
+        steps.subtract(Counter([entry[: -structure.width - 1] for entry in removed]))
+        counts = structure.counts((term.decode(), step) for term, step in steps.items())
+        found.append(("counts", [], [f"{n} {term}".encode() for term, n in counts.items() if n]))
+    return found
+
+
+def _flat(operations: Iterable[Operation]) -> list[Any]:
+    flat: list[Any] = []
+    for operation, name, arguments in operations:
+        flat += operation, name, len(arguments)
+        flat += arguments
+    return flat
+
+
+def _packed(arguments: Iterable[Any]) -> bytes:
+    parts = (each if type(each) is bytes else str(each).encode() for each in arguments)
+    return b"".join([len(part).to_bytes(4) + part for part in parts])

@@ -1,0 +1,197 @@
+"""Write many new rows to a partition that only its builder writes, and so needs no WATCH."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, groupby
+from typing import Any
+
+import numpy as np
+
+from ..storage.batching import batches
+from ..storage.encoding import END
+from ..storage.packing import ALIVE, number_bytes
+from ..storage.server import Command, Script, Server, Session
+from .layout import Layout
+from .reader import Partition
+from .records import LARGE, large_field, split_large
+from .structures import Cells, PackedColumn, Postings
+
+FILL = Script(__package__, "fill")
+POSTINGS_BYTES = 1000  # Of one block, after its term. Also in lua/structures.lua.
+ENTRIES_PER_CALL = 1000
+CALL_BYTES = 1_000_000
+MEMORY_BYTES = 64_000_000  # Postings wait in the builder until they take this much.
+TERM_BYTES = 200  # What Python needs for each term beside its postings.
+# Each term's postings, by the partition's number and the name of their structure.
+Runs = dict[tuple[int, str], dict[str, bytes]]
+
+
+def fill(
+    layout: Layout, partition: Partition, records: Sequence[str]
+) -> dict[str, dict[str, bytes]]:
+    """Write all but the postings, which are returned since they are best written together."""
+    rows = [record.split(END) for record in records]
+    with Session(partition.server) as session:
+        session.call([("PING",)])  # A session's first call may be sent twice.
+        (first,) = session.call([FILL(partition.key, len(rows), *_columns(layout, rows))])
+        numbers = [number_bytes(first + n) for n in range(len(rows))]
+        for command in _commands(layout, partition.key, numbers, records, rows):
+            session.call(command)
+    return {name: postings.by_term(numbers, rows) for name, postings in layout.postings.items()}
+
+
+def _columns(layout: Layout, rows: Sequence[Cells]) -> Iterator[Any]:
+    yield from (ALIVE, 1, b"\1" * len(rows))
+    for column in layout.packed.values():
+        yield from _layers(column, rows)
+
+
+def _layers(column: PackedColumn, rows: Sequence[Cells]) -> Iterator[Any]:
+    keys = list(map(column.key, rows))
+    depth = -(-max(map(len, keys)) // 8)
+    words = np.array(keys, f"S{8 * depth or 8}").view(">u8").reshape(len(rows), -1)
+    for number in range(depth):
+        # Rows with short keys need no block in the deeper layers.
+        used = np.flatnonzero(words[:, number])
+        values = words[: used[-1] + 1 if len(used) else 0, number].astype("<u8").tobytes()
+        yield from (column.layer(number), 8, values)
+
+
+def _commands(
+    layout: Layout, key: str, numbers: list[bytes], records: Sequence[str], rows: Sequence[Cells]
+) -> Iterator[list[Command]]:
+    """Yield the commands for one trip at a time, so that Redis serves others in between."""
+    totals = {name: sum(map(amount_of, rows)) for name, amount_of in layout.totals.items()}
+    totals |= {"rows": len(rows), "bytes": sum(map(len, records))}
+    short, large = dict(zip(numbers, records, strict=True)), dict[bytes, str]()
+    for number, record, slots in zip(numbers, records, rows, strict=True):
+        if len(record) > LARGE:
+            short[number], own = split_large(slots)
+            large |= {large_field(at, number): slot for at, slot in own.items()}
+    totals |= {"size:large": len(large), "large-bytes": sum(map(len, large.values()))}
+    for name, fields in ("rows", short), ("large", large):
+        size = max(1, CALL_BYTES * len(fields) // (sum(map(len, fields.values())) + 1))
+        for part in batches([*fields.items()], min(size, ENTRIES_PER_CALL)):
+            yield [("HSET", f"{key}:{name}", *chain.from_iterable(part))]
+    for sorted_set in layout.sorted_sets.values():
+        members = list(chain.from_iterable(map(sorted_set.entries, rows, numbers)))
+        totals[f"size:{sorted_set.name}"] = len(members)
+        yield from ([add] for add in _additions(f"{key}:{sorted_set.name}", members))
+    yield [("HINCRBY", key, name, step) for name, step in totals.items()]
+
+
+def _additions(key: str, members: Sequence[bytes]) -> Iterator[Command]:
+    for part in batches(members, ENTRIES_PER_CALL):
+        scored = [b"0"] * (2 * len(part))
+        scored[1::2] = part
+        yield ("ZADD", key, *scored)
+
+
+def _blocks(term: bytes, data: bytes, width: int) -> list[bytes]:
+    """Sort a term's postings, and cut them up. ``term`` ends with its separator."""
+    if len(data) == width:
+        return [term + data]
+    data, size = (
+        np.sort(np.frombuffer(data, f"S{width}")).tobytes(),
+        POSTINGS_BYTES // width * width,
+    )
+    return [term + data[at : at + size] for at in range(0, len(data), size)]
+
+
+class PostingsWriter:
+    """Gathers runs of postings. If they outgrow its memory, it merges them in Redis at the end."""
+
+    def __init__(self, layout: Layout, partitions: Sequence[Partition]) -> None:
+        self.layout, self.partitions = layout, partitions
+        self.waiting: defaultdict[tuple[int, str], defaultdict[str, bytearray]]
+        self.waiting = defaultdict(lambda: defaultdict(bytearray))
+        self.bytes, self.spilled = 0, False
+
+    def add(self, runs: Runs) -> None:
+        for place, run in runs.items():
+            waiting = self.waiting[place]
+            known = len(waiting)
+            for term, data in run.items():
+                waiting[term] += data
+            self.bytes += sum(map(len, run.values())) + TERM_BYTES * (len(waiting) - known)
+        if self.bytes > MEMORY_BYTES:
+            self._write()
+            self.spilled = True
+
+    def finish(self) -> None:
+        self._write()
+        for partition in self.partitions:
+            for postings in self.layout.postings.values():
+                if self.spilled:
+                    _merge(partition, postings)
+                server, key = partition
+                size = server.call("HLEN", f"{key}:{postings.name}:counts")
+                server.call("HSET", key, f"size:{postings.name}:counts", size)
+
+    def _write(self) -> None:
+        while self.waiting:
+            (position, name), run = self.waiting.popitem()
+            postings, partition = self.layout.postings[name], self.partitions[position]
+            width = postings.width
+            blocks = [
+                block
+                for term, data in run.items()
+                for block in _blocks(term.encode() + b"\1", bytes(data), width)
+            ]
+            sizes = {term: len(data) // width for term, data in run.items()}
+            _replace(partition, name, [], blocks, added=sum(sizes.values()))
+            counts = postings.counts(sizes.items())
+            if postings.counted == "vocabulary" and not self.spilled:
+                counts |= {term: n for term, n in sizes.items() if n > POSTINGS_BYTES // width}
+            _count(partition, name, counts, adding=self.spilled)
+        self.bytes = 0
+
+
+def _count(partition: Partition, name: str, counts: Mapping[Any, int], adding: bool) -> None:
+    key = f"{partition.key}:{name}:counts"
+    with Session(partition.server) as session:
+        for part in batches([*counts.items()], ENTRIES_PER_CALL):
+            steps: list[Command] = [("HINCRBY", key, *pair) for pair in part if adding]
+            session.call(steps or [("HSET", key, *chain.from_iterable(part))])
+
+
+def _replace(
+    partition: Partition, name: str, old: Sequence[bytes], new: Sequence[bytes], added: int = 0
+) -> None:
+    """Replace blocks with others that have ``added`` more postings."""
+    server, key = partition
+    with Session(server) as session:
+        for part in batches(old, ENTRIES_PER_CALL):
+            session.call([("ZREM", f"{key}:{name}", *part)])
+        for command in _additions(f"{key}:{name}", new):
+            session.call([command])
+        steps = {f"size:{name}": len(new) - len(old), f"postings:{name}": added}
+        session.call([("HINCRBY", key, field, step) for field, step in steps.items()])
+
+
+def _merge(partition: Partition, postings: Postings) -> None:
+    """Put each term's blocks in order, which were written at different times and may overlap."""
+    old: list[bytes] = []
+    new: list[bytes] = []
+    counts: dict[bytes, int] = {}
+    every = blocks_of(partition.server, f"{partition.key}:{postings.name}")
+    # Only terms that the walk has passed are replaced, so it never meets its own work.
+    for term, group in groupby(every, key=lambda block: block[: block.index(b"\1") + 1]):
+        if len(own := list(group)) > 1:
+            old += own
+            data = b"".join([block[len(term) :] for block in own])
+            new += _blocks(term, data, postings.width)
+            counts[term[:-1]] = len(data) // postings.width
+        if len(old) >= ENTRIES_PER_CALL:
+            _replace(partition, postings.name, old, new)
+            old, new = [], []
+    _replace(partition, postings.name, old, new)
+    if postings.counted == "vocabulary":
+        _count(partition, postings.name, counts, adding=False)
+
+
+def blocks_of(server: Server, key: str) -> Iterable[bytes]:
+    low = b"-"
+    while found := server.call_raw("ZRANGEBYLEX", key, low, "+", "LIMIT", 0, ENTRIES_PER_CALL):
+        yield from found
+        low = b"(" + found[-1]

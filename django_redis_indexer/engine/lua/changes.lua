@@ -1,0 +1,39 @@
+-- The log of the rows that each write has changed. A version starts with the number of rows written
+-- so far, which is its write's score. The member is the version before it, and the rows' numbers.
+local large = require("large")
+local call, meta = redis.call, KEYS[1]
+local find, sub = string.find, string.sub
+local changes = {}
+
+function changes.time_of(version)
+  return string.match(version, "%d+") + 0
+end
+
+-- Returns the version that the first writes after `since` lead to, the numbers of their rows, and
+-- those rows' records with the slots before `cells` restored. Returns 0 if the log lacks `since`.
+function changes.after(since, version, most, cells)
+  local writes = call("ZRANGEBYSCORE", meta .. ":changes", "(" .. string.match(since, "%d+"), "+inf",
+    "LIMIT", "0", most + 1)
+  if #writes == 0 or sub(writes[1], 1, #since + 1) ~= since .. "/" then return 0 end
+  local numbers, records, seen, bytes = {}, {}, {}, 0
+  for n, write in ipairs(writes) do
+    local cut, first = find(write, "/", 1, true), #numbers + 1
+    if n > most or #numbers >= most or bytes > 1e6 then
+      version = sub(write, 1, cut - 1)
+      break
+    end
+    for at = cut + 1, #write, 4 do
+      local number = sub(write, at, at + 3)
+      if not seen[number] then seen[number], numbers[#numbers + 1] = true, number end
+    end
+    if cells and #numbers >= first then
+      for i, record in ipairs(call("HMGET", meta .. ":rows", unpack(numbers, first))) do
+        record = large.restored(record, numbers[first + i - 1], cells)
+        records[first + i - 1], bytes = record, bytes + (record and #record or 0)
+      end
+    end
+  end
+  return {version, table.concat(numbers), records}
+end
+
+return changes

@@ -1,0 +1,369 @@
+"""Find the rows of each segment that a plan's filters leave, and hand them to a collector.
+
+A query starts from the fewest rows that some structure can list. If those are few, their cells come
+with the first call and make a small segment. Otherwise the query runs over the partition's large
+segment, and over the small one of the rows that have changed since that was read.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from itertools import chain
+from operator import add
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from ..storage.encoding import END, EVERYTHING
+from ..storage.steps import Steps, gather
+from . import segments
+from .arrays import Array, Rows, distinct, length, narrowed, numbers_of, overlap, unpacked
+from .changes import Base, time_of
+from .filters import And, Filter, Not, cells_in
+from .planner import SORTED, Plan
+from .reader import Partition, Reader, Stale
+from .scores import Score
+from .segments import LargeSegment, Segment, SmallSegment
+from .snapshot import Snapshot, access_arguments
+from .structures import AccessPath, Cell
+
+Fruit = TypeVar("Fruit")
+Result = TypeVar("Result")
+Statistics = dict[Score, Sequence[int]]
+
+FEW = 40  # So few rows are quicker to test from their records than in arrays that are at hand.
+PIECE = 2**18  # Rows that are gone through at once, which bounds a query's own arrays.
+# Up to these shares of all rows, listing them takes less time than going through a column.
+RANGE_SHARE, POSTINGS_SHARE = 1 / 400, 1 / 3
+SHORT_LIST = 50_000  # So many rows are sorted as quickly as the first of all rows are tried.
+MAX_WALKED = 300  # The end of a page that is worth looking for in order.
+ATTEMPTS = 8
+
+
+class Matches:
+    """Some rows of a segment, in pieces. Each piece is some rows, and which of them match."""
+
+    def __init__(self, pieces: Sequence[tuple[Rows, Array | None]]) -> None:
+        self.pieces = pieces
+
+    @cached_property
+    def count(self) -> int:
+        counts = (length(r) if m is None else np.count_nonzero(m) for r, m in self.pieces)
+        return int(sum(counts))
+
+    @cached_property
+    def _only_piece(self) -> Array:
+        return _listed(*self.pieces[0])
+
+    def numbers(self) -> Iterator[Array]:
+        """Yield those of each piece that has any."""
+        for rows, mask in self.pieces:
+            numbers = self._only_piece if len(self.pieces) == 1 else _listed(rows, mask)
+            if len(numbers):
+                yield numbers
+
+    def flags(self, size: int) -> Array:
+        found = np.zeros(size, bool)
+        for rows, mask in self.pieces:
+            found[rows] = True if mask is None else mask
+        return found
+
+    def without(self, hidden: Array) -> "Matches":
+        pieces = []
+        for rows, mask in self.pieces:
+            if isinstance(rows, slice):
+                at = hidden[slice(*hidden.searchsorted((rows.start, rows.stop)))] - rows.start
+            else:
+                at = overlap(rows, hidden)[0]
+            if len(at) and (mask is None or mask.take(at).any()):
+                mask = np.ones(length(rows), bool) if mask is None else mask.copy()
+                mask[at] = False
+            pieces.append((rows, mask))
+        same = all(new[1] is old[1] for new, old in zip(pieces, self.pieces, strict=True))
+        return self if same else Matches(pieces)
+
+
+def _listed(rows: Rows, mask: Array | None) -> Array:
+    return numbers_of(rows) if mask is None else narrowed(rows, mask)
+
+
+class Collector(Generic[Fruit, Result]):
+    """Makes a fruit of each segment's matches, and a result of all the fruits."""
+
+    cells: Sequence[Cell] = ()  # Those that it reads, beside the scores'.
+    scores: Sequence[Score] = ()
+    stop: int | None = None  # If set, it needs only so many matches, the first in the plan's order.
+    records = 0  # If a query has so few candidates, it is quickest to have their whole records.
+
+    def prepare(self, segment: LargeSegment) -> None:
+        """Say which arrays collect() will use, so that those come with the query's first call."""
+        for cell in self.cells:
+            if column := segment.layout.packed.get(cell):
+                segment.want_column(column)
+
+    def use(self, statistics: Statistics) -> None:
+        """Take the statistics of its scores. This comes before collect()."""
+        self.statistics = statistics
+
+    def collect(self, segment: Segment, matches: Matches) -> Steps[Fruit]:
+        raise NotImplementedError
+
+    def merge(self, fruits: Sequence[Fruit]) -> Steps[Result]:
+        raise NotImplementedError
+
+
+def collect(reader: Reader, plan: Plan, collector: Collector[Any, Result]) -> Steps[Result]:
+    counted = [score for score in collector.scores if score.has_statistics]
+    partitions = () if plan.is_empty else reader.partitions if counted else plan.holding(reader)
+    finders = [Finder(reader, partition, plan, collector) for partition in partitions]
+    yield from gather([finder.begin() for finder in finders])
+    statistics: Statistics = dict.fromkeys(collector.scores, ())
+    for score in counted if finders else ():
+        found = yield from gather([score.statistics(finder.snapshot) for finder in finders])
+        statistics[score] = added_up(found)
+    collector.use(statistics)
+    for _ in range(ATTEMPTS):
+        fruits = yield from gather([finder.collect() for finder in finders])
+        result = yield from collector.merge(list(chain(*fruits)))
+        if not (again := [finder for finder in finders if finder.snapshot.has_conflict]):
+            return result
+        yield from gather([finder.begin_again() for finder in again])
+    raise Stale
+
+
+def added_up(statistics: Sequence[Sequence[int]]) -> Sequence[int]:
+    total = statistics[0]
+    for more in statistics[1:]:
+        total = list(map(add, total, more))
+    return total
+
+
+def matches_in(segment: SmallSegment, test: Filter) -> Steps[Matches]:
+    rows = segment.every_row
+    return Matches([(rows, (yield from test.mask(segment, rows)))] if segment.size else [])
+
+
+class _Found(NamedTuple):
+    """The matches of some filters in a large segment, before any row is hidden."""
+
+    others: Sequence[Filter]  # All but the last, which holds this.
+    base: Base
+    until: int
+    matches: Matches
+
+
+class Finder:
+    """Finds the matches of one partition."""
+
+    small: SmallSegment | None  # Set if the first call brought every row that may match.
+    small_matches: Matches | None
+    walked: Array | None  # The first rows in the query's order.
+    first: Matches | None  # The matches among those, if they suffice.
+    listed: tuple[int, Array] | None  # A time, and the rows in a range by then.
+
+    def __init__(
+        self, reader: Reader, partition: Partition, plan: Plan, collector: Collector[Any, Any]
+    ) -> None:
+        self.reader, self.partition, self.plan, self.collector = reader, partition, plan, collector
+        self.filters = plan.conjuncts
+        self.test = self.filters[0] if len(self.filters) == 1 else And(self.filters)
+        stop = collector.stop
+        self.access = plan.access_in_order() if stop and stop <= MAX_WALKED else None
+
+    def begin(self, records: int = 0) -> Steps[None]:
+        """Make the first call, and another if the first rows in order had too few matches."""
+        access, stop = self.access, self.collector.stop or 0
+        count = self._walk_length(access, stop) if access else 0
+        for may_go_on in (True, False, False):
+            yield from self._call(records or self.collector.records, count)
+            if self.walked is None:
+                return
+            if self.small:
+                self.small_matches = yield from matches_in(self.small, self.test)
+                found = self.small_matches.count
+            else:
+                self.first = yield from self._tested(self.filters, np.sort(self.walked))
+                found = self.first.without(self.snapshot.pinned.hidden).count
+            if found >= stop or self.ended:
+                return
+            count = 2 * max(len(self.walked), stop) * stop // (found + 1) + stop
+            most = segments.SMALL if self.small else min(self.large.size * RANGE_SHARE, 10_000)
+            if not may_go_on or count > most:
+                count, self.first = 0, None
+                if not self.small:
+                    return
+
+    def begin_again(self) -> Steps[None]:
+        if self.small:  # With their whole records, nothing is left to be read later.
+            yield from self.begin(segments.SMALL)
+        else:
+            yield from self.snapshot.call() if self._lags() else ()
+            self.snapshot.pin()
+            self.large.derived.clear()
+            self.first = None
+
+    def _lags(self) -> bool:
+        """Tell whether another thread has loaded an array since this one's last call."""
+        assert self.snapshot.latest
+        known = (each for each in self.snapshot.known.values() if type(each) is segments.Kept)
+        return any(each.until > self.snapshot.latest.time for each in known)
+
+    def _walk_length(self, access: AccessPath, stop: int) -> int:
+        plan = self.plan
+        if access.exact:
+            return stop + (FEW + 1) * (plan.sortedness(access) != SORTED)
+        # Most rows pass a negation.
+        rest = (spans for c, spans in plan.bounds.items() if c not in access.sorted_set.parts)
+        open_ended = all((spans[0][0], spans[-1][1]) == EVERYTHING for spans in rest)
+        only_excludes = open_ended and all(type(each) is Not for each in plan.others)
+        return 2 * stop + (8 if only_excludes else 4 * min(stop, 25) + 24)
+
+    # The first call.
+
+    def _call(self, records: int, walk: int) -> Steps[None]:
+        snapshot = self.snapshot = Snapshot(self.reader, self.partition, follows=True)
+        self.large, collector = LargeSegment(snapshot), self.collector
+        self.small = self.small_matches = self.walked = self.first = self.listed = None
+        self.sources = [(t, each) for each in self.filters for t in each.sources(self.plan.layout)]
+        found = self._found_before()
+        shortest = found.matches.count if found else self._want_sources()
+        collector.prepare(self.large)
+        for score in collector.scores:
+            score.prepare(self.large)
+        ranked = (cell for score in collector.scores for cell in score.cells)
+        self.cells = sorted({*cells_in(self.test), *collector.cells, *ranked}, key=_position)
+        most = segments.SMALL
+        positions = self.reader.positions([cell.position for cell in self.cells] or [0])
+        few = most if self.large.lacks_arrays or records > FEW else FEW
+        snapshot.want(self._receive_rows, "few", few, most, records, positions)
+        if walk and self.access and (self.access.exact or shortest > SHORT_LIST):
+            self._want_walk(self.access, walk, positions, records)
+        if self.plan.accesses and not found:
+            share = RANGE_SHARE * min(1 + max(len(a.ranges) for a in self.plan.accesses) // 4, 16)
+            snapshot.want(self._receive_list, "list", share, most)
+        yield from snapshot.fetch()
+
+    def _want_sources(self) -> float:
+        """Return the fewest rows that any of them had when the process last saw it."""
+        for access in self.plan.accesses:
+            self.snapshot.want(id, "source", *access_arguments(access))
+        counts = [self.large.want_listing(terms, is_source=True) for terms, _ in self.sources]
+        self.test.prepare(self.large)
+        return min((count for count in counts if count is not None), default=np.inf)
+
+    def _want_walk(self, access: AccessPath, count: int, positions: str, records: int) -> None:
+        order = self.plan.order
+        reverse, ties = bool(order and order[0].descending), self.plan.sortedness(access) != SORTED
+        # Few rows are quicker to test from their records, which then need no second call either.
+        is_small = access.exact or count <= 2 * FEW or self.large.lacks_arrays
+        records = max(records, count) if records and (access.exact or count <= 2 * FEW) else records
+        options = "1" * reverse, "1" * ties, "1" * access.exact, SHORT_LIST
+        cells = positions if is_small and count <= segments.SMALL else "", records
+        walk = "walk", count, *options, *cells, *access_arguments(access)
+        self.snapshot.want(self._receive_walk, *walk)
+
+    def _receive_rows(self, reply: list[Any]) -> None:
+        numbers, found = unpacked(reply[0]).tolist(), reply[1]
+        rows: Any
+        if type(found) is list:
+            records = self.reader.checked([record.decode() for record in found])
+            self.snapshot.has_read(numbers, records)
+            rows = [record.split(END) for record in records]
+        else:
+            values, reader = found.decode().split(END), self.reader
+            there = (
+                reader.translation.positions
+                if reader.translation
+                else range(self.plan.layout.slots)
+            )
+            cells = sorted(self.cells, key=lambda cell: there[cell.position] or 0)
+            rows = (
+                {cell: values[at :: len(cells)] for at, cell in enumerate(cells)} if numbers else []
+            )
+        self.small = SmallSegment(self.plan.layout, rows, numbers, self.snapshot)
+
+    def _receive_walk(self, reply: list[Any]) -> None:
+        self.walked, self.ended = unpacked(reply[0]), bool(reply[2])
+        if reply[1] is not None:
+            self._receive_rows(reply)
+        elif self.snapshot.pinned.base.time > time_of(self.snapshot.version):
+            self.walked = None  # Rows may have moved since, and are no longer hidden.
+        else:
+            self.walked = narrowed(self.walked, self.walked < self.large.size)
+
+    def _receive_list(self, numbers: bytes) -> None:
+        self.listed = time_of(self.snapshot.version), distinct(unpacked(numbers))
+
+    # The segments.
+
+    def collect(self) -> Steps[list[Any]]:
+        collect, fruits, small = self.collector.collect, [], self.small
+        if not small:
+            pinned = self.snapshot.pinned
+            matches = self.first or (yield from self._matches())
+            matches = matches.without(pinned.hidden) if pinned.recent else matches
+            if matches.count:
+                fruits.append((yield from collect(self.large, matches)))
+            if not (changed := pinned.present):
+                return fruits
+            small = SmallSegment(self.plan.layout, [*changed.values()], [*changed], self.snapshot)
+        matches = self.small_matches or (yield from matches_in(small, self.test))
+        if matches.count:
+            fruits.append((yield from collect(small, matches)))
+        return fruits
+
+    def _found_before(self) -> _Found | None:
+        """A page, its count and its facets are copies of one query, and so share their filters."""
+        filters, latest = self.plan.filters, self.snapshot.latest
+        known = getattr(filters[-1], "matches", None) if filters else None
+        found: _Found | None = known.get(self.partition.key) if known else None
+        is_same = found and latest and found.base is latest.base and found.others == [*filters[:-1]]
+        return found if is_same else None
+
+    def _matches(self) -> Steps[Matches]:
+        snapshot, large = self.snapshot, self.large
+        found = self._found_before()
+        if found and found.base is snapshot.pinned.base and found.until <= snapshot.pinned.time:
+            return found.matches
+        rows, done = yield from self._candidates()
+        matches = yield from self._tested([f for f in self.filters if f is not done], rows)
+        if (filters := [*self.plan.filters]) and large.snapshot.cache.limit:
+            times = (k.until for k in snapshot.known.values() if type(k) is segments.Kept)
+            until = max(time_of(snapshot.version), *times, 0)
+            found = _Found(filters[:-1], snapshot.pinned.base, until, matches)
+            filters[-1].matches = getattr(filters[-1], "matches", {}) | {self.partition.key: found}
+        return matches
+
+    def _candidates(self) -> Steps[tuple[Array | None, Filter | None]]:
+        """Return the fewest rows that include every match, and the filter that they all pass."""
+        large, layout = self.large, self.plan.layout
+        rows, done = None, None
+        if self.listed and self.listed[0] >= self.snapshot.pinned.base.time:
+            rows = narrowed(self.listed[1], self.listed[1] < large.size)
+        # A long one is loaded only if no short one is at hand.
+        for terms, owner in sorted(self.sources, key=lambda s: not large.has_listing(s[0])):
+            if rows is not None and not large.has_listing(terms):
+                break
+            listing = yield from large.listing(terms, large.size)
+            is_all = owner.is_all_of(layout)
+            most = np.inf if is_all and len(self.filters) == 1 else large.size * POSTINGS_SHARE
+            if listing and listing.count < (most if rows is None else len(rows)):
+                rows, done = listing.rows, owner if is_all else None
+        return rows, done
+
+    def _tested(self, filters: Sequence[Filter], rows: Array | None) -> Steps[Matches]:
+        large, pieces = self.large, list[tuple[Rows, Array | None]]()
+        alive = (yield from large.alive()) if rows is None else None
+        size, narrow = (
+            large.size if rows is None else len(rows),
+            partial(And(filters).narrow, large),
+        )
+        for start in range(0, size, PIECE):
+            span = slice(start, min(start + PIECE, size))
+            some = span if rows is None else rows if size <= PIECE else rows[span]
+            mask = None if alive is None else alive[span]
+            pieces.append((some, (yield from narrow(some, mask)) if filters else mask))
+        return Matches(pieces)
+
+
+def _position(cell: Cell) -> int:
+    return cell.position

@@ -1,0 +1,89 @@
+"""Read ranges of a sorted set, in which an offset is a rank."""
+
+from collections.abc import Sequence
+
+from ..storage.encoding import SEP, Range
+from ..storage.server import Script
+from ..storage.steps import Steps
+from .planner import Plan
+from .reader import Partition, Reader
+from .scores import Hit, sort
+from .structures import AccessPath, Cell, SortedSet
+
+PAGE, COUNT = Script(__package__, "page"), Script(__package__, "count")
+MEMBER = Script(__package__, "member", raw=True)
+SHALLOW = 60  # An offset up to this is cheaper to fetch from every partition than to locate.
+
+
+def edges_of(ranges: Sequence[Range]) -> list[str]:
+    edges: list[str] = []
+    for low, high in ranges:
+        edges += "[" + low, "(" + high
+    return edges
+
+
+def first_records(
+    reader: Reader, sorted_set: SortedSet, span: Range, count: int, reverse: bool = False
+) -> Steps[list[str] | None]:
+    """Return each partition's first records in a range, or None if one call cannot have them."""
+    args = sorted_set.name, *edges_of([span]), 0, count, int(reverse)
+    return reader.records(PAGE, reader.partitions, *args)
+
+
+class RankRange:
+    """One range that holds just the matches, in order, so that an offset is a rank."""
+
+    def __init__(self, access: AccessPath, plan: Plan) -> None:
+        ((low, high),) = access.ranges
+        self.low: str | bytes = "[" + low
+        self.high: str | bytes = "(" + high
+        self.name, self.order = access.sorted_set.name, plan.order
+        self.plan = plan
+        self.reverse = int(bool(plan.order) and plan.order[0].descending)
+
+    def page(
+        self,
+        reader: Reader,
+        start: int,
+        stop: int | None,
+        ids_suffice: bool,
+    ) -> Steps[list[Hit] | None]:
+        """Return None if the page is too long for one call."""
+        partitions = self.plan.holding(reader)
+        alone, size = len(partitions) == 1, None if stop is None else stop - start
+        if not alone:
+            reader.slots += tuple([by.position for by, *_ in self.order if type(by) is Cell])
+            start = yield from self._skip(reader, partitions, start)
+        skip, limit = start if alone else 0, -1 if size is None else size if alone else start + size
+        args = self.name, self.low, self.high, skip, limit, self.reverse
+        if ids_suffice and alone:  # Several partitions' rows are merged by their records.
+            (entries,) = yield from reader.ask(PAGE, partitions, *args, "ids")
+            return None if entries == 0 else [(each.rpartition(SEP)[2],) for each in entries]
+        if (records := (yield from reader.records(PAGE, partitions, *args))) is None:
+            return None
+        hits: list[Hit] = list(zip(records))
+        if alone:
+            return hits
+        return sort(hits, self.order, ())[start : None if size is None else start + size]
+
+    def _skip(self, reader: Reader, partitions: Sequence[Partition], offset: int) -> Steps[int]:
+        """Move the start of the range past most of the offset, and return what is left of it.
+
+        Take each partition's member at an equal share of the offset. No more rows than the offset
+        come up to the first of those, and nearly as many do, since keys are spread at random.
+        """
+        while offset > max(SHALLOW, len(partitions)):
+            args = self.name, self.low, self.high, offset // len(partitions) - 1, self.reverse
+            replies = yield from reader.ask(MEMBER, partitions, *args)
+            members = [member for reply in replies for member in reply]
+            if not members:
+                self.low = self.high = "("  # Fewer rows than the offset are left.
+                return 0
+            pivot = (max if self.reverse else min)(members)
+            passed = (b"[" + pivot, self.high) if self.reverse else (self.low, b"[" + pivot)
+            sizes = yield from reader.ask(COUNT, partitions, self.name, *passed)
+            offset = max(0, offset - sum(sizes))
+            self.low, self.high = (
+                (self.low, b"(" + pivot) if self.reverse else (b"(" + pivot, self.high)
+            )
+        return offset

@@ -1,0 +1,119 @@
+"""Scores, which give a number to each of some rows, and the order of a query's rows."""
+
+from collections.abc import Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple, Self
+
+from ..storage.encoding import END, NULL
+from ..storage.steps import Steps
+from .arrays import Array
+from .filters import Filter
+from .layout import Layout
+from .reader import Reader
+from .segments import LargeSegment, Segment, SmallSegment
+from .snapshot import Snapshot
+from .structures import Cell
+
+Hit = tuple[Any, ...]  # A record, or as much of it as was wanted, and then its scores.
+
+
+class Score:
+    """A number that a query computes for each row, and sets on its instance as ``name``."""
+
+    name: str
+    schema: Any  # Whose rows it is for.
+    filter: Filter  # The rows that have it.
+    cells: Sequence[Cell] = ()  # Those that keys() reads.
+    has_statistics = False
+    recipe: tuple[Any, ...]  # The arguments of Schema.nearest() that made it, for a pickle.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self.schema).nearest, (self.schema, *self.recipe)
+
+    def keys(self, segment: Segment, rows: Array, statistics: Sequence[int]) -> Steps[Array]:
+        """Return each row's score, as a float. It must not depend on the segment."""
+        raise NotImplementedError
+
+    def statistics(self, source: Snapshot | SmallSegment) -> Steps[list[int]]:
+        """Return facts about all the rows of a source. keys() gets their sums over all sources."""
+        yield from ()
+        return []
+
+    def prepare(self, segment: LargeSegment) -> None:
+        """Say what keys() and statistics() will use, so that it comes with the first call."""
+        for cell in self.cells:
+            if column := segment.layout.packed.get(cell):
+                segment.want_column(column)
+
+    def narrow(self, segment: Segment, rows: Array, count: int, descending: bool) -> Steps[Array]:
+        """Leave out some rows that cannot be among the first ``count``, if that is cheap."""
+        yield from ()
+        return rows
+
+    def top(
+        self, reader: Reader, filters: Sequence[Filter], count: int, descending: bool
+    ) -> Steps[list[Hit] | None]:
+        """Find at least the first rows, and those that tie with them, in a way of its own.
+
+        Return them in any order, or None to have keys() called for every match.
+        """
+        yield from ()
+        return None
+
+    def over(self, layout: Layout) -> Self:
+        """Return this score without what a generation lacks, if it can do without that."""
+        return self
+
+    # For a query that SQL runs.
+
+    def sql(self) -> Any:
+        """Return the expression for it, or None to have keys() give SQL each row's number."""
+
+    def field(self) -> Any:
+        """Return the output field of that expression, if it is not a plain FloatField."""
+
+    def to_sql(self, number: float) -> float:
+        """Turn the number that rows are sorted by into the one that SQL works with."""
+        return number
+
+    def present(self, number: float) -> Any:
+        """Turn it into the value of the attribute."""
+        return number
+
+
+class SortKey(NamedTuple):
+    by: Cell | Score
+    descending: bool = False
+    nulls_least: bool = False  # As a rule, NULL is greater than every value.
+
+
+Order = tuple[SortKey, ...]
+
+
+def total_order(layout: Layout, order: Order, reverse: bool) -> Order:
+    """Break ties by id, in the direction of the last key."""
+    keys = []
+    for key in order:
+        keys.append(key._replace(descending=not key.descending) if reverse else key)
+        if key.by is layout.id_cell:
+            return tuple(keys)
+    return (*keys, SortKey(layout.id_cell, keys[-1].descending if keys else reverse))
+
+
+def sort(hits: list[Hit], order: Sequence[SortKey], scores: Sequence[Score]) -> list[Hit]:
+    """Merge the hits of several segments, or put those of one in order."""
+    if len(hits) < 2 or not order:
+        return hits
+    first, descending, _ = order[0]
+    if not isinstance(first, Cell):  # Scores seldom tie, and then no record needs splitting.
+        number = itemgetter(1 + scores.index(first))
+        if len(set(map(number, hits))) == len(hits):
+            return sorted(hits, key=number, reverse=descending)
+    cells = 1 + max((by.position for by, *_ in order if isinstance(by, Cell)), default=0)
+    keyed = [[*hit[0].split(END, cells)[:cells], *hit[1:], hit] for hit in hits]
+    for by, descending, nulls_least in reversed(order):
+        position = by.position if isinstance(by, Cell) else cells + scores.index(by)
+        keyed.sort(key=itemgetter(position), reverse=descending)
+        if nulls_least:
+            keyed.sort(key=lambda row: row[position] != NULL, reverse=descending)
+    return [row[-1] for row in keyed]

@@ -1,0 +1,146 @@
+"""What a partition holds beside its records. Each structure answers one kind of question.
+
+The entries of a row are a pure function of its cells, which sync, rebuild and verify share.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from ..storage.encoding import SEP, Range
+from ..storage.packing import Packing
+
+Values = dict[str, Any]  # A row from the database, by path. A to-many path has a list.
+Cells = Sequence[str]  # A row as Redis holds it. The first cell is its id.
+Posting = tuple[str, bytes, bytes]  # A term, and what comes before and after the row's number.
+COUNTED_PREFIXES = 1, 2  # Their lengths. A longer one begins few enough terms to add them up.
+
+
+def values_in(cell: str) -> list[str]:
+    return cell.split(SEP)
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """One string in every row's record. Filters test cells, and entries derive from them."""
+
+    name: str
+    position: int
+    compute: Callable[[Values], str]
+    column: Any = None  # The schema's Column, if the cell is just its encoded value.
+    sorts: Any = None  # The schema's Column, if the cell is only for the order of its values.
+    group: str | None = None  # Set if the cell has a part for each row of a to-many relation.
+    split: Callable[[str], list[str]] = values_in  # Gives those parts.
+    in_sql: bool = True  # False if SQL cannot test what it holds.
+
+
+@dataclass(frozen=True, eq=False)
+class SortedSet:
+    """Which rows lie in a range, and which has some rank in it?
+
+    Members are a head, the row's id and its number. All scores are 0, so they sort by bytes.
+    """
+
+    name: str
+    reads: tuple[Cell, ...]  # A change to other cells leaves the entries alone.
+    heads: Callable[[Cells], Iterable[str]] | None  # Each once. None if ``parts`` make just one.
+    parts: tuple[Cell, ...] = ()  # Set if a head is just these cells, which the planner can use.
+
+    @cached_property
+    def _member(self) -> Callable[[Cells], str]:
+        """The set of ids has the id only once."""
+        positions = [cell.position for cell in self.parts]
+        own = [0] if positions == [0] else [*positions, 0]
+        return "".join(f"{{0[{position}]}}{SEP}" for position in own).format
+
+    def entries(self, cells: Cells, number: bytes) -> list[bytes]:
+        if not self.heads:
+            return [self._member(cells).encode() + number]
+        return [f"{head}{SEP}{cells[0]}{SEP}".encode() + number for head in self.heads(cells)]
+
+
+@dataclass(frozen=True, eq=False)
+class PackedColumn:
+    """What value has each row? Filters, sorts and sums go through many rows at once."""
+
+    name: str
+    reads: tuple[Cell]
+    packing: Packing
+
+    def key(self, cells: Cells) -> bytes:
+        return self.packing.key(cells[self.reads[0].position])[: 8 * self.packing.layers]
+
+    def layer(self, number: int) -> str:
+        return f"{self.name}:{number}"
+
+    @cached_property
+    def layers(self) -> list[str]:
+        return [self.layer(number) for number in range(self.packing.layers)]
+
+
+@dataclass(frozen=True, eq=False)
+class Postings:
+    """Which rows have a term? Their numbers, packed in blocks of a sorted set, in byte order."""
+
+    name: str
+    reads: tuple[Cell, ...]
+    postings: Callable[[Cells], Iterable[Posting]]
+    before: int = 0  # The bytes before the row's number and after it, at most 8 in all.
+    after: int = 0
+    repeats: bool = False  # A row may have several postings of one term.
+    # What is counted beside the blocks. For "values" that is every term. For a "vocabulary" it is
+    # the short prefixes and the terms that have several blocks, and new terms are logged as well.
+    counted: Literal["values", "vocabulary", ""] = ""
+
+    @property
+    def width(self) -> int:
+        return self.before + 4 + self.after
+
+    def entries(self, cells: Cells, number: bytes) -> list[bytes]:
+        """Each is like a block of one posting."""
+        return [
+            b"".join((term.encode(), b"\1", before, number, after))
+            for term, before, after in self.postings(cells)
+        ]
+
+    def by_term(self, numbers: Iterable[bytes], rows: Iterable[Cells]) -> dict[str, bytes]:
+        """Return the postings of some rows, joined for each term."""
+        found: defaultdict[str, list[bytes]] = defaultdict(list)
+        for number, own in zip(numbers, map(self.postings, rows), strict=True):
+            for term, before, after in own:
+                found[term].append(before + number + after)
+        return {term: b"".join(postings) for term, postings in found.items()}
+
+    def counts(self, sizes: Iterable[tuple[str, int]]) -> dict[str, int]:
+        """From some terms' numbers of postings to the counts that do not depend on the blocks."""
+        if self.counted != "vocabulary":
+            return dict(sizes) if self.counted else {}
+        found: defaultdict[str, int] = defaultdict(int)
+        for term, size in sizes:
+            for length in COUNTED_PREFIXES[: len(term)]:
+                found[term[:length] + SEP] += size
+        return found
+
+
+Structure = SortedSet | PackedColumn | Postings
+
+
+class AccessPath(NamedTuple):
+    """Ranges of a sorted set that hold at least every row that a filter matches."""
+
+    sorted_set: SortedSet
+    ranges: Sequence[Range]
+    order: tuple[Cell, ...] | None = None  # What the members sort by before their id, if known.
+    exact: bool = False  # They hold each matching row once, and no other row.
+    # Stands in for the ranges. For each place of a text: the characters that may stand there, each
+    # with how many places it takes. Then whether the text must end there. Redis finds the ranges.
+    spellings: tuple[Sequence[Sequence[tuple[str, int]]], bool] | None = None
+
+
+class Terms(NamedTuple):
+    """The rows that have any of the terms in some ranges, which are in order."""
+
+    postings: Postings
+    ranges: tuple[Range, ...]

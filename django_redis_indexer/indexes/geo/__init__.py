@@ -1,0 +1,1 @@
+"""GeoIndex: circles, boxes, polygons and the nearest rows."""

@@ -1,0 +1,103 @@
+"""The score of nearest()."""
+
+from collections.abc import Sequence
+from math import cos, radians
+from typing import Any
+
+import numpy as np
+from django.contrib.gis.measure import D
+from django.db.models import FloatField
+from django.db.models.functions import ASin, Cos, Least, Power, Radians, Sin, Sqrt
+
+from ...engine.arrays import Array, narrowed
+from ...engine.filters import Filter, Predicate
+from ...engine.reader import Reader
+from ...engine.scores import Hit, Score
+from ...engine.segments import Segment
+from ...storage.encoding import END
+from ...storage.server import Script
+from ...storage.steps import Steps
+from . import geometry
+from .geometry import Point
+from .shapes import LATITUDES, LONGITUDES, InCircle, degrees, haversines
+
+NEAREST = Script(__package__, "nearest")
+ANYWHERE = 2.0  # Past every haversine.
+SAMPLE = 300  # The rows that tell how near the first must be.
+_NO_DISTANCE = vars(D(m=0))
+
+
+class Distance(Score):
+    """Its keys are haversines."""
+
+    def __init__(self, index: Any, centre: Point) -> None:
+        self.index, self.centre = index, centre
+        self.filter, self.cells = index.located, (index.cell,)
+
+    def keys(self, segment: Segment, rows: Array, statistics: Sequence[int]) -> Steps[Array]:
+        lats = yield from degrees(segment, self.index.cell, LATITUDES, rows)
+        lons = yield from degrees(segment, self.index.cell, LONGITUDES, rows)
+        return haversines(self.centre, lats, lons)
+
+    def narrow(self, segment: Segment, rows: Array, count: int, descending: bool) -> Steps[Array]:
+        """No row that is nearer than some others is further north or south than they are far."""
+        if descending or (step := len(rows) // max(SAMPLE, count)) < 2:
+            return rows
+        lats = yield from degrees(segment, self.index.cell, LATITUDES, rows)
+        apart = abs(lats - self.centre.lat)
+        level = narrowed(rows, apart <= np.partition(apart, count - 1)[count - 1])
+        keys = yield from self.keys(segment, np.union1d(rows[::step], level), ())
+        metres = geometry.to_metres(float(np.partition(keys, count - 1)[count - 1]))
+        return narrowed(rows, apart <= np.degrees(metres / geometry.EARTH_RADIUS) + 1e-5)
+
+    def top(
+        self, reader: Reader, filters: Sequence[Filter], count: int, descending: bool
+    ) -> Steps[list[Hit] | None]:
+        reaches = [reach for each in filters if (reach := self._reach_of(each)) is not None]
+        if descending or len(reaches) < len(filters):
+            return None
+        centre, reach, at = self.centre, min(reaches), self.index.cell.position
+        square = int(geometry.quadkey(centre.lat, centre.lon), 16)
+        args = self.index.squares.name, centre.lat, centre.lon, square, reach, count
+        if not (records := (yield from reader.records(NEAREST, reader.partitions, *args))):
+            return None if records is None else []
+        cells = " ".join([record.split(END, at + 1)[at] for record in records])
+        both = np.array(list(map(float, cells.split(" "))))
+        keys = haversines(centre, both[::2], both[1::2]).tolist()
+        return [hit for hit in zip(records, keys, strict=True) if hit[1] <= reach]
+
+    def _reach_of(self, test: Filter) -> float | None:
+        """Return how far from the centre a filter reaches, if it says no more than that."""
+        circle = test.child if type(test) is Predicate else None
+        if type(circle) is InCircle and circle.cell is self.index.cell and not circle.on_spheroid:
+            return circle.reach if circle.centre == self.centre else None
+        return ANYWHERE if test is self.index.located else None
+
+    def sql(self) -> Any:
+        return 2 * geometry.EARTH_RADIUS * ASin(Sqrt(Least(self.haversine(), 1.0)))
+
+    def haversine(self) -> Any:
+        lat, lon = self.index.coordinates
+        north = Power(Sin(Radians(lat - self.centre.lat) / 2.0), 2.0)
+        east = Power(Sin(Radians(lon - self.centre.lon) / 2.0), 2.0)
+        return north + cos(radians(self.centre.lat)) * Cos(Radians(lat)) * east
+
+    def to_sql(self, number: float) -> float:
+        return geometry.to_metres(number)
+
+    def present(self, number: float) -> D:
+        made = object.__new__(D)  # Several times quicker than D(m=...).
+        made.__dict__ = fields = _NO_DISTANCE.copy()
+        fields["m"] = geometry.to_metres(number)
+        return made
+
+    def field(self) -> Any:
+        return _MetresField()
+
+
+class _MetresField(FloatField):
+    def from_db_value(self, value: float | None, expression: Any, connection: Any) -> D | None:
+        return None if value is None else D(m=value)
+
+    def get_prep_value(self, value: Any) -> Any:
+        return super().get_prep_value(value.m if isinstance(value, D) else value)

@@ -1,0 +1,1 @@
+"""WordIndex and AutocompleteIndex: word lookups, the rank of a search, and suggestions."""

@@ -1,0 +1,131 @@
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from ...engine.filters import NOTHING, And, Filter, Or, Predicate
+from ...engine.reader import Reader
+from ...engine.scores import Hit, Order, SortKey
+from ...engine.structures import Cells, Posting, Terms
+from ...schema.binding import Index, Schema
+from ...schema.paths import can_be_null
+from ...storage.encoding import NULL, encode_class, equal_to, starting_with
+from ...storage.packing import Packing
+from ...storage.server import Script
+from ...storage.steps import Steps
+from ...text.analysis import Spellings, analyze, phrase_spellings, word_groups
+from ...text.keystrokes import digits_so_far, without_pending_keys
+from ...text.patterns import begun, whole
+from ...text.readings import EXACT, Reading
+from .cells import word_cell, word_postings, words_in
+from .index import query_text
+from .patterns import Has
+from .ranking import Part, Search, Weight, Weights
+
+COMPLETIONS = Script(__package__, "completions")
+# Prefixes up to this long have postings of their own, in the order of the rank. A longer one
+# begins few words, whose postings are read.
+SHORT = 3
+_LENGTHS = range(1, SHORT + 1)
+
+
+class AutocompleteIndex(Index):
+    """Rows in which each typed word begins some word of the value."""
+
+    def __init__(self, field: str, *, rank_by: str | None = None, expression: Any = None) -> None:
+        if not isinstance(rank_by, str | None):
+            raise TypeError(f"rank_by is the name of one field, not {rank_by!r}.")
+        super().__init__(field, rank_by=rank_by, expression=expression)
+
+    def bind(self, schema: Schema) -> None:
+        column = self.column(schema, self.field, ("text",))
+        self.cell = word_cell(schema, f"words:{column.path}", column, analyze)
+        self.words = word_postings(schema, self.cell)
+        self.schema, rank = schema, schema.key.cell
+        self.order: tuple[SortKey, ...] = ()
+        if rank_by := self.options["rank_by"]:
+            source = self.single_column(schema, rank_by)
+            rank = schema.value_cell(source)
+            schema.orderings.setdefault(source.path, rank)
+            schema.pack(rank)
+            self.order = (SortKey(rank, True, can_be_null(schema.model, source.path)),)
+        # Postings move when their rank changes, so a count, which often does, is ranked by class.
+        if rank_by and source.codec.kind == "integer":
+            self.rank = schema.mapped_cell(f"class:{source.path}", source, encode_class)
+            self.rank_key, self.rank_bytes = Packing().key, 2
+        else:
+            self.rank, self.rank_key, self.rank_bytes = rank, schema.packed[rank].packing.key, 8
+        name, reads = f"prefixes:{column.path},{rank.name}", (self.cell, self.rank)
+        self.prefixes = schema.add_postings(name, self._prefixes, *reads, before=self.rank_bytes)
+        schema.answer(column.path, autocomplete=self._lookup, autocomplete_phrase=self._phrase)
+
+    def _prefixes(self, cells: Cells) -> list[Posting]:
+        size, words = self.rank_bytes, words_in(cells[self.cell.position])
+        cell = cells[self.rank.position]
+        rank = (b"" if cell == NULL else self.rank_key(cell))[:size].ljust(size, b"\0")
+        prefixes = {word[:length] for word in words for length in _LENGTHS}
+        return [(prefix, rank, b"") for prefix in prefixes]
+
+    def _phrase(self, value: Any) -> Filter:
+        spellings = phrase_spellings(without_pending_keys(query_text(value)), analyze)
+        return self._typed([spellings] if spellings else [])
+
+    def _lookup(self, value: Any) -> Filter:
+        groups = word_groups(text := without_pending_keys(query_text(value)), analyze)
+        return self._typed(groups and [*groups[:-1], groups[-1] + digits_so_far(text)])
+
+    def _typed(self, groups: list[Spellings]) -> Filter:
+        if not groups:
+            return NOTHING
+        order = self.order
+        if not order:
+            first = WholeWords(self.schema, self.words.name, groups)
+            order = SortKey(first, True), SortKey(self.schema.key.cell)
+        found = []
+        for spellings in dict.fromkeys(map(tuple, groups)):
+            ways = [self._begun(pattern, order) for words in spellings for pattern in begun(words)]
+            found.append(ways[0] if len(ways) == 1 else Predicate(Or(ways), order=order))
+        return found[0] if len(found) == 1 else And(found)
+
+    def _begun(self, pattern: Any, order: tuple[SortKey, ...]) -> Predicate:
+        test, last = Has(self.words, pattern), pattern[-1][0]
+        if len(pattern) > 1 or len(last) > SHORT or pattern[-1] != starting_with(last):
+            return Predicate(test, order=order)
+        terms = [Terms(self.prefixes, (equal_to(last),))]
+        return Predicate(test, order=order, terms=terms, exact=True, top=partial(self._top, last))
+
+    def _top(
+        self, prefix: str, reader: Reader, order: Order, count: int | None
+    ) -> Steps[list[Hit] | None]:
+        """Postings that start with their row's rank have the best rows last.
+
+        That rank may be rough, so all that tie with the last are read, and their records decide.
+        """
+        best_first = self.order[0] if self.order else SortKey(self.rank, True)
+        if not count or order[0] != best_first:
+            return None
+        args = self.prefixes.name, prefix, count, self.rank_bytes
+        records = yield from reader.records(COMPLETIONS, reader.partitions, *args)
+        return None if records is None else list(zip(records))
+
+
+class WholeWords(Search):
+    """How many of the typed words a row has whole, which puts Bath before Bathgate."""
+
+    name, is_loose, boost, counted, totals = "whole_words", True, None, (), ()
+
+    def __init__(self, schema: Schema, postings: str, groups: list[Spellings]) -> None:
+        self.schema, self.arguments = schema, (postings, groups)
+        self.filter, self.cells = And(()), schema.postings[postings].reads
+        self.words = [
+            [Part(0, Has(schema.postings[postings], each), Reading(each, EXACT)) for each in own]
+            for own in (list(map(whole, spellings)) for spellings in groups)
+        ]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WholeWords, (self.schema, *self.arguments)
+
+    def over(self, schema: Any) -> "WholeWords":
+        return self
+
+    def weights(self, statistics: Sequence[int]) -> Weights:
+        return [[[Weight(part.test, 0.0, 1.0, 1.0) for part in own]] for own in self.words]

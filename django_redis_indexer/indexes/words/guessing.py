@@ -1,0 +1,101 @@
+"""Find the words that are known only by a test, such as those near a mistyped one.
+
+The process keeps each partition's vocabulary. A query asks for the words that its copy gives, and
+has that copy checked in the same call. The copy may have words that no row has any more.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+from ...engine.changes import time_of
+from ...engine.snapshot import Snapshot
+from ...engine.structures import Postings, Terms
+from ...storage.steps import Steps
+from ...text.typos import Guess
+from ...text.vocabulary import Vocabulary
+
+MARKER = b"\xff"  # Starts a write's own member of the log of new terms. No term has this byte.
+
+
+class _Copy(NamedTuple):
+    """A vocabulary, and the writes in the log of new terms between which it was read."""
+
+    vocabulary: Vocabulary
+    first: bytes
+    last: bytes
+
+
+class Guesser:
+    def __init__(self, snapshot: Snapshot, postings: Postings) -> None:
+        self.postings, self.key = postings, (snapshot.partition.key, ("vocabulary", postings.name))
+        self.copy: _Copy | None = snapshot.cache.get(self.key)
+        self.check: Any = None  # What lua/fetch.lua has said of that copy, and when.
+        self.time = -1
+        if self.copy:
+            self._want_check(snapshot, self.copy.first, self.copy.last)
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, postings: Postings) -> "Guesser":
+        if (key := ("guesser", postings)) not in snapshot.known:
+            snapshot.known[key] = cls(snapshot, postings)
+        return snapshot.known[key]  # type: ignore[no-any-return]
+
+    def likely_terms(self, guess: Guess) -> Terms | None:
+        """Return what a guess stands for in the copy, which may lack the newest words."""
+        if not self.copy:
+            return None
+        vocabulary, terms = guess.found.get(self.key, (None, None))
+        if vocabulary is not self.copy.vocabulary:
+            terms = Terms(self.postings, tuple(guess.ranges(self.copy.vocabulary)))
+            guess.found[self.key] = self.copy.vocabulary, terms
+        return terms  # type: ignore[no-any-return]
+
+    def terms(self, snapshot: Snapshot, guess: Guess) -> Steps[Terms]:
+        new: list[str] = []
+        # A row that has changed since the base is in a small segment, which needs no vocabulary.
+        while self.check != 1 or (snapshot.follows and self.time < snapshot.pinned.base.time):
+            if not self.copy:
+                self.copy = yield from snapshot.cache.load_once(
+                    self.key, partial(self._load, snapshot)
+                )
+            if self.check in (None, 1):
+                self._want_check(snapshot, self.copy.first, self.copy.last)
+                yield from snapshot.fetch()
+                continue
+            newest, log = self.check
+            members = log.split(b"\1") if log else []
+            markers = [member[1:] for member in members if member.startswith(MARKER)]
+            new += [member.decode() for member in members if not member.startswith(MARKER)]
+            if not markers:
+                self.copy = self.check = None
+            elif markers[-1] == newest:
+                self.copy = self._keep(
+                    snapshot, _Copy(self.copy.vocabulary.plus(new), newest, newest)
+                )
+                self.check = 1
+            else:
+                self._want_check(snapshot, markers[-1], newest)
+                yield from snapshot.fetch()
+        terms = self.likely_terms(guess)
+        assert terms
+        return terms
+
+    def _want_check(self, snapshot: Snapshot, first: bytes, last: bytes) -> None:
+        def receive(reply: Any) -> None:
+            self.check, self.time = reply, time_of(snapshot.version)
+
+        snapshot.want(receive, "new_terms", self.postings.name, first, last)
+
+    def _load(self, snapshot: Snapshot) -> Steps[_Copy]:
+        """The log has the terms that are added during the later calls."""
+        words, tokens, more = list[str](), [], True
+        while more:
+            start = f"({words[-1]}\2" if words else "-"
+            token, terms, more = yield from snapshot.ask("terms", self.postings.name, start)
+            tokens.append(token)
+            words += terms.decode().split("\1")[:-1]
+        return self._keep(snapshot, _Copy(Vocabulary(words), tokens[0], tokens[-1]))
+
+    def _keep(self, snapshot: Snapshot, copy: _Copy) -> _Copy:
+        snapshot.cache.put(self.key, copy, copy.vocabulary.bytes)
+        return copy

@@ -1,0 +1,240 @@
+"""The filter for a word, a prefix or a phrase, which also tells how often each row has it."""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from ...engine.arrays import (
+    NO_ROWS,
+    Array,
+    Rows,
+    among,
+    firsts,
+    length,
+    narrowed,
+    numbers_of,
+    overlap,
+)
+from ...engine.filters import POSTINGS, VALUES, Filter, Or, Test
+from ...engine.layout import Layout
+from ...engine.listing import Listing
+from ...engine.records import MARK
+from ...engine.segments import LargeSegment, Segment
+from ...engine.snapshot import Snapshot
+from ...engine.structures import Postings, Terms
+from ...storage.encoding import PAST, TOP, Range, equal_to, union
+from ...storage.steps import Steps
+from ...text import patterns
+from ...text.patterns import Pattern, count_starts
+from ...text.typos import Guess, Half, halves
+from . import positions
+from .cells import ALIAS, LENGTH_BITS, MAX_COUNT, MAX_LENGTH, length_of, text_of, words_in
+from .guessing import Guesser
+
+MANY = 2000  # With more postings, it is quicker to score each pair of a count and a length.
+Earn = Callable[[Array, Array], Array]  # From counts and the lengths of their texts to points.
+
+
+def terms_of(snapshot: Snapshot, postings: Postings, wanted: Range | Guess) -> Steps[Terms]:
+    if isinstance(wanted, Guess):
+        return (yield from Guesser.of(snapshot, postings).terms(snapshot, wanted))
+    return Terms(postings, (wanted,))
+
+
+def likely_terms(snapshot: Snapshot, postings: Postings, wanted: Range | Guess) -> Terms | None:
+    if isinstance(wanted, Guess):
+        return Guesser.of(snapshot, postings).likely_terms(wanted)
+    return Terms(postings, (wanted,))
+
+
+class Has(Test):
+    """Postings answer for a single word. For a phrase they tell which texts to look in."""
+
+    __slots__ = ("pattern", "postings", "substrings")
+
+    def __init__(self, postings: Postings, pattern: Pattern) -> None:
+        self.cell, self.postings, self.pattern = postings.reads[0], postings, pattern
+        self.substrings = _substrings(pattern)
+
+    def sources(self, layout: Layout) -> Sequence[Terms]:
+        return [Terms(self.postings, (each,)) for each in self.pattern if isinstance(each, tuple)]
+
+    def is_all_of(self, layout: Layout) -> bool:
+        return len(self.pattern) == 1 and isinstance(self.pattern[0], tuple)
+
+    def cost(self, layout: Layout) -> int:
+        return POSTINGS if len(self.pattern) == 1 else VALUES
+
+    def prepare(self, segment: LargeSegment) -> None:
+        for wanted in self.pattern:
+            if terms := likely_terms(segment.snapshot, self.postings, wanted):
+                segment.want_listing(terms)
+
+    def listings(self, segment: Segment, rows: Rows) -> Steps[list[Listing] | None]:
+        """Return the postings of each word, unless the rows' texts are the quicker way."""
+        if type(segment) is not LargeSegment:
+            return None
+        found = []
+        for wanted in self.pattern:
+            terms = yield from terms_of(segment.snapshot, self.postings, wanted)
+            if not (listing := (yield from segment.listing(terms, length(rows)))):
+                return None
+            found.append(listing)
+        return found
+
+    def mask(self, segment: Segment, rows: Rows) -> Steps[Array]:
+        if not (listings := (yield from self.listings(segment, rows))):
+            return self._counts_in(segment, (yield from segment.values(self.cell, rows))) > 0
+        if not all(listing.count for listing in listings):
+            return np.zeros(length(rows), bool)
+        found: Array = reduce(np.logical_and, [each.has(rows, segment.size) for each in listings])
+        if len(listings) == 1:
+            return found
+
+        def has_phrase(some: Rows) -> Steps[Array]:
+            return (yield from self._phrase_counts(segment, listings, numbers_of(some), True)) > 0
+
+        return (yield from among(rows, found, has_phrase))
+
+    def points(self, segment: Segment, rows: Array, earn: Earn) -> Steps[tuple[Any, Array]]:
+        """Return the places of the rows that have it, and what each earns by it."""
+        if not (listings := (yield from self.listings(segment, rows))):
+            texts = yield from segment.values(self.cell, rows)
+            at = (counts := self._counts_in(segment, texts)).nonzero()[0]
+            lengths = np.array([min(length_of(texts[n]), MAX_LENGTH) for n in at.tolist()], float)
+            return at, earn(np.minimum(counts.take(at), MAX_COUNT), lengths) if len(at) else NO_ROWS
+        if not all(listing.count for listing in listings):
+            return NO_ROWS, NO_ROWS
+        own = _by_row(listings[0])
+        if len(listings) == 1 and rows is listings[0].rows:
+            return slice(None), own.earned(earn)
+        at, there = overlap(rows, listings[0].rows)
+        if len(listings) == 1:
+            return at, own.earned(earn, there)
+        some = rows.take(at)
+        has_all = reduce(np.logical_and, [each.has(some, segment.size) for each in listings[1:]])
+        counts = yield from self._phrase_counts(segment, listings, narrowed(some, has_all), False)
+        at, there = (narrowed(narrowed(each, has_all), counts > 0) for each in (at, there))
+        return at, own.earned(earn, there, np.minimum(narrowed(counts, counts > 0), MAX_COUNT))
+
+    def _phrase_counts(
+        self, segment: Segment, listings: Sequence[Listing], rows: Array, once_is_enough: bool
+    ) -> Steps[Array]:
+        texts = yield from segment.values(self.cell, rows, positions.LONG)
+        long = [at for at, text in enumerate(texts) if text.startswith(MARK)]
+        counts = self._counts_in(segment, texts)
+        if not long:
+            return counts
+        assert segment.snapshot
+        ids = yield from segment.values(segment.layout.id_cell, rows.take(long))
+        unknown, each_word = dict(zip(long, ids, strict=True)), [x.source.ranges for x in listings]
+        ways: list[Any] = [each_word]
+        if type(first := self.pattern[0]) is Half:
+            ways = [[[equal_to(half)] for half in pair] for pair in halves(first.typed)]
+        ranges = union(span for own in each_word for span in own)
+        # Common words are soon side by side, so the first block of each often tells.
+        for limit in (1, -1) if once_is_enough else (-1,):
+            wanted = {int(rows[at]): row_id for at, row_id in unknown.items()}
+            found = yield from positions.read(segment.snapshot, self.cell, wanted, ranges, limit)
+            for at, (occurrences, more) in zip([*unknown], found, strict=True):
+                counts[at] = sum(
+                    map(partial(positions.count_phrase, occurrences=occurrences), ways)
+                )
+                if counts[at] or not more:
+                    del unknown[at]
+        return counts
+
+    def _counts_in(self, segment: Segment, texts: Sequence[str]) -> Array:
+        """Return how often each cell has it."""
+        substrings, wanted = self.substrings, self.pattern[0]
+        if len(self.pattern) == 1 and not substrings:
+            words = set(patterns.among(wanted, _distinct_words(segment, texts)))
+            if len(words) > 8:
+                return np.array([sum(map(words.__contains__, words_in(t))) for t in texts], float)
+            substrings = [f" {word} " for word in words]
+        counts = np.zeros(len(texts))
+        for substring in substrings:
+            if found := {n: _count(substring, t) for n, t in enumerate(texts) if substring in t}:
+                counts[list(found)] += list(found.values())
+        for at, text in enumerate(texts) if len(self.pattern) > 1 else ():
+            if not (self.are_substrings_enough(text) or text.startswith(MARK)):
+                counts[at] = count_starts(self.pattern, text_of(text))
+        return counts
+
+    def are_substrings_enough(self, cell: str) -> bool:
+        """They miss a phrase that goes through an alias, since those stand at the cell's end."""
+        if not self.substrings or len(self.pattern) == 1 or ALIAS not in cell:
+            return bool(self.substrings)
+        aliases = cell[cell.index(ALIAS) :].split(" ")[1::2]
+        return not any(patterns.among(wanted, aliases) for wanted in set(self.pattern))
+
+
+def _count(substring: str, text: str) -> int:
+    """Unlike str.count(), this counts those that share a space."""
+    count, at = 0, -1
+    while (at := text.find(substring, at + 1)) >= 0:
+        count += 1
+    return count
+
+
+def _distinct_words(segment: Segment, texts: Sequence[str]) -> set[str]:
+    """A mistyped word has several readings, which ask about the same texts."""
+    known, words = segment.derived.get(Has, ((), set()))
+    if texts != known:
+        words = set().union(*map(words_in, texts))
+        segment.derived[Has] = texts, words
+    return words  # type: ignore[no-any-return]
+
+
+def _substrings(pattern: Any) -> list[str]:
+    """Return the texts that stand for a pattern in a cell, if a few do."""
+    if type(pattern[0]) is Half:
+        return [f" {first} {second} " for first, second in halves(pattern[0].typed)]
+    substring = " "
+    for wanted in pattern:
+        if isinstance(wanted, Guess) or wanted[1] not in (wanted[0] + PAST, wanted[0] + TOP):
+            return []
+        substring += wanted[0] + " " if wanted[1][-1] == PAST else wanted[0]
+    return [substring]
+
+
+class _ByRow:
+    """For each row of a listing, how often it has any of the words, and the length of its text."""
+
+    def __init__(self, listing: Listing) -> None:
+        both: Array = listing.field(4, ">u4").astype(np.uint32)
+        counts, lengths = both >> LENGTH_BITS, both & MAX_LENGTH
+        if not listing.is_simple:
+            order = listing.numbers.argsort(kind="stable")
+            starts = firsts(listing.numbers.take(order)).nonzero()[0]
+            counts = np.minimum(np.add.reduceat(counts.take(order), starts), MAX_COUNT)
+            lengths = lengths.take(order.take(starts))
+        self.pairs = None  # If set, which of the counts and lengths each row has.
+        if len(counts) > MANY:
+            width = int(lengths.max()) + 1
+            if (size := (int(counts.max()) + 1) * width) <= len(counts) // 4:
+                self.pairs = counts.astype(np.intp) * width + lengths
+                counts, lengths = np.divmod(np.arange(size), width)
+        self.counts, self.lengths = counts.astype(float), lengths.astype(float)
+
+    def earned(self, earn: Earn, at: Array | None = None, counts: Array | None = None) -> Array:
+        """``at`` picks some rows, and ``counts`` takes the place of theirs."""
+        if self.pairs is not None:
+            at = self.pairs if at is None else self.pairs.take(at)
+            if counts is None and len(at) > len(self.counts):
+                return earn(self.counts, self.lengths).take(at)
+        if at is None:
+            return earn(self.counts, self.lengths)
+        return earn(self.counts.take(at) if counts is None else counts, self.lengths.take(at))
+
+
+def _by_row(listing: Listing) -> _ByRow:
+    if _ByRow not in listing.derived:
+        listing.derived[_ByRow] = _ByRow(listing)
+    return listing.derived[_ByRow]  # type: ignore[no-any-return]
+
+
+def any_of(tests: Sequence[Has]) -> Filter:
+    return tests[0] if len(tests) == 1 else Or(tests)

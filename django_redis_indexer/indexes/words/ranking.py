@@ -1,0 +1,357 @@
+"""From the text of a search box to a filter and a BM25 rank."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import islice
+from math import log
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...engine.arrays import Array, narrowed
+from ...engine.filters import NOTHING, And, Filter, Not, Or
+from ...engine.reader import Reader
+from ...engine.scores import Hit, Score
+from ...engine.segments import LargeSegment, Segment, SmallSegment, kept_count
+from ...engine.snapshot import Snapshot
+from ...engine.structures import Postings, Terms
+from ...exceptions import NotIndexed
+from ...schema.binding import Index, Schema
+from ...schema.paths import canonical_path
+from ...storage.encoding import equal_to
+from ...storage.server import Script
+from ...storage.steps import Steps
+from ...text.patterns import Pattern, among
+from ...text.readings import BEGUN, EXACT, ONE_MISTAKE, Language, Meaning, Reading
+from ...text.syntax import parse
+from ...text.typos import Half, NearStart
+from .boost import Boost
+from .cells import LENGTH_BITS, MAX_LENGTH, words_in
+from .patterns import Has, any_of, likely_terms, terms_of
+
+TOP_K = Script(__package__, "top_k")
+MAX_TOP_K = 50  # Rows.
+# Lua ranks so many postings of one word, or looks up so many in other words', sooner than the
+# process can make a second call.
+MAX_RANKED, MAX_LOOKED_UP = 1000, 200
+K1, B = 1.2, 0.75  # The usual BM25 constants.
+DOUBT = 0.5  # With any word enough, what a mistake's share is worth if rows have the typed word.
+_PLAIN = re.compile(r"(?!.*OR)[a-zA-Z0-9]{1,40}(?: [a-zA-Z0-9]{1,40}){0,19}")
+
+
+class Searchable(Index):
+    """What a search needs of an index: see index.py."""
+
+    methods = "search", "suggest", "asuggest"
+
+    path: str
+    weight: float
+    synonyms: Sequence[Sequence[str]]
+    language: Language
+    postings: Postings
+    total: str  # The name under which Redis adds up the lengths of the texts.
+
+    def test(self, reading: Reading) -> Has:
+        raise NotImplementedError
+
+
+class Options(NamedTuple):
+    fuzzy: bool = False
+    prefix: bool = False
+    match: str = "all"
+    fields: Iterable[str] | None = None
+    boost: str | None = None
+    trusted: frozenset[str] | None = None  # Set by suggest(): the terms that it takes to be right.
+
+
+class Part(NamedTuple):
+    """One reading of a typed word or phrase, in one field."""
+
+    field: int
+    test: Has
+    reading: Reading
+
+
+class Weight(NamedTuple):
+    test: Has
+    top: float  # The most that it can earn.
+    average: float  # The length of its field.
+    tier: float  # What is added for being so close to what was typed.
+
+
+# For each typed word and each field, its readings. The first that a row has is the one to count.
+Weights = list[list[list[Weight]]]
+
+
+def earned(top: float, average: float, count: Any, length: Any) -> Any:
+    """BM25, of numbers or of arrays. Both must give the same bits, or ties would break apart."""
+    return top * count / (count + (K1 * (1 - B) + length * (K1 * B / average)))
+
+
+class Search(Score):
+    name = "search_rank"
+    words: list[list[Part]]  # Those that earn score. The parts of one share its idf.
+    boost: Boost | None
+    counted: Sequence[tuple[Postings, Any]]
+    is_plain = False  # A row must have each of some words, which have no other reading.
+    is_loose: bool  # Rows are ranked first by how close their readings are.
+
+    def __init__(self, schema: Schema, text: str, options: Options) -> None:
+        if not isinstance(text, str):
+            raise TypeError(f"A search takes a string, not {text!r}.")
+        if options.match not in ("all", "most"):
+            raise ValueError(f'match is "all" or "most", not {options.match!r}.')
+        self.schema, self.text, self.fields = schema, text, _fields(schema, options.fields)
+        if options.fields is not None:
+            options = options._replace(fields=tuple(field.path for field in self.fields))
+        self.options, self.totals = options, tuple(field.total for field in self.fields)
+        self.boost = None if options.boost is None else Boost(schema, options.boost)
+        self.words, self._nodes, self.is_loose = [], dict[Any, Filter](), False
+        self.filter = self._filter()
+        # Where any word will do, levels would put exact filler words above the one that matters.
+        self.is_loose &= options.match == "all" or len(self.words) == 1
+        # The postings, and the words in them, whose rows are counted to tell what is rare.
+        self.counted = [
+            (test.postings, wanted)
+            for parts in self.words
+            for _, test, _ in parts
+            if _is_counted(test)
+            for wanted in test.pattern
+        ]
+        self.has_statistics = bool(self.counted)
+        self.cells = [*{part.test.cell for parts in self.words for part in parts}]
+        self.cells += [self.boost.cell] if self.boost else []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Search, (self.schema, self.text, self.options)
+
+    def over(self, schema: Any) -> "Search":
+        """Return this search without the fields, or the boost, that a generation lacks."""
+        live = [field.path for field in self.fields if field in schema.indexes]
+        boost = self.boost and self.boost.cell in schema.packed and self.options.boost
+        options = self.options._replace(fields=live, boost=boost or None)
+        return Search(schema, self.text, options) if live else self
+
+    # The filter.
+
+    def _filter(self) -> Filter:
+        fuzzy, prefix, match = self.options[:3]
+        if not (fuzzy or prefix) and _PLAIN.fullmatch(self.text) and (node := self._plain()):
+            return node
+        clauses = parse(self.text, prefix)
+        trusted, several = self.options.trusted, sum(not each.negated for each in set(clauses)) > 1
+        pinned = fuzzy and several and match == "all"
+        # suggest() counts the readings of short words alone, before it tries them beside the rest.
+        short = pinned or (several and trusted is not None)
+        each = [one.language.meanings(clauses, fuzzy, short, trusted or ()) for one in self.fields]
+        terms = zip(*each, strict=True)
+        wanted: list[Filter] = []
+        unwanted: list[Filter] = []
+        for options, negated in clauses:
+            if found := [node for _ in options if (node := self._term(next(terms), negated))]:
+                (unwanted if negated else wanted).append(_join(Or, found))
+        nodes = [_join(Or, wanted)] if wanted and match == "most" else wanted
+        if pinned and self.words and all(any(p.reading.weak for p in own) for own in self.words):
+            nodes.append(any_of([p.test for own in self.words for p in own if not p.reading.weak]))
+        nodes += map(Not, unwanted)
+        return _join(And, nodes) if nodes else NOTHING
+
+    def _plain(self) -> Filter | None:
+        """Most queries are a few words that each have one reading. This is quicker for those."""
+        if any(field.synonyms or not field.language.stem for field in self.fields):
+            return None
+        for word in self.text.lower().split():
+            parts = []
+            for number, field in enumerate(self.fields):
+                pattern = (equal_to(field.language.stem(word)),)  # type: ignore[misc]
+                parts.append(Part(number, Has(field.postings, pattern), Reading(pattern, EXACT)))
+            if (key := tuple([part.reading.pattern for part in parts])) not in self._nodes:
+                self._nodes[key] = any_of([part.test for part in parts])
+                self.words.append(parts)
+        self.is_plain = self.options.match == "all"
+        return _join(And if self.is_plain else Or, list(self._nodes.values()))
+
+    def _term(self, fields: Sequence[list[Meaning]], negated: bool) -> Filter | None:
+        """Each of the term's words may be in any field."""
+        found = [[(field, meaning) for meaning in own] for field, own in enumerate(fields) if own]
+        if not found:
+            return None
+        every = Or if self.options.match == "most" and not negated else And
+        if len(found) > 1 and len(set(map(len, found))) > 1:  # The analyzers split it differently.
+            return Or([every([self._word([one], negated) for one in own]) for own in found])
+        return _join(every, [self._word(own, negated) for own in zip(*found, strict=True)])
+
+    def _word(self, meanings: Sequence[tuple[int, Meaning]], negated: bool) -> Filter:
+        # A word that is typed twice may have other readings each time, by its neighbours.
+        key = negated, *[(field, len(own), *_certain(own)) for field, own in meanings]
+        if key not in self._nodes:
+            parts = [Part(n, self.fields[n].test(one), one) for n, own in meanings for one in own]
+            self._nodes[key] = any_of([part.test for part in parts])
+            if not negated:
+                self.words.append(parts)
+                self.is_loose |= any(own[-1].closeness.level < EXACT.level for _, own in meanings)
+        return self._nodes[key]
+
+    # The rank.
+
+    def prepare(self, segment: LargeSegment) -> None:
+        snapshot = segment.snapshot
+        for parts in self.words:
+            for part in parts:
+                part.test.prepare(segment)
+        for name in self.totals:
+            snapshot.want_total(name)
+        for postings, wanted in self.counted:
+            if terms := likely_terms(snapshot, postings, wanted):
+                snapshot.want_count(terms)
+        if self.boost:
+            segment.want_column(self.boost.column)
+
+    def statistics(self, source: Snapshot | SmallSegment) -> Steps[list[int]]:
+        """Count the rows, each field's words and each word's rows."""
+        found = [source.rows]
+        for name in self.totals:
+            found.append((yield from source.total(name)))
+        if isinstance(source, Snapshot):
+            every = []
+            for postings, wanted in self.counted:
+                every.append((yield from terms_of(source, postings, wanted)))
+                source.want_count(every[-1])
+            for terms in every:
+                found.append((yield from source.count(terms)))
+            return found
+        having = {
+            cell: Counter(word for text in source.column(cell) for word in set(words_in(text)))
+            for cell in {postings.reads[0] for postings, _ in self.counted}
+        }
+        for postings, wanted in self.counted:
+            rows = having[postings.reads[0]]
+            found.append(sum(map(rows.__getitem__, among(wanted, rows.keys()))))
+        return found
+
+    def weights(self, statistics: Sequence[int]) -> Weights:
+        statistics = statistics or [0] * (1 + len(self.totals))
+        rows, counts = statistics[0] or 1, iter(statistics[1 + len(self.totals) :])
+        having = [_rows_having(parts, counts) for parts in self.words]
+        idfs = [_idf(typed or guessed, rows) for typed, guessed in having]
+        # One level of closeness outweighs any score.
+        step = (K1 + 1) * sum([f.weight for f in self.fields]) * sum(idfs) if self.is_loose else 0
+        weights: Weights = []
+        for parts, idf, (typed, guessed) in zip(self.words, idfs, having, strict=True):
+            fields: dict[int, list[Weight]] = {}
+            for n, test, reading in parts:
+                (level, share), average = reading.closeness, (statistics[1 + n] or 1) / rows
+                rarity = idf
+                if level < BEGUN.level and not self.is_loose:
+                    # No level keeps a mistake down, and "that" must not earn as the rarer "what"
+                    # does. But if no row has what was typed, its best correction stands for it.
+                    doubted = DOUBT * _idf(typed + guessed, rows)
+                    rarity = doubted if typed else idf / ONE_MISTAKE.share
+                top = self.fields[n].weight * rarity * (K1 + 1) * share
+                fields.setdefault(n, []).append(Weight(test, top, average, step * level))
+            weights.append(list(fields.values()))
+        return weights
+
+    def keys(self, segment: Segment, rows: Array, statistics: Sequence[int]) -> Steps[Array]:
+        total, tiers = np.zeros(len(rows)), np.zeros(len(rows)) if self.is_loose else None
+        for fields in self.weights(statistics):
+            closest = None if tiers is None else np.zeros(len(rows))
+            for readings in fields:
+                lacking = None  # The places of the rows that have no closer reading.
+                for weight in readings:
+                    some = rows if lacking is None else rows.take(lacking)
+                    earn = partial(earned, weight.top, weight.average)
+                    at, points = yield from weight.test.points(segment, some, earn)
+                    if not len(points):
+                        continue
+                    places = at if lacking is None else lacking[at]
+                    total[places] += points
+                    if closest is not None:
+                        closest[places] = np.maximum(closest[places], weight.tier)
+                    if weight is readings[-1] or len(points) == len(some):
+                        break
+                    (left := np.ones(len(some), bool))[at] = False
+                    lacking = left.nonzero()[0] if lacking is None else narrowed(lacking, left)
+            if tiers is not None and closest is not None:
+                tiers += closest
+        if self.boost:
+            total *= yield from self.boost.lifts(segment, rows)
+        return total if tiers is None else total + tiers
+
+    def top(
+        self, reader: Reader, filters: Sequence[Filter], count: int, descending: bool
+    ) -> Steps[list[Hit] | None]:
+        """Let Lua find the best rows that have all of some rare words, in the only field."""
+        # Of several partitions, none would know the others' statistics.
+        alone = self.is_plain and len(self.fields) == len(filters) == len(reader.partitions) == 1
+        if self.boost or not (alone and filters[0] is self.filter and descending):
+            return None
+        (field,), spans = self.fields, [span for _, span in self.counted]
+        most = MAX_LOOKED_UP if spans[1:] else MAX_RANKED
+        # Postings that the process keeps tell when the call would be wasted.
+        kept = [kept_count(reader, Terms(field.postings, (span,))) for span in spans]
+        if count > MAX_TOP_K or min(kept) > most or max(kept) > 5 * MAX_RANKED:
+            return None
+        args = field.postings.name, field.total, count, most, *[word for word, _ in spans]
+        if not (reply := (yield from reader.ask(TOP_K, reader.partitions, *args))[0]):
+            return None
+        statistics, records, *postings = reply
+        ranks = [0.0] * len(records)
+        for ((weight,),), own in zip(self.weights(statistics), postings, strict=True):
+            _, top, average, _ = weight
+            for at, both in enumerate(own):
+                ranks[at] += earned(top, average, both >> LENGTH_BITS, both & MAX_LENGTH)
+        return list(zip(reader.checked(records), ranks, strict=True))
+
+
+def _fields(schema: Schema, names: Iterable[str] | None) -> list[Searchable]:
+    fields = [each for each in schema.indexes if isinstance(each, Searchable)]
+    if names is None and fields:
+        return fields
+    label = schema.model._meta.label
+    if not fields:
+        raise NotIndexed(f"A search needs a WordIndex on {label}.")
+    given = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else []
+    if not (given and all(isinstance(name, str) for name in given)):
+        raise TypeError(f"fields is a list of one or more names, not {names!r}.")
+    paths = {canonical_path(schema.model, name): name for name in given}
+    for path in paths.keys() - {field.path for field in fields}:
+        raise NotIndexed(f'fields has {paths[path]!r}. Add WordIndex("{path}") to {label}.')
+    return [field for field in fields if field.path in paths]
+
+
+def _certain(meaning: Meaning) -> list[Pattern]:
+    """Return the patterns that have no guess. A guess is equal only to itself."""
+    return [one.pattern for one in meaning if set(map(type, one.pattern)) == {tuple}]
+
+
+def _is_counted(test: Has) -> bool:
+    return type(test.pattern[-1]) not in (Half, NearStart)
+
+
+def _rows_having(parts: Sequence[Part], counts: Iterator[int]) -> tuple[int, int]:
+    """Return how many rows have a word as it was typed, and how many with mistakes.
+
+    A word is as common as its commonest reading, and a phrase is as rare as its rarest word.
+    """
+    typed: dict[int, int] = {}
+    guessed: dict[int, int] = {}
+    for field, test, reading in parts:
+        if _is_counted(test):
+            most = typed if reading.closeness.level >= BEGUN.level else guessed
+            most[field] = max(most.get(field, 0), min(islice(counts, len(test.pattern))))
+    return sum(typed.values()), sum(guessed.values())
+
+
+def _idf(having: int, rows: int) -> float:
+    having = min(having, rows)
+    odds = (rows - having + 0.5) / (having + 0.5)
+    # A word that half the rows have would otherwise score nothing, or less.
+    return max(log(odds), 0.001 * log(1 + odds))
+
+
+def _join(branch: type[And] | type[Or], nodes: Sequence[Filter]) -> Filter:
+    nodes = list(dict.fromkeys(nodes)) if len(nodes) > 1 else nodes
+    return nodes[0] if len(nodes) == 1 else branch(nodes)

@@ -1,0 +1,153 @@
+"""Choose the likeliest reading of each word of a fuzzy search, by the rows that have each."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from math import inf, log
+from typing import Any, NamedTuple
+
+import regex
+
+from ...engine.arrays import narrowed
+from ...engine.matching import Collector, Matches
+from ...engine.scores import Score
+from ...engine.segments import Segment
+from ...storage.steps import Steps
+from ...text.analysis import analyze, word_groups
+from ...text.patterns import places
+from ...text.readings import BEGUN
+from ...text.typos import surprise
+from ...text.words import word_spans
+from .cells import text_of
+from .ranking import Options, Part, Search
+
+# The rows for each of a search's words, each of its parts, and the words that matched that.
+WordCounts = Counter[tuple[int, int, str]]
+
+
+class Offer(NamedTuple):
+    """A correction that is likelier than what was typed."""
+
+    typed: tuple[str, ...]  # The texts of the terms that it replaces.
+    words: str
+    number: int  # Which of the search's words it is for.
+    odds: float
+    stands_alone: bool  # No row has what was typed, and that is long enough to tell what was meant.
+
+
+def words_matching(part: Part, cell: str) -> set[str]:
+    """Return the words by which a cell has a part, which it is known to have."""
+    test = part.test
+    if test.substrings and part.reading.terms and test.are_substrings_enough(cell):
+        return {substring.strip(" ") for substring in test.substrings if substring in cell}
+    return {" ".join(place.words) for place in places(test.pattern, text_of(cell))}
+
+
+class _CountWords(Collector[WordCounts, tuple[Search, WordCounts]]):
+    def __init__(self, scores: Sequence[Score]) -> None:
+        self.search = next(each for each in scores if isinstance(each, Search))
+        self.cells = self.search.cells
+
+    def collect(self, segment: Segment, matches: Matches) -> Steps[WordCounts]:
+        found: WordCounts = Counter()
+        flags, all_rows = matches.flags(segment.size), slice(0, matches.count)
+        for number, parts in enumerate(self.search.words):
+            for position, part in enumerate(parts):
+                test, counts = part.test, Counter[str]()
+                listings = yield from test.listings(segment, all_rows)
+                if listings and len(listings) == 1:
+                    counts.update(listings[0].rows_by_term(flags))
+                for rows in () if listings and len(listings) == 1 else matches.numbers():
+                    having = narrowed(rows, (yield from test.mask(segment, rows)))
+                    if len(test.pattern) > 1 and not part.reading.terms:
+                        counts[""] += len(having)  # They would never be offered.
+                    else:
+                        for cell in (yield from segment.values(test.cell, having)):
+                            counts.update(words_matching(part, cell))
+                found.update({(number, position, words): n for words, n in counts.items()})
+        return found
+
+    def merge(self, fruits: Sequence[WordCounts]) -> Steps[tuple[Search, WordCounts]]:
+        yield from ()
+        return self.search, sum(fruits, Counter())
+
+
+def _counted(rows: Any, search: Search) -> Steps[tuple[Search, WordCounts]]:
+    """Count the words of a search's matches, so that hidden rows have no say."""
+    matches = rows.filter()._redis_scored(search, descending=True)
+    return matches._redis_collect("suggest", _CountWords)  # type: ignore[no-any-return]
+
+
+def suggestion(
+    rows: Any, text: str, fields: Iterable[str] | None, prefix: bool
+) -> Steps[str | None]:
+    """Judge each word by all the rows that have it, and then choose by those that have the rest.
+
+    The first step keeps "red coat" from becoming "red boat". The second tells "new york" from
+    "new yak".
+    """
+    if rows._redis_is_sliced:
+        raise TypeError("Cannot suggest once a slice has been taken.")
+    search = rows._redis_search(text, Options(True, prefix, "most", fields, trusted=frozenset()))
+    typed = {t.text for parts in search.words for part in parts for t in part.reading.terms}
+    if not typed:
+        return None
+    found = offers(*(yield from _counted(rows, search)))
+    if found and len(search.words) > 1:
+        trusted = frozenset(typed.difference(*(offer.typed for offer in found)))
+        every_word = Search(
+            search.schema, text, search.options._replace(match="all", trusted=trusted)
+        )
+        every_word, counts = yield from _counted(rows, every_word)
+        if +counts:
+            likely = {(offer.typed, offer.words) for offer in found}
+            found = [one for one in offers(every_word, counts) if (one.typed, one.words) in likely]
+        else:
+            found = [offer for offer in found if offer.stands_alone]
+    return corrected(text, found)
+
+
+def offers(search: Search, counts: WordCounts) -> list[Offer]:
+    known: Counter[int] = Counter()
+    guessed: Counter[tuple[int, tuple[str, ...], str, bool]] = Counter()
+    for (number, position, words), rows in (+counts).items():
+        reading = search.words[number][position].reading
+        if reading.closeness.level >= BEGUN.level:
+            known[number] += rows
+        elif reading.terms:
+            guessed[number, tuple(term.text for term in reading.terms), words, reading.weak] += rows
+    texts = {text for _, typed, _, _ in guessed for text in typed}
+    parts = {text: analyze(text) for text in texts if len(word_groups(text, analyze)) == 1}
+    found = []
+    for (number, typed, words, weak), rows in sorted(guessed.items()):
+        if all(text in parts for text in typed):
+            between = " " * (" " in words)  # Punctuation is no mistake, whichever form a row has.
+            odds = log(rows) - surprise(" ".join(between.join(parts[t]) for t in typed), words)
+            # Any word may be misspelled in a row or two, but hardly in many.
+            if odds > (1 + 2 * log(known[number]) if known[number] else -inf):
+                found.append(Offer(typed, words, number, odds, not (known[number] or weak)))
+    return found
+
+
+def corrected(text: str, found: Iterable[Offer]) -> str | None:
+    best: dict[int, Offer] = {}
+    for offer in sorted(found, key=lambda offer: -offer.odds):
+        best.setdefault(offer.number, offer)
+    new = text
+    # Two words that become one go first, and leave nothing for a correction of either.
+    for offer in sorted(best.values(), key=lambda offer: (-len(offer.typed), offer.number)):
+        new = _replaced(new, offer.typed, regex.sub(r"σ\b", "ς", offer.words))
+    return None if new == text else new
+
+
+def _replaced(text: str, terms: tuple[str, ...], words: str) -> str:
+    """Replace whole terms that are not in quotes, and leave their punctuation where it can stay."""
+    new = " ".join(terms)
+    spans, parts = list(word_spans(new)), words.split(" ")
+    if len(spans) != len(parts):
+        spans, parts = [(spans[0][0], spans[-1][1])], [words]
+    for (start, end), part in reversed(list(zip(spans, parts, strict=True))):
+        if analyze(new[start:end]) != [part]:
+            new = new[:start] + part + new[end:]
+    wanted = r"\s+".join(map(regex.escape, terms))
+    pattern = rf'(?<![^\s"])({wanted})(?![^\s"])|"[^"]*"'
+    return regex.sub(pattern, lambda found: new if found[1] else found[0], text)

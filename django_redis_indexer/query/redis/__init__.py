@@ -1,1 +1,0 @@
-"""How Redis answers a Spec. docs/architecture.md follows a query through these files."""
