@@ -35,7 +35,9 @@ def count(reader: Reader, plan: Plan) -> Steps[int]:
         edges = edges_of(access.ranges)
         return sum((yield from reader.ask(COUNT, partitions, access.sorted_set.name, *edges)))
     if access:
-        asked = [Snapshot(reader, p).ask("source", *access_arguments(access)) for p in partitions]
+        asked = [
+            Snapshot(reader, p).ask("source", 0, *access_arguments(access)) for p in partitions
+        ]
     elif terms := _counted_terms(plan):
         asked = [Snapshot(reader, partition).count(terms) for partition in partitions]
     else:
@@ -153,16 +155,14 @@ def _count_values(segment: Segment, wanted: Wanted, matches: Matches) -> Steps[d
         flags = matches.flags(segment.size)
         found.update(listing.rows_by_term(flags))
         if nulls:  # A row counts once, whichever of them its related rows have.
-            is_null = listing.for_each_posting(
-                np.array([t in nulls for t in listing.names()], bool)
-            )
+            is_null = listing.for_each_posting(np.array([t in nulls for t in listing.names], bool))
             rows = distinct(narrowed(listing.numbers, is_null & flags.take(listing.numbers)))
             found = Counter({**found, **dict.fromkeys(nulls, 0), NULL: len(rows)})
         return +found
     for rows in matches.numbers():
         if listing:
             places, counts = _counts(listing.term_of_each_row(segment.size).take(rows))
-            names = (listing.terms[at].decode() for at in places) if listing.terms else ()
+            names = map(listing.names.__getitem__, places) if listing.terms else ()
             found.update(dict(zip(names, counts, strict=False)))
         elif column and not postings and type(segment) is LargeSegment:
             found.update((yield from _by_keys(segment, column, rows)))

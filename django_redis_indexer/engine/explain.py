@@ -20,7 +20,7 @@ def explain(reader: Reader, plan: Plan, has_scores: bool) -> Steps[str]:
     accesses = [*plan.accesses, *([in_order] if in_order and in_order not in plan.accesses else [])]
     for access in [only] if only else accesses:
         args = access_arguments(access)
-        sizes = yield from gather([each.ask("source", *args) for each in snapshots])
+        sizes = yield from gather([each.ask("source", 0, *args) for each in snapshots])
         order = _ORDERS.get(plan.sortedness(access), "to be sorted")
         verb = "Read" if only else "May start from"
         lines.append(

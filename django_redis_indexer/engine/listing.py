@@ -10,7 +10,7 @@ from ..storage.encoding import within
 from .arrays import NO_ROWS, Array, Rows, distinct, firsts, length, marked, narrowed, overlap, pick
 from .structures import Terms
 
-TERM_BYTES = 100  # What Python needs for each.
+TERM_BYTES = 150  # What Python needs for each.
 DENSE = 32  # If one row in so many is listed, a flag for every row is kept.
 
 
@@ -85,6 +85,7 @@ class Listing:
         start, stop = self.rows.searchsorted((rows.start, rows.stop))
         return marked(self.rows[start:stop] - rows.start, length(rows))
 
+    @cached_property
     def names(self) -> list[str]:
         return [term.decode() for term in self.terms]
 
@@ -112,7 +113,7 @@ class Listing:
             once[starts] = True
             counted &= once
         counts = np.add.reduceat(counted, starts, dtype=np.int32).tolist()
-        return {term: n for term, n in zip(self.names(), counts, strict=True) if n}
+        return {term: n for term, n in zip(self.names, counts, strict=True) if n}
 
     def updated(self, changed: Array, postings: Mapping[str, bytes], size: int) -> "Listing":
         """Return it with some rows' new postings in place of their old, and no row past a size."""

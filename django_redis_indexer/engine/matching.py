@@ -13,10 +13,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..storage.encoding import END, EVERYTHING
+from ..storage.encoding import EVERYTHING
 from ..storage.steps import Steps, gather
 from . import segments
 from .arrays import Array, Rows, distinct, length, narrowed, numbers_of, overlap, unpacked
+from .candidates import Candidates
 from .changes import Base, time_of
 from .filters import And, Filter, Not, cells_in
 from .planner import SORTED, Plan
@@ -164,7 +165,7 @@ class Finder:
         self, reader: Reader, partition: Partition, plan: Plan, collector: Collector[Any, Any]
     ) -> None:
         self.reader, self.partition, self.plan, self.collector = reader, partition, plan, collector
-        self.filters = plan.conjuncts
+        self.filters, self.accesses = plan.conjuncts, plan.accesses
         self.test = self.filters[0] if len(self.filters) == 1 else And(self.filters)
         stop = collector.stop
         self.access = plan.access_in_order() if stop and stop <= MAX_WALKED else None
@@ -230,23 +231,26 @@ class Finder:
         for score in collector.scores:
             score.prepare(self.large)
         ranked = (cell for score in collector.scores for cell in score.cells)
-        self.cells = sorted({*cells_in(self.test), *collector.cells, *ranked}, key=_position)
-        most = segments.SMALL
-        positions = self.reader.positions([cell.position for cell in self.cells] or [0])
+        cells = *cells_in(self.test), *collector.cells, *ranked
+        named = [(each.sorted_set, *each.ranges, str(each.spellings)) for each in self.accesses]
+        self.candidates = Candidates(snapshot, cells, [*named, *(t for t, _ in self.sources)])
+        most, positions = segments.SMALL, self.candidates.positions
         few = most if self.large.lacks_arrays or records > FEW else FEW
-        snapshot.want(self._receive_rows, "few", few, most, records, positions)
+        known = self.candidates.known
+        snapshot.want(self._receive_rows, "few", few, most, records, positions, *known)
         if walk and self.access and (self.access.exact or shortest > SHORT_LIST):
             self._want_walk(self.access, walk, positions, records)
-        if self.plan.accesses and not found:
-            share = RANGE_SHARE * min(1 + max(len(a.ranges) for a in self.plan.accesses) // 4, 16)
+        if self.accesses and not found:
+            share = RANGE_SHARE * min(1 + max(len(a.ranges) for a in self.accesses) // 4, 16)
             snapshot.want(self._receive_list, "list", share, most)
         yield from snapshot.fetch()
 
     def _want_sources(self) -> float:
         """Return the fewest rows that any of them had when the process last saw it."""
-        for access in self.plan.accesses:
-            self.snapshot.want(id, "source", *access_arguments(access))
-        counts = [self.large.want_listing(terms, is_source=True) for terms, _ in self.sources]
+        for label, access in enumerate(self.accesses, 1):
+            self.snapshot.want(id, "source", label, *access_arguments(access))
+        numbered = enumerate(self.sources, 1 + len(self.accesses))
+        counts = [self.large.want_listing(terms, label) for label, (terms, _) in numbered]
         self.test.prepare(self.large)
         return min((count for count in counts if count is not None), default=np.inf)
 
@@ -256,35 +260,18 @@ class Finder:
         # Few rows are quicker to test from their records, which then need no second call either.
         is_small = access.exact or count <= 2 * FEW or self.large.lacks_arrays
         records = max(records, count) if records and (access.exact or count <= 2 * FEW) else records
-        options = "1" * reverse, "1" * ties, "1" * access.exact, SHORT_LIST
+        options = "1" * reverse, self.collector.stop if ties else "", "1" * access.exact, SHORT_LIST
         cells = positions if is_small and count <= segments.SMALL else "", records
         walk = "walk", count, *options, *cells, *access_arguments(access)
         self.snapshot.want(self._receive_walk, *walk)
 
     def _receive_rows(self, reply: list[Any]) -> None:
-        numbers, found = unpacked(reply[0]).tolist(), reply[1]
-        rows: Any
-        if type(found) is list:
-            records = self.reader.checked([record.decode() for record in found])
-            self.snapshot.has_read(numbers, records)
-            rows = [record.split(END) for record in records]
-        else:
-            values, reader = found.decode().split(END), self.reader
-            there = (
-                reader.translation.positions
-                if reader.translation
-                else range(self.plan.layout.slots)
-            )
-            cells = sorted(self.cells, key=lambda cell: there[cell.position] or 0)
-            rows = (
-                {cell: values[at :: len(cells)] for at, cell in enumerate(cells)} if numbers else []
-            )
-        self.small = SmallSegment(self.plan.layout, rows, numbers, self.snapshot)
+        self.small = self.candidates.segment(*reply)
 
     def _receive_walk(self, reply: list[Any]) -> None:
         self.walked, self.ended = unpacked(reply[0]), bool(reply[2])
         if reply[1] is not None:
-            self._receive_rows(reply)
+            self._receive_rows(reply[:2])
         elif self.snapshot.pinned.base.time > time_of(self.snapshot.version):
             self.walked = None  # Rows may have moved since, and are no longer hidden.
         else:
@@ -363,7 +350,3 @@ class Finder:
             mask = None if alive is None else alive[span]
             pieces.append((some, (yield from narrow(some, mask)) if filters else mask))
         return Matches(pieces)
-
-
-def _position(cell: Cell) -> int:
-    return cell.position

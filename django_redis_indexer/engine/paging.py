@@ -71,7 +71,9 @@ class Page(Collector[Part, list[Hit]]):
 
     def __init__(self, plan: Plan, scores: Sequence[Score], start: int, stop: int | None) -> None:
         self.order, self.scores, self.start, self.stop = plan.order, scores, start, stop
-        self.cells = [by for by, *_ in plan.order if isinstance(by, Cell)] if start or stop else []
+        # The id seldom has more ties to break than the page's records do.
+        keys = plan.order[: max(len(plan.order) - 1, 1)] if start or stop else ()
+        self.cells = [by for by, *_ in keys if isinstance(by, Cell)]
         self.records = matching.FEW if stop else 2 * matching.FEW**2
 
     def prepare(self, segment: LargeSegment) -> None:

@@ -10,6 +10,7 @@ from ..storage.encoding import END, PAST, SEP
 from ..storage.server import Call, Script, Server
 from ..storage.steps import Steps
 from .layout import Layout
+from .structures import Cell
 
 
 class Stale(Exception):
@@ -56,6 +57,9 @@ class Reader:
         self.layout, self.partitions, self.clock, self.trusted = layout, partitions, clock, trusted
         self.unreadable, self.translation = unreadable, translation
         self.slots: tuple[int, ...] = ()  # Those that records must have, however large.
+
+    def position(self, cell: Cell) -> int:
+        return self.translation.positions[cell.position] or 0 if self.translation else cell.position
 
     def positions(self, slots: Sequence[int]) -> str:
         """Return where Redis has some slots, as lua/large.lua takes them."""

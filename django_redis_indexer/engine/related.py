@@ -137,7 +137,7 @@ class Related(Wrapper):
         for test, terms in tests:
             if not (listing := (yield from segment.listing(terms, length(rows)))):
                 return None
-            values = SmallSegment(segment.layout, {next(_free_cells(test)): listing.names()})
+            values = SmallSegment(segment.layout, {next(_free_cells(test)): listing.names})
             passes = listing.for_each_posting((yield from test.mask(values, values.every_row)))
             tagged = terms.postings.after
             own = listing.field(0, ">u8") if tagged else listing.numbers << 32

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..storage.batching import batches
-from ..storage.encoding import Range
+from ..storage.encoding import Range, is_point
 from ..storage.packing import ALIVE, BLOCK_BYTES
 from ..storage.server import Raw
 from ..storage.steps import Steps
@@ -146,10 +146,10 @@ class LargeSegment(Segment):
     def want_column(self, column: PackedColumn) -> None:
         self.lacks_arrays |= not self._kept(column.layer(0))
 
-    def want_listing(self, terms: Terms, is_source: bool = False) -> int | None:
+    def want_listing(self, terms: Terms, label: int | str = "") -> int | None:
         """Have it come with the first call if it is short. Return its length if it is kept.
 
-        Every match must be in a source, so a short one may make the arrays unnecessary.
+        One with a label is a source: it has every match, so a short one may spare the arrays.
         """
         if kept := self._kept(terms):
             return int(kept.value.count)
@@ -158,7 +158,8 @@ class LargeSegment(Segment):
             self.lacks_arrays = True
         elif ("wanted", terms) not in snapshot.known:
             snapshot.known["wanted", terms] = True
-            form = postings.name, "1" * is_source, postings.before, postings.width
+            is_simple = is_point(terms.ranges) and not postings.repeats
+            form = label, postings.name, "1" * is_simple, postings.before, postings.width
             snapshot.want(partial(self._receive, terms), "listing", *form, *chain(*terms.ranges))
         return None
 

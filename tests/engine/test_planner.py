@@ -172,8 +172,8 @@ def test_a_long_list_may_be_narrowed_to_a_short_one(build, settings):
 def test_a_query_with_few_rows_loads_no_column(items, redis_server, monkeypatch):
     rows = R.filter(number__lte=sorted(item.number for item in items)[9], stock__gte=0, lasts=None)
     kept = cache.cache().bytes
-    assert work_of(redis_server, monkeypatch, rows.count) == (10, 1, 10)
-    assert cache.cache().bytes == kept
+    assert work_of(redis_server, monkeypatch, rows.count) == (10, 1, 0)
+    assert cache.cache().bytes < kept + 8 * ROWS
 
 
 @slow

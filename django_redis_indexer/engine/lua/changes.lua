@@ -36,4 +36,18 @@ function changes.after(since, version, most, cells)
   return {version, table.concat(numbers), records}
 end
 
+-- Returns which of some rows have changed, unless it is quicker to read them all.
+function changes.among(numbers, since, version)
+  if since == version then return {} end
+  local lag = changes.time_of(version) - changes.time_of(since)
+  local reply = lag > 0 and lag <= #numbers and changes.after(since, version, #numbers) or 0
+  if reply == 0 or reply[1] ~= version then return false end
+  local changed, found = {}, {}
+  for at = 1, #reply[2], 4 do changed[sub(reply[2], at, at + 3)] = true end
+  for i = 1, #numbers do
+    if changed[numbers[i]] then found[#found + 1] = numbers[i] end
+  end
+  return found
+end
+
 return changes

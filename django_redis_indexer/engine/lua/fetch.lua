@@ -17,8 +17,8 @@ local lag = since == "" and 0 or changes.time_of(version) - changes.time_of(sinc
 -- has all the rows that the query needs, so that it uses no array.
 local shortest, lacks_listing, complete = nil, false, false
 
-local function offer(count, list, is_range)
-  if not shortest or count < shortest.count then shortest = {count = count, list = list, is_range = is_range} end
+local function offer(source)
+  if not shortest or source.count < shortest.count then shortest = source end
 end
 
 local function each_number(packed)
@@ -35,25 +35,22 @@ end
 
 -- Returns some cells of the first rows, joined; how many rows that is; and which have no record.
 local function cells_of(numbers, positions, longest, most_bytes)
-  local found, n, missing = {}, 0, {}
+  local found, n, missing, has_large = {}, 0, {}, partition.has_large
   positions = large.positions_in(positions)
   local records = #numbers > 0 and call("HMGET", meta .. ":rows", unpack(numbers)) or {}
   for i = 1, #records do
     if most_bytes < 0 then return concat(found, "\0"), i - 1, missing end
-    local record, start, position = records[i], 1, 0
-    if not record then missing[#missing + 1] = i end
+    local record, stop, position = records[i], 0, -1
+    if not record then record, missing[#missing + 1] = string.rep("\0", positions[#positions] + 1), i end
     for j = 1, #positions do
-      local value = ""
-      if record then
-        for _ = position + 1, positions[j] do start = find(record, "\0", start, true) + 1 end
-        local stop = find(record, "\0", start, true) or 0
-        value, start, position = sub(record, start, stop - 1), stop + 1, positions[j] + 1
-        if partition.has_large and sub(value, 1, 2) == "\2#" and math.floor(sub(value, 3)) <= longest then
-          value = call("HGET", meta .. ":large", positions[j] .. ":" .. numbers[i]) or value
-          most_bytes = most_bytes - #value
-        end
+      local start
+      for _ = position + 1, positions[j] do start, stop = stop + 1, find(record, "\0", stop + 1, true) or 0 end
+      local value = sub(record, start, stop - 1)
+      n, position = n + 1, positions[j]
+      if has_large and sub(value, 1, 2) == "\2#" and math.floor(sub(value, 3)) <= longest then
+        value = call("HGET", meta .. ":large", position .. ":" .. numbers[i]) or value
+        most_bytes = most_bytes - #value
       end
-      n = n + 1
       found[n] = value
     end
   end
@@ -86,18 +83,27 @@ end
 
 -- Sources: each holds every match.
 
+local function each_once(numbers)
+  local seen, found = {}, {}
+  for _, number in ipairs(numbers) do
+    if not seen[number] then seen[number], found[#found + 1] = true, number end
+  end
+  return found
+end
+
 -- Returns the number of members in some ranges of a sorted set.
-function operations.source(name, ...)
+function operations.source(label, name, ...)
   local key, edges = meta .. ":" .. name, sets.edges_of(name, ...)
   local count, used = sets.count(key, edges)
-  offer(count, function() return sets.numbers(key, edges, used) end, true)
+  local function list() return sets.numbers(key, edges, used) end
+  offer({label = label, count = count, list = list, is_range = true})
   return count
 end
 
--- Returns the blocks of some terms, unless they are many.
-function operations.listing(name, is_source, before, width, ...)
+-- Returns the blocks of some terms, unless they are many. With a label, they are a source.
+function operations.listing(label, name, is_simple, before, width, ...)
   local key, edges, blocks, left = meta .. ":" .. name, {...}, {}, 200
-  if lacks_listing and is_source == "" and shortest then return false end -- It is likely not needed.
+  if lacks_listing and label == "" and shortest then return false end -- It is likely not needed.
   for i = 1, #edges, 2 do
     local low, high = "[" .. edges[i], "(" .. edges[i + 1]
     local count = call("ZLEXCOUNT", key, low, high)
@@ -109,39 +115,33 @@ function operations.listing(name, is_source, before, width, ...)
     end
     for _, block in ipairs(count > 0 and call("ZRANGEBYLEX", key, low, high) or {}) do blocks[#blocks + 1] = block end
   end
-  if is_source ~= "" then
-    local count = 0
-    for _, block in ipairs(blocks) do count = count + (#block - find(block, "\1", 1, true)) / width end
-    offer(count, function()
-      local numbers = {}
-      for _, block in ipairs(blocks) do
-        for at = find(block, "\1", 1, true) + 1 + before, #block, width + 0 do
-          numbers[#numbers + 1] = sub(block, at, at + 3)
-        end
+  local count = 0
+  for _, block in ipairs(blocks) do count = count + (#block - find(block, "\1", 1, true)) / width end
+  local function list()
+    local numbers, n = {}, 0
+    for _, block in ipairs(blocks) do
+      for at = find(block, "\1", 1, true) + 1 + before, #block, width + 0 do
+        n = n + 1
+        numbers[n] = sub(block, at, at + 3)
       end
-      return numbers
-    end)
+    end
+    return numbers
   end
+  if label ~= "" then offer({label = label, count = count, list = list, is_simple = is_simple ~= ""}) end
   return blocks
 end
 
-local function each_once(numbers)
-  local seen, found = {}, {}
-  for _, number in ipairs(numbers) do
-    if not seen[number] then seen[number], found[#found + 1] = true, number end
-  end
-  return found
-end
-
 -- Returns the rows of the shortest source if it has at most `few`, or at most `small` where the
--- caller's arrays would first have to be loaded or brought up to date.
-function operations.few(few, small, records, positions)
+-- caller's arrays would first have to be loaded or brought up to date. If the caller has the rows of
+-- that source as of the version `known`, only those that have changed since are read.
+function operations.few(few, small, records, positions, label, known)
   if not shortest then return false end
   local is_behind = lacks_listing or since == "" or 4 * lag > shortest.count or lag < 0
   if shortest.count > (is_behind and small or few) + 0 then return false end
-  local numbers = each_once(shortest.list())
-  local found = rows_of(numbers, positions, records)
-  return found and {concat(numbers), found} or false
+  local numbers = shortest.is_simple and shortest.list() or each_once(shortest.list())
+  local changed = label == shortest.label and #numbers > records + 0 and changes.among(numbers, known, version)
+  local found = rows_of(changed or numbers, positions, changed and -1 or records)
+  return found and {concat(numbers), found, shortest.label, changed and concat(changed)} or false
 end
 
 -- Returns the numbers of the shortest source, if it is a range that is quicker to list than a
@@ -154,11 +154,12 @@ end
 
 -- Returns the numbers of the first rows in some ranges; their records or cells, if `positions` asks
 -- for any; and whether no others follow. With `ties`, it leaves out those that tie with a row that
--- follows. Unless they are `exact`, a source of at most `short` rows is the quicker way.
+-- follows, and gives up unless so many are left. Unless they are `exact`, a source of at most
+-- `short` rows is the quicker way.
 function operations.walk(count, reverse, ties, exact, short, positions, records, name, ...)
   if complete or (exact == "" and shortest and shortest.count <= min(short + 0, size / 20)) then return false end
   local numbers, ended = sets.walk(meta .. ":" .. name, sets.edges_of(name, ...), count + 0, reverse ~= "", ties ~= "")
-  if lacks_listing and positions == "" then return false end
+  if lacks_listing and positions == "" or not ended and #numbers < (tonumber(ties) or 0) then return false end
   return {concat(numbers), positions ~= "" and rows_of(numbers, positions, records) or false, ended and 1 or 0}
 end
 

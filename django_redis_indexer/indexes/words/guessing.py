@@ -31,6 +31,8 @@ class Guesser:
         self.copy: _Copy | None = snapshot.cache.get(self.key)
         self.check: Any = None  # What lua/fetch.lua has said of that copy, and when.
         self.time = -1
+        # A copy from before the query's first call lacks no word of a text that the query reads.
+        self.is_early = bool(self.copy) and not snapshot.version
         if self.copy:
             self._want_check(snapshot, self.copy.first, self.copy.last)
 
@@ -55,9 +57,8 @@ class Guesser:
         # A row that has changed since the base is in a small segment, which needs no vocabulary.
         while self.check != 1 or (snapshot.follows and self.time < snapshot.pinned.base.time):
             if not self.copy:
-                self.copy = yield from snapshot.cache.load_once(
-                    self.key, partial(self._load, snapshot)
-                )
+                self.is_early, load = False, partial(self._load, snapshot)
+                self.copy = yield from snapshot.cache.load_once(self.key, load)
             if self.check in (None, 1):
                 self._want_check(snapshot, self.copy.first, self.copy.last)
                 yield from snapshot.fetch()

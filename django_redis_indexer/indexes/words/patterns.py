@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ from .cells import ALIAS, LENGTH_BITS, MAX_COUNT, MAX_LENGTH, length_of, text_of
 from .guessing import Guesser
 
 MANY = 2000  # With more postings, it is quicker to score each pair of a count and a length.
+MAX_SUBSTRINGS = 50  # To look for in some texts, in place of testing each of their words.
 Earn = Callable[[Array, Array], Array]  # From counts and the lengths of their texts to points.
 
 
@@ -86,7 +88,8 @@ class Has(Test):
 
     def mask(self, segment: Segment, rows: Rows) -> Steps[Array]:
         if not (listings := (yield from self.listings(segment, rows))):
-            return self._counts_in(segment, (yield from segment.values(self.cell, rows))) > 0
+            texts = yield from segment.values(self.cell, rows)
+            return (yield from self._counts_in(segment, texts)) > 0
         if not all(listing.count for listing in listings):
             return np.zeros(length(rows), bool)
         found: Array = reduce(np.logical_and, [each.has(rows, segment.size) for each in listings])
@@ -102,9 +105,11 @@ class Has(Test):
         """Return the places of the rows that have it, and what each earns by it."""
         if not (listings := (yield from self.listings(segment, rows))):
             texts = yield from segment.values(self.cell, rows)
-            at = (counts := self._counts_in(segment, texts)).nonzero()[0]
-            lengths = np.array([min(length_of(texts[n]), MAX_LENGTH) for n in at.tolist()], float)
-            return at, earn(np.minimum(counts.take(at), MAX_COUNT), lengths) if len(at) else NO_ROWS
+            at = (counts := (yield from self._counts_in(segment, texts))).nonzero()[0]
+            if not len(at):
+                return NO_ROWS, NO_ROWS
+            lengths = np.array([length_of(texts[n]) for n in at.tolist()], float)
+            return at, earn(np.minimum(counts.take(at), MAX_COUNT), np.minimum(lengths, MAX_LENGTH))
         if not all(listing.count for listing in listings):
             return NO_ROWS, NO_ROWS
         own = _by_row(listings[0])
@@ -124,7 +129,7 @@ class Has(Test):
     ) -> Steps[Array]:
         texts = yield from segment.values(self.cell, rows, positions.LONG)
         long = [at for at, text in enumerate(texts) if text.startswith(MARK)]
-        counts = self._counts_in(segment, texts)
+        counts = yield from self._counts_in(segment, texts)
         if not long:
             return counts
         assert segment.snapshot
@@ -146,46 +151,47 @@ class Has(Test):
                     del unknown[at]
         return counts
 
-    def _counts_in(self, segment: Segment, texts: Sequence[str]) -> Array:
+    def _counts_in(self, segment: Segment, texts: Sequence[str]) -> Steps[Array]:
         """Return how often each cell has it."""
-        substrings, wanted = self.substrings, self.pattern[0]
+        substrings, counts, joined = self.substrings, np.zeros(len(texts)), "".join(texts)
         if len(self.pattern) == 1 and not substrings:
-            words = set(patterns.among(wanted, _distinct_words(segment, texts)))
-            if len(words) > 8:
-                return np.array([sum(map(words.__contains__, words_in(t))) for t in texts], float)
-            substrings = [f" {word} " for word in words]
-        counts = np.zeros(len(texts))
-        for substring in substrings:
-            if found := {n: _count(substring, t) for n, t in enumerate(texts) if substring in t}:
-                counts[list(found)] += list(found.values())
-        for at, text in enumerate(texts) if len(self.pattern) > 1 else ():
-            if not (self.are_substrings_enough(text) or text.startswith(MARK)):
-                counts[at] = count_starts(self.pattern, text_of(text))
+            ranges = yield from self._ranges_in(segment, texts)
+            substrings = [each for span in ranges for each in _substrings((span,))]
+        # A search is quickest if its last character is rare, which a space is not.
+        for substring in (each for each in substrings if each.rstrip(" ") in joined):
+            may_overlap = len(self.pattern) > 1 or substring[:-1] + substring in joined
+            found = map(_count if may_overlap else str.count, texts, repeat(substring))
+            counts += np.fromiter(found, float, len(texts))
+        if len(self.pattern) > 1 and (ALIAS in joined or not substrings):
+            for at, text in enumerate(texts):
+                if not (self.are_substrings_enough(text) or text.startswith(MARK)):
+                    counts[at] = count_starts(self.pattern, text_of(text))
         return counts
+
+    def _ranges_in(self, segment: Segment, texts: Sequence[str]) -> Steps[Sequence[Range]]:
+        """Return the words that a guess stands for, which a vocabulary lists soonest."""
+        (wanted,), snapshot = self.pattern, segment.snapshot
+        if snapshot and isinstance(wanted, Guess):
+            guesser = Guesser.of(snapshot, self.postings)
+            ranges = (yield from guesser.terms(snapshot, wanted)).ranges if guesser.is_early else ()
+            if guesser.is_early and len(ranges) <= MAX_SUBSTRINGS:
+                return ranges
+        return [*map(equal_to, patterns.among(wanted, set().union(*map(words_in, texts))))]
 
     def are_substrings_enough(self, cell: str) -> bool:
         """They miss a phrase that goes through an alias, since those stand at the cell's end."""
-        if not self.substrings or len(self.pattern) == 1 or ALIAS not in cell:
+        if not self.substrings or ALIAS not in cell:
             return bool(self.substrings)
         aliases = cell[cell.index(ALIAS) :].split(" ")[1::2]
         return not any(patterns.among(wanted, aliases) for wanted in set(self.pattern))
 
 
-def _count(substring: str, text: str) -> int:
+def _count(text: str, substring: str) -> int:
     """Unlike str.count(), this counts those that share a space."""
     count, at = 0, -1
     while (at := text.find(substring, at + 1)) >= 0:
         count += 1
     return count
-
-
-def _distinct_words(segment: Segment, texts: Sequence[str]) -> set[str]:
-    """A mistyped word has several readings, which ask about the same texts."""
-    known, words = segment.derived.get(Has, ((), set()))
-    if texts != known:
-        words = set().union(*map(words_in, texts))
-        segment.derived[Has] = texts, words
-    return words  # type: ignore[no-any-return]
 
 
 def _substrings(pattern: Any) -> list[str]:
