@@ -54,13 +54,12 @@ def page(
             return found
     scores = [*scores, *[by for by, *_ in order if isinstance(by, Score) and by not in scores]]
     reader.slots += tuple([by.position for by, *_ in order if type(by) is Cell])
-    if order and not plan.bounds and plan.others:
-        (first, descending, _), only = order[0], plan.others[0]
-        if isinstance(first, Score):
-            if len(scores) == 1 and stop and stop <= MAX_TOP:
-                hits = yield from first.top(reader, plan.filters, stop, descending)
-        elif type(only) is Predicate and only.top and len(plan.others) == 1 and not scores:
-            hits = yield from only.top(reader, order, stop if stop and stop <= MAX_TOP else None)
+    top = stop if stop and stop <= MAX_TOP else None
+    only = plan.others[0] if len(plan.others) == 1 else None
+    if top and order and len(scores) == 1 and order[0].by is scores[0]:
+        hits = yield from scores[0].top(reader, plan.filters, order, top)
+    elif top and order and not (scores or plan.bounds) and type(only) is Predicate and only.top:
+        hits = yield from only.top(reader, order, top)
     if hits is not None:
         return sort(hits, order, scores)[start:stop]
     return (yield from collect(reader, plan, Page(plan, scores, start, stop)))

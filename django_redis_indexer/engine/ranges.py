@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
-from ..storage.encoding import SEP, Range
+from ..storage.encoding import END, SEP, Range
 from ..storage.server import Script
 from ..storage.steps import Steps
+from .arrays import numbers_of
 from .planner import Plan
 from .reader import Partition, Reader
-from .scores import Hit, sort
+from .scores import Hit, Score, sort
+from .segments import SmallSegment
 from .structures import AccessPath, Cell, SortedSet
 
 PAGE, COUNT = Script(__package__, "page"), Script(__package__, "count")
@@ -22,12 +24,17 @@ def edges_of(ranges: Sequence[Range]) -> list[str]:
     return edges
 
 
-def first_records(
-    reader: Reader, sorted_set: SortedSet, span: Range, count: int, reverse: bool = False
-) -> Steps[list[str] | None]:
-    """Return each partition's first records in a range, or None if one call cannot have them."""
-    args = sorted_set.name, *edges_of([span]), 0, count, int(reverse)
-    return reader.records(PAGE, reader.partitions, *args)
+def first_hits(
+    score: Score, reader: Reader, sorted_set: SortedSet, span: Range, count: int
+) -> Steps[list[Hit] | None]:
+    """Return each partition's first rows in a range, for a Score.top() that rises as they do."""
+    args = sorted_set.name, *edges_of([span]), 0, count, 0
+    reader.slots += tuple([cell.position for cell in score.cells])
+    if not (records := (yield from reader.records(PAGE, reader.partitions, *args))):
+        return None if records is None else []
+    segment = SmallSegment(reader.layout, [record.split(END) for record in records])
+    keys = yield from score.keys(segment, numbers_of(segment.every_row), ())
+    return list(zip(records, keys.tolist(), strict=True))
 
 
 class RankRange:

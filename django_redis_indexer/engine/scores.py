@@ -51,9 +51,9 @@ class Score:
         return rows
 
     def top(
-        self, reader: Reader, filters: Sequence[Filter], count: int, descending: bool
+        self, reader: Reader, filters: Sequence[Filter], order: "Order", count: int
     ) -> Steps[list[Hit] | None]:
-        """Find at least the first rows, and those that tie with them, in a way of its own.
+        """Find at least the first rows of an order that starts with this score, in its own way.
 
         Return them in any order, or None to have keys() called for every match.
         """

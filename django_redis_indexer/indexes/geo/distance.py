@@ -12,7 +12,7 @@ from django.db.models.functions import ASin, Cos, Least, Power, Radians, Sin, Sq
 from ...engine.arrays import Array, narrowed
 from ...engine.filters import Filter, Predicate
 from ...engine.reader import Reader
-from ...engine.scores import Hit, Score
+from ...engine.scores import Hit, Order, Score
 from ...engine.segments import Segment
 from ...storage.encoding import END
 from ...storage.server import Script
@@ -51,10 +51,10 @@ class Distance(Score):
         return narrowed(rows, apart <= np.degrees(metres / geometry.EARTH_RADIUS) + 1e-5)
 
     def top(
-        self, reader: Reader, filters: Sequence[Filter], count: int, descending: bool
+        self, reader: Reader, filters: Sequence[Filter], order: Order, count: int
     ) -> Steps[list[Hit] | None]:
         reaches = [reach for each in filters if (reach := self._reach_of(each)) is not None]
-        if descending or len(reaches) < len(filters):
+        if order[0].descending or len(reaches) < len(filters):
             return None
         centre, reach, at = self.centre, min(reaches), self.index.cell.position
         square = int(geometry.quadkey(centre.lat, centre.lon), 16)

@@ -13,7 +13,7 @@ import numpy as np
 from ...engine.arrays import Array, narrowed
 from ...engine.filters import NOTHING, And, Filter, Not, Or
 from ...engine.reader import Reader
-from ...engine.scores import Hit, Score
+from ...engine.scores import Hit, Order, Score
 from ...engine.segments import LargeSegment, Segment, SmallSegment, kept_count
 from ...engine.snapshot import Snapshot
 from ...engine.structures import Postings, Terms
@@ -281,12 +281,12 @@ class Search(Score):
         return total if tiers is None else total + tiers
 
     def top(
-        self, reader: Reader, filters: Sequence[Filter], count: int, descending: bool
+        self, reader: Reader, filters: Sequence[Filter], order: Order, count: int
     ) -> Steps[list[Hit] | None]:
         """Let Lua find the best rows that have all of some rare words, in the only field."""
         # Of several partitions, none would know the others' statistics.
         alone = self.is_plain and len(self.fields) == len(filters) == len(reader.partitions) == 1
-        if self.boost or not (alone and filters[0] is self.filter and descending):
+        if self.boost or not (alone and filters[0] is self.filter and order[0].descending):
             return None
         (field,), spans = self.fields, [span for _, span in self.counted]
         most = MAX_LOOKED_UP if spans[1:] else MAX_RANKED
