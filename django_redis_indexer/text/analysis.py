@@ -40,12 +40,12 @@ def analyze(text: str) -> list[str]:
     In scripts written without spaces, such as Chinese and Thai, each character is a word. So is
     each emoji.
     """
-    if text.isascii():
-        words = ASCII_WORD.findall(text.lower())
-    else:
-        text = fold(text)
-        words = WORD.findall(text)
-    if len(text) > MAX_WORD_LENGTH and max(map(len, words), default=0) > MAX_WORD_LENGTH:
+    return _words_of(_folded(text))
+
+
+def _words_of(folded: str) -> list[str]:
+    words = (ASCII_WORD if folded.isascii() else WORD).findall(folded)
+    if len(folded) > MAX_WORD_LENGTH and max(map(len, words), default=0) > MAX_WORD_LENGTH:
         return [_shorten(word) for word in words]
     return words
 
@@ -84,16 +84,17 @@ def signature(analyzer: Analyzer) -> str:
 
 def read(text: str, analyzer: Analyzer) -> Words:
     """The words of a stored text. An analyzer that is not one of ours gives no aliases."""
-    words = list(analyzer(text))
     if not (stem := stemmer_of(analyzer)):
+        return Words(list(analyzer(text)), ())
+    plain = _words_of(folded := _folded(text))
+    words = plain if analyzer is analyze else list(map(stem, plain))
+    if text.isascii() and folded.replace(" ", "").isalnum():
         return Words(words, ())
-    found, folded = {}, _folded(text)
-    if compounds := list(joins(folded)):
-        plain = words if analyzer is analyze else analyze(text)
-        found = {(*span, "".join(plain[slice(*span)])): None for span in compounds}
+    compounds = list(joins(folded))
+    found = {(*span, "".join(plain[slice(*span)])): None for span in compounds}
     other = respelled(text)
     if other and len(spelled := analyze(other)) == len(words):
-        spans = [(at, at + 1) for at, word in enumerate(analyze(text)) if word != spelled[at]]
+        spans = [(at, at + 1) for at, word in enumerate(plain) if word != spelled[at]]
         found |= {(*span, "".join(spelled[slice(*span)])): None for span in spans + compounds}
     return Words(words, [(start, end, stem(_shorten(word))) for start, end, word in found])
 

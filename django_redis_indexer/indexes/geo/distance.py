@@ -57,7 +57,7 @@ class Distance(Score):
         if order[0].descending or len(reaches) < len(filters):
             return None
         centre, reach, at = self.centre, min(reaches), self.index.cell.position
-        square = int(geometry.quadkey(centre.lat, centre.lon), 16)
+        square = geometry.quadkey(centre.lat, centre.lon)
         args = self.index.squares.name, centre.lat, centre.lon, square, reach, count
         if not (records := (yield from reader.records(NEAREST, reader.partitions, *args))):
             return None if records is None else []

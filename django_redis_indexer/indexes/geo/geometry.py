@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import asin, atan, atan2, cos, degrees, hypot, pi, radians, sin, sqrt, tan
 
-from ...storage.encoding import PAIRS, PAST, Range, union
+from ...storage.encoding import PAIRS, PAST, SEP, Range, union
 
 EARTH_RADIUS = 6371008.8  # The mean radius in metres, which PostGIS uses too.
 _EQUATORIAL, _FLATTENING = 6378137.0, 1 / 298.257223563  # Of the WGS 84 spheroid.
@@ -93,16 +93,17 @@ def _interleave(x: int, y: int) -> int:
     return (high << 20) + _SPREAD[y & 1023] * 2 + _SPREAD[x & 1023]
 
 
-def quadkey(lat: float, lon: float) -> str:
+def quadkey(lat: float, lon: float) -> int:
     """Return a key that the points of any square of the quadtree share a range of."""
-    return f"{_interleave(_column(lon), _row(lat)):010x}"
+    return _interleave(_column(lon), _row(lat))
 
 
-def rough_position(lat: float, lon: float) -> str:
-    """Return each coordinate as four digits of base 64, which Lua reads with no parsing."""
+def head(lat: float, lon: float) -> str:
+    """Return the quadkey, then each coordinate as four digits of base 64, which suit Lua."""
     y, x = int((lat + 90) / 180 * _FINE), int((lon + 180) / 360 * _FINE)
     y, x = y - (y == _FINE), x - (x == _FINE)
-    return f"{PAIRS[y >> 12]}{PAIRS[y & 4095]}{PAIRS[x >> 12]}{PAIRS[x & 4095]}"
+    square = _interleave(x >> 24 - LEVELS, y >> 24 - LEVELS).to_bytes(LEVELS // 4).hex()
+    return f"{square}{SEP}{PAIRS[y >> 12]}{PAIRS[y & 4095]}{PAIRS[x >> 12]}{PAIRS[x & 4095]}"
 
 
 def cover_box(south: float, west: float, north: float, east: float) -> list[Range]:

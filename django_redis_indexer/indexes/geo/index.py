@@ -14,7 +14,7 @@ from ...engine.structures import AccessPath, Cells, Values
 from ...schema.as_indexed import where
 from ...schema.binding import Index, Schema
 from ...schema.paths import InvalidDeclaration
-from ...storage.encoding import NULL, SEP, Range
+from ...storage.encoding import NULL, Range
 from . import geometry
 from .distance import Distance
 from .geometry import Box, Point
@@ -95,10 +95,7 @@ class GeoIndex(Index):
 
     def _heads(self, cells: Cells) -> list[str]:
         cell = cells[self.cell.position]
-        if cell == NULL:
-            return []
-        lat, lon = position(cell)
-        return [geometry.quadkey(lat, lon) + SEP + geometry.rough_position(lat, lon)]
+        return [] if cell == NULL else [geometry.head(*position(cell))]
 
     def nearest(self, value: Any) -> Distance:
         return Distance(self, self.point(value))

@@ -72,15 +72,12 @@ def word_cell(
         marked: list[str] = []
         for text in texts:
             if text:
-                (plain, aliases), at = (
-                    read(visible_text(text) if html else text, analyzer),
-                    len(words),
-                )
-                marked += [f"{ALIAS}{at + start},{at + end} {word}" for start, end, word in aliases]
+                plain, aliases = read(visible_text(text) if html else text, analyzer)
+                for start, end, word in aliases:
+                    marked.append(f"{ALIAS}{len(words) + start},{len(words) + end} {word}")
                 words += plain
             words.append(GAP)
-        length = len(words) - len(texts)
-        return " ".join([str(length), *words[:-1], *marked, ""])
+        return " ".join([str(len(words) - len(texts)), *words[:-1], *marked, ""])
 
     return schema.cell(name, compute, group=column.group, split=texts_in, in_sql=False)
 
