@@ -1,8 +1,9 @@
 """Write many new rows to a partition that only its builder writes, and so needs no WATCH."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -31,13 +32,25 @@ def fill(
 ) -> dict[str, dict[str, bytes]]:
     """Write all but the postings, which are returned since they are best written together."""
     rows = [record.split(END) for record in records]
-    with Session(partition.server) as session:
-        session.call([("PING",)])  # A session's first call may be sent twice.
-        (first,) = session.call([FILL(partition.key, len(rows), *_columns(layout, rows))])
-        numbers = [number_bytes(first + n) for n in range(len(rows))]
-        for command in _commands(layout, partition.key, numbers, records, rows):
-            session.call(command)
+    first = _stream(partition.server, [[FILL(partition.key, len(rows), *_columns(layout, rows))]])[
+        0
+    ]
+    numbers = list(map(number_bytes, range(first, first + len(rows))))
+    _stream(partition.server, _commands(layout, partition.key, numbers, records, rows))
     return {name: postings.by_term(numbers, rows) for name, postings in layout.postings.items()}
+
+
+def _stream(server: Server, trips: Iterable[list[Command]]) -> list[Any]:
+    """Make each trip's commands while Redis runs those of the one before. Return the last replies.
+
+    Redis serves others between two trips.
+    """
+    with Session(server) as session:
+        session.send([("PING",)])  # A session's first call may be sent twice.
+        for commands in trips:
+            session.receive()
+            session.send(commands)
+        return session.receive()
 
 
 def _columns(layout: Layout, rows: Sequence[Cells]) -> Iterator[Any]:
@@ -47,8 +60,8 @@ def _columns(layout: Layout, rows: Sequence[Cells]) -> Iterator[Any]:
 
 
 def _layers(column: PackedColumn, rows: Sequence[Cells]) -> Iterator[Any]:
-    keys = list(map(column.key, rows))
-    depth = -(-max(map(len, keys)) // 8)
+    keys = list(map(column.packing.key, map(itemgetter(column.reads[0].position), rows)))
+    depth = min(-(-max(map(len, keys)) // 8), column.packing.layers)
     words = np.array(keys, f"S{8 * depth or 8}").view(">u8").reshape(len(rows), -1)
     for number in range(depth):
         # Rows with short keys need no block in the deeper layers.
@@ -60,7 +73,6 @@ def _layers(column: PackedColumn, rows: Sequence[Cells]) -> Iterator[Any]:
 def _commands(
     layout: Layout, key: str, numbers: list[bytes], records: Sequence[str], rows: Sequence[Cells]
 ) -> Iterator[list[Command]]:
-    """Yield the commands for one trip at a time, so that Redis serves others in between."""
     totals = {name: sum(map(amount_of, rows)) for name, amount_of in layout.totals.items()}
     totals |= {"rows": len(rows), "bytes": sum(map(len, records))}
     short, large = dict(zip(numbers, records, strict=True)), dict[bytes, str]()
@@ -76,25 +88,25 @@ def _commands(
     for sorted_set in layout.sorted_sets.values():
         members = list(chain.from_iterable(map(sorted_set.entries, rows, numbers)))
         totals[f"size:{sorted_set.name}"] = len(members)
-        yield from ([add] for add in _additions(f"{key}:{sorted_set.name}", members))
+        yield from _additions(f"{key}:{sorted_set.name}", sorted(members))
     yield [("HINCRBY", key, name, step) for name, step in totals.items()]
 
 
-def _additions(key: str, members: Sequence[bytes]) -> Iterator[Command]:
+def _additions(key: str, members: Sequence[bytes]) -> Iterator[list[Command]]:
+    """Redis is quickest with members that are in order."""
     for part in batches(members, ENTRIES_PER_CALL):
         scored = [b"0"] * (2 * len(part))
         scored[1::2] = part
-        yield ("ZADD", key, *scored)
+        yield [("ZADD", key, *scored)]
 
 
-def _blocks(term: bytes, data: bytes, width: int) -> list[bytes]:
+def _blocks(term: bytes, data: bytes | bytearray, width: int) -> list[bytes]:
     """Sort a term's postings, and cut them up. ``term`` ends with its separator."""
     if len(data) == width:
         return [term + data]
-    data, size = (
-        np.sort(np.frombuffer(data, f"S{width}")).tobytes(),
-        POSTINGS_BYTES // width * width,
-    )
+    postings, size = np.frombuffer(data, f"S{width}").copy(), POSTINGS_BYTES // width * width
+    postings.sort(kind="stable")  # Which finds the runs that are in order already.
+    data = postings.tobytes()
     return [term + data[at : at + size] for at in range(0, len(data), size)]
 
 
@@ -105,15 +117,16 @@ class PostingsWriter:
         self.layout, self.partitions = layout, partitions
         self.waiting: defaultdict[tuple[int, str], defaultdict[str, bytearray]]
         self.waiting = defaultdict(lambda: defaultdict(bytearray))
-        self.bytes, self.spilled = 0, False
+        self.bytes, self.spilled, self.totals = 0, False, Counter[str]()
 
     def add(self, runs: Runs) -> None:
         for place, run in runs.items():
-            waiting = self.waiting[place]
-            known = len(waiting)
+            waiting, postings = self.waiting[place], self.layout.postings[place[1]]
+            known, size = len(waiting), sum(map(len, run.values()))
             for term, data in run.items():
-                waiting[term] += data
-            self.bytes += sum(map(len, run.values())) + TERM_BYTES * (len(waiting) - known)
+                waiting[term].extend(data)
+            self.bytes += size + TERM_BYTES * (len(waiting) - known)
+            self.totals[f"postings:{postings.name}"] += size // postings.width
         if self.bytes > MEMORY_BYTES:
             self._write()
             self.spilled = True
@@ -123,7 +136,7 @@ class PostingsWriter:
         for partition in self.partitions:
             for postings in self.layout.postings.values():
                 if self.spilled:
-                    _merge(partition, postings)
+                    _stream(partition.server, _merging(partition, postings))
                 server, key = partition
                 size = server.call("HLEN", f"{key}:{postings.name}:counts")
                 server.call("HSET", key, f"size:{postings.name}:counts", size)
@@ -132,49 +145,46 @@ class PostingsWriter:
         while self.waiting:
             (position, name), run = self.waiting.popitem()
             postings, partition = self.layout.postings[name], self.partitions[position]
-            width = postings.width
-            blocks = [
-                block
-                for term, data in run.items()
-                for block in _blocks(term.encode() + b"\1", bytes(data), width)
-            ]
-            sizes = {term: len(data) // width for term, data in run.items()}
-            _replace(partition, name, [], blocks, added=sum(sizes.values()))
-            counts = postings.counts(sizes.items())
-            if postings.counted == "vocabulary" and not self.spilled:
-                counts |= {term: n for term, n in sizes.items() if n > POSTINGS_BYTES // width}
-            _count(partition, name, counts, adding=self.spilled)
+            _stream(partition.server, self._commands(partition.key, postings, run))
         self.bytes = 0
 
-
-def _count(partition: Partition, name: str, counts: Mapping[Any, int], adding: bool) -> None:
-    key = f"{partition.key}:{name}:counts"
-    with Session(partition.server) as session:
-        for part in batches([*counts.items()], ENTRIES_PER_CALL):
-            steps: list[Command] = [("HINCRBY", key, *pair) for pair in part if adding]
-            session.call(steps or [("HSET", key, *chain.from_iterable(part))])
-
-
-def _replace(
-    partition: Partition, name: str, old: Sequence[bytes], new: Sequence[bytes], added: int = 0
-) -> None:
-    """Replace blocks with others that have ``added`` more postings."""
-    server, key = partition
-    with Session(server) as session:
-        for part in batches(old, ENTRIES_PER_CALL):
-            session.call([("ZREM", f"{key}:{name}", *part)])
-        for command in _additions(f"{key}:{name}", new):
-            session.call([command])
-        steps = {f"size:{name}": len(new) - len(old), f"postings:{name}": added}
-        session.call([("HINCRBY", key, field, step) for field, step in steps.items()])
+    def _commands(
+        self, key: str, postings: Postings, run: Mapping[str, bytearray]
+    ) -> Iterator[list[Command]]:
+        name, width = postings.name, postings.width
+        sizes = {term: len(data) // width for term, data in run.items()}
+        yield [("HINCRBY", key, f"postings:{name}", sum(sizes.values()))]
+        for terms in batches(sorted(run), ENTRIES_PER_CALL):
+            blocks = (_blocks(term.encode() + b"\1", run[term], width) for term in terms)
+            yield from _replacing(key, name, [], list(chain.from_iterable(blocks)))
+        counts = postings.counts(sizes.items())
+        if postings.counted == "vocabulary" and not self.spilled:
+            counts |= {term: n for term, n in sizes.items() if n > POSTINGS_BYTES // width}
+        yield from _counting(f"{key}:{name}:counts", counts, adding=self.spilled)
 
 
-def _merge(partition: Partition, postings: Postings) -> None:
+def _counting(key: str, counts: Mapping[Any, int], adding: bool) -> Iterator[list[Command]]:
+    for part in batches([*counts.items()], ENTRIES_PER_CALL):
+        steps: list[Command] = [("HINCRBY", key, *pair) for pair in part if adding]
+        yield steps or [("HSET", key, *chain.from_iterable(part))]
+
+
+def _replacing(
+    key: str, name: str, old: Sequence[bytes], new: Sequence[bytes]
+) -> Iterator[list[Command]]:
+    yield [("HINCRBY", key, f"size:{name}", len(new) - len(old))]
+    for part in batches(old, ENTRIES_PER_CALL):
+        yield [("ZREM", f"{key}:{name}", *part)]
+    yield from _additions(f"{key}:{name}", new)
+
+
+def _merging(partition: Partition, postings: Postings) -> Iterator[list[Command]]:
     """Put each term's blocks in order, which were written at different times and may overlap."""
+    (server, key), name = partition, postings.name
     old: list[bytes] = []
     new: list[bytes] = []
     counts: dict[bytes, int] = {}
-    every = blocks_of(partition.server, f"{partition.key}:{postings.name}")
+    every = blocks_of(server, f"{key}:{name}")
     # Only terms that the walk has passed are replaced, so it never meets its own work.
     for term, group in groupby(every, key=lambda block: block[: block.index(b"\1") + 1]):
         if len(own := list(group)) > 1:
@@ -183,11 +193,11 @@ def _merge(partition: Partition, postings: Postings) -> None:
             new += _blocks(term, data, postings.width)
             counts[term[:-1]] = len(data) // postings.width
         if len(old) >= ENTRIES_PER_CALL:
-            _replace(partition, postings.name, old, new)
+            yield from _replacing(key, name, old, new)
             old, new = [], []
-    _replace(partition, postings.name, old, new)
+    yield from _replacing(key, name, old, new)
     if postings.counted == "vocabulary":
-        _count(partition, postings.name, counts, adding=False)
+        yield from _counting(f"{key}:{name}:counts", counts, adding=False)
 
 
 def blocks_of(server: Server, key: str) -> Iterable[bytes]:

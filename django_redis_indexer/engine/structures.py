@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
 from ..storage.encoding import SEP, Range
@@ -49,15 +50,14 @@ class SortedSet:
     parts: tuple[Cell, ...] = ()  # Set if a head is just these cells, which the planner can use.
 
     @cached_property
-    def _member(self) -> Callable[[Cells], str]:
+    def _texts(self) -> Callable[[Cells], Sequence[str]]:
         """The set of ids has the id only once."""
         positions = [cell.position for cell in self.parts]
-        own = [0] if positions == [0] else [*positions, 0]
-        return "".join(f"{{0[{position}]}}{SEP}" for position in own).format
+        return itemgetter(slice(1)) if positions == [0] else itemgetter(*positions, 0)
 
     def entries(self, cells: Cells, number: bytes) -> list[bytes]:
         if not self.heads:
-            return [self._member(cells).encode() + number]
+            return [(SEP.join(self._texts(cells)) + SEP).encode() + number]
         return [f"{head}{SEP}{cells[0]}{SEP}".encode() + number for head in self.heads(cells)]
 
 
@@ -111,7 +111,7 @@ class Postings:
         for number, own in zip(numbers, map(self.postings, rows), strict=True):
             for term, before, after in own:
                 found[term].append(before + number + after)
-        return {term: b"".join(postings) for term, postings in found.items()}
+        return dict(zip(found, map(b"".join, found.values()), strict=True))
 
     def counts(self, sizes: Iterable[tuple[str, int]]) -> dict[str, int]:
         """From some terms' numbers of postings to the counts that do not depend on the blocks."""

@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, wait
 from contextlib import ExitStack, closing
@@ -57,23 +57,19 @@ class Workers:
         generation: Generation,
         batches: Iterable[Sequence[str]],
         progress: Progress,
-    ) -> Counter[str]:
+    ) -> dict[str, int]:
         """Report the size of each batch that is done. No worker is writing when this ends.
 
         Return the totals that the partitions' metadata must now have.
         """
-        schema, totals = self.handle.schema, Counter[str]()
-        postings = PostingsWriter(schema, generation.partitions)
+        postings, rows = PostingsWriter(self.handle.schema, generation.partitions), 0
         with closing(self._filled(connection, state, generation, batches)) as results:
             for count, written, runs in results:
-                totals["rows"] += written
-                for (_, name), run in runs.items():
-                    size = sum(map(len, run.values())) // schema.postings[name].width
-                    totals[f"postings:{name}"] += size
+                rows += written
                 postings.add(runs)
                 progress(count)
         postings.finish()
-        return totals
+        return {"rows": rows, **postings.totals}
 
     def _filled(
         self,
