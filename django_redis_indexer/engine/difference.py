@@ -50,7 +50,8 @@ class Difference:
         row = number or number_bytes(NEW_ROW + self.new_rows)
         before, after = self._cells(old), self._cells(new)
         lists, columns = self.layout.differing(before, after)
-        work, changes = self.work + 1 + len(new or "") // BYTES_PER_WORK, []
+        old_size, new_size = len(old or ""), len(new or "")
+        work, changes = self.work + 1 + new_size // BYTES_PER_WORK, []
         for structure in lists:
             removed = structure.entries(before, row) if before else []
             added = structure.entries(after, row) if after else []
@@ -64,7 +65,7 @@ class Difference:
 
         self.work, self.records[row] = work, new
         self.new_rows += not number
-        self.bytes += len(new or "") - len(old or "")
+        self.bytes += new_size - old_size
         if before:
             self.old.append(before)
         if after:
@@ -80,20 +81,19 @@ class Difference:
                 self.entries[structure] = removed, added
         for column in columns:
             self._add_words(column, row, before, after)
-        if max(len(old or ""), len(new or "")) > LARGE:
-            self._add_large(row, before or (), after or ())
+        if max(old_size, new_size) > LARGE:
+            self._add_large(row, old or "", new or "")
         return True
 
     def _cells(self, record: str | None) -> Any:
         if record is None:
             return None
-        cells = record.split(END)
-        if len(cells) != self.layout.slots:
+        if record.count(END) + 1 != self.layout.slots:
             raise Lost(f"A record of {self.layout.label} is damaged.")
-        return cells
+        return record.split(END, len(self.layout.cells))  # No entry needs a stored value.
 
-    def _add_large(self, row: bytes, before: Cells, after: Cells) -> None:
-        (_, old), (record, new) = split_large(before), split_large(after)
+    def _add_large(self, row: bytes, before: str, after: str) -> None:
+        (_, old), (record, new) = split_large(before.split(END)), split_large(after.split(END))
         self.records[row] = record or None
         for at in old.keys() | new.keys():
             if old.get(at) != new.get(at):
@@ -103,15 +103,15 @@ class Difference:
     def _add_words(
         self, column: PackedColumn, row: bytes, before: Cells | None, after: Cells | None
     ) -> None:
-        old, new = column.key(before) if before else b"", column.key(after) if after else b""
+        key, at = column.packing.key, column.reads[0].position
+        old, new = key(before[at]) if before else b"", key(after[at]) if after else b""
         for layer in column.layers:
-            if not (old or new):
-                break
             if (word := new[:8]) != old[:8]:
                 # Reversed, since arrays are quickest with their words' lowest bytes first.
                 self.words[layer][row] = word.ljust(8, b"\0")[::-1]
                 self.work += WORD_WORK
-            old, new = old[8:], new[8:]
+            if not ((old := old[8:]) + (new := new[8:])):
+                break
 
     def arguments(self) -> list[Any]:
         """What does not fit in the call is packed into chunks, which finish() then applies."""

@@ -53,23 +53,24 @@ class Writer:
     def _write(self, partition: Partition, ids: list[str]) -> list[list[str]]:
         """Return the batches that someone else wrote first.
 
-        Redis applies each batch while the next one is read from the database.
+        While one batch is read from the database, Redis applies the last and watches the next.
         """
-        conflicted, last = [], None
-        while ids or last:
-            batch = _Batch(self, partition, ids[: self.size]) if ids else None
+        conflicted = []
+        last = batch = None
+        while ids or batch or last:
+            coming = _Batch(self, partition, ids[: self.size]) if ids else None
+            ids = ids[self.size :]
             if last:
                 last.send()
             if batch:
                 done = batch.prepare()
                 if done < len(batch.watched):
-                    self.size = done
-                elif done == self.size:  # Slowly, since rows that do not fit are read in vain.
+                    self.size, ids = done, batch.watched[done:] + ids
+                elif done >= self.size:  # Slowly, since rows that do not fit are read in vain.
                     self.size = min(done + done // 8 + 1, BATCH)
-                ids = ids[done:]
             if last and not last.receive():
                 conflicted.append(last.ids)
-            last = batch
+            last, batch = batch, coming
         return conflicted
 
     def _resolve_conflict(self, partition: Partition, ids: list[str]) -> None:
@@ -110,7 +111,7 @@ class _Batch:
         self.writer, self.partition, self.watched = writer, partition, ids
         self.label, (server, key) = writer.generation.label, partition
         self.sync_keys, self.session = _sync_keys(key, ids), Session(server)
-        _, present, now, times, self.held = self.session.call(
+        self.session.send(
             [
                 ("WATCH", f"{key}:built", *self.sync_keys),
                 ("EXISTS", f"{key}:built"),
@@ -119,13 +120,14 @@ class _Batch:
                 RECORDS(key, *ids),
             ]
         )
-        if not present:
-            raise Lost(f"Redis at {server.address} does not have {self.label}.")
-        self.times = now, *times
 
     def prepare(self, with_script: bool = False) -> int:
         """Read the rows, and return how many of them, from the first, fit in one call."""
-        writer, key, ids, held = self.writer, self.partition.key, self.watched, self.held
+        writer, (server, key), ids = self.writer, self.partition, self.watched
+        _, present, now, times, held = self.session.receive()  # Only now is the WATCH in force.
+        if not present:
+            raise Lost(f"Redis at {server.address} does not have {self.label}.")
+        self.times = now, *times
         new, unreadable = writer.loader.readable(writer.connection, ids, writer.condition)
         difference, done = Difference(writer.loader.schema), 0
         self.changed = []

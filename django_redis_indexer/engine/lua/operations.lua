@@ -190,8 +190,9 @@ function operations.postings(name, args, from, to)
   local postings, blocks = 0, 0
   local vocabulary = args[from + 2] ~= "" and {terms = structures.changed_terms[name] or {}, steps = {}, split = {}}
   from = from + 3
+  local any_new = next(given)
   for i = from, to do
-    args[i] = numbered(args[i], after)
+    if any_new then args[i] = numbered(args[i], after) end
     postings = postings + (byte(args[i], -1) == PLUS and 1 or -1)
   end
   while from <= to do
