@@ -228,6 +228,7 @@ class Predicate(Wrapper):
     terms: Sequence[Terms] = ()  # Every match is in each of these.
     exact: bool = False  # Every row that is in each of them matches.
     # Its own way to the first rows of a query that has no other filter: see Score.top().
+    # It gets the reader, the order, and how many rows are wanted, or None for all.
     top: Callable[..., Steps[Any]] | None = None
 
     def bound(self) -> Bound | None:

@@ -58,7 +58,7 @@ def page(
     only = plan.others[0] if len(plan.others) == 1 else None
     if top and order and len(scores) == 1 and order[0].by is scores[0]:
         hits = yield from scores[0].top(reader, plan.filters, order, top)
-    elif top and order and not (scores or plan.bounds) and type(only) is Predicate and only.top:
+    elif not (scores or plan.bounds) and type(only) is Predicate and only.top:
         hits = yield from only.top(reader, order, top)
     if hits is not None:
         return sort(hits, order, scores)[start:stop]

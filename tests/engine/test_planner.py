@@ -11,7 +11,7 @@ from django.contrib.gis.measure import D
 from django.db.models import Q, Sum
 
 from django_redis_indexer import Point
-from django_redis_indexer.engine import cache, segments
+from django_redis_indexer.engine import cache, segments, snapshot
 from django_redis_indexer.storage import steps
 from tests.apps.catalog.models import Item
 from tests.support.marks import once, slow
@@ -136,6 +136,7 @@ def test_long_pages_of_the_best_rows_do_not_read_the_table(items, redis_server, 
 def test_an_interval_near_zero_passes_over_far_and_wide_ranges(redis_server, build, monkeypatch):
     Item.objects.bulk_create(Item(low=n << 40, high=(n + 1 << 40) - 1) for n in range(1000))
     build(Item)
+    monkeypatch.setattr(snapshot.Snapshot, "call", None)  # It has a script of its own.
     answer, _, read = work_of(redis_server, monkeypatch, lambda: list(R.filter(span__contains=5)))
     assert ([item.low for item in answer], read) == ([0], 1)
 

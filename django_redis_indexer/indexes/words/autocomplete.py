@@ -94,14 +94,14 @@ class AutocompleteIndex(Index):
         return Predicate(test, order=order, terms=terms, exact=True, top=partial(self._top, last))
 
     def _top(
-        self, prefix: str, reader: Reader, order: Order, count: int
+        self, prefix: str, reader: Reader, order: Order, count: int | None
     ) -> Steps[list[Hit] | None]:
         """Postings that start with their row's rank have the best rows last.
 
         That rank may be rough, so all that tie with the last are read, and their records decide.
         """
         best_first = self.order[0] if self.order else SortKey(self.rank, True)
-        if order[0] != best_first:
+        if not (count and order) or order[0] != best_first:
             return None
         args = self.prefixes.name, prefix, count, self.rank_bytes
         records = yield from reader.records(COMPLETIONS, reader.partitions, *args)
