@@ -11,6 +11,7 @@ from .arrays import NO_ROWS, Array, Rows, distinct, firsts, length, marked, narr
 from .structures import Terms
 
 TERM_BYTES = 150  # What Python needs for each.
+LONG_TERM = 1000  # Postings, on average.
 DENSE = 32  # If one row in so many is listed, a flag for every row is kept.
 
 
@@ -37,9 +38,11 @@ class Listing:
     @property
     def memory(self) -> int:
         """The most that this will hold, with all that is worked out from it."""
-        arrays = 8 + (8 if self.is_simple else 16) + 2 * self.source.postings.after
-        names = TERM_BYTES * (len(self.terms) + len(self.source.ranges))
-        return len(self.data) + arrays * self.count + names + sum(map(len, self.terms))
+        postings, rows = self.source.postings, min(self.count, self.end)
+        by_row = (0 if self.is_simple else 8) + 4 * postings.after
+        flags = min(3 * self.end, DENSE * self.count)
+        names = TERM_BYTES * (len(self.terms) + len(self.source.ranges)) + sum(map(len, self.terms))
+        return len(self.data) + 8 * self.count + by_row * rows + flags + names
 
     @property
     def is_simple(self) -> bool:
@@ -112,7 +115,10 @@ class Listing:
             once = firsts(self.numbers)
             once[starts] = True
             counted &= once
-        counts = np.add.reduceat(counted, starts, dtype=np.int32).tolist()
+        if self.count > LONG_TERM * len(starts):  # reduceat() would take four bytes for each flag.
+            counts = [int(np.count_nonzero(part)) for part in np.split(counted, starts[1:])]
+        else:
+            counts = np.add.reduceat(counted, starts, dtype=np.int32).tolist()
         return {term: n for term, n in zip(self.names, counts, strict=True) if n}
 
     def updated(self, changed: Array, postings: Mapping[str, bytes], size: int) -> "Listing":

@@ -32,7 +32,7 @@ Result = TypeVar("Result")
 Statistics = dict[Score, Sequence[int]]
 
 FEW = 40  # So few rows are quicker to test from their records than in arrays that are at hand.
-PIECE = 2**18  # Rows that are gone through at once, which bounds a query's own arrays.
+PIECE = 2**17  # Rows that are gone through at once, or two such if that is all. It bounds memory.
 # Up to these shares of all rows, listing them takes less time than going through a column.
 RANGE_SHARE, POSTINGS_SHARE = 1 / 400, 1 / 3
 SHORT_LIST = 50_000  # So many rows are sorted as quickly as the first of all rows are tried.
@@ -340,13 +340,11 @@ class Finder:
     def _tested(self, filters: Sequence[Filter], rows: Array | None) -> Steps[Matches]:
         large, pieces = self.large, list[tuple[Rows, Array | None]]()
         alive = (yield from large.alive()) if rows is None else None
-        size, narrow = (
-            large.size if rows is None else len(rows),
-            partial(And(filters).narrow, large),
-        )
-        for start in range(0, size, PIECE):
-            span = slice(start, min(start + PIECE, size))
-            some = span if rows is None else rows if size <= PIECE else rows[span]
+        size = large.size if rows is None else len(rows)
+        narrow, step = partial(And(filters).narrow, large), PIECE * (1 + (size <= 2 * PIECE))
+        for start in range(0, size, step):
+            span = slice(start, min(start + step, size))
+            some = span if rows is None else rows if size <= step else rows[span]
             mask = None if alive is None else alive[span]
             pieces.append((some, (yield from narrow(some, mask)) if filters else mask))
         return Matches(pieces)

@@ -1,6 +1,7 @@
 """A large table of tickets: one small tenant's queries, and what the whole table's fetch."""
 
 from functools import partial
+from itertools import cycle
 
 from benchmarks import tables, traffic
 from benchmarks.child import Child
@@ -14,9 +15,9 @@ from .tickets import TENANT_ROWS, Tickets
 
 SIZES = (1_000_000, 2_000_000)
 NOTE = (
-    "Each call is for another tenant, and each write inserts a ticket for a tenant that nobody "
-    "reads. PostgreSQL has an index on the tenant alone. Its search is unranked: the newest ten "
-    "with `icontains` for each word, spelled rightly."
+    "Each write inserts a ticket for a tenant that nobody reads. PostgreSQL has an index on the "
+    "tenant alone. Its search is unranked: the newest ten with `icontains` for each word, spelled "
+    "rightly."
 )
 
 
@@ -30,19 +31,21 @@ def run(servers, data, options):
         with tables.indexed(Ticket):
             tables.execute("CHECKPOINT")  # Otherwise it would run during the measurements.
             for condition in (name for name in CONDITIONS if name in parts):
-                yield one_tenant(condition, servers, tickets, options)
+                for who, count in ("Each tenant", tickets.tenant_count), ("One tenant", 1):
+                    tickets.tenants = cycle(range(1, count + 1))
+                    yield one_tenant(who, condition, servers, tickets, options)
             if "threads" in parts:
                 yield whole.threads(servers, tickets)
             if "whole" in parts:
                 yield whole.after_writes(servers, tickets)
 
 
-def one_tenant(condition, servers, tickets, options):
+def one_tenant(who, condition, servers, tickets, options):
     sides = {"postgresql": SqlTickets(servers, None), "library": LibraryTickets(servers, None)}
     measure = partial(race_all, QUERIES, sides, tickets, options)
     writers = [partial(Child, servers=servers)]
     title, results = under(condition, tickets.writes.insert, sides, writers, measure)
-    table = costs(f"A tenant of {TENANT_ROWS} in {tickets.size:,} tickets. {title}", results, NOTE)
+    table = costs(f"{who} of {TENANT_ROWS} in {tickets.size:,} tickets. {title}", results, NOTE)
     if Ticket.redis_objects.count() != Ticket.objects.count():
         table.problems.append(f"tenants:{condition}: the library missed some of the writes")
     return table
