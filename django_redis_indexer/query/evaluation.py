@@ -12,7 +12,7 @@ from django.core.exceptions import FieldError
 from django.db import DEFAULT_DB_ALIAS, connections
 
 from ..engine.explain import explain
-from ..engine.filters import NOTHING, Filter, Predicate, Test
+from ..engine.filters import NOTHING, Filter, cells_in
 from ..engine.planner import Plan
 from ..engine.scores import Order
 from ..engine.structures import Cell
@@ -122,27 +122,30 @@ class Evaluation:
     # From Redis.
 
     def _checked(self, from_redis: FromRedis[T], reader: LiveReader, spec: Spec) -> Steps[T]:
-        self.retyped = retyped = reader.generation.retyped
-        if retyped and retyped.intersection({*self.used}.union(*map(parts_of, spec.filters))):
+        """``spec`` is in terms of the live generation, and has no deferred predicate left."""
+        self.live_schema, self.retyped = spec.schema, reader.generation.retyped
+        if self.retyped and any(self.retyped & parts_of(node) for node in spec.filters):
             raise OnlySQL
+        self._require_used()
         return from_redis(reader, spec)
 
+    def _require_used(self) -> None:
+        """Raise unless Redis can sort and count by the cells that are ``used``."""
+        for by in self.used:
+            zoned = type(by) is Cell and by.column and by.column.zoned
+            if by in self.retyped or (zoned and not in_default_zone()):
+                raise OnlySQL
+        if self.live_schema.absent:
+            require(self.live_schema, self.used)
+
     def plan(self, spec: Spec) -> Plan:
-        """``spec`` is in terms of the live generation, and has no deferred predicate left."""
-        self.live_schema = spec.schema
         plan = Plan(spec.schema, spec.filters)
         if not self.ordered:
             return plan
         order = spec.order or asked_order(spec, self.model)
         order = order or (self._order(self.spec or spec) if spec.deferred else plan.natural_order())
         self.used = [key.by for key in order]
-        if self.retyped and not self.retyped.isdisjoint(self.used):
-            raise OnlySQL
-        if spec.schema.absent:
-            require(spec.schema, self.used)
-        for by in self.used:
-            if type(by) is Cell and by.column and by.column.zoned and not in_default_zone():
-                raise OnlySQL
+        self._require_used()
         return plan.sort(order, spec.reverse)
 
     def explain(self) -> Steps[str]:
@@ -198,14 +201,8 @@ _reported: dict[Any, float] = {}  # When this process may next say that it uses 
 
 def _unreported(filters: Sequence[Filter], cells: Sequence[Any]) -> list[str]:
     """Return the cells of some filters, and others, that `advise` has not lately been told of."""
-    nodes, used, now, news = [*filters], [*cells], time.monotonic(), []
-    for node in nodes:
-        test = node.child if type(node) is Predicate else node
-        if isinstance(test, Test):
-            used.append(test.cell)
-        else:
-            nodes += test.below()
-    for cell in used:
+    now, news = time.monotonic(), []
+    for cell in (*cells, *cells_in(*filters)):
         if type(cell) is Cell and _reported.get(cell, 0) <= now:
             _reported[cell] = now + usage.REPEAT_SECONDS
             news.append(cell.name)

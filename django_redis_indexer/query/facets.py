@@ -21,8 +21,7 @@ from . import advice, summaries
 from .compat import queries, querysets
 from .evaluation import Evaluation
 from .fallback import OnlySQL
-from .fitting import require
-from .lookups import in_default_zone, node_for, related, resolve
+from .lookups import node_for, related, resolve
 from .spec import Spec
 from .sql import summaries as sql_summaries
 from .translate import filters_without, is_about, is_own_filter
@@ -158,10 +157,6 @@ class Faceting(Evaluation):
             for each, kept in zip(self.wanted, self.kept, strict=True)
             if each
         ]
-        columns = (column for each in wanted for column in self.schema.columns_of(each.cell))
-        if any(column.zoned for column in columns) and not in_default_zone():
-            raise OnlySQL
-        require(spec.schema, (each.cell for each in wanted))
         plan = Plan(spec.schema, [spec.filters[n] for n in sorted(shared)])
         found = yield from count_values(reader, plan, wanted)
         return [

@@ -23,7 +23,6 @@ from .compat.querysets import MAX_GET_RESULTS, BaseQuerySet, M
 from .evaluation import Evaluation
 from .facets import Facet, Faceting
 from .fallback import note_lacking
-from .fitting import require
 from .results import Results
 from .spec import Spec
 from .sql import summaries as sql_summaries
@@ -183,7 +182,6 @@ class Fetching(BaseQuerySet[M]):
             return (yield from steps)
 
         def from_redis(reader: Reader, spec: Spec) -> "Steps[Any]":
-            require(spec.schema, evaluation.used)
             return summaries.aggregate(reader, spec, evaluation.alias, functions)
 
         def from_sql(rows: Any) -> Any:

@@ -29,10 +29,14 @@ def fitted(spec: Spec, readable: Schema) -> Spec:
 
 def with_live_scores(spec: Spec, readable: Schema) -> Spec:
     """Until a new WordIndex is built, for one, search() goes on over the others."""
-    spec = spec._replace(schema=readable)
-    for old in spec.scores:
-        spec = replacing(spec, old, old.over(readable))
-    return spec
+    live: dict[Any, Score] = {score: score.over(readable) for score in spec.scores}
+    filters = {old.filter: new.filter for old, new in live.items()}
+    return spec._replace(
+        schema=readable,
+        filters=tuple(filters.get(node, node) for node in spec.filters),
+        scores=tuple(live[score] for score in spec.scores),
+        order=spec.order and tuple(key._replace(by=live.get(key.by, key.by)) for key in spec.order),
+    )
 
 
 def parts_of(node: Filter) -> set[Any]:
@@ -57,11 +61,3 @@ def require(schema: Schema, parts: Iterable[Any]) -> None:
             f"{schema.label} was built from another declaration, and lacks an index that this "
             "query needs: run `manage.py redis_index rebuild`."
         )
-
-
-def replacing(spec: Spec, old: Score, new: Score) -> Spec:
-    return spec._replace(
-        filters=tuple(new.filter if node is old.filter else node for node in spec.filters),
-        scores=tuple(new if score is old else score for score in spec.scores),
-        order=spec.order and tuple(k._replace(by=new) if k.by is old else k for k in spec.order),
-    )

@@ -49,8 +49,7 @@ def _implies(known: Comparison, wanted: Comparison) -> bool:
     if name == "isnull":
         return value is False and known.lookup in ("exact", "in", *_TESTS)
     if known.lookup in ("exact", "in"):
-        values = known.value if known.lookup == "in" else [known.value]
-        return all(_passes(each, name, value) for each in values)
+        return all(_passes(each, name, value) for each in _listed(known.lookup, known.value))
     if known.lookup not in _TESTS or name[:2] != known.lookup[:2]:
         return False
     return _passes(known.value, name if known.lookup.endswith("e") else f"{name[:2]}e", value)

@@ -10,7 +10,6 @@ from django.db import models
 from django.db.models import F, Model, QuerySet, Value, signals
 from django.db.models import query as iterables
 from django.db.models.base import ModelState
-from django.db.models.expressions import Star as Star
 from django.db.models.utils import create_namedtuple_class
 
 from ...schema.expressions import Computed, every_row

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple, cast
 
 from django.db import connections
 from django.db.models import Q, QuerySet
-from django.db.models.expressions import Star as Star
 from django.db.models.sql import Query
 from django.db.models.sql.where import WhereNode
 

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from django.db.models import Model, Q, QuerySet
 from django.db.models import query as iterables
-from django.db.models.expressions import Star as Star
 from django.db.models.manager import BaseManager
 
 from ...storage.steps import Steps, run

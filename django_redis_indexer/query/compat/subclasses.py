@@ -5,8 +5,6 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, TypeVar, cast
 
-from django.db.models.expressions import Star as Star
-
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 

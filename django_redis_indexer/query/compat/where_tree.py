@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from django.core.exceptions import FieldDoesNotExist, FieldError
 from django.db.models import Exists, F, Lookup, Q, Transform, Value
 from django.db.models.expressions import Col, ColPairs, ExpressionList, RawSQL
-from django.db.models.expressions import Star as Star
 from django.db.models.fields.json import KeyTransform
 from django.db.models.sql import Query
 from django.db.models.sql.constants import INNER
