@@ -17,7 +17,6 @@ from .schema.binding import Index, Schema
 from .schema.paths import Column, InvalidDeclaration, canonical_path, resolve_column
 from .schema.registry import declarations
 from .schema.sorted import SortedIndex
-from .schema.sources import sources_of
 from .storage.topology import Cluster, topology
 
 Message = checks.CheckMessage
@@ -46,7 +45,6 @@ def check_declarations(app_configs: Sequence[Any] | None = None, **kwargs: Any) 
         if app_configs is None or model._meta.app_config in app_configs:
             try:
                 schema = declaration.schema(model)
-                sources_of(schema)  # Refuses a condition that can change with no write.
                 found += _check_queries(getattr(model, declaration.name), model)
                 found += _check_placement(schema, model)
                 found += _check_declared_types(schema, declaration.indexes, model)

@@ -2,9 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from string import ascii_lowercase
 from typing import Any
 
@@ -52,23 +52,15 @@ def where(column: Column, lookup: str, value: Any) -> Q:
 
 def register_functions(connection: Any) -> None:
     if connection.vendor == "sqlite":
-        connection.connection.create_function(CASEFOLD, 1, _casefold, deterministic=True)
-        connection.connection.create_function(ADDRESS, 1, _address, deterministic=True)
-        connection.connection.create_function(HUMAN, 1, _human, deterministic=True)
-        rank = "redis_indexer_json_rank", 1, jsonkeys.rank_of_contents
-        connection.connection.create_function(*rank, deterministic=True)
+        create = partial(connection.connection.create_function, deterministic=True)
+        create(CASEFOLD, 1, partial(_unless_null, str.casefold))
+        create(ADDRESS, 1, partial(_unless_null, IP.encode))
+        create(HUMAN, 1, partial(_unless_null, collation.sort_key))
+        create("redis_indexer_json_rank", 1, jsonkeys.rank_of_contents)
 
 
-def _casefold(text: object) -> str | None:
-    return None if text is None else str(text).casefold()
-
-
-def _address(text: object) -> str | None:
-    return None if text is None else IP.encode(str(text))
-
-
-def _human(text: object) -> str | None:
-    return None if text is None else collation.sort_key(str(text))
+def _unless_null(function: Callable[[str], str], value: object) -> str | None:
+    return None if value is None else function(str(value))
 
 
 @cache

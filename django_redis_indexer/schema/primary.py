@@ -8,7 +8,7 @@ from django.db.models import Q
 
 from ..engine.filters import Between, Predicate
 from ..engine.structures import Cell, Values
-from ..storage.encoding import NOT_NULL, SEP, decode_text, encode_text, equal_to, union
+from ..storage.encoding import SEP, decode_text, encode_text, equal_to, union
 from .as_indexed import where
 from .filters import BOUNDS, Comparisons
 from .paths import Column
@@ -24,10 +24,10 @@ class PrimaryKey:
 
     def lookups(self) -> dict[str, Callable[[Any], Predicate]]:
         """Return those of ``pk``, but for the equality that any single column has."""
+        single = Comparisons(self.columns[0], self.cell, self.columns[0].codec.encode)
         if self.composite:
             compared = {name: partial(self._compare, name) for name in ("exact", *BOUNDS)}
-            return {**compared, "in": self._among, "isnull": self._isnull}
-        single = Comparisons(self.columns[0], self.cell, self.columns[0].codec.encode)
+            return {**compared, "in": self._among, "isnull": single.isnull}
         return {"range": single.range, **{name: partial(single.compare, name) for name in BOUNDS}}
 
     def id_of(self, key: Sequence[Any]) -> str:
@@ -82,8 +82,3 @@ class PrimaryKey:
 
         test = Between(self.cell, union(equal_to(self.id_for(pk)) for pk in pks))
         return Predicate(test, sql if self._is_collated else None)
-
-    def _isnull(self, value: bool) -> Predicate:
-        if not isinstance(value, bool):
-            raise ValueError("The QuerySet value for an isnull lookup must be True or False.")
-        return Predicate(Between(self.cell, [] if value else [NOT_NULL]))

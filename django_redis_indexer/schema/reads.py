@@ -122,6 +122,7 @@ class Reads:
 
 @cache
 def expression_reads(field: ComputedField) -> Reads:
+    """Raise InvalidDeclaration if the value could change with no write to what it reads."""
     reads = Reads(field.model)
     try:
         _require_one_value(field.query, field.value)
@@ -131,11 +132,6 @@ def expression_reads(field: ComputedField) -> Reads:
         what, hint = refusal.args
         raise InvalidDeclaration("E011", f"The expression {field.name!r} {what}.", hint) from None
     return reads
-
-
-def paths_read(field: ComputedField) -> list[str]:
-    """Raise InvalidDeclaration if the value could change with no write to one of them."""
-    return expression_reads(field).paths
 
 
 @cache

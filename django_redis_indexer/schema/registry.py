@@ -15,7 +15,7 @@ from ..storage.encoding import codec_for
 from .binding import Index, Schema
 from .expressions import without_exclusions
 from .paths import RELATIONS_HINT, InvalidDeclaration, can_follow, split_path
-from .reads import condition_reads, paths_read
+from .reads import condition_reads, expression_reads
 from .sources import referenced, sources_of
 
 MAX_PARTITIONS = 1024
@@ -77,7 +77,7 @@ class Declaration:
             options = self.condition, self.partitions, self.triggers
             schema = Schema(model, self.name, self.indexes, store, *options)
             for field in schema.computed.values():
-                paths_read(field)  # Refuses one that cannot be followed.
+                expression_reads(field)  # Refuses one that cannot be followed.
             condition_reads(schema)
             return schema
         except InvalidDeclaration:

@@ -21,7 +21,7 @@ from ..storage.encoding import built_in, value_field
 from .binding import Schema
 from .expressions import ComputedField
 from .paths import InvalidDeclaration, content_type_beside, split_path
-from .reads import condition_reads, paths_read
+from .reads import condition_reads, expression_reads
 
 _decode = json.JSONDecoder(parse_float=Decimal, strict=False).decode
 
@@ -135,7 +135,7 @@ def tables_of(schema: Schema) -> tuple[str, ...]:
 
 
 def paths_of(schema: Schema) -> list[str]:
-    computed = (path for field in expressions_of(schema) for path in paths_read(field))
+    computed = (path for field in expressions_of(schema) for path in expression_reads(field).paths)
     stored = (item.path for item in schema.stored)
     return [*schema.columns, *stored, *computed, *condition_paths(schema)]
 
@@ -216,14 +216,6 @@ def cascading_models(schema: Schema) -> set[type[Model]]:
                 found.add(field.related_model)
                 children.append(field.related_model._meta.concrete_model)
     return found
-
-
-def watched_tables(schema: Schema) -> list[str]:
-    """Name a table once for each journal event that one changed row of it makes."""
-    try:
-        return [watch.table for watch in watches_of(schema, "mysql")]
-    except InvalidDeclaration:  # The checks report it, and it must fail no write.
-        return []
 
 
 def watches_of(schema: Schema, vendor: str) -> tuple[Watch, ...]:

@@ -6,7 +6,6 @@ the handlers look those up too.
 
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from django.apps import apps
@@ -18,7 +17,7 @@ from django.db.models.deletion import Collector
 
 from ..db.rows import Select
 from ..schema.binding import Schema
-from ..schema.paths import InvalidDeclaration, split_path
+from ..schema.paths import split_path
 from ..schema.registry import schemas
 from ..schema.sources import Source, paths_of, sources_of
 from ..storage.batching import batches
@@ -226,13 +225,12 @@ def connect() -> None:
     pointed_at: dict[Any, Any] = {}
     with _connecting:
         for schema in (known := schemas()):
-            with suppress(InvalidDeclaration):
-                for source in sources_of(schema):
-                    _register(watched, source.model, (schema, source))
-                    if not (usual if schema.triggers is None else schema.triggers):
-                        _register(untriggered, source.model, (schema, source))
-                        for field in _silent_keys(schema, source):
-                            _register(pointed_at, field.related_model, (schema, source, field))
+            for source in sources_of(schema):
+                _register(watched, source.model, (schema, source))
+                if not (usual if schema.triggers is None else schema.triggers):
+                    _register(untriggered, source.model, (schema, source))
+                    for field in _silent_keys(schema, source):
+                        _register(pointed_at, field.related_model, (schema, source, field))
         heard.intersection_update(watched)
         _replace(_watched, watched, _ALWAYS)
         _replace(_untriggered, untriggered, _WITHOUT_TRIGGERS)

@@ -17,7 +17,7 @@ from django.db.models.sql.compiler import SQLCompiler
 from ..db.connections import execute_logged
 from ..schema.binding import Schema
 from ..schema.registry import schemas
-from ..schema.sources import watched_tables
+from ..schema.sources import watches_of
 
 FLAGS = re.IGNORECASE | re.VERBOSE | re.DOTALL
 COMMENTS = r"(?: \s | \( | /\*.*?\*/ | --[^\n]*\n )*+"
@@ -51,8 +51,8 @@ def _watched(known: tuple[Schema, ...]) -> dict[str, list[Schema]]:
     """List an index under a table once for each journal event that one changed row makes."""
     found: dict[str, list[Schema]] = {}
     for schema in known:
-        for table in watched_tables(schema):
-            found.setdefault(table_key(table), []).append(schema)
+        for watch in watches_of(schema, "mysql"):  # Those of any other database are among them.
+            found.setdefault(table_key(watch.table), []).append(schema)
     return found
 
 
