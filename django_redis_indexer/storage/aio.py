@@ -26,7 +26,7 @@ _BLOCKING_OPTIONS = ("retry", "redis_connect_func", "parser_class")
 
 async def aexchange(calls: Sequence[Call]) -> list[Any]:
     pipelines = by_server(calls)
-    if not all(map(_has_async_form, pipelines)):
+    if not all(server.connection_class in _ASYNC_CLASSES for server in pipelines):
         return await sync_to_async(exchange, thread_sensitive=False)(calls)
     if len(pipelines) == 1:
         return await _call(*pipelines.popitem())
@@ -35,21 +35,15 @@ async def aexchange(calls: Sequence[Call]) -> list[Any]:
     return [next(replies[server]) for server, _ in calls]
 
 
-def _has_async_form(server: Server) -> bool:
-    return server.connection_class in _ASYNC_CLASSES
-
-
 async def _call(server: Server, commands: Sequence[Command]) -> list[Any]:
     pools = await _pools_of_this_loop()
     pool = pools.get(server) or pools.setdefault(server, _Pool(server))
     async with pool.turns:
         server.check_breaker()
         try:
-            replies = await pool.call(commands)
+            return await pool.call(commands)
         except errors.RedisError as error:
             raise server.failure(error) from error
-    server.reconnect_if_demoted(commands, replies)
-    return replies
 
 
 class _Pool:

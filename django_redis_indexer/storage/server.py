@@ -141,8 +141,13 @@ class Server:
             return session.call([Raw(command)])[0]
 
     def info(self) -> dict[str, str]:
-        """Return the fields of INFO, which tell a restart, a failover and the eviction policy."""
-        lines = self.call("INFO").splitlines()
+        """Return the fields of INFO, or none if the server or its ACL will not give them."""
+        try:
+            lines = self.call("INFO").splitlines()
+        except RedisFailure as failure:
+            if isinstance(failure.__cause__, errors.ResponseError):
+                return {}
+            raise
         fields = dict(line.split(":", 1) for line in lines if ":" in line)
         if fields.get("role") == "slave":  # A process that only reads is never told READONLY.
             self.reconnect()
@@ -160,14 +165,6 @@ class Server:
         """
         _eras[self.address] += 1
         self.close()
-
-    def reconnect_if_demoted(self, commands: Sequence[Command], replies: Sequence[Any]) -> None:
-        """Look for READONLY in the reply to EXEC, where errors are returned and not raised."""
-        for command, reply in zip(commands, replies, strict=True):
-            if command[0] == "EXEC" and isinstance(reply, list):
-                failed = (each for each in reply if isinstance(each, Exception))
-                if "READONLY" in map(error_code, failed):
-                    self.reconnect()
 
     def pooled(self, wanted: int) -> Any:
         """Take an idle connection of an era, or return None."""
@@ -280,8 +277,6 @@ class Session:
             self._send_again(error)
             return self.receive()
         self.may_repeat = False
-        if len(replies) > 1:
-            self.server.reconnect_if_demoted(self.commands, replies)
         if errors.NoScriptError in replies:
             return [
                 self.call([with_source(command)])[0] if reply is errors.NoScriptError else reply

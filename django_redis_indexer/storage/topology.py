@@ -57,15 +57,6 @@ class Topology:
     def discover(self) -> None:
         """Ask where the data is now."""
 
-    def info(self, server: Server) -> dict[str, str]:
-        """Return the fields of INFO, or none if the server or its ACL will not give them."""
-        try:
-            return server.info()
-        except RedisFailure as failure:
-            if not isinstance(failure.__cause__, redis.ResponseError):
-                raise
-        return {}
-
 
 class Memory(Topology):
     in_memory = True

@@ -150,7 +150,7 @@ class Generation:
     def check_servers(self) -> None:
         """Refuse a server that INFO shows to be unfit. Some hosts tell little, or nothing."""
         for server in dict(self.partitions):
-            _refuse_if_unsafe(server, self.topology.info(server))
+            _refuse_if_unsafe(server, server.info())
 
     def begin(self) -> None:
         for server, key in self.partitions:

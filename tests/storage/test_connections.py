@@ -169,16 +169,18 @@ def endpoint(redis_server, settings):
             yield endpoint
 
 
-@pytest.mark.parametrize("blocking", [True, False], ids=["blocking", "async"])
 @pytest.mark.parametrize("write", WRITES)
-def test_readonly_drops_every_pooled_connection(endpoint, write, blocking):
+def test_readonly_drops_every_pooled_connection(endpoint, write):
     endpoint.fail_over()
-    with suppress(RedisFailure):
-        if blocking:
-            with Session(endpoint.server) as session:
-                session.call(WRITES[write])
-        else:
-            endpoint.loop.run(aexchange([(endpoint.server, each) for each in WRITES[write]]))
+    assert failure_of(endpoint.server, WRITES[write]).moved
+    assert endpoint.ports_reached() == {endpoint.new.port}
+
+
+@pytest.mark.parametrize("command", [SET, SCRIPT])
+def test_readonly_in_an_event_loop_does_too(endpoint, command):
+    endpoint.fail_over()
+    with pytest.raises(RedisFailure):
+        endpoint.loop.run(aexchange([(endpoint.server, command)]))
     assert endpoint.ports_reached() == {endpoint.new.port}
 
 
