@@ -12,7 +12,7 @@ from .db import tables
 from .maintenance import lifecycle
 from .schema.as_indexed import register_functions
 from .schema.registry import schemas
-from .sync import capture, handlers
+from .sync import capture, cursors, handlers
 
 
 class RedisIndexerConfig(AppConfig):
@@ -26,9 +26,9 @@ class RedisIndexerConfig(AppConfig):
         for connection in connections.all(initialized_only=True):
             if connection.connection is not None:
                 _install_tracker(connection)
-        setting_changed.connect(_forget_models)
-        setting_changed.connect(_connect_handlers)
-        _connect_handlers("REDIS_INDEXER")
+        cursors.install()
+        handlers.connect()
+        setting_changed.connect(_follow_setting)
         post_migrate.connect(_restore_triggers, self)
 
 
@@ -36,15 +36,13 @@ def _install_tracker(connection: Any, **kwargs: Any) -> None:
     if connection.vendor in tables.VENDORS:
         register_functions(connection)
         capture.tracker_of(connection)
+        cursors.track_copy(connection)
         connection.redis_indexer_began = False
 
 
-def _forget_models(setting: str, **kwargs: Any) -> None:
+def _follow_setting(setting: str, **kwargs: Any) -> None:
     if setting == "INSTALLED_APPS":  # Also sent for a test's available_apps.
         schemas.cache_clear()
-
-
-def _connect_handlers(setting: str, **kwargs: Any) -> None:
     if setting in ("REDIS_INDEXER", "INSTALLED_APPS"):
         handlers.connect()
 

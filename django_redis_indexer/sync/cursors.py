@@ -6,7 +6,6 @@ from functools import cache
 from typing import Any
 
 from django.db import connections
-from django.db.backends.signals import connection_created
 from django.db.backends.sqlite3.base import SQLiteCursorWrapper
 from django.db.backends.utils import CursorWrapper
 
@@ -20,13 +19,11 @@ _callproc, _executescript = CursorWrapper.callproc, SQLiteCursorWrapper.executes
 def install() -> None:
     CursorWrapper.callproc = callproc  # type: ignore[method-assign]
     SQLiteCursorWrapper.executescript = executescript  # type: ignore[method-assign]
-    connection_created.connect(_track_copy)
-    for connection in connections.all(initialized_only=True):
-        _track_copy(connection)
 
 
-def _track_copy(connection: Connection, **kwargs: object) -> None:
-    if connection.vendor == "postgresql" and (driver := connection.connection):
+def track_copy(connection: Connection) -> None:
+    if connection.vendor == "postgresql":
+        driver = connection.connection
         driver.cursor_factory = _with_tracked_copy(driver.cursor_factory)
 
 

@@ -21,7 +21,6 @@ from ..schema.paths import split_path
 from ..schema.registry import schemas
 from ..schema.sources import Source, paths_of, sources_of
 from ..storage.batching import batches
-from . import cursors
 from .capture import Change, heard, tracker_of
 from .catchup import BATCH
 from .handle import handle_of
@@ -216,7 +215,6 @@ def connect() -> None:
     """Connect the handlers to the models that indexes read, and to no others."""
     global _connected
     Collector._has_signal_listeners = _has_signal_listeners  # type: ignore[attr-defined]
-    cursors.install()
     # Not config(), since wrong settings are for the system check to report.
     given = getattr(settings, "REDIS_INDEXER", {})
     usual = not (isinstance(given, dict) and given.get("TRIGGERS") is False)
