@@ -1,4 +1,4 @@
-"""Find and delete the keys of other epochs, which a failover or a restore leaves with no owner."""
+"""Find the keys of other epochs, which a failover or a restore leaves with no owner."""
 
 from itertools import chain, product
 from typing import NamedTuple
@@ -10,7 +10,6 @@ from ..db.connections import Connection, execute
 from ..storage import keys
 from ..storage.server import Server
 from ..storage.topology import topology
-from ..sync import ownership
 from ..sync.generations import SHADOWED_VERIFIED, scan
 from ..sync.handle import IndexHandle
 
@@ -47,10 +46,6 @@ def find(handle: IndexHandle) -> list[Leftover]:
         for (start, epoch), found in sorted(epochs.items())
         if epoch not in named
     ]
-
-
-def delete(leftover: Leftover) -> None:
-    ownership.delete_keys(leftover.namespace)
 
 
 def _named_epochs(connection: Connection, label: str) -> set[str]:

@@ -4,16 +4,35 @@ import json
 import logging
 from contextlib import suppress
 
-from django.db import DatabaseError, connections
+from django.db import DatabaseError, connections, router
 
 from ..db import journal, state, tables, triggers, visibility
 from ..db.connections import execute, in_transaction, run_hooks
 from ..db.state import State
 from ..exceptions import IndexUnavailable
+from ..schema.registry import schemas
 from ..sync import ownership, rebuild, usage
-from ..sync.handle import handles
+from ..sync.handle import IndexHandle, handle_of, handles
+from ..sync.replicas import primary_of
 
 logger = logging.getLogger("django_redis_indexer.sync")
+
+
+def declared(alias: str | None) -> list[IndexHandle]:
+    """Return the indexes of one database, or of the one that each model is written to."""
+    found = []
+    for schema in schemas():
+        own = primary_of(schema, alias) if alias else router.db_for_write(schema.model)
+        if not alias or router.allow_migrate_model(own, schema.model):
+            found.append(handle_of(schema, own))
+    return found
+
+
+def undeclared(alias: str | None) -> list[tuple[str, str]]:
+    """Return the label and the alias of each stored index that no model declares any more."""
+    labels = {schema.label for schema in schemas()}
+    aliases = [alias] if alias else sorted({each.alias for each in declared(None)} or {"default"})
+    return [(label, own) for own in aliases for label in known_labels(own) if label not in labels]
 
 
 def known_labels(alias: str) -> list[str]:

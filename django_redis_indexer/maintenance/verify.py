@@ -63,13 +63,9 @@ def verify(
 
 class _Check:
     def __init__(self, handle: IndexHandle, connection: Connection, repair: bool) -> None:
-        self.handle, self.connection, self.repair, self.report = (
-            handle,
-            connection,
-            repair,
-            Report(),
-        )
-        self.schema, connect = handle.schema, partial(nullcontext, connection)
+        self.handle, self.schema, self.connection = handle, handle.schema, connection
+        self.repair, self.report = repair, Report()
+        connect = partial(nullcontext, connection)
         self.turn = Turn(
             handle, connect, Budget(), inf, strict=True, thorough=True, background=True
         )

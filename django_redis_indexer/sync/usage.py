@@ -29,11 +29,6 @@ class QueryShape(NamedTuple):
     queries: int
 
 
-class Usage(NamedTuple):
-    lacking: list[QueryShape]  # Commonest first.
-    used: set[str]  # The names of cells.
-
-
 def note_lacking(label: str, alias: str, reason: str, declarations: Sequence[str]) -> None:
     shape = json.dumps([reason[:MAX_SHAPE_LENGTH], [d for d in declarations[:20] if len(d) < 200]])
     key = _key(label, alias, "lacking")
@@ -46,12 +41,13 @@ def note_used(label: str, alias: str, cells: Iterable[str]) -> None:
     _write(alias, key, ("ZADD", key, *scored))
 
 
-def read(label: str, alias: str) -> Usage:
+def read(label: str, alias: str) -> tuple[list[QueryShape], set[str]]:
+    """Return what was lacking, commonest first, and the names of the cells that were used."""
     keys = _key(label, alias, "lacking"), _key(label, alias, "used")
     replies = exchange([(_server(k), ("ZREVRANGE", k, 0, -1, "WITHSCORES")) for k in keys])
     lacking, used = (zip(each[::2], map(float, each[1::2]), strict=True) for each in replies)
     recent = {name for name, when in used if when > time.time() - KEEP_SECONDS}
-    return Usage([QueryShape._make([*json.loads(text), int(n)]) for text, n in lacking], recent)
+    return [QueryShape._make([*json.loads(text), int(n)]) for text, n in lacking], recent
 
 
 def forget(label: str, alias: str, keep_current: bool = False) -> None:

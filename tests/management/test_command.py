@@ -7,7 +7,7 @@ import pytest
 from django.core.management import CommandError, call_command, execute_from_command_line
 from django.db import transaction
 
-from django_redis_indexer.management.commands import redis_index
+from django_redis_indexer.maintenance import lifecycle
 from django_redis_indexer.storage.keys import partition_of
 from tests.apps.league.models import Player, PlayerState
 from tests.support import backends
@@ -105,10 +105,10 @@ def test_status(build):
     id_for = Player.redis_objects.schema.key.id_for
     teams = {(partition_of(id_for(pk), 3), pk % 3) for pk in range(1, 26)}
     assert entries.pop("rows:team:counts") == len(teams)
-    assert entries.pop("unreadable") == 0
+    assert entries.pop("unreadable") == entries.pop("large") == 0
     assert set(entries.values()) == {25}
     unowned = {part["name"] for part in index["indexes"] if not part["declaration"]}
-    assert unowned == {"rows", "ids", "columns", "unreadable"}
+    assert unowned == {"rows", "ids", "columns", "large", "unreadable"}
     if backends.REDIS == "server":
         for parts in (index["partitions"], index["indexes"]):
             assert sum(part["memory"] for part in parts) == index["memory"] > 25 * 50
@@ -134,7 +134,7 @@ def test_status_of_a_lost_or_unreachable_index(redis_server, build):
 def test_an_index_that_is_no_longer_declared_is_shown_and_can_be_dropped(build, monkeypatch):
     build(Player)
     server, key = live_generation().partitions[0]
-    monkeypatch.setattr(redis_index, "schemas", lambda: [PlayerState.redis_objects.schema])
+    monkeypatch.setattr(lifecycle, "schemas", lambda: [PlayerState.redis_objects.schema])
     assert status()[LABEL]["state"] == "undeclared"
     assert command("drop", "league.Player") == "league.player: dropped\n"
     assert (list(status()), server.call("EXISTS", key)) == (["league.playerstate"], 0)

@@ -5,12 +5,12 @@ import time
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import BaseCommand, CommandError
-from django.db import Error, connections, router
+from django.db import Error, connections
 from django.template.defaultfilters import filesizeformat
 from tqdm import tqdm
 
@@ -19,11 +19,10 @@ from ...exceptions import IndexUnavailable
 from ...maintenance import advice, leftovers, lifecycle
 from ...maintenance.status import status, undeclared_status
 from ...maintenance.verify import verify
-from ...schema.registry import declarations, schemas
-from ...sync import health, usage
-from ...sync.handle import IndexHandle, handle_of
+from ...schema.registry import declarations
+from ...sync import health, ownership, usage
+from ...sync.handle import IndexHandle
 from ...sync.rebuild import rebuild
-from ...sync.replicas import primary_of
 from ...sync.workers import Progress
 
 WATCH_SECONDS = 0.25
@@ -37,13 +36,13 @@ ACTIONS = {
     "drop": "remove the indexes' keys, triggers and journal events",
     "prune": "list the keys that a failover or a restore may have left with no owner",
 }
-OPTIONS = {
-    "outdated": "rebuild",
-    "repair": "verify",
-    "json": "status",
-    "watch": "sync",
-    "delete": "prune",
-    "reset": "advise",
+FLAGS = {  # The action that each goes with, and its help.
+    "outdated": ("rebuild", "only those that need it"),
+    "repair": ("verify", "put right what is found"),
+    "json": ("status", "print JSON"),
+    "watch": ("sync", "go on until interrupted"),
+    "delete": ("prune", "delete those unused for a day"),
+    "reset": ("advise", "then start a new record"),
 }
 
 
@@ -57,20 +56,16 @@ class Command(BaseCommand):
         add("labels", nargs="*", metavar="app_label[.Model]", help="default: every index")
         add("--database", choices=tuple(connections), help="default: where each model is written")
         add("--workers", type=int, default=1, help="rebuild: the number of processes")
-        add("--outdated", action="store_true", help="rebuild: only those that need it")
-        add("--repair", action="store_true", help="verify: put right what is found")
-        add("--json", action="store_true", help="status: print JSON")
-        add("--watch", action="store_true", help="sync: go on until interrupted")
-        add("--delete", action="store_true", help="prune: delete those unused for a day")
-        add("--reset", action="store_true", help="advise: then start a new record")
+        for flag, (action, text) in FLAGS.items():
+            add(f"--{flag}", action="store_true", help=f"{action}: {text}")
         # Before Python 3.12, `rebuild --workers 2 shop` would be refused for the order.
         parser.parse_args = parser.parse_intermixed_args  # type: ignore[method-assign]
 
     def handle(self, *args: Any, **options: Any) -> None:
         self.options, action = options, options["action"]
-        for option, owner in OPTIONS.items():
-            if options[option] and action != owner:
-                raise CommandError(f"--{option} goes with {owner}, not with {action}.")
+        for flag, (owner, _) in FLAGS.items():
+            if options[flag] and action != owner:
+                raise CommandError(f"--{flag} goes with {owner}, not with {action}.")
         if options["workers"] < 1 or (options["workers"] > 1 and action != "rebuild"):
             raise CommandError("--workers goes with rebuild, and is 1 or more.")
         handles, undeclared = self.select(options["labels"], options["database"])
@@ -108,18 +103,9 @@ class Command(BaseCommand):
         self, labels: Sequence[str], alias: str | None
     ) -> tuple[list[IndexHandle], list[Any]]:
         """Return the declared indexes, and the label and alias of those that no longer are."""
-        declared = {}
-        for schema in schemas():
-            own = primary_of(schema, alias) if alias else router.db_for_write(schema.model)
-            if not alias or router.allow_migrate_model(own, schema.model):
-                declared[schema.label] = handle_of(schema, own)
-        aliases = (
-            {alias} if alias else {handle.alias for handle in declared.values()} or {"default"}
-        )
-        listed = self.options["action"] in ("status", "drop")
-        stored = [(label, a) for a in aliases if listed for label in lifecycle.known_labels(a)]
-        every_label = {schema.label for schema in schemas()}
-        undeclared = [pair for pair in stored if pair[0] not in every_label]
+        declared = {handle.schema.label: handle for handle in lifecycle.declared(alias)}
+        takes_undeclared = self.options["action"] in ("status", "drop")
+        undeclared = lifecycle.undeclared(alias) if takes_undeclared else []
         known = [*declared, *(label for label, _ in undeclared)]
         chosen = set() if labels else set(known)
         for label, shared in zip(labels, _shared(labels), strict=True):
@@ -142,18 +128,17 @@ class Command(BaseCommand):
             yield lambda rows: None
             return
         connection, stream = connections[handle.alias], self.stderr._out
-        bars: list[Any] = []
         interval = 0.1 if stream.isatty() else 30  # Each update is a line in a log.
 
-        def update(rows: int) -> None:
-            if not bars:  # Only now, since counting a large table is slow and may not be needed.
-                total, label = handle.loader(connection).count(connection), handle.schema.label
-                bar = tqdm(desc=label, total=total, unit=" rows", file=stream, mininterval=interval)
-                bars.append(stack.enter_context(bar))
-            bars[0].update(rows)
+        @cache
+        def bar() -> Any:
+            """Made at the first update, since counting a large table is slow."""
+            total, label = handle.loader(connection).count(connection), handle.schema.label
+            made = tqdm(desc=label, total=total, unit=" rows", file=stream, mininterval=interval)
+            return stack.enter_context(made)
 
         with ExitStack() as stack:
-            yield update
+            yield lambda rows: bar().update(rows)
 
     def rebuild(self, handle: IndexHandle) -> str:
         started = time.monotonic()
@@ -192,7 +177,7 @@ class Command(BaseCommand):
             if not leftover.abandoned:
                 fate = f"used {leftover.idle / 3600:.1f} hours ago, kept"
             elif self.options["delete"]:
-                leftovers.delete(leftover)
+                ownership.delete_keys(leftover.namespace)
                 fate = "deleted"
             else:
                 fate = "unused for a day; --delete removes them"
