@@ -1,19 +1,21 @@
 """The columns that a migration or a DBA gave another type or collation than their fields say."""
 
-import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import pairwise
 from typing import Any
+from weakref import WeakSet
 
 from ..engine.structures import Cell
 from ..schema.binding import Schema
 from ..schema.column_types import (
     Difference,
     collation_difference,
-    collation_in,
     declared_difference,
     type_difference,
 )
-from .connections import Connection, execute, placeholders, run_hooks
+from .connections import Connection, execute, in_transaction, placeholders, run_hooks
+from .triggers.sqlite import listed_terms
 
 # A column's type, its collation unless that is the default, and whether that is deterministic.
 Definition = tuple[str, str, bool | None]
@@ -32,23 +34,36 @@ _POSTGRESQL = """SELECT name, attname,
 _MYSQL = """SELECT table_name, column_name, column_type FROM information_schema.columns
     WHERE table_schema = DATABASE() AND table_name IN ({})
 """
-_SQLITE = """SELECT m.name, c.name, c.type, m.sql FROM sqlite_master m, pragma_table_xinfo(m.name) c
+_SQLITE = """SELECT m.name, c.name, c.type, c.cid, m.type = 'view', m.sql
+    FROM sqlite_master m, pragma_table_xinfo(m.name) c
     WHERE m.type IN ('table', 'view') AND m.name COLLATE NOCASE IN ({})
 """
 
 
 # By alias and field: the stamp with which the catalog was last read, and what it said.
 _known: dict[tuple[str, Any], tuple[object, Difference | None]] = {}
+_redefining: WeakSet[Connection] = WeakSet()
+
+
+def note_redefinition(connection: Connection) -> None:
+    """Forget what the catalog said, once the connection's change is committed or rolled back."""
+    _redefining.add(connection)
 
 
 def is_retyped(connection: Connection, fields: Sequence[Any], stamp: object = None) -> bool:
     """Tell whether any is undeclared(). The catalog is read once, and again for a new ``stamp``."""
     alias = connection.alias
+    if connection in _redefining:
+        if in_transaction(connection, ask=False):
+            return bool(undeclared(connection, fields))
+        _redefining.discard(connection)
+        _known.clear()
     known = {field: _known.get((alias, field)) for field in fields if _has_column(field)}
     if stale := [f for f, seen in known.items() if not seen or stamp not in (None, seen[0])]:
         found = undeclared(connection, stale)
-        _known.update({(alias, field): (stamp, found.get(field)) for field in stale})
-    return any(_known[alias, field][1] for field in known)
+        for field in stale:
+            known[field] = _known[alias, field] = stamp, found.get(field)
+    return any(seen and seen[1] for seen in known.values())
 
 
 def retyped_cells(connection: Connection, schema: Schema, stamp: object = None) -> frozenset[Cell]:
@@ -98,16 +113,30 @@ def _definitions(connection: Connection, tables: list[str]) -> dict[tuple[str, s
     elif connection.vendor == "mysql":
         rows = [(*row, "", None) for row in execute(connection, _MYSQL.format(names), tables)]
     elif connection.vendor == "sqlite":
-        rows = [
-            (table, column, sql_type, _sqlite_collation(column, statement), None)
-            for table, column, sql_type, statement in execute(
-                connection, _SQLITE.format(names), tables
-            )
-        ]
+        found = execute(connection, _SQLITE.format(names), tables)
+        for table, column, sql_type, place, is_view, statement in found:
+            if is_view:
+                collation = _view_collation(connection, table, column)
+            else:
+                collation = _table_collations(statement).get(place, "")
+            rows.append((table, column, sql_type, collation, None))
     return {(row[0].lower(), row[1].lower()): row[2:] for row in rows}
 
 
-def _sqlite_collation(column: str, create_table: str) -> str:
-    """SQLite has it only in the statement that made the table."""
-    found = re.search(rf"[(,]\s*\W?{re.escape(column)}\W?\s[^,]*", create_table)
-    return collation_in(found[0]) if found else ""
+@lru_cache(maxsize=256)
+def _table_collations(create_table: str) -> dict[int, str]:
+    """Return them by the column's place. SQLite has them only in the table's statement."""
+    found = {}
+    for place, term in enumerate(listed_terms(create_table)[0]):
+        words = [token for token, depth in term if not depth and token.strip()]
+        for word, name in pairwise(words):
+            if word.upper() == "COLLATE":
+                found[place] = name.strip("\"'`[]")
+    return found
+
+
+def _view_collation(connection: Connection, view: str, column: str) -> str:
+    """No statement need name it, but a UNION compares by that of its first part."""
+    view, column = map(connection.ops.quote_name, (view, column))
+    sql = f"SELECT {column} FROM {view} WHERE 0 UNION VALUES ('a'), ('A'), ('A '), ('a  ')"
+    return {3: "NOCASE", 2: "RTRIM"}.get(len(execute(connection, sql)), "")

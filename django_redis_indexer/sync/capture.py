@@ -15,7 +15,7 @@ from django.db import Error, connections
 from django.db.models.signals import post_save
 from django.utils.asyncio import async_unsafe
 
-from ..db import journal, tables
+from ..db import column_types, journal, tables
 from ..db.connections import (
     Connection,
     execute,
@@ -229,6 +229,8 @@ class Tracker:
 
     def _note(self, effect: Effect, rows: int, sender: Any = None) -> None:
         """``sender`` is the model of a save(), or True for a delete()."""
+        if effect.redefines and effect.tables:
+            column_types.note_redefinition(self.connection)
         for table in effect.tables:
             readers = statements.readers_of(table)
             for schema in readers:

@@ -147,6 +147,11 @@ class Generation:
             with suppress(RedisFailure):  # A read by key needs only its own server.
                 server.call(*_INVALIDATE(key, int(seconds * 1000)))
 
+    def unverify(self) -> None:
+        """Make readers look at the database's catalog too."""
+        with suppress(RedisFailure):  # The catch-up that follows finds a server that has moved.
+            self.each("HDEL", "", *{"verified_at", SHADOWED_VERIFIED, self.verified_field})
+
     def check_servers(self) -> None:
         """Refuse a server that INFO shows to be unfit. Some hosts tell little, or nothing."""
         for server in dict(self.partitions):

@@ -167,6 +167,8 @@ def after_commit(
     own, all_named = 2 * unnamed + len(ids), not (unnamed or redefined) and len(ids) <= BATCH
     started, changed, covered, turn = time.perf_counter(), 0, None, None
     try:
+        if redefined:
+            _find_anew(handle, connection)
         if all_named and (writer := _sync_named(handle, connection, ids)):
             changed = len(writer.changed)
             # The database may spell a key otherwise than the instance does, as by rounding it.
@@ -189,6 +191,15 @@ def after_commit(
         _after_failed_sync(handle, connection, error, own)
     finally:
         _report(handle, changed + (turn.changed if turn else 0), started)
+
+
+def _find_anew(handle: IndexHandle, connection: Connection) -> None:
+    """Have every process read the catalog before it answers again."""
+    if handle.known:  # Others go by the same, which may differ from what is found next.
+        handle.known.unverify()
+    handle.forget()
+    handle.known = generation = live.find(handle, connection)
+    generation.unverify()
 
 
 def _sync_named(handle: IndexHandle, connection: Connection, ids: Sequence[str]) -> Writer | None:

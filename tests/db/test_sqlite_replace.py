@@ -3,6 +3,7 @@
 import pytest
 from django.core.management.sql import emit_post_migrate_signal
 from django.db import connection, models
+from django.db.models import Value
 from django.db.models.functions import Lower
 
 from django_redis_indexer import RedisManager, ScoreIndex
@@ -58,6 +59,7 @@ DEFINITIONS = [
     "(upper(hall) DESC, (number + 1) % 100)",
     "(hall) WHERE price < 60 AND hall NOT IN ('x', 'y')",
     "(hall) WHERE id > 0",
+    "(lower(hall)) WHERE id > 0",
     '("hall") WHERE "music_seat"."price" > 0.5',
     "(/* a ) */ coalesce([hall], ',''(' ), -- b, c\n CAST(`number` AS text)) where(price)--",
 ]
@@ -153,4 +155,44 @@ def test_the_index_and_its_columns_can_be_dropped(seat, definition):
     assert_synced(seat)
     migrated()
     assert "only_one" not in str(triggers.installed(connection))
+    assert_synced(seat)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "REPLACE INTO music_code (id, code, price) VALUES (4, NULL, 4)",
+        "UPDATE OR REPLACE music_code SET code = NULL WHERE id = 2",
+    ],
+)
+@pytest.mark.parametrize("by", ["key", "index", "generated column"])
+def test_a_default_that_takes_the_place_of_null(scratch, by, write):
+    class Code(scratch.Model):
+        code = models.CharField(max_length=9, unique=by == "key", db_default=Lower(Value("X")))
+        price = models.IntegerField()
+        redis_objects = RedisManager(ScoreIndex("price"))
+
+    scratch.create()
+    if by == "generated column":
+        run_sql("ALTER TABLE music_code ADD twice AS (code || code)")
+    if by != "key":
+        column = "code" if by == "index" else "twice"
+        run_sql(f"CREATE UNIQUE INDEX only_one ON music_code ({column})")
+    Code.objects.bulk_create([Code(pk=1, code="x", price=1), Code(pk=2, code="y", price=2)])
+    rebuild(Code)
+    run_sql(write)
+    assert not Code.objects.filter(pk=1).exists()
+    assert_synced(Code)
+    if by == "index":
+        run_sql("DROP INDEX only_one")
+        run_sql("ALTER TABLE music_code DROP COLUMN code")
+        run_sql("INSERT INTO music_code (price) VALUES (5)")
+
+
+def test_a_key_that_sqlite_is_yet_to_choose(seat):
+    run_sql(INDEX + "(id % 4)")
+    rebuild(seat)
+    seat.objects.create(hall="d", number=4, price=40).delete()
+    run_sql(REPLACE)
+    assert not seat.objects.filter(pk=1).exists()
     assert_synced(seat)

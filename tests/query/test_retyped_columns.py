@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from django.db import connection, models
+from django.db import connection, models, transaction
 
 from django_redis_indexer import IntervalIndex, LexIndex, SetIndex, WordIndex
 from django_redis_indexer.db import column_types
@@ -13,6 +13,7 @@ from tests.schema.test_column_types import sorted_index, warnings_of, with_undec
 from tests.support.column_types import (  # noqa: F401
     LOOSE,
     NAMES,
+    SIZES,
     TEXT,
     assert_like_the_orm,
     every_case,
@@ -21,6 +22,7 @@ from tests.support.column_types import (  # noqa: F401
 )
 from tests.support.marks import needs_redis_server, slow, vendor
 from tests.support.scratch import fill, forget_models, keys, model_of, transactional_db  # noqa: F401
+from tests.support.writes import run_sql
 
 
 @every_case
@@ -86,3 +88,56 @@ def test_an_interval_refuses_such_ends():
     ends = {name: typed("numeric(9, 2)", models.IntegerField) for name in ("low", "high")}
     model = model_of(IntervalIndex("span", start="low", end="high"), **ends)
     assert "numeric" in warnings_of(model)["E002"]
+
+
+@vendor("postgresql")
+@needs_redis_server
+@pytest.mark.parametrize("sql_type", ["citext", "varchar(30) COLLATE caseless", "size"])
+def test_every_process_sees_an_own_change_at_once(create, build, monkeypatch, sql_type):
+    model = create(model_of(LexIndex("value"), value=TEXT()))
+    fill(model, "value", SIZES if sql_type == "size" else NAMES)
+    build(model)
+    test = models.Q(value__gte="medium" if sql_type == "size" else "acme")
+    before, elsewhere = keys(model.redis_objects.filter(test)), {}
+
+    def in_another_process():
+        with monkeypatch.context() as patch:
+            patch.setattr(handle, "_handles", elsewhere)
+            return keys(model.redis_objects.filter(test))
+
+    def retype():
+        cast = sql_type.split()[0]
+        run_sql(f"ALTER TABLE scratch_row ALTER value TYPE {sql_type} USING value::{cast}")
+        assert keys(model.redis_objects.filter(test)) == keys(model.objects.filter(test)) != before
+
+    with transaction.atomic():
+        retype()
+        transaction.set_rollback(True)
+    assert keys(model.redis_objects.filter(test)) == in_another_process() == before
+    retype()
+    assert in_another_process() == keys(model.objects.filter(test))
+
+
+@vendor("sqlite")
+@pytest.mark.parametrize("through_view", [False, True])
+@pytest.mark.parametrize(
+    ("definition", "collation"),
+    [
+        ("value text CHECK (value NOT IN ('x', 'y')) COLLATE NOCASE", "NOCASE"),
+        ("[VALUE] text DEFAULT ', collate binary' collate /* , */ [RTRIM]", "RTRIM"),
+        ("value text CHECK (value COLLATE BINARY <> '') COLLATE 'NOCASE'", "NOCASE"),
+        ("value text CHECK (value COLLATE NOCASE <> '') -- COLLATE NOCASE\n", None),
+        ("other text CHECK (value <> '') COLLATE NOCASE, value text", None),
+    ],
+)
+def test_sqlites_collation_is_found_in_any_definition(definition, collation, through_view):
+    field = model_of(LexIndex("value"), value=TEXT())._meta.get_field("value")
+    with transaction.atomic():
+        table = "behind" if through_view else "scratch_row"
+        run_sql(f"CREATE TABLE {table} (id decimal(9, 0), {definition}, UNIQUE (id COLLATE RTRIM))")
+        if through_view:
+            run_sql("CREATE VIEW scratch_row AS SELECT * FROM behind")
+        found = column_types.undeclared(connection, [field])
+        transaction.set_rollback(True)
+    causes = [difference.cause for difference in found.values()]
+    assert causes == ([f"the collation {collation}"] if collation else [])

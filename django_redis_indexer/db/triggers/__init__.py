@@ -34,7 +34,7 @@ def _wanted(connection: Connection, label: str, watches: Iterable[Watch]) -> lis
     return [
         Trigger(f"{prefix(label)}{watch.tag}_{verb.lower()}", label, watch, verb)
         for watch in watches
-        for verb in _VENDORS[connection.vendor].events(watch)
+        for verb in _VENDORS[connection.vendor].events(connection, watch)
     ]
 
 

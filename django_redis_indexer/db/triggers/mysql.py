@@ -25,7 +25,7 @@ _UNKNOWN_COLUMN, _UNKNOWN_TABLE, _NEEDS_PROCESS_PRIVILEGE = 1054, 1146, 1227
 _ROWS = {"INSERT": ["NEW"], "UPDATE": ["OLD", "NEW"], "DELETE": ["OLD"]}
 
 
-def events(watch: Watch) -> Sequence[str]:
+def events(connection: Connection, watch: Watch) -> Sequence[str]:
     """A watch with no keys is on a table whose deletes cascade, which fires no other trigger."""
     return list(_ROWS) if watch.keys else ["DELETE"]
 

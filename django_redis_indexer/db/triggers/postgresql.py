@@ -108,7 +108,7 @@ END
 """
 
 
-def events(watch: Watch) -> Sequence[str]:
+def events(connection: Connection, watch: Watch) -> Sequence[str]:
     return ["ROWS", *_AGES]  # First the one that a role may lack the rights for.
 
 

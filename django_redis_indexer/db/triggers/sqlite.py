@@ -23,6 +23,7 @@ _WHEN = {
     "BEFORE_INSERT": "BEFORE INSERT",
     "BEFORE_UPDATE": "BEFORE UPDATE",
 }
+_WHEN_DEFAULTED = {"DEFAULT_INSERT": "BEFORE INSERT", "DEFAULT_UPDATE": "BEFORE UPDATE"}
 # A value as JSON. json_array() has no blobs, rounds floats, and may need trusted_schema.
 _VALUE = r"""CASE typeof({0}) WHEN 'integer' THEN {0} WHEN 'null' THEN 'null' ELSE '"' ||
     CASE typeof({0}) WHEN 'blob' THEN hex({0}) WHEN 'real' THEN quote({0})
@@ -42,8 +43,8 @@ _TOKEN = re.compile(
 )
 
 
-def events(watch: Watch) -> Sequence[str]:
-    return list(_WHEN)
+def events(connection: Connection, watch: Watch) -> Sequence[str]:
+    return [*_WHEN, *(_WHEN_DEFAULTED if _defaulted(connection, watch) else ())]
 
 
 def works(connection: Connection, wanted: Trigger, found: Installed) -> bool:
@@ -85,20 +86,28 @@ def _has_keys(columns: Iterable[tuple[str, str]], watch: Watch) -> bool:
     return {name for name, collation in columns if collation == "BINARY"} >= set(watch.keys)
 
 
-def _parse_index(sql: str) -> tuple[list[str], str]:
-    """Return the expressions of a CREATE INDEX, and its condition. No pragma tells them."""
+def listed_terms(sql: str) -> tuple[list[list[tuple[str, int]]], str]:
+    """Split a statement's first list into terms, of tokens with their depths. The rest follows."""
     tokens = (token or " " for token in _TOKEN.findall(sql))
-    next(token for token in tokens if token == "(")
-    terms, depth = [""], 0
+    next((token for token in tokens if token == "("), None)
+    terms: list[list[tuple[str, int]]] = [[]]
+    depth = 0
     for token in tokens:
         depth += (token == "(") - (token == ")")
         if depth < 0:
             break
         if token == "," and not depth:
-            terms.append("")
+            terms.append([])
         else:
-            terms[-1] += token
-    condition = re.sub(r"(?i)^\s*WHERE", "", "".join(tokens)).strip()
+            terms[-1].append((token, depth))
+    return terms, "".join(tokens)
+
+
+def _parse_index(sql: str) -> tuple[list[str], str]:
+    """Return the expressions of a CREATE INDEX, and its condition. No pragma tells them."""
+    listed, rest = listed_terms(sql)
+    terms = ["".join(token for token, _ in term) for term in listed]
+    condition = re.sub(r"(?i)^\s*WHERE", "", rest).strip()
     return [re.sub(r"(?i)\b(ASC|DESC)\s*$", "", term) for term in terms], condition or "1"
 
 
@@ -110,14 +119,40 @@ def _index_conflicts(connection: Connection, watch: Watch) -> Iterator[tuple[str
         if _has_keys(keys, watch):
             continue
         columns = list(map(quote, _columns_in(connection, watch.table, sql)))
-        new = ", ".join(f"NEW.{column} AS {column}" for column in columns)
         terms, condition = _parse_index(sql)
-        tests = [f"({condition})"]
-        for term, (column, collation) in zip(terms, keys, strict=True):
-            # An expression may raise for a row that the condition leaves out.
-            value = f"SELECT {term} FROM (SELECT {new}) WHERE {1 if column else condition}"
-            tests.append(f"({term}) COLLATE {quote(collation)} = ({value})")
-        yield sql, " AND ".join(tests), columns
+        for new in _new_rows(connection, watch.table, columns):
+            tests = [f"({condition})"]
+            for term, (column, collation) in zip(terms, keys, strict=True):
+                # An expression may raise for a row that the condition leaves out.
+                value = f"SELECT {term} FROM ({new}) WHERE {1 if column else condition}"
+                tests.append(f"({term}) COLLATE {quote(collation)} = ({value})")
+            yield sql, " AND ".join(tests), columns
+
+
+def _new_rows(connection: Connection, table: str, columns: Sequence[str]) -> Iterator[str]:
+    """Yield queries for what NEW may be. Its key is -1 until SQLite has chosen one."""
+    quote, values = connection.ops.quote_name, {column: f"NEW.{column}" for column in columns}
+    yield "SELECT " + ", ".join(f"{value} AS {column}" for column, value in values.items())
+    key, *others = map(quote, _unique_keys(connection, table).get("", ["rowid"]))
+    if key in values and not others:
+        used = f"SELECT seq FROM sqlite_sequence WHERE name = {_literal(table)} COLLATE NOCASE"
+        values[key] = (
+            f"(SELECT max(ifnull(max({key}), 0), ifnull(({used}), 0)) + 1 FROM {quote(table)})"
+        )
+        row = ", ".join(f"{value} AS {column}" for column, value in values.items())
+        yield f"SELECT {row} WHERE NEW.{key} = -1"
+
+
+def _defaulted(connection: Connection, watch: Watch) -> list[str]:
+    """Return the unique columns in which REPLACE puts the default for a NULL, after any trigger."""
+    sql = """SELECT name FROM pragma_table_info(%s) WHERE "notnull" AND dflt_value NOTNULL"""
+    if not (names := [name for (name,) in execute(connection, sql, [watch.table])]):
+        return []
+    keys = _unique_keys(connection, watch.table).values()
+    texts = [" ".join(key) for key in keys if not _has_keys(key.items(), watch)]
+    texts += [sql for sql, _, _ in _index_conflicts(connection, watch)]
+    unique = {column for text in texts for column in _columns_in(connection, watch.table, text)}
+    return [name for name in names if name in unique]
 
 
 def _columns_in(connection: Connection, table: str, sql: str) -> list[str]:
@@ -140,6 +175,12 @@ def _parts(connection: Connection, trigger: Trigger) -> Iterator[str]:
         _literal(watch.tag),
         _unique_keys(connection, watch.table),
     )
+    if verb in _WHEN_DEFAULTED:  # A default may be any expression, and so clash with any row.
+        yield f"CREATE TRIGGER {name} {_WHEN_DEFAULTED[verb]} ON {table} BEGIN"
+        for column in map(quote, _defaulted(connection, watch)):
+            value = f"(SELECT (SELECT NEW.{column}) FROM (SELECT 0 AS {column}) AS NEW)"
+            yield f"{_INSERT} SELECT {_literal(label)}, {tag}, '*', random() WHERE {value} ISNULL;"
+        return
     key = " || ',' || ".join(_VALUE.format(quote(column)) for column in watch.keys)
     key = f"'[' || {key} || ']'"
     values = " || ',' || ".join(_EXACT.format(quote(column)) for column in watch.columns)
