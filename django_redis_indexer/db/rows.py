@@ -1,8 +1,9 @@
 """Read rows from the database, as records. The SQL is compiled once for each index."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from copy import copy
 from functools import lru_cache
 from itertools import chain
@@ -13,15 +14,28 @@ from typing import Any
 from django.apps import apps
 from django.db import Error
 from django.db.backends.base.operations import BaseDatabaseOperations
-from django.db.models import DateTimeField, Exists, F, IntegerField, Lookup, OuterRef, Q, QuerySet
+from django.db.models import (
+    DateTimeField,
+    Exists,
+    F,
+    Func,
+    IntegerField,
+    Lookup,
+    OuterRef,
+    Q,
+    QuerySet,
+    TextField,
+)
 from django.db.models.expressions import Col
+from django.db.models.functions import Cast
 from django.db.models.sql.constants import LOUTER
 from django.utils import timezone
 
 from ..engine.structures import Values
+from ..exceptions import IndexUnavailable
 from ..schema.binding import Schema
 from ..schema.expressions import Computed, every_row
-from ..schema.paths import split_path
+from ..schema.paths import Column, split_path
 from ..schema.sources import Source, condition_paths, sources_of
 from ..storage.encoding import INTEGER, built_in, decode_int, value_field
 from .connections import (
@@ -36,6 +50,7 @@ from .connections import (
 from .visibility import NotVisible
 
 _KEYS = "redis_indexer_keys"  # Marks the place of the test for the wanted keys.
+_SHORT_JSON = 1500  # Characters. They are too few for a number or a nesting that Python refuses.
 
 
 def indexed_rows(schema: Schema) -> QuerySet[Any]:
@@ -170,6 +185,71 @@ class Select:
         return int(execute(connection, sql, self.params)[0][0])
 
 
+def _witness(column: Column, vendor: str) -> Func | None:
+    """Return what selects a column's text where its value may stand for another, if it ever may."""
+    if vendor != "postgresql":  # MySQL's '0000-00-00' and SQLite's 'junk' are read as None.
+        is_temporal = column.codec.kind in ("date", "datetime", "time")
+        return Cast(column.path, TextField()) if is_temporal else None
+    if column.codec.kind != "duration":
+        return None
+    # Twelve months make 360 days in a comparison, and 365 in the driver.
+    template = "substring((%(expressions)s)::text FROM '^.*(?:year|mon).*')"
+    return Func(F(column.path), template=template, output_field=TextField())
+
+
+class _Exact(Select):
+    """Also raises for the unreadable values that the driver lets through."""
+
+    def __init__(
+        self, schema: Schema, rows: QuerySet[Any], paths: Sequence[str], connection: Connection
+    ) -> None:
+        columns = {at: schema.columns[p] for at, p in enumerate(paths) if p in schema.columns}
+        witnesses = {at: w for at, c in columns.items() if (w := _witness(c, connection.vendor))}
+        more = {f"witness {at}": witness for at, witness in witnesses.items()}
+        keys = {column.path: column.key for column in columns.values()}
+        super().__init__(rows, [*paths, *more], connection, None, keys | more)
+        self.paths, self.witnessed = paths, list(witnesses)
+        self.documents = [
+            (paths.index(item.path), getattr(value_field(item.field), "decoder", None))
+            for item in schema.stored
+            if item.codec.kind == "json" and item.path in paths
+        ]
+
+    def rows(self, connection: Connection, *args: Any, **kwargs: Any) -> list[Any]:
+        rows, size = super().rows(connection, *args, **kwargs), len(self.paths)
+        for beside, at in enumerate(self.witnessed, size):
+            for row in rows:
+                if row[beside] is not None and (
+                    row[at] is None or connection.vendor == "postgresql"
+                ):
+                    raise ValueError(f"Python has no exact value for {row[beside]!r}.")
+        for at, decoder in self.documents:
+            for row in rows:
+                if isinstance(row[at], str) and len(row[at]) > _SHORT_JSON:
+                    with suppress(json.JSONDecodeError):  # The field then gives the text.
+                        json.loads(row[at], cls=decoder)
+        return [row[:size] for row in rows] if self.witnessed else rows
+
+
+class Keys(_Exact):
+    """Reads the ids of some rows."""
+
+    def __init__(self, schema: Schema, rows: QuerySet[Any], connection: Connection) -> None:
+        super().__init__(schema, rows, [column.path for column in schema.key.columns], connection)
+        self.schema = schema
+
+    def ids(self, connection: Connection, *args: Any, **kwargs: Any) -> list[str]:
+        """A row with no id cannot be indexed, and every count would be wrong without it."""
+        try:
+            return list(map(self.schema.key.id_of, self.rows(connection, *args, **kwargs)))
+        except Exception as error:
+            _require_about_a_value(error)
+            raise IndexUnavailable(
+                f"A primary key of {self.schema.label} cannot be read: "
+                f"{shorten(str(error), 200).rstrip('.')}. Correct or delete that row."
+            ) from error
+
+
 class _ByKeys:
     """The base of queries that are compiled once, with a gap for the test that picks their rows."""
 
@@ -243,7 +323,7 @@ class Loader(_ByKeys):
         self._selects: dict[tuple[str, ...], Select] = {}
         for paths in self.groups:
             self._select(connection, paths)
-        self.key_list = Select(QuerySet(schema.model).filter(self.gap), self.key_paths, connection)
+        self.key_list = Keys(schema, QuerySet(schema.model).filter(self.gap), connection)
 
     def records(
         self,
@@ -352,8 +432,7 @@ class Loader(_ByKeys):
     def _select(self, connection: Connection, paths: tuple[str, ...]) -> Select:
         if paths not in self._selects:
             rows = indexed_rows(self.schema).filter(self.gap)
-            keys = {path: column.key for path, column in self.schema.columns.items()}
-            self._selects[paths] = Select(rows, [*self.key_paths, *paths], connection, None, keys)
+            self._selects[paths] = _Exact(self.schema, rows, [*self.key_paths, *paths], connection)
         return self._selects[paths]
 
     def _values(
@@ -429,8 +508,7 @@ class Loader(_ByKeys):
                 params += key[: place + 1]
             return " OR ".join(f"({way})" for way in ways), params
 
-        while rows := select.rows(connection, *beyond(after), run=execute):
-            ids = [self.schema.key.id_of(row) for row in rows]
+        while ids := select.ids(connection, *beyond(after), run=execute):
             after = ids[-1]
             yield ids
 
@@ -445,8 +523,7 @@ class Loader(_ByKeys):
             return [key.id_of(values) for values in keys]
         values = [value for (value,) in keys]
         rows: QuerySet[Any] = QuerySet(self.schema.model).filter(_Among(F(source.path), values))
-        select = Select(rows, self.key_paths, connection)
-        return [key.id_of(row) for row in select.rows(connection)]
+        return Keys(self.schema, rows, connection).ids(connection)
 
 
 def _require_about_a_value(error: Exception) -> None:

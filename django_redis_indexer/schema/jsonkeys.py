@@ -97,6 +97,19 @@ def cell_of(value: Json) -> str:
     return (ARRAY if isinstance(value, list) else OBJECT) + _encode_string("".join(_dumped(value)))
 
 
+def cell_of_listed(text: str | bytes) -> str:
+    """Take the JSON of an array with one value. One too deep for Python stays as it is written."""
+    try:
+        return cell_of(loads(text)[0])
+    except RecursionError:
+        inner = _as_text(text)[1:-1]
+        return (ARRAY if inner[0] == "[" else OBJECT) + _encode_string(inner)
+
+
+def _as_text(text: str | bytes) -> str:
+    return text if isinstance(text, str) else text.decode()
+
+
 def cell_for_lookup(value: Any) -> str:
     """Databases disagree on the rest, which are left to them."""
     if not (isinstance(value, str | int) or (isinstance(value, float) and isfinite(value))):
@@ -156,7 +169,10 @@ def rank_of(cell: str) -> str:
 
 def rank_of_contents(text: str | bytes) -> str:
     """Arrays and objects sort by size, then by each member. An object's shortest key is first."""
-    stack, parts = [loads(text)], []
+    try:
+        stack, parts = [loads(text)], []
+    except RecursionError:  # It sorts after the others of its type.
+        return (ARRAY if text[:1] in ("[", b"[") else OBJECT) + "~" + _encode_string(_as_text(text))
     if stack == [[]]:
         return _EMPTY_ARRAY
     while stack:

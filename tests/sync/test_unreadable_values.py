@@ -1,6 +1,7 @@
 """A value that cannot be read costs that value only."""
 
 import json
+from datetime import UTC, date, datetime, time, timedelta
 from io import StringIO
 
 import pytest
@@ -177,3 +178,110 @@ def test_a_condition_that_fails_for_one_row_stops_no_other(scratch):
     with answered_by("redis"):
         assert Share.redis_objects.search("pie").count() == 2
     assert "Row 1 of music.share" in status_of(Share)["detail"]
+
+
+# Values that the driver gives as None, or as one that the database does not call equal.
+DISGUISED = {
+    "mysql": [
+        (models.DateField, "'0000-00-00'", date(2020, 1, 1)),
+        (models.DateTimeField, "'2020-00-00 00:00:00'", datetime(2021, 1, 1, tzinfo=UTC)),
+    ],
+    "sqlite": [
+        (models.DateField, "''", date(2020, 1, 1)),
+        (models.DateTimeField, "'junk'", datetime(2021, 1, 1, tzinfo=UTC)),
+        (models.TimeField, "'noon'", time(12)),
+    ],
+    "postgresql": [(models.DurationField, "'1 year'", timedelta(days=362))],
+}[connection.vendor]
+
+
+@pytest.mark.parametrize("path", ["value", "parts__value", "copy"])
+@pytest.mark.parametrize(("field", "literal", "usual"), DISGUISED)
+def test_a_value_that_the_driver_takes_for_another(scratch, field, literal, usual, path):
+    class Note(scratch.Model):
+        body, value = models.TextField(), field(null=True)
+        index = ScoreIndex(path, expression=F("value") if path == "copy" else None)
+        redis_objects = RedisManager(WordIndex("body"), index)
+
+    class Part(scratch.Model):
+        note = models.ForeignKey(Note, models.CASCADE, related_name="parts")
+        value = field(null=True)
+
+    scratch.create()
+    rebuild(Note)
+    for pk, value in enumerate([usual, None, usual], 1):
+        Note.objects.create(pk=pk, body="keep", value=value).parts.create(pk=pk, value=value)
+    ours, theirs = Note.redis_objects, Note.objects.alias(copy=F("value"))
+    with answered_by("redis"):
+        assert keys(ours.filter((f"{path}__isnull", True))) == [2]
+    for table in "music_note", "music_part":
+        run_sql(f"UPDATE {table} SET value = {literal} WHERE id = 3")
+    with answered_by("redis"):
+        assert ours.search("keep").count() == 3
+    assert literal[:-1] in status_of(Note)["detail"]
+    for lookup in ("isnull", True), ("isnull", False), ("lt", usual), ("gt", usual):
+        test = Q((f"{path}__{lookup[0]}", lookup[1]))
+        wanted = keys(theirs.filter(test))
+        with answered_by("sql"):
+            assert keys(ours.filter(test)) == wanted
+        assert ours.filter(test, body__contains_word="keep").update(body="keep") == len(wanted)
+
+
+@vendor("postgresql")
+def test_months_in_an_array_of_durations(scratch):
+    from django.contrib.postgres.fields import ArrayField
+
+    class Plan(scratch.Model):
+        terms = ArrayField(models.DurationField())
+        redis_objects = RedisManager(SetIndex("terms"))
+
+    scratch.create()
+    rebuild(Plan)
+    Plan.objects.create(pk=1, terms=[timedelta(days=360)])
+    rows = Plan.redis_objects.filter(terms__contains=[timedelta(days=360)])
+    with answered_by("redis"):
+        assert keys(rows) == [1]
+    run_sql("INSERT INTO music_plan VALUES (2, '{1 day, 1 year}')")
+    assert keys(rows) == [1, 2]
+
+
+def test_an_unreadable_primary_key_is_refused_until_its_row_is_gone(scratch, configure):
+    class Day(scratch.Model):
+        day, body = models.DateField(primary_key=True), models.TextField()
+        redis_objects = RedisManager(WordIndex("body"))
+
+    configure(FALLBACK=True)
+    scratch.create()
+    Day.objects.create(day=date(2020, 1, 1), body="keep")
+    rebuild(Day)
+    bad = "'0000-00-00'" if connection.vendor == "mysql" else "'infinity'"
+    run_sql(f"INSERT INTO music_day VALUES ({bad}, 'keep')")
+    rows, refusal = Day.redis_objects, "A primary key of music.day cannot be read"
+    with answered_by("sql"):
+        assert rows.count() == 2
+    for action in rows.search("keep").count, rows.exclude(body__contains_word="keep").delete:
+        with pytest.raises(IndexUnavailable, match=refusal):
+            action()
+    with pytest.raises(CommandError, match=refusal):
+        rebuild(Day)
+    run_sql("DELETE FROM music_day WHERE day <> '2020-01-01'")
+    with answered_by("redis"):
+        assert rows.search("keep").count() == 1
+
+
+@vendor("postgresql")
+@pytest.mark.parametrize("text", ["1e9000", "[" * 12_000 + "]" * 12_000], ids=["long", "deep"])
+def test_json_that_python_cannot_load(scratch, text):
+    class Note(scratch.Model):
+        body, data = models.TextField(), models.JSONField()
+        redis_objects = RedisManager(WordIndex("body"), SetIndex("data__k"), store="__all__")
+
+    scratch.create()
+    rebuild(Note)
+    Note.objects.create(pk=1, body="keep", data={"k": [1], "long": "x" * 5000})
+    run_sql("INSERT INTO music_note VALUES (2, 'keep', %s)", [f'{{"k": {text}}}'])
+    with answered_by("redis"):
+        found = {row.pk: row.get_deferred_fields() for row in Note.redis_objects.search("keep")}
+    assert found == {1: set(), 2: {"data"}}
+    written = text.replace("1e9", "1E+9")
+    assert Note.redis_objects.facets("data__k") == {"data__k": {"[1]": 1, written: 1}}

@@ -12,7 +12,7 @@ from django.db.models import QuerySet
 
 from ...db import journal, state
 from ...db.connections import Connection, borrowed, execute_logged, in_test_case
-from ...db.rows import Select, indexed_rows
+from ...db.rows import Keys, Select, indexed_rows
 from ...engine.difference import finish
 from ...engine.filters import And, Filter, cells_in
 from ...engine.matching import Collector, Matches, Statistics, added_up, collect, matches_in
@@ -270,14 +270,14 @@ class KeyList:
     def _statistics(self, score: Score, rows: Sequence[Cells]) -> list[int]:
         return run(score.statistics(SmallSegment(self.schema, rows)))
 
-    def _keys(self, limit: int | None) -> Select | None:
+    def _keys(self, limit: int | None) -> Keys | None:
         """Return the query for the rows that Python would test, unless they are too many."""
         rows = indexed_rows(self.schema) if self._counting_score() else self.narrowed()
         paths = self.handle.loader(self.connection).key_paths
         select = Select(rows, paths, self.connection, limit and limit + 1)
         if limit and select.count(self.connection) > limit:
             return None
-        return Select(rows, paths, self.connection)
+        return Keys(self.schema, rows, self.connection)
 
     def _evaluate(self, limit: int | None) -> Found:
         if not (select := self._keys(limit)):
@@ -287,8 +287,8 @@ class KeyList:
             )
         matching, score = list[Cells](), self._counting_score()
         statistics = [self._statistics(score, [])] if score else [[]]
-        for keys in batches(select.rows(self.connection), MAX_LOADED):
-            current = self._load(list(map(self.schema.key.id_of, keys)))
+        for ids in batches(select.ids(self.connection), MAX_LOADED):
+            current = self._load(ids)
             matching += self._matching(current)
             statistics += [self._statistics(score, current)] if score else []
         self.ids.correction = ()

@@ -112,7 +112,7 @@ def _value_counts(rows: QuerySet[Any], schema: Schema, column: Column) -> Counte
     joins = bool(column.group) and not column.is_array
     for found, *_, count in _groups(rows, schema, path, joins, **more):
         if column.key:
-            found = jsonkeys.cell_of(jsonkeys.loads(found or "[null]")[0])
+            found = jsonkeys.cell_of_listed(found or "[null]")
         converted = not column.key and has_conversion(column.field)
         values = (found or [None]) if column.is_array else [found]
         plain = (column.prepare(v) if converted and v is not None else v for v in values)
