@@ -34,7 +34,7 @@ from .fetching import Fetching
 from .lookups import SimpleFilter
 from .marks import Condition
 from .spec import Spec, lookups_order, ordering_of
-from .sql.lookups import add_filter, marked
+from .sql.lookups import add_filter, marked, mind_case
 from .sql.matching import ScoreValue
 from .sql.query import IndexedQuery
 from .translate import translate
@@ -398,6 +398,7 @@ def adopt(given: Any, schema: Schema) -> RedisQuerySet[Any]:
     query = IndexedQuery.adopt(rows.query, schema)
     vars(query).pop("sorts_as_indexed", None)
     where_tree.mark_chosen(query, False)
+    mind_case(schema, query)
     if schema.condition:
         _within_condition(rows)
     # From here on calls can be put off, if a sample can say what later ones would yield.

@@ -104,7 +104,7 @@ def is_raw_select(sql: str) -> bool:
 
 def _caller(*functions: CodeType) -> FrameType | None:
     frame: FrameType | None = sys._getframe(3)
-    for _ in range(12):
+    for _ in range(15):
         if frame is None or any(frame.f_code is each for each in functions):
             return frame
         frame = frame.f_back

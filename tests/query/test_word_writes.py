@@ -2,13 +2,22 @@
 
 import threading
 import time
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
+from itertools import count, cycle
 
 import pytest
+from django.contrib import admin
 from django.db import connection, connections, models, transaction
-from django.db.models import Exists, OuterRef
+from django.db.models import Count, Exists, OuterRef
 
-from django_redis_indexer import AutocompleteIndex, IndexUnavailable, RedisManager, WordIndex
+from django_redis_indexer import (
+    AutocompleteIndex,
+    IndexUnavailable,
+    RedisManager,
+    SetIndex,
+    WordIndex,
+)
+from django_redis_indexer.contrib.admin import RedisSearchMixin
 from django_redis_indexer.db.connections import execute, private
 from django_redis_indexer.query.sql import in_python
 from tests.support.marks import vendor
@@ -92,14 +101,14 @@ def test_delete(note, choose):
     assert keys(note.objects) == [1, 3, 4]
 
 
-@pytest.mark.parametrize("triggers", [True])
-@pytest.mark.parametrize("choose", DRAFTS[:2])
-def test_a_row_that_changes_while_the_write_waits_for_its_lock(note, choose):
+@contextmanager
+def committing_late(sql):
+    """Have another connection hold the statement's locks as the block begins."""
     locked = threading.Event()
 
     def edit():
         with transaction.atomic():
-            execute(connections["default"], "UPDATE music_note SET body = 'final' WHERE id = 1")
+            execute(connections["default"], sql)
             locked.set()
             time.sleep(0.3)
         connections.close_all()
@@ -107,9 +116,174 @@ def test_a_row_that_changes_while_the_write_waits_for_its_lock(note, choose):
     thread = threading.Thread(target=edit)
     thread.start()
     locked.wait()
-    choose(note.redis_objects).delete()
-    thread.join()
+    try:
+        yield
+    finally:
+        thread.join()
+
+
+FIRST_IS_FINAL = "UPDATE music_note SET body = 'final' WHERE id = 1"
+
+
+@pytest.mark.parametrize("triggers", [True])
+@pytest.mark.parametrize("choose", DRAFTS[:2])
+def test_a_row_that_changes_while_the_write_waits_for_its_lock(note, choose):
+    with committing_late(FIRST_IS_FINAL):
+        choose(note.redis_objects).delete()
     assert keys(note.objects) == [1, 2, 4]
+
+
+@pytest.mark.parametrize("triggers", [True])
+@pytest.mark.parametrize("how", WRITES)
+def test_any_update_that_waits_for_a_lock(note, how):
+    with committing_late(FIRST_IS_FINAL):
+        assert WRITES[how](note, DRAFTS[0](note.redis_objects)) == 1
+    assert keys(note.objects.filter(seen=True)) == [3]
+
+
+@vendor("postgresql", "mysql")
+@pytest.mark.parametrize("triggers", [True])
+def test_select_for_update_that_waits_for_a_lock(note):
+    with committing_late(FIRST_IS_FINAL), transaction.atomic():
+        assert DRAFTS[0](note.redis_objects).select_for_update().order_by("pk").first().pk == 3
+
+
+@pytest.fixture
+def after_each_list(monkeypatch):
+    """Have another connection commit at the worst moment: just after keys have been listed."""
+    find = in_python.KeyList._find
+
+    def install(statements):
+        def find_and_commit(self):
+            found = find(self)
+            if connection.vendor != "sqlite" or not connection.in_atomic_block:  # It is locked.
+                unseen(next(statements))
+            return found
+
+        monkeypatch.setattr(in_python.KeyList, "_find", find_and_commit)
+
+    return install
+
+
+def new_finals(added):
+    for pk in count(10):
+        added.append(pk)
+        yield f"INSERT INTO music_note (id, body, seen) VALUES ({pk}, 'final', false)"
+
+
+def finals(note):
+    return note.redis_objects.filter(body__contains_word="final")
+
+
+NOT_FINAL = {
+    "own": lambda note: note.redis_objects.exclude(body__contains_word="final"),
+    "to_queryset": lambda note: NOT_FINAL["own"](note).to_queryset(),
+    "subquery": lambda note: note.objects.exclude(pk__in=finals(note)),
+    "own subquery": lambda note: note.redis_objects.exclude(pk__in=finals(note)),
+    "exists": lambda note: note.objects.filter(~Exists(finals(note).filter(pk=OuterRef("pk")))),
+}
+
+
+@pytest.mark.parametrize("triggers", [True])
+@pytest.mark.parametrize("how", NOT_FINAL)
+def test_a_negation_spares_the_rows_that_are_added_meanwhile(note, after_each_list, how):
+    after_each_list(new_finals(added := []))
+    assert NOT_FINAL[how](note).update(seen=True) == 2
+    assert keys(note.objects.filter(seen=True)) == [1, 3]
+    NOT_FINAL[how](note).delete()
+    assert keys(note.objects) == [2, 4, *added]
+
+
+@pytest.mark.parametrize("triggers", [True])
+def test_so_does_a_write_to_a_table_with_no_index(note, after_each_list):
+    def pinned_finals():
+        for insert in new_finals(added):
+            unseen(insert)
+            yield f"INSERT INTO music_pin (id, note_id) VALUES ({added[-1]}, {added[-1]})"
+
+    added = []
+    after_each_list(pinned_finals())
+    assert note.Pin.objects.exclude(note__in=finals(note)).delete()[0] == 2
+    assert keys(note.Pin.objects) == [2, 4, *added]
+
+
+@pytest.mark.parametrize("triggers", [True])
+def test_so_does_a_read_that_sql_answers(note, after_each_list):
+    after_each_list(new_finals([]))
+    rows, none = NOT_FINAL["subquery"](note).order_by("pk"), note.objects.filter(pk=0)
+    if connection.vendor != "sqlite":  # There an open cursor keeps others from committing.
+        assert [row.pk for row in rows.iterator()] == [1, 3]
+    assert rows.last().pk == 3
+    assert rows[:9].count() == 2
+    assert list(rows.values("seen").order_by().annotate(n=Count("*"))) == [{"seen": False, "n": 2}]
+    assert sorted(row.pk for row in none.union(rows.order_by())) == [1, 3]
+    assert keys(NOT_FINAL["own"](note).filter(body__regex="a")) == [1, 3]
+
+
+@pytest.mark.parametrize("triggers", [True])
+def test_a_read_whose_rows_never_settle_raises(note, after_each_list):
+    after_each_list(
+        f"UPDATE music_note SET body = '{body}' WHERE id = 1" for body in cycle(["final", "draft"])
+    )
+    is_final = Exists(finals(note).filter(pk=OuterRef("pk")))
+    with pytest.raises(IndexUnavailable, match="kept changing"):
+        list(note.objects.annotate(is_final=is_final))
+
+
+@pytest.mark.parametrize("triggers", [True])
+def test_an_admin_action(note, rf):
+    class NoteAdmin(RedisSearchMixin, admin.ModelAdmin):
+        search_fields = ["@body"]
+
+    model_admin = NoteAdmin(note, admin.AdminSite())
+    rows, _ = model_admin.get_search_results(rf.post("/"), note.objects.all(), "draft")
+    swap_the_first_two()
+    rows.delete()
+    assert keys(note.objects) == [1, 4]
+
+
+@pytest.fixture
+def memo(scratch):
+    class Paper(scratch.Model):
+        body, seen = models.TextField(), models.BooleanField(default=False)
+
+    class Memo(Paper):
+        copies = models.IntegerField(default=0)
+        redis_objects = RedisManager(WordIndex("body"))
+
+    scratch.create()
+    for pk in 1, 2:
+        Memo.objects.create(pk=pk, body="draft")
+    rebuild(Memo)
+    return Memo
+
+
+def test_updating_only_a_parents_field(memo):
+    drafts = memo.redis_objects.search("draft")
+    assert drafts.update(seen=True) == drafts.to_queryset().update(seen=True) == 2
+
+
+def test_a_parents_row_that_changes_while_the_write_waits(memo):
+    with committing_late("UPDATE music_paper SET body = 'final' WHERE id = 1"):
+        assert memo.redis_objects.search("draft").update(copies=1) == 1
+    assert keys(memo.objects.filter(copies=1)) == [2]
+
+
+def test_a_write_spares_a_row_that_the_manager_hides_for_its_case(scratch):
+    class Public(models.Manager):
+        def get_queryset(self):
+            return super().get_queryset().filter(status="public")
+
+    class Post(scratch.Model):
+        status = models.CharField(max_length=9)
+        objects, redis_objects = Public(), RedisManager(SetIndex("status"))
+
+    scratch.create()
+    Post.objects.bulk_create([Post(pk=1, status="public"), Post(pk=2, status="Public")])
+    rebuild(Post)
+    rows = Post.redis_objects
+    assert keys(rows) == keys(rows.to_queryset()) == [1]
+    assert rows.count() == rows.update(status="public") == rows.all().delete()[0] == 1
 
 
 @vendor("mysql")

@@ -89,6 +89,8 @@ class RedisSearchMixin:
         every = adopt(querysets.every_row_like(queryset), schema)
         matches = self.get_redis_matches(request, every, search_term)
         keys = matches.order_by().values_list("pk", flat=True)
+        if request.method == "POST":  # An action must find the rows that match when it runs.
+            return queryset.filter(pk__in=keys), False
         return queryset.filter(key_in(schema, [schema.key.id_for(pk) for pk in keys])), False
 
     def changelist_view(self: Any, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:

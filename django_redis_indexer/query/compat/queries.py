@@ -159,7 +159,7 @@ def without_filters(rows: Any, doomed: Callable[[Clause], bool]) -> Any:
     return rows
 
 
-def _keys_only(query: Any, parts: Sequence[Any]) -> Any:
+def keys_only(query: Any, parts: Sequence[Any]) -> Any:
     """Return a plain Query for the keys of the rows that pass some of a query's filters."""
     keys = query.chain(Query)
     keys.where = WhereNode(list(parts))
@@ -174,7 +174,7 @@ def _keys_only(query: Any, parts: Sequence[Any]) -> Any:
 
 def narrowed(query: Any, keep: Callable[[Clause], bool]) -> QuerySet[Any]:
     """Return the rows that pass those of a query's filters which ``keep`` accepts."""
-    keys = _keys_only(
+    keys = keys_only(
         query, [part for part in parts_of(query.where) if keep(clause_of(query, part))]
     )
     keys.subquery, keys.distinct = False, True
@@ -249,7 +249,7 @@ class BaseQuery(NamingQuery):
         query = self.clone()
         query.where = WhereNode([part for part, _ in parts])
         drop_filters(query, moved)
-        keys = _keys_only(self, moved)
+        keys = keys_only(self, moved)
         keys.taken_from = self
         query.add_filter("pk__in", keys)
         return query

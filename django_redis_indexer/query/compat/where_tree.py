@@ -1,6 +1,6 @@
 """The WHERE clause of a Query, read into plain data."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -158,6 +158,16 @@ def mark_chosen(query: Any, chosen: bool, but_for: Sequence[Any] = ()) -> None:
     for lookup in lookups_in(query.where):
         if isinstance(lookup, Lookup) and id(lookup) not in earlier:
             vars(lookup)["redis_chosen"] = chosen
+
+
+def replace_admitting(where: Any, change: Callable[[Any], Any], negated: bool = False) -> None:
+    """Replace the lookups that a row can only gain by passing."""
+    negated ^= where.negated
+    for at, child in enumerate(where.children if where.connector != Q.XOR else ()):
+        if isinstance(child, WhereNode):
+            replace_admitting(child, change, negated)
+        elif not negated:
+            where.children[at] = change(child)
 
 
 def parts_of(where: Any) -> list[Any]:

@@ -11,7 +11,7 @@ from django.db import connections
 from django.db.models import QuerySet
 
 from ...db import journal, state
-from ...db.connections import Connection, borrowed, execute_logged, in_test_case
+from ...db.connections import Connection, Run, borrowed, execute_logged, in_test_case
 from ...db.rows import Keys, Select, indexed_rows
 from ...engine.difference import finish
 from ...engine.filters import And, Filter, cells_in
@@ -53,7 +53,8 @@ class LookupRules(NamedTuple):
 
     purpose: Literal["read", "perhaps a write", "write"] = "perhaps a write"
     use_redis: bool = True  # False once Redis has failed this read.
-    locked: Sequence[str] | None = None  # The only rows that a write may change: see writes.py.
+    checked: bool = False  # The list is made again after its statement: see guard.py.
+    locked: Sequence[str] | None = None  # The only rows that a write may change.
 
 
 class _Ids(Collector[Found, Found]):
@@ -125,12 +126,35 @@ class KeyList:
         self.failure: object = "" if rules.use_redis else self.handle.failure
         self.limit: int | None = MAX_EVALUATED
         self.has_spare_rows = False  # Whether some may fail a filter that is not required.
+        self.related: dict[tuple[str, Filter], set[tuple[Any, ...]]] = {}  # From related_keys().
+        self.run: Run = execute_logged
+        self.every = self._find()
+        if rules.locked:
+            self._test_locked(rules.locked)
+        self.found = self.every  # Or only the best of them.
+
+    def is_current(self, among: Sequence[str] | None) -> bool:
+        """Tell whether the same rows match now, of all rows or of some."""
+        before = self.every.keys()
+        self.rules = self.rules._replace(use_redis=self.rules.use_redis and not self.failure)
         self.found = self._find()
+        differing = before ^ self.found.keys()
+        if among is not None:
+            return differing.isdisjoint(among)
+        related = self.related.copy().items()
+        return not differing and all(keys == {*self.related_keys(*of)} for of, keys in related)
+
+    def _test_locked(self, ids: Sequence[str]) -> None:
+        """The rows that a write may change are judged as the database holds them."""
+        if self.connection.vendor == "mysql":
+            self.run = _with_share_lock
+        for some in batches(ids, MAX_LOADED):
+            for row_id in some:
+                self.every.pop(row_id, None)
+            self.every |= self._found_in(self._matching(self._load(some)))
 
     def _find(self) -> Found:
         rules = self.rules
-        if rules.locked is not None:
-            return self._found_in(self._matching(self._load(rules.locked)))
         # A TestCase can never use Redis. With no triggers, Redis may have missed any write.
         unsure = not self.handle.triggers and rules.purpose != "read"
         if in_test_case(self.connection) or (unsure and rules.purpose == "write"):
@@ -144,10 +168,12 @@ class KeyList:
         """Return the keys of the matches' related rows whose value at a path passes a test."""
         load, values = self.handle.loader(self.connection).related_values, {}
         for batch in batches([*self.found], 400):
-            values.update(load(self.connection, path, batch, self._run))
+            values.update(load(self.connection, path, batch, self.run))
         cells = {c: [c.compute({path: [v]}) for v in values.values()] for c in cells_in(test)}
         segment = SmallSegment(self.schema, cells)
-        return list(compress(values, run(test.mask(segment, segment.every_row)) if values else ()))
+        keys = list(compress(values, run(test.mask(segment, segment.every_row)) if values else ()))
+        self.related[path, test] = set(keys)
+        return keys
 
     def keep_best(self, count: int) -> None:
         """Drop the rows that score below the first ``count``, which SQL would have to sort."""
@@ -159,7 +185,8 @@ class KeyList:
         own = has_own_writes(self.schema, self.handle.alias)
         try:
             if not own:
-                unsure, strict = is_unsure(self.handle), self.rules.purpose != "read"
+                unsure, rules = is_unsure(self.handle), self.rules
+                strict = rules.checked or rules.purpose != "read"
                 try:
                     found = read(self.handle, Spec(self.schema), self._merge, unsure, True, strict)
                     return run(found)
@@ -325,10 +352,10 @@ class KeyList:
 
     def _load(self, ids: Sequence[str]) -> list[Cells]:
         load = self.handle.loader(self.connection).records
-        found = (load(self.connection, batch, self._run).values() for batch in batches(ids, 400))
+        found = (load(self.connection, batch, self.run).values() for batch in batches(ids, 400))
         return [record.split(END) for records in found for record in records]
 
-    def _run(self, connection: Connection, sql: str, params: Sequence[Any]) -> list[Any]:
-        # At REPEATABLE READ, MySQL's writes and locking reads see later commits than its SELECT.
-        locks = self.rules.locked is not None and connection.vendor == "mysql"
-        return execute_logged(connection, sql + " LOCK IN SHARE MODE" * locks, params)
+
+def _with_share_lock(connection: Connection, sql: str, params: Sequence[Any]) -> list[Any]:
+    """At REPEATABLE READ, MySQL's writes and locking reads see later commits than its SELECT."""
+    return execute_logged(connection, sql + " LOCK IN SHARE MODE", params)

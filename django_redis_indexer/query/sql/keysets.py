@@ -99,6 +99,25 @@ def key_in(schema: Schema, ids: Sequence[str]) -> Q:
     return Q(Marked(_KeyIn(schema, tuple(ids)), "a list of keys"))
 
 
+class _PkIn(Func):
+    output_field = BooleanField()
+
+    def __init__(self, model: Any, pks: Sequence[Any]) -> None:
+        self.fields, self.pks = model._meta.pk_fields, pks
+        super().__init__(*(F(field.attname) for field in self.fields))
+
+    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
+        names = ", ".join(compiler.compile(each)[0] for each in self.get_source_expressions())
+        rows = (zip(self.fields, pk if self.fields[1:] else [pk], strict=True) for pk in self.pks)
+        keys = [[field.get_prep_value(value) for field, value in row] for row in rows]
+        return has_key(connection, names, self.fields, keys)
+
+
+def pk_in(model: Any, pks: Sequence[Any]) -> Q:
+    """Like ``pk__in``, but for any number of keys. The model need not have an index."""
+    return Q(Marked(_PkIn(model, tuple(pks)), "a list of keys"))
+
+
 class PlaceInList(Keyed):
     """Each row's place in a list."""
 

@@ -21,9 +21,21 @@ from ...storage.encoding import codec_for
 from ...text.collation import sort_key
 from ..advice import advise_own_lookup, joined
 from ..compat.subclasses import blended
-from ..compat.where_tree import Joined, Marked, lookups_in, mark_chosen
+from ..compat.where_tree import (
+    Comparison,
+    Inner,
+    Joined,
+    Marked,
+    Unreadable,
+    clause_of,
+    lookups_in,
+    mark_chosen,
+    parts_of,
+    replace_admitting,
+)
 from ..fallback import refusal
-from ..lookups import BAD_VALUE, MAX_DEPTH, MAX_LOOKUPS, Resolved, resolve
+from ..guarantees import is_guaranteed
+from ..lookups import BAD_VALUE, MAX_DEPTH, MAX_LOOKUPS, Resolved, answer_for, resolve
 from ..marks import OwnLookup, has_sql
 from .matching import Matching, MatchingRelated
 
@@ -50,6 +62,25 @@ def add_filter(schema: Schema, query: Any, wanted: Q, alias: str, for_write: boo
         raise
     mark_chosen(query, not query.awaits_relation, but_for=earlier)
     query.awaits_relation = False
+
+
+def mind_case(schema: Schema, query: Any) -> None:
+    """Have SQL mind case in those of a manager's filters that Redis answers, as Redis does."""
+
+    def change(lookup: Any) -> Any:
+        test = clause_of(query, lookup)
+        if type(test) is not Comparison or test.as_indexed or test.lookup not in ("exact", "in"):
+            return lookup
+        answers = (answer_for(schema, path, test.lookup) for path in test.paths)
+        is_text = any(each and each.column and each.column.kind == "text" for each in answers)
+        if not is_text or isinstance(test.value, Inner | Unreadable) or id(lookup) in guaranteed:
+            return lookup
+        return refined(lookup.copy(), "text")
+
+    if any(each.vendor == "mysql" for each in connections.all()):  # using() may yet choose any.
+        parts = (p for p in parts_of(query.where) if is_guaranteed(schema, clause_of(query, p)))
+        guaranteed = {id(lookup) for part in parts for lookup in lookups_in(part)}
+        replace_admitting(query.where, change)
 
 
 class _Rewriter:

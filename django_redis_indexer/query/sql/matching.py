@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from django.core.exceptions import EmptyResultSet
-from django.db.models import BooleanField, FloatField
+from django.db.models import BooleanField, FloatField, Q
 
 from ...db.rows import indexed_rows
 from ...engine.filters import NOTHING, Filter
@@ -14,10 +14,11 @@ from ...schema.as_indexed import SQL
 from ...schema.binding import Schema
 from ...sync.replicas import primary_of
 from ..compat import queries, where_tree
-from ..compat.where_tree import Clause, Comparison, JoinedLookup, Note, Unreadable, leaves
+from ..compat.where_tree import Clause, Comparison, JoinedLookup, Junction, Note, Unreadable, leaves
 from ..marks import needs_keys
 from ..spec import Spec
 from ..translate import context_of, lists_keys
+from .guard import running
 from .in_python import KeyList, LookupRules
 from .keysets import Keyed, has_key
 
@@ -34,27 +35,38 @@ def _listed(
     """Find the rows that pass the test. The query's filters narrow them if they are its ``own``."""
     query = getattr(compiler.query, "taken_from", None) or compiler.query
     rules: LookupRules = getattr(query, "lookup_rules", None) or LookupRules()
+    clauses = where_tree.conjuncts(query)
+    if statement := running.get():
+        rules = statement.listing(rules, schema, own and all(map(_only_admits, clauses)))
     # using(), or an outer query, may have taken the SQL to another database.
     alias = primary_of(schema, compiler.connection.alias)
-    if rules.locked is not None and own and test and not by:
-        return KeyList(Spec(schema, (test,)), alias, partial(indexed_rows, schema), rules, [test])
     known = vars(compiler).setdefault("redis_key_lists", {})
     if own and schema not in known:
         known[schema] = context_of(schema, query, alias)
     filters, whole = known[schema] if own else ([], False)
     extra = () if test is None or test in filters else (test,)
-    lists: dict[object, KeyList] = known.setdefault((schema, own, extra), {})
+    lists: dict[object, KeyList] = known.setdefault((schema, own, extra, rules.checked), {})
     if found := lists.get(by) if by else next(iter(lists.values()), None):
         return found
-    notes = [each.mark for each in where_tree.conjuncts(query) if own and type(each) is Note]
+    notes = [each.mark for each in clauses if own and type(each) is Note]
     scores = {each for each in (by, *notes) if isinstance(each, Score)}
     required = [*extra, *(mark.filter for mark in notes if needs_keys(mark))]
     spec = Spec(schema, (*filters, *extra), scores=tuple(scores))
     rows = partial(queries.narrowed, query, _narrows) if own else partial(indexed_rows, schema)
-    lists[by] = KeyList(spec, alias, rows, rules._replace(locked=None), required, by)
+    lists[by] = KeyList(spec, alias, rows, rules, required, by)
+    if statement and rules.checked:
+        statement.lists.append(lists[by])
     if isinstance(by, Score) and whole and not extra and (stop := _best_wanted(query, by)):
         lists[by].keep_best(stop)
     return lists[by]
+
+
+def _only_admits(clause: Clause) -> bool:
+    """Tell whether a row that is missing from the clause's lists cannot pass for that reason."""
+    if type(clause) is not Junction or not lists_keys(clause):
+        return True
+    turns = clause.negated or clause.connector == Q.XOR
+    return not turns and all(map(_only_admits, clause.children))
 
 
 def _narrows(clause: Clause) -> bool:

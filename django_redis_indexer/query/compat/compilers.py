@@ -1,0 +1,62 @@
+"""The compiler of a whole statement, which a lookup in one of its subqueries knows nothing of."""
+
+from collections.abc import Callable, Generator
+from functools import partial, wraps
+from typing import Any
+
+from django.db.models import Q, QuerySet
+from django.db.models.sql import Query
+from django.db.models.sql.compiler import SQLCompiler, SQLDeleteCompiler, SQLUpdateCompiler
+
+from .queries import keys_only
+from .where_tree import parts_of
+
+
+def wrap_execution(wrapper: Callable[[Any, Callable[[], Any]], Any]) -> None:
+    """Pass each ORM read, update and delete through a function of its compiler and its execution.
+
+    An execute wrapper would come too late, once the keys are in the SQL or have emptied it.
+    """
+    usual: Any = SQLCompiler.execute_sql
+
+    @wraps(usual)
+    def execute_sql(compiler: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(compiler, SQLUpdateCompiler):
+            _drop_idle_order(compiler.query)
+        return wrapper(compiler, partial(usual, compiler, *args, **kwargs))
+
+    SQLCompiler.execute_sql = execute_sql  # type: ignore[method-assign,assignment]
+
+
+def _drop_idle_order(query: Any) -> None:
+    """If only a parent's fields are set, MySQL would be sent the child's ORDER BY by itself."""
+    if not query.values and hasattr(query, "index_schema"):
+        query.clear_ordering(force=True)
+
+
+def writes(compiler: Any) -> bool:
+    return isinstance(compiler, SQLUpdateCompiler | SQLDeleteCompiler)
+
+
+def discard(result: Any) -> None:
+    """Close the cursor behind the result of an iterator()."""
+    if isinstance(result, Generator):
+        next(result, None)
+        result.close()
+
+
+def narrowed(query: Any, alias: str, keep: Callable[[QuerySet[Any]], Q]) -> Any:
+    """Return a copy with one more filter, which ``keep`` makes from the keys that pass the rest."""
+    query = query.clone()
+    if hasattr(query, "inner_query"):  # That of count() or aggregate().
+        query.inner_query = narrowed(query.inner_query, alias, keep)
+    elif query.combinator:
+        query.combined_queries = tuple(narrowed(q, alias, keep) for q in query.combined_queries)
+    else:
+        # An aggregate or a window must go on seeing the rows that it then leaves out.
+        parts = parts_of(query.where)
+        plain = [p for p in parts if not (p.contains_aggregate or p.contains_over_clause)]
+        keys = keys_only(query, plain)
+        keys.subquery, keys.explain_info = False, None
+        Query.add_q(query, keep(QuerySet(query.model, keys, alias)))
+    return query

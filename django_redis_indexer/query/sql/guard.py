@@ -1,0 +1,147 @@
+"""Run a statement that holds lists of keys, which a commit may outdate before it has run.
+
+A row that was added meanwhile is in no list, and so would pass ``NOT pk IN (keys)``. And a database
+tests a row again after waiting for its lock, but a list passes whatever the row has become.
+
+So a statement is pinned: it is limited to the rows that pass its filters now, and the lists are
+made again. Those are then newer than any row that it can touch. A write is always pinned, with its
+rows locked. A read is first run as it is, and stands if the lists are the same afterwards.
+"""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from django.db import connections, transaction
+from django.db.models import Q, QuerySet
+
+from ...db.connections import execute, in_test_case
+from ...exceptions import IndexUnavailable
+from ...schema.binding import Schema
+from ..compat import compilers
+from .caches import uncached
+from .in_python import KeyList, LookupRules
+from .keysets import pk_in
+
+UNPINNED_READS, PINNED_READS = 2, 4
+
+
+class _MustLock(Exception):
+    """Compiling has shown that the statement is a write with a list of keys."""
+
+
+class Statement:
+    guarded = False  # Set once it is known to hold lists. Statements inside it then belong to it.
+    locks = False
+
+    def __init__(self, compiler: Any, run: Callable[[], Any]) -> None:
+        self.compiler, self.run = compiler, run
+        self.lists: list[KeyList] = []  # Those that a read rests on.
+        self.pinned: dict[Any, list[Any]] = {}  # Primary keys, by concrete model.
+
+    def listing(self, rules: LookupRules, schema: Schema, only_admits: bool) -> LookupRules:
+        """Return the rules for a list. An old one that ``only_admits`` rows is a stale read."""
+        if self.locks:
+            return LookupRules("write", locked=self._pinned_ids(schema))
+        if rules.purpose == "write" or compilers.writes(self.compiler):
+            raise _MustLock
+        return rules._replace(checked=not (only_admits and rules.purpose == "read"))
+
+    def execute(self) -> Any:
+        try:
+            result = self.run()
+        except _MustLock:
+            return self._write()
+        return self._read(result) if self.lists else result
+
+    def _write(self) -> Any:
+        self.guarded = self.locks = True
+        connection = self.compiler.connection
+        with transaction.atomic(connection.alias), uncached():
+            if connection.vendor == "sqlite":  # It has one lock, which any write takes.
+                table = connection.ops.quote_name(self.compiler.query.model._meta.db_table)
+                execute(connection, f"DELETE FROM {table} WHERE 0")
+            self._pin(self.compiler.query)
+            return self._run_again()
+
+    def _read(self, result: Any) -> Any:
+        self.guarded, query, runs = True, self.compiler.query, 1
+        if in_test_case(self.compiler.connection):
+            return result
+        while not self._stands(result):
+            if runs == UNPINNED_READS + PINNED_READS:
+                raise IndexUnavailable(
+                    f"The rows of {self.lists[0].schema.label} that match kept changing while "
+                    f"this query ran, {runs} times."
+                )
+            if runs >= UNPINNED_READS:
+                self._pin(query)
+            result, runs = self._run_again(), runs + 1
+        return result
+
+    def _stands(self, result: Any) -> bool:
+        """Once pinned, it sees other tables as any subquery does: as they were when it began."""
+        pinned, stands = self.pinned, False
+        lists = [each for each in self.lists if not pinned or _table(each.schema.model) in pinned]
+        try:
+            stands = all(each.is_current(self._pinned_ids(each.schema)) for each in lists)
+        finally:
+            if not stands:
+                compilers.discard(result)
+        return stands
+
+    def _run_again(self) -> Any:
+        self.lists = []
+        vars(self.compiler).pop("redis_key_lists", None)
+        return self.run()
+
+    def _pin(self, query: Any) -> None:
+        found: dict[Any, list[Any]] = {}
+
+        def keep(rows: QuerySet[Any]) -> Q:
+            model, keys = _table(rows.model), list(rows.values_list("pk", flat=True))
+            found.setdefault(model, []).extend(keys)
+            if self.locks and connections[rows.db].features.has_select_for_update:
+                _lock(QuerySet(model, using=rows.db).filter(pk_in(model, keys)))
+            return pk_in(model, keys)
+
+        with uncached():
+            self.compiler.query = compilers.narrowed(query, self.compiler.connection.alias, keep)
+        self.pinned = found
+
+    def _pinned_ids(self, schema: Schema) -> list[str] | None:
+        keys = self.pinned.get(_table(schema.model))
+        return None if keys is None else sorted(set(map(schema.key.id_for, keys)))
+
+
+def _table(model: Any) -> Any:
+    return model._meta.concrete_model
+
+
+def _lock(rows: QuerySet[Any]) -> None:
+    """Take the parents' rows first, as save() does."""
+    # NO KEY lets others go on adding rows that refer to these.
+    no_key = connections[rows.db].features.has_select_for_no_key_update
+    parents = [
+        QuerySet[Any](parent, using=rows.db).filter(pk__in=rows.values(parent._meta.pk.name))
+        for parent in reversed(rows.model._meta.all_parents)
+    ]
+    for each in (*parents, rows):
+        list(each.select_for_update(no_key=no_key).order_by("pk").values_list("pk"))
+
+
+running: ContextVar[Statement | None] = ContextVar("redis_indexer_statement", default=None)
+
+
+def _execute(compiler: Any, run: Callable[[], Any]) -> Any:
+    if (outer := running.get()) and outer.guarded:
+        return run()
+    token = running.set(statement := Statement(compiler, run))
+    try:
+        return statement.execute()
+    finally:
+        running.reset(token)
+
+
+# At import, so that the packages which wrap and unwrap the same method in ready() find it there.
+compilers.wrap_execution(_execute)
