@@ -8,7 +8,7 @@ A point in time is the number of rows that had been written to the partition by 
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import isqrt
 from typing import NamedTuple
@@ -113,17 +113,21 @@ class Changes:
     def memory(self) -> int:
         return self.recent_memory + sum(batch.memory for batch in self.base.batches)
 
-    def plus(self, changed: Changed, version: bytes, size: int, rows: int, room: int) -> "Changes":
+    @property
+    def is_small(self) -> bool:
+        """Each read pays for the small segment, and each move of the base for the large one."""
+        most = max(LEAST_RECENT, isqrt(self.base.size) // 8)
+        return len(self.recent) <= most and self.recent_memory < MAX_RECENT_BYTES
+
+    def plus(self, changed: Changed, version: bytes) -> "Changes":
+        memory = self.recent_memory + memory_of(changed)
+        return Changes(self.owner, version, self.base, {**self.recent, **changed}, memory)
+
+    def with_new_base(self, size: int, rows: int, room: int) -> "Changes":
         """``room`` is the memory that older batches may take."""
-        recent, memory = {**self.recent, **changed}, self.recent_memory + memory_of(changed)
-        new = replace(self, version=version, recent=recent, recent_memory=memory, idle_reads=0)
-        # Each read pays for the small segment, and each move of the base for the large one.
-        is_small = len(recent) <= max(LEAST_RECENT, isqrt(size) // 8) and memory < MAX_RECENT_BYTES
-        if changed and is_small:
-            return new
-        batches = [Batch(self.base.time, new.time, recent, memory)]
+        batches = [Batch(self.base.time, self.time, self.recent, self.recent_memory)]
         for batch in reversed(self.base.batches):
             if (room := room - batch.memory) < 0:
                 break
             batches.append(batch)
-        return Changes(self.owner, version, Base(new.time, size, rows, batches[::-1]))
+        return Changes(self.owner, self.version, Base(self.time, size, rows, batches[::-1]))

@@ -226,7 +226,10 @@ class Finder:
         self.small = self.small_matches = self.walked = self.first = self.listed = None
         self.sources = [(t, each) for each in self.filters for t in each.sources(self.plan.layout)]
         found = self._found_before()
-        shortest = found.matches.count if found else self._want_sources()
+        # If the matches are few, a short source may spare this query an array.
+        shortest = found.matches.count if found else np.inf
+        if not found or shortest <= segments.SMALL:
+            shortest = min(shortest, self._want_sources())
         collector.prepare(self.large)
         for score in collector.scores:
             score.prepare(self.large)

@@ -29,6 +29,7 @@ SPELLING_COST = 200  # As so many arguments, since it probes for each letter.
 FIRST_CHANGES = 200  # So many changed rows come with a first call. One thread fetches any more.
 LEAST_FOLLOWED, MOST_FOLLOWED = 64_000, 64_000_000  # The bytes of changed rows worth fetching.
 LEAST_ROOM = 1_000_000  # For changed rows, so that a query's arrays outlast it under any setting.
+_FOR_ARRAYS = "source", "listing", "spell", "few", "walk", "list"
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 Receive = Callable[[Any], object]
 
@@ -56,6 +57,7 @@ class Snapshot:
         self.known: dict[Hashable, Any] = {}  # What has been fetched, or asked for.
         self.has_conflict = False
         self._changed: set[int] = set()  # Since it was pinned.
+        self._outdated: set[int] = set()  # Those of them whose records have not been read since.
         self._records: dict[int, str | None] = {}
         self._values: dict[tuple[Cell, int], dict[int, str]] = {}
 
@@ -105,6 +107,7 @@ class Snapshot:
         self.version = version
         if changes is None:  # The reply has every match, so no array is needed.
             self.follows, self.latest = False, None
+            self.queue = [each for each in self.queue if each[0][0] not in _FOR_ARRAYS]
         elif self.follows:
             yield from self._follow(changes, size, is_first)
         elif changes == 0 and not is_first:
@@ -136,7 +139,7 @@ class Snapshot:
             self.latest = self._shared(Changes.starting_at(self.version, size, self.rows))
         elif changes == 1:
             old.idle_reads += is_first
-            if old.recent and is_first and old.idle_reads > MAX_IDLE_READS:
+            if is_first and old.recent and (old.idle_reads > MAX_IDLE_READS or not old.is_small):
                 self._add({}, self.version, size)
         elif changes[0] == self.version:
             self._add(self._rows_in(changes), self.version, size)
@@ -168,8 +171,13 @@ class Snapshot:
     def _add(self, rows: dict[int, Cells | None], version: bytes, size: int) -> Changes:
         assert self.latest
         room = max(min(self.cache.owned[self.latest.owner], self.cache.limit // 8), LEAST_ROOM)
-        self.latest = new = self.latest.plus(rows, version, size, self.rows, room)
+        new = self.latest.plus(rows, version)
+        # A running query keeps its base, so that it need not fetch a changed row's cells again.
+        if not (hasattr(self, "pinned") or (rows and new.is_small)):
+            new = new.with_new_base(size, self.rows, room)
+        self.latest = new
         self._changed.update(rows)
+        self._outdated.update(rows)
         with self.cache.lock:
             shared = self.cache.get(self._key)
             if shared and shared.owner is new.owner and shared.time <= new.time:
@@ -190,11 +198,13 @@ class Snapshot:
     def pin(self) -> None:
         """Move on to the version of the last call, and forget the rows that have changed."""
         assert self.latest
-        for number in self._changed:
+        for number in self._outdated:
             self._records.pop(number, None)
-            for read in self._values.values():
+        for read in self._values.values():
+            for number in self._changed:
                 read.pop(number, None)
-        self.pinned, self.has_conflict, self._changed = self.latest, False, set()
+        self.pinned, self.has_conflict = self.latest, False
+        self._changed, self._outdated = set(), set()
 
     # Records.
 
@@ -206,7 +216,7 @@ class Snapshot:
         read, slots = self._records, self.reader.slots
         recent = self.pinned.present if self.follows else {}
         for number in recent.keys() & numbers if recent else ():
-            if not any(recent[number][at].startswith(MARK) for at in slots):
+            if number not in read and not any(recent[number][at].startswith(MARK) for at in slots):
                 read[number] = END.join(recent[number])
         missing = [number for number in numbers if number not in read]
         while missing:
@@ -214,6 +224,8 @@ class Snapshot:
             some, missing = missing[: len(found)], missing[len(found) :]
             self._has_fetched(some)
             read.update(zip(some, self.reader.decoded(found), strict=True))
+            if not self.latest or self.latest.version == self.version:
+                self._outdated.difference_update(some)
             if not (self.has_conflict or all(found)):  # A key is damaged.
                 raise Stale
         return [read[number] for number in numbers]

@@ -58,6 +58,8 @@ def run(steps: Steps[T]) -> T:
                 step = steps.send(result)
     except StopIteration as end:
         return end.value  # type: ignore[no-any-return]
+    finally:
+        steps.close()  # After a cancellation, others may be waiting for what it was loading.
 
 
 async def arun(steps: Steps[T]) -> T:
@@ -74,3 +76,5 @@ async def arun(steps: Steps[T]) -> T:
                 step = steps.send(result)
     except StopIteration as end:
         return end.value  # type: ignore[no-any-return]
+    finally:
+        steps.close()  # After a cancellation, others may be waiting for what it was loading.

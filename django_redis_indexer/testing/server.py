@@ -61,7 +61,8 @@ class RedisServer:
     def client(self, **options: Any) -> redis.Redis:
         """Return a new client. It never retries, so a dead server shows at once."""
         defaults: dict[str, Any] = {"socket_timeout": 10, "retry": Retry(NoBackoff(), 0)}
-        return redis.Redis(HOST, self.port, **(defaults | options))
+        client: redis.Redis = redis.Redis(HOST, self.port, **(defaults | options))
+        return client
 
     def start(self) -> Self:
         """Start the server. A restart keeps the port and loads what `SAVE` last wrote."""

@@ -35,4 +35,5 @@ class Boost:
         # The power 3/16. Square roots give the same bits on every machine, and pow() may not.
         eighth = np.sqrt(np.sqrt(np.sqrt(1 + np.minimum(abs(numbers), LIMIT))))
         lifts = eighth * np.sqrt(eighth)
-        return np.where(numbers < 0, 1 / lifts, lifts)
+        signed: Array = np.where(numbers < 0, 1 / lifts, lifts)
+        return signed

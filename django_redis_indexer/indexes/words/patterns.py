@@ -174,7 +174,8 @@ class Has(Test):
         if snapshot and isinstance(wanted, Guess):
             guesser = Guesser.of(snapshot, self.postings)
             ranges = (yield from guesser.terms(snapshot, wanted)).ranges if guesser.is_early else ()
-            if guesser.is_early and len(ranges) <= MAX_SUBSTRINGS:
+            is_current = not snapshot.follows or guesser.time == snapshot.pinned.time
+            if guesser.is_early and is_current and len(ranges) <= MAX_SUBSTRINGS:
                 return ranges
         return [*map(equal_to, patterns.among(wanted, set().union(*map(words_in, texts))))]
 
