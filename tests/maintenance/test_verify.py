@@ -7,7 +7,7 @@ from django.core.management import CommandError
 from django.db import connection
 from django.db.models import F
 
-from django_redis_indexer import LexIndex, ScoreIndex, SetIndex, WordIndex
+from django_redis_indexer import IndexUnavailable, LexIndex, ScoreIndex, SetIndex, WordIndex
 from django_redis_indexer.db.connections import execute
 from django_redis_indexer.db.tables import JOURNAL
 from django_redis_indexer.maintenance import integrity, verify
@@ -321,6 +321,15 @@ def test_steady_writes_hide_no_damage(worded, damage):
     inflict(Keys())
     with writing_between_calls(lambda: Player.objects.filter(pk=20).update(score=F("score") + 1)):
         assert place in (verify.verify(handle()).damage or "")
+
+
+def test_writes_that_outrun_the_log_are_neither_clean_nor_damage(worded):
+    def write():
+        Player.objects.filter(pk=20).update(score=F("score") + 1)
+        Keys().call("DEL", "changes")
+
+    with writing_between_calls(write), pytest.raises(IndexUnavailable, match="too quickly"):
+        verify.verify(handle())
 
 
 @pytest.mark.parametrize("total", [f"postings:{WORDS}", f"length:{WORDS}"])
