@@ -71,8 +71,7 @@ class Column:
             value = self._key_of(value)
         value = value.value if type(value) is Prepared else self.field.get_prep_value(value)
         if self._converts_late:
-            value = self.field.get_db_prep_value(value, connection, prepared=True)
-            value = getattr(value, "obj", value)  # A driver's wrapper around bytes.
+            value = converted_late(self.field, value)
         if self.codec.kind == "text" and value is not None:
             # str() of an enum that is a str would give its name.
             return str.__str__(value) if isinstance(value, str) else str(value)
@@ -83,9 +82,7 @@ class Column:
 
     @cached_property
     def _converts_late(self) -> bool:
-        """Tell whether a custom field makes its column's value only in get_db_prep_value()."""
-        custom = overrides(self.field, "get_db_prep_value")
-        return custom and self.codec.kind in ("text", "integer", "float", "binary")
+        return converts_late(self.field)
 
     @property
     def ordered_by(self) -> str:
@@ -110,6 +107,17 @@ class Column:
 
     def encode(self, value: Any) -> str:
         return NULL if value is None else self.codec.encode(value)
+
+
+def converts_late(field: Any) -> bool:
+    """Tell whether a custom field makes its column's value only in get_db_prep_value()."""
+    codec = overrides(field, "get_db_prep_value") and codec_for(field)
+    return bool(codec and codec.kind in ("text", "integer", "float", "binary"))
+
+
+def converted_late(field: Any, prepared: Any) -> Any:
+    value = field.get_db_prep_value(prepared, connection, prepared=True)
+    return getattr(value, "obj", value)  # A driver's wrapper around bytes.
 
 
 def split_path(model: type[Model], name: str) -> tuple[list[Any], list[str]]:

@@ -11,6 +11,7 @@ from ...db.connections import Connection, placeholders
 from ...db.rows import database_value
 from ...schema.as_indexed import SQL
 from ...schema.binding import Schema
+from ...schema.paths import converted_late, converts_late
 from ...storage.encoding import value_field
 from ..compat.where_tree import Marked
 
@@ -84,38 +85,33 @@ class Keyed(Func):
         return f"CASE {' '.join(cases)} END", params
 
 
-class _KeyIn(Keyed):
+class _KeyIn(Func):
     output_field = BooleanField()
 
-    def __init__(self, schema: Schema, ids: tuple[str, ...]) -> None:
-        super().__init__(schema)
-        self.ids = ids
-
-    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
-        return self.among(compiler, connection, self.ids)
-
-
-def key_in(schema: Schema, ids: Sequence[str]) -> Q:
-    return Q(Marked(_KeyIn(schema, tuple(ids)), "a list of keys"))
-
-
-class _PkIn(Func):
-    output_field = BooleanField()
-
-    def __init__(self, model: Any, pks: Sequence[Any]) -> None:
-        self.fields, self.pks = model._meta.pk_fields, pks
-        super().__init__(*(F(field.attname) for field in self.fields))
+    def __init__(self, fields: Sequence[Any], keys: Sequence[Sequence[object]]) -> None:
+        super().__init__(*(F(field.attname) for field in fields))
+        self.fields, self.keys = fields, keys
 
     def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
         names = ", ".join(compiler.compile(each)[0] for each in self.get_source_expressions())
-        rows = (zip(self.fields, pk if self.fields[1:] else [pk], strict=True) for pk in self.pks)
-        keys = [[field.get_prep_value(value) for field, value in row] for row in rows]
-        return has_key(connection, names, self.fields, keys)
+        return has_key(connection, names, self.fields, self.keys)
+
+
+def key_in(schema: Schema, ids: Sequence[str]) -> Q:
+    keys = tuple(map(schema.key.key_of, ids))
+    return Q(Marked(_KeyIn(schema.key.fields, keys), "a list of keys"))
 
 
 def pk_in(model: Any, pks: Sequence[Any]) -> Q:
     """Like ``pk__in``, but for any number of keys. The model need not have an index."""
-    return Q(Marked(_PkIn(model, tuple(pks)), "a list of keys"))
+    fields = model._meta.pk_fields
+    columns = []
+    for at, field in enumerate(map(value_field, fields)):
+        values = [field.get_prep_value(pk[at] if fields[1:] else pk) for pk in pks]
+        late = converts_late(field)
+        columns.append([converted_late(field, value) if late else value for value in values])
+    keys = tuple(zip(*columns, strict=True))
+    return Q(Marked(_KeyIn(fields, keys), "a list of keys"))
 
 
 class PlaceInList(Keyed):
