@@ -8,7 +8,7 @@ from typing import Any
 from django.conf import settings
 from django.db.models import DateTimeField, ForeignKey, Model, Q, QuerySet, Window
 from django.db.models.expressions import Col, ColPairs, RawSQL
-from django.db.models.functions.datetime import TruncBase
+from django.db.models.functions.datetime import TimezoneMixin, TruncBase
 from django.db.models.sql import Query
 from django.db.models.sql.datastructures import BaseTable, Join
 from django.db.models.sql.where import ExtraWhere, WhereNode
@@ -95,8 +95,11 @@ class Reads:
             below += (each for each in output.parts if not any(each is b for b in below))
             for traced in output.subqueries:
                 self._add_query(traced, ways)
+        first = len(self.paths)
         for each in below:
             self._add_part(each, query, ways)
+        if isinstance(part, TimezoneMixin):  # The transform shows that it minds the time zone.
+            self.paths += [f"{path}__date" for path in self.paths[first:]]
 
     def _add_text(self, part: Part, sql: str, ways: Ways) -> None:
         """Take any word of raw SQL that could name a column, or a whole row, for a read of it."""

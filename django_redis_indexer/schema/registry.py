@@ -14,9 +14,9 @@ from django.db.models.sql import Query
 from ..storage.encoding import codec_for
 from .binding import Index, Schema
 from .expressions import without_exclusions
-from .paths import RELATIONS_HINT, InvalidDeclaration, can_follow, split_path
+from .paths import InvalidDeclaration
 from .reads import condition_reads, expression_reads
-from .sources import referenced, sources_of
+from .sources import sources_of
 
 MAX_PARTITIONS = 1024
 
@@ -109,10 +109,9 @@ def _check_condition(model: type[Model], condition: Q) -> None:
     except Exception as error:  # Each field has its own way to refuse a value.
         text = "The condition is not a valid filter."
         raise InvalidDeclaration("E007", text, str(error)) from None
-    paths = (split_path(model, path)[0] for path in referenced(condition))
-    if not all(can_follow(field) for fields in paths for field in fields):
-        text = "The condition goes through a relation that an index cannot follow."
-        raise InvalidDeclaration("E007", text, RELATIONS_HINT)
+    if any(hasattr(part, "query") for part in condition.flatten()):
+        text = "The condition has a subquery, whose value can change with no write."
+        raise InvalidDeclaration("E007", text, "Use only fields, relations and constants.")
     if query.where.contains_aggregate or query.where.contains_over_clause:
         text = "The condition has an aggregate or a window, which depends on other rows."
         raise InvalidDeclaration("E007", text, "Use only fields, relations and constants.")

@@ -11,16 +11,13 @@ from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
-from django.db.models import F, ForeignKey, Model, Q, Subquery
-from django.db.models.expressions import RawSQL
-from django.db.models.functions import Now
-from django.db.models.functions.datetime import TimezoneMixin
+from django.db.models import ForeignKey, Model
 from django.db.models.sql import Query
 
 from ..storage.encoding import built_in, value_field
 from .binding import Schema
 from .expressions import ComputedField
-from .paths import InvalidDeclaration, content_type_beside, split_path
+from .paths import content_type_beside, split_path
 from .reads import condition_reads, expression_reads
 
 _decode = json.JSONDecoder(parse_float=Decimal, strict=False).decode
@@ -147,32 +144,7 @@ def expressions_of(schema: Schema) -> list[ComputedField]:
 
 
 def condition_paths(schema: Schema) -> list[str]:
-    """Return the paths that the condition names, with their transforms, and all that it reads."""
-    return [*referenced(schema.condition), *condition_reads(schema).paths]
-
-
-def referenced(node: Any) -> Iterator[str]:
-    if isinstance(node, Q):
-        for child in node.children:
-            yield from (
-                [child[0], *referenced(child[1])] if type(child) is tuple else referenced(child)
-            )
-    elif isinstance(node, list | tuple):
-        for part in node:
-            yield from referenced(part)
-    elif isinstance(node, F):
-        yield node.name  # type: ignore[attr-defined]
-    elif isinstance(node, Now | RawSQL | Subquery) or hasattr(node, "query"):
-        raise InvalidDeclaration(
-            "E007",
-            f"The condition has a {type(node).__name__}, whose value can change with no write.",
-            "Use only fields, relations and constants, and filter on the rest at query time.",
-        )
-    elif hasattr(node, "get_source_expressions"):
-        for part in node.get_source_expressions():
-            yield from referenced(part)
-            if isinstance(node, TimezoneMixin):  # Like a transform, it minds the time zone.
-                yield from (f"{path}__date" for path in referenced(part))
+    return condition_reads(schema).paths
 
 
 def _route(own: Source, path: str) -> Iterator[tuple[Source, Sequence[Any]]]:

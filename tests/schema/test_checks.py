@@ -62,7 +62,7 @@ WRONG = [
     ("E007", "expected a number", lambda: RedisManager(condition=Q(size="abc"))),
     ("E007", "no write", lambda: RedisManager(condition=Q(seen__lt=Now()))),
     ("E007", "no write", lambda: RedisManager(condition=Q(pk__in=ContentType.objects.all()))),
-    ("E007", "cannot follow", lambda: RedisManager(condition=Q(twin__name="a"))),
+    ("E007", "only foreign keys", lambda: RedisManager(condition=Q(twin__name="a"))),
     ("E007", "aggregate", lambda: RedisManager(condition=Q(size=Count("children")))),
     ("E007", "GenericForeignKey", lambda: RedisManager(condition=Q(subject=1))),
     ("E011", "Now()", lambda: RedisManager(ScoreIndex("age", expression=Now() - F("seen")))),
