@@ -28,9 +28,8 @@ from ...schema.as_indexed import AsIndexed, Sortable
 from ...schema.binding import Schema
 from ...schema.expressions import is_overridden
 from ...schema.paths import Column, InvalidDeclaration, canonical_path, resolve_column, split_path
-from ...storage.encoding import NULL, has_conversion
+from ...storage.encoding import has_conversion
 from ..compat import queries
-from ..results import decoder
 from ..summaries import aggregated_cell, default_of, in_order, largest_first, sort_cell
 from .query import IndexedQuery
 
@@ -121,26 +120,16 @@ def _value_counts(rows: QuerySet[Any], schema: Schema, column: Column) -> Counte
 
 
 def aggregate(rows: QuerySet[Any], schema: Schema, aggregates: Mapping[str, Any]) -> Any:
-    """Some kinds are compared here, since SQL would use a collation, or has no MIN for them."""
+    """Some kinds are sorted instead, since SQL would use a collation, or has no MIN for them."""
     found = {}
     for name, function in aggregates.items():
         cell: Any = aggregated_cell(schema, function)
         kind = cell.column and cell.column.codec.kind
         compares = type(function) in (Min, Max) or function.distinct
         compares = compares and not (cell.column and _has_own_rules(cell.column, rows.db))
-        if compares and kind == "text":
-            found[name] = _text_aggregate(
-                rows, schema.columns_of(sort_cell(schema, cell))[0], function
-            )
-        elif compares and kind in ("ip", "uuid", "boolean", "binary"):
-            keys = _value_counts(rows, schema, cell.column).keys() - {NULL}
-            if type(function) is Count:
-                found[name] = len(keys)
-            elif keys:
-                pick = min if type(function) is Min else max
-                found[name] = decoder(cell.column, rows.db)(pick(keys))
-            else:
-                found[name] = default_of(function, cell.column, rows.db)
+        if compares and kind in ("text", "ip", "uuid", "boolean", "binary"):
+            column = schema.columns_of(sort_cell(schema, cell))[0]
+            found[name] = _compared(rows, column, function)
         elif type(function) is Avg and kind != "float" and connections[rows.db].vendor == "mysql":
             found[name] = _exact_average(rows, cell.column.path, function)
     found |= rows.aggregate(**{k: v for k, v in aggregates.items() if k not in found})
@@ -162,12 +151,13 @@ def _exact_average(rows: QuerySet[Any], path: str, function: Any) -> Any:
     return total / count if count else rows.aggregate(default=function)["default"]
 
 
-def _text_aggregate(rows: QuerySet[Any], column: Column, function: Any) -> Any:
+def _compared(rows: QuerySet[Any], column: Column, function: Any) -> Any:
     path = column.path
     if type(function) is Count:
-        return rows.aggregate(texts=Count(Sortable(F(path), "text"), distinct=True))["texts"]
+        values = Sortable(F(path), column.codec.kind)
+        return rows.aggregate(values=Count(values, distinct=True))["values"]
     order = OrderBy(Sortable(F(path), column.kind), descending=type(function) is Max)
     present = rows.filter((f"{path}__isnull", False)).order_by(order)
     if best := list(present.values_list(path, flat=True)[:1]):
         return best[0]
-    return None if function.default is None else rows.aggregate(default=function)["default"]
+    return default_of(function, column, rows.db)
