@@ -33,7 +33,7 @@ from .fallback import OnlySQL, refusal, writing, writing_methods
 from .fetching import Fetching
 from .lookups import SimpleFilter
 from .marks import Condition
-from .spec import Spec, lookups_order, ordering_of
+from .spec import Spec, lookups_order, parse_ordering
 from .sql.lookups import add_filter, marked, mind_case
 from .sql.matching import ScoreValue
 from .sql.query import IndexedQuery
@@ -251,7 +251,7 @@ class RedisQuerySet(Fetching[M]):
         lazy = self._redis_lazy
         if lazy and not (spec := lazy.spec).sliced:
             try:
-                order = ordering_of(spec, field_names)
+                order = parse_ordering(spec.schema, field_names, {s.name: s for s in spec.scores})
             except FieldError:
                 pass
             else:

@@ -44,18 +44,6 @@ class Spec(NamedTuple):
 _BY_SQL = "Use to_queryset().order_by() for it."
 
 
-def ordering_of(spec: Spec, items: tuple[Any, ...]) -> Order:
-    """Return the order that a call of order_by() gives to a lazy query."""
-    if not spec.scores and {str}.issuperset(map(type, items)):
-        return _by_names(spec.schema, items)
-    return parse_ordering(spec.schema, items, {score.name: score for score in spec.scores})
-
-
-@lru_cache(maxsize=4096)
-def _by_names(schema: Schema, names: tuple[str, ...]) -> Order:
-    return parse_ordering(schema, names, {})
-
-
 def parse_ordering(schema: Schema, items: Iterable[Any], named: Mapping[str, Any]) -> Order:
     """``named`` has the scores, and the other annotations."""
     keys: list[SortKey] = []
