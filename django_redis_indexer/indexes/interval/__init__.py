@@ -170,9 +170,13 @@ class IntervalIndex(Index):
 
         def top(reader: Reader, order: Order, count: int | None) -> Steps[list[Hit] | None]:
             """Few ranges start near the value and end past it, so all of those are read."""
-            args = self.starts.name, key, *edges_of(classes.likely())
             reader.slots += self.start.position, self.end.position
-            if (records := (yield from reader.records(STABBING, reader.partitions, *args))) is None:
+            for ranges in (classes.likely(), classes):
+                args = self.starts.name, key, *edges_of(ranges)
+                records = yield from reader.records(STABBING, reader.partitions, *args)
+                if records is not None:
+                    break
+            else:
                 return None
             rows = ((record, record.split(END)) for record in records)
             start, end = self.start.position, self.end.position
