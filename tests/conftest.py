@@ -2,6 +2,7 @@
 
 import signal
 from contextlib import ExitStack
+from unittest.mock import patch
 
 import pytest
 from django.conf import settings as django_settings
@@ -9,6 +10,7 @@ from django.db import connections
 from django.db.models.signals import post_migrate
 from django.test import override_settings
 
+from django_redis_indexer.storage import server as storage
 from tests.support import backends, marks
 from tests.support.children import Child
 from tests.support.servers import MariaDBServer, PostgresServer, RedisServer
@@ -56,6 +58,21 @@ def redis_url():
     else:
         with RedisServer() as server, using_redis(server.url):
             yield server.url
+
+
+@pytest.fixture(autouse=True)
+def no_long_commands():
+    """Fail after the test, since the library would catch an error that was raised during it."""
+    too_long, pack_command = [], storage.pack_command
+
+    def measuring(command):
+        if len(command) > storage.MAX_ARGUMENTS:
+            too_long.append(f"{len(command)} arguments: {command[:12]!r:.400}")
+        return pack_command(command)
+
+    with patch.object(storage, "pack_command", measuring):
+        yield
+    assert not too_long
 
 
 @pytest.fixture

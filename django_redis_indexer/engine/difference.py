@@ -6,7 +6,7 @@ from typing import Any
 
 from ..storage.encoding import END
 from ..storage.packing import ALIVE, number_bytes
-from ..storage.server import RedisFailure, Script
+from ..storage.server import MAX_ARGUMENTS, RedisFailure, Script
 from .layout import Layout
 from .reader import Lost, Partition
 from .records import LARGE, large_field, split_large
@@ -19,7 +19,7 @@ NEW_ROW = 255 << 24  # New rows count from here until Redis numbers them. Also i
 
 # Work is in units of what a member of a sorted set costs Redis, about 7 µs at a million rows.
 # A word or a posting costs the most when it has a block to itself.
-WORK_PER_CALL = 2000
+WORK_PER_CALL = 1900  # The script's ZADD of so many members is within MAX_ARGUMENTS.
 MEMBER_WORK, WORD_WORK, POSTING_WORK = 1, 2, 3
 BYTES_PER_WORK = 1000  # Of a record.
 
@@ -119,7 +119,10 @@ class Difference:
         operations = [*self._row_operations(), *first]
         if later:
             operations.append(("queue", "queue", [_packed(_flat(call)) for call in later]))
-        return [b"".join(self.records), self.new_rows, *_flat(operations)]
+        flat = _flat(operations)
+        if len(flat) > MAX_ARGUMENTS - 10:  # Leave room for those that come before the operations.
+            flat = _flat([("packed", "", [_packed(flat)])])
+        return [b"".join(self.records), self.new_rows, *flat]
 
     def _row_operations(self) -> Iterator[Operation]:
         """Yield the operations of which one row cannot have very many."""

@@ -32,9 +32,9 @@ def fill(
 ) -> dict[str, dict[str, bytes]]:
     """Write all but the postings, which are returned since they are best written together."""
     rows = [record.split(END) for record in records]
-    first = _stream(partition.server, [[FILL(partition.key, len(rows), *_columns(layout, rows))]])[
-        0
-    ]
+    first: Any = ""  # The first call numbers the rows.
+    for layers in batches([*_columns(layout, rows)], 3 * ENTRIES_PER_CALL):
+        (first,) = _stream(partition.server, [[FILL(partition.key, len(rows), first, *layers)]])
     numbers = list(map(number_bytes, range(first, first + len(rows))))
     _stream(partition.server, _commands(layout, partition.key, numbers, records, rows))
     return {name: postings.by_term(numbers, rows) for name, postings in layout.postings.items()}

@@ -91,7 +91,7 @@ class Snapshot:
         args: list[Any] = []
         receivers, work, is_first = [], 0, not self.version
         for operation, receive in self.queue:
-            work += SPELLING_COST if operation[0] == "spell" else len(operation)
+            work += SPELLING_COST if operation[0] == "spell" else len(operation) + 1
             if args and work > MAX_ARGUMENTS:
                 break
             args += operation[0], len(operation) - 1, *operation[1:]

@@ -191,18 +191,18 @@ class _Inspection:
         """Yield each entry once, in order, however writes split and shift the blocks meanwhile."""
         key, last = f"{self.key}:{structure.name}", b""
         while True:
-            before, after, size, unscored = self._at_once(
+            before, after, negative, positive = self._at_once(
                 ("ZREVRANGEBYLEX", key, b"[" + last, "-", "LIMIT", 0, 2),
                 ("ZRANGEBYLEX", key, b"(" + last, "+", "LIMIT", 0, ENTRIES_PER_CALL),
-                ("ZCARD", key),
-                ("ZCOUNT", key, 0, 0),
+                ("ZRANGEBYSCORE", key, "-inf", "(0", "LIMIT", 0, 1),
+                ("ZRANGEBYSCORE", key, "(0", "+inf", "LIMIT", 0, 1),
             )
             entries = distinct = [*reversed(before), *after]
             if isinstance(structure, Postings):
                 entries = distinct = [e for b in entries for e in self._postings_in(structure, b)]
             elif structure is self.schema.ids:  # Writers would never find a second row with an id.
                 distinct = [entry[:-4] for entry in entries]
-            if size != unscored or not all(map(lt, distinct, distinct[1:])):
+            if negative or positive or not all(map(lt, distinct, distinct[1:])):
                 raise self._damage(structure.name, "has entries twice, or out of order")
             yield [entry for entry in entries if entry > last]
             if len(after) < ENTRIES_PER_CALL:

@@ -10,7 +10,7 @@ import redis.asyncio
 from asgiref.sync import sync_to_async
 from redis import exceptions as errors
 
-from .server import Call, Command, Raw, Server, by_server, exchange, pack, with_source
+from .server import Call, Command, Raw, Server, by_server, can_repeat, exchange, pack, with_source
 
 T = TypeVar("T")
 MAX_CONNECTIONS = 32  # Of one pool. More tasks than this queue, and cannot use up the descriptors.
@@ -58,8 +58,8 @@ class _Pool:
         self.turns = asyncio.Semaphore(MAX_CONNECTIONS)
         self.idle: list[tuple[int, Any]] = []  # Connections, each after its era.
 
-    async def call(self, commands: Sequence[Command]) -> list[Any]:
-        era, pooled = self.server.era, await self._pooled()
+    async def call(self, commands: Sequence[Command], anew: bool = False) -> list[Any]:
+        era, pooled = self.server.era, None if anew else await self._pooled()
         connection, reused = pooled or self.connection_class(**self.options), pooled is not None
         try:
             if not reused:
@@ -67,8 +67,9 @@ class _Pool:
             replies = await self._pipeline(connection, commands)
         except BaseException as error:
             await connection.disconnect(nowait=True)  # It may hold unread replies.
-            if reused and isinstance(error, errors.ConnectionError):
-                return await self.call(commands)  # The server may have closed it while it was idle.
+            if reused and can_repeat(commands, error):
+                self.server.reconnect()  # The other pooled connections have been idle for longer.
+                return await self.call(commands, anew=True)
             raise
         if era == self.server.era:
             self.idle.append((era, connection))

@@ -21,6 +21,7 @@ from redis import exceptions as errors
 from ..exceptions import IndexUnavailable
 
 Command = tuple[Any, ...]
+MAX_ARGUMENTS = 3900  # Of one command. ElastiCache Serverless takes no more than 3,999.
 
 # A script is given one key and makes the names of the partition's others from it. Dragonfly allows
 # that only after this first line, which is a plain comment to Redis.
@@ -76,6 +77,16 @@ def with_source(command: Command) -> Command:
 BREAKER_SECONDS = 30
 _REDIRECTS = (errors.AskError, errors.TryAgainError, errors.ExecAbortError)
 _GONE = re.compile("non local key|WRONGTYPE")
+# A key of another type, or Lua or a command tripping over a value that is missing or malformed.
+_DAMAGE = re.compile(
+    "WRONGTYPE|value is not an integer|arguments must be strings or integers|bad argument #"
+    "|attempt to (index|compare|concatenate|get length of|perform arithmetic on)"
+)
+_CERTIFICATE_HINT = (
+    " The server was reached by its address, which its certificate does not list. Name the host in"
+    " URL, and have a cluster or Sentinel announce host names. If it cannot, set"
+    ' "ssl_check_hostname": False in OPTIONS, which accepts any certificate of a trusted authority.'
+)
 _REFUSALS = ("OOM", "NOREPLICAS", "MISCONF")
 # redis-py takes the code off a reply for which it has a class.
 _CODES: dict[type[Exception], str] = {
@@ -119,6 +130,21 @@ def error_code(error: Exception) -> str:
         return _CODES[type(error)]
     found = _CODE.match(str(error)) if isinstance(error, errors.ResponseError) else None
     return found[1] if found else ""
+
+
+def shows_damage(error: Exception) -> bool:
+    """Tell whether a write failed for what its keys hold, and not because the server refused it."""
+    return bool(_DAMAGE.search(str(error)))
+
+
+def can_repeat(commands: Sequence[Command], error: BaseException) -> bool:
+    """Tell whether to use a new connection for a call that failed on one which had been idle.
+
+    A server closes an idle connection, and a NAT forgets it, so that it times out. But a slow
+    server times out too, and would apply a MULTI twice.
+    """
+    is_dropped = isinstance(error, errors.ConnectionError | errors.TimeoutError)
+    return is_dropped and ("EXEC",) not in commands
 
 
 class Server:
@@ -200,10 +226,11 @@ class Server:
             self.reconnect()
         redirected = code == "READONLY" or (isinstance(error, _REDIRECTS) and code not in _REFUSALS)
         moved = redirected or bool(_GONE.search(str(error)))
-        return RedisFailure(f"Redis at {self.address} failed: {error}", moved, code)
+        hint = _CERTIFICATE_HINT if "IP address mismatch" in str(error) else ""
+        return RedisFailure(f"Redis at {self.address} failed: {error}{hint}", moved, code)
 
     def _wait_for_answer(self) -> None:
-        """Wait for the server in the background, so that no caller pays for a second timeout."""
+        """Wait for the server in the background, so that no later caller pays for a timeout."""
         try:
             while time.monotonic() < self.last_wanted + BREAKER_SECONDS and self._times_out():
                 time.sleep(0.05)
@@ -230,8 +257,8 @@ class Server:
 class Session:
     """One connection, held for as long as a pipeline or a WATCH needs it.
 
-    A pooled connection may have been closed by the server. The first call is then sent again on
-    a new one.
+    A pooled connection may have been dropped while it was idle. The first call is then sent again
+    on a new one, so it must be safe to repeat. One with an EXEC fails instead.
     """
 
     __slots__ = ("commands", "connection", "era", "may_repeat", "server")
@@ -285,10 +312,12 @@ class Session:
         return replies
 
     def _send_again(self, error: Exception) -> None:
-        if not (self.may_repeat and isinstance(error, errors.ConnectionError)):
+        if not (self.may_repeat and can_repeat(self.commands, error)):
             raise self.server.failure(error) from error
         self.may_repeat = False
         self.connection.disconnect()
+        self.server.reconnect()  # The other pooled connections have been idle for longer.
+        self.era = self.server.era
         self.send(self.commands)
 
 

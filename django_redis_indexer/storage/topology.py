@@ -1,6 +1,7 @@
 """From the URL setting to the server that holds a partition."""
 
 import re
+import socket
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
@@ -19,6 +20,9 @@ from .server import RedisFailure, Server
 
 TIMEOUT = 0.5  # For reads and syncs, which someone is waiting for.
 LONG_TIMEOUT = 10.0  # For rebuilds and checks, which should outlast a busy moment.
+# The system's own first probe comes after two hours, long after a NAT has forgotten the connection.
+# macOS calls the first option TCP_KEEPALIVE.
+_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 _GROUP_URL = re.compile(
     r"redis(?P<tls>s?)\+(?P<mode>cluster|sentinel)://((?P<username>[^:@/]*):(?P<password>.*)@)?"
@@ -208,11 +212,16 @@ def _options_in(url: str) -> dict[str, Any]:
 def _server(options: dict[str, Any]) -> Server:
     options = options | {"protocol": 2, "decode_responses": True, "encoding": "utf-8"}
     options.pop("max_connections", None)  # A connection is held only for the length of a call.
-    # Without this, each new connection takes milliseconds to read redis-py's version from disk.
+    # With no name and no version to tell, a new connection sends no CLIENT SETINFO.
     if about := getattr(redis, "DriverInfo", None):
-        options.setdefault("driver_info", about(lib_version=redis.__version__))
+        options.setdefault("driver_info", about(name="", lib_version=""))
+    else:
+        options = {"lib_name": None, "lib_version": None} | options
     default = redis.SSLConnection if options.pop("ssl", False) else redis.Connection
     connection_class = options.pop("connection_class", default)
+    if issubclass(connection_class, redis.Connection):  # Not a Unix socket.
+        times = {getattr(socket, k): v for k, v in _KEEPALIVE.items() if hasattr(socket, k)}
+        options = {"socket_keepalive": True, "socket_keepalive_options": times} | options
     try:
         connection_class(**options)  # Does not connect.
     except (TypeError, redis.RedisError) as error:

@@ -22,6 +22,7 @@ from ..schema.sources import tables_of
 from ..storage.keys import LAYOUT_VERSION, versioned
 from ..storage.server import RedisFailure
 from ..storage.topology import topology
+from ..storage.trial import try_commands
 from . import generations, lease, live, ownership, usage
 from .catchup import BATCH, Behind, Budget, CatchUp, Changed, Overtaken
 from .generations import Generation, LiveGeneration, keys_by_generation, namespace_of, sweep
@@ -182,6 +183,7 @@ class _Build:
         self.generation.check_servers()  # Refuses an unsafe server before the database is touched.
         self._refuse_if_moved()
         self._sweep()  # Before the lease, which a full Redis would refuse.
+        try_commands(self.generation.partitions)
         with lease.held(self.generation, "build") as ours:
             if not ours or not self._claim():
                 return False

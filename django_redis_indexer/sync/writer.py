@@ -17,7 +17,7 @@ from ..engine.difference import QUEUED, REFUSED, WRITE, Difference, finish
 from ..engine.reader import Lost, Partition
 from ..engine.records import RECORDS
 from ..storage.batching import batches
-from ..storage.server import Command, Session, with_source
+from ..storage.server import Command, Session, shows_damage, with_source
 from .generations import Generation
 
 logger = logging.getLogger("django_redis_indexer.sync")
@@ -159,10 +159,9 @@ class _Batch:
             return False
         for reply in replies:
             if isinstance(reply, Exception) and not isinstance(reply, NoScriptError):
-                failure = self.partition.server.failure(reply)
-                if failure.refused or failure.code == "READONLY":
-                    raise failure
-                raise Lost(f"A key of {self.label} is damaged: {reply}")
+                if shows_damage(reply):
+                    raise Lost(f"A key of {self.label} is damaged: {reply}")
+                raise self.partition.server.failure(reply)
         if replies[-1] in (QUEUED, REFUSED):
             finish(self.partition)
         if replies[-1] == REFUSED or isinstance(replies[-1], NoScriptError):

@@ -111,7 +111,7 @@ def test_a_loading_server_is_unavailable_and_not_hung(redis_server):
         if client.info()["redis_version"].startswith("6."):
             pytest.skip("Redis 6 cannot be told to answer often while it loads.")
         client.config_set("rdbcompression", "no")
-        server.call("MSET", *(part for n in range(10_000) for part in (n, "x" * 1024)))
+        client.mset(dict.fromkeys(range(10_000), "x" * 1024))
         client.save()
         redis_server.stop()
         redis_server.extra_args = ("--key-load-delay", "10000")

@@ -29,6 +29,7 @@ from tests.support.league import (
 from tests.support.marks import needs_program, needs_redis_server, once, slow
 from tests.support.random_queries import World
 from tests.support.servers import RedisCluster, RedisNode, RedisSentinel, RedisServer, free_port
+from tests.support.servers.tls import certificate_without_address
 
 pytestmark = [once, needs_redis_server]
 PASSWORD = "s3cret/p@ss:w#rd?%"
@@ -120,6 +121,25 @@ def test_tls_with_a_password_and_with_the_documented_acl_user(build, settings, c
 
 
 @slow
+@needs_program("openssl")
+def test_a_cluster_that_announces_addresses_which_its_certificate_lacks(build, settings, tmp_path):
+    add_players()
+    cert = certificate_without_address(tmp_path)
+    with running("cluster", tls=True) as (_, nodes, _):
+        for node in nodes:
+            node.call("CONFIG", "SET", "tls-cert-file", cert)
+        url, trust = f"rediss+cluster://localhost:{nodes[0].port}", {"ssl_ca_certs": cert}
+        configure(settings, URL=url, OPTIONS=trust)
+        with pytest.raises(CommandError, match=r"does not list.*ssl_check_hostname"):
+            build(Player)
+        configure(settings, OPTIONS=trust | {"ssl_check_hostname": False})
+        use_everything(build)
+        configure(settings, OPTIONS=trust)
+        with pytest.raises(IndexUnavailable, match="ssl_check_hostname"):
+            count_async()
+
+
+@slow
 def test_sentinels_may_have_no_password_or_their_own(build, settings):
     add_players()
     with running("sentinel", password="data-password") as (urls, _, (sentinel,)):
@@ -198,8 +218,7 @@ def test_the_documented_commands_suffice_are_harmless_and_are_in_redis_6_2(build
         build(Item)
         command("drop", "catalog.Item")
         assert client.dbsize() == 0
-        refused = {entry["object"] for entry in client.acl_log()}
-        assert all(name.startswith("client") for name in refused)  # redis-py's own greeting.
+        assert client.acl_log() == []
         if client.info()["redis_version"].startswith("6."):
             return
         connection = client.connection_pool.get_connection()

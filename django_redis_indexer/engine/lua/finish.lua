@@ -3,7 +3,6 @@
 local structures = require("structures")
 local operations = require("operations")
 local call, meta = redis.call, KEYS[1]
-local sub = string.sub
 
 local queue = meta .. ":queue"
 local version, left = unpack(call("HMGET", meta, "version", "unfinished"))
@@ -12,12 +11,7 @@ if call("LLEN", queue) ~= 2 * left then return -1 end
 
 -- A full Redis allows RPOP, and then the script's other writes.
 operations.give(call("RPOP", queue))
-local chunk, args, at = call("RPOP", queue), {}, 1
-while at <= #chunk do -- Each argument follows its length.
-  local size = structures.to_number(chunk, at)
-  args[#args + 1], at = sub(chunk, at + 4, at + 3 + size), at + 4 + size
-end
-operations.apply(args, 1)
+operations.apply_packed(call("RPOP", queue))
 structures.save(version)
 if left == "1" then call("HDEL", meta, "unfinished") else call("HINCRBY", meta, "unfinished", -1) end
 return left - 1

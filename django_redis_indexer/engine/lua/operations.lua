@@ -217,4 +217,18 @@ local function apply(args, at)
   end
 end
 
-return {known = operations, apply = apply, give = give, all_numbered = all_numbered}
+-- The same list as one string, in which each argument follows its length.
+local function apply_packed(chunk)
+  local args, at = {}, 1
+  while at <= #chunk do
+    local size = to_number(chunk, at)
+    args[#args + 1], at = sub(chunk, at + 4, at + 3 + size), at + 4 + size
+  end
+  apply(args, 1)
+end
+
+function operations.packed(_, args, from)
+  apply_packed(args[from])
+end
+
+return {known = operations, apply = apply, apply_packed = apply_packed, give = give, all_numbered = all_numbered}

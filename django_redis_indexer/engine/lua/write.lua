@@ -13,7 +13,9 @@ local before, now = string.match(last, "%d+") + 0, call("TIME")
 local written = before + #ARGV[1] / 4
 local version = string.format("%.0f:%s%06d", written, now[1], now[2] + 0)
 -- A full Redis refuses a script's first write and no later one, so this must come first.
-call("HSET", meta, "version", version)
+-- Redis undoes nothing if it refuses a later command. `unfinished` then stays at a number that no
+-- queue matches, so nobody reads the half-written rows, and finish.lua reports them.
+call("HSET", meta, "version", version, "unfinished", "-1")
 
 -- Numbers are taken before this write frees any, so no two of its rows share one, and its
 -- operations may run in any order.
@@ -32,15 +34,14 @@ local function take_numbers(wanted)
   return concat(numbers)
 end
 
-local taken, answer = ARGV[2] == "0" and "" or take_numbers(ARGV[2] + 0), "written"
+local taken, chunks = ARGV[2] == "0" and "" or take_numbers(ARGV[2] + 0), 0
 operations.give(taken)
 
 -- Each chunk is followed by the new rows' numbers, which it needs.
 function operations.known.queue(name, args, from, to)
   call("DEL", meta .. ":" .. name)
   for i = from, to do call("RPUSH", meta .. ":" .. name, args[i], taken) end
-  call("HSET", meta, "unfinished", to - from + 1)
-  answer = "queued"
+  chunks = to - from + 1
 end
 
 operations.apply(ARGV, 3)
@@ -55,4 +56,9 @@ if math.floor(written / 50) > math.floor(before / 50) then
   local spare = math.max(outdated, call("ZCARD", log) - math.max(1000, math.floor(rows / 20)))
   if spare > 0 then call("ZREMRANGEBYRANK", log, "0", spare - 1) end
 end
-return answer
+if chunks > 0 then
+  call("HSET", meta, "unfinished", chunks)
+  return "queued"
+end
+call("HDEL", meta, "unfinished")
+return "written"

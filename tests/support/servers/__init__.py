@@ -11,6 +11,7 @@ from .node import RedisNode
 from .pgbouncer import PgBouncer
 from .postgres import PostgresServer
 from .proxy import DelayProxy
+from .refusing import RefusingProxy
 from .sentinel import RedisSentinel
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "RedisNode",
     "RedisSentinel",
     "RedisServer",
+    "RefusingProxy",
     "find_program",
     "flushed",
     "free_port",

@@ -24,7 +24,14 @@ class DelayProxy(Service):
     def point_at(self, port):
         """Do what a change of DNS does: new connections go to `port`, and open ones stay."""
         self.target_port = port
-        print(port, file=self.process.stdin, flush=True)
+        self._tell(port)
+
+    def forget(self):
+        """Do what a NAT does to idle connections: drop their requests, and tell neither end."""
+        self._tell("forget")
+
+    def _tell(self, line):
+        print(line, file=self.process.stdin, flush=True)
         self.process.stdout.readline()
 
     def _start(self):

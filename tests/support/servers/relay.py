@@ -1,6 +1,7 @@
 """The process behind `DelayProxy`: `python relay.py LISTENER_FD TARGET_PORT SECONDS`.
 
-Each line of input is the target port for later connections, and is echoed once it is in force.
+Each line of input is the target port for later connections, or `forget`, after which the open
+connections carry no more requests. It is echoed once it is in force.
 """
 
 import contextlib
@@ -13,6 +14,7 @@ import time
 
 # A sleep overshoots by a tenth of a millisecond or so, hence its end is spent spinning.
 SPIN = 0.0003
+remembered = set()  # The clients whose requests are passed on.
 
 
 def in_background(function, *args):
@@ -66,14 +68,17 @@ def relay(client, port, seconds):
     ):
         for end in (client, server):
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        requests = in_background(send, server, delayed(client, seconds))
+        passed = (data for data in delayed(client, seconds) if client in remembered)
+        requests = in_background(send, server, passed)
         send(client, chunks(server))
         requests.join()
+    remembered.discard(client)
 
 
 def serve(listener, ports, seconds):
     while True:
         client, _ = listener.accept()
+        remembered.add(client)
         in_background(relay, client, ports[-1], seconds)
 
 
@@ -82,5 +87,8 @@ if __name__ == "__main__":
     in_background(serve, socket.socket(fileno=int(sys.argv[1])), ports, float(sys.argv[3]))
     # Ends when the parent does, however that happens.
     for line in sys.stdin:
-        ports.append(int(line))
-        print(ports[-1], flush=True)
+        if line == "forget\n":
+            remembered.clear()
+        else:
+            ports.append(int(line))
+        print(line, end="", flush=True)

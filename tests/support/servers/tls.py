@@ -23,3 +23,13 @@ def certificate():
         *("-out", cert, "-keyout", key),
     )
     return cert, key
+
+
+def certificate_without_address(directory):
+    """Return the path of a certificate for the same key, which lists only the name `localhost`."""
+    cert = str(directory / "name.pem")
+    run(
+        *("openssl", "req", "-x509", "-days", "2", "-subj", "/CN=localhost"),
+        *("-addext", "subjectAltName=DNS:localhost", "-key", certificate()[1], "-out", cert),
+    )
+    return cert
