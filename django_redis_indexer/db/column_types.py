@@ -76,7 +76,7 @@ def retyped_cells(connection: Connection, schema: Schema, stamp: object = None) 
     return frozenset(
         cell
         for name, cell in schema.cells.items()
-        if name in names or any(c.path in paths and not c.human for c in schema.columns_of(cell))
+        if name in names or any(c.path in paths and not c.order for c in schema.columns_of(cell))
     )
 
 

@@ -10,7 +10,7 @@ from ..schema.binding import Schema
 from ..schema.sorted import Per, SortedIndex
 from ..storage.encoding import NULL, decode_text, encode_text, starting_with
 from ..text.casing import spellings
-from ..text.collation import sort_key
+from ..text.collation import ORDERS, sort_key
 
 # Longer values are told apart by testing the rows that share this much.
 KEY_LENGTH = 40
@@ -43,11 +43,11 @@ class LexIndex(SortedIndex):
         per: Per = None,
         suffix: bool = False,
         substring: bool = False,
-        order: Literal["human"] | None = None,
+        order: Literal["human", "natural"] | None = None,
         expression: Any = None,
     ) -> None:
-        if order not in (None, "human"):
-            raise ValueError(f'order is "human", or None for code points, not {order!r}.')
+        if order not in (None, *ORDERS):
+            raise ValueError(f'order is "human", "natural" or None (code points), not {order!r}.')
         options = {"suffix": suffix, "substring": substring, "order": order}
         super().__init__(field, per=per, **options, expression=expression)
 
@@ -55,9 +55,9 @@ class LexIndex(SortedIndex):
         extras = self.options["suffix"] or self.options["substring"] or self.options["order"]
         self.column(schema, self.field, ("text",) if extras else ("text", "uuid", "ip", "binary"))
         super().bind(schema)
-        if self.options["order"]:
-            human = replace(self.single_column(schema, self.field), human=True)
-            self.bind_own_order(schema, human, lambda text: encode_text(sort_key(text)))
+        if order := self.options["order"]:
+            column = replace(self.single_column(schema, self.field), order=order)
+            self.bind_own_order(schema, column, lambda text: encode_text(sort_key(text, order)))
         self.bind_order(schema)
         if self.source.codec.kind != "text":
             return

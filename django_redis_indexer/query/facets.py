@@ -3,22 +3,28 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
+from django.db.models import Value
+
 from ..engine.counting import Wanted, count_values
-from ..engine.filters import NOTHING, And, Filter, cells_in, conjuncts
+from ..engine.filters import NOTHING, And, Between, Filter, cells_in, conjuncts
 from ..engine.planner import Plan
 from ..engine.reader import Reader
+from ..engine.structures import Cell
 from ..exceptions import NotIndexed
+from ..schema.binding import Schema
 from ..schema.expressions import is_overridden
 from ..schema.filters import has_deferred, resolve_deferred
 from ..schema.jsonkeys import JSON_NULL, MISSING
+from ..schema.paths import Prepared, canonical_path
 from ..storage.encoding import NULL
 from ..storage.steps import Steps
 from . import advice, summaries
-from .compat import queries, querysets
+from .compat import queries, querysets, where_tree
+from .compat.where_tree import Clause, Comparison, Inner, Junction, Note, Unreadable
 from .evaluation import Evaluation
 from .fallback import OnlySQL
 from .lookups import node_for, related, resolve
@@ -27,6 +33,7 @@ from .sql import summaries as sql_summaries
 from .translate import filters_without, is_about, is_own_filter
 
 MAX_EDGES = 200
+_OF_ARRAYS = ("contains", "overlap", "contained_by")
 Counts = dict[Any, int]
 
 
@@ -161,14 +168,21 @@ class Faceting(Evaluation):
         found = yield from count_values(reader, plan, wanted)
         return [
             {span: counts[str(n)] for n, span in enumerate(facet.ranges)}
-            or summaries.largest_first(
-                each.cell.column,
-                self.alias,
-                summaries.in_order(self.schema, each.cell.name, counts),
-                facet.limit,
-            )
+            or self._by_value(spec, facet, each.cell, counts)
             for facet, each, counts in zip(self.facets, wanted, found, strict=True)
         ]
+
+    def _by_value(self, spec: Spec, facet: Facet, cell: Cell, counts: Counter[str]) -> Counts:
+        # Finding the choices takes a Query, which is slow to build. Mostly they all have rows.
+        tests = (t for t in And(spec.filters).walk() if type(t) is Between and t.cell is cell)
+        all_listed = (
+            self.lazy
+            and not (facet.limit and len(counts) > facet.limit)
+            and all(low in counts for test in tests for low, _ in test.ranges)
+        )
+        choices = [] if all_listed else self._choices(facet)
+        limit = facet.limit
+        return summaries.largest_first(self.schema, cell.column, self.alias, counts, limit, choices)
 
     def _from_sql(self, rows: Any) -> list[Counts]:
         return [self._one_from_sql(querysets.bare(rows), facet) for facet in self.facets]
@@ -178,4 +192,44 @@ class Faceting(Evaluation):
             rows = queries.without_filters(rows, partial(is_own_filter, self.model, facet.field))
         if facet.edges:
             return sql_summaries.ranges(rows, self.schema, facet.field, facet.ranges)
-        return sql_summaries.facet(rows, self.schema, facet.field, facet.limit)
+        return sql_summaries.facet(
+            rows, self.schema, facet.field, facet.limit, self._choices(facet)
+        )
+
+    def _choices(self, facet: Facet) -> list[Any]:
+        """Return the values that the filters which a facet ignores ask for."""
+        if not facet.ignore_own_filter:
+            return []
+        own = (each for each in self._clauses if is_own_filter(self.model, facet.field, each))
+        return [value for each in own for value in _values_in(self.schema, facet.field, each)]
+
+    @cached_property
+    def _clauses(self) -> list[Clause]:
+        if self.lazy and not self.queryset._redis_chosen:
+            return []
+        return where_tree.conjuncts(self.queryset.all().query)  # Of a copy, so that it stays lazy.
+
+
+def _values_in(schema: Schema, path: str, clause: Clause) -> list[Any]:
+    """Return the values that a filter names. Those of a subquery may be hidden, so are left out."""
+    if isinstance(clause, Junction):
+        parts = () if clause.negated else clause.children
+        return [value for part in parts for value in _values_in(schema, path, part)]
+    path = canonical_path(schema.model, path)
+    if isinstance(clause, Note):  # A lookup of an array.
+        name, _, lookup = clause.mark.key.rpartition("__")
+        is_listing = canonical_path(schema.model, name) == path and lookup in _OF_ARRAYS
+        return list(clause.mark.value) if is_listing and schema.columns[path].is_array else []
+    if not isinstance(clause, Comparison) or isinstance(clause.value, Inner | Unreadable):
+        return []
+    if all(canonical_path(schema.model, name) != path for name in clause.paths):
+        return []  # It is about a part of the value, such as its year.
+    if clause.lookup == "isnull":
+        return [None] if clause.value else []
+    if clause.lookup == "in":
+        return [_as_chosen(value) for value in clause.value if value is not None]
+    return [_as_chosen(clause.value)] if clause.lookup == "exact" else []
+
+
+def _as_chosen(value: Any) -> Any:
+    return value.value if type(value) is Value else Prepared(value)

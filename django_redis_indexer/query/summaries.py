@@ -1,7 +1,8 @@
 """Facets and aggregates, from the counts of a cell's values."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from decimal import Context, localcontext
 from typing import Any
 
@@ -37,7 +38,7 @@ def facet_cell(schema: Schema, name: str) -> Cell | None:
     return cell if cell and cell.column and not cell.column.has_loose_equality else None
 
 
-def in_order(schema: Schema, path: str, counts: Counter[str]) -> Counter[str]:
+def _in_order(schema: Schema, path: str, counts: Counter[str]) -> Counter[str]:
     """Put a text's values in the order that its index gives rows, which may be one of its own."""
     order = schema.orderings.get(path)
     if order and order.sorts and order.sorts.codec is TEXT:
@@ -49,17 +50,40 @@ def in_order(schema: Schema, path: str, counts: Counter[str]) -> Counter[str]:
 
 
 def largest_first(
-    column: Any, alias: str, counts: Counter[str], limit: int | None = None
+    schema: Schema,
+    column: Any,
+    alias: str,
+    counts: Counter[str],
+    limit: int | None,
+    choices: Sequence[Any],
 ) -> dict[Any, int]:
-    """Values with equal counts stay in the order that they come in."""
-    if column.key:
-        return jsonkeys.facet(counts, limit)
+    """Ties are in the index's order. The ``choices`` are listed whatever their counts."""
     decode = decoder(column, alias)
-    keys = sorted(counts, key=counts.__getitem__, reverse=True)[:limit]
+    chosen = dict.fromkeys(_keys_of(column, decode, choices), 0)
+    counts = _in_order(schema, column.path, Counter(chosen | counts) if chosen else counts)
+    if column.key:
+        return jsonkeys.facet(counts, limit, chosen)
+    keys = sorted(counts, key=counts.__getitem__, reverse=True)
+    if limit:
+        keys[limit:] = filter(chosen.__contains__, keys[limit:])
     # Printable text has no escapes and is not NULL, so it is its own value.
     as_is = column.codec is TEXT and not has_conversion(column.field)
     values = keys if as_is and "".join(keys).isprintable() else map(decode, keys)
     return dict(zip(values, map(counts.__getitem__, keys), strict=True))
+
+
+def _keys_of(column: Column, decode: Callable[[str], Any], values: Sequence[Any]) -> Iterator[str]:
+    """Leave out a value that no row could have, such as a price with too many decimal places."""
+    for value in values:
+        plain = value.value if type(value) is Prepared else value
+        if isinstance(plain, list | tuple | dict):  # A whole array or document.
+            continue
+        with suppress(*BAD_VALUE, LookupError):
+            given = plain if column.key else value
+            key = NULL if plain is None else column.encode(column.prepare(given))
+            decode(key)  # A field's own from_db_value() may refuse it.
+            if key == NULL or column.key or column.encode(column.codec.decode(key)) == key:
+                yield key
 
 
 def sort_cell(schema: Schema, cell: Cell) -> Cell:

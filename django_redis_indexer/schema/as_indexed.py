@@ -16,7 +16,7 @@ from ..text.casing import unfoldings
 from . import jsonkeys
 from .paths import Column
 
-CASEFOLD, ADDRESS, HUMAN = "redis_indexer_casefold", "redis_indexer_address", "redis_indexer_human"
+CASEFOLD, ADDRESS = "redis_indexer_casefold", "redis_indexer_address"
 _PATTERNS = {"startswith": "{1}{0}", "endswith": "{0}{1}", "contains": "{0}{1}{0}"}
 _BYTES = {
     "postgresql": '({0})::text COLLATE "C"',
@@ -55,7 +55,9 @@ def register_functions(connection: Any) -> None:
         create = partial(connection.connection.create_function, deterministic=True)
         create(CASEFOLD, 1, partial(_unless_null, str.casefold))
         create(ADDRESS, 1, partial(_unless_null, IP.encode))
-        create(HUMAN, 1, partial(_unless_null, collation.sort_key))
+        for order in collation.ORDERS:
+            sort_key = partial(collation.sort_key, order=order)
+            create(f"redis_indexer_{order}", 1, partial(_unless_null, sort_key))
         create("redis_indexer_json_rank", 1, jsonkeys.rank_of_contents)
 
 
@@ -64,12 +66,13 @@ def _unless_null(function: Callable[[str], str], value: object) -> str | None:
 
 
 @cache
-def _human_form(vendor: str) -> str:
+def _sort_key_form(order: str, vendor: str, is_mariadb: bool) -> str:
     """Return SQL for collation.sort_key(). A text with no letter to look up is only lowercased."""
     if vendor == "sqlite":
-        return HUMAN + "({0})"
-    letters = {chr(code): plain for code, plain in collation.letters().items()}
-    blocks = f"'[{''.join(map('-'.join, collation.BLOCKS))}]'"
+        return f"redis_indexer_{order}({{0}})"
+    letters = {chr(code): plain for code, plain in collation.letters(order).items()}
+    digits = "".join(map(chr, collation.DIGITS)) if order == "natural" else ""
+    blocks = f"'[{''.join(map('-'.join, collation.BLOCKS))}{digits}]'"
     if vendor == "postgresql":
         text = mapped = f"({_BYTES[vendor]})"
         for letter in [letter for letter, plain in letters.items() if len(plain) > 1]:
@@ -79,6 +82,7 @@ def _human_form(vendor: str) -> str:
         old, new = "".join(sorted(pairs, key=lambda c: not pairs[c])), "".join(pairs.values())
         mapped = f"translate({mapped}, '{old}', {_quoted(new)})"
         plain = f"CASE WHEN {text} ~ {blocks} THEN {mapped} ELSE lower({text}) END"
+        plain = _postgresql_number_keys(plain) if digits else plain
         return f"({plain} || chr(1) || {text})"
     text, groups = "CONVERT({0} USING utf8mb4) COLLATE utf8mb4_bin", defaultdict[str, str](str)
     for letter, plain in letters.items():
@@ -87,7 +91,23 @@ def _human_form(vendor: str) -> str:
     for plain, group in groups.items():
         mapped = f"REGEXP_REPLACE({mapped}, '[{group}]', {_quoted(plain)})" if group else mapped
     plain = f"LOWER(IF({text} REGEXP {blocks}, {mapped}, {text}))"
+    plain = _mysql_number_keys(plain, is_mariadb) if digits else plain
     return f"CONCAT(CAST({plain} AS BINARY), CHAR(1), {_BYTES[vendor]})"
+
+
+def _postgresql_number_keys(lowered: str) -> str:
+    """Split the text into numbers and the parts between them, and join those again."""
+    parts = f"regexp_matches({lowered}, '{collation.NUMBER.pattern}|([^0-9]+)', 'g')"
+    key = "coalesce(repeat('9', length(part[1])) || '0' || part[1], part[2])"
+    joined = f"coalesce(string_agg({key}, '' ORDER BY place), '')"
+    return f"(SELECT {joined} FROM {parts} WITH ORDINALITY AS text_parts(part, place))"
+
+
+def _mysql_number_keys(lowered: str, is_mariadb: bool) -> str:
+    """Turn 042 into A42B42, then 99B42, then 99042. The text has no capitals of its own."""
+    digits = r"\\1" if is_mariadb else "$1"
+    doubled = f"REGEXP_REPLACE({lowered}, '{collation.NUMBER.pattern}', 'A{digits}B{digits}')"
+    return rf"REPLACE(REGEXP_REPLACE({doubled}, '(A|\\G)[0-9]', '9'), 'B', '0')"
 
 
 def _quoted(text: str) -> str:
@@ -98,7 +118,7 @@ def sort_terms(column: Column) -> Sequence[Any]:
     """Return what to order by, for the order of a column's index."""
     if column.key:
         return jsonkeys.sort_terms(column.key.document, column.key.keys)
-    differs = column.kind in ("text", "human", "ip", "uuid")
+    differs = column.kind in ("text", *collation.ORDERS, "ip", "uuid")
     return [Sortable(F(column.path), column.kind) if differs else F(column.path)]
 
 
@@ -117,7 +137,7 @@ def can_match(lookup: str, text: str, vendor: str) -> bool:
 
 def is_encoded(kind: str, vendor: str) -> bool:
     """Tell whether Sortable gives encoded values, and not values of the column's own type."""
-    return kind == "human" or (kind, vendor) in _ENCODED
+    return kind in collation.ORDERS or (kind, vendor) in _ENCODED
 
 
 class Sortable(Func):
@@ -131,7 +151,9 @@ class Sortable(Func):
         sql, params = compiler.compile(self.get_source_expressions()[0])
         vendor = connection.vendor
         form = _BYTES[vendor] if self.kind == "text" else _ENCODED.get((self.kind, vendor), "{0}")
-        form = _human_form(vendor) if self.kind == "human" else form
+        if self.kind in collation.ORDERS:
+            is_mariadb = vendor == "mysql" and connection.mysql_is_mariadb
+            form = _sort_key_form(self.kind, vendor, is_mariadb)
         return form.format(sql), tuple(params) * form.count("{0}")
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from math import isfinite
@@ -240,8 +240,13 @@ class _Counts(dict[FacetValue, int]):
         return _Number(key) if is_apart else key
 
 
-def facet(counts: Mapping[str, int], limit: int | None) -> dict[FacetValue, int]:
-    """Turn counts by cell into counts by value, largest first. Null and no value are both None."""
+def facet(
+    counts: Mapping[str, int], limit: int | None, chosen: Container[str] = ()
+) -> dict[FacetValue, int]:
+    """Turn counts by cell into counts by value, largest first. Null and no value are both None.
+
+    The ``chosen`` cells stay whatever the limit.
+    """
     ties = Counter((cell[0], count) for cell, count in counts.items())
 
     def place(cell: str) -> str:
@@ -250,7 +255,7 @@ def facet(counts: Mapping[str, int], limit: int | None) -> dict[FacetValue, int]
             return NULL
         return cell if len(cell) > 100 and ties[cell[0], counts[cell]] == 1 else rank_of(cell)
 
-    merged: Counter[FacetValue] = Counter()
+    merged, kept = Counter[FacetValue](), set[FacetValue]()
     for cell in sorted(counts, key=place):
         value = _decode(cell)
         if cell[0] == NUMBER and value in (0, 1) and cell_of(bool(value)) in counts:
@@ -258,7 +263,11 @@ def facet(counts: Mapping[str, int], limit: int | None) -> dict[FacetValue, int]
         elif cell[0] != STRING and isinstance(value, str) and cell_of(value) in counts:
             value = _Text(value)
         merged[value] += counts[cell]
-    largest = sorted(merged.items(), key=lambda item: -item[1])[:limit]
+        if cell in chosen:
+            kept.add(value)
+    largest = sorted(merged.items(), key=lambda item: -item[1])
+    if limit:
+        largest[limit:] = [item for item in largest[limit:] if item[0] in kept]
     return _Counts(largest) if _Number in map(type, merged) else dict(largest)
 
 

@@ -54,14 +54,14 @@ class Column:
     zoned: bool  # A part of a datetime, such as its month, which depends on the time zone.
     is_array: bool = False  # Its values are the elements of an array, which is its ``group``.
     key: KeyCell | None = None  # What to select, for a key of a JSONField.
-    human: bool = False  # It is compared in the order of text/collation.py.
+    order: str = ""  # Set if it is compared in one of the orders of text/collation.py.
     behind: tuple[Any, ...] = ()  # The fields that its type and its collation may come from.
     declared: Difference | None = None  # How they say that the database compares it.
 
     @property
     def kind(self) -> str:
         """Return how its values compare."""
-        return "human" if self.human else self.codec.kind
+        return self.order or self.codec.kind
 
     def prepare(self, value: Any) -> Any:
         """Coerce or refuse a lookup's value as the ORM does."""
@@ -87,7 +87,7 @@ class Column:
     @property
     def ordered_by(self) -> str:
         """Return what makes the database order it otherwise than an index does, if anything."""
-        return self.declared.cause if self.declared and not self.human else ""
+        return self.declared.cause if self.declared and not self.order else ""
 
     @property
     def has_loose_equality(self) -> bool:

@@ -55,7 +55,9 @@ class SortedIndex(Index):
 
     def bind_own_order(self, schema: Schema, column: Column, rank: Callable[[Any], str]) -> None:
         """Give the field another order than that of its cell, whatever its other indexes have."""
-        cell = schema.mapped_cell(f"order:{column.path}", column, rank, sorts=column)
+        # The name tells the orders apart, so that a change from one to the other is rebuilt.
+        prefix = "natural" if column.order == "natural" else "order"
+        cell = schema.mapped_cell(f"{prefix}:{column.path}", column, rank, sorts=column)
         self._sorted(schema, cell)
         schema.orderings.pop(column.path, None)
         for name in (*BOUNDS, "range"):

@@ -1,12 +1,15 @@
-"""The order that people expect, in which case and accents decide only ties.
+"""The orders that people expect. In both, case and accents decide only ties.
 
-It maps one character at a time, so that SQL can do the same: see schema/as_indexed.py.
+The natural order also compares numbers by their values.
+Each step is one that SQL can take too: see schema/as_indexed.py.
 Redis holds the keys, so a change here is a change of the layout.
 """
 
+import re
 from functools import cache
 from unicodedata import ucd_3_2_0 as unicode  # The same in every Python.
 
+ORDERS = ("human", "natural")
 # Latin, Greek, Cyrillic, Armenian, punctuation, and the rest that MySQL's LOWER() changes.
 BLOCKS = (
     "\xa0\u058f",
@@ -17,6 +20,21 @@ BLOCKS = (
     "\ufb00\ufb06",
     "\uff21\uff3a",
 )
+# Arabic, Persian, the scripts of India, Thai, Lao, Tibetan, Myanmar, Khmer, Mongolian, full width.
+_ZEROS = (
+    0x660,
+    0x6F0,
+    *range(0x966, 0xD67, 0x80),
+    0xE50,
+    0xED0,
+    0xF20,
+    0x1040,
+    0x17E0,
+    0x1810,
+    0xFF10,
+)
+DIGITS = {zero + n: str(n) for zero in _ZEROS for n in range(10)}
+NUMBER = re.compile("0*([0-9]+)")
 TIE = "\x01"  # Between a text's letters and the text itself.
 # Letters that Unicode does not decompose. The last is not an accented и.
 _SPELLED = dict(zip("łđðøıħŧςſй", "lddoihtσsй", strict=True)) | {
@@ -38,13 +56,21 @@ _SPELLED = dict(zip("łđðøıħŧςſй", "lddoihtσsй", strict=True)) | {
 }
 
 
-def sort_key(text: str) -> str:
-    return (text.lower() if text.isascii() else text.translate(letters())) + TIE + text
+def sort_key(text: str, order: str) -> str:
+    plain = text.lower() if text.isascii() else text.translate(letters(order))
+    return (NUMBER.sub(_number_key, plain) if order == "natural" else plain) + TIE + text
+
+
+def _number_key(number: re.Match[str]) -> str:
+    """A 9 for each digit and then a 0 go before the digits, so that a longer number is greater."""
+    return "9" * len(number[1]) + "0" + number[1]
 
 
 @cache
-def letters() -> dict[int, str]:
+def letters(order: str) -> dict[int, str]:
     """Return what each character sorts as, unless that is itself."""
+    if order == "natural":
+        return letters("human") | DIGITS
     codes = (code for ends in ("AZ", *BLOCKS) for code in range(ord(ends[0]), ord(ends[1]) + 1))
     return {code: plain for code in codes if (plain := _plain(chr(code))) != chr(code)}
 

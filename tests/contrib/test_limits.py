@@ -189,7 +189,8 @@ def test_a_limit_holds_wherever_the_view_sets_it(get):
     for bases, options in views:
         for params, ids in [({}, [1, 2, 4]), ({"owner": "cat"}, [4]), ({"owner": "bob"}, [])]:
             found = get(params, *bases, **options)
-            assert (found.ids, found.owners) == (ids, LIMITED), (bases, options)
+            chosen = dict.fromkeys(params.values(), 0)
+            assert (found.ids, found.owners) == (ids, chosen | LIMITED), (bases, options)
         for text, expected in [("zanzibr", None), ("budgte", "budget")]:
             assert get({"search": text}, *bases, **options).suggestion == expected, (bases, options)
 
@@ -207,7 +208,7 @@ def test_a_limit_that_equals_the_choice(get, model):
     assert get({"owner": "ann"}, queryset=own).owners == {"ann": 2}
     assert own.facets(Facet("owner", ignore_own_filter=True)) == {"owner": EVERYONE}
     nobody = model.redis_objects.filter(owner__in=[]).order_by("pk")
-    assert get({"owner": "ann"}, queryset=nobody).owners == {}
+    assert get({"owner": "ann"}, queryset=nobody).owners == {"ann": 0}
     budgets = model.redis_objects.search("budget")
     assert get({"search": "zanzibr"}, queryset=budgets).suggestion is None
     assert get({"search": "holidya"}, queryset=budgets).suggestion == "holiday"
@@ -381,3 +382,10 @@ def test_an_admins_limits_bind_did_you_mean(model):
     by_owner = admin_of(model, list_filter=["owner"])
     assert change_list(by_owner, q="zanzibr", owner="ann") == (0, None)
     assert change_list(by_owner, q="zanzibr", owner="bob") == (0, "zanzibar")
+
+
+def test_a_chosen_value_looks_the_same_whether_it_is_hidden_or_absent(get):
+    for owner in ("bob", "dan"):
+        assert get({"owner": owner}, InGetQueryset).owners == LIMITED | {owner: 0}
+    # The view's own filter names cat, and the visitor does not.
+    assert get({"code": "b"}, InGetQueryset).owners == {"ann": 1}

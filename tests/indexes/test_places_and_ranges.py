@@ -8,10 +8,11 @@ import pytest
 from django.contrib.gis.measure import D
 from django.db import models
 
-from django_redis_indexer import GeoIndex, IntervalIndex, Point, RedisManager, SetIndex
+from django_redis_indexer import Box, GeoIndex, IntervalIndex, Point, RedisManager, SetIndex
 from django_redis_indexer.testing import assert_index_matches
-from tests.support.marks import vendor
+from tests.support.marks import once, vendor
 from tests.support.scratch import Scratch, column, forget_models, model_of, transactional_db  # noqa: F401
+from tests.support.tunings import each_tuning, tune
 
 SPAN = IntervalIndex("span", start="low", end="high")
 NOON = datetime(2021, 6, 1, 12, tzinfo=UTC)
@@ -66,6 +67,30 @@ def test_places_at_the_edges_of_the_map(place, serve, source):
         assert_index_matches(place)
 
 
+def test_the_box_of_a_panned_or_zoomed_map(place, serve):
+    spots = [(lat, lon) for lat in (-90, -10, 50) for lon in (-179, -160, -59.9, 0, 150, 179.5)]
+    place.objects.bulk_create(place(lat=lat, lon=lon) for lat, lon in spots)
+    rows = serve(place)
+    spans = [(150, 200), (-260, 260), (-210, -160), (510, 560), (300.1, 360), (0, 360), (1, 359)]
+    for west, east in spans:
+        for south, north in [(-30, 0), (-130, 95)]:
+            box = Box(south=south, west=west, north=north, east=east)
+            assert set(rows.filter(location__within=box).values_list("lat", "lon")) == {
+                (lat, lon)
+                for lat, lon in spots
+                for turns in range(-2, 3)
+                if south <= lat <= north and west <= round(lon + 360 * turns, 6) <= east
+            }, box
+
+
+@once
+@pytest.mark.parametrize("edge", ["south", "west", "north", "east"])
+@pytest.mark.parametrize("wrong", ["nan", "inf", "-inf"])
+def test_the_edges_of_a_box_are_finite(edge, wrong):
+    with pytest.raises(ValueError, match=f"{edge} must be a finite number"):
+        Box(**{"south": 0, "west": 0, "north": 1, "east": 1, edge: float(wrong)})
+
+
 def test_the_nearest_among_the_filtered(place, serve):
     french = [place(name="FR", lat=48.8 + n / 1000, lon=2.35) for n in range(200)]
     german = [place(name="DE", lat=50, lon=7 + n / 10) for n in range(40)]
@@ -112,6 +137,38 @@ def test_gaps_and_nested_networks(create, serve, kind, convert):
         assert holding("10.0.1.5") == [wide]
     for wrong in ("10.0.0", None):
         with pytest.raises(ValueError, match=str(wrong)):
+            rows.filter(span__contains=wrong)
+
+
+@each_tuning
+@pytest.mark.parametrize(
+    ("field", "options", "convert", "bases"),
+    [
+        (models.GenericIPAddressField, {}, str, ["192.0.2.0", "2001:db8::"]),
+        (models.BigIntegerField, {}, int, ["192.0.2.0", "::1:0:0:0"]),
+        (models.DecimalField, {"max_digits": 39, "decimal_places": 0}, int, ["192.0.2.0"]),
+    ],
+)
+def test_the_ranges_that_hold_a_network(
+    create, serve, monkeypatch, tuning, field, options, convert, bases
+):
+    model, bases = ranges(create, field, **options), list(map(ip_address, bases))
+    offsets = [(120, 120), (120, 126), (120, 127), (121, 135), (64, 191), (0, 255)]
+    spans = [(base + low, base + high) for base in bases for low, high in offsets]
+    model.objects.bulk_create(model(low=convert(low), high=convert(high)) for low, high in spans)
+    tune(monkeypatch, tuning)
+    rows = serve(model)
+    networks = [ip_network(base + 120).supernet(bits) for base in bases for bits in range(10)]
+    for network in [*networks, ip_network("::/0"), ip_network("0.0.0.0/0")]:
+        expected = [
+            pk
+            for pk, (low, high) in enumerate(spans, 1)
+            if low.version == network.version and low <= network[0] and network[-1] <= high
+        ]
+        assert column(rows.filter(span__contains=network), "pk") == expected
+        assert rows.exclude(span__contains=f" {network}").count() == len(spans) - len(expected)
+    for wrong in ("192.0.2.1/24", "192.0.2.0/33", "192.0.2.0/", "1/2"):
+        with pytest.raises(ValueError, match=f"takes an address, or a network .*{wrong}"):
             rows.filter(span__contains=wrong)
 
 

@@ -1,6 +1,7 @@
 """Facet. The property test has its counts for random filters."""
 
 from datetime import date
+from decimal import Decimal
 from unittest.mock import patch
 
 import django_filters
@@ -12,7 +13,7 @@ from django.db.models import Q, Value
 from django_redis_indexer import Facet, RedisManager, ScoreIndex, SetIndex, WordIndex
 from django_redis_indexer.engine.filters import Between
 from tests.support.fields import Code
-from tests.support.marks import once
+from tests.support.marks import once, vendor
 from tests.support.scratch import Scratch, forget_models, model_of, transactional_db  # noqa: F401
 from tests.support.tunings import tune
 
@@ -75,7 +76,7 @@ def test_on_what_django_filter_makes(model, serve):
         rows.facets(*facets)
         == async_to_sync(rows.afacets)(*facets)
         == {
-            "colour": {"blue": 1, "red": 1},
+            "colour": {"blue": 1, "red": 1, "green": 0},
             "size": {"L": 1, "M": 1},
             "tags": {1: 1, 2: 1},
             "price": {(None, 50): 1, (50, 100): 0, (100, None): 0},
@@ -86,7 +87,7 @@ def test_on_what_django_filter_makes(model, serve):
 def test_a_managers_own_filter_is_never_ignored(model, serve):
     assert serve(model).filter(shop=1).facets(OWN["shop"]) == {"shop": {1: 2, 2: 2}}
     assert model.redis_objects.filter(shop__lt=9).facets(OWN["shop"]) == {"shop": {1: 2, 2: 2}}
-    assert model.narrowed.filter(shop=2).facets(OWN["shop"]) == {"shop": {1: 2}}
+    assert model.narrowed.filter(shop=2).facets(OWN["shop"]) == {"shop": {1: 2, 2: 0}}
     either = model.redis_objects.filter(shop=1) | model.redis_objects.filter(shop=2)
     assert 9 not in either.facets(OWN["shop"])["shop"]
     tagged = model.tags.field.related_model(pk=1).shirt_set(manager="redis_objects")
@@ -110,11 +111,75 @@ def test_which_filters_are_its_own(model, serve, q, counts):
     assert put_off.facets(OWN["colour"]) == built.facets(OWN["colour"]) == {"colour": counts}
 
 
+@pytest.mark.parametrize(
+    ("q", "facet", "counts"),
+    [
+        (Q(colour__in=["red", "blue"], size="L"), OWN["colour"], {"red": 1, "blue": 0}),
+        (
+            (Q(colour="pink") | Q(colour=Value("cyan"))) & Q(size="L"),
+            OWN["colour"],
+            {"red": 1, "cyan": 0, "pink": 0},
+        ),
+        (Q(colour="pink", size__in=[]), OWN["colour"], {"pink": 0}),
+        (Q(colour="pink"), Facet("colour"), {}),
+        (~Q(colour="pink") & Q(size="L"), OWN["colour"], {"red": 1}),
+        (Q(colour="pink") | Q(size="L"), OWN["colour"], {"red": 1}),
+        (Q(shop__in=["7", 1], size="L"), OWN["shop"], {1: 1, 7: 0}),
+        (Q(tags__in=[2, 5], size="L"), OWN["tags"], {1: 1, 2: 0, 5: 0}),
+        (Q(price=None, size="L"), Facet("price", ignore_own_filter=True), {50: 1, None: 0}),
+        (
+            Q(price__in=[7, 100]),
+            Facet("price", ignore_own_filter=True, limit=1),
+            {10: 1, 100: 1, 7: 0},
+        ),
+        (Q(made__year=1999), Facet("made", ignore_own_filter=True), {date(2020, 1, 1): 4}),
+    ],
+)
+def test_a_chosen_value_stays(model, serve, q, facet, counts):
+    put_off, built = serve(model).filter(q), model.redis_objects.filter(q).annotate(one=Value(1))
+    for rows in (put_off, built):
+        assert list(rows.facets(facet)[facet.field].items()) == list(counts.items())
+
+
+def test_the_values_of_a_subquery_are_not_listed(model, serve):
+    hidden = model._base_manager.filter(shop=9).values("shop")
+    assert serve(model).filter(shop__in=hidden).facets(OWN["shop"]) == {"shop": {1: 2, 2: 2}}
+
+
+def test_a_chosen_value_that_no_row_could_have(rows_of):
+    field = models.DecimalField(max_digits=5, decimal_places=2)
+    rows = rows_of(field, [Decimal("1.23")], ScoreIndex("value"))
+    rows = rows.filter(value__in=["1.231", "2"])
+    assert rows.facets(Facet("value", ignore_own_filter=True)) == {
+        "value": {Decimal("1.23"): 1, Decimal("2.00"): 0}
+    }
+
+
+def test_a_chosen_value_of_a_json_key_stays(rows_of):
+    documents = [{"fit": fit} for fit in ("slim", "slim", "wide", "loose")]
+    rows = rows_of(models.JSONField(), documents, SetIndex("value__fit"))
+    facet = Facet("value__fit", ignore_own_filter=True, limit=1)
+    (counts,) = rows.filter(value__fit__in=["wide", "tall"]).facets(facet).values()
+    assert list(counts.items()) == [("slim", 2), ("wide", 1), ("tall", 0)]
+
+
+@vendor("postgresql")
+@pytest.mark.parametrize("lookup", ["contains", "overlap", "contained_by"])
+def test_a_chosen_element_of_an_array_stays(rows_of, lookup):
+    from django.contrib.postgres.fields import ArrayField
+
+    rows = rows_of(ArrayField(models.TextField()), [["a", "b"]], SetIndex("value"))
+    rows = rows.filter((f"value__{lookup}", ["b", "c"]))
+    assert rows.facets(Facet("value", ignore_own_filter=True)) == {
+        "value": {"a": 1, "b": 1, "c": 0}
+    }
+
+
 def test_after_a_search_and_with_dates(model, serve):
     rows = serve(model).search("red").filter(size="L", made__year=1999)
     years = Facet("made", edges=[date(2020, 1, 1)], ignore_own_filter=True)
     assert list(rows.facets(years)["made"].values()) == [0, 1]
-    assert rows.facets(OWN["size"]) == {"size": {}}
+    assert rows.facets(OWN["size"]) == {"size": {"L": 0}}
 
 
 @pytest.mark.parametrize("tuning", ["default", "columns"])

@@ -1,6 +1,7 @@
 """Each test runs on Redis and on the fallback, and fails if the other one answers."""
 
 import unicodedata
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
@@ -12,6 +13,7 @@ from django_redis_indexer.text.analysis import analyze, read
 from django_redis_indexer.text.markup import visible_text
 from tests.support.marks import once
 from tests.support.scratch import column, forget_models, model_of, transactional_db  # noqa: F401
+from tests.support.tunings import each_tuning, tune
 
 pytestmark = once
 
@@ -262,6 +264,30 @@ def test_boost_is_gentle(sized, field, sizes):
     rows = sized(pairs, WordIndex("value"), ScoreIndex("size"), size=field)
     ranked = column(rows.search("boots", boost="size"), "pk")
     assert [pk for pk in ranked if pk < 5] == [1, 2, 3, 4] and ranked.index(3) < ranked.index(5)
+
+
+@each_tuning
+@pytest.mark.parametrize("field", [models.DateField, models.DateTimeField])
+def test_boost_favours_recent_rows(sized, monkeypatch, tuning, field):
+    counted_as = {
+        2031: 2031,
+        2026: 2026,
+        2025: 2025,
+        1950: 1950,
+        1066: 1900,
+        9999: 1900,
+        None: 1900,
+    }
+    days = [year and datetime(year, 1, 1, 12, tzinfo=UTC) for year in counted_as]
+    pairs = [("boots", day) for day in days] + [("boots " + "and more " * 20, days[1])]
+    tune(monkeypatch, tuning)
+    rows = sized(pairs, WordIndex("value"), ScoreIndex("size"), size=field(null=True))
+    plain = dict(rows.search("boots").values_list("pk", "search_rank"))
+    boosted = dict(rows.search("boots", boost="size").values_list("pk", "search_rank"))
+    for pk, year in enumerate(counted_as.values(), 1):
+        assert boosted[pk] / plain[pk] == pytest.approx(2 ** ((year - 2030) / 5), rel=0.005, abs=0)
+    # The better match of 2025 is ahead of the poor one of 2026.
+    assert list(boosted)[:5] == [1, 2, 3, 8, 4]
 
 
 def test_a_boost_may_be_computed(sized):

@@ -347,8 +347,11 @@ class Shop:
                 assert list(counts.items()) == list(expected.items()), (facet, self.story)
                 continue
             expected = Counter(value for own in lists for value in own)
-            assert counts.items() <= expected.items(), (facet, self.story)
-            assert list(counts.values()) == sorted(expected.values())[::-1][: facet.limit]
+            assert all(count == expected[key] for key, count in counts.items()), (facet, self.story)
+            largest = sorted(expected.values())[::-1][: facet.limit]
+            assert list(counts.values())[: len(largest)] == largest
+            # Only chosen values may follow.
+            assert len(counts) == len(largest) or len(kept) < len(filters), (facet, self.story)
 
     def facet(self, path):
         options = self.pick([{}, {"limit": 2}])

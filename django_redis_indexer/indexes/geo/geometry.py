@@ -1,7 +1,8 @@
 """Points, boxes and circles on a sphere, and the quadtree that orders them."""
 
 from dataclasses import dataclass
-from math import asin, atan, atan2, cos, degrees, hypot, pi, radians, sin, sqrt, tan
+from fractions import Fraction
+from math import asin, atan, atan2, cos, degrees, hypot, isfinite, pi, radians, sin, sqrt, tan
 
 from ...storage.encoding import PAIRS, PAST, SEP, Range, union
 
@@ -32,7 +33,10 @@ class Point:
 
 @dataclass(frozen=True, kw_only=True)
 class Box:
-    """Its edges are inside it. If west is greater than east, it crosses the antimeridian."""
+    """Its edges are inside it. If west is greater than east, it crosses the antimeridian.
+
+    A map that is panned or zoomed out gives edges that are off the globe. They are brought onto it.
+    """
 
     south: float
     west: float
@@ -40,10 +44,20 @@ class Box:
     east: float
 
     def __post_init__(self) -> None:
-        for name, limit in (("south", 90), ("west", 180), ("north", 90), ("east", 180)):
-            vars(self)[name] = _coordinate(name, getattr(self, name), limit)
-        if self.south > self.north:
-            raise ValueError(f"south ({self.south}) must not be above north ({self.north}).")
+        for name, edge in vars(self).items():
+            if not isfinite(float(edge)):
+                raise ValueError(f"{name} must be a finite number, not {edge!r}.")
+        south, west, north, east = map(float, (self.south, self.west, self.north, self.east))
+        if south > north:
+            raise ValueError(f"south ({south}) must not be above north ({north}).")
+        south, north = (max(-90.0, min(lat, 90.0)) for lat in (south, north))
+        west, east = (-180.0, 180.0) if east - west >= 360 else (_wrapped(west), _wrapped(east))
+        vars(self).update(south=south, west=west, north=north, east=east)
+
+
+def _wrapped(lon: float) -> float:
+    """The digits are wrapped as written, since in floats 300.1 - 360 is not -59.9."""
+    return lon if -180 <= lon <= 180 else float((Fraction(repr(lon)) + 180) % 360 - 180)
 
 
 def geodesic(start: Point, lat: float, lon: float) -> float:

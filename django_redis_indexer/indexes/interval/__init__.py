@@ -2,10 +2,9 @@
 
 from collections import UserList
 from collections.abc import Callable
-from contextlib import suppress
 from decimal import Context, localcontext
 from functools import cached_property
-from ipaddress import IPv4Address, IPv6Address, ip_address
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from math import floor
 from typing import Any
 
@@ -37,6 +36,7 @@ from ...storage.steps import Steps
 
 STABBING = Script(__package__, "stabbing")
 IPV4_END = 2**32
+Network = IPv4Network | IPv6Network
 _FAR = 2**150  # Past every IPv6 address, and within what encode_int() tells apart.
 _EXACT = Context(prec=2000, traps=[])
 
@@ -141,26 +141,22 @@ class IntervalIndex(Index):
         if value is None:
             raise ValueError("Cannot use None as a query value")
         first, last = self.columns
-        address = self._address(value)
-        if address is not None:
-            value = str(address) if self.kind == "ip" else int(address)
-        # Between two whole numbers, a range must hold both.
-        split = self.kind == "integer" and not isinstance(value, str) and value != floor(value)
-        below, above = (floor(value), floor(value) + 1) if split else (value, value)
+        network = self._network(value)
+        below, above = self._ends(value, network)
         bounds = [(first, "lte", below), (last, "gte", above)]
         key = first.encode(first.prepare(below))
         family = self._family(key)
-        low, high = key if not split else last.encode(above), family + NULL
-        if address is not None and self.kind == "ip":
+        low, high = key if above is below else last.encode(last.prepare(above)), family + NULL
+        if network is not None and self.kind == "ip":
             edges = (
                 ("0.0.0.0", "255.255.255.255") if family == "4" else ("::", "ffff:" * 7 + "ffff")
             )
             bounds += [(first, "gte", edges[0]), (last, "lte", edges[1])]
-        elif address is not None:
+        elif network is not None:
             # On number columns, a range is IPv4 if it ends within IPv4's numbers.
             edge = last.encode(last.prepare(IPV4_END))
-            low, high = (low, edge) if address.version == 4 else (max(low, edge), high)
-            bounds.append((last, "lt" if address.version == 4 else "gte", IPV4_END))
+            low, high = (low, edge) if network.version == 4 else (max(low, edge), high)
+            bounds.append((last, "lt" if network.version == 4 else "gte", IPV4_END))
 
         def sql(vendor: str) -> Q:
             return Q(*(where(*bound) for bound in bounds))
@@ -187,10 +183,27 @@ class IntervalIndex(Index):
         access = AccessPath(self.starts, classes)
         return Predicate(And(ends), sql, [access], (SortKey(self.width),), top=top)
 
-    def _address(self, value: Any) -> IPv4Address | IPv6Address | None:
-        if self.kind == "ip":
-            return ip_address(value.strip() if isinstance(value, str) else value)
-        if self.kind in ("integer", "decimal") and isinstance(value, str):
-            with suppress(ValueError):
-                return ip_address(value.strip())
-        return value if isinstance(value, IPv4Address | IPv6Address) else None
+    def _ends(self, value: Any, network: Network | None) -> tuple[Any, Any]:
+        """Return the least and the greatest value that a range must hold."""
+        if network is not None:
+            convert = str if self.kind == "ip" else int
+            return convert(network.network_address), convert(network.broadcast_address)
+        if self.kind == "integer" and not isinstance(value, str) and value != floor(value):
+            return floor(value), floor(value) + 1
+        return value, value
+
+    def _network(self, value: Any) -> Network | None:
+        """Return the addresses that a value stands for, or None if it is no address or network."""
+        if isinstance(value, Network):
+            return value
+        if isinstance(value, IPv4Address | IPv6Address):
+            return ip_network(value.packed)
+        if isinstance(value, str) and self.kind in ("ip", "integer", "decimal"):
+            try:
+                return ip_network(value.strip())
+            except ValueError as error:
+                if self.kind != "ip" and "/" not in value:
+                    return None  # It may be a number.
+                wanted = "an address, or a network such as 192.0.2.0/24"
+                raise ValueError(f"{self.field}__contains takes {wanted}: {error}.") from None
+        return ip_network(ip_address(value)) if self.kind == "ip" else None

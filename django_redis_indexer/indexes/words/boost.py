@@ -1,4 +1,6 @@
-"""A number of each row, such as its sales, that lifts its rank in a search."""
+"""A number or a date of each row, such as its sales, that lifts its rank in a search."""
+
+from datetime import date
 
 import numpy as np
 
@@ -11,6 +13,12 @@ from ...storage.packing import NULL_WORD, Numbers
 from ...storage.steps import Steps
 
 LIMIT = 1e18  # So that infinity leaves a rank that is a number.
+YEAR = 365.2425  # In days.
+GROWTH = 0.6931471805599453 / 5  # In a year. It is ln(2) / 5, so a lift doubles in five years.
+NEUTRAL_YEAR = 2030  # Its first day has a lift of 1.
+FIRST_YEAR, LAST_YEAR = 1900, 2100
+SQUARINGS = 16
+_EPOCH = date(1970, 1, 1)
 
 
 class Boost:
@@ -23,17 +31,38 @@ class Boost:
                 f'boost={name!r} needs ScoreIndex("{name}") on {schema.model._meta.label}, '
                 "and one value for each row."
             )
-        if (kind := cell.column.codec.kind) not in ("integer", "float", "decimal"):
-            raise ValueError(f"boost needs a number, and {name!r} holds {kind} values.")
-        self.cell, self.column = cell, schema.packed[cell]
+        kind = cell.column.codec.kind
+        if kind not in ("integer", "float", "decimal", "date", "datetime"):
+            raise ValueError(f"boost needs a number or a date, and {name!r} holds {kind} values.")
+        self.cell, self.column, self.kind = cell, schema.packed[cell], kind
 
     def lifts(self, segment: Segment, rows: Array) -> Steps[Array]:
         keys = yield from segment.layer_anyhow(self.column, 0, rows)
         assert isinstance(self.column.packing, Numbers)
         numbers = self.column.packing.numbers(keys)
+        if self.kind == "date":
+            return _by_date(numbers - _EPOCH.toordinal())
+        if self.kind == "datetime":
+            return _by_date(numbers / 86_400e6)
         numbers[(keys == NULL_WORD) | np.isnan(numbers)] = 0
-        # The power 3/16. Square roots give the same bits on every machine, and pow() may not.
-        eighth = np.sqrt(np.sqrt(np.sqrt(1 + np.minimum(abs(numbers), LIMIT))))
-        lifts = eighth * np.sqrt(eighth)
-        signed: Array = np.where(numbers < 0, 1 / lifts, lifts)
-        return signed
+        return _by_size(numbers)
+
+
+def _by_size(numbers: Array) -> Array:
+    # The power 3/16. Square roots give the same bits on every machine, and pow() may not.
+    eighth = np.sqrt(np.sqrt(np.sqrt(1 + np.minimum(abs(numbers), LIMIT))))
+    lifts = eighth * np.sqrt(eighth)
+    signed: Array = np.where(numbers < 0, 1 / lifts, lifts)
+    return signed
+
+
+def _by_date(days_since_epoch: Array) -> Array:
+    """Growth from a fixed day orders rows as decay from today would, and no rank ever drifts."""
+    years = _EPOCH.year + days_since_epoch / YEAR
+    # A later date is a placeholder, and must not outrank every real one. NULL's key is later still.
+    years[(years < FIRST_YEAR) | (years > LAST_YEAR)] = FIRST_YEAR
+    # Products give the same bits on every machine, and exp() may not.
+    lifts: Array = 1 + (years - NEUTRAL_YEAR) * (GROWTH / 2**SQUARINGS)
+    for _ in range(SQUARINGS):
+        lifts *= lifts
+    return lifts

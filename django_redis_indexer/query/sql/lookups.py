@@ -18,7 +18,7 @@ from ...schema.binding import Schema
 from ...schema.column_types import fields_behind
 from ...schema.expressions import is_overridden
 from ...storage.encoding import codec_for
-from ...text.collation import sort_key
+from ...text.collation import ORDERS, sort_key
 from ..advice import advise_own_lookup, joined
 from ..compat.subclasses import blended
 from ..compat.where_tree import (
@@ -41,7 +41,7 @@ from .matching import Matching, MatchingRelated
 
 _OPERATORS = {"gt": "> %s", "gte": ">= %s", "lt": "< %s", "lte": "<= %s"}
 _OPERATORS["range"] = "BETWEEN %s AND %s"
-_REFINED = ("text", "ip", "uuid", "integer", "human", "key")
+_REFINED = ("text", "ip", "uuid", "integer", *ORDERS, "key")
 
 
 def marked(mark: Any, vendor: str) -> Q:
@@ -174,7 +174,7 @@ class _AsIndexed:
         name, vendor = self.lookup_name, connection.vendor
         if self.kind == "integer":
             return self._integer(compiler, connection)  # type: ignore[no-any-return]
-        if self.kind != "human" and is_retyped(connection, fields_behind(self.lhs)):
+        if self.kind not in ORDERS and is_retyped(connection, fields_behind(self.lhs)):
             return self._usual(compiler, connection)  # type: ignore[no-any-return]
         if self.kind == "text" and name not in ("exact", "in", *_OPERATORS):
             return compiler.compile(TextMatch(self.lhs, name, str(self.rhs)))  # type: ignore[no-any-return]
@@ -188,8 +188,8 @@ class _AsIndexed:
         sql, params = compiler.compile(Sortable(self.lhs, self.kind))
         codec: Any = codec_for(self.lhs.output_field)
         keys = (
-            map(sort_key, values)
-            if self.kind == "human"
+            (sort_key(v, self.kind) for v in values)
+            if self.kind in ORDERS
             else (v and codec.encode(v) for v in values)
         )
         return f"{sql} {_OPERATORS[name]}", (*params, *keys)

@@ -14,6 +14,7 @@ from ...schema.as_indexed import SQL, Sortable, sort_terms
 from ...schema.binding import Schema
 from ...schema.column_types import fields_behind
 from ...schema.paths import can_be_null
+from ...text.collation import ORDERS
 from ..compat import queries, subclasses, where_tree
 from ..compat.queries import BaseQuery
 from ..marks import OwnLookup
@@ -29,7 +30,7 @@ class _UnlessRetyped(Sortable):
 
     def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
         (column,) = self.get_source_expressions()
-        if self.kind != "human" and is_retyped(connection, fields_behind(column)):
+        if self.kind not in ORDERS and is_retyped(connection, fields_behind(column)):
             return compiler.compile(column)  # type: ignore[no-any-return]
         return super().as_sql(compiler, connection, *args, **kwargs)
 

@@ -1,7 +1,7 @@
 """Facets and aggregates in SQL, with the results that Redis gives."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -30,11 +30,13 @@ from ...schema.expressions import is_overridden
 from ...schema.paths import Column, InvalidDeclaration, canonical_path, resolve_column, split_path
 from ...storage.encoding import has_conversion
 from ..compat import queries
-from ..summaries import aggregated_cell, default_of, in_order, largest_first, sort_cell
+from ..summaries import aggregated_cell, default_of, largest_first, sort_cell
 from .query import IndexedQuery
 
 
-def facet(rows: QuerySet[Any], schema: Schema, name: str, limit: int | None) -> dict[Any, int]:
+def facet(
+    rows: QuerySet[Any], schema: Schema, name: str, limit: int | None, choices: Sequence[Any]
+) -> dict[Any, int]:
     column = None
     with suppress(InvalidDeclaration):  # An annotation, or a type that no index holds.
         column = (
@@ -44,8 +46,8 @@ def facet(rows: QuerySet[Any], schema: Schema, name: str, limit: int | None) -> 
         if column.is_array:
             return _element_counts(rows, schema, column, limit)
     elif column and column.kind != "point":
-        counts = in_order(schema, column.path, _value_counts(rows, schema, column))
-        return largest_first(column, rows.db, counts, limit)
+        counts = _value_counts(rows, schema, column)
+        return largest_first(schema, column, rows.db, counts, limit, choices)
     joins = any(field.is_relation for field in split_path(schema.model, name)[0])
     groups = _groups(rows, schema, name, joins)
     field = rows.query.clone().resolve_ref(name).output_field
