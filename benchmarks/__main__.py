@@ -21,6 +21,7 @@ SUITES = {
     "relevance": ("cities", "mistakes", "fts5"),
     "writes": (),
     "sync": ("writers", "pause", "parent", "restart", "outside", "snapshot"),
+    "quiet": (),
     "build": ("speed", "memory"),
     "scale": ("partitions", "delayed", "tenfold"),
     "shop": ("pages", "rebuild", "save"),

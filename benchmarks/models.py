@@ -214,3 +214,16 @@ class Text(models.Model):
 
 
 TABLES = {"places": Place, "networks": Network, "definitions": Definition}
+
+
+def quiet_model(number):
+    members = {
+        "__module__": __name__,
+        "name": models.CharField(max_length=50),
+        "rank": models.BigIntegerField(db_index=True),
+        "redis_objects": RedisManager(ScoreIndex("rank"), WordIndex("name")),
+    }
+    return type(f"Quiet{number}", (models.Model,), members)
+
+
+QUIET_MODELS = [quiet_model(number) for number in range(10)]

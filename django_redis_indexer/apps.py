@@ -12,7 +12,7 @@ from .db import tables
 from .maintenance import lifecycle
 from .schema.as_indexed import register_functions
 from .schema.registry import schemas
-from .sync import capture, cursors, handlers
+from .sync import capture, cursors, handlers, sessions
 
 
 class RedisIndexerConfig(AppConfig):
@@ -27,6 +27,7 @@ class RedisIndexerConfig(AppConfig):
             if connection.connection is not None:
                 _install_tracker(connection)
         cursors.install()
+        handlers.mark_saves()
         handlers.connect()
         setting_changed.connect(_follow_setting)
         post_migrate.connect(_restore_triggers, self)
@@ -38,6 +39,7 @@ def _install_tracker(connection: Any, **kwargs: Any) -> None:
         capture.tracker_of(connection)
         cursors.track_copy(connection)
         connection.redis_indexer_began = False
+        sessions.stateful.discard(connection)
 
 
 def _follow_setting(setting: str, **kwargs: Any) -> None:

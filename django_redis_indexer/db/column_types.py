@@ -14,6 +14,7 @@ from ..schema.column_types import (
     declared_difference,
     type_difference,
 )
+from .catalog import TABLES, Catalog
 from .connections import Connection, execute, in_transaction, placeholders, run_hooks
 from .triggers.sqlite import listed_terms
 
@@ -21,11 +22,11 @@ from .triggers.sqlite import listed_terms
 Definition = tuple[str, str, bool | None]
 
 # A domain compares as the type that it is made from.
-_POSTGRESQL = """SELECT name, attname,
+_POSTGRESQL = f"""SELECT name, attname,
     CASE typtype WHEN 'd' THEN format_type(typbasetype, typtypmod)
         ELSE format_type(atttypid, atttypmod) END,
     coalesce(nullif(collname, 'default'), ''), collisdeterministic
-    FROM unnest(%s::text[]) name
+    FROM unnest({TABLES}) name
     JOIN pg_attribute ON attrelid = to_regclass(name) AND attnum > 0
     JOIN pg_type ON pg_type.oid = atttypid
     LEFT JOIN pg_collation ON pg_collation.oid = attcollation
@@ -50,7 +51,12 @@ def note_redefinition(connection: Connection) -> None:
     _redefining.add(connection)
 
 
-def is_retyped(connection: Connection, fields: Sequence[Any], stamp: object = None) -> bool:
+def is_retyped(
+    connection: Connection,
+    fields: Sequence[Any],
+    stamp: object = None,
+    catalog: Catalog | None = None,
+) -> bool:
     """Tell whether any is undeclared(). The catalog is read once, and again for a new ``stamp``."""
     alias = connection.alias
     if connection in _redefining:
@@ -60,16 +66,18 @@ def is_retyped(connection: Connection, fields: Sequence[Any], stamp: object = No
         _known.clear()
     known = {field: _known.get((alias, field)) for field in fields if _has_column(field)}
     if stale := [f for f, seen in known.items() if not seen or stamp not in (None, seen[0])]:
-        found = undeclared(connection, stale)
+        found = undeclared(connection, stale, catalog)
         for field in stale:
             known[field] = _known[alias, field] = stamp, found.get(field)
     return any(seen and seen[1] for seen in known.values())
 
 
-def retyped_cells(connection: Connection, schema: Schema, stamp: object = None) -> frozenset[Cell]:
+def retyped_cells(
+    connection: Connection, schema: Schema, stamp: object = None, catalog: Catalog | None = None
+) -> frozenset[Cell]:
     """Return the cells that must not be compared. Those of words and of a human order may."""
     fields = [field for column in schema.columns.values() for field in column.behind]
-    if not is_retyped(connection, fields, stamp):
+    if not is_retyped(connection, fields, stamp, catalog):
         return frozenset()
     paths = [path for path, each in schema.columns.items() if is_retyped(connection, each.behind)]
     names = {f"{prefix}{path}" for path in paths for prefix in ("", "digest:", "array:")}
@@ -80,10 +88,12 @@ def retyped_cells(connection: Connection, schema: Schema, stamp: object = None) 
     )
 
 
-def undeclared(connection: Connection, fields: Iterable[Any]) -> dict[Any, Difference]:
+def undeclared(
+    connection: Connection, fields: Iterable[Any], catalog: Catalog | None = None
+) -> dict[Any, Difference]:
     """Return the fields whose columns compare unlike an index, in a way that they do not state."""
     tables = {f: f.model._meta.db_table for f in fields if _has_column(f)}
-    definitions = _definitions(connection, sorted(set(tables.values()))) if tables else {}
+    definitions = _definitions(connection, sorted(set(tables.values())), catalog) if tables else {}
     found = {}
     for field, table in tables.items():
         key = table.lower(), field.column.lower()
@@ -101,15 +111,17 @@ def _has_column(field: Any) -> bool:
     return hasattr(field, "model") and field in field.model._meta.concrete_fields
 
 
-def _definitions(connection: Connection, tables: list[str]) -> dict[tuple[str, str], Definition]:
+def _definitions(
+    connection: Connection, tables: list[str], catalog: Catalog | None
+) -> dict[tuple[str, str], Definition]:
     """The keys are the names of a table and a column, in lower case."""
     rows: list[Any] = []
     names = placeholders(len(tables))
     if connection.vendor == "postgresql":
         run_hooks(connection)
         quoted = {connection.ops.quote_name(table): table for table in tables}
-        found = execute(connection, _POSTGRESQL, [list(quoted)])
-        rows = [(quoted[name], *rest) for name, *rest in found]
+        found = (catalog or Catalog(connection, tables)).ask(_POSTGRESQL)
+        rows = [(quoted[name], *rest) for name, *rest in found if name in quoted]
     elif connection.vendor == "mysql":
         rows = [(*row, "", None) for row in execute(connection, _MYSQL.format(names), tables)]
     elif connection.vendor == "sqlite":

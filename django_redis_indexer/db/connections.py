@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from typing import Any
 
 from django.core.signals import request_started
@@ -12,6 +13,10 @@ from django.db import DatabaseError, DataError, connections
 Connection = Any  # Django's DatabaseWrapper, whose subclasses differ by vendor.
 Run = Callable[[Connection, str, Sequence[Any]], list[Any]]  # execute() or execute_logged().
 LOCK_SECONDS = 1
+# True while a statement runs that the ORM or this library wrote, as opposed to a raw one.
+is_generated_sql: ContextVar[bool] = ContextVar("redis_indexer_generated", default=False)
+_SHORT_LOCK_WAITS = "SET LOCAL lock_timeout = '200ms'"
+_UNDO = "ROLLBACK TO redis_indexer; RELEASE redis_indexer"
 _NO_SUCH_SAVEPOINT = 1305
 # A subquery with several rows, a function that raises, and a number out of range.
 _BAD_VALUES = {"21000", 1242, "P0001", 1644, 1690}
@@ -33,9 +38,13 @@ def execute(connection: Connection, sql: str, params: Any = None) -> list[Any]:
 
 
 def execute_logged(connection: Connection, sql: str, params: Sequence[Any]) -> list[Any]:
-    with connection.cursor() as cursor:
-        cursor.execute(sql, params)
-        return list(cursor.fetchall())
+    token = is_generated_sql.set(True)
+    try:
+        with connection.cursor() as cursor:
+            cursor.execute(sql, params)
+            return list(cursor.fetchall())
+    finally:
+        is_generated_sql.reset(token)
 
 
 def run_hooks(connection: Connection) -> None:
@@ -162,6 +171,10 @@ def may_be_loading() -> bool:
     return this_thread() in _loading
 
 
+def unshared_with_forks(connection: Connection) -> AbstractContextManager[None]:
+    return left_as_found(connection) if may_be_loading() else nullcontext()
+
+
 @contextmanager
 def left_as_found(connection: Connection) -> Iterator[None]:
     """Leave no connection or pool open that is closed now, since forks would share it."""
@@ -185,7 +198,7 @@ def borrowed(connection: Connection) -> Iterator[Connection]:
     if not connection.in_atomic_block:
         connection.close_if_health_check_failed()
     run_hooks(connection)
-    with savepoint(connection, "SET LOCAL lock_timeout = '200ms'"):
+    with savepoint(connection, _SHORT_LOCK_WAITS):
         yield connection
 
 
@@ -199,7 +212,25 @@ def savepoint(connection: Connection, first: str = "") -> Iterator[None]:
     try:
         yield
     finally:
-        execute(connection, "ROLLBACK TO redis_indexer; RELEASE redis_indexer")
+        execute(connection, _UNDO)
+
+
+def select_aside(connection: Connection, sql: str) -> Any:
+    """Return one value from PostgreSQL as within borrowed(), but in one round trip."""
+    # psycopg2 gives only the result of the last statement.
+    if not in_transaction(connection) or connection.Database.__name__ == "psycopg2":
+        with borrowed(connection):
+            return execute(connection, sql)[0][0]
+    run_hooks(connection)
+    try:
+        with connection.wrap_database_errors, closing(connection.create_cursor()) as cursor:
+            cursor.execute(f"SAVEPOINT redis_indexer; {_SHORT_LOCK_WAITS}; {sql}; {_UNDO}")
+            while not cursor.description:
+                cursor.nextset()
+            return cursor.fetchone()[0]
+    except DatabaseError:
+        execute(connection, _UNDO)
+        raise
 
 
 def outside_transaction(connection: Connection) -> AbstractContextManager[Connection]:
@@ -234,7 +265,7 @@ def transaction(connection: Connection) -> Iterator[None]:
     execute(connection, begin.get(connection.vendor, "BEGIN"))
     try:
         if connection.vendor == "postgresql":
-            execute(connection, "SET LOCAL lock_timeout = '200ms'")
+            execute(connection, _SHORT_LOCK_WAITS)
         yield
         execute(connection, "COMMIT")
     except BaseException:

@@ -1,94 +1,84 @@
 """Tell a database from its copies, which have the same name and the same rows.
 
-Everything is asked of the server. The HOST in the settings says nothing: one process may go
-through a pooler and another not.
+Everything is asked of the server, and no address plays a part. Those change at every restart of a
+pod, differ between a pooler and a direct connection, and are equal on some hosts' branches.
 """
 
 import os
-import socket
+import re
 from typing import Any, NamedTuple
 
+from ..schema.sources import digest
 from .connections import Connection, execute, is_in_memory
 from .tables import STATE
-
-MAX_PLACES = 32
 
 
 class Identity(NamedTuple):
     """The database that a connection has reached."""
 
-    lineage: str  # Changed by a dump and restore. On PostgreSQL, a physical copy keeps it.
-    run: int = 0  # When the PostgreSQL server started, in microseconds.
-    place: str = ""  # Where it listens.
+    lineage: str  # Changed by a dump and restore. A physical copy keeps it.
+    started: int = 0  # When the PostgreSQL server did, in microseconds.
+
+    @property
+    def run(self) -> str:
+        """Names one server from its start, or on MySQL for as long as it stays on one host."""
+        return str(self.started or digest(self.lineage))
+
+    def may_continue(self, earlier: "Identity") -> bool:
+        """Tell whether this has the files of another: it is a restart, a failover or a copy."""
+        if self.started:  # A role may be unable to read the system identifier, which comes first.
+            short, long = sorted([f"/{self.lineage}", f"/{earlier.lineage}"], key=len)
+            return long.endswith(short)
+        return _HOST_AND_PORT.sub("", self.lineage) == _HOST_AND_PORT.sub("", earlier.lineage)
 
 
-class Owner(NamedTuple):
-    """The database that an index belongs to, as its state row records it."""
-
-    lineage: str
-    run: int
-    places: list[str]  # Processes may reach one server at several addresses.
-
-    @classmethod
-    def of(cls, here: Identity) -> "Owner":
-        return cls(here.lineage, here.run, [here.place])
-
-    def matches(self, here: Identity) -> bool:
-        restarted = here.run > self.run and here.place in self.places
-        return here.lineage == self.lineage and (here.run == self.run or restarted)
-
-    def seen_as(self, here: Identity) -> "Owner":
-        """Return what to record, so that the next restart is recognised too."""
-        if here.run != self.run:
-            return Owner.of(here)
-        if here.place in self.places:
-            return self
-        return self._replace(places=[*self.places, here.place][-MAX_PLACES:])
-
-
+_HOST_AND_PORT = re.compile(r"^\S+ \d+ ")  # How a lineage starts on MySQL.
+_STARTED = "(extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint"
 # Cheap enough for every look at the state table ``s``, and different whenever the identity is.
 # The file's path has the oid of the database.
-_TOKENS = {
-    "postgresql": "concat(pg_postmaster_start_time(), pg_relation_filepath(s.tableoid), "
-    "' ', inet_server_addr())",
+TOKENS = {
+    "postgresql": f"concat({_STARTED}, pg_relation_filepath(s.tableoid), "
+    "has_function_privilege('pg_control_system()', 'EXECUTE'))",
     "mysql": "CONCAT_WS(' ', @@hostname, @@port, @@datadir, DATABASE())",
+    "sqlite": "''",
 }
-_POSTGRESQL = f"""SELECT
-    concat_ws('/', system_identifier, pg_database.oid, '{STATE}'::regclass::oid),
-    (extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint,
-    host(inet_server_addr()), current_setting('port')
-    FROM pg_control_system(), pg_database WHERE datname = current_database()
-"""
 _known: dict[tuple[Any, ...], Identity] = {}
 
 
-def token_sql(connection: Connection) -> str:
-    return _TOKENS.get(connection.vendor, "''")
-
-
-def of_token(connection: Connection, token: str) -> Identity:
-    """Like identify(), but the server is asked only the first time that it gives a token."""
+def identify(connection: Connection, token: str = "") -> Identity:
+    """Give the value of TOKENS if it is at hand. The server is asked once for each."""
+    if connection.vendor == "sqlite":  # Its path is already compared, as the database's name.
+        return Identity("memory" if is_in_memory(connection) else f"inode {_inode(connection)}")
     if not token:
-        return identify(connection)
+        row = (
+            f"SELECT '{STATE}'::regclass AS tableoid"
+            if connection.vendor != "mysql"
+            else "SELECT 1"
+        )
+        ((token,),) = execute(connection, f"SELECT {TOKENS[connection.vendor]} FROM ({row}) s")
     key = connection.settings_dict["HOST"], connection.settings_dict["PORT"], token
-    if key not in _known:
-        _known[key] = identify(connection)
+    if key not in _known and connection.vendor == "mysql":
+        ((used,),) = execute(connection, "SELECT DATABASE()")  # USE may have changed it.
+        _known[key] = Identity(f"{_mysql_lineage(connection)} {used}")
+    elif key not in _known:
+        system = "(pg_control_system()).system_identifier" if token.endswith("t") else "NULL"
+        sql = f"""SELECT concat_ws('/', {system}, oid, '{STATE}'::regclass::oid), {_STARTED}
+            FROM pg_database WHERE datname = current_database()"""
+        _known[key] = Identity(*execute(connection, sql)[0])
     return _known[key]
 
 
-def identify(connection: Connection) -> Identity:
-    if connection.vendor == "postgresql":
-        ((lineage, run, address, port),) = execute(connection, _POSTGRESQL)
-        if address is None or address == "::1" or address.startswith("127."):
-            address = socket.gethostname()  # Every machine has those addresses.
-        return Identity(lineage, run, f"{address}:{port}")
+def condition(here: Identity) -> str:
+    """Return SQL to add to a statement's tests, which holds only during the same run."""
+    return f" AND {_STARTED} = {here.started:d}" if here.started else ""
+
+
+def uptime(connection: Connection) -> float:
+    """Return the seconds since the server started."""
     if connection.vendor == "mysql":
-        ((used,),) = execute(connection, "SELECT DATABASE()")  # USE may have changed it.
-        return Identity(f"{_mysql_lineage(connection)} {used}")
-    # SQLite's path is already compared, as the database's name.
-    if is_in_memory(connection):
-        return Identity("memory")
-    return Identity(f"inode {_inode(connection)}")
+        return float(_show(connection, "STATUS", "Uptime")["Uptime"]) + 1
+    sql = "SELECT extract(epoch FROM clock_timestamp() - pg_postmaster_start_time())"
+    return float(execute(connection, sql)[0][0])
 
 
 def _inode(connection: Connection) -> int:
@@ -115,7 +105,7 @@ def _show(connection: Connection, kind: str, *names: str) -> dict[str, str]:
     return dict(execute(connection, f"SHOW GLOBAL {kind} WHERE Variable_name IN ({listed})"))
 
 
-def is_replica(connection: Connection, of: Owner | None) -> bool:
+def is_replica(connection: Connection, same_files: bool = True) -> bool:
     """Tell whether the server follows another, as a copy that was restored once does not."""
     if connection.vendor == "postgresql":
         ((standby, subscribed),) = execute(
@@ -123,9 +113,8 @@ def is_replica(connection: Connection, of: Owner | None) -> bool:
             "SELECT pg_is_in_recovery(), "
             f"EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = '{STATE}'::regclass)",
         )
-        # The standby of a restored dump has the owner's state row too, but another lineage.
-        same_lineage = standby and (not of or of.lineage == identify(connection).lineage)
-        return bool(same_lineage or subscribed)
+        # The standby of a restored dump has the owner's state row too, but not its files.
+        return bool((standby and same_files) or subscribed)
     if connection.vendor == "mysql":
         running = _show(connection, "STATUS", "Slaves_running")
         # Only MariaDB tells an ordinary user whether it replicates.

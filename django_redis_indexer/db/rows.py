@@ -7,6 +7,7 @@ from contextlib import nullcontext, suppress
 from copy import copy
 from functools import lru_cache
 from itertools import chain
+from math import inf
 from operator import itemgetter
 from textwrap import shorten
 from typing import Any
@@ -516,14 +517,21 @@ class Loader(_ByKeys):
         rows = self.key_list.sql.replace(_KEYS, "1 = 1") + (f" LIMIT {at_most}" if at_most else "")
         return int(execute(connection, f"SELECT COUNT(*) FROM ({rows}) counted", ())[0][0])
 
-    def affected(self, connection: Connection, source: Source, keys: Iterable[Any]) -> list[str]:
-        """Return the ids of the rows that a change to these keys of a source may have changed."""
+    def affected(
+        self, connection: Connection, source: Source, keys: Iterable[Any], most: float = inf
+    ) -> list[str]:
+        """Return the ids of the rows that a change to these keys of a source may have changed.
+
+        If they are more than ``most``, some may be left out, but more than that are returned.
+        """
         key, keys = self.schema.key, source.as_in_path(keys)
         if not keys or source.path == "pk" or _spells_key(source, key.fields):
             return [key.id_of(values) for values in keys]
         values = [value for (value,) in keys]
         rows: QuerySet[Any] = QuerySet(self.schema.model).filter(_Among(F(source.path), values))
-        return Keys(self.schema, rows, connection).ids(connection)
+        select = Keys(self.schema, rows.distinct() if most < inf else rows, connection)
+        select.sql += f" LIMIT {int(most) + 1}" if most < inf else ""
+        return select.ids(connection)
 
 
 def _require_about_a_value(error: Exception) -> None:

@@ -11,9 +11,18 @@ from typing import Any, NamedTuple
 from django.db import IntegrityError
 
 from . import identity
+from .catalog import Catalog
 from .connections import Connection, execute, is_in_memory
-from .identity import Identity, Owner
+from .identity import Identity
 from .tables import STATE
+
+# The database's name. SQLite has none, and goes by its file's.
+_NAMES = {"postgresql": "current_database()", "mysql": "DATABASE()", "sqlite": "''"}
+# Changes whenever the row ``s``, or the database that it is in, does.
+TOKENS = {
+    vendor: f"concat_ws(' ', s.epoch, s.counter, s.table_ids, {name}, {identity.TOKENS[vendor]})"
+    for vendor, name in _NAMES.items()
+} | {"sqlite": "s.epoch || s.counter || coalesce(s.table_ids, '')"}
 
 
 class GenerationInfo(NamedTuple):
@@ -49,15 +58,21 @@ class State:
         return _decoded(self.notes)
 
     @property
-    def owner(self) -> Owner | None:
+    def owner(self) -> Identity | None:
+        """The server that last took the keys, as far as this database knows."""
         found = self.noted.get("owner")
-        return Owner(**found) if found else None
+        return Identity(found["lineage"], found["run"]) if found else None
 
     @property
     def is_own(self) -> bool:
-        """False for a row that came with a copy of another database, such as a test clone."""
+        """False for a row that came with a dump or a test clone. See also sync/ownership.py."""
         owner = self.owner
-        return self.same_name and (not owner or owner.matches(self.here))
+        return self.same_name and (not owner or self.here.may_continue(owner))
+
+
+def owner_note(here: Identity) -> dict[str, Any]:
+    """Layout 2's code reads it during an upgrade, and needs the list."""
+    return {"owner": {"lineage": here.lineage, "run": here.started, "places": []}}
 
 
 @lru_cache(maxsize=256)
@@ -65,21 +80,9 @@ def _decoded(notes: str) -> dict[str, Any]:
     return dict(json.loads(notes or "{}"))
 
 
-def _here(connection: Connection) -> str:
-    """Return SQL for the database's name. SQLite has none, and goes by its file's."""
-    return {"postgresql": "current_database()", "mysql": "DATABASE()"}.get(connection.vendor, "''")
-
-
-def _token(connection: Connection) -> str:
-    if connection.vendor == "sqlite":
-        return "s.epoch || s.counter || coalesce(s.table_ids, '')"
-    where = f"{_here(connection)}, {identity.token_sql(connection)}"
-    return f"concat_ws(' ', s.epoch, s.counter, s.table_ids, {where})"
-
-
 def token_sql(connection: Connection, label: str) -> str:
     """Return an expression that changes whenever the state, or the database it is in, does."""
-    return f"(SELECT {_token(connection)} FROM {STATE} s WHERE s.label = '{label}')"
+    return f"(SELECT {TOKENS[connection.vendor]} FROM {STATE} s WHERE s.label = '{label}')"
 
 
 def _parse(connection: Connection, row: Any) -> State:
@@ -92,7 +95,7 @@ def _parse(connection: Connection, row: Any) -> State:
         _generation(live),
         _generation(building),
         notes or "",
-        here=identity.of_token(connection, server),
+        here=identity.identify(connection, server),
         same_name=database == (name or _file_name(connection)),
         token=token,
     )
@@ -121,7 +124,9 @@ def _file_name(connection: Connection) -> str:
 
 
 def database_name(connection: Connection) -> str:
-    return execute(connection, f"SELECT {_here(connection)}")[0][0] or _file_name(connection)
+    return execute(connection, f"SELECT {_NAMES[connection.vendor]}")[0][0] or _file_name(
+        connection
+    )
 
 
 def read(connection: Connection, label: str) -> State | None:
@@ -129,15 +134,15 @@ def read(connection: Connection, label: str) -> State | None:
     return found if found and found.is_own else None
 
 
-def read_any(connection: Connection, label: str) -> State | None:
+def read_any(connection: Connection, label: str, catalog: Catalog | None = None) -> State | None:
     """Return the row even if it is another database's, whose keys must be left alone."""
+    vendor = connection.vendor
     sql = (
         "SELECT label, epoch, database_name, counter, live, building, table_ids, "
-        f"{_here(connection)}, {identity.token_sql(connection)}, {_token(connection)} "
-        f"FROM {STATE} s WHERE label = %s"
+        f"{_NAMES[vendor]}, {identity.TOKENS[vendor]}, {TOKENS[vendor]} FROM {STATE} s"
     )
-    rows = execute(connection, sql, [label])
-    return _parse(connection, rows[0]) if rows else None
+    rows = catalog.ask(sql) if catalog else execute(connection, f"{sql} WHERE label = %s", [label])
+    return next((_parse(connection, row) for row in rows if row[0] == label), None)
 
 
 def labels(connection: Connection) -> list[str]:
@@ -150,13 +155,13 @@ def ensure(connection: Connection, label: str) -> State:
         if state:
             stale = f"DELETE FROM {STATE} WHERE label = %s AND epoch = %s"
             execute(connection, stale, [label, state.epoch])
-        notes = json.dumps({"owner": Owner.of(identity.identify(connection))._asdict()})
+        here = identity.identify(connection)
         with suppress(IntegrityError):
             execute(
                 connection,
                 f"INSERT INTO {STATE} (label, epoch, database_name, counter, table_ids) "
                 "VALUES (%s, %s, %s, 0, %s)",
-                [label, _new_epoch(), database_name(connection), notes],
+                [label, _new_epoch(), database_name(connection), json.dumps(owner_note(here))],
             )
     return state
 
@@ -167,7 +172,7 @@ def _new_epoch() -> str:
 
 def start_epoch(connection: Connection, old: State) -> bool:
     """Make a copied row this database's own, unless another process has."""
-    notes = json.dumps(old.noted | {"owner": Owner.of(old.here)._asdict()})
+    notes = json.dumps(old.noted | owner_note(old.here))
     return _update(
         connection,
         "epoch = %s, table_ids = %s, building = NULL WHERE label = %s AND epoch = %s",

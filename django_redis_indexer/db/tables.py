@@ -6,6 +6,7 @@ They have no models, so flush, dumpdata and database routers leave them alone.
 from importlib import import_module
 
 from ..exceptions import IndexUnavailable
+from .catalog import Catalog
 from .connections import Connection, execute
 
 STATE = "redis_indexer_state"
@@ -27,12 +28,12 @@ def create(connection: Connection) -> None:
     log.apply(connection)
 
 
-def exist(connection: Connection) -> bool:
+def exist(connection: Connection, catalog: Catalog | None = None) -> bool:
     """Ask without a failing statement, which would abort a transaction on PostgreSQL."""
     question = {
-        "postgresql": "SELECT 1 WHERE to_regclass(%s) IS NOT NULL",
-        "sqlite": "SELECT 1 FROM sqlite_master WHERE name = %s",
+        "postgresql": f"SELECT 1 WHERE to_regclass('{STATE}') IS NOT NULL",
+        "sqlite": f"SELECT 1 FROM sqlite_master WHERE name = '{STATE}'",
         "mysql": "SELECT 1 FROM information_schema.tables "
-        "WHERE table_schema = DATABASE() AND table_name = %s",
+        f"WHERE table_schema = DATABASE() AND table_name = '{STATE}'",
     }.get(connection.vendor)
-    return question is not None and bool(execute(connection, question, [STATE]))
+    return question is not None and bool((catalog or Catalog(connection, ())).ask(question))

@@ -1,22 +1,21 @@
 """Whether a database session sees the very rows that an index holds.
 
-It does not if a table has row-level security, if a view may show each session other rows, or if the
+It does not if row-level security binds it, if a view may show each session other rows, or if a
 table's name leads to another schema.
 """
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from django.db import connections
-from django.db.backends.utils import split_identifier
 
 from ..exceptions import IndexUnavailable
 from . import state, triggers
+from .catalog import TABLES, Catalog, literal
 from .connections import Connection, execute, left_as_found, private, run_hooks
 from .state import State
 from .tables import STATE
-from .triggers.postgresql import literal
 
 
 class NotVisible(IndexUnavailable):
@@ -28,6 +27,7 @@ class Table(NamedTuple):
     oid: int
     schema: str
     row_security: bool
+    binds: bool  # Whether that applies to this session.
     temporary: bool
     readable: bool
     shadowed: bool  # Whether another schema has a table of this name.
@@ -46,6 +46,10 @@ class View(NamedTuple):
     private_views: tuple[tuple[str, str], ...] = ()  # Each with why its rows depend on the session.
 
     @property
+    def has_policies(self) -> bool:
+        return any(table.row_security for table in self.tables)
+
+    @property
     def key(self) -> tuple[object, ...]:
         """Sessions with the same key read the same index."""
         return self.state_schema, *(table.oid for table in self.tables)
@@ -53,11 +57,12 @@ class View(NamedTuple):
 
 _KINDS = "('r', 'p', 'v', 'm', 'f')"  # Whatever a SELECT can read.
 _RESOLVE = f"""SELECT name, c.oid, c.relnamespace::regnamespace::text, c.relrowsecurity,
-    c.relpersistence = 't', has_table_privilege(c.oid, 'SELECT'), EXISTS (
+    row_security_active(c.oid), c.relpersistence = 't', has_table_privilege(c.oid, 'SELECT'),
+    EXISTS (
         SELECT FROM pg_class o
         WHERE o.relname = c.relname AND o.oid <> c.oid AND o.relkind IN {_KINDS} OFFSET 0
     ), c.relkind = 'v'
-    FROM unnest(%s::text[]) name,
+    FROM unnest({TABLES} || '{STATE}'::text) name,
     LATERAL (SELECT * FROM pg_class WHERE oid = to_regclass(name) OFFSET 0) c
 """  # OFFSET 0 keeps the planner to the catalog's indexes, which matters with many schemas.
 # What a view reads, itself or through other views, that may differ from one session to the next.
@@ -93,26 +98,7 @@ def tables_in(current: State) -> list[str]:
     return [*(json.loads(source)[0] for source in sources), *current.noted.get("schemas", ())]
 
 
-def token_sql(connection: Connection, tables: Sequence[str]) -> str | None:
-    """Return an expression that changes whenever a look at the catalog could find something new.
-
-    It is NULL for a view or a table with children, and there is none for other databases.
-    """
-    if connection.vendor != "postgresql":
-        return None
-    oids = [f"to_regclass({literal(connection.ops.quote_name(name))})" for name in tables]
-    among = f"= ANY (ARRAY[{', '.join(oids)}]::oid[])"
-    names = ", ".join(literal(split_identifier(name)[1]) for name in tables)
-    return f"""(
-        SELECT string_agg(concat_ws(' ', oid, relfilenode, relrowsecurity, oid {among}), ' ')
-        || (SELECT concat(' ', sum(xmin::text::bigint)) FROM pg_trigger WHERE tgrelid {among})
-        || (SELECT concat(' ', sum(xmin::text::bigint)) FROM pg_attribute WHERE attrelid {among})
-        FROM pg_class WHERE relname IN ({names})
-        HAVING NOT bool_or(relhassubclass OR relkind = 'v' AND oid {among})
-    )""".replace("%", "%%")
-
-
-def look(connection: Connection, tables: Iterable[str]) -> View:
+def look(connection: Connection, tables: Sequence[str], catalog: Catalog | None = None) -> View:
     if connection.vendor == "mysql":
         ((used,),) = execute(connection, "SELECT DATABASE()")
         # Whether names keep their case is up to the server.
@@ -122,7 +108,7 @@ def look(connection: Connection, tables: Iterable[str]) -> View:
         return View()
     run_hooks(connection)
     names = list(dict.fromkeys(map(connection.ops.quote_name, tables)))
-    found = {row[0]: Table(*row) for row in execute(connection, _RESOLVE, [[STATE, *names]])}
+    found = {row[0]: Table(*row) for row in (catalog or Catalog(connection, tables)).ask(_RESOLVE)}
     seen = tuple(found[name] for name in names if name in found)
     views = {table.name: _PRIVATE.format(table.oid) for table in seen if table.is_view}
     tests = [
@@ -144,10 +130,10 @@ def look(connection: Connection, tables: Iterable[str]) -> View:
 def require_whole(view: View, label: str) -> None:
     """Raise unless an index could hold what the session sees. It need not be built."""
     for table in view.tables:
-        if table.row_security:
+        if table.binds:
             raise NotVisible(
-                f"The table {table.name} has row-level security, which Redis cannot enforce, "
-                f"so {label} cannot use an index."
+                f"The table {table.name} has row-level security that binds this session. Redis "
+                f"cannot enforce that, so the session cannot use the index of {label}."
             )
         if table.temporary:
             raise NotVisible(f"A temporary table hides {table.name}, which {label} reads.")

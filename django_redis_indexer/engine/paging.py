@@ -15,7 +15,7 @@ from .matching import Collector, Matches, collect
 from .planner import Plan
 from .ranges import RankRange
 from .reader import Reader
-from .scores import Hit, Score, sort
+from .scores import Hit, Order, Score, sort
 from .segments import LargeSegment, Segment
 from .structures import Cell
 
@@ -52,7 +52,7 @@ def page(
         found = yield from RankRange(access, plan).page(reader, start, stop, ids_suffice)
         if found is not None:
             return found
-    scores = [*scores, *[by for by, *_ in order if isinstance(by, Score) and by not in scores]]
+    scores = with_order_scores(scores, order)
     reader.slots += tuple([by.position for by, *_ in order if type(by) is Cell])
     top = stop if stop and stop <= MAX_TOP else None
     only = plan.others[0] if len(plan.others) == 1 else None
@@ -63,6 +63,10 @@ def page(
     if hits is not None:
         return sort(hits, order, scores)[start:stop]
     return (yield from collect(reader, plan, Page(plan, scores, start, stop)))
+
+
+def with_order_scores(scores: Sequence[Score], order: Order) -> list[Score]:
+    return [*scores, *[by for by, *_ in order if isinstance(by, Score) and by not in scores]]
 
 
 class Page(Collector[Part, list[Hit]]):

@@ -43,18 +43,19 @@ class Reader:
     The later calls of a long read must not fail for the time that it has taken.
     """
 
-    __slots__ = ("clock", "layout", "partitions", "slots", "translation", "trusted", "unreadable")
+    __slots__ = ("context", "layout", "partitions", "slots", "translation", "trusted", "unreadable")
 
     def __init__(
         self,
         layout: Layout,
         partitions: Sequence[Partition],
-        clock: str,  # The field of the metadata that tells when the index was last verified.
+        context: str,  # The partitions must have been verified in the same one.
         trusted: bool,
         unreadable: frozenset[str],
         translation: Translation | None,
     ) -> None:
-        self.layout, self.partitions, self.clock, self.trusted = layout, partitions, clock, trusted
+        self.layout, self.partitions = layout, partitions
+        self.context, self.trusted = context, trusted
         self.unreadable, self.translation = unreadable, translation
         self.slots: tuple[int, ...] = ()  # Those that records must have, however large.
 
@@ -70,7 +71,7 @@ class Reader:
 
     def calls(self, script: Script, partitions: Sequence[Partition], *args: Any) -> list[Call]:
         """Return the step that runs a script. Its first argument is for lua/guard.lua."""
-        guard = "1" if self.trusted else self.clock
+        guard = "1" if self.trusted else self.context
         if self.slots:
             guard += PAST + self.positions(self.slots)
         if self.unreadable:

@@ -10,7 +10,7 @@ from ..db.connections import Connection, execute
 from ..storage import keys
 from ..storage.server import Server
 from ..storage.topology import topology
-from ..sync.generations import SHADOWED_VERIFIED, scan
+from ..sync.generations import idle_seconds, scan
 from ..sync.handle import IndexHandle
 
 IDLE_SECONDS = 24 * 60 * 60
@@ -64,12 +64,5 @@ def _named_epochs(connection: Connection, label: str) -> set[str]:
 
 
 def _idle(found: list[tuple[Server, str]]) -> float:
-    ages = [float("inf")]
-    for server, key in found:
-        if key.endswith("}"):  # A partition's metadata.
-            # Layout 1 has "stamp" for "verified_at".
-            fields = "born", "verified_at", SHADOWED_VERIFIED, "stamp", "dirty"
-            times = server.call("HMGET", key, *fields)
-            now = int(server.call("TIME")[0])
-            ages += [max(0, now - int(time) / 1000) for time in times if time]
-    return min(ages)
+    partitions = [(server, key) for server, key in found if key.endswith("}")]
+    return min((idle_seconds(*each) for each in partitions), default=float("inf"))

@@ -48,6 +48,12 @@ def drop(label: str, alias: str) -> None:
     if not tables.exist(connection):
         return
     current = _own_state(alias, label)
+    # If Redis fails here, the rest is still removed, and a second drop finds the keys.
+    failure, may_delete = None, False
+    try:
+        may_delete = bool(current and ownership.may_delete(current))
+    except IndexUnavailable as error:
+        failure = error
     while current and not state.swap(connection, current, live=None, building=None):
         current = state.read(connection, label)
     triggers.remove(alias, label)
@@ -55,8 +61,9 @@ def drop(label: str, alias: str) -> None:
     journal.clear(connection, label)
     for handle in handles():
         handle.forget()
-    if current:
-        # If Redis fails here, the state row stays, so that a second drop finds the keys.
+    if failure:
+        raise failure
+    if current and may_delete:
         for namespace in ownership.namespaces(current):
             ownership.delete_keys(namespace)
     with suppress(IndexUnavailable):  # It expires by itself.
@@ -66,9 +73,8 @@ def drop(label: str, alias: str) -> None:
 
 def _own_state(alias: str, label: str) -> State | None:
     """Return None in a copied database. Raise NotVisible if the index is another schema's."""
-    connection, current = connections[alias], None
-    with suppress(ownership.Copied):
-        current = ownership.own_state(connection, label)
+    connection = connections[alias]
+    current = state.read(connection, label)
     names = visibility.tables_in(current) if current else []
     visibility.require_default_path(alias, label, names)
     if current:

@@ -35,7 +35,7 @@ def status(handle: IndexHandle) -> dict[str, Any]:
         visibility.require_home(connection, view, current)
         found["rebuilding"] = lease.is_building(current)
         if current.live:
-            generation = live.find(handle, connection, may_write=False)
+            generation = live.find(handle, connection)
             probes = generation.probe(sized=generation.sized)
             work = CatchUp(handle, connection, generation)
             found["backlog"] = _backlog(work, probes)

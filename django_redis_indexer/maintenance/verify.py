@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from math import inf
@@ -13,7 +12,7 @@ from ..db.connections import Connection, private
 from ..engine.reader import Lost
 from ..schema.sources import tables_of
 from ..storage.encoding import END
-from ..sync.catchup import BATCH, Budget, CatchUp
+from ..sync.catchup import BATCH, CatchUp
 from ..sync.handle import IndexHandle
 from ..sync.live import NotBuilt, require_own
 from ..sync.rebuild import rebuild
@@ -65,11 +64,7 @@ class _Check:
     def __init__(self, handle: IndexHandle, connection: Connection, repair: bool) -> None:
         self.handle, self.schema, self.connection = handle, handle.schema, connection
         self.repair, self.report = repair, Report()
-        connect = partial(nullcontext, connection)
-        self.turn = Turn(
-            handle, connect, Budget(), inf, strict=True, thorough=True, background=True
-        )
-        self.turn.audits = False  # That would hide the drift.
+        self.turn = Turn.in_background(handle, connection, inf)
 
     def run(self, progress: Progress) -> Report | None:
         """Return None if a rebuild replaced the generation that was being checked."""

@@ -25,6 +25,7 @@ from ..sync.capture import has_own_writes, is_unsure, may_have_own_writes
 from ..sync.catchup import Unapplied
 from ..sync.handle import handle_of
 from ..sync.replicas import primary_of
+from .behind import leave_few_to_sql
 from .compat import projections, querysets
 from .fallback import OnlySQL, allow_fallback, refuse_or_report, writing
 from .fitting import Incomplete, Lacking, parts_of, require
@@ -127,7 +128,15 @@ class Evaluation:
         if self.retyped and any(self.retyped & parts_of(node) for node in spec.filters):
             raise OnlySQL
         self._require_used()
-        return from_redis(reader, spec)
+        return (
+            self._while_behind(from_redis, reader, spec)
+            if reader.is_behind
+            else from_redis(reader, spec)
+        )
+
+    def _while_behind(self, from_redis: FromRedis[T], reader: LiveReader, spec: Spec) -> Steps[T]:
+        yield from leave_few_to_sql(reader, spec)
+        return (yield from from_redis(reader, spec))
 
     def _require_used(self) -> None:
         """Raise unless Redis can sort and count by the cells that are ``used``."""

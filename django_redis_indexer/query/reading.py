@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 from django.db import connections
 
-from ..conf import config
 from ..db.connections import in_test_case
 from ..engine.filters import Filter, cells_in
 from ..engine.reader import Reader, Stale
@@ -15,12 +14,13 @@ from ..exceptions import IndexUnavailable
 from ..schema.filters import resolve_deferred
 from ..schema.manifest import with_unreadable
 from ..storage.server import RedisFailure
-from ..storage.steps import Steps
-from ..sync import health, sessions
+from ..storage.steps import Steps, gather
+from ..sync import freshness, health, sessions
 from ..sync.capture import tracker_of
+from ..sync.catchup import Behind, Unapplied
 from ..sync.generations import LiveGeneration
 from ..sync.handle import IndexHandle
-from .fallback import OnlySQL
+from .fallback import OnlySQL, allow_fallback
 from .fitting import Incomplete, fitted
 from .spec import Spec
 
@@ -30,14 +30,16 @@ ATTEMPTS = 4
 
 
 class LiveReader(Reader):
-    __slots__ = ("generation",)
+    """One that ``is_behind`` reads an index which lacks a large write: see behind.py."""
 
-    def __init__(self, generation: LiveGeneration, trusted: bool) -> None:
-        self.generation, overlap = generation, generation.overlap
+    __slots__ = ("generation", "is_behind")
+
+    def __init__(self, generation: LiveGeneration, trusted: bool, is_behind: bool = False) -> None:
+        self.generation, self.is_behind, overlap = generation, is_behind, generation.overlap
         super().__init__(
             overlap.readable if overlap else generation.declared,
             generation.partitions,
-            generation.verified_field,
+            generation.context,
             trusted,
             generation.unreadable,
             overlap.translation if overlap else None,
@@ -61,21 +63,25 @@ def read(
     spec: Spec,
     from_redis: FromRedis[T],
     unsure: bool = False,
-    must_wait: bool = False,
+    needs_redis: bool = False,
     strict: bool = False,
 ) -> Steps[T]:
-    """Return what ``from_redis`` finds. health.for_reading() explains the last arguments."""
-    may_differ = handle.shadowed or handle.unsure_sessions
-    own = (yield partial(_for_session, handle)) if may_differ else handle
+    """Return what ``from_redis`` finds. health.for_reading() explains ``unsure`` and ``strict``.
+
+    A read ``needs_redis`` if SQL cannot take its place, as it does anyway with a word lookup.
+    """
+    if not handle.is_sought:
+        yield partial(freshness.prepare, handle)
+    own = (yield partial(_for_session, handle)) if sessions.must_ask(handle) else handle
     generation = None if unsure or strict else own.current
     for attempt in range(ATTEMPTS):
-        reader = LiveReader(
-            generation or (yield partial(_caught_up, own, spec, unsure, must_wait, strict)),
-            trusted=not generation,
-        )
+        if generation:
+            reader = LiveReader(generation, trusted=False)
+        else:
+            reader = yield partial(_caught_up, own, spec, unsure, needs_redis, strict)
         if own is not handle:
             handle.known = handle.current = reader.generation
-        elif reader.generation.shadowed:  # The catch-up has found a table of the same name.
+        elif reader.generation.view.shadowed:  # The catch-up has found a table of the same name.
             handle.shadowed = True
             own = yield partial(_for_session, handle)
             generation = None if strict else own.current
@@ -85,7 +91,11 @@ def read(
             now = fitted(spec, overlap.readable) if overlap else spec
             if reader.unreadable:
                 now = fitted(now, with_unreadable(now.schema, reader.unreadable))
-            return (yield from from_redis(reader, now))
+            if not generation or time.monotonic() < own.fresh_until:
+                return (yield from from_redis(reader, now))
+            both: list[Steps[Any]] = [freshness.check(own, generation), from_redis(reader, now)]
+            found: T = (yield from gather(both))[1]
+            return found
         except Stale:
             generation = None
         except Incomplete:
@@ -112,16 +122,22 @@ def _for_session(handle: IndexHandle) -> IndexHandle:
 
 
 def _caught_up(
-    handle: IndexHandle, spec: Spec, unsure: bool, must_wait: bool, strict: bool
-) -> LiveGeneration:
+    handle: IndexHandle, spec: Spec, unsure: bool, needs_redis: bool, strict: bool
+) -> LiveReader:
     connection = connections[handle.alias]
     if in_test_case(connection):
         raise OnlySQL
-    must_wait = must_wait or not config().fallback or any(map(needs_index, spec.filters))
     tracker = tracker_of(connection)
-    generation = health.for_reading(handle, must_wait, unsure, tracker.is_pinned, strict)
+    try:
+        generation = health.for_reading(handle, unsure, tracker.is_pinned, strict)
+    except Behind as reason:
+        known, needs_redis = handle.known, needs_redis or any(map(needs_index, spec.filters))
+        if strict or isinstance(reason, Unapplied) or not (known and needs_redis):
+            raise
+        allow_fallback(handle.schema, handle.alias, reason)
+        return LiveReader(known, trusted=True, is_behind=True)
     tracker.unsure.discard(handle.schema)
-    return generation
+    return LiveReader(generation, trusted=True)
 
 
 def needs_index(test: Filter) -> bool:

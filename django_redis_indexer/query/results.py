@@ -13,7 +13,6 @@ from django.db.models import DateTimeField, QuerySet
 
 from ..db.rows import RowsByKey, content_types, is_backend_converter
 from ..engine.paging import page
-from ..engine.reader import Reader
 from ..engine.records import MARK
 from ..engine.scores import Hit
 from ..engine.structures import Cell
@@ -22,9 +21,11 @@ from ..schema.paths import Column, canonical_path
 from ..storage.encoding import END, NULL, has_conversion, overrides, value_field
 from ..storage.steps import Steps
 from ..sync.handle import IndexHandle, handle_of
+from .behind import checked_page
 from .compat import projections, queries, querysets
 from .compat.projections import Projection
-from .evaluation import Evaluation
+from .evaluation import Evaluation, T
+from .reading import FromRedis, LiveReader
 from .spec import Spec
 from .sql.caches import uncached
 from .sql.keysets import PlaceInList, key_in
@@ -181,12 +182,17 @@ def _compiled_page(
 class Results(Evaluation):
     """A read of the rows themselves."""
 
-    def hits(self, reader: Reader, spec: Spec) -> Steps[list[Hit]]:
+    def _while_behind(self, from_redis: FromRedis[T], reader: LiveReader, spec: Spec) -> Steps[T]:
+        return from_redis(reader, spec)
+
+    def hits(self, reader: LiveReader, spec: Spec) -> Steps[list[Hit]]:
         plan, self.scores = self.plan(spec), spec.scores
         self.projection: Projection = self.queryset._redis_projection
         names = tuple([score.name for score in spec.scores]) if spec.scores else ()
         self.sources = _sources(self.live_schema, self.projection, names, self.retyped)
         reader.slots = self.sources.slots if self.sources else ()
+        if reader.is_behind:
+            return checked_page(handle_of(self.schema, self.alias), reader, plan, spec)
         ids_suffice = not (self.sources or reader.unreadable)
         return page(reader, plan, spec.scores, spec.start, spec.stop, ids_suffice)
 

@@ -26,8 +26,6 @@ _BLOCKING_OPTIONS = ("retry", "redis_connect_func", "parser_class")
 
 async def aexchange(calls: Sequence[Call]) -> list[Any]:
     pipelines = by_server(calls)
-    if not all(server.connection_class in _ASYNC_CLASSES for server in pipelines):
-        return await sync_to_async(exchange, thread_sensitive=False)(calls)
     if len(pipelines) == 1:
         return await _call(*pipelines.popitem())
     answers = await asyncio.gather(*(_call(*pipeline) for pipeline in pipelines.items()))
@@ -35,7 +33,12 @@ async def aexchange(calls: Sequence[Call]) -> list[Any]:
     return [next(replies[server]) for server, _ in calls]
 
 
-async def _call(server: Server, commands: Sequence[Command]) -> list[Any]:
+async def _call(server: Server | None, commands: Sequence[Any]) -> list[Any]:
+    if server is None:
+        return [await sync_to_async(function)() for function in commands]
+    if server.connection_class not in _ASYNC_CLASSES:
+        calls = [(server, command) for command in commands]
+        return await sync_to_async(exchange, thread_sensitive=False)(calls)
     pools = await _pools_of_this_loop()
     pool = pools.get(server) or pools.setdefault(server, _Pool(server))
     async with pool.turns:

@@ -37,7 +37,7 @@ def partition_key(namespace: str, generation: int, partition: int, partitions: i
 
 
 def claim_key(namespace: str) -> str:
-    """Return the key by which layout 2's code took over an epoch of layout 1."""
+    """Return the key that says which run of the database owns an epoch, once there were two."""
     return f"{namespace}:owner:{{0}}"
 
 

@@ -9,7 +9,7 @@ import re
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from hashlib import sha1
 from importlib.resources import files
@@ -321,15 +321,16 @@ class Session:
         self.send(self.commands)
 
 
-Call = tuple[Server, Command]
+# With no server, it is a function that blocks. That is called while the others are under way.
+Call = tuple[Server, Command] | tuple[None, Callable[[], Any]]
 
 
 def pack(commands: Sequence[Command]) -> list[bytes]:
     return [b"".join(map(pack_command, commands))]
 
 
-def by_server(calls: Sequence[Call]) -> dict[Server, list[Command]]:
-    pipelines: dict[Server, list[Command]] = {}
+def by_server(calls: Sequence[Call]) -> dict[Any, list[Any]]:
+    pipelines: dict[Any, list[Any]] = {}
     for server, command in calls:
         pipelines.setdefault(server, []).append(command)
     return pipelines
@@ -337,13 +338,15 @@ def by_server(calls: Sequence[Call]) -> dict[Server, list[Command]]:
 
 def exchange(calls: Sequence[Call]) -> list[Any]:
     """Send to every server before reading from any, so the wait is that of the slowest."""
-    if len(calls) == 1:
-        with Session(calls[0][0]) as session:
-            return session.call((calls[0][1],))
+    if len(calls) == 1 and (only := calls[0])[0]:
+        with Session(only[0]) as session:
+            return session.call((only[1],))
+    pipelines, sessions = by_server(calls), []
+    functions = pipelines.pop(None, ())
     with ExitStack() as stack:
-        sessions = []
-        for server, commands in by_server(calls).items():
+        for server, commands in pipelines.items():
             sessions.append(stack.enter_context(Session(server)))
             sessions[-1].send(commands)
-        replies = {session.server: iter(session.receive()) for session in sessions}
+        replies: dict[Any, Any] = {None: iter([function() for function in functions])}
+        replies |= {session.server: iter(session.receive()) for session in sessions}
     return [next(replies[server]) for server, _ in calls]

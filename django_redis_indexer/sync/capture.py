@@ -39,12 +39,12 @@ logger = logging.getLogger("django_redis_indexer.sync")
 class Change:
     """What has been written that one index reads.
 
-    The statement of a save() or a delete() raises ``awaited``. Its signal lowers that again, and
-    either names the rows or raises ``unnamed``. The ``ids`` suffice if both end at 0.
+    The statement of a save() raises ``awaited``. Its signal lowers that again, and either
+    names the rows or raises ``unnamed``. The ``ids`` suffice if both end at 0.
     """
 
     ids: set[str] = field(default_factory=set)  # Rows that signals have named.
-    awaited: int = 0  # Journal events of a save() or a delete() whose signal is yet to come.
+    awaited: int = 0  # Journal events of a save() whose signal is yet to come.
     unnamed: int = 0  # Those of other statements.
     wide: bool = False  # Some are about a related table.
     redefined: bool = False
@@ -116,7 +116,8 @@ class Deferral:
 
 # Those with writes that Redis does not have yet. While there are none, a read need not look.
 busy_trackers: WeakSet["Tracker"] = WeakSet()
-heard: set[Any] = set()  # The models whose post_save has our handler.
+models_with_save_handler: set[Any] = set()
+saving: ContextVar[Any] = ContextVar("redis_indexer_saving", default=None)  # The model, if any.
 _deferrals: ContextVar[tuple[Deferral, ...]] = ContextVar("deferred_sync", default=())
 
 
@@ -149,6 +150,8 @@ class Tracker:
         text, vendor = text_of(sql, cursor.cursor), connection.vendor
         if vendor != "sqlite" and statements.may_change_view(text, params):
             sessions.mark_unsure(connection)
+        if statements.may_leave_state(text):
+            sessions.stateful.add(connection)
         if statements.is_read(text):
             if vendor == "sqlite":
                 self.cursors.add(cursor.cursor)
@@ -167,11 +170,11 @@ class Tracker:
             connection.redis_indexer_began = True  # Perhaps: see in_transaction().
         # It may also have ended a transaction that had written.
         if effect.tables or (self.pending.changes and not effect.counted):
-            signalled, saved = statements.signal_due()
-            if signalled:
-                self._note(effect, max(cursor.rowcount, bool(cursor.description)), saved or True)
+            if saved := saving.get():
+                has_handler = saved in models_with_save_handler and bool(post_save.receivers)
+                self._note(effect, max(cursor.rowcount, bool(cursor.description)), has_handler)
                 # Outside a transaction, the handler starts the sync.
-                if in_transaction(connection) or not (saved in heard and post_save.receivers):
+                if in_transaction(connection) or not has_handler:
                     self.schedule()
             elif (vendor == "sqlite" and cursor.description) or (
                 vendor == "mysql" and statements.may_have_more_results(text, cursor.description)
@@ -227,8 +230,7 @@ class Tracker:
         self._note(effect, rows or not effect.counted)
         self.schedule()
 
-    def _note(self, effect: Effect, rows: int, sender: Any = None) -> None:
-        """``sender`` is the model of a save(), or True for a delete()."""
+    def _note(self, effect: Effect, rows: int, awaits_signal: bool = False) -> None:
         if effect.redefines and effect.tables:
             column_types.note_redefinition(self.connection)
         for table in effect.tables:
@@ -236,7 +238,7 @@ class Tracker:
             for schema in readers:
                 change, own = self.change(schema), statements.table_key(schema.model._meta.db_table)
                 wide = table != own or readers.count(schema) > 1
-                if sender in heard or (sender is True and not wide):
+                if awaits_signal:
                     change.awaited += rows
                 else:
                     change.unnamed += rows

@@ -11,6 +11,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
+from itertools import chain
 from math import inf
 from typing import NamedTuple
 
@@ -31,8 +32,10 @@ from .handle import IndexHandle
 from .writer import Writer
 
 ADVANCE = Script(__package__, "advance")
+COMPARE_ALL = '{"changed": ""}'  # Facts that differ from those of any catalog.
 BATCH = 900  # Keys in one SQL statement.
 PAGE = 4 * BATCH  # Events.
+SPARE_ROWS = 2 * BATCH  # Of others' writes, that a request syncs. A thread does any more.
 
 
 class Behind(IndexUnavailable):
@@ -68,24 +71,17 @@ class CatchUp:
         may_apply: bool = True,
         name: str = "",
     ) -> None:
-        self.connection, self.generation, self.name = (
-            connection,
-            generation,
-            name or secrets.token_hex(6),
-        )
-        self.budget, self.may_apply = (
-            budget or Budget(),
-            may_apply and generation.schema is not None,
-        )
+        self.connection, self.generation = connection, generation
+        self.name, self.budget = name or secrets.token_hex(6), budget or Budget()
+        self.may_apply = may_apply and generation.schema is not None
         self.loader = handle.loader(connection, generation.schema)
         self.writer = Writer(
             generation, self.loader, connection, generation.view.condition, self.name
         )
         self.events = self.rows = self.changed = 0  # So far.
-        self.rounds = 0  # The catch-ups that have checked the catalog, if this one has.
         self.position = journal.START
         self.holds_lease, self.renewed = False, time.monotonic()
-        self.speaks_for_all = True  # Whether this session has seen all that is committed.
+        self.saw_all_commits = True
 
     def run(self, probes: Sequence[Probe], thorough: bool) -> None:
         """A ``thorough`` pass also checks the catalog, and so may mark the index as verified."""
@@ -111,7 +107,8 @@ class CatchUp:
             # Comparing every row stands in for such a trigger once, while a thread mends it.
             if thorough and self.generation.catalog.needs_repair and not (redefined or compared):
                 raise Behind(f"A trigger of {self.generation.label} misses replicated writes.")
-            ids = self.affected(page.events) if page.known and not redefined else None
+            most = self.budget.rows if self.may_apply else BATCH
+            ids = self.affected(page.events, most) if page.known and not redefined else None
             if not self.may_apply or not page.committed:
                 self._look(page, ids)
                 break
@@ -121,7 +118,7 @@ class CatchUp:
                         f"This session cannot number the journal of {self.generation.label}."
                     )
                 if redefined:  # Or a change that is undone before this ends would go unseen.
-                    self._advance(self.position, catalog='{"changed": ""}')
+                    self._advance(self.position, catalog=COMPARE_ALL)
                 self._advance(self.compare_all(), catalog)
                 redefined, sample, compared = False, False, True
                 continue
@@ -132,8 +129,21 @@ class CatchUp:
             if page.position == self.position:
                 raise Behind(f"{self.generation.label} is catching up with a large change.")
             self._advance(page.position)
-        if self.speaks_for_all:
+        if self.saw_all_commits:
             self._advance(page.position, catalog, finished=True, verified=thorough)
+
+    def sync_events_past(self, position: str, also: Sequence[str]) -> bool:
+        """Sync the rows of all events past a position, unless they are over the budget."""
+        self.position = position
+        self.token_sql, self.token = self.generation.token(with_catalog=False)
+        page = self.read()
+        is_whole = page.known and page.committed and not page.more
+        ids = self.affected(page.events, self.budget.rows) if is_whole else None
+        if ids is None or len(ids) > self.budget.rows:
+            return False
+        self.sync(sorted({*ids, *also}))
+        self.generation.position = page.position
+        return True
 
     def read(self) -> Page:
         generation = self.generation
@@ -149,7 +159,7 @@ class CatchUp:
 
     def _look(self, page: Page, ids: list[str] | None) -> None:
         """Writers sync their own rows, so most events are for rows that Redis already has."""
-        self.speaks_for_all = self.speaks_for_all and page.committed and not page.events
+        self.saw_all_commits = self.saw_all_commits and page.committed and not page.events
         if ids is None or page.more or len(ids) > BATCH or (ids and self.differing(ids)):
             raise Unapplied(
                 f"{self.generation.label} lacks changes that cannot be applied from here."
@@ -182,11 +192,22 @@ class CatchUp:
     def _spend(self, page: Page, rows: int) -> None:
         """Give up before a page, or every caller would spend its whole budget before it did."""
         self.events += len(page.events)
+        if self.events + page.more > SPARE_ROWS or self.rows + rows > SPARE_ROWS:
+            self._note_backlog()
+        if rows > 5 * SPARE_ROWS:  # That takes so long that readers should know at once.
+            self.generation.invalidate()
         if self.events + page.more > self.budget.events or self.rows + rows > self.budget.rows:
             raise Behind(f"{self.generation.label} is catching up with a large change.")
 
-    def affected(self, events: Sequence[Event]) -> list[str] | None:
-        """Return the ids of the rows that the events affect, or None if that may be any row."""
+    def _note_backlog(self) -> None:
+        if self.holds_lease:
+            lease.renew(self.generation, "backlog", "", 2 * LEASE_MS)
+
+    def affected(self, events: Sequence[Event], most: float = inf) -> list[str] | None:
+        """Return the ids of the rows that the events affect, or None if that may be any row.
+
+        Once there are more than ``most``, others may be left out.
+        """
         keys = defaultdict(set)
         for tag, key in events:
             if key == journal.EVERY_ROW:
@@ -200,7 +221,7 @@ class CatchUp:
                 except (ValueError, TypeError, ArithmeticError, ValidationError):
                     return None  # The key's type has changed, or another program wrote an odd one.
                 for some in batches([value for value in values if None not in value], BATCH):
-                    ids.update(self.loader.affected(self.connection, source, some))
+                    ids.update(self.loader.affected(self.connection, source, some, most))
         return sorted(ids)
 
     def sync(self, ids: Sequence[str]) -> None:
@@ -244,20 +265,26 @@ class CatchUp:
     ) -> None:
         calls, first = [], self.generation.partitions[0]
         for partition, probe in self.group.items():
-            fields = {self.generation.verified_field: probe.now // 1000} if verified else {}
-            fields |= {"synced_at": probe.now} if finished else {}
-            texts = {"position": position} | ({"catalog": catalog} if catalog else {})
-            pairs = [part for pair in (*fields.items(), *texts.items()) for part in pair]
+            fields: dict[str, object] = {"position": position}
+            fields |= {"catalog": catalog} if catalog else {}
+            if finished:
+                fields |= {"synced_at": probe.now, "covered": probe.written, "ahead": 0}
+            if verified:
+                fields |= {"verified_at": probe.now // 1000, "context": self.generation.context}
             writes = self.writer.receipts.pop(partition, 0)
-            check = self.name, writes, self.position, int(finished)
-            calls.append((partition.server, ADVANCE(partition.key, *check, *pairs)))
+            check = self.name, self.generation.run, writes, self.position, int(finished)
+            calls.append(
+                (partition.server, ADVANCE(partition.key, *check, *chain(*fields.items())))
+            )
         replies = exchange(calls)
         self.holds_lease = self.holds_lease and not (finished and first in self.group)
         if None in replies:
             raise Overtaken
-        self.position, self.rounds = position, replies[0] if verified else 0
+        self.position = self.generation.position = position
 
     def _renew_lease(self) -> None:
         if self.holds_lease and time.monotonic() > self.renewed + LEASE_MS / 5000:
             lease.renew(self.generation, "catch-up", self.name, LEASE_MS)
+            if self.rows > SPARE_ROWS:
+                self._note_backlog()
             self.renewed = time.monotonic()

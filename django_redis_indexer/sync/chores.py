@@ -13,13 +13,13 @@ from ..storage.keys import partition_of
 from ..storage.server import Raw, exchange
 from . import lease, live
 from .catchup import CatchUp
-from .generations import Generation, ids_of
+from .generations import Generation, LiveGeneration, Probe, ids_of
 from .handle import IndexHandle
 
 logger = logging.getLogger("django_redis_indexer.sync")
-TRIM, COMPARE = "trim", "compare"
+TRIM, AUDIT, COMPARE = "trim", "audit", "compare"
 TRIM_EVERY = 10_000  # Events, on average.
-AUDIT_EVERY, AUDIT_ROWS = 10, 100  # One catch-up in so many compares so many rows.
+AUDIT_SECONDS, AUDIT_ROWS = 10, 100  # After so many seconds of reads, so many rows are compared.
 _random = SystemRandom()  # The project may have seeded the usual one, and workers share its state.
 
 
@@ -34,11 +34,19 @@ def note(handle: IndexHandle, events: int) -> None:
         handle.chores.add(TRIM)
 
 
-def do(handle: IndexHandle, connection: Connection, only: str = "") -> None:
-    for name, chore in ((TRIM, trim), (COMPARE, _compare)):
-        if name in handle.chores and only in ("", name):
-            handle.chores.discard(name)
-            chore(handle, connection)
+def note_check(handle: IndexHandle, probe: Probe) -> bool:
+    """An index is checked about once a second while it is read. Return True if an audit is due."""
+    handle.checks += 1
+    if handle.checks >= AUDIT_SECONDS and probe.now - probe.audited_at >= AUDIT_SECONDS * 1e6:
+        handle.checks = 0
+        handle.chores.add(AUDIT)
+    return AUDIT in handle.chores
+
+
+def do(handle: IndexHandle, connection: Connection, name: str) -> None:
+    if name in handle.chores:
+        handle.chores.discard(name)
+        {TRIM: trim, COMPARE: _compare}[name](handle, connection)
 
 
 def trim(handle: IndexHandle, connection: Connection) -> None:
@@ -50,12 +58,15 @@ def trim(handle: IndexHandle, connection: Connection) -> None:
     journal.trim(connection, current)
 
 
-def audit(handle: IndexHandle, work: CatchUp, every_round: bool) -> None:
-    """Sync the next few rows of the table and of Redis, for drift that nothing has announced."""
-    if work.rounds % AUDIT_EVERY and not every_round:
-        return
-    generation = work.generation
-    generation.check_servers()
+def audit(handle: IndexHandle, connection: Connection, generation: LiveGeneration) -> int:
+    """Sync the next few rows of the table and of Redis, for drift that nothing has announced.
+
+    Return how many had changed.
+    """
+    home, work = generation.partitions[0], CatchUp(handle, connection, generation)
+    home.server.call("HSET", home.key, "audited_at", int(home.server.call("TIME")[0]) * 1000)
+    if generation.overlap:
+        return 0
     table_ids = next(work.loader.every_id(work.connection, AUDIT_ROWS, _bookmark(generation)), [])
     ids, marks = list(table_ids), []
     share = -(-AUDIT_ROWS // len(generation.partitions))
@@ -70,16 +81,16 @@ def audit(handle: IndexHandle, work: CatchUp, every_round: bool) -> None:
         following = rank + share if len(members) == share else 0
         marks.append((server, ("HSET", key, "audited:redis", following)))
     work.writer.name = ""  # No position depends on these writes.
-    before = work.changed
     work.sync(sorted(set(ids)))
     exchange(marks)
     _set_bookmark(generation, table_ids if len(table_ids) == AUDIT_ROWS else [])
     # Drift is seldom alone. Without triggers it is to be expected, and the audit is the cure.
-    if work.changed > before and generation.watches and work.unexplained(work.writer.changed):
+    if work.changed and generation.watches and work.unexplained(work.writer.changed):
         logger.warning(
             "%s had drifted from the database, so every row is compared.", generation.label
         )
         handle.chores.add(COMPARE)
+    return work.changed
 
 
 def _set_bookmark(generation: Generation, ids: list[str]) -> None:
@@ -107,7 +118,7 @@ def _bookmark(generation: Generation) -> str | None:
 
 
 def _compare(handle: IndexHandle, connection: Connection) -> None:
-    generation = live.find(handle, connection, may_write=False, long_timeouts=True)
+    generation = live.find(handle, connection, long_timeouts=True)
     with lease.held(generation, "compare") as ours:
         if ours and generation.schema:
             work = CatchUp(handle, connection, generation)

@@ -1,15 +1,18 @@
 """One generation of an index, found on its servers."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 from itertools import chain
+from math import inf
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from redis import ResponseError
 
-from ..db import column_types, state, triggers, visibility
-from ..db.connections import Connection
+from ..db import column_types, identity, state, triggers, visibility
+from ..db.catalog import TOKENS, Catalog
 from ..db.journal.events import POSITION
 from ..db.state import GenerationInfo, State
 from ..db.triggers.base import CatalogFacts
@@ -24,29 +27,14 @@ from ..schema.sources import Source, Watch, digest, sources_of
 from ..storage import keys
 from ..storage.encoding import SEP
 from ..storage.keys import LAYOUT_VERSION
-from ..storage.server import Raw, RedisFailure, Script, Server, exchange
+from ..storage.server import Call, Raw, RedisFailure, Script, Server, exchange
 from ..storage.topology import Topology, topology
 
-# Ages of verified_at, in µs. guard.lua has FRESH too, and PROMISED leaves a margin to 2 seconds.
-RECENT, FRESH, PROMISED = 500_000, 1_000_000, 1_800_000
-
-
-def needs_catch_up(
-    time: Sequence[Any], verified_at: Any, synced_at: Any, invalidated_at: Any
-) -> bool:
-    """Tell from the metadata whether guard.lua would refuse a read."""
-    age = int(time[0]) * 1_000_000 + int(time[1]) - int(verified_at or 0) * 1000
-    return not 0 <= age <= FRESH or bool(
-        invalidated_at and (int(invalidated_at) + 1) * 1000 > int(synced_at or 0)
-    )
-
-
+# Ages of verified_at, in µs. PROMISED leaves a margin to 2 seconds.
+RECENT, PROMISED = 500_000, 1_800_000
+LEASE_MS = 1000
 _PROBE = Script(__package__, "probe")
 _INVALIDATE = Script(__package__, "invalidate")
-# Written in place of "verified_at" while another schema has a table of the same name. A process
-# that has not heard of that table then finds the index stale, catches up, and so hears of it.
-SHADOWED_VERIFIED = "shadowed_verified_at"
-LEASE_MS = 1000
 
 
 class Probe(NamedTuple):
@@ -55,11 +43,16 @@ class Probe(NamedTuple):
     now: int
     position: str | None  # In the journal.
     catalog: str
+    context: str  # In which it was last verified: see LiveGeneration.see().
+    run: str  # Of the database whose rows it holds.
+    written: str  # How many rows have been written to it, and how many deleted.
+    audited_at: int
     verified_at: int  # When the last catch-up began that also checked the database's catalog.
     synced_at: int  # When the last catch-up of any kind began.
     invalidated_at: int  # A catch-up must have begun by this time, since a write is missing.
     unreadable: list[str]  # The values and cells that could not be read for some row.
     unfinished: int  # Whether a large row is half written.
+    has_backlog: int  # Whether a catch-up has just found more than a reader should wait for.
     lease: str  # "ours", "free", "taken", or why Redis refused it.
     damaged: str | None
 
@@ -69,13 +62,13 @@ def namespace_of(state: State, prefix: str) -> str:
 
 
 class Generation:
-    shadowed = False  # Whether another schema has a table of the same name: see visibility.py.
-    verified_field = "verified_at"
+    confirmed_at = -inf  # When this process last found the state and the catalog to be the same.
+    position: str | None = None  # In the journal. Redis had all before it, at some time.
     unreadable: frozenset[str] = frozenset()  # What the last probe found: see Probe.
 
     def __init__(self, state: State, info: GenerationInfo, long_timeouts: bool = False) -> None:
         self.label, self.epoch, self.info = state.label, state.epoch, info
-        self.topology = topology(long_timeouts)
+        self.run, self.topology = state.here.run, topology(long_timeouts)
         if not self.topology.reaches(info.placement):
             raise IndexUnavailable(
                 f"{self.label} is on servers that URL does not name: run `redis_index rebuild`."
@@ -110,16 +103,22 @@ class Generation:
 
     def probe(self, claimant: str = "", sized: Sequence[str] = ()) -> list[Probe]:
         """Raise Lost unless every partition is whole. ``claimant`` asks for the catch-up lease."""
-        calls = [
-            (server, _PROBE(key, self.verified_field, "" if n else claimant, LEASE_MS, *sized))
-            for n, (server, key) in enumerate(self.partitions)
-        ]
         try:
-            probes = [Probe(*reply) for reply in exchange(calls)]
+            return self.probes_in(exchange(self.probe_calls(claimant, sized)))
         except RedisFailure as failure:
             if "WRONGTYPE" in str(failure):
                 raise Lost(f"A key of {self.label} is damaged: it has another type.") from failure
             raise
+
+    def probe_calls(self, claimant: str, sized: Sequence[str]) -> list[Call]:
+        silence = int(min(time.monotonic() - self.confirmed_at, 1e9) * 1000)
+        return [
+            (server, _PROBE(key, "" if n else claimant, LEASE_MS, self.run, silence, *sized))
+            for n, (server, key) in enumerate(self.partitions)
+        ]
+
+    def probes_in(self, replies: Sequence[Any]) -> list[Probe]:
+        probes = [Probe(*reply) for reply in replies]
         for (server, key), probe in zip(self.partitions, probes, strict=True):
             if probe.position is None:
                 raise Lost(f"Redis at {server.address} does not have {self.label}.")
@@ -128,6 +127,8 @@ class Generation:
             if not POSITION.fullmatch(probe.position):
                 raise Lost(f"The position of {self.label} is damaged.")
         self.unreadable = frozenset(name for probe in probes for name in probe.unreadable)
+        if all((probe.run, probe.position) == (self.run, probes[0].position) for probe in probes):
+            self.position = probes[0].position
         return probes
 
     def refusal(self, probe: Probe) -> RedisFailure | None:
@@ -150,7 +151,7 @@ class Generation:
     def unverify(self) -> None:
         """Make readers look at the database's catalog too."""
         with suppress(RedisFailure):  # The catch-up that follows finds a server that has moved.
-            self.each("HDEL", "", *{"verified_at", SHADOWED_VERIFIED, self.verified_field})
+            self.each("HDEL", "", "context")
 
     def check_servers(self) -> None:
         """Refuse a server that INFO shows to be unfit. Some hosts tell little, or nothing."""
@@ -161,7 +162,8 @@ class Generation:
         for server, key in self.partitions:
             seconds, micros = map(int, server.call("TIME"))
             born, version = seconds * 1000 + micros // 1000, f"0:{seconds}{micros:06}"
-            server.call("HSET", key, "born", born, "version", version, "rows", 0)
+            server.call("HSET", key, "born", born, "audited_at", born, "version", version)
+            server.call("HSET", key, "rows", 0, "run", self.run)
             server.call("SET", f"{key}:built", "")
 
     def unreadable_rows(self, count: int) -> list[str]:
@@ -196,6 +198,14 @@ class Generation:
 def ids_of(members: Iterable[bytes]) -> list[str]:
     """A member of the ids set is an id, a separator and the row's number."""
     return [member[:-5].decode() for member in members]
+
+
+def idle_seconds(server: Server, key: str) -> float:
+    """Return how long ago a partition's database was last heard from, by any layout's fields."""
+    fields = "born", "heard_at", "verified_at", "shadowed_verified_at", "stamp"
+    (seconds, micros), times = exchange([(server, ("TIME",)), (server, ("HMGET", key, *fields))])
+    last = max((int(each) for each in times if each), default=-inf)
+    return max(0, int(seconds) + int(micros) / 1e6 - last / 1000)
 
 
 def sized_keys(schema: Schema) -> list[tuple[str, str]]:
@@ -258,7 +268,9 @@ class LiveGeneration(Generation):
     """A generation, and all that it takes to read it and to bring it up to date."""
 
     catalog: CatalogFacts
-    catalog_token: str | None = None  # While this stays the same, so do the view and the facts.
+    context = ""  # What a process must know of the database in order to trust another's check.
+    # By table, if each has one. While they stay the same, so do the view and the facts.
+    catalog_tokens: Mapping[str, str] = MappingProxyType({})
     retyped: frozenset[Cell] = frozenset()  # Their columns compare otherwise than declared.
 
     def __init__(
@@ -293,29 +305,35 @@ class LiveGeneration(Generation):
 
     def token(self, with_catalog: bool) -> tuple[str, str]:
         """Return SQL whose value stays the same while all this still holds, and that value."""
-        if with_catalog and self.catalog_token:
-            return f"{self.state_sql} || {self.catalog_sql}", self.state.token + self.catalog_token
+        if with_catalog and self.catalog_tokens:
+            expected = "".join(self.catalog_tokens.values())
+            return f"{self.state_sql} || {self.catalog_sql}", self.state.token + expected
         return self.state_sql, self.state.token
 
-    def see(self, connection: Connection, view: visibility.View) -> None:
-        self.view, self.shadowed = view, view.shadowed
-        self.verified_field = SHADOWED_VERIFIED if view.shadowed else "verified_at"
-        self.catalog = triggers.catalog(
-            connection, self.label, self.manifest.watches, bool(self.watches)
+    def see(self, catalog: Catalog) -> None:
+        """Read all that the catalog says of the tables, as its session sees them."""
+        connection, self.confirmed_at = catalog.connection, time.monotonic()
+        self.state_sql = state.token_sql(connection, self.label)
+        if connection.vendor == "postgresql":  # First, so that a change during the rest shows.
+            own, tokens = Catalog(connection, sorted(self.tables)), dict(catalog.ask(TOKENS))
+            if tokens.keys() >= set(own.names):
+                self.catalog_tokens = {name: tokens[name] for name in own.names}
+            joined = f"(SELECT string_agg(token, '') FROM ({TOKENS}) tokens)"
+            self.catalog_sql = own.with_tables(joined).replace("%", "%%")
+        view = visibility.look(connection, self.tables, catalog)
+        self.view = view._replace(condition=view.condition + identity.condition(self.state.here))
+        self.catalog = triggers.facts(
+            catalog, self.label, self.manifest.watches, bool(self.watches)
         )
         if not self.schema:  # A column may have been dropped that only the other release reads.
-            unread = _columns(self.manifest.watches) - _columns(
-                s.watch for s in sources_of(self.declared)
-            )
+            read = _columns(source.watch for source in sources_of(self.declared))
+            unread = _columns(self.manifest.watches) - read
             self.catalog = self.catalog._replace(optional=self.catalog.optional | unread)
         # SQLite's facts lack collations, and asking it takes no round trip.
-        stamp = object() if connection.vendor == "sqlite" else (self.catalog_token, self.catalog)
-        self.retyped = column_types.retyped_cells(connection, self.declared, stamp)
-        if self.retyped:  # As with SHADOWED_VERIFIED, the processes that do not know must hear.
-            names = " ".join(sorted(cell.name for cell in self.retyped))
-            self.verified_field = f"{digest(names)}_{self.verified_field}"
-        self.state_sql = state.token_sql(connection, self.label)
-        self.catalog_sql = visibility.token_sql(connection, self.tables)
+        stamp = object() if connection.vendor == "sqlite" else (self.catalog_tokens, self.catalog)
+        self.retyped = column_types.retyped_cells(connection, self.declared, stamp, catalog)
+        retyped = sorted(cell.name for cell in self.retyped)
+        self.context = digest(repr([self.run, view.shadowed, view.has_policies, retyped]))
 
 
 def triggered(info: GenerationInfo | None) -> list[Watch]:

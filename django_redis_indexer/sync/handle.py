@@ -7,6 +7,7 @@ from weakref import WeakSet
 
 from ..conf import Config, config
 from ..db.connections import Connection
+from ..db.poll import Poll
 from ..db.rows import Loader, content_types
 from ..schema.binding import Schema
 from .generations import LiveGeneration
@@ -28,13 +29,18 @@ class IndexHandle:
         self.known: LiveGeneration | None = None  # The live generation, as it was last found.
         # The same, while readers may trust Redis's word on how fresh it is.
         self.current: LiveGeneration | None = None
+        self.fresh_until = 0.0  # By time.monotonic(). A read after that has it checked.
+        self.poll: Poll | None = None  # The last one that asked about this index.
+        self.writers_turn_at = 0.0  # When a writer is next to move the position, if it has to.
         self.doubts = 0  # How often they have been told not to.
         self.failure = ""  # Why SQL last had to answer.
-        self.used = False  # Whether a read has had to ask the database.
+        self.is_sought = False  # Whether this process has looked for the live generation.
+        self.is_read = False  # Whether it has read from it.
         # For health.py: its thread, when it may start again, and what it has been asked to do.
         self.thread: threading.Thread | None = None
         self.resting_until = 0.0
         self.chores: set[str] = set()
+        self.checks = 0  # Since this process last asked for an audit.
         self.cannot_connect = False
         self._loaders: dict[object, Loader] = {}
 

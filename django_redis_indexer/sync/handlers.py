@@ -1,19 +1,19 @@
-"""Model signal handlers, which name the rows of a save() or a delete() so that only those sync.
+"""Model signal handlers, which name the row of a save() so that only that one syncs.
 
-Where there are triggers, the journal names the rows that read a related one. Where there are none,
-the handlers look those up too.
+Where there are triggers, the journal names all other rows: deleted ones, and those that read a
+related one. Where there are none, the handlers find those too.
 """
 
 import threading
 from collections.abc import Iterator
+from functools import wraps
 from typing import Any
 
 from django.apps import apps
 from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import connections, router
-from django.db.models import CASCADE, Q, QuerySet, signals
-from django.db.models.deletion import Collector
+from django.db.models import CASCADE, Model, Q, QuerySet, signals
 
 from ..db.rows import Select
 from ..schema.binding import Schema
@@ -21,7 +21,7 @@ from ..schema.paths import split_path
 from ..schema.registry import schemas
 from ..schema.sources import Source, paths_of, sources_of
 from ..storage.batching import batches
-from .capture import Change, heard, tracker_of
+from .capture import Change, models_with_save_handler, saving, tracker_of
 from .catchup import BATCH
 from .handle import handle_of
 
@@ -58,16 +58,6 @@ def _after_save(sender: Any, instance: Any, **kwargs: Any) -> None:
                 change.unnamed += 1
         change.awaited = max(0, change.awaited - 1)
     tracker.schedule()
-
-
-def _after_delete(sender: Any, instance: Any, **kwargs: Any) -> None:
-    """A delete() is atomic, so its statement has already arranged for the sync."""
-    using, _ = _details(instance, kwargs)
-    for schema, source in _watched.get(sender, ()):
-        if _is_own(source):
-            change = tracker_of(connections[using]).change(schema)
-            _name(change, schema, source, instance)
-            change.awaited = max(0, change.awaited - 1)
 
 
 def _name(change: Change, schema: Schema, source: Source, instance: Any) -> None:
@@ -112,9 +102,12 @@ def _values(source: Source, which: Q, using: str) -> str:
 
 
 def _before_delete(sender: Any, instance: Any, **kwargs: Any) -> None:
+    """A delete() is atomic, and its statement arranges for the sync."""
     using, _ = _details(instance, kwargs)
     for schema, source in _untriggered.get(sender, ()):
-        if not _is_own(source):
+        if _is_own(source):
+            _name(tracker_of(connections[using]).change(schema), schema, source, instance)
+        else:
             _note(schema, source, Q(pk=_key_in(source, instance)), using)
 
 
@@ -167,7 +160,7 @@ def _note(schema: Schema, source: Source, which: Q, using: str) -> None:
     tracker_of(connections[using]).change(schema).ids.update(ids)
 
 
-_ALWAYS: dict[Any, Any] = {signals.post_save: _after_save, signals.post_delete: _after_delete}
+_ALWAYS: dict[Any, Any] = {signals.post_save: _after_save}
 _WITHOUT_TRIGGERS: dict[Any, Any] = {
     signals.pre_save: _before_save,
     signals.pre_delete: _before_delete,
@@ -176,17 +169,25 @@ _WITHOUT_TRIGGERS: dict[Any, Any] = {
 _GOING: dict[Any, Any] = {signals.pre_delete: _before_target_goes}
 
 
-def _has_signal_listeners(collector: Any, model: Any) -> bool:
-    """Django deletes in bulk only where nobody listens. With triggers, we can do without."""
-    if not _djangos_check(collector, model):
-        return False
-    if model not in _watched or model in _untriggered or isinstance(collector.origin, model):
-        return True
-    found = (signal._live_receivers(model) for signal in (signals.pre_delete, signals.post_delete))
-    return any(each is not _after_delete for kinds in found for kind in kinds for each in kind)
+def mark_saves() -> None:
+    """Tell the tracker which statements are a save()'s, so that it leaves their sync to the signal.
 
+    A flag set by pre_save would stay set if the save then failed, and hold back the next write.
+    If Django lacks the method, the journal names a saved row as it does an updated one.
+    """
+    if not (usual := getattr(Model, "_save_table", None)) or hasattr(usual, "marks_saves"):
+        return
 
-_djangos_check = Collector._has_signal_listeners  # type: ignore[attr-defined]
+    @wraps(usual)
+    def save_table(instance: Model, *args: Any, **kwargs: Any) -> Any:
+        token = saving.set(type(instance))
+        try:
+            return usual(instance, *args, **kwargs)
+        finally:
+            saving.reset(token)
+
+    vars(save_table)["marks_saves"] = True
+    Model._save_table = save_table  # type: ignore[attr-defined]
 
 
 def _writers(table: Any) -> list[Any]:
@@ -214,7 +215,6 @@ def _register(registry: dict[Any, Any], table: Any, about: Any) -> None:
 def connect() -> None:
     """Connect the handlers to the models that indexes read, and to no others."""
     global _connected
-    Collector._has_signal_listeners = _has_signal_listeners  # type: ignore[attr-defined]
     # Not config(), since wrong settings are for the system check to report.
     given = getattr(settings, "REDIS_INDEXER", {})
     usual = not (isinstance(given, dict) and given.get("TRIGGERS") is False)
@@ -229,11 +229,11 @@ def connect() -> None:
                     _register(untriggered, source.model, (schema, source))
                     for field in _silent_keys(schema, source):
                         _register(pointed_at, field.related_model, (schema, source, field))
-        heard.intersection_update(watched)
+        models_with_save_handler.intersection_update(watched)
         _replace(_watched, watched, _ALWAYS)
         _replace(_untriggered, untriggered, _WITHOUT_TRIGGERS)
         _replace(_pointed_at, pointed_at, _GOING)
-        heard.update(model for model in watched if not model._meta.auto_created)
+        models_with_save_handler.update(model for model in watched if not model._meta.auto_created)
         _connected = known
 
 

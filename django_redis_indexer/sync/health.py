@@ -1,13 +1,13 @@
-"""How fresh an index is, and what is done about it. turns.py carries it out.
+"""What a reader, a writer and the background thread do about an index that is not fresh.
 
 State     When                              A reader                      A writer
-fresh     verified under 1 s ago            reads                         syncs its rows
-due       verified under 1.8 s ago          one catches up if that is     the same, after
-                                            quick, and the others read    its own rows
-stale     verified earlier, or              one catches up, and the       the same, if no signal
-          invalidated since                 others wait for that          named its rows
-Behind    catching up would take long       SQL answers; if it cannot,    invalidates the index
-                                            the reader waits
+fresh     see freshness.py                  reads                         syncs its rows
+due       verified under 1.8 s ago          one catches up if that is     syncs its rows
+                                            quick, and the others read
+stale     verified earlier, or              one catches up, and the       syncs its rows
+          invalidated since                 others wait for that
+Behind    catching up would take long       SQL answers, or checks        invalidates the index
+                                            Redis's candidates
 Lost      Redis lacks keys                  SQL answers                   invalidates the index
 Outdated  another release's is live         SQL answers                   invalidates the index
 NotBuilt  no generation is live             SQL answers                   does nothing
@@ -21,21 +21,21 @@ import logging
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from math import inf
 
-from django.db import DatabaseError, Error, InterfaceError, connections
+from django.db import DatabaseError, Error, InterfaceError, OperationalError, connections
 
 from ..db import state
 from ..db.connections import (
     Connection,
     borrowed,
-    brief_lock_waits,
     in_transaction,
     is_in_memory,
     left_as_found,
     private,
+    unshared_with_forks,
 )
 from ..db.visibility import NotVisible
 from ..engine.reader import Lost
@@ -43,19 +43,23 @@ from ..exceptions import IndexUnavailable
 from ..signals import rows_synced
 from ..storage.server import RedisFailure
 from ..storage.topology import topology
-from . import chores, live, ownership
-from .catchup import BATCH, Behind, Budget, Unapplied
-from .generations import Generation, LiveGeneration, needs_catch_up
+from . import chores, live, ownership, sessions
+from .catchup import BATCH, SPARE_ROWS, Behind, Budget, CatchUp, Changed, Unapplied
+from .generations import Generation, LiveGeneration
 from .handle import IndexHandle
 from .live import NotBuilt, Outdated
 from .rebuild import rebuild
 from .turns import Turn
-from .writer import Writer
+from .writer import OtherRun
 
 logger = logging.getLogger("django_redis_indexer.sync")
-SPARE_ROWS = 2 * BATCH  # Of others' writes, that a request syncs. A thread does any more.
 BRIEF_SECONDS = 0.1  # How long a request waits for another process's catch-up.
-LONG_WAIT_SECONDS = 120  # The same, if SQL could not answer in its place.
+WITHOUT_FALLBACK_SECONDS = 5  # The same, if it would otherwise fail and there is no backlog.
+LONG_WAIT_SECONDS = 120  # The same, if it may lead to a write.
+QUICK = Budget(100, 100)  # For a writer whose own rows are synced.
+OWN_ROWS = 250  # A writer syncs so many by themselves. With more, it catches up.
+OTHERS_EVENTS = 50  # That it takes along when only the journal can name its own rows.
+MAX_AHEAD = 250  # Once writers have synced so many rows, a thread moves the position on.
 BUSY_EVENTS, ROUND_SECONDS = 25, 0.25  # While each round finds so many, the thread goes on.
 RETRY_SECONDS = 1
 REST_FACTOR = 20  # A build that filled Redis is tried again after this many times its length.
@@ -64,40 +68,38 @@ REST_FACTOR = 20  # A build that filled Redis is tried again after this many tim
 # Readers.
 
 
-def for_reading(
-    handle: IndexHandle, must_wait: bool, unsure: bool, pinned: bool, strict: bool = False
-) -> LiveGeneration:
+def for_reading(handle: IndexHandle, unsure: bool, pinned: bool, strict: bool) -> LiveGeneration:
     """Return the live generation, once it is fresh enough to read, or raise IndexUnavailable.
 
-    A reader ``must_wait`` if it has no other way to an answer. An ``unsure`` one may have
-    uncommitted writes, and a ``pinned`` one an open cursor that holds SQLite to an old snapshot.
-    A ``strict`` one needs all that is committed by now.
+    An ``unsure`` reader may have uncommitted writes, and a ``pinned`` one an open cursor that holds
+    SQLite to an old snapshot. A ``strict`` one may lead to a write. It needs all that is committed
+    by now, and is the only one to wait for a backlog.
     """
     shared, doubts = connections[handle.alias], handle.doubts
     inside = in_transaction(shared)
     aside = shared.vendor == "sqlite" and (pinned or inside) and not unsure
-    most = inf if must_wait or handle.cannot_connect else SPARE_ROWS
+    most = inf if strict or handle.cannot_connect else SPARE_ROWS
+    patience = BRIEF_SECONDS if handle.settings.fallback else WITHOUT_FALLBACK_SECONDS
+    # Only PostgreSQL's journal tells what a transaction has changed, and only with triggers.
+    may_apply = aside or not inside or (handle.triggers and shared.vendor == "postgresql")
     turn = Turn(
         handle,
         partial(private, handle.alias, 0.2) if aside else partial(borrowed, shared),
         Budget(most, most),
-        wait=LONG_WAIT_SECONDS if must_wait else BRIEF_SECONDS,
-        strict=strict or handle.current is None,
-        own_look=unsure,
-        may_write=not inside and shared.vendor != "sqlite",
-        # Only PostgreSQL's journal tells what a transaction has changed, and only with triggers.
-        may_apply=aside or not inside or (handle.triggers and shared.vendor == "postgresql"),
+        wait=LONG_WAIT_SECONDS if strict else patience,
+        strict=strict or unsure or handle.current is None,
+        may_apply=may_apply and not unsure,
+        is_patient=strict,
     )
-    # A first read may come while a server loads the application, and then forks its workers.
-    with nullcontext() if handle.used else left_as_found(shared), _reporting(turn):
-        handle.used = True
+    with unshared_with_forks(shared) if handle.is_read else left_as_found(shared):
         try:
-            generation = _take(turn, shared)
+            with _reporting(turn):
+                generation = _take(turn, shared)
         except IndexUnavailable as failure:
             _on_failure(handle, failure, chance=0.01)
             raise
     if doubts == handle.doubts:
-        handle.current = generation
+        handle.current, handle.is_read = generation, True
     chores.note(handle, turn.events)
     if turn.left_over or handle.chores:
         start(handle)
@@ -106,6 +108,10 @@ def for_reading(
 
 def _take(turn: Turn, shared: Connection) -> LiveGeneration:
     try:
+        return turn.take()
+    except (OperationalError, InterfaceError):
+        if not sessions.close_if_dropped(shared):
+            raise
         return turn.take()
     except (NotBuilt, Lost, Behind) as failure:
         # memory:// builds on first use, and a thread cannot share an in-memory database.
@@ -164,28 +170,29 @@ def after_commit(
 
     A ``wide`` write is to a related table, and so may affect any number of rows.
     """
-    own, all_named = 2 * unnamed + len(ids), not (unnamed or redefined) and len(ids) <= BATCH
-    started, changed, covered, turn = time.perf_counter(), 0, None, None
+    own = 2 * unnamed + len(ids)
+    started, changed, turn = time.perf_counter(), 0, None
     try:
         if redefined:
             _find_anew(handle, connection)
-        if all_named and (writer := _sync_named(handle, connection, ids)):
-            changed = len(writer.changed)
-            # The database may spell a key otherwise than the instance does, as by rounding it.
-            exact = all(c.codec.kind in ("integer", "uuid") for c in handle.schema.key.columns)
-            if exact or writer.found == len(ids):
-                if not any(needs_catch_up(*times) for times in writer.times):
-                    return  # Most saves end here.
-                covered = writer.generation
-        budget = Budget(own + SPARE_ROWS, inf if wide else own + SPARE_ROWS)
-        connect, wait = partial(nullcontext, connection), BRIEF_SECONDS * (1 + own / BATCH)
-        turn = Turn(
-            handle, connect, budget, wait, strict=not covered, thorough=redefined, covered=covered
-        )
-        turn.take()
-        chores.note(handle, turn.events)
-        chores.do(handle, connection, only=chores.TRIM)
-        if turn.left_over or handle.chores:
+        # Only PostgreSQL tells of a restart. Elsewhere a restore shows by the position alone, so
+        # that must keep up with the rows.
+        may_lag = connection.vendor == "postgresql"
+        is_few = (events := unnamed + len(ids)) <= OWN_ROWS and (may_lag or not unnamed)
+        synced = _sync_own(handle, connection, ids, unnamed) if is_few and not redefined else None
+        changed = synced.changed if synced else 0
+        needs_thread = bool(synced and synced.writer.ahead >= MAX_AHEAD)
+        if not synced or not (may_lag or time.monotonic() < handle.writers_turn_at):
+            budget = Budget(own + SPARE_ROWS, inf if wide else own + SPARE_ROWS)
+            wait = 0 if synced else BRIEF_SECONDS * (1 + own / BATCH)
+            turn = Turn(handle, partial(nullcontext, connection), QUICK if synced else budget, wait)
+            handle.writers_turn_at, needs_thread = time.monotonic() + 1, True
+            with suppress(Behind) if synced else nullcontext():
+                turn.take()
+                events, needs_thread = turn.events, turn.left_over
+        chores.note(handle, events)
+        chores.do(handle, connection, chores.TRIM)
+        if needs_thread:
             start(handle)
     except Exception as error:
         _after_failed_sync(handle, connection, error, own)
@@ -202,28 +209,34 @@ def _find_anew(handle: IndexHandle, connection: Connection) -> None:
     generation.unverify()
 
 
-def _sync_named(handle: IndexHandle, connection: Connection, ids: Sequence[str]) -> Writer | None:
-    """The quick path. Return None if the generation is not as this process last found it."""
-    known = handle.known
+def _sync_own(
+    handle: IndexHandle, connection: Connection, ids: Sequence[str], unnamed: int
+) -> CatchUp | None:
+    """The quick path, which moves no position. Return None if it takes a catch-up."""
+    known, label = handle.known, handle.schema.label
     generation = handle.known = known or live.find(handle, connection)
-    if not generation.schema:
+    position, most = generation.position, 2 * unnamed + OTHERS_EVENTS
+    if not generation.schema or (unnamed and not position):
         return None
-    writer = Writer(
-        generation,
-        handle.loader(connection, generation.schema),
-        connection,
-        generation.view.condition,
-    )
+    work = CatchUp(handle, connection, generation, Budget(most, most))
+    work.writer.name = ""
     try:
-        # A write must not wait for a table that only the index joins.
-        with brief_lock_waits(connection) if len(generation.tables) > 1 else nullcontext():
-            writer.sync(ids)
-    except (Lost, NotVisible, RedisFailure) as failure:
-        if not known or (isinstance(failure, RedisFailure) and not known.may_have_moved(failure)):
+        if not (unnamed and position):
+            work.sync(ids)
+        elif not work.sync_events_past(position, ids):
+            return None
+    except (Changed, OtherRun, Lost, NotVisible, RedisFailure) as failure:
+        if isinstance(failure, RedisFailure) and not (known and known.may_have_moved(failure)):
             raise
         handle.known = None
         return None
-    return writer
+    # A rebuild invalidates the generation that it is about to replace.
+    if work.writer.is_invalidated and not generation.is_live_in(state.read(connection, label)):
+        handle.known = None
+        return None
+    # The database may spell a key otherwise than the instance does, as by rounding it.
+    exact = all(column.codec.kind in ("integer", "uuid") for column in handle.schema.key.columns)
+    return work if unnamed or exact or work.writer.found == len(ids) else None
 
 
 def _after_failed_sync(
@@ -274,6 +287,7 @@ def _recover_and_log(handle: IndexHandle) -> None:
             recover(handle)
     except Exception as error:
         unexpected = not isinstance(error, IndexUnavailable | Error)
+        handle.forget()  # Readers may be going by something that the thread found to be wrong.
         logger.warning("Could not recover %s: %s", handle.schema.label, error, exc_info=unexpected)
     finally:
         connections.close_all()  # Looking up a content type opens this thread's own.
@@ -298,7 +312,7 @@ def recover(handle: IndexHandle, lasting: bool = True) -> None:
         handle.cannot_connect = True
         connection = stack.enter_context(private(handle.alias, lock_seconds=10))
         handle.cannot_connect = False
-        turn = _background(handle, connection, wait=BRIEF_SECONDS)
+        turn = Turn.in_background(handle, connection, BRIEF_SECONDS)
         while _catch_up_or_build(turn, connection) > BUSY_EVENTS and lasting:
             time.sleep(ROUND_SECONDS)
 
@@ -306,29 +320,27 @@ def recover(handle: IndexHandle, lasting: bool = True) -> None:
 def recover_and_wait(handle: IndexHandle) -> int:
     """Like recover(), but wait for whoever else is at work. Return the rows that changed."""
     with borrowed(connections[handle.alias]) as connection:
-        turn = _background(handle, connection, wait=inf)
-        turn.may_write = turn.thorough = True
+        turn = Turn.in_background(handle, connection, wait=inf)
+        handle.chores.add(chores.AUDIT)
         _catch_up_or_build(turn, connection)
     return turn.changed
-
-
-def _background(handle: IndexHandle, connection: Connection, wait: float) -> Turn:
-    connect: partial[AbstractContextManager[Connection]] = partial(nullcontext, connection)
-    may_write = connection.vendor != "sqlite"
-    return Turn(handle, connect, Budget(), wait, strict=True, may_write=may_write, background=True)
 
 
 def _catch_up_or_build(turn: Turn, connection: Connection) -> int:
     """Return the number of events that were applied."""
     handle, waits = turn.handle, turn.wait == inf
-    chores.do(handle, connection, only=chores.TRIM)  # First, since it needs no Redis.
+    chores.do(handle, connection, chores.TRIM)  # First, since it needs no Redis.
+    audits = chores.AUDIT in handle.chores
+    handle.chores.discard(chores.AUDIT)
     try:
         with _reporting(turn):
             try:
-                turn.take()
+                generation = turn.take()
             except ownership.Copied:
                 ownership.start_own_epoch(connection, handle.schema.label)
-                turn.take()
+                generation = turn.take()
+            if audits and generation.schema and not in_transaction(connection):
+                turn.changed += chores.audit(handle, connection, generation)
     except Unapplied:
         if waits:
             raise
@@ -346,6 +358,7 @@ def _catch_up_or_build(turn: Turn, connection: Connection) -> int:
         handle.resting_until = 0
     else:
         chores.note(handle, turn.events)
-        chores.do(handle, connection)
+        chores.do(handle, connection, chores.TRIM)
+        chores.do(handle, connection, chores.COMPARE)
         return turn.events
     return 0

@@ -1,12 +1,18 @@
 """Find the live generation, and check that it holds the tables which a session sees."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+
 from ..db import identity, state, tables, triggers, visibility
-from ..db.connections import Connection, execute
-from ..db.state import GenerationInfo, State
+from ..db.catalog import Catalog
+from ..db.connections import Connection, in_transaction, run_hooks
+from ..db.state import GenerationInfo
+from ..engine.reader import Lost
 from ..exceptions import IndexUnavailable
 from ..schema import manifest
 from ..schema.sources import tables_of
 from ..storage.keys import LAYOUT_VERSION, versioned
+from ..storage.server import Server
 from . import ownership
 from .generations import LiveGeneration
 from .handle import IndexHandle
@@ -23,30 +29,58 @@ class Outdated(NotBuilt):
 
 
 def find(
-    handle: IndexHandle, connection: Connection, may_write: bool = True, long_timeouts: bool = False
+    handle: IndexHandle,
+    connection: Connection,
+    long_timeouts: bool = False,
+    shared: Catalog | None = None,
 ) -> LiveGeneration:
+    """A ``shared`` catalog knows the tables of other indexes too. Its caller checks the servers."""
     label = handle.schema.label
-    if not tables.exist(connection):
+    if not tables.exist(connection, shared):
         raise NotBuilt(f"No index is built in this database: {REBUILD}.")
     while True:
-        current = _own_state(handle, connection, may_write)
-        if not (current and current.live):
+        current = state.read_any(connection, label, shared)
+        if not (current and current.same_name and current.live):
             raise NotBuilt(f"{label} is not built: {REBUILD}.")
+        if not current.is_own:
+            require_adopter(handle, connection)
+            raise ownership.Copied(label)
         require_usable(handle, current.live)
         generation = LiveGeneration(handle.schema, current, current.live, long_timeouts)
-        # First, so that a change during the rest makes it differ the next time.
-        if token_sql := visibility.token_sql(connection, generation.tables):
-            ((generation.catalog_token,),) = execute(connection, f"SELECT {token_sql}", [])
-        generation.see(connection, _view(handle, connection, generation, may_write))
-        if not triggers.missing(connection, label, generation.watches):
-            generation.check_servers()
+        catalog = Catalog(connection, [*generation.tables, *tables_of(handle.schema)])
+        catalog = shared if shared and set(catalog.names) <= set(shared.names) else catalog
+        run_hooks(connection)
+        generation.see(catalog)
+        _check_view(handle, catalog, generation)
+        if not triggers.missing(connection, label, generation.watches, catalog):
+            if not shared:
+                generation.check_servers()
             return generation
         # A rebuild removes the triggers that only the generation it replaced had use for.
-        if generation.is_live_in(state.read(connection, label)):
+        if shared or generation.is_live_in(state.read(connection, label)):
             raise Outdated(
                 f"A trigger of {label} is missing or disabled: "
                 "run `manage.py migrate` or `manage.py redis_index rebuild`."
             )
+
+
+def find_all(handles: Sequence[IndexHandle], connection: Connection) -> None:
+    """Spare a process's first request a dozen statements for each index that it reads."""
+    catalog = Catalog(connection, [name for each in handles for name in tables_of(each.schema)])
+    checked: set[Server] = set()
+    for handle in handles:
+        with suppress(NotBuilt, Lost, visibility.NotVisible):  # Its own first read says why.
+            generation = find(handle, connection, shared=catalog)
+            if not checked.issuperset(servers := dict(generation.partitions)):
+                generation.check_servers()
+                checked.update(servers)
+            if not (handle.doubts or handle.shadowed):
+                handle.known = handle.current = generation
+
+
+def require_adopter(handle: IndexHandle, connection: Connection) -> None:
+    if not ownership.may_adopt(handle, connection):
+        raise NotBuilt(f"{ownership.Copied(handle.schema.label)} To build one here, {REBUILD}.")
 
 
 def require_usable(handle: IndexHandle, live: GenerationInfo) -> None:
@@ -65,28 +99,18 @@ def require_own(generation: LiveGeneration) -> None:
         raise Outdated(f"{generation.label} was built from another declaration: {REBUILD}.")
 
 
-def _own_state(handle: IndexHandle, connection: Connection, may_write: bool) -> State | None:
-    try:
-        return ownership.own_state(connection, handle.schema.label, may_write)
-    except ownership.Copied as copied:
-        if ownership.may_adopt(handle, connection):
-            raise
-        raise NotBuilt(f"{copied} Run `manage.py redis_index rebuild`.") from None
-
-
-def _view(
-    handle: IndexHandle, connection: Connection, generation: LiveGeneration, may_write: bool
-) -> visibility.View:
-    """Return what the session sees, provided that it is what the index holds."""
-    view, current = visibility.look(connection, generation.tables), generation.state
+def _check_view(handle: IndexHandle, catalog: Catalog, generation: LiveGeneration) -> None:
+    """Raise unless the session sees just what the index holds."""
+    connection, view, current = catalog.connection, generation.view, generation.state
     handle.shadowed = handle.shadowed or view.shadowed
     visibility.require_whole(view, generation.label)
-    if handle.view and handle.view != visibility.look(connection, tables_of(handle.schema)).key:
+    declared = tables_of(handle.schema)
+    if handle.view and handle.view != visibility.look(connection, declared, catalog).key:
         raise visibility.NotVisible(
             f"This session's search_path leads to other tables of {generation.label} than that of "
             "a new connection."
         )
     visibility.require_home(connection, view, current)
-    if may_write and not visibility.is_recorded(view, current) and identity.is_writable(connection):
+    is_noted = visibility.is_recorded(view, current)
+    if not (is_noted or in_transaction(connection)) and identity.is_writable(connection):
         visibility.note_schemas(connection, view, current)
-    return view

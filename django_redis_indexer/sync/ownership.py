@@ -1,50 +1,152 @@
-"""Keep the keys in Redis for the database that built them, and give a copy keys of its own."""
+"""Keep the keys in Redis for the database that built them, and give a copy keys of its own.
 
+A restart, a failover and a physical copy look alike: a new run of a server, with one state row.
+Only the earlier run tells them apart, by being heard from or not. So a new run takes the keys once
+that is silent, and is a copy if that goes on. If it comes back later, it takes its keys back.
+"""
+
+import json
 import logging
+import time
 from collections.abc import Callable
-from contextlib import suppress
 
 from django.db import router
 
 from ..conf import config
-from ..db import identity, state
+from ..db import identity, journal, state
 from ..db.connections import Connection
 from ..db.state import State
-from ..engine.reader import Lost
-from ..storage.keys import claim_key, every_version
+from ..engine.reader import Lost, Partition
+from ..storage.batching import batches
+from ..storage.encoding import END
+from ..storage.keys import claim_key, every_version, versioned
+from ..storage.server import Script, Server
 from ..storage.topology import topology
-from .generations import namespace_of, sweep
+from . import lease
+from .catchup import COMPARE_ALL, SPARE_ROWS, Behind
+from .generations import LiveGeneration, idle_seconds, keys_by_generation, namespace_of, sweep
 from .handle import IndexHandle
 
 logger = logging.getLogger("django_redis_indexer.sync")
+SILENT_SECONDS = 3  # A database that is being read is heard from more often than this.
+LATELY_SECONDS = 300  # No key is deleted for so long after an earlier owner was heard from.
+_CLAIM = Script(__package__, "claim")
 
 
 class Copied(Lost):
     """The state row names a live index, but it came with a copy of a database of the same name."""
 
+    def __init__(self, label: str) -> None:
+        super().__init__(f"{label} was built for another server's database of the same name.")
 
-def own_state(connection: Connection, label: str, may_write: bool = True) -> State | None:
-    """Return the state if it is this database's, and keep its record of the owner current."""
-    found = state.read_any(connection, label)
-    if not found or not found.same_name:
+
+def may_adopt(handle: IndexHandle, connection: Connection) -> bool:
+    """Tell whether a database may take an index, or start one, with nobody asking for it."""
+    return (
+        handle.alias == router.db_for_write(handle.schema.model)
+        and identity.is_writable(connection)
+        and not identity.is_replica(connection)
+    )
+
+
+def claim(current: State, wait: bool) -> str:
+    """Return "owned", "newly owned", "copy", or without ``wait`` perhaps "undecided"."""
+    server, key = _located(claim_key(namespace_of(current, versioned(config().prefix))))
+    run, recorded = current.here.run, (current.owner or current.here).run
+    owner, standing = server.call("HMGET", key, "owner", run)
+    built = {} if (owner or recorded) == run else _partitions_by_generation(current)
+    live = current.live and current.live.number
+    # This database is as the owner was before one of its rebuilds.
+    if built and standing != "former" and (max(built) > current.counter or live not in built):
+        return "copy"
+    while True:
+        idle = min([1e9, *(idle_seconds(*each) for own in built.values() for each in own)])
+        times = (int(seconds * 1000) for seconds in (idle, SILENT_SECONDS, LATELY_SECONDS))
+        verdict = str(server.call(*_CLAIM(key, run, recorded, *times)))
+        if verdict != "undecided" or not wait:
+            return verdict
+        time.sleep(0.1)
+
+
+def _partitions_by_generation(current: State) -> dict[int, list[tuple[Server, str]]]:
+    servers = topology(long_timeouts=True)
+    return {
+        number: [(server, key) for server, key in keys if key.endswith("}")]
+        for namespace in namespaces(current)
+        for number, keys in keys_by_generation(servers, namespace).items()
+    }
+
+
+def _located(key: str) -> tuple[Server, str]:
+    servers = topology(long_timeouts=True)
+    servers.discover()
+    return servers.locate(key, 0, sorted(servers.placement())), key
+
+
+def take_over(connection: Connection, generation: LiveGeneration, wait: bool) -> None:
+    """Make the keys this run's, and have the next catch-up compare the rows that may differ."""
+    current, label = generation.state, generation.label
+    # A standby that was promoted, or a copy, was up while the owner was still at work.
+    idle = min(idle_seconds(*each) for each in generation.partitions)
+    overlapped = identity.uptime(connection) > idle
+    if (verdict := claim(current, wait)) == "copy":
+        raise Copied(label)
+    with lease.held(generation, "take-over") as ours:
+        if verdict == "undecided" or not ours:
+            raise Behind(f"{label} is being taken over by a new run of the database.")
+        runs = set(generation.each("HGET", "", "run"))
+        if runs == {generation.run}:
+            return
+        generation.each("HSET", "", "run", "", "context", "")
+        generation.each("SET", ":built", "")  # Fails the syncs that are under way.
+        follows = runs == {(current.owner or current.here).run} and not overlapped
+        found = [_written_ahead(each) if follows else None for each in generation.partitions]
+        if None in found:
+            generation.each("HSET", "", "catalog", COMPARE_ALL)
+        ids = [row_id for own in found for row_id in own or ()]
+        journal.add(connection, label, [journal.Event(journal.BY_ID, json.dumps(i)) for i in ids])
+        state.note(connection, current, state.owner_note(current.here))
+        generation.each("HSET", "", "run", generation.run)
+
+
+def _written_ahead(partition: Partition) -> list[str] | None:
+    """Return the rows that were written since the last catch-up, which a new run may lack.
+
+    Return None if they are many, or if some have been deleted and so are no longer known.
+    """
+    server, key = partition
+    covered, deleted = server.call("HMGET", key, "covered", "deleted")
+    written, then_deleted = (covered or "0 ?").split()
+    log = "ZRANGEBYSCORE", f"{key}:changes", f"({written}", "+inf", "LIMIT", 0, SPARE_ROWS
+    writes = server.call_raw(*log)
+    packed = b"".join(each.partition(b"/")[2] for each in writes)
+    is_whole = not writes or writes[0].startswith(f"{written}:".encode())
+    if then_deleted != (deleted or "0") or not is_whole or len(packed) >= 4 * SPARE_ROWS:
         return None
-    if not (owner := found.owner):  # Layout 1 recorded none: see start_own_epoch().
-        return found
-    ours = owner.matches(found.here)
-    if ours:
-        owner = owner.seen_as(found.here)
-    if may_write and owner != found.owner and identity.is_writable(connection):
-        found = state.note(connection, found, {"owner": owner._asdict()}) or found
-    if not ours and found.live:
-        raise Copied(f"{label} was built for another server's database of the same name.")
-    return found if ours else None
+    records = server.call("HMGET", f"{key}:rows", *batches(packed, 4)) if packed else []
+    return sorted({record.partition(END)[0] for record in records})
 
 
-def delete_keys(namespace: str, doomed: Callable[[int], bool] = lambda number: True) -> None:
-    """Delete all that Redis has of an epoch in one layout."""
-    servers, key = topology(long_timeouts=True), claim_key(namespace)
-    sweep(servers, namespace, doomed)
-    servers.locate(key, 0, sorted(servers.placement())).call("DEL", key)
+def may_delete(current: State) -> bool:
+    """Tell whether no other server may be using the epoch's keys."""
+    if claim(current, wait=False) == "owned":
+        return True
+    logger.warning(
+        "The old keys of %s are left, since another run of its database used them a moment ago. "
+        "A later `rebuild`, or after a `drop` a `prune`, deletes them.",
+        current.label,
+    )
+    return False
+
+
+def delete_keys(
+    namespace: str, doomed: Callable[[int], bool] = lambda number: True, forget_owner: bool = True
+) -> None:
+    """Delete some generations, or else all that Redis has of an epoch in one layout."""
+    sweep(topology(long_timeouts=True), namespace, doomed)
+    if forget_owner:
+        server, key = _located(claim_key(namespace))
+        server.call("DEL", key)
 
 
 def namespaces(current: State) -> set[str]:
@@ -59,33 +161,26 @@ def namespaces(current: State) -> set[str]:
     return {namespace_of(current, each) for each in prefixes}
 
 
-def may_adopt(handle: IndexHandle, connection: Connection) -> bool:
-    """Tell whether a copy may start an index of its own with nobody asking for it."""
-    return (
-        handle.alias == router.db_for_write(handle.schema.model)
-        and identity.is_writable(connection)
-        and not identity.is_replica(connection, of=None)
-    )
-
-
-def start_own_epoch(connection: Connection, label: str) -> None:
+def start_own_epoch(connection: Connection, label: str) -> bool:
     """If the database is a copy, or its row names no owner and so may be one, start a new epoch.
 
     The row still names a live generation, of which Redis now has nothing. So the index counts as
     lost, and whichever process sees that builds it again, even if this one dies.
     """
-    with suppress(Copied):
-        if (current := own_state(connection, label)) and not current.owner:
-            for namespace in namespaces(current):  # First, since nothing would name them later.
-                delete_keys(namespace)
-            state.start_epoch(connection, current)
-        return
     old = state.read_any(connection, label)
-    if old and old.live and not old.is_own and state.start_epoch(connection, old):
+    if not (old and old.same_name):
+        return False
+    if not old.owner:
+        for namespace in namespaces(old):  # First, since nothing would name them later.
+            delete_keys(namespace)
+    elif old.is_own and claim(old, wait=True) != "copy":
+        return False
+    if state.start_epoch(connection, old) and old.owner and old.live:
         logger.warning(
-            "%s gets keys of its own, since this database is a copy, a restore or a promoted "
-            "replica. The keys %s:* are left to the original. If that is gone, "
-            "`manage.py redis_index prune` can delete them.",
+            "%s gets keys of its own, since this database is a copy or a restored dump. The keys "
+            "%s:* are left to the original. If that is gone, `manage.py redis_index prune` can "
+            "delete them.",
             label,
             namespace_of(old, old.live.prefix),
         )
+    return True

@@ -7,12 +7,13 @@ and then catches up from that position like any other consumer.
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from django.db import Error
 
 from ..db import journal, state, tables, triggers, visibility
+from ..db.catalog import Catalog
 from ..db.connections import Connection, private
 from ..db.state import GenerationInfo, State
 from ..engine.reader import Lost
@@ -24,7 +25,7 @@ from ..storage.server import RedisFailure
 from ..storage.topology import topology
 from ..storage.trial import try_commands
 from . import generations, lease, live, ownership, usage
-from .catchup import BATCH, Behind, Budget, CatchUp, Changed, Overtaken
+from .catchup import BATCH, Behind, CatchUp, Changed, Overtaken
 from .generations import Generation, LiveGeneration, keys_by_generation, namespace_of, sweep
 from .handle import IndexHandle
 from .turns import Turn
@@ -63,9 +64,8 @@ def rebuild(
     with Workers(handle, workers) as pool, private(handle.alias, lock_seconds=10) as connection:
         visibility.require_whole(visibility.look(connection, names), label)
         tables.create(connection)
-        if not replacing:
-            ownership.start_own_epoch(connection, label)
-        first = replacing or state.ensure(connection, label)
+        is_new = ownership.start_own_epoch(connection, label)
+        first = replacing if replacing and not is_new else state.ensure(connection, label)
         while True:
             current = state.read(connection, label)
             if replacing and (not current or current.live != replacing.live):
@@ -136,8 +136,12 @@ def _finish_earlier_build(handle: IndexHandle, connection: Connection, current: 
 
 def _clean_up(handle: IndexHandle, connection: Connection, current: State, replaced: State) -> None:
     """Delete the keys and the triggers that no generation uses, of whichever layout."""
+    if not ownership.may_delete(current):
+        return
     for namespace in ownership.namespaces(replaced) | ownership.namespaces(current):
-        ownership.delete_keys(namespace, partial(_is_unused, connection, current))
+        is_in_use = current.live and namespace == namespace_of(current, current.live.prefix)
+        is_unused = partial(_is_unused, connection, current)
+        ownership.delete_keys(namespace, is_unused, forget_owner=not is_in_use)
     usage.forget(current.label, handle.alias, keep_current=True)
     # Otherwise another builder has started, which needs its triggers and will clean up itself.
     if current.live and not current.building and state.read(connection, current.label) == current:
@@ -192,11 +196,8 @@ class _Build:
                 self._catch_up()
                 self._switch()
         self.handle.forget()
-        connect = partial(nullcontext, self.connection)
-        turn = Turn(self.handle, connect, Budget(), SWITCH_SECONDS, strict=True, background=True)
-        turn.audits = False
         with suppress(Behind):  # Another process is at it.
-            turn.take()
+            Turn.in_background(self.handle, self.connection, SWITCH_SECONDS).take()
         self.rows = sum(self.generation.each("HLEN", ":rows"))
         _clean_up(self.handle, self.connection, self.state, replaced=old)
         return True
@@ -247,7 +248,7 @@ class _Build:
         generation, connection = self.generation, self.connection
         generation.begin()
         generation.each("HSET", "", NEEDS_CLEAN_UP, 1)
-        generation.see(connection, self.view)
+        generation.see(Catalog(connection, [*generation.tables, *tables_of(self.handle.schema)]))
         position = journal.begin(connection, self.label)
         ids = CatchUp(self.handle, connection, generation).table_ids(BATCH)
         totals = pool.fill(connection, self.state, generation, ids, report)
@@ -265,7 +266,7 @@ class _Build:
                 work = CatchUp(self.handle, self.connection, self.generation)
                 work.run(self.generation.probe(sized=self.generation.sized), thorough=False)
                 return
-            except Changed:  # Someone has added to the notes.
+            except Changed:  # The state row's notes changed, so try again.
                 pass
             except Overtaken:
                 raise Lost(f"Redis lost writes while {self.label} was being built.") from None
@@ -307,4 +308,5 @@ class _Build:
 
     def _sweep(self) -> None:
         is_unused = partial(_is_unused, self.connection, self.state, lost=self.lost)
-        sweep(self.generation.topology, self.namespace, is_unused)
+        if ownership.claim(self.state, wait=False) == "owned":
+            sweep(self.generation.topology, self.namespace, is_unused)

@@ -7,8 +7,7 @@ from math import inf
 from django.db import connections, router
 
 from ..db import identity, state, tables
-from ..db.connections import left_as_found, may_be_loading
-from ..db.identity import Owner
+from ..db.connections import unshared_with_forks
 from ..schema.binding import Schema
 
 RECHECK_SECONDS = 1
@@ -28,8 +27,8 @@ def primary_of(schema: Schema, alias: str) -> str:
     is_replica, until = _known.get(key, (False, -inf))
     if time.monotonic() > until:
         with ExitStack() as stack:  # A server that is loading the application may fork next.
-            for name in (alias, primary) if may_be_loading() else ():
-                stack.enter_context(left_as_found(connections[name]))
+            for name in (alias, primary):
+                stack.enter_context(unshared_with_forks(connections[name]))
             is_replica = _follows(schema, alias, primary)
         _known[key] = is_replica, inf if is_replica else time.monotonic() + RECHECK_SECONDS
     return primary if is_replica else alias
@@ -42,8 +41,9 @@ def _follows(schema: Schema, alias: str, primary: str) -> bool:
     if not (row and row.same_name and original and row.epoch == original.epoch):
         return False
     # So has a copy that was restored once. Two aliases may also lead to one database.
-    same = (row.owner and row.is_own and original.is_own) or row.here[:2] == original.here[:2]
-    return bool(same) or identity.is_replica(connections[alias], of=Owner.of(original.here))
+    same_files = row.here.may_continue(original.here)
+    same = same_files and row.here.run == original.here.run
+    return same or identity.is_replica(connections[alias], same_files)
 
 
 def _row(schema: Schema, alias: str) -> state.State | None:

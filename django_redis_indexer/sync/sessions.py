@@ -2,23 +2,44 @@
 
 As a rule every session sees the same tables, and a read asks the database nothing. It asks only
 while another schema has a table of the same name, or after a statement that could change what
-its session sees.
+its session sees. Under row-level security, a session that has run such a statement always asks.
 """
 
-from contextlib import nullcontext
+from weakref import WeakSet
 
 from django.db import DatabaseError, InterfaceError, connections
 
 from ..db import visibility
-from ..db.connections import Connection, left_as_found, may_be_loading
+from ..db.connections import Connection, in_transaction, unshared_with_forks
 from ..exceptions import IndexUnavailable
 from ..schema.registry import schemas
 from ..schema.sources import tables_of
 from .handle import IndexHandle, handle_of, unsure_sessions
 
+switched: WeakSet[Connection] = WeakSet()  # Those that may have another role than at their start.
+stateful: WeakSet[Connection] = WeakSet()  # Those with a setting or a lock of their own.
+
+
+def close_if_dropped(connection: Connection) -> bool:
+    """Let the next statement reconnect, if the session is dead and nothing is lost with it."""
+    if connection.connection is None or connection in stateful or in_transaction(connection, False):
+        return False
+    is_dead = not connection.is_usable()
+    if is_dead:
+        connection.close()
+    return is_dead
+
+
+def must_ask(handle: IndexHandle) -> bool:
+    """Tell whether any session may see other rows than the index has."""
+    generation = handle.current
+    has_policies = switched and generation and generation.view.has_policies
+    return bool(handle.shadowed or handle.unsure_sessions or has_policies)
+
 
 def mark_unsure(connection: Connection) -> None:
     """Have the connection's next read of each index look at what the session sees."""
+    switched.add(connection)
     for schema in schemas():
         unsure_sessions[schema, connection.alias].add(connection)
 
@@ -27,10 +48,11 @@ def for_session(handle: IndexHandle) -> IndexHandle:
     """Return the handle that the caller may read from, or raise IndexUnavailable."""
     schema, connection = handle.schema, connections[handle.alias]
     unsure = handle.unsure_sessions
-    if not (handle.shadowed or connection in unsure):
+    has_policies = connection in switched and handle.current and handle.current.view.has_policies
+    if not (handle.shadowed or connection in unsure or has_policies):
         return handle
     try:
-        with left_as_found(connection) if may_be_loading() else nullcontext():
+        with unshared_with_forks(connection):
             view = visibility.look(connection, tables_of(schema))
     except (DatabaseError, InterfaceError) as error:
         raise IndexUnavailable(f"The session's tables could not be found: {error}") from error
@@ -43,6 +65,6 @@ def for_session(handle: IndexHandle) -> IndexHandle:
         handle = handle_of(schema, handle.alias, view.key)
     else:
         unsure.discard(connection)
-        if any(generation and generation.shadowed for generation in (handle.known, handle.current)):
+        if any(each and each.view.shadowed for each in (handle.known, handle.current)):
             handle.forget()
     return handle

@@ -4,17 +4,11 @@ This tells only when to look. What has changed is in the journal, and in the dat
 """
 
 import re
-import sys
 from collections.abc import Sequence
 from functools import lru_cache
-from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from django.db.models import Model
-from django.db.models.sql import DeleteQuery
-from django.db.models.sql.compiler import SQLCompiler
-
-from ..db.connections import execute_logged
+from ..db.connections import is_generated_sql
 from ..schema.binding import Schema
 from ..schema.registry import schemas
 from ..schema.sources import watches_of
@@ -34,9 +28,11 @@ _CONTROL = re.compile(
     r"\s* (BEGIN (?!\s+NOT) | START | COMMIT | END | ROLLBACK) [^;]* ;? \s*", FLAGS
 )
 _QUOTED = re.compile(r""" '(?:[^'\\]|\\.)*+' | "(?:[^"\\]|\\.)*+" | `[^`]*` """, FLAGS)
-_SAVE = Model._save_table.__code__  # type: ignore[attr-defined]
-_OWN = execute_logged.__code__
-_DELETE, _QUERY = DeleteQuery.delete_batch.__code__, SQLCompiler.execute_sql.__code__
+_SESSION_STATE = re.compile(
+    r"^\s* (SET | USE | DO | CALL | LOCK | LISTEN | PREPARE | DECLARE) \b"
+    r"| set_config | advisory | get_lock | \b temp",
+    FLAGS,
+)
 
 
 class Effect(NamedTuple):
@@ -88,27 +84,15 @@ def _names(text: str, name: str) -> bool:
     return name in text and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text) is not None
 
 
-def signal_due() -> tuple[bool, Any]:
-    """Tell whether the statement is a save()'s or a delete()'s, and the model that is saved.
-
-    A flag set by pre_save would stay set if the save then failed, and hold back the next write.
-    """
-    frame = _caller(_SAVE, _DELETE)
-    return bool(frame), type(frame.f_locals["self"]) if frame and frame.f_code is _SAVE else None
-
-
 def is_raw_select(sql: str) -> bool:
     """Such a one may call a function that writes."""
-    return not sql.startswith(("SAVEPOINT", "RELEASE", "SET ")) and _caller(_QUERY, _OWN) is None
+    return not (is_generated_sql.get() or sql.startswith(("SAVEPOINT", "RELEASE", "SET ")))
 
 
-def _caller(*functions: CodeType) -> FrameType | None:
-    frame: FrameType | None = sys._getframe(3)
-    for _ in range(15):
-        if frame is None or any(frame.f_code is each for each in functions):
-            return frame
-        frame = frame.f_back
-    return None
+def may_leave_state(sql: str) -> bool:
+    """Tell whether the session may afterwards have a setting, a lock or a table of its own."""
+    is_raw = not (is_generated_sql.get() or _TARGET.match(sql))
+    return is_raw and _SESSION_STATE.search(sql[:10_000]) is not None
 
 
 def is_control(sql: str) -> bool:

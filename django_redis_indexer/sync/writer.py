@@ -7,7 +7,6 @@ one that read a row before another wrote it fails, and reads again.
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 from redis.exceptions import NoScriptError
 
@@ -16,6 +15,7 @@ from ..db.rows import Loader
 from ..engine.difference import QUEUED, REFUSED, WRITE, Difference, finish
 from ..engine.reader import Lost, Partition
 from ..engine.records import RECORDS
+from ..exceptions import IndexUnavailable
 from ..storage.batching import batches
 from ..storage.server import Command, Session, shows_damage, with_source
 from .generations import Generation
@@ -23,6 +23,10 @@ from .generations import Generation
 logger = logging.getLogger("django_redis_indexer.sync")
 BATCH = 250  # The time that WATCH takes grows with the square of this.
 RECEIPT_SECONDS = 600
+
+
+class OtherRun(IndexUnavailable):
+    """The keys are not, or not yet, those of the server that the caller has reached."""
 
 
 class Writer:
@@ -41,11 +45,12 @@ class Writer:
         self.receipts: Counter[Partition] = Counter()
         self.found = 0  # Rows that the database had under the ids that were asked for.
         self.changed: list[str] = []  # The rows whose records differed, in the last call.
-        self.times: list[Any] = []  # The arguments of needs_catch_up(), for each partition written.
+        self.ahead = 0  # The rows that all writers have synced since the last catch-up.
+        self.is_invalidated = False  # Whether readers have been told not to trust the generation.
 
     def sync(self, ids: Sequence[str]) -> None:
         """Apply the difference between each row's record and its row. Repeating is harmless."""
-        self.changed, self.times = [], []
+        self.changed = []
         for partition, own in self.generation.by_partition(ids).items():
             for conflicted in self._write(partition, own):
                 self._resolve_conflict(partition, conflicted)
@@ -115,8 +120,7 @@ class _Batch:
             [
                 ("WATCH", f"{key}:built", *self.sync_keys),
                 ("EXISTS", f"{key}:built"),
-                ("TIME",),
-                ("HMGET", key, writer.generation.verified_field, "synced_at", "dirty"),
+                ("HMGET", key, "run", "synced_at", "dirty"),
                 RECORDS(key, *ids),
             ]
         )
@@ -124,10 +128,15 @@ class _Batch:
     def prepare(self, with_script: bool = False) -> int:
         """Read the rows, and return how many of them, from the first, fit in one call."""
         writer, (server, key), ids = self.writer, self.partition, self.watched
-        _, present, now, times, held = self.session.receive()  # Only now is the WATCH in force.
+        # Only now is the WATCH in force.
+        _, present, (run, synced_at, invalidated_at), held = self.session.receive()
         if not present:
             raise Lost(f"Redis at {server.address} does not have {self.label}.")
-        self.times = now, *times
+        if run != writer.generation.run:
+            raise OtherRun(f"{self.label} holds the rows of another run of the database.")
+        writer.is_invalidated |= bool(invalidated_at) and (
+            (int(invalidated_at) + 1) * 1000 > int(synced_at or 0)
+        )
         new, unreadable = writer.loader.readable(writer.connection, ids, writer.condition)
         difference, done = Difference(writer.loader.schema), 0
         self.changed = []
@@ -140,7 +149,11 @@ class _Batch:
             done += 1
         self.ids = ids[:done]
         writer.found += sum(row_id in new for row_id in self.ids)
-        self.commands = [("MULTI",), *_touch(self.sync_keys[:done])]
+        self.commands = [
+            ("MULTI",),
+            ("HINCRBY", key, "ahead", done),
+            *_touch(self.sync_keys[:done]),
+        ]
         log_unreadable([unreadable[row_id] for row_id in self.changed if row_id in unreadable])
         if difference:
             write = WRITE(key, *difference.arguments())
@@ -170,7 +183,7 @@ class _Batch:
             again.send()
             return again.receive() and whole
         self.writer.changed += self.changed
-        self.writer.times.append(self.times)
+        self.writer.ahead = max(self.writer.ahead, replies[0])
         return True
 
 

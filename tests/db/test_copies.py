@@ -6,11 +6,11 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from django.conf import settings
 from django.core.management import CommandError, call_command
-from django.db import connection
+from django.db import connection, connections
 from django.test import override_settings
 
 from django_redis_indexer.db import identity
-from django_redis_indexer.db.identity import Identity, Owner
+from django_redis_indexer.db.identity import Identity
 from django_redis_indexer.storage.topology import topology
 from django_redis_indexer.testing import assert_index_matches
 from tests.apps.league.models import Player
@@ -23,7 +23,7 @@ from tests.support.isolation import (
     committing,
     snapshot,
 )
-from tests.support.league import LABEL, command, current_state, expire_verification
+from tests.support.league import LABEL, command, current_state
 from tests.support.marks import needs_redis_server, once, vendor
 from tests.support.servers import MariaDBServer, PostgresServer, wait_until
 
@@ -127,7 +127,7 @@ def test_prune_deletes_only_other_epochs_that_are_unused(production, in_a_copy):
         own = f"*:{current_state().epoch}:*"
         assert "0.0 hours ago, kept" in command("prune", "--delete", LABEL)
         for key in server.call("KEYS", "*}"):
-            server.call("HSET", key, "born", 1, "verified_at", 1, "dirty", 1)
+            server.call("HSET", key, "born", 1, "verified_at", 1, "heard_at", 1)
             server.call("HSET", key, "stamp", int(server.call("TIME")[0]) * 1000)  # By layout 1.
         assert "0.0 hours ago, kept" in command("prune", "--delete", LABEL)
         for key in server.call("KEYS", "*}"):
@@ -147,11 +147,10 @@ def test_a_restart_is_not_a_copy(production, in_a_copy, second_server):
         before = current_state()
         connection.close()
         restart(second_server)
-        expire_verification()
-        assert_answers("redis")
         write_and_read()
+        assert_answers("redis")
         assert current_state() == before
-        assert current_state().owner == Owner.of(identity.identify(connection))
+        assert current_state().owner == identity.identify(connections["default"])
 
 
 @vendor("postgresql", "mysql")
@@ -200,7 +199,7 @@ def test_two_aliases_of_one_database_share_the_index(production):
 
 
 @vendor("postgresql")
-def test_a_standby_shares_the_index_until_it_is_promoted(production, database_server):
+def test_a_standby_shares_the_index_and_never_takes_it(production, database_server):
     name = connection.settings_dict["NAME"]
     with PhysicalCopy(database_server, standby=True) as standby:
         with another_process("other", NAME=name, PORT=standby.port):
@@ -208,9 +207,6 @@ def test_a_standby_shares_the_index_until_it_is_promoted(production, database_se
         before = snapshot(production)
         with another_process(PORT=standby.port):
             assert_answers("sql")
-            assert standby.execute("SELECT pg_promote()") == "t"
-            write_and_read()
-            assert assert_answers("redis") == ["copy"]
         assert snapshot(production) == before
     assert_index_matches(Player)
 
@@ -225,7 +221,7 @@ def test_an_ordinary_role_may_ask_all_this(production, database_server):
     try:
         with another_process(USER="plain") as plain:
             assert identity.identify(plain) == usual
-            assert identity.is_writable(plain) and not identity.is_replica(plain, of=None)
+            assert identity.is_writable(plain) and not identity.is_replica(plain)
     finally:
         database_server.execute(f"DROP USER {user}")
 
@@ -253,16 +249,15 @@ def test_a_replica_shares_the_index(redis_server, transactional_db, database_ser
 
 @once
 @pytest.mark.parametrize(
-    ("here", "same"),
+    ("earlier", "here", "continues"),
     [
-        (Identity("a", 10, "another route:5432"), True),
-        (Identity("a", 11, "10.0.0.1:5432"), True),
-        (Identity("a", 11, "web2:5432"), True),
-        (Identity("a", 11, "10.0.0.2:5432"), False),
-        (Identity("a", 9, "10.0.0.1:5432"), False),
-        (Identity("b", 10, "10.0.0.1:5432"), False),
+        (Identity("7/5/9", 10), Identity("7/5/9", 11), True),
+        (Identity("7/5/9", 10), Identity("5/9", 11), True),
+        (Identity("7/5/9", 10), Identity("17/5/9", 10), False),
+        (Identity("7/15/9", 10), Identity("5/9", 10), False),
+        (Identity("pod-1 3306 /data/ shop"), Identity("pod-2 3307 /data/ shop"), True),
+        (Identity("pod-1 3306 /data/ shop"), Identity("pod-1 3306 /other/ shop"), False),
     ],
 )
-def test_which_servers_are_the_owner(here, same):
-    owner = Owner.of(Identity("a", 10, "10.0.0.1:5432")).seen_as(Identity("a", 10, "web2:5432"))
-    assert owner.matches(here) == same
+def test_which_servers_have_the_same_files(earlier, here, continues):
+    assert here.may_continue(earlier) == continues

@@ -17,7 +17,7 @@ from django_redis_indexer.db import connections
 from tests.apps.league.models import Player
 from tests.support.children import ROOT, environment
 from tests.support.isolation import another_process, committing
-from tests.support.league import expire_verification, live_generation
+from tests.support.league import expire_verification, forget_checks, live_generation
 from tests.support.marks import missing, needs_redis_server, slow, vendor
 from tests.support.servers.base import HOST
 
@@ -84,6 +84,7 @@ def test_so_does_every_read_before_the_first_request(players, monkeypatch):
             if has_served:
                 request_started.send(None)
             generation.each("HSET", "", "verified_at", 1)
+            forget_checks()
             assert Player.redis_objects.count() == len(players)
             assert (connection.connection is not None) == has_served
 

@@ -28,7 +28,7 @@ from tests.support.league import (
 )
 from tests.support.marks import needs_redis_server, once, slow, vendor
 from tests.support.servers import stopped
-from tests.support.work import committing
+from tests.support.work import committing, rows_read
 
 pytestmark = committing
 KEEP = 200
@@ -69,6 +69,23 @@ def test_each_committed_entry_is_read_once_whatever_the_order_of_commits(players
         while read(7):
             pass
     assert sorted(seen) == sorted(committed)
+
+
+@vendor("postgresql")
+def test_a_transaction_in_another_database_holds_up_no_trim(players, database_server, monkeypatch):
+    monkeypatch.setattr(journal, "KEEP", KEEP)
+    elsewhere = connection.copy()
+    elsewhere.settings_dict["NAME"] = "postgres"
+    with closing(elsewhere):
+        execute(elsewhere, "BEGIN")
+        execute(elsewhere, "SELECT pg_current_xact_id()")
+        add_players(3 * KEEP, first=100)
+        journal.trim(connection, current_state())
+        assert journal.size(connection, LABEL) == KEEP
+    expire_verification()
+    with rows_read() as ids:
+        assert in_redis() == in_sql()
+    assert ids == []
 
 
 @vendor("postgresql")

@@ -1,4 +1,4 @@
-"""Redis cannot enforce a policy, so it neither answers for nor syncs a table that has one."""
+"""Redis cannot enforce a policy, so a session that one binds neither reads nor writes it."""
 
 import json
 
@@ -12,9 +12,10 @@ from django_redis_indexer.sync import writer
 from django_redis_indexer.testing import assert_index_matches
 from tests.apps.league.models import Player
 from tests.apps.music.models import Band, Musician
-from tests.support.isolation import assert_answers, committing
-from tests.support.league import LABEL, command, expire_verification, live_generation
+from tests.support.isolation import another_process, assert_answers, committing
+from tests.support.league import LABEL, command, expire_verification, forget_checks
 from tests.support.marks import needs_redis_server, vendor
+from tests.support.work import at_once
 from tests.support.writes import answered_by, held, names, rebuild, run_sql
 
 pytestmark = [committing, vendor("postgresql"), needs_redis_server]
@@ -28,7 +29,7 @@ def policy(build, configure):
     Player.objects.create(pk=1, name="ann", team="red")
     Player.objects.create(pk=2, name="bob", team="blue")
     run_sql(
-        "CREATE ROLE site; GRANT ALL ON ALL TABLES IN SCHEMA public TO site;"
+        "CREATE ROLE site LOGIN; GRANT ALL ON ALL TABLES IN SCHEMA public TO site;"
         "CREATE POLICY own ON league_player USING (team = current_setting('app.tenant', true))"
     )
     yield
@@ -42,7 +43,10 @@ def become(tenant):
 
 def test_rebuild_refuses_before_it_installs_anything():
     run_sql(ENABLE)
-    with pytest.raises(CommandError, match='"league_player" has row-level security'):
+    with (
+        another_process(USER="site"),
+        pytest.raises(CommandError, match='"league_player" has row-level security'),
+    ):
         command("rebuild", LABEL)
     assert (triggers.installed(connection), state.labels(connection)) == ({}, [])
     become("red")
@@ -53,7 +57,7 @@ def test_a_policy_that_is_enabled_after_the_build(build, configure):
     build(Player)
     assert assert_answers("redis") == ["ann", "bob"]
     run_sql(ENABLE)
-    assert assert_answers("sql") == ["ann", "bob"]  # Even for a role that is exempt.
+    assert assert_answers("redis") == ["ann", "bob"]  # It does not bind the owner.
     for tenant, name in (("red", "ann"), ("blue", "bob")):
         become(tenant)
         assert assert_answers("sql") == [name]
@@ -108,12 +112,38 @@ def test_the_commands_say_why(build):
     build(Player)
     run_sql(ENABLE)
     for arguments in (["verify"], ["verify", "--repair"], ["sync"], ["rebuild"]):
-        with pytest.raises(CommandError, match="row-level security"):
+        with another_process(USER="site"), pytest.raises(CommandError, match="row-level security"):
             command(*arguments, LABEL)
-    (status,) = json.loads(command("status", "--json", LABEL))
+        command(*arguments, LABEL)
+    with another_process(USER="site"):
+        (status,) = json.loads(command("status", "--json", LABEL))
     assert status["state"] == "unavailable"
     assert '"league_player" has row-level security' in status["detail"]
     assert command("drop", LABEL) == f"{LABEL}: dropped\n"
+
+
+def test_a_bound_session_beside_the_owners_in_one_process(build, another_program):
+    def as_owner():
+        expire_verification()
+        return assert_answers("redis")
+
+    build(Player)
+    become("red")
+    assert assert_answers("redis") == ["ann", "bob"]
+    another_program(ENABLE)
+    assert at_once(lambda _: as_owner(), 1) == [["ann", "bob"]]
+    assert assert_answers("sql") == ["ann"]
+
+
+def test_a_role_that_stops_being_exempt(build, another_program):
+    another_program(f"{ENABLE}; ALTER ROLE site BYPASSRLS")
+    build(Player)
+    with another_process(USER="site"):
+        Player.objects.update(score=5)
+        assert assert_answers("redis") == ["ann", "bob"]
+        another_program("ALTER ROLE site NOBYPASSRLS")
+        forget_checks()  # But another process's check is still fresh.
+        assert assert_answers("sql") == []
 
 
 def test_a_policy_on_a_related_table(build):
@@ -169,7 +199,7 @@ def test_rows_that_are_hidden_behind_a_view(listed, another_program, change, rea
     with answered_by("redis"):
         assert names(listed.redis_objects.all()) == ["ann", "bob"]
     another_program(change)
-    live_generation(listed).each("HSET", "", "verified_at", 1)
+    expire_verification(listed)
     with answered_by("sql"):
         assert names(listed.redis_objects.all()) == names(listed.objects.all()) == ["ann"]
     run_sql("RESET ROLE")

@@ -8,7 +8,7 @@ from django.db.models.functions import Lower
 
 from django_redis_indexer import RedisManager, ScoreIndex
 from django_redis_indexer.db import triggers
-from tests.support.league import live_generation
+from tests.support.league import expire_verification
 from tests.support.marks import needs_redis_server, vendor
 from tests.support.writes import (
     answered_by,
@@ -89,7 +89,7 @@ def test_another_program_replaces_a_row_of_another_case(seat, constraint, anothe
         editor.execute(INDEX + constraint if is_sql else constraint.create_sql(seat, editor))
     rebuild(seat)
     another_program(REPLACE.replace("'a'", "'A'"))
-    live_generation(seat).each("HSET", "", "verified_at", 1)
+    expire_verification(seat)
     assert not seat.redis_objects.filter(price=10).exists()
     assert_synced(seat)
 

@@ -9,6 +9,7 @@ from django_redis_indexer import WordIndex
 from django_redis_indexer.engine.snapshot import Snapshot
 from django_redis_indexer.indexes.words import guessing
 from django_redis_indexer.storage.topology import topology
+from tests.support.league import forget_checks
 from tests.support.marks import needs_redis_server, once, slow
 from tests.support.scratch import column, forget_models, keys, transactional_db  # noqa: F401
 
@@ -50,6 +51,7 @@ def saved_redis():
             server.call("RESTORE", key, 0, dump)
             if key.endswith("}"):  # As if a second had passed, so that the next read catches up.
                 server.call("HSET", key, "verified_at", 1)
+        forget_checks()
 
     return go_back
 

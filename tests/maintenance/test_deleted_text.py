@@ -15,6 +15,7 @@ from django_redis_indexer import (
     SetIndex,
     WordIndex,
 )
+from django_redis_indexer.sync import usage
 from django_redis_indexer.testing import assert_index_matches
 from tests.support.isolation import snapshot
 from tests.support.marks import needs_redis_server, once
@@ -157,5 +158,6 @@ def test_what_a_query_looked_for_is_not_on_record(redis_server, create, build, c
         == [SECRET]
     )
     row.delete()
+    usage.send()
     assert snapshot("*:usage:*:lacking")
     assert traces() == []

@@ -414,6 +414,6 @@ def test_prune_finds_the_old_layout_of_another_epoch(old, client):
     assert "kept" in command("prune", "--delete", LABEL)
     for key in old_keys(client):
         if key.endswith("}"):  # As if it had not been used for long.
-            client.hdel(key, "born", "verified_at", "stamp", "dirty")
+            client.hdel(key, "born", "verified_at", "stamp", "heard_at")
     assert "deleted" in command("prune", "--delete", LABEL)
     assert_upgraded(client)

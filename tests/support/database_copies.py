@@ -53,8 +53,9 @@ def swap_sqlite_file(cleanup, meanwhile):
     shutil.move(f"{path}.copy", path)
 
 
-def restart(server):
-    server.process.send_signal(signal.SIGTERM)
+def restart(server, fast=False):
+    """A ``fast`` PostgreSQL does not wait for its clients to leave."""
+    server.process.send_signal(signal.SIGINT if fast else signal.SIGTERM)
     server.process.wait()
     with (server.directory / "log").open("wb") as log:
         server.process = subprocess.Popen(

@@ -19,7 +19,7 @@ from django_redis_indexer.storage.server import Server
 from django_redis_indexer.storage.topology import topology
 from django_redis_indexer.sync import lease, rebuild
 from django_redis_indexer.sync.generations import Generation, keys_by_generation, namespace_of
-from django_redis_indexer.sync.handle import handle_of
+from django_redis_indexer.sync.handle import handle_of, handles
 from tests.apps.league.models import Player
 from tests.support.fixtures import backlog_of
 from tests.support.servers import wait_until
@@ -81,9 +81,15 @@ def backlog():
     return backlog_of(LABEL)
 
 
-def expire_verification():
+def expire_verification(model=Player):
     """Do what a second without reads does."""
-    live_generation().each("HSET", "", "verified_at", 1)
+    live_generation(model).each("HSET", "", "verified_at", 1)
+    forget_checks()
+
+
+def forget_checks():
+    for each in handles():
+        each.fresh_until, each.poll = 0, None
 
 
 def configure(own_settings, **changes):

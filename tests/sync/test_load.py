@@ -10,12 +10,12 @@ from django.db.models import F
 from django.db.models.signals import post_delete, post_save, pre_save
 from django.test.utils import CaptureQueriesContext
 
-from django_redis_indexer import RedisManager, ScoreIndex, SetIndex
+from django_redis_indexer import IndexUnavailable, RedisManager, ScoreIndex, SetIndex
 from django_redis_indexer.db import journal
 from django_redis_indexer.db.connections import execute
 from django_redis_indexer.db.tables import JOURNAL
 from django_redis_indexer.storage.server import Session
-from django_redis_indexer.sync import chores, generations
+from django_redis_indexer.sync import chores
 from tests.apps.league.models import Player
 from tests.apps.music.models import Band, Musician
 from tests.support.fixtures import join_recovery
@@ -39,27 +39,20 @@ pytestmark = committing
 
 
 @pytest.fixture
-def lasting_stamp(monkeypatch):
-    """However slow the machine, no writer finds a catch-up due."""
-    monkeypatch.setattr(generations, "FRESH", 10**9)
-
-
-@pytest.fixture
 def no_audit(monkeypatch):
-    monkeypatch.setattr(chores, "AUDIT_EVERY", 10**9)
+    monkeypatch.setattr(chores, "AUDIT_SECONDS", 10**9)
 
 
 WRITES = {
     "create": lambda player: Player.objects.create(pk=50),
     "save": lambda player: Player(pk=player.pk, score=99).save(),
     "save some fields": lambda player: Player(pk=player.pk, score=99).save(update_fields=["score"]),
-    "delete": lambda player: player.delete(),
 }
 
 
 @pytest.mark.parametrize("atomic", [False, True], ids=["autocommit", "atomic"])
 @pytest.mark.parametrize("name", WRITES)
-def test_a_signal_syncs_its_row_alone_through_watch_and_multi(players, lasting_stamp, name, atomic):
+def test_a_signal_syncs_its_row_alone_through_watch_and_multi(players, name, atomic):
     def noting(session, commands):
         sent.extend(command[0] for command in commands)
         return send(session, commands)
@@ -75,7 +68,7 @@ def test_a_signal_syncs_its_row_alone_through_watch_and_multi(players, lasting_s
     assert {i for i, _ in before.items() ^ held(Player).items()} == set(ids)
 
 
-def test_an_insert_that_the_database_numbers_is_synced_by_its_signal(build, lasting_stamp):
+def test_an_insert_that_the_database_numbers_is_synced_by_its_signal(build):
     build(Player)
     in_redis()
     with journal_reads() as reads:
@@ -131,7 +124,7 @@ def test_a_write_is_synced_whatever_becomes_of_the_signals(players, monkeypatch)
 
 @needs_redis_server
 @vendor("postgresql", "mysql")
-def test_sixteen_writers_do_not_repeat_each_others_work(players, lasting_stamp):
+def test_sixteen_writers_do_not_repeat_each_others_work(players):
     def write(number):
         for score in range(10):
             Player(pk=number + 1, score=100 + score).save()
@@ -214,7 +207,7 @@ def test_a_failed_catch_up_leaves_the_transaction_whole(players, another_program
 @needs_redis_server
 @needs_program("pgbouncer")
 @vendor("postgresql")
-def test_atomic_requests_in_a_full_pool_never_wait(players, database_server, monkeypatch):
+def test_atomic_requests_in_a_full_pool_never_wait(players, database_server, monkeypatch, no_audit):
     def request(number):
         for _ in range(5):
             with transaction.atomic():
@@ -260,6 +253,9 @@ def test_a_large_change_needs_no_spare_connection(players, monkeypatch):
     expire_verification()
     with monkeypatch.context() as full:
         full.setitem(connection.settings_dict, "PORT", 1)
+        with pytest.raises(IndexUnavailable, match="large change"):
+            Player.redis_objects.count()
+        join_recovery()
         assert Player.redis_objects.count() == 2525
         join_recovery()
 

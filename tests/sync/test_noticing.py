@@ -231,7 +231,7 @@ def test_links_are_truncated_and_the_role_lacks_process(indexes, cast, another_p
         assert_follows(Musician, lambda: None)
         with rows_read() as ids:
             another_program(link(cast.john.pk, cast.bass.pk))
-            live_generation(Musician).each("HSET", "", "verified_at", 1)
+            expire_verification(Musician)
             assert Musician.redis_objects.filter(tags__text="bass").count() == 2
         assert len(ids) < 200
         again = f"TRUNCATE music_musician_tags; {link(cast.pete.pk, cast.bass.pk)}"
@@ -327,7 +327,7 @@ def reading(scratch):
 
 def assert_follows(model, change):
     change()
-    live_generation(model).each("HSET", "", "verified_at", 1)
+    expire_verification(model)
     with answered_by("redis"):
         assert_same_rows(model)
 
@@ -366,7 +366,7 @@ def test_a_child_table(reading, scratch, another_program):
     another_program("CREATE TABLE music_older () INHERITS (music_reading)")
     try:
         another_program("INSERT INTO music_older VALUES (1, 1)")
-        live_generation(reading).each("HSET", "", "verified_at", 1)
+        expire_verification(reading)
         with pytest.raises(IndexUnavailable, match="trigger"):
             reading.redis_objects.count()
         assert_follows(reading, lambda: rebuild(reading, outdated=True))
@@ -424,9 +424,11 @@ def test_the_audit_mends_what_nothing_announced(build, drift):
         drift()
     execute(connection, f"DELETE FROM {JOURNAL} WHERE id > {last}")
     assert in_redis() != in_sql()
-    for _ in range(chores.AUDIT_EVERY * 4):
+    for _ in range(chores.AUDIT_SECONDS * 4):
+        live_generation().each("HSET", "", "audited_at", 1)
         expire_verification()
         Player.redis_objects.exists()
+        join_recovery()
     assert in_redis() == in_sql()
     join_recovery()
     assert_index_matches(Player)

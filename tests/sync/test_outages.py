@@ -20,6 +20,7 @@ from django_redis_indexer.sync import chores, health, writer
 from django_redis_indexer.sync.capture import Pending
 from django_redis_indexer.testing import assert_index_matches
 from tests.apps.league.models import Player
+from tests.support.fixtures import join_recovery
 from tests.support.league import (
     LABEL,
     add_players,
@@ -236,9 +237,11 @@ def test_an_unsafe_policy_is_noticed_later_too(client, players):
         assert in_redis() == in_sql()
     client.config_set("maxmemory", "1gb")
     with pytest.raises(IndexUnavailable, match="eviction policy"):
-        for _ in range(chores.AUDIT_EVERY):
+        for _ in range(chores.AUDIT_SECONDS + 1):
+            live_generation().each("HSET", "", "audited_at", 1)
             expire_verification()
             in_redis()
+            join_recovery()
     assert "eviction policy" in command("status", LABEL)
 
 

@@ -211,12 +211,15 @@ def test_a_reader_that_has_just_checked_the_old_keys_has_its_answer_as_they_go(p
     def read_after_each_deletion(server, *args):
         reply = call(server, *args)
         if args[0] == "UNLINK":
-            handle().current, answers = None, iter([old, live.find(handle(), connection)])
+            handle().current, answers = (
+                None,
+                iter([old, live.find(handle(), connections["default"])]),
+            )
             with patch.object(health, "for_reading", lambda *_: next(answers)):
                 found.append(in_redis())
         return reply
 
-    old, call, found = live.find(handle(), connection), Server.call, []
+    old, call, found = live.find(handle(), connections["default"]), Server.call, []
     with patch.object(Server, "call", read_after_each_deletion):
         rebuild.rebuild(handle())
     assert len(found) > 5

@@ -51,7 +51,7 @@ OLD = WordIndex("name"), ScoreIndex("score")
 @pytest.fixture(autouse=True)
 def too_large_for_python(monkeypatch):
     monkeypatch.setattr(in_python, "MAX_EVALUATED", 10)
-    monkeypatch.setattr(chores, "AUDIT_EVERY", 10**9)
+    monkeypatch.setattr(chores, "AUDIT_SECONDS", 10**9)
 
 
 def restart_from(server, change):
@@ -276,20 +276,6 @@ def test_changes_to_other_tables_and_columns_read_no_row(players):
     finally:
         run_sql("DROP TABLE league_visit")
     assert ids == []
-
-
-@slow
-@needs_redis_server
-@once
-def test_search_waits_for_a_large_change_and_does_not_raise(build, configure, another_program):
-    configure(FALLBACK=True)
-    add_players(4000)
-    with declared(*OLD):
-        build(Player)
-        another_program("UPDATE league_player SET name = 'renamed'")
-        expire_verification()
-        with answered_by("redis"):
-            assert Player.redis_objects.search("renamed").count() == 4000
 
 
 def test_a_search_that_must_raise_reads_no_row(transactional_db, configure):

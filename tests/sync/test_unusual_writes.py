@@ -11,7 +11,6 @@ from django.db.models import F, Value, signals
 from django_redis_indexer import RedisManager, ScoreIndex, SetIndex
 from django_redis_indexer.db import triggers
 from django_redis_indexer.db.connections import execute
-from django_redis_indexer.sync import generations
 from django_redis_indexer.sync import handlers as sync_signals
 from tests.apps.league.models import Player
 from tests.support.league import (
@@ -26,11 +25,6 @@ from tests.support.work import at_once, committing
 from tests.support.writes import assert_synced, rebuild, run_sql
 
 pytestmark = committing
-
-
-@pytest.fixture(autouse=True)
-def no_catch_up_is_due(monkeypatch):
-    monkeypatch.setattr(generations, "FRESH", 10**9)
 
 
 def test_columns_named_like_the_triggers_own_whose_digits_move(scratch):

@@ -14,6 +14,11 @@ from ..tables import JOURNAL
 from .events import START, Event, Page
 
 BATCH = 5000
+MAX_ELSEWHERE = 50
+_IN_OTHER_DATABASES = """
+    SELECT backend_xid::text FROM pg_stat_activity WHERE datname <> current_database() UNION ALL
+    SELECT transaction::text FROM pg_prepared_xacts WHERE database <> current_database()
+"""
 _COLUMNS = f"txid, id, source, row_key FROM {JOURNAL}"
 _SESSION = (
     "pg_current_snapshot()::text, pg_current_xact_id_if_assigned()::text, "
@@ -50,7 +55,8 @@ def read(connection: Connection, current: State, position: str, limit: int, toke
     known = len(unread) < len(rows) or (not more if position == START else frozen)
     # A frozen session may not see the last event, so there only the horizon tells of a trim.
     needed = [*gaps, *([last[0] + 1] if frozen and last[0] else [])]
-    known = known and all(txid >= _horizon(current) for txid in needed)
+    elsewhere = current.noted.get("elsewhere", ())
+    known = known and all(txid >= _horizon(current) or txid in elsewhere for txid in needed)
     passed = [row for row in rows_read if row[0] not in running]
     if passed:
         txid, number = passed[-1][:2]
@@ -109,17 +115,24 @@ def _horizon(current: State) -> int:
 
 
 def trim(connection: Connection, current: State, keep: int) -> None:
+    """An open transaction in this database may yet commit events before any later one's."""
+    ((snapshot,),) = execute(connection, "SELECT pg_current_snapshot()::text")
+    others = {int(xid) for (xid,) in execute(connection, _IN_OTHER_DATABASES) if xid}
+    running = _running(snapshot, None)
+    elsewhere = {txid for txid in running if txid % 2**32 in others}
+    oldest = min(running - elsewhere, default=int(snapshot.split(":")[1]))
     rows = execute(
         connection,
-        f"SELECT txid::text, id FROM {JOURNAL} WHERE label = %s "
-        # An open transaction may yet commit events before any later one's.
-        "AND txid < pg_snapshot_xmin(pg_current_snapshot()) "
+        f"SELECT txid::text, id FROM {JOURNAL} WHERE label = %s AND txid < '{oldest:d}' "
         f"ORDER BY {JOURNAL}.txid DESC, id DESC LIMIT 1 OFFSET {keep:d}",
         [current.label],
     )
     for txid, number in rows:
         horizon = max(int(txid) + 1, _horizon(current))
-        if state.note(connection, current, {"trimmed": [current.epoch, horizon]}):
+        # Positions may be waiting for these, and must know that they have lost nothing.
+        passed = {*current.noted.get("elsewhere", ()), *(t for t in elsewhere if t < horizon)}
+        notes = {"trimmed": [current.epoch, horizon], "elsewhere": sorted(passed)[-MAX_ELSEWHERE:]}
+        if state.note(connection, current, notes):
             _delete(connection, current.label, f"(txid, id) <= ('{int(txid):d}', {number:d})")
 
 

@@ -16,6 +16,7 @@ from django.db.backends.utils import split_identifier
 from ...exceptions import IndexUnavailable
 from ...schema.sources import Watch, digest
 from .. import journal
+from ..catalog import Catalog
 from ..connections import Connection, error_code, execute, private, transaction
 from . import mysql, postgresql, sqlite
 from .base import CatalogFacts, Installed, Trigger
@@ -38,15 +39,19 @@ def _wanted(connection: Connection, label: str, watches: Iterable[Watch]) -> lis
     ]
 
 
-def installed(connection: Connection, label: str | None = None) -> dict[str, Installed]:
-    rows = execute(connection, _VENDORS[connection.vendor].INSTALLED)
+def installed(
+    connection: Connection, label: str | None = None, catalog: Catalog | None = None
+) -> dict[str, Installed]:
+    rows = (catalog or Catalog(connection, ())).ask(_VENDORS[connection.vendor].INSTALLED)
     start = prefix(label) if label else PREFIX
     return {name: Installed(*facts) for name, *facts in rows if name.startswith(start)}
 
 
-def missing(connection: Connection, label: str, watches: Iterable[Watch]) -> list[Trigger]:
+def missing(
+    connection: Connection, label: str, watches: Iterable[Watch], catalog: Catalog | None = None
+) -> list[Trigger]:
     wanted = _wanted(connection, label, watches)
-    found = installed(connection, label) if wanted else {}
+    found = installed(connection, label, catalog) if wanted else {}
     return [each for each in wanted if not _works(connection, each, found.get(each.name))]
 
 
@@ -58,12 +63,10 @@ def _works(connection: Connection, wanted: Trigger, found: Installed | None) -> 
     return in_place and bool(_VENDORS[connection.vendor].works(connection, wanted, found))
 
 
-def catalog(
-    connection: Connection, label: str, watches: Sequence[Watch], triggered: bool
-) -> CatalogFacts:
+def facts(catalog: Catalog, label: str, watches: Sequence[Watch], triggered: bool) -> CatalogFacts:
     """Return the facts of the catalog that change when rows do with no trigger firing."""
-    names = [each.name for each in _wanted(connection, label, watches) if triggered]
-    found: CatalogFacts = _VENDORS[connection.vendor].catalog(connection, watches, names)
+    names = [each.name for each in _wanted(catalog.connection, label, watches) if triggered]
+    found: CatalogFacts = _VENDORS[catalog.connection.vendor].facts(catalog, watches, names)
     return found
 
 

@@ -7,6 +7,7 @@ from django.db import OperationalError
 from ...exceptions import IndexUnavailable
 from ...schema.sources import Watch
 from .. import identity
+from ..catalog import Catalog
 from ..connections import Connection, error_code, execute, placeholders
 from ..tables import JOURNAL
 from .base import CatalogFacts, Installed, Trigger
@@ -91,9 +92,9 @@ def drop(name: str) -> str:
     return f"DROP TRIGGER IF EXISTS {name}"
 
 
-def catalog(connection: Connection, watches: Sequence[Watch], names: list[str]) -> CatalogFacts:
+def facts(catalog: Catalog, watches: Sequence[Watch], names: list[str]) -> CatalogFacts:
     """TRUNCATE fires no trigger, but it gives the table a new InnoDB id."""
-    facts: dict[str, str] = {}
+    connection, facts = catalog.connection, dict[str, str]()
     database = connection.settings_dict["NAME"]
     tables = {_file_name(database, watch.table): watch.table for watch in watches}
     for table in tables.values():
@@ -142,7 +143,7 @@ def _replicated(connection: Connection) -> dict[str, str]:
     ((position, runs_triggers),) = execute(connection, sql)
     if not position or runs_triggers != "NO":
         return {}
-    if identity.is_replica(connection, of=None):
+    if identity.is_replica(connection):
         raise IndexUnavailable(
             "This server replicates from another, whose writes fire no trigger here. "
             "Set slave_run_triggers_for_rbr = YES."

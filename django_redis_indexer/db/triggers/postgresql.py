@@ -7,6 +7,7 @@ or inheritance tree. A trigger for each row takes these, and is otherwise idle.
 from collections.abc import Sequence
 
 from ...schema.sources import Watch
+from ..catalog import TABLES, Catalog, literal, text_array
 from ..connections import Connection, execute
 from ..tables import JOURNAL, LASTVAL
 from .base import CatalogFacts, Installed, Trigger
@@ -41,16 +42,22 @@ INSTALLED = rf"""
     WHERE proname LIKE 'redis\_indexer\_%' AND pg_function_is_visible(p.oid)
     AND pronamespace = ALL (SELECT relnamespace FROM pg_class WHERE oid = to_regclass('{JOURNAL}'))
 """
-# A new file means TRUNCATE or a rewrite, and a new version of a trigger that it was disabled.
-_SHAPE = f"""{_TREE.format("to_regclass(%(table)s)::oid")}
-    SELECT c.oid, concat_ws(' ', relfilenode, (
-        SELECT string_agg(xmin::text, ' ' ORDER BY tgname)
-        FROM pg_trigger WHERE tgrelid = c.oid AND tgname = ANY (%(triggers)s::name[])
-    )), c.oid <> to_regclass(%(table)s) AND relkind IN ('r', 'p') AND relpages < 1
-    FROM tree JOIN pg_class c USING (oid)
-"""
-_COLUMNS = """SELECT attname, concat_ws(' ', attnum, atttypid, atttypmod) FROM pg_attribute
-    WHERE attrelid = to_regclass(%(table)s) AND attname = ANY (%(columns)s::name[])
+# Each table and its children. A new file means TRUNCATE or a rewrite, and a new version of a
+# trigger that it was disabled.
+_FACTS = f"""WITH RECURSIVE tree (name, oid) AS (
+        SELECT name, to_regclass(name)::oid FROM unnest({TABLES}) name
+        UNION SELECT name, inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid
+    )
+    SELECT name, c.oid, relfilenode::text,
+        c.oid <> to_regclass(name) AND relkind IN ('r', 'p') AND relpages < 1,
+        ARRAY(
+            SELECT ARRAY[tgname::text, xmin::text, tgenabled::text] FROM pg_trigger
+            WHERE tgrelid = c.oid ORDER BY tgname
+        ), ARRAY(
+            SELECT ARRAY[attname::text, concat_ws(' ', attnum, atttypid, atttypmod)]
+            FROM pg_attribute WHERE attrelid = c.oid AND c.oid = to_regclass(name)
+        )
+    FROM tree, LATERAL (SELECT * FROM pg_class WHERE oid = tree.oid OFFSET 0) c
 """
 _AGES = {"INSERT": ["new"], "UPDATE": ["old", "new"], "DELETE": ["old"], "TRUNCATE": []}
 # If a column is renamed, its name means the outer one. No key can have that value, and
@@ -116,10 +123,6 @@ def works(connection: Connection, wanted: Trigger, found: Installed) -> bool:
     return bool(found.detail)
 
 
-def literal(text: str) -> str:
-    return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
-
-
 def _statement_keys(connection: Connection, watch: Watch, verb: str) -> str:
     quote = connection.ops.quote_name
     keys, columns = ", ".join(map(quote, watch.keys)), list(map(quote, watch.columns))
@@ -138,14 +141,10 @@ def _statement_keys(connection: Connection, watch: Watch, verb: str) -> str:
     return _KEYS.format(" UNION ALL ".join(ages)) if _AGES[verb] else "SELECT '*'"
 
 
-def _array(names: Sequence[str]) -> str:
-    return f"ARRAY[{', '.join(map(literal, names))}]"
-
-
 def _row_keys(watch: Watch) -> str:
     values = ", ".join(f"r -> {literal(key)}" for key in watch.keys)
     return (
-        f"SELECT DISTINCT CASE WHEN r ?& {_array(watch.keys)} "
+        f"SELECT DISTINCT CASE WHEN r ?& {text_array(watch.keys)} "
         f"THEN jsonb_build_array({values})::text ELSE '*' END "
         "FROM unnest(ARRAY[was, now]) r WHERE r IS NOT NULL"
     )
@@ -157,7 +156,7 @@ def create(connection: Connection, trigger: Trigger) -> list[str]:
     where = "SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = %s::regclass"
     ((schema,),) = execute(connection, where, [JOURNAL])
     body = _BODY.format(
-        first=_ROW_KEYS.format(columns=_array(watch.columns)) if by_row else "",
+        first=_ROW_KEYS.format(columns=text_array(watch.columns)) if by_row else "",
         journal=f"{schema}.{JOURNAL}",
         journal_name=literal(f"{schema}.{JOURNAL}"),
         spare=literal(f"{schema}.{LASTVAL}"),
@@ -199,10 +198,6 @@ def _row_triggers(connection: Connection, name: str, table: str, function: str) 
 
 
 def repairs(connection: Connection, wanted: Sequence[Trigger]) -> list[str]:
-    return _enabling(connection, [trigger.name for trigger in wanted])
-
-
-def _enabling(connection: Connection, names: list[str]) -> list[str]:
     """Return the statements that let row triggers hear replicated writes.
 
     A new one does not, nor one after ENABLE TRIGGER ALL, which pg_restore may run.
@@ -214,7 +209,7 @@ def _enabling(connection: Connection, names: list[str]) -> list[str]:
         AND pg_function_is_visible(tgfoid)"""
     return [
         f"ALTER TABLE {table} ENABLE {'ALWAYS' if in_tree else 'REPLICA'} TRIGGER {name}"
-        for table, name, in_tree in execute(connection, sql, [names])
+        for table, name, in_tree in execute(connection, sql, [[each.name for each in wanted]])
     ]
 
 
@@ -222,16 +217,18 @@ def drop(name: str) -> str:
     return f"DROP FUNCTION IF EXISTS {name}() CASCADE"
 
 
-def catalog(connection: Connection, watches: Sequence[Watch], names: list[str]) -> CatalogFacts:
-    facts: dict[str, str] = {}
-    optional = set()
-    for table in dict.fromkeys(watch.table for watch in watches):
-        columns = [name for watch in watches if watch.table == table for name in watch.columns]
-        given = {"table": connection.ops.quote_name(table), "columns": columns, "triggers": names}
-        facts |= {f"{table} {name}": fact for name, fact in execute(connection, _COLUMNS, given)}
-        for oid, fact, maybe_empty in execute(connection, _SHAPE, given):
-            facts[str(oid)] = fact
-            # Only a partition that has never been analyzed is measured, since that takes a lock.
-            if maybe_empty and not execute(connection, "SELECT pg_relation_size(%s)", [oid])[0][0]:
-                optional.add(str(oid))
-    return CatalogFacts(facts, frozenset(optional), bool(_enabling(connection, names)))
+def facts(catalog: Catalog, watches: Sequence[Watch], names: list[str]) -> CatalogFacts:
+    connection, found, optional, needs_repair = catalog.connection, dict[str, str](), set(), False
+    tables = {connection.ops.quote_name(watch.table): watch.table for watch in watches}
+    for quoted, oid, file, maybe_empty, triggers, columns in catalog.ask(_FACTS):
+        if not (table := tables.get(quoted)):
+            continue
+        read = {name[:63] for watch in watches if watch.table == table for name in watch.columns}
+        found |= {f"{table} {name}": fact for name, fact in columns if name in read}
+        ours = [trigger for trigger in triggers if trigger[0] in names]
+        found[str(oid)] = " ".join([file, *(version for _, version, _ in ours)])
+        needs_repair |= any(name.endswith("_rows") and mode == "O" for name, _, mode in ours)
+        # Only a partition that has never been analyzed is measured, since that takes a lock.
+        if maybe_empty and not execute(connection, "SELECT pg_relation_size(%s)", [oid])[0][0]:
+            optional.add(str(oid))
+    return CatalogFacts(found, frozenset(optional), needs_repair)

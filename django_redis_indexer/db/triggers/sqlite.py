@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from sqlite3 import SQLITE_BUSY, SQLITE_LOCKED
 
 from ...schema.sources import Watch
+from ..catalog import Catalog
 from ..connections import Connection, execute
 from ..tables import JOURNAL
 from .base import CatalogFacts, Installed, Trigger
@@ -236,8 +237,8 @@ def drop(name: str) -> str:
     return f"DROP TRIGGER IF EXISTS {name}"
 
 
-def catalog(connection: Connection, watches: Sequence[Watch], names: list[str]) -> CatalogFacts:
-    facts: dict[str, str] = {}
+def facts(catalog: Catalog, watches: Sequence[Watch], names: list[str]) -> CatalogFacts:
+    connection, facts = catalog.connection, dict[str, str]()
     sql = "SELECT name, type, dflt_value FROM pragma_table_xinfo(%s) ORDER BY cid"
     for table in dict.fromkeys(watch.table for watch in watches):
         read = {name for watch in watches if watch.table == table for name in watch.columns}

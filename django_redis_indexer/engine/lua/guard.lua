@@ -1,20 +1,17 @@
--- Starts every read. Returns false if the partition may be stale: see sync/health.py.
+-- Starts every read. Returns false if the partition may be stale: see sync/freshness.py.
 -- ARGV[1] starts with "1" if the caller has just made sure that it is not, and otherwise with the
--- name of the time to go by. After \2 come the large slots that records must have. After each \1
--- comes a cell that the caller knows to be unreadable for some row.
+-- context in which the caller knows it. After \2 come the large slots that records must have. After
+-- each \1 comes a cell that the caller knows to be unreadable for some row.
 local large = require("large")
 local call, meta, sub = redis.call, KEYS[1], string.sub
 local trust = string.match(ARGV[1], "^[^\1\2]*")
-local verified_at, synced_at, invalidated_at, unfinished, rows, bytes, large_bytes, unreadable = unpack(call(
-  "HMGET", meta, trust, "synced_at", "dirty", "unfinished", "rows", "bytes", "large-bytes", "size:unreadable"))
+local context, synced_at, invalidated_at, unfinished, rows, bytes, large_bytes, unreadable = unpack(call(
+  "HMGET", meta, "context", "synced_at", "dirty", "unfinished", "rows", "bytes", "large-bytes", "size:unreadable"))
 if unfinished then return false end
 if trust == "1" then
   if call("EXISTS", meta .. ":built") == 0 then return false end
-else
-  local time = call("TIME")
-  local age = time[1] * 1000 + time[2] / 1000 - (verified_at or 0)
-  if age < 0 or age > 1000 then return false end
-  if invalidated_at and (invalidated_at + 1) * 1000 > synced_at + 0 then return false end
+elseif trust ~= context or invalidated_at and (invalidated_at + 1) * 1000 > synced_at + 0 then
+  return false
 end
 if unreadable and unreadable ~= "0" then
   for name in string.gmatch(ARGV[1], "\1([^\1]*)") do

@@ -42,6 +42,7 @@ end
 function operations.free(name, args, from, to)
   call("HDEL", meta .. ":rows", unpack(args, from, to))
   call("RPUSH", meta .. ":" .. name, unpack(args, from, to))
+  count("deleted", to - from + 1)
 end
 
 -- Sizes count what should have changed, so that a missing or spare member stays in sight.

@@ -15,7 +15,7 @@ local version = string.format("%.0f:%s%06d", written, now[1], now[2] + 0)
 -- A full Redis refuses a script's first write and no later one, so this must come first.
 -- Redis undoes nothing if it refuses a later command. `unfinished` then stays at a number that no
 -- queue matches, so nobody reads the half-written rows, and finish.lua reports them.
-call("HSET", meta, "version", version, "unfinished", "-1")
+call("HSET", meta, "version", version, "unfinished", "-1", "heard_at", now[1] * 1000 + math.floor(now[2] / 1000))
 
 -- Numbers are taken before this write frees any, so no two of its rows share one, and its
 -- operations may run in any order.

@@ -15,7 +15,7 @@ from typing import Any
 from django.db import connections, transaction
 from django.db.models import Q, QuerySet
 
-from ...db.connections import execute, in_test_case
+from ...db.connections import execute, in_test_case, is_generated_sql
 from ...exceptions import IndexUnavailable
 from ...schema.binding import Schema
 from ..compat import compilers
@@ -136,11 +136,15 @@ running: ContextVar[Statement | None] = ContextVar("redis_indexer_statement", de
 def _execute(compiler: Any, run: Callable[[], Any]) -> Any:
     if (outer := running.get()) and outer.guarded:
         return run()
-    token = running.set(statement := Statement(compiler, run))
+    token, generated = (
+        running.set(statement := Statement(compiler, run)),
+        is_generated_sql.set(True),
+    )
     try:
         return statement.execute()
     finally:
         running.reset(token)
+        is_generated_sql.reset(generated)
 
 
 # At import, so that the packages which wrap and unwrap the same method in ready() find it there.

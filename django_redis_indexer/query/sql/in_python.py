@@ -29,7 +29,7 @@ from ...storage.server import RedisFailure
 from ...storage.steps import Steps, run
 from ...sync import health, live
 from ...sync.capture import has_own_writes, is_unsure, own_change
-from ...sync.catchup import BATCH, CatchUp, Unapplied
+from ...sync.catchup import BATCH, Behind, CatchUp, Unapplied
 from ...sync.generations import LiveGeneration
 from ...sync.handle import IndexHandle, handle_of
 from ...sync.replicas import primary_of
@@ -183,24 +183,24 @@ class KeyList:
 
     def _from_redis(self) -> Found | None:
         own = has_own_writes(self.schema, self.handle.alias)
+        strict = self.rules.checked or self.rules.purpose != "read"
         try:
             if not own:
-                unsure, rules = is_unsure(self.handle), self.rules
-                strict = rules.checked or rules.purpose != "read"
+                unsure = is_unsure(self.handle)
                 try:
                     found = read(self.handle, Spec(self.schema), self._merge, unsure, True, strict)
                     return run(found)
                 except IndexUnavailable as failure:
                     if not (isinstance(failure, Unapplied) or refuses_writes(failure)):
                         raise
-            return self._beside_journal()
+            return self._beside_journal(may_lag=not (own or strict))
         except IndexUnavailable as failure:
             self.failure = failure
             if not own:
                 allow_fallback(self.schema, self.handle.alias, failure)
             return None
 
-    def _beside_journal(self) -> Found | None:
+    def _beside_journal(self, may_lag: bool) -> Found | None:
         """Take Redis's word for every row but those in the journal past its position.
 
         Redis need not be fresh for this, and the caller's own events are among those.
@@ -209,7 +209,7 @@ class KeyList:
         while failures < ATTEMPTS:
             try:
                 with borrowed(self.connection):
-                    if (rows := self._merge_with_journal()) is not None:
+                    if (rows := self._merge_with_journal(may_lag)) is not None:
                         return rows
             except (Stale, RedisFailure) as failure:
                 if isinstance(failure, RedisFailure) and not failure.moved:
@@ -227,8 +227,8 @@ class KeyList:
             time.sleep(0.05)
         return None
 
-    def _merge_with_journal(self) -> Found | None:
-        generation = live.find(self.handle, self.connection, may_write=False)
+    def _merge_with_journal(self, may_lag: bool) -> Found | None:
+        generation = live.find(self.handle, self.connection)
         try:
             changed = self._changed(generation)
         except Lost:
@@ -236,9 +236,13 @@ class KeyList:
                 raise Stale from None
             health.start(self.handle)
             raise
-        if changed is None:
+        is_behind = changed is None
+        if is_behind and not may_lag:
             return None
-        return run(self._merge(LiveReader(generation, trusted=True), self.spec, changed))
+        if is_behind:
+            reason = Behind(f"{generation.label} is catching up with a large change.")
+            allow_fallback(self.schema, self.handle.alias, reason)
+        return run(self._merge(LiveReader(generation, True, is_behind), self.spec, changed or ()))
 
     def _changed(self, generation: LiveGeneration) -> list[str] | None:
         """Return None if others have left too much in the journal, or any row may have changed."""
@@ -247,6 +251,8 @@ class KeyList:
             generation.probe(sized=generation.sized),
         )
         for partition, probe in zip(generation.partitions, probes, strict=True):
+            if probe.run != generation.run:
+                return None
             if probe.unfinished:
                 finish(partition)
         limit, events = MAX_OTHERS + 2 * own.unnamed, own.unlogged(self.handle)
@@ -273,7 +279,7 @@ class KeyList:
         found = yield from collect(reader, Plan(spec.schema, filters), self.ids)
         for row_id in changed:
             found.pop(row_id, None)
-        if spec.schema.absent:  # Redis has only narrowed them down.
+        if spec.schema.absent or reader.is_behind:  # Redis has only narrowed them down.
             found, current = {}, [*current, *self._load([*found])]
         return found | self._found_in(self._matching(current))
 

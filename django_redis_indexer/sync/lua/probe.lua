@@ -1,22 +1,29 @@
--- Returns the fields of a Probe: see generations.py. ARGV: the field of verified_at, who asks for the
--- catch-up lease if anyone does, and for how long. Then, for each structure to check, the command
--- that measures it and its key's name.
+-- Returns the fields of a Probe: see generations.py. ARGV: who asks for the catch-up lease if anyone
+-- does, and for how long; the caller's run, and how many ms ago it last heard from that. Then, for each
+-- structure to check, the command that measures it and its key's name.
 local call, meta = redis.call, KEYS[1]
 local time = call("TIME")
-local position, catalog, verified_at, synced_at, invalidated_at, unfinished, rows, size = unpack(
-  call("HMGET", meta, "position", "catalog", ARGV[1], "synced_at", "dirty", "unfinished", "rows", "size"))
+local now = time[1] * 1e6 + time[2]
+local position, catalog, context, run, verified_at, synced_at, invalidated_at, heard_at, audited_at,
+  unfinished, rows, size, version, deleted = unpack(call("HMGET", meta, "position", "catalog", "context", "run",
+  "verified_at", "synced_at", "dirty", "heard_at", "audited_at", "unfinished", "rows", "size", "version", "deleted"))
+
+-- A database that is only read is alive too. A full Redis refuses this, which does no harm.
+local heard = math.floor(now / 1000) - ARGV[4]
+if run == ARGV[3] and heard > (heard_at or 0) + 500 then redis.pcall("HSET", meta, "heard_at", heard) end
 
 local function lease(whole)
   local key = meta .. ":lease:catch-up"
-  if ARGV[2] == "" or not whole then return call("EXISTS", key) == 1 and "taken" or "free" end
-  local reply = redis.pcall("SET", key, ARGV[2], "NX", "PX", ARGV[3])
-  return not reply and "taken" or type(reply) == "table" and reply.err or "ours"
+  if ARGV[1] == "" or not whole then return call("EXISTS", key) == 1 and "taken" or "free" end
+  local reply = redis.pcall("SET", key, ARGV[1], "NX", "PX", ARGV[2])
+  -- A call may be sent twice, if its connection was dropped.
+  return not reply and call("GET", key) ~= ARGV[1] and "taken" or type(reply) == "table" and reply.err or "ours"
 end
 
 local function damaged()
   if call("HLEN", meta .. ":rows") ~= tonumber(rows) then return "rows" end
   if call("LLEN", meta .. ":free") ~= (size or 0) - rows then return "free" end
-  for i = 4, #ARGV, 2 do
+  for i = 5, #ARGV, 2 do
     local expected = tonumber(call("HGET", meta, "size:" .. ARGV[i + 1])) or 0
     if call(ARGV[i], meta .. ":" .. ARGV[i + 1]) ~= expected then return ARGV[i + 1] end
   end
@@ -36,14 +43,19 @@ end
 local damage = damaged()
 position = call("EXISTS", meta .. ":built") == 1 and position
 return {
-  time[1] * 1e6 + time[2],
+  now,
   position,
   catalog or "{}",
+  context or "",
+  run or "",
+  (string.match(version or "", "%d+") or 0) .. " " .. (deleted or 0),
+  (audited_at or 0) * 1000,
   (verified_at or 0) * 1000,
   (synced_at or 0) + 0,
   invalidated_at and (invalidated_at + 1) * 1000 or 0,
   unreadable(),
   unfinished and 1 or 0,
-  lease(position and not damage),
+  call("EXISTS", meta .. ":lease:backlog"),
+  lease(position and not damage and run == ARGV[3]),
   damage,
 }

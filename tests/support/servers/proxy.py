@@ -30,9 +30,13 @@ class DelayProxy(Service):
         """Do what a NAT does to idle connections: drop their requests, and tell neither end."""
         self._tell("forget")
 
+    def trips(self):
+        """Return the number of round trips so far."""
+        return self._tell(self.target_port)
+
     def _tell(self, line):
         print(line, file=self.process.stdin, flush=True)
-        self.process.stdout.readline()
+        return int(self.process.stdout.readline())
 
     def _start(self):
         with socket.create_server((HOST, 0)) as listener:

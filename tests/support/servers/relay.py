@@ -1,7 +1,7 @@
 """The process behind `DelayProxy`: `python relay.py LISTENER_FD TARGET_PORT SECONDS`.
 
 Each line of input is the target port for later connections, or `forget`, after which the open
-connections carry no more requests. It is echoed once it is in force.
+connections carry no more requests. Once it is in force, the round trips so far are printed.
 """
 
 import contextlib
@@ -14,6 +14,7 @@ import time
 
 # A sleep overshoots by a tenth of a millisecond or so, hence its end is spent spinning.
 SPIN = 0.0003
+trips = []
 remembered = set()  # The clients whose requests are passed on.
 
 
@@ -60,6 +61,21 @@ def delayed(source, seconds):
         yield data
 
 
+def noting(requests, asked):
+    for data in requests:
+        asked.append(True)
+        yield data
+
+
+def counting(replies, asked):
+    """A round trip is a reply that follows a request."""
+    for data in replies:
+        if asked:
+            asked.clear()
+            trips.append(True)
+        yield data
+
+
 def relay(client, port, seconds):
     with (
         client,
@@ -69,8 +85,9 @@ def relay(client, port, seconds):
         for end in (client, server):
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         passed = (data for data in delayed(client, seconds) if client in remembered)
-        requests = in_background(send, server, passed)
-        send(client, chunks(server))
+        asked = []
+        requests = in_background(send, server, noting(passed, asked))
+        send(client, counting(chunks(server), asked))
         requests.join()
     remembered.discard(client)
 
@@ -91,4 +108,4 @@ if __name__ == "__main__":
             remembered.clear()
         else:
             ports.append(int(line))
-        print(line, end="", flush=True)
+        print(len(trips), flush=True)
