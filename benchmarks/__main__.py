@@ -22,6 +22,7 @@ SUITES = {
     "writes": (),
     "sync": ("writers", "pause", "parent", "restart", "outside", "snapshot"),
     "quiet": (),
+    "backlog": (),
     "build": ("speed", "memory"),
     "scale": ("partitions", "delayed", "tenfold"),
     "shop": ("pages", "rebuild", "save"),

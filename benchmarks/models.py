@@ -227,3 +227,14 @@ def quiet_model(number):
 
 
 QUIET_MODELS = [quiet_model(number) for number in range(10)]
+
+
+class Seller(models.Model):
+    name = models.CharField(max_length=50)
+
+
+class Offer(models.Model):
+    seller = models.ForeignKey(Seller, models.DO_NOTHING, db_constraint=False)
+    title = models.CharField(max_length=200)
+
+    redis_objects = RedisManager(WordIndex("title"), WordIndex("seller__name"))
