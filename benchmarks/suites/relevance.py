@@ -28,8 +28,7 @@ def run(servers, data, options):
         with tables.indexed(Definition), progress("mistakes"):
             yield mistakes(data.definitions, random.Random(options.seed), size)
     if "fts5" in parts:
-        # FTS5 does not join Wi-Fi, so both get the texts with spaces for their punctuation.
-        rows = [row._replace(text=re.sub(r"[\W_]", " ", row.text)) for row in data.definitions]
+        rows = [row._replace(text=plainly(row.text)) for row in data.definitions]
         tables.load(Definition, rows)
         with tables.indexed(Definition), progress("FTS5"):
             yield beside_fts5(data, rows, random.Random(options.seed), size // 5)
@@ -84,6 +83,11 @@ def mistakes(definitions, rng, size):
     return Table("Mistyped words", columns, rows, note)
 
 
+def plainly(text):
+    """FTS5 has no joined or derived forms, so both get only words that have none."""
+    return " ".join(re.findall(r"[^\W\d_]+|[1-9]\d*", text.lower()))
+
+
 def quoted(words, between=" "):
     return between.join(f'"{word}"' for word in dict.fromkeys(words))
 
@@ -106,7 +110,7 @@ def plain_query(rng, texts, number):
 
 def beside_fts5(data, texts, rng, size):
     starts = [rng.choice(words(row.text))[:4] for row in rng.sample(texts, size // 4)]
-    sentences = [sentence(data, rng) for _ in range(size)]
+    sentences = [plainly(" ".join(sentence(data, rng))).split() for _ in range(size)]
     kinds = {
         "Words, phrases, OR and negation": [
             (*plain_query(rng, texts, number), "all") for number in range(size)

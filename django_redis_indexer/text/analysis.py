@@ -1,15 +1,16 @@
 """Analyzers, which turn stored text and query text alike into the words of an index."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from hashlib import blake2b, sha256
-from itertools import chain, product
+from itertools import chain, product, zip_longest
 from typing import NamedTuple
 
 from ..exceptions import QueryTooLarge
-from .folding import fold, respelled
+from .derived import derived_aliases, simplified, with_numbers_joined
+from .folding import CUT, fold, respelled
 from .snowball import Snowball, stemmer_version
-from .words import ASCII_WORD, WORD, is_unspaced, joins, split
+from .words import compounds, count_cuts, cut, cut_offsets, is_unspaced, runs, split, word_pattern
 
 Analyzer = Callable[[str], Iterable[str]]
 Spellings = list[tuple[str, ...]]  # As for Wi-Fi: [("wifi",), ("wi", "fi")].
@@ -28,10 +29,15 @@ SAMPLE = (
 
 
 class Words(NamedTuple):
-    """An alias is another spelling of the words from ``start`` to ``end``, as wifi is of wi fi."""
+    """An alias is another spelling of the words from ``start`` to ``end``, as wifi is of wi fi.
+
+    A word with parts, such as 16GB, stands in ``plain`` as those parts, and is their alias.
+    """
 
     plain: Sequence[str]
     aliases: Sequence[tuple[int, int, str]]  # Each one's start, end and word.
+    derived: Sequence[str] = ()  # Those of both that were not written so, once for each place.
+    cuts: int = 0  # How many more words ``plain`` has than were written.
 
 
 def analyze(text: str) -> list[str]:
@@ -40,12 +46,12 @@ def analyze(text: str) -> list[str]:
     In scripts written without spaces, such as Chinese and Thai, each character is a word. So is
     each emoji.
     """
-    return _words_of(_folded(text))
+    folded = _folded(text)
+    return _shortened(word_pattern(folded).findall(folded))
 
 
-def _words_of(folded: str) -> list[str]:
-    words = (ASCII_WORD if folded.isascii() else WORD).findall(folded)
-    if len(folded) > MAX_WORD_LENGTH and max(map(len, words), default=0) > MAX_WORD_LENGTH:
+def _shortened(words: list[str]) -> list[str]:
+    if max(map(len, words), default=0) > MAX_WORD_LENGTH:
         return [_shorten(word) for word in words]
     return words
 
@@ -86,17 +92,28 @@ def read(text: str, analyzer: Analyzer) -> Words:
     """The words of a stored text. An analyzer that is not one of ours gives no aliases."""
     if not (stem := stemmer_of(analyzer)):
         return Words(list(analyzer(text)), ())
-    plain = _words_of(folded := _folded(text))
-    words = plain if analyzer is analyze else list(map(stem, plain))
-    if text.isascii() and folded.replace(" ", "").isalnum():
+    folded = _folded(text := cut(text))
+    plain = word_pattern(folded).findall(folded)
+    words = plain if len(folded) <= MAX_WORD_LENGTH else _shortened(plain)
+    words = words if analyzer is analyze else list(map(stem, words))
+    if text.isascii() and folded.replace(" ", "").isalpha():
         return Words(words, ())
-    compounds = list(joins(folded))
-    found = {(*span, "".join(plain[slice(*span)])): None for span in compounds}
-    other = respelled(text)
+    spans = {(start, end): derived for start, end, derived in compounds(folded)}
+    other, more = respelled(text), list(derived_aliases(folded))
+    if not (spans or other or more):
+        return Words(words, ())
+    parts = [words[start] for start, end in spans if end - start == 1]
+    # Whether each alias is derived.
+    found = {(a, b, "".join(plain[a:b])): derived for (a, b), derived in spans.items() if b > a + 1}
     if other and len(spelled := analyze(other)) == len(words):
-        spans = [(at, at + 1) for at, word in enumerate(plain) if word != spelled[at]]
-        found |= {(*span, "".join(spelled[slice(*span)])): None for span in spans + compounds}
-    return Words(words, [(start, end, stem(_shorten(word))) for start, end, word in found])
+        changed = [(at, at + 1) for at, word in enumerate(spelled) if word != _shorten(plain[at])]
+        for a, b in changed + [span for span in spans if span[1] > span[0] + 1]:
+            found.setdefault((a, b, "".join(spelled[a:b])), spans.get((a, b), False))
+    for alias in more:
+        found.setdefault(alias, True)
+    aliases = [(start, end, stem(_shorten(word))) for start, end, word in found]
+    parts += [alias[2] for alias, derived in zip(aliases, found.values(), strict=True) if derived]
+    return Words(words, aliases, parts, count_cuts(folded))
 
 
 def word_groups(text: str, analyzer: Analyzer) -> list[Spellings]:
@@ -108,17 +125,20 @@ def word_groups(text: str, analyzer: Analyzer) -> list[Spellings]:
     check_query_length(text)
     if analyzer is analyze and text.isascii() and text.isalnum():  # The usual case.
         return [[(_shorten(text.lower()),)]]
-    if not (stem := stemmer_of(analyzer)):
-        groups = [[words] for words in _join_runs(analyzer(text), fold(text))]
-    else:
-        forms = (split(_folded(form)) for form in (text, respelled(text)) if form)
-        groups = [
-            list(dict.fromkeys(tuple(stem(_shorten(w)) for w in one) for one in _spellings(*alike)))
-            for alike in zip(*forms, strict=False)
-        ]
+    groups = _word_groups(text, analyzer)
     # A run of characters without spaces is looked for in one go, so it counts as one word.
     check_query_words(sum(1 if is_unspaced(own[-1][0][:1]) else len(own[-1]) for own in groups))
     return groups
+
+
+def _word_groups(text: str, analyzer: Analyzer) -> list[Spellings]:
+    if not (stem := stemmer_of(analyzer)):
+        return [[words] for words in _join_runs(analyzer(text), fold(text))]
+    forms = (split(_folded(form)) for form in (text, respelled(text)) if form)
+    return [
+        list(dict.fromkeys(tuple(stem(_shorten(w)) for w in one) for one in _spellings(*alike)))
+        for alike in zip(*forms, strict=False)
+    ]
 
 
 def _spellings(written: Spellings, other: Spellings | None = None) -> Spellings:
@@ -128,6 +148,64 @@ def _spellings(written: Spellings, other: Spellings | None = None) -> Spellings:
     pairs = zip(written[1], other[1], strict=False)
     parts: list[Spellings] = [[(word,) for word in dict.fromkeys(pair)] for pair in pairs]
     return [written[0], other[0], *_mixtures(parts)]
+
+
+def derived_groups(text: str, analyzer: Analyzer) -> list[Spellings]:
+    """Return more spellings for each of ``word_groups()``, or an empty list if none has any."""
+    if not (stem := stemmer_of(analyzer)) or (text.isalpha() and text[1:].islower()):
+        return []
+    text = cut(text)
+    forms = [_derived_groups(_folded(form)) for form in (text, respelled(text)) if form]
+    groups = [
+        list(dict.fromkeys(tuple(stem(_shorten(w)) for w in one) for one in chain(*alike)))
+        for alike in zip(*forms, strict=False)
+    ]
+    return groups if any(groups) else []
+
+
+def _derived_groups(folded: str) -> Iterator[Spellings]:
+    numbers, at = [alias for alias in derived_aliases(folded) if alias[1] > alias[0] + 1], 0
+    for words, gaps in runs(folded):
+        written, found = "".join(chain(*zip_longest(words, gaps, fillvalue=""))), []
+        if CUT in written:
+            found += _cut_spellings(written)
+        if (simple := simplified(written)) != written:
+            found += _cut_spellings(simple)
+        # Each group of a phone number is satisfied by the whole of it.
+        yield found + [(word,) for start, end, word in numbers if start <= at <= end - len(words)]
+        at += len(words)
+
+
+def _cut_spellings(folded: str) -> Spellings:
+    """For iPhone15: iphone 15 and i phone 15."""
+    groups = list(split(folded.replace(CUT, "")))
+    whole = [tuple(chain(*own)) for own in zip(*groups, strict=True)]
+    at_digits = [tuple(part for word in own for part in cut(word).split(CUT)) for own in whole]
+    return [*at_digits, tuple(word_pattern(folded).findall(folded))]
+
+
+def derived_phrases(text: str, analyzer: Analyzer) -> Spellings:
+    """Return more spellings for ``phrase_spellings()``."""
+    if not stemmer_of(analyzer):
+        return []
+    found: Spellings = []
+    folded = _folded(text := cut(text))
+    for form in dict.fromkeys([folded, joined := with_numbers_joined(folded), simplified(joined)]):
+        # Folding has lost the letters that may be spelled out.
+        form = text if form == folded else form
+        groups = _word_groups(form.replace(CUT, ""), analyzer)
+        pairs = zip(groups, derived_groups(form, analyzer) or [[]] * len(groups), strict=False)
+        if mixed := [_in_a_phrase(typed, derived) for typed, derived in pairs]:
+            found += _mixtures(mixed)
+    return list(dict.fromkeys(found))
+
+
+def _in_a_phrase(typed: Spellings, derived: Spellings) -> Spellings:
+    """Leave out a phone number, which is for several groups, and words that their parts find."""
+    size = len("".join(typed[-1]))
+    derived = [words for words in derived if not (words[0].isdigit() and len(words[0]) > size)]
+    typed = [words for words in typed if not (derived and any(map(cut_offsets, words)))]
+    return list(dict.fromkeys(typed + derived))
 
 
 def phrase_spellings(text: str, analyzer: Analyzer) -> Spellings:

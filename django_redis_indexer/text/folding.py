@@ -8,6 +8,7 @@ import regex
 
 PUNCTUATION = "-"  # Stands for any but the few that are kept as they are.
 SEAM = "\N{INVISIBLE SEPARATOR}"  # Punctuation that does not show.
+CUT = "\x1a"  # Stands between the parts of one word. Being ASCII, it leaves most texts so.
 # Unassigned pictographs count, so that a newer table of emoji finds the same words.
 EMOJI = r"[[\p{Extended_Pictographic}&&[\p{Emoji}\p{Cn}]]--[©®]]"
 FLAG_LETTER = r"\p{Regional_Indicator}"
@@ -21,6 +22,7 @@ _CONTROL_IN_CONTEXT = regex.compile(
     regex.V1,
 )
 _SKIN_TONE = regex.compile(r"\p{Emoji_Modifier}")
+_INVISIBLE = regex.compile(r"[\p{Cf}\p{Default_Ignorable_Code_Point}]")
 
 # Letters that Unicode does not decompose, but that people type as plainer ones.
 _PLAIN = {
@@ -49,19 +51,19 @@ _PLAIN = {
     **{chr(code): chr(code - 0x60) for code in range(0x30A1, 0x30F7)},
     # The signs of romanised names, as in Hawaiʻi and Ṣanʿāʾ.
     **dict.fromkeys("ʹʺʻʽʾʿ", ""),
-    # Unicode calls these a letter and a format character, but both end a word.
-    "\N{MODIFIER LETTER APOSTROPHE}": PUNCTUATION,
-    "\N{ZERO WIDTH SPACE}": " ",
+    **dict.fromkeys("'’\N{MODIFIER LETTER APOSTROPHE}", "'"),
+    # It may end a word, or only allow a line to break inside one.
+    "\N{ZERO WIDTH SPACE}": CUT,
+    CUT: CUT,
     SEAM: PUNCTUATION,
-    # For c++ and c#, and for what stands between the parts of a number.
-    **{sign: sign for sign in "+#.,:/"},
+    # For c++ and c#, for "and", and for what stands between the parts of a number.
+    **{sign: sign for sign in "+#&.,:/"},
     "\N{FRACTION SLASH}": "/",
     "\N{ARABIC DECIMAL SEPARATOR}": ".",
 }
 # How these letters are spelled out on a keyboard that lacks them.
 _SPELLED_OUT = {"ä": "ae", "ö": "oe", "ü": "ue", "å": "aa", "ø": "oe", "đ": "dj"}
 _SPELLABLE = re.compile(f"[{''.join(_SPELLED_OUT)}]", re.IGNORECASE)
-_VERSION_SIGN = re.compile(r"[vV](?<!\w.)(?=\d+\.\d)")
 
 # Marks that writers may leave out. All others, such as Indic vowel signs, spell the word.
 _OPTIONAL_MARK_BLOCKS = re.compile(
@@ -109,11 +111,10 @@ def resolve_controls(text: str) -> str:
 
 
 def respelled(text: str) -> str | None:
-    """Luebeck for Lübeck and 1.2 for v1.2, or None if the text has no such word."""
-    text, count = _VERSION_SIGN.subn("", text)
-    if not text.isascii():
-        text, more = _SPELLABLE.subn(lambda found: _SPELLED_OUT[found[0].lower()], _compose(text))
-        count += more
+    """Luebeck for Lübeck, or None if the text has no such word."""
+    if text.isascii():
+        return None
+    text, count = _SPELLABLE.subn(lambda found: _SPELLED_OUT[found[0].lower()], _compose(text))
     return text if count else None
 
 
@@ -127,12 +128,14 @@ def _compose(text: str) -> str:
 def _fold_character(char: str) -> str:
     if char in "йЙ":
         return "й"
+    if char in "™℠🅪🅫":  # Like ® and ©, which Unicode does not spell out.
+        return PUNCTUATION
     parts = unicodedata.normalize("NFKD", char)
     # Marks go before case does, as casefold() turns the Greek iota subscript into a letter.
     bare = "".join(part for part in parts if not _is_optional_mark(part))
     folded = "".join(map(_fold_part, bare.casefold()))
     if len(parts) > 1 and unicodedata.category(char) in ("So", "Sc", "No"):
-        # Acme™ is not "acmetm", and 1½ does not begin with eleven.
+        # №5 is not "no5", and 1½ does not begin with eleven.
         return f" {folded} "
     return folded
 
@@ -151,7 +154,7 @@ def _fold_part(char: str) -> str:
     category = unicodedata.category(char)
     if category == "Nd":
         return str(unicodedata.decimal(char))
-    if (category == "Cf" and not _PICTURE.match(char)) or _SKIN_TONE.match(char):
+    if (_INVISIBLE.match(char) and not _PICTURE.match(char)) or _SKIN_TONE.match(char):
         return ""
     # The range keeps Han characters that are newer than this Python's Unicode tables.
     if category[0] in "LMN" or "\U00020000" <= char <= "\U0003ffff" or _PICTURE.match(char):

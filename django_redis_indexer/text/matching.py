@@ -1,17 +1,18 @@
 """Find where a query's words are in a text as it was written."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, groupby
 from typing import NamedTuple
 
-from .analysis import Analyzer, Words, read
+from .analysis import Analyzer, Words, read, stemmer_of
 from .patterns import covered_spans
 from .readings import Language
-from .syntax import SearchClause
-from .words import word_spans
+from .syntax import SearchClause, flattened
+from .words import cut, cut_offsets, word_spans
 
-_CHUNK = re.compile(r"\S+")
+_CHUNK, _AMPERSAND = re.compile(r"\S+"), re.compile("[&＆﹠]")
 # How far ahead a word is looked for. With no limit, each that is not there would cost a whole scan.
 _MAX_GAP = 1000
 
@@ -35,9 +36,19 @@ def tokenize(text: str, analyzer: Analyzer) -> list[Token]:
     for match in _CHUNK.finditer(text):
         chunk, offset = match[0], match.start()
         if chunk not in known:
-            known[chunk] = _tokenize_chunk(chunk, analyzer)
+            known[chunk] = _tokenize_parts(chunk, analyzer)
         tokens += [Token(offset + start, offset + end, word) for start, end, word in known[chunk]]
     return tokens
+
+
+def _tokenize_parts(chunk: str, analyzer: Analyzer) -> list[Token]:
+    if not (stemmer_of(analyzer) and (offsets := cut_offsets(chunk))):
+        return _tokenize_chunk(chunk, analyzer)
+    added = [offset + count for count, offset in enumerate(offsets)]
+    return [
+        Token(start - bisect_left(added, start), end - bisect_left(added, end), word)
+        for start, end, word in _tokenize_chunk(cut(chunk), analyzer)
+    ]
 
 
 def _tokenize_chunk(chunk: str, analyzer: Analyzer) -> list[Token]:
@@ -66,8 +77,9 @@ def find_matches(
     text: str, tokens: list[Token], clauses: list[SearchClause], language: Language, fuzzy: bool
 ) -> list[Match]:
     """The places, in order, where the text has something that the query asks for."""
-    clauses = [clause for clause in clauses if not clause.negated]
-    meanings = chain(*language.meanings(clauses, fuzzy, pinned=len(clauses) > 1))
+    clauses = [clause for clause in flattened(clauses) if not clause.negated]
+    pinned = sum(bool(clause.options) for clause in clauses) > 1
+    meanings = chain(*language.meanings(clauses, fuzzy, pinned))
     analyzers = {False: language.written, language.stems: language.analyzer}
     texts = {stems: read(text, analyzer) for stems, analyzer in analyzers.items()}
     if texts[language.stems].plain != [token.word for token in tokens]:  # It reads across spaces.
@@ -75,10 +87,20 @@ def find_matches(
     found = set()
     for number, meaning in enumerate(dict.fromkeys(map(tuple, meanings))):
         spans: set[tuple[int, int]] = set()
-        for reading in meaning:
-            if not (reading.weak and spans):  # Or "the" would also mark each "he" and "they".
-                spans.update(covered_spans(reading.pattern, texts[reading.stems]))
-        for start, end in spans:
-            first, last = tokens[start], tokens[end - 1]
-            found.add(Match(min(first.start, last.start), max(first.end, last.end), number))
+        for _, readings in groupby(meaning, lambda reading: (reading.closeness, reading.derived)):
+            # Where a closer reading has matched, another would only add the words beside it.
+            taken = {at for span in spans for at in range(*span)}
+            for reading in readings:
+                if not (reading.weak and spans):  # Or "the" would also mark each "he" and "they".
+                    own = covered_spans(reading.pattern, texts[reading.stems])
+                    spans.update(span for span in own if taken.isdisjoint(range(*span)))
+        found |= {Match(*_offsets(text, tokens, *span), number) for span in spans}
     return sorted(found)
+
+
+def _offsets(text: str, tokens: list[Token], start: int, end: int) -> tuple[int, int]:
+    first, last = tokens[start], tokens[end - 1]
+    if start == end:  # An ampersand, which stands between two words.
+        sign = _AMPERSAND.search(text, last.end, first.start)
+        return sign.span() if sign else (last.end, last.end)
+    return min(first.start, last.start), max(first.end, last.end)

@@ -1,7 +1,6 @@
 """What a search looks for in a text. Indexes, ranks and highlights all go by these."""
 
 from collections.abc import Collection, Iterator, Sequence
-from operator import itemgetter
 from typing import NamedTuple
 
 from ..storage.encoding import Range, equal_to, is_point
@@ -50,19 +49,20 @@ def places(pattern: Pattern, text: Words) -> Iterator[Place]:
     for step in _steps(pattern, text):
         starting.setdefault(step[0], []).append(step)
     for start in starting:
-        ways: list[tuple[int, tuple[str, ...]]] = [(start, ())]
+        # Each way's end, whether its last step took no place, and its words.
+        ways: dict[tuple[int, bool], tuple[str, ...]] = {(start, False): ()}
         for item in range(len(pattern)):
-            ways = [
-                (end, (*own, word))
-                for at, own in dict(ways).items()
+            steps = [
+                ((end, end == at), (*own, word))
+                for (at, was_empty), own in ways.items()
                 for _, end, word, bits in starting.get(at, ())
-                if bits >> item & 1
+                if bits >> item & 1 and not (was_empty and end == at)
             ]
-            if not ways:
+            if not (ways := dict(steps)):
                 break
-        for end, found in ways:
-            if type(pattern[0]) is not Half or "".join(found) == pattern[0].typed:
-                yield Place(start, end, found)
+        for (end, _), words in steps:
+            if type(pattern[0]) is not Half or "".join(words) == pattern[0].typed:
+                yield Place(start, end, words)
 
 
 def count_starts(pattern: Pattern, text: Words) -> int:
@@ -74,16 +74,23 @@ def count_starts(pattern: Pattern, text: Words) -> int:
 
 def covered_spans(pattern: Pattern, text: Words) -> list[tuple[int, int]]:
     """Return the start and end of each stretch of words that the pattern's places cover."""
-    if len(pattern) <= _SHORT:
+    if type(pattern[0]) is Half:
         return [place[:2] for place in places(pattern, text)]
     spans: list[tuple[int, int]] = []
-    for start, end, _, bits in _steps_in_places(pattern, text):
-        if bits != 1 << (len(pattern) - 1):  # The place goes on into the next word.
-            end += 1
-        if spans and start < spans[-1][1]:
+    last, ended_from = 1 << (len(pattern) - 1), -1
+    # An ampersand takes no place, so in a phrase it is covered by its neighbours.
+    steps = [step for step in _steps_in_places(pattern, text) if step[1] > step[0] or last == 1]
+    inside = {end for _, end, _, bits in steps if bits != last}
+    inside &= {start for start, _, _, bits in steps if bits != 1}
+    for start, end, _, bits in steps:
+        if bits == last and start == ended_from:  # A shorter word will do: copy, and not copy(y.
+            continue
+        if spans and (start < spans[-1][1] or start in inside):
             spans[-1] = spans[-1][0], max(spans[-1][1], end)
         else:
             spans.append((start, end))
+        if bits & last and end > start:
+            ended_from = start
     return spans
 
 
@@ -96,18 +103,20 @@ def _steps_in_places(pattern: Pattern, text: Words) -> Iterator[_Step]:
     steps, last = _steps(pattern, text), 1 << (len(pattern) - 1)
     # By position: the items that may end there, since the rest of the pattern follows.
     may_end: dict[int, int] = {}
-    for start, end, _, bits in reversed(steps):
-        may_end[start] = may_end.get(start, 0) | (bits & (may_end.get(end, 0) | last)) >> 1
+    for at in reversed(range(len(steps))):
+        start, end, word, bits = steps[at]
+        steps[at] = start, end, word, (bits := bits & (may_end.get(end, 0) | last))
+        may_end[start] = may_end.get(start, 0) | bits >> 1
     # By position: the items that may start there, since all those before them end there.
     may_start: dict[int, int] = {}
     for start, end, word, bits in steps:
-        if bits := bits & (may_start.get(start, 0) | 1) & (may_end.get(end, 0) | last):
+        if bits := bits & (may_start.get(start, 0) | 1):
             may_start[end] = may_start.get(end, 0) | bits << 1
             yield start, end, word, bits
 
 
 def _steps(pattern: Pattern, text: Words) -> list[_Step]:
-    """Return the words and aliases that fit some item, in the order of their starts."""
+    """Return the words and aliases that fit some item, in the order of their starts and ends."""
     distinct = {*text.plain, *(word for *_, word in text.aliases)}
     bits: dict[str, int] = {}
     for item, wanted in enumerate(pattern):
@@ -121,4 +130,4 @@ def _steps(pattern: Pattern, text: Words) -> list[_Step]:
             bits[word] = bits.get(word, 0) | 1 << item
     steps = [(at, at + 1, word, bits[word]) for at, word in enumerate(text.plain) if word in bits]
     steps += [(start, end, word, bits[word]) for start, end, word in text.aliases if word in bits]
-    return sorted(steps, key=itemgetter(0))
+    return sorted(steps)

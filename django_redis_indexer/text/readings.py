@@ -9,13 +9,16 @@ from .analysis import (
     Spellings,
     Stemming,
     analyze,
+    derived_groups,
+    derived_phrases,
     phrase_spellings,
     stemmer_of,
     word_groups,
 )
+from .derived import may_be_unfinished
 from .keystrokes import digits_so_far
 from .patterns import Pattern, begun, whole
-from .syntax import SearchClause, Term
+from .syntax import SearchClause, Term, flattened
 from .typos import Guess, Half, Near, NearStart
 from .vocabulary import HEADS, MAX_LENGTH
 from .words import is_unspaced
@@ -42,6 +45,7 @@ class Reading(NamedTuple):
     stems: bool = False  # It is for the stems of a text, and not for its words as they are written.
     weak: bool = False  # It is too short to mean much, unless another word matches.
     terms: tuple[Term, ...] = ()  # Those that it would correct.
+    derived: bool = False  # It is a derived form of what was typed, as 16 gb is of 16GB.
 
 
 Meaning = list[Reading]  # Of one group of words, closest first.
@@ -68,19 +72,21 @@ class Language:
         pinned: bool = False,
         trusted: Container[str] = (),
     ) -> list[list[Meaning]]:
-        """Return for each term a meaning for each of its groups of words.
+        """Return for each term, in order, a meaning for each of its groups of words.
 
         ``pinned`` says that a row must match several terms, so that a short one may be mistaken.
         ``trusted`` has the texts of terms that are known to be right.
         """
         found, neighbours, spent = [], list[tuple[Term, Spellings, Meaning]](), 0
-        for options, negated in clauses:
+        for options, negated in flattened(clauses):
+            neighbours = neighbours if options else []
             for term in options:
                 forgiving = fuzzy and not (negated or term.phrase or term.text in trusted)
                 forgiving = forgiving and term.unfinished == term.prefix
                 groups = self._groups(term, self.analyzer)
                 written = self._groups(term, analyze) if self.stems else groups
                 found.append([self._exact(spellings, term) for spellings in groups])
+                self._add_derived(term, found[-1], groups, written)
                 alone = negated or term.phrase or len(options) > 1
                 neighbours = [] if alone else neighbours
                 for own, spellings, meaning in zip(groups, written, found[-1], strict=True):
@@ -97,7 +103,7 @@ class Language:
                         )
                     if forgiving and len(spellings[-1]) > 1:
                         meaning += _mistaken_parts(term, max(spellings, key=len), unfinished)
-                        meaning.sort(key=lambda reading: reading.closeness, reverse=True)
+                    meaning.sort(key=_order)
                     if forgiving or self.longest:
                         neighbours.append((term, own, meaning))
                         self._join(neighbours, forgiving, unfinished)
@@ -109,7 +115,30 @@ class Language:
     def _groups(self, term: Term, analyzer: Analyzer) -> list[Spellings]:
         if term.phrase:
             return [spellings] if (spellings := phrase_spellings(term.text, analyzer)) else []
+        if term.is_numbers and not self.stem:  # Someone's own analyzer is given each term.
+            return [group for text in term.text.split() for group in word_groups(text, analyzer)]
         return word_groups(term.text, analyzer)
+
+    def _add_derived(
+        self, term: Term, meanings: list[Meaning], groups: list[Spellings], written: list[Spellings]
+    ) -> None:
+        def derived(analyzer: Analyzer) -> list[Spellings]:
+            if term.phrase:
+                return [derived_phrases(term.text, analyzer)]
+            return derived_groups(term.text, analyzer)
+
+        if not (groups and (more := derived(self.analyzer))):
+            return
+        for meaning, typed, own in zip(meanings, groups, more, strict=False):
+            new = [whole(words) for words in own if words not in typed]
+            meaning += [Reading(pattern, EXACT, self.stems, derived=True) for pattern in new]
+        if term.prefix:
+            more, typed = derived(analyze) if self.stems else more, written[-1]
+            starts = [w for w in more[-1] if w not in typed and may_be_unfinished(w, typed[-1])]
+            # The start of a phone number stands for its earlier groups too.
+            for meaning, own in zip(meanings, more, strict=False):
+                patterns = [p for words in starts if words in own for p in begun(words)]
+                meaning += [Reading(pattern, BEGUN, derived=True) for pattern in patterns]
 
     def _exact(self, spellings: Spellings, term: Term) -> Meaning:
         own = list(map(whole, spellings))
@@ -157,7 +186,7 @@ class Language:
                 found += self._without_space(terms, unfinished)
             for meaning in meanings if found else ():
                 meaning += found
-                meaning.sort(key=lambda reading: reading.closeness, reverse=True)
+                meaning.sort(key=_order)
 
     def _without_space(self, terms: tuple[Term, ...], unfinished: bool) -> Meaning:
         first, second = (term.text for term in terms)
@@ -168,6 +197,12 @@ class Language:
             return []
         found = [Reading(whole(words), ONE_MISTAKE, terms=terms)]
         return found + [Reading(pattern, FAR) for pattern in begun(words) if unfinished]
+
+
+def _order(reading: Reading) -> tuple[int, bool, float]:
+    """A derived form counts as the last of the level below."""
+    level, share = reading.closeness
+    return reading.derived - level, reading.derived, -share
 
 
 def _mistaken_parts(term: Term, parts: Sequence[str], unfinished: bool) -> Meaning:

@@ -3,10 +3,21 @@
 import re
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 
 import regex
 
-from .folding import EMOJI, FLAG_LETTER, JOINER, TAG, LazyTable, fold, is_mark, resolve_controls
+from .folding import (
+    CUT,
+    EMOJI,
+    FLAG_LETTER,
+    JOINER,
+    TAG,
+    LazyTable,
+    fold,
+    is_mark,
+    resolve_controls,
+)
 
 # Thai and its neighbours, which Unicode knows by how their lines break; then Chinese, Japanese and
 # Korean, with the signs that they share.
@@ -27,9 +38,50 @@ WORD = regex.compile(
 # And over the stand-ins of _shape().
 _WORD_SHAPE = re.compile(r"u(?:m|ju)*|ff?|[a0][a0m]*(?:\+\+(?!a)|#(?![a0]))?")
 
+# Where a word is cut into parts: 16|GB, mp|3, refresh|Calendars and XML|Parser, but not UR|Ls.
+_LETTER, _MARKS = rf"[\p{{L}}--{_SINGLE}]", r"[\p{M}\p{Cf}--\u200b]*"
+_CUT = regex.compile(
+    rf"[\p{{Lu}}\d](?:(?<=\p{{Ll}}{_MARKS}\p{{Lu}}|{_LETTER}{_MARKS}\d)"
+    rf"|(?<=\p{{Lu}}{_MARKS}\p{{Lu}})(?=(?:{_MARKS}\p{{Ll}}){{2}}))"
+    rf"|{_LETTER}(?<=\d{_MARKS}.)",
+    regex.V1,
+)
+_ASCII_CUT = re.compile(
+    r"[A-Z0-9](?:(?<=[a-z].)|(?<=[A-Z]\d)|(?<=[A-Z]{2})[a-z]{2}|(?<=\d)[A-Za-z])"
+)
+_MAY_BE_CUT = regex.compile(r"[\p{Lu}\d](?:(?<=[^\s\d].)|(?<=\d)[^\s\d])")
+_BEFORE, _AFTER = regex.compile(r"(?r)[^\s\x1c-\x1f]*"), re.compile(r"\S*")
+_CUT_IN_A_WORD = regex.compile(rf"{CUT}(?<=[{_START}\p{{M}}].){CUT}*{_START}", regex.V1)
+_MIXED = re.compile(r"\d\D|\D\d")
+MAX_CUTS = 6  # With more, short parts and digits, it is a hash or a key, which stays whole.
+
 _INNER_PUNCTUATION = re.compile(r"[^a-z0-9\s](?<=\S.)[a-z0-9]")
 MAX_PARTS = 4  # More neighbours are joined only if they are the whole compound.
 CODE_DIGITS = 6  # With fewer, 3-5 is a range or a score, and not a code that may be typed as 35.
+
+
+def word_pattern(folded: str) -> Any:
+    return ASCII_WORD if folded.isascii() else WORD
+
+
+def cut_offsets(text: str) -> list[int]:
+    """Return where the parts of words meet, in text that still has its case."""
+    offsets: list[int] = []
+    end = 0
+    clue: Any = _ASCII_CUT if text.isascii() else _MAY_BE_CUT
+    while found := clue.search(text, end):
+        start = _BEFORE.match(text, end, found.start()).start()  # type: ignore[union-attr]
+        end = _AFTER.match(text, found.start()).end()  # type: ignore[union-attr]
+        own = [cut.start() for cut in _CUT.finditer(text, start, end)]
+        if len(own) <= max(MAX_CUTS, (end - start) // 4) or not _MIXED.search(text, start, end):
+            offsets += own
+    return offsets
+
+
+def cut(text: str) -> str:
+    if not (offsets := cut_offsets(text)):
+        return text
+    return CUT.join(text[start:end] for start, end in pairwise([0, *offsets, len(text)]))
 
 
 def is_unspaced(char: str) -> bool:
@@ -41,12 +93,12 @@ def _is_spaced(word: str) -> bool:
     return word < "\u0e00" or not (_is_single(word) or _is_picture(word))
 
 
-def _runs(folded: str) -> Iterator[tuple[list[str], list[str]]]:
+def runs(folded: str) -> Iterator[tuple[list[str], list[str]]]:
     """Yield the words that stay side by side, and what stands between each two."""
     words: list[str] = []
     gaps: list[str] = []
     end = 0
-    for found in (ASCII_WORD if folded.isascii() else WORD).finditer(folded):
+    for found in word_pattern(folded).finditer(folded):
         word, gap, end = found[0], folded[end : found.start()], found.end()
         if not words:
             pass
@@ -69,7 +121,7 @@ def _stretches(words: list[str], gaps: list[str]) -> list[tuple[int, int]]:
     is_code = sum(map(str.isdigit, "".join(words))) >= CODE_DIGITS
     cuts = []
     for at, gap in enumerate(gaps, 1):
-        if words[at - 1][-1].isdigit() and (after := words[at])[0].isdigit():
+        if gap.strip(CUT) and words[at - 1][-1].isdigit() and (after := words[at])[0].isdigit():
             # 1,000 is 1000, but 1.2 is not 12.
             joined = len(after) > 2 and after[:3].isdigit() if gap in ".," else is_code
         else:
@@ -81,29 +133,50 @@ def _stretches(words: list[str], gaps: list[str]) -> list[tuple[int, int]]:
 
 def split(folded: str) -> Iterator[list[tuple[str, ...]]]:
     """Yield each run of words: joined as far as they may be, and then apart."""
-    for words, gaps in _runs(folded):
+    for words, gaps in runs(folded):
         joined = ["".join(words[a:b]) for a, b in _stretches(words, gaps)] if gaps else words
         yield [tuple(joined), tuple(words)]
 
 
-def joins(folded: str) -> Iterator[tuple[int, int]]:
-    """Yield the start and end, counted in words, of whatever may be typed as one word."""
+def compounds(folded: str) -> Iterator[tuple[int, int, bool]]:
+    """Yield the start and end, counted in words, of whatever may be typed as one word.
+
+    Each comes with whether it is derived, by starting or ending at a cut. Of the single words, only
+    those are yielded.
+    """
     if folded.isascii() and not _INNER_PUNCTUATION.search(folded):
         return
     at = 0
     for chunk in folded.split():
-        if chunk.isascii() and chunk.isalnum():
+        if chunk.rstrip(".,;:").isalnum() and (chunk.isascii() or max(chunk) < "\u0e00"):
             at += 1
             continue
-        for words, gaps in _runs(chunk):
-            for start, end in _stretches(words, gaps) if any(gaps) else ():
-                if end - start > 1:
-                    yield at + start, at + end
-                for size in range(2, min(MAX_PARTS + 1, end - start)):
-                    for a in range(start, end - size + 1):
-                        if len(_stretches(words[a : a + size], gaps[a : a + size - 1])) == 1:
-                            yield at + a, at + a + size
+        for words, gaps in runs(chunk):
+            if any(gaps):
+                yield from ((at + a, at + b, derived) for a, b, derived in _joins(words, gaps))
             at += len(words)
+
+
+def _joins(words: list[str], gaps: list[str]) -> Iterator[tuple[int, int, bool]]:
+    cuts = {at for at, gap in enumerate(gaps, 1) if not gap.strip(CUT)}
+    for start, end in _stretches(words, gaps):
+        spans, edges = {(start, end): None}, range(start, end + 1)
+        for own in ([at for at in edges if at not in cuts], edges) if cuts else (edges,):
+            for size in range(1, min(MAX_PARTS + 1, len(own))):
+                spans |= dict.fromkeys(zip(own, own[size:], strict=False))
+        for a, b in spans:
+            derived = a in cuts or b in cuts
+            if b - a == 1:
+                if derived:
+                    yield a, b, True
+            elif derived and _MIXED.search("".join(words[a:b])):
+                pass  # A query is cut there too, so its parts find these.
+            elif b - a == end - start or len(_stretches(words[a:b], gaps[a : b - 1])) == 1:
+                yield a, b, derived
+
+
+def count_cuts(folded: str) -> int:
+    return len(_CUT_IN_A_WORD.findall(folded)) if CUT in folded else 0
 
 
 def word_spans(text: str) -> Iterator[tuple[int, int]]:

@@ -128,7 +128,7 @@ def test_one_thread_loads_what_several_need(tickets, fetched):
 def test_long_texts_stay_in_redis_unless_they_are_asked_for(create, build, fetched):
     rng, fields = random.Random(0), {"title": models.TextField(), "body": models.TextField()}
     model = create(model_of(LexIndex("title"), WordIndex("body"), store="__all__", **fields))
-    words = [*WORDS, *(f"w{n}" for n in range(300))]
+    words = [*WORDS, *(f"w{chr(97 + n // 26)}{chr(97 + n % 26)}" for n in range(300))]
     bodies = [" ".join(rng.choices(words, k=8000)) for _ in range(20)]
     model.objects.bulk_create(model(title=f"t{n}", body=body) for n, body in enumerate(bodies))
     build(model)

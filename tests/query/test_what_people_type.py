@@ -162,7 +162,7 @@ def test_html(texts):
     ],
 )
 def test_html_is_read_as_a_browser_reads_it(html, words):
-    plain, aliases = read(visible_text(html), analyze)
+    plain, aliases, *_ = read(visible_text(html), analyze)
     assert [*plain, *(word for *_, word in aliases)] == words.split()
 
 

@@ -1,5 +1,6 @@
-"""The manual's rules for a search of plain words, by brute force."""
+"""The manual's rules for a search, by brute force."""
 
+import re
 from functools import cache
 
 
@@ -42,3 +43,55 @@ def matches(texts, typed, fuzzy=False, prefix=False, match="all"):
         any(has(text, word, fuzzy, prefix and at == len(typed)) for text in texts)
         for at, word in enumerate(typed, 1)
     )
+
+
+def parts_of(word):
+    """For an ASCII word with no punctuation and no run of capitals."""
+    return [part.lower() for part in re.findall(r"\d+|[A-Z]?[a-z]+", word)]
+
+
+def has_written(text, word):
+    return word.lower() in text.lower().split()
+
+
+def has_derived(text, word):
+    """Whether a text has a word in any form. Its numbers must be too short for a phone's."""
+    if word == "and" and "&" in text.split()[1:-1]:
+        return True
+    if word.startswith("l'"):
+        return has_written(text, word) or has_derived(text, word[2:])
+    # Each part, with the number of the written word that it is in.
+    parts = [(p, n) for n, own in enumerate(text.split()) for p in parts_of(own)]
+    at_digits = re.findall(r"\d+|\D+", word.lower())
+
+    def follow(pieces, at):
+        if not pieces:
+            return True
+        for end in range(at + 1, len(parts) + 1):
+            joined = "".join(part for part, _ in parts[at:end])
+            alike = joined.lstrip("0") == pieces[0].lstrip("0")
+            if alike and parts[at][1] == parts[end - 1][1] and follow(pieces[1:], end):
+                return True
+        return False
+
+    ways = at_digits, parts_of(word)
+    return any(follow(pieces, at) for pieces in ways for at in range(len(parts)))
+
+
+def holds(query, text, has):
+    """A query is a word, or a tuple of "AND", "OR" or "NOT" and its operands."""
+    if isinstance(query, str):
+        return has(text, query)
+    operator, *operands = query
+    if operator == "NOT":
+        return not holds(operands[0], text, has_derived)
+    return (all if operator == "AND" else any)(holds(each, text, has) for each in operands)
+
+
+def as_typed(query):
+    if isinstance(query, str):
+        return query
+    operator, *operands = query
+    if operator == "NOT":
+        return f"(-({as_typed(operands[0])}))"
+    return f"({(' ' if operator == 'AND' else ' OR ').join(map(as_typed, operands))})"

@@ -3,6 +3,7 @@ import sqlite3
 import string
 import sys
 import unicodedata
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -27,7 +28,7 @@ from django_redis_indexer.text.analysis import analyze, read, signature, stemmin
         ("Vélo Straße STRAẞE Łódź Đà Nẵng", "velo strasse strasse lodz da nang"),
         ("Ærø Œuvre Þórður Hawaiʻi", "aero oeuvre thordur hawaii"),
         ("İSTANBUL Diyarbakır", "istanbul diyarbakir"),
-        ("ﬁne Ｃ＋＋ 𝐁old m² Acme™ 1½", "fine c++ bold m2 acme tm 1 1 2"),
+        ("ﬁne Ｃ＋＋ 𝐁old m² Acme™ 1½", "fine c++ bold m2 acme 1 1 2"),
         ("Οδός ΟΔΟΣ ᾠδή", "οδοσ οδοσ ωδη"),
         ("Москва́ Ёлка МОЙ мои", "москва елка мой мои"),
         ("مُحَمَّد محـــمد أحمد إسلام ٱلله", "محمد محمد احمد اسلام الله"),
@@ -155,7 +156,7 @@ def shown(text, analyzer=analyze):
     [
         ("Old north-west", "old, northwest|north west"),
         ("1.2 1,000 3-5 555-1234", "1 2, 1000|1 000, 3 5, 5551234|555 1234"),
-        ("v2.10-rc", "v2 10rc|2 10rc|v2 10 rc|2 10 rc"),
+        ("v2.10-rc", "v2 10rc|v2 10 rc"),
         ("Öl-Süd", "olsud|oelsued|ol sud|ol sued|oel sud|oel sued"),
         ("音乐 电影，音乐 音", "音 乐, 电 影, 音 乐, 音"),
         ("新iPhone手机 é🍕🍺", "新, iphone, 手 机, e, 🍕, 🍺"),
@@ -172,10 +173,36 @@ def test_aliases():
         return sorted(read(text, analyze).aliases)
 
     assert aliases("a Wi-Fi's 1.2, b") == [(1, 3, "wifi"), (1, 4, "wifis"), (2, 4, "fis")]
+    assert aliases("R&D 007") == [(0, 2, "rd"), (1, 1, "and"), (2, 3, "7")]
     assert aliases("in Århus") == [(1, 2, "aarhus")]
     assert len(aliases("-".join("ab" * 500))) == 999 + 998 + 997 + 1
     for text in random_texts(string.printable + "+#-." * 9, 1000):
-        assert aliases(text + " é") == aliases(text)
+        assert aliases(text + " x é") == aliases(text + " x")
+
+
+@pytest.mark.parametrize(
+    ("text", "parts"),
+    [
+        ("16GB mp3 K1A0B1", "16 gb mp 3 k 1 a 0 b 1"),
+        ("refreshCalendars XMLParser URLs NASA", "refresh calendars xml parser urls nasa"),
+        ("caféÉclair новыйГод 5кг 第3章", "cafe eclair новый год 5 кг 第 3 章"),
+        ("a3f9c2e1b7d4 aB1cD2eF3gH4", "a3f9c2e1b7d4 ab1cd2ef3gh4"),
+        ("getOneOfTheRowsByItsPrimaryKeyValue", "get one of the rows by its primary key value"),
+    ],
+)
+@pytest.mark.parametrize("form", ["NFC", "NFD"])
+def test_parts_add_nothing_to_the_length(text, parts, form):
+    words = read(text := unicodedata.normalize(form, text), analyze)
+    assert words.plain == parts.split()
+    assert len(words.plain) - words.cuts == len(analyze(text))
+
+
+def test_a_text_keeps_every_word_that_was_written():
+    for text in random_texts("aAbB01 .-+#&'é\u0301\u200b\u00adÜ音", 3000):
+        plain, aliases, derived, _ = read(text, analyze)
+        written = Counter([*plain, *(word for *_, word in aliases)]) - Counter(derived)
+        # A zero-width space joins two words into one.
+        assert "\u200b" in text or not Counter(analyze(text)) - written, text
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ def marked(*args, **kwargs):
         ("c++ west", "north-[west] [C++] C# C"),
         ("north-west", "west of north, [north west], [Northwest]"),
         ("wifi luebeck 🍕", "[Wi-Fi] wi fi [Lübeck] [🍕]"),
-        ("1.2", "2.1 [1.2] 12 [v1.2]"),
+        ("1.2", "2.1 [1.2] 12 v[1.2]"),
         ("👩\u200d🚀 خواهم", "👩🚀[👩🏽\u200d🚀] می\u200c[خواهم]"),
         ('"old town"', "old [Old, town] town"),
         ('"old to"* harb*', "[old tower] top [harbour] hard"),
@@ -31,13 +31,22 @@ def marked(*args, **kwargs):
         ("서울 が", "[서울]에서 か[が]"),
         ("cooperate acme", "[co\u00adoperate] [Acme]™"),
         ("हिन्दी", "[हिन्दी] हिन्द"),
+        ("16GB 14 c", "[16 GB] [16gb] 16 [14c]"),
+        ("calendars 427", "refresh[Calendars] ([0427]) 4270"),
+        ("02079460018", "5, [020 7946 0018]."),
+        ("020 7946 0018", "tel. [02079460018]"),
+        ("bread and butter", "[Bread] [&] [Butter]"),
+        ('"bread and butter"', "some [Bread & Butter] here"),
+        ("l'école", "[L’école], une [école], d'[école]"),
+        ("database Acme™", "[data\u200bbase] [Acme]®"),
+        ("(a b) OR c -(d e)", "[a] [b] [c] d e"),
         ('!!! "?"', "nothing !!!"),
     ],
 )
 @pytest.mark.parametrize("form", ["NFC", "NFD"])
 def test_matches_keep_their_spelling(query, expected, form):
     expected = unicodedata.normalize(form, expected)
-    assert marked(re.sub(r"[\[\]]", "", expected), query) == expected
+    assert html.unescape(marked(re.sub(r"[\[\]]", "", expected), query)) == expected
 
 
 def test_everything_is_escaped():
@@ -84,6 +93,11 @@ def test_fuzzy():
     ("query", "options", "expected"),
     [
         ("leather bo", {"prefix": True}, "[Leather] [boots] leathery"),
+        ("copy", {"prefix": True}, "Use [copy](y) here"),
+        ("cop", {"prefix": True, "fuzzy": True}, "Use [copy](y) here"),
+        ("copy", {"fuzzy": True}, "Use [copy](y) a-[copy]"),
+        ('"to use cop"*', {}, "how [to use copy](y)"),
+        ("iphone", {"prefix": True, "fuzzy": True}, "[iPhone]15"),
         ("서우", {"prefix": True}, "[서울]역"),
         ("telivison newyork", {"fuzzy": True}, "[television] in [New York], new"),
         ("new yrk note book", {"fuzzy": True}, "[New] [York] [notebook]"),
@@ -122,7 +136,7 @@ def test_bad_options(options):
 
 def test_any_snippet_is_an_escaped_piece_of_the_text():
     rng = random.Random(1)
-    alphabet = "ab  <>&\"'-*+#音乐é\u0301\u00adกี™ß\ud800ü.1🍕🇫성"
+    alphabet = "ab  <>&\"'-*+#音乐é\u0301\u00adกี™ß\ud800ü.10A()\u200b🍕🇫성"
     for _ in range(2000):
         text, query = ("".join(rng.choices(alphabet, k=rng.randrange(n))) for n in (60, 8))
         length, options = (

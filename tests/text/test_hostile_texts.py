@@ -80,10 +80,19 @@ def test_a_long_run_has_the_words_of_a_short_one(word):
 
 
 def test_a_long_compound_has_few_aliases_for_each_part():
-    plain, aliases = read("ü-" * 5000, analyze)
+    plain, aliases, *_ = read("ü-" * 5000, analyze)
     assert plain == ["u"] * 5000
     assert len(aliases) < 7 * 5000
     assert max(len(word) for *_, word in aliases) == 100
+
+
+@pytest.mark.parametrize(
+    "piece", ["a1", "aB", "wordWord", "07 ", "0", "0-", "a&", "a\u200b", "A1 "]
+)
+def test_derived_forms_are_few_for_each_word(piece):
+    plain, aliases, derived, _ = read(piece * MANY, analyze)
+    assert 0 < len(plain) <= 2 * MANY
+    assert len(aliases) + len(derived) <= 20 * MANY
 
 
 @slow

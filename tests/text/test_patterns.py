@@ -1,5 +1,6 @@
 import random
 
+from django_redis_indexer.indexes.words.positions import count_phrase
 from django_redis_indexer.storage.encoding import equal_to, starting_with
 from django_redis_indexer.text.analysis import analyze, read
 from django_redis_indexer.text.patterns import count_starts, covered_spans, places
@@ -8,14 +9,15 @@ from tests.support.marks import once
 pytestmark = once
 
 
-def ends(pattern, text, start):
+def ends(pattern, text, start, after_ampersand=False):
     """Follow every way through the words and their aliases."""
     if not pattern:
         return {start}
     (low, high), *rest = pattern
     words = [(at, at + 1, word) for at, word in enumerate(text.plain)] + list(text.aliases)
     next_starts = {end for at, end, word in words if at == start and low <= word < high}
-    return {end for at in next_starts for end in ends(rest, text, at)}
+    next_starts -= {start} if after_ampersand else set()
+    return {end for at in next_starts for end in ends(rest, text, at, at == start)}
 
 
 def covered(spans):
@@ -25,13 +27,20 @@ def covered(spans):
 
 def test_places_agree_with_brute_force():
     rng, matched = random.Random(1), 0
-    items = [*map(equal_to, ["a", "a", "b", "aa", "ab", "ae"]), starting_with("a")]
-    for _ in range(600):
-        text = read("".join(rng.choice("aaäb") + rng.choice(" -") for _ in range(12)), analyze)
+    items = [*map(equal_to, ["a", "a", "b", "aa", "ab", "ae", "and"]), starting_with("a")]
+    for _ in range(1500):
+        text = read("".join(rng.choice("aaäb") + rng.choice("  --&") for _ in range(12)), analyze)
         pattern = tuple(rng.choices(items, k=rng.randint(1, 5)))
         expected = {(at, end) for at in range(12) for end in ends(pattern, text, at)}
         assert {place[:2] for place in places(pattern, text)} == expected
         assert count_starts(pattern, text) == len(dict(expected))
-        assert covered(covered_spans(pattern, text)) == covered(expected)
+        marked = covered(covered_spans(pattern, text))
+        # Only a prefix can end in a longer word and in a shorter one, which is then enough.
+        assert marked == covered(expected) or (
+            pattern[-1] is items[-1] and marked < covered(expected)
+        )
+        occurrences = [(word, 1, [at]) for at, word in enumerate(text.plain)]
+        occurrences += [(word, end - at, [at]) for at, end, word in text.aliases]
+        assert count_phrase([[each] for each in pattern], occurrences) == len(dict(expected))
         matched += len(pattern) > 2 and bool(expected)
     assert matched > 50

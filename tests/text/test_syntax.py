@@ -3,11 +3,13 @@ import random
 import pytest
 
 from django_redis_indexer.exceptions import QueryTooLarge
-from django_redis_indexer.text.syntax import SearchClause, Term, parse
+from django_redis_indexer.text.syntax import Group, SearchClause, Term, flattened, parse
 
 
 def show(clauses):
     def term(t):
+        if isinstance(t, Group):
+            return f"[{', '.join(show(t.clauses))}]"
         return (f"<{t.text}>" if t.phrase else t.text) + "…" * t.prefix
 
     return ["NOT " * c.negated + "|".join(map(term, c.options)) for c in clauses]
@@ -33,7 +35,25 @@ def test_structure():
         ('a "OR" -OR', ["a", "<OR>", "NOT OR"]),
         ("a OR -b OR c", ["a", "NOT b", "c"]),
         ('north-west "a"-b', ["north-west", "<a>", "-b"]),
-        ('ha** "old to"* --ca*', ["ha…", "<old to>…", "NOT ca…"]),
+        ('ha** "old to"* -ca*', ["ha…", "<old to>…", "NOT ca…"]),
+        ("git push --force ---x", ["git", "push", "--force", "---x"]),
+        ("(a b) OR (c d) e", ["[a, b]|[c, d]", "e"]),
+        ("(a b)OR(c -d)", ["[a, b]|[c, NOT d]"]),
+        ("a -(b c) -(d OR e) -(-f)", ["a", "NOT [b, c]", "NOT d|e", "f"]),
+        ("((a) (b OR (c OR d)))", ["a", "b|c|d"]),
+        ("a OR (-b)", ["a|[NOT b]"]),
+        ("a) b OR (c d", ["a", "b|[c, d]"]),
+        ("() -() (OR) a", ["a"]),
+        ("copy(y) (s)he", ["copy(y)", "(s)he"]),
+        ("(f(a, b) c) OR d", ["[f(a,, b, c]|d"]),
+        ('(a "b) c") OR d', ["[a, <b) c>]|d"]),
+        ("(" * 499 + "a" + ")" * 499, ["a"]),
+        ("-(" * 499 + "a", ["NOT a"]),
+        ("call (020) 7946 0018", ["call", "020 7946 0018"]),
+        ("「a b」『c d』 »e f« ‹g h› 《i》", ["<a b>", "<c d>", "<e f>", "<g h>", "<i>"]),
+        ("‚a b‘ -‘the dog’s bone’", ["<a b>", "NOT <the dog’s bone>"]),
+        ("‘til Hawai‘i l’a", ["‘til", "Hawai‘i", "l’a"]),
+        ("'tis dogs' ’90s kids’", ["'tis", "dogs'", "’90s", "kids’"]),
         ('- * -- -* "" -" "', []),
         ('a "old town', ["a", "<old town>"]),
         ("“a b” „c d“ « e f »", ["<a b>", "<c d>", "<e f>"]),
@@ -67,11 +87,10 @@ def test_length_limit():
 
 def test_any_string_is_accepted():
     rng = random.Random(1)
-    pieces = [*'""“”«--**   \n\0\ud800()\\\'ab音é', "OR", " OR "]
+    pieces = [*'""“”«‘’「(())--**   \n\0\ud800()\\\'ab音é', "OR", " OR "]
     for _ in range(5000):
         alphabet = [*pieces, chr(rng.randrange(0x110000))]
         text = "".join(rng.choices(alphabet, k=rng.randrange(40)))
-        for clause in parse(text):
-            assert clause.options
-            assert not clause.negated or len(clause.options) == 1
-            assert all(term.text and term.text in text for term in clause.options)
+        assert all(clause.options for clause in parse(text))
+        terms = [term for clause in flattened(parse(text)) for term in clause.options]
+        assert all(term.text and (term.text in text or term.is_numbers) for term in terms)

@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 from ...engine.filters import NOTHING, And, Filter, Or, Predicate
@@ -12,7 +13,15 @@ from ...storage.encoding import NULL, encode_class, equal_to, starting_with
 from ...storage.packing import Packing
 from ...storage.server import Script
 from ...storage.steps import Steps
-from ...text.analysis import Spellings, analyze, phrase_spellings, word_groups
+from ...text.analysis import (
+    Spellings,
+    analyze,
+    derived_groups,
+    derived_phrases,
+    phrase_spellings,
+    word_groups,
+)
+from ...text.derived import may_be_unfinished
 from ...text.keystrokes import digits_so_far, without_pending_keys
 from ...text.patterns import begun, whole
 from ...text.readings import EXACT, Reading
@@ -66,14 +75,15 @@ class AutocompleteIndex(Index):
         return [(prefix, rank, b"") for prefix in prefixes]
 
     def _phrase(self, value: Any) -> Filter:
-        spellings = phrase_spellings(without_pending_keys(query_text(value)), analyze)
-        return self._typed([spellings] if spellings else [])
+        spellings = phrase_spellings(text := without_pending_keys(query_text(value)), analyze)
+        return self._typed([spellings] if spellings else [], [derived_phrases(text, analyze)])
 
     def _lookup(self, value: Any) -> Filter:
         groups = word_groups(text := without_pending_keys(query_text(value)), analyze)
-        return self._typed(groups and [*groups[:-1], groups[-1] + digits_so_far(text)])
+        groups = groups and [*groups[:-1], groups[-1] + digits_so_far(text)]
+        return self._typed(groups, derived_groups(text, analyze)[: len(groups)])
 
-    def _typed(self, groups: list[Spellings]) -> Filter:
+    def _typed(self, groups: list[Spellings], derived: list[Spellings]) -> Filter:
         if not groups:
             return NOTHING
         order = self.order
@@ -81,8 +91,11 @@ class AutocompleteIndex(Index):
             first = WholeWords(self.schema, self.words.name, groups)
             order = SortKey(first, True), SortKey(self.schema.key.cell)
         found = []
-        for spellings in dict.fromkeys(map(tuple, groups)):
-            ways = [self._begun(pattern, order) for words in spellings for pattern in begun(words)]
+        for typed, more in dict.fromkeys(zip_longest(map(tuple, groups), map(tuple, derived))):
+            patterns = [pattern for words in typed for pattern in begun(words)]
+            for words in more or ():
+                patterns += begun(words) if may_be_unfinished(words, typed[-1]) else [whole(words)]
+            ways = [self._begun(pattern, order) for pattern in dict.fromkeys(patterns)]
             found.append(ways[0] if len(ways) == 1 else Predicate(Or(ways), order=order))
         return found[0] if len(found) == 1 else And(found)
 
@@ -116,6 +129,7 @@ class WholeWords(Search):
     def __init__(self, schema: Schema, postings: str, groups: list[Spellings]) -> None:
         self.schema, self.arguments = schema, (postings, groups)
         self.filter, self.cells = And(()), schema.postings[postings].reads
+        self.word_nodes = []
         self.words = [
             [Part(0, Has(schema.postings[postings], each), Reading(each, EXACT)) for each in own]
             for own in (list(map(whole, spellings)) for spellings in groups)

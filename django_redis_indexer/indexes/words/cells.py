@@ -1,7 +1,8 @@
 """A text's words as one cell, such as ``"2 old town "``: their number, then each and a space.
 
 Looking for `` old `` finds a word, `` old town `` a phrase and `` ol`` a prefix. The aliases come
-last, each after a mark that says which words it stands for.
+next, each after a mark that says which words it stands for. Last, the derived words are repeated,
+each with a mark in front.
 """
 
 from bisect import bisect_left
@@ -17,7 +18,10 @@ from ...text.markup import visible_text
 from . import positions
 
 GAP = PAST  # Stands between the texts of related rows, so that no phrase spans two.
-ALIAS = PAST + "@"
+ALIAS, DERIVED = PAST + "@", PAST + "~"
+# Ends a cell's name, and so is in the fingerprint. Raise it when texts get other words or aliases.
+RULES = "/2"
+_MARKS = GAP, ALIAS, DERIVED
 _SPACE = "\x02\x05\x03"  # An escape that encode_text() leaves free.
 # A posting has 12 bits for a count and 20 for a length. BM25 can hardly tell more from these.
 LENGTH_BITS, MAX_COUNT, MAX_LENGTH = 20, 2**12 - 1, 2**20 - 1
@@ -32,11 +36,18 @@ def encode_words(words: Iterable[str]) -> list[str]:
 def words_in(cell: str) -> list[str]:
     """Return the words and their aliases."""
     words = cell.split(" ")[1:-1]
-    return [word for word in words if word[:2] not in (GAP, ALIAS)] if GAP in cell else words
+    return [word for word in words if word[:2] not in _MARKS] if GAP in cell else words
+
+
+def written_counts(cell: str) -> Counter[str]:
+    """Count each word's places, but for the derived ones. A word with only those stays, with 0."""
+    counts = Counter(words_in(cell))
+    counts.subtract(cell[:-1].split(" " + DERIVED)[1:])
+    return counts
 
 
 def text_of(cell: str) -> Words:
-    plain, *marked = cell[:-1].split(" " + ALIAS)
+    plain, *marked = cell[:-1].partition(" " + DERIVED)[0].split(" " + ALIAS)
     aliases = [
         (int(a), int(b), w) for a, b, w in (m.replace(",", " ", 1).split(" ") for m in marked)
     ]
@@ -47,7 +58,7 @@ def texts_in(cell: str) -> list[str]:
     """Return the cell that each related row's text would have by itself."""
     if f" {GAP} " not in cell:
         return [cell]
-    words, aliases = text_of(cell)
+    words, aliases, *_ = text_of(cell)
     gaps = [-1, *(at for at, word in enumerate(words) if word == GAP), len(words)]
     marked: list[list[str]] = [[] for _ in gaps]
     for start, end, alias in aliases:
@@ -70,30 +81,37 @@ def word_cell(
         texts = values[column.path] if column.group else [values[column.path]]
         words: list[str] = []
         marked: list[str] = []
+        derived: list[str] = []
+        length = 0
         for text in texts:
             if text:
-                plain, aliases = read(visible_text(text) if html else text, analyzer)
-                for start, end, word in aliases:
+                own = read(visible_text(text) if html else text, analyzer)
+                for start, end, word in own.aliases:
                     marked.append(f"{ALIAS}{len(words) + start},{len(words) + end} {word}")
-                words += plain
+                for word in own.derived:
+                    derived.append(DERIVED + word)
+                words += own.plain
+                length += len(own.plain) - own.cuts
             words.append(GAP)
-        return " ".join([str(len(words) - len(texts)), *words[:-1], *marked, ""])
+        return " ".join([str(length), *words[:-1], *marked, *derived, ""])
 
-    return schema.cell(name, compute, group=column.group, split=texts_in, in_sql=False)
+    return schema.cell(name + RULES, compute, group=column.group, split=texts_in, in_sql=False)
 
 
 def word_postings(schema: Schema, cell: Cell) -> Postings:
-    """A posting says how often the text has the word, and how many words it has."""
+    """A posting says how often the text has the word as written, and how many words it has."""
 
     def postings(cells: Cells) -> list[Posting]:
         words = words_in(cells[cell.position])
         length = min(length_of(cells[cell.position]), MAX_LENGTH)
         once = (1 << LENGTH_BITS | length).to_bytes(4)
-        if len(set(words)) == len(words):
+        has_derived = DERIVED in cells[cell.position]
+        if len(set(words)) == len(words) and not has_derived:
             return [(word, b"", once) for word in words]
+        counts = written_counts(cells[cell.position]) if has_derived else Counter(words)
         return [
             (word, b"", once if n == 1 else (min(n, MAX_COUNT) << LENGTH_BITS | length).to_bytes(4))
-            for word, n in Counter(words).items()
+            for word, n in counts.items()
         ]
 
     def blocks(cells: Cells) -> list[str]:
@@ -101,4 +119,5 @@ def word_postings(schema: Schema, cell: Cell) -> Postings:
         return positions.blocks(cells[0], text_of(text)) if len(text) > positions.LONG else []
 
     schema.sorted_set(positions.name_for(cell), blocks, cell)
-    return schema.add_postings(cell.name, postings, cell, after=4, counted="vocabulary")
+    name = cell.name.removesuffix(RULES)
+    return schema.add_postings(name, postings, cell, after=4, counted="vocabulary")

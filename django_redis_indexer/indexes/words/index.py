@@ -55,7 +55,7 @@ class WordIndex(Searchable):
         self.cell = self.postings.reads[0]
         # Stems cannot answer prefix*: "running" is held as "run", which runn* would miss.
         self.written = add("", analyze) if self.language.stems else self.postings
-        self.total = f"length:{self.cell.name}"
+        self.total = f"length:{self.postings.name}"
         schema.totals[self.total] = lambda cells: length_of(cells[self.cell.position])
         schema.answer(
             column.path,

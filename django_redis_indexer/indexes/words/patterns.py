@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,12 +31,33 @@ from ...text import patterns
 from ...text.patterns import Pattern, count_starts
 from ...text.typos import Guess, Half, halves
 from . import positions
-from .cells import ALIAS, LENGTH_BITS, MAX_COUNT, MAX_LENGTH, length_of, text_of, words_in
+from .cells import (
+    ALIAS,
+    DERIVED,
+    LENGTH_BITS,
+    MAX_COUNT,
+    MAX_LENGTH,
+    length_of,
+    text_of,
+    words_in,
+    written_counts,
+)
 from .guessing import Guesser
 
 MANY = 2000  # With more postings, it is quicker to score each pair of a count and a length.
 MAX_SUBSTRINGS = 50  # To look for in some texts, in place of testing each of their words.
 Earn = Callable[[Array, Array], Array]  # From counts and the lengths of their texts to points.
+
+
+class Points(NamedTuple):
+    """The places of the rows that have a pattern, and what each earns by it."""
+
+    at: Any
+    earned: Array
+    derived: Array | None  # Whether each has some word of it only in a derived form.
+
+
+NO_POINTS = Points(NO_ROWS, NO_ROWS, None)
 
 
 def terms_of(snapshot: Snapshot, postings: Postings, wanted: Range | Guess) -> Steps[Terms]:
@@ -101,28 +122,46 @@ class Has(Test):
 
         return (yield from among(rows, found, has_phrase))
 
-    def points(self, segment: Segment, rows: Array, earn: Earn) -> Steps[tuple[Any, Array]]:
-        """Return the places of the rows that have it, and what each earns by it."""
+    def points(self, segment: Segment, rows: Array, earn: Earn) -> Steps[Points]:
         if not (listings := (yield from self.listings(segment, rows))):
             texts = yield from segment.values(self.cell, rows)
             at = (counts := (yield from self._counts_in(segment, texts))).nonzero()[0]
             if not len(at):
-                return NO_ROWS, NO_ROWS
-            lengths = np.array([length_of(texts[n]) for n in at.tolist()], float)
-            return at, earn(np.minimum(counts.take(at), MAX_COUNT), np.minimum(lengths, MAX_LENGTH))
+                return NO_POINTS
+            return Points(at, *self._earned([texts[n] for n in at.tolist()], counts.take(at), earn))
         if not all(listing.count for listing in listings):
-            return NO_ROWS, NO_ROWS
+            return NO_POINTS
         own = _by_row(listings[0])
         if len(listings) == 1 and rows is listings[0].rows:
-            return slice(None), own.earned(earn)
+            return Points(slice(None), own.earned(earn), own.derived)
         at, there = overlap(rows, listings[0].rows)
         if len(listings) == 1:
-            return at, own.earned(earn, there)
+            derived = None if own.derived is None else own.derived.take(there)
+            return Points(at, own.earned(earn, there), derived)
         some = rows.take(at)
         has_all = reduce(np.logical_and, [each.has(some, segment.size) for each in listings[1:]])
         counts = yield from self._phrase_counts(segment, listings, narrowed(some, has_all), False)
         at, there = (narrowed(narrowed(each, has_all), counts > 0) for each in (at, there))
-        return at, own.earned(earn, there, np.minimum(narrowed(counts, counts > 0), MAX_COUNT))
+        earned = own.earned(earn, there, np.minimum(narrowed(counts, counts > 0), MAX_COUNT))
+        flags = [
+            derived.take(listing.rows.searchsorted(rows.take(at)))
+            for wanted, listing in zip(self.pattern, listings, strict=True)
+            if type(wanted) is not Half and (derived := _by_row(listing).derived) is not None
+        ]
+        return Points(at, earned, reduce(np.logical_or, flags) if flags else None)
+
+    def _earned(self, texts: list[str], counts: Array, earn: Earn) -> tuple[Array, Array | None]:
+        """Work out from the cells that have it what their postings would say."""
+        marked = [at for at, text in enumerate(texts) if DERIVED in text]
+        derived = np.zeros(len(texts), bool)
+        for at in marked if type(self.pattern[0]) is not Half else ():
+            written = written_counts(texts[at])
+            each = [sum(written[w] for w in patterns.among(one, written)) for one in self.pattern]
+            derived[at] = not all(each)
+            if len(each) == 1:
+                counts[at] = each[0] or 1
+        lengths = np.minimum(np.array([length_of(text) for text in texts], float), MAX_LENGTH)
+        return earn(np.minimum(counts, MAX_COUNT), lengths), derived if marked else None
 
     def _phrase_counts(
         self, segment: Segment, listings: Sequence[Listing], rows: Array, once_is_enough: bool
@@ -183,7 +222,7 @@ class Has(Test):
         """They miss a phrase that goes through an alias, since those stand at the cell's end."""
         if not self.substrings or ALIAS not in cell:
             return bool(self.substrings)
-        aliases = cell[cell.index(ALIAS) :].split(" ")[1::2]
+        aliases = cell[cell.index(ALIAS) :].partition(DERIVED)[0].split(" ")[1::2]
         return not any(patterns.among(wanted, aliases) for wanted in set(self.pattern))
 
 
@@ -218,6 +257,9 @@ class _ByRow:
             starts = firsts(listing.numbers.take(order)).nonzero()[0]
             counts = np.minimum(np.add.reduceat(counts.take(order), starts), MAX_COUNT)
             lengths = lengths.take(order.take(starts))
+        self.derived: Array | None = None  # Whether each has them only in derived forms.
+        if not counts.all():
+            self.derived, counts = counts == 0, np.maximum(counts, 1)
         self.pairs = None  # If set, which of the counts and lengths each row has.
         if len(counts) > MANY:
             width = int(lengths.max()) + 1

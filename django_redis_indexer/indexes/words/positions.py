@@ -85,12 +85,17 @@ def read(
 def count_phrase(pattern: Sequence[Sequence[Range]], occurrences: Occurrences) -> int:
     """Count the places at which some words start that are each in the next ranges."""
     following: set[int] | None = None
+    wide: set[int] | None = None  # Those of them that start with a word that takes a place.
     for ranges in reversed(pattern):
-        following = {
+        fitting = [(width, starts) for word, width, starts in occurrences if within(ranges, word)]
+        empty = {s for width, starts in fitting if not width for s in starts}
+        empty = empty if wide is None else empty & wide
+        wide = {
             start
-            for word, width, starts in occurrences
-            if within(ranges, word)
+            for width, starts in fitting
+            if width
             for start in starts
             if following is None or start + width in following
         }
+        following = wide | empty
     return len(following or ())

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 from itertools import islice
 from math import log
 from typing import Any, NamedTuple
@@ -25,7 +25,7 @@ from ...storage.server import Script
 from ...storage.steps import Steps
 from ...text.patterns import Pattern, among
 from ...text.readings import BEGUN, EXACT, ONE_MISTAKE, Language, Meaning, Reading
-from ...text.syntax import parse
+from ...text.syntax import Group, SearchClause, parse
 from ...text.typos import Half, NearStart
 from .boost import Boost
 from .cells import LENGTH_BITS, MAX_LENGTH, words_in
@@ -38,7 +38,12 @@ MAX_TOP_K = 50  # Rows.
 MAX_RANKED, MAX_LOOKED_UP = 1000, 200
 K1, B = 1.2, 0.75  # The usual BM25 constants.
 DOUBT = 0.5  # With any word enough, what a mistake's share is worth if rows have the typed word.
-_PLAIN = re.compile(r"(?!.*OR)[a-zA-Z0-9]{1,40}(?: [a-zA-Z0-9]{1,40}){0,19}")
+DERIVED_SHARE = 0.5  # Of what the word would earn as it was typed.
+# A row that needs a derived form to match earns less than this share of what the least word can.
+DERIVED_CEILING = 0.001
+# Words with no parts, and numbers with no leading zero and no other number after them.
+_WORD = r"(?:[a-zA-Z][a-z]{0,39}|[A-Z]{2,40}|[1-9][0-9]{0,39}(?! [0-9]))"
+_PLAIN = re.compile(rf"(?!.*OR){_WORD}(?: {_WORD}){{0,19}}")
 
 
 class Searchable(Index):
@@ -79,6 +84,8 @@ class Weight(NamedTuple):
     top: float  # The most that it can earn.
     average: float  # The length of its field.
     tier: float  # What is added for being so close to what was typed.
+    derived_tier: float = 0.0  # And in its place, for a derived form.
+    derived: bool = False  # Every row that has this reading has it in a derived form.
 
 
 # For each typed word and each field, its readings. The first that a row has is the one to count.
@@ -93,6 +100,7 @@ def earned(top: float, average: float, count: Any, length: Any) -> Any:
 class Search(Score):
     name = "search_rank"
     words: list[list[Part]]  # Those that earn score. The parts of one share its idf.
+    word_nodes: list[Filter]  # The part of the filter for each of those.
     boost: Boost | None
     counted: Sequence[tuple[Postings, Any]]
     is_plain = False  # A row must have each of some words, which have no other reading.
@@ -109,6 +117,7 @@ class Search(Score):
         self.options, self.totals = options, tuple(field.total for field in self.fields)
         self.boost = None if options.boost is None else Boost(schema, options.boost)
         self.words, self._nodes, self.is_loose = [], dict[Any, Filter](), False
+        self.word_nodes = []
         self.filter = self._filter()
         # Where any word will do, levels would put exact filler words above the one that matters.
         self.is_loose &= options.match == "all" or len(self.words) == 1
@@ -141,22 +150,36 @@ class Search(Score):
         if not (fuzzy or prefix) and _PLAIN.fullmatch(self.text) and (node := self._plain()):
             return node
         clauses = parse(self.text, prefix)
-        trusted, several = self.options.trusted, sum(not each.negated for each in set(clauses)) > 1
+        trusted, several = self.options.trusted, _least_terms(clauses) > 1
         pinned = fuzzy and several and match == "all"
         # suggest() counts the readings of short words alone, before it tries them beside the rest.
         short = pinned or (several and trusted is not None)
         each = [one.language.meanings(clauses, fuzzy, short, trusted or ()) for one in self.fields]
-        terms = zip(*each, strict=True)
+        if not (node := self._clauses(clauses, zip(*each, strict=True), False)):
+            return NOTHING
+        if pinned and self.words and all(any(p.reading.weak for p in own) for own in self.words):
+            strong = [p.test for own in self.words for p in own if not p.reading.weak]
+            return And([*(node.children if type(node) is And else [node]), any_of(strong)])
+        return node
+
+    def _clauses(
+        self, clauses: Sequence[SearchClause], terms: Iterator[Any], is_excluded: bool
+    ) -> Filter | None:
+        """``terms`` gives the meanings of each term in turn."""
         wanted: list[Filter] = []
         unwanted: list[Filter] = []
         for options, negated in clauses:
-            if found := [node for _ in options if (node := self._term(next(terms), negated))]:
+            nodes = [
+                self._clauses(option.clauses, terms, is_excluded or negated)
+                if type(option) is Group
+                else self._term(next(terms), is_excluded or negated)
+                for option in options
+            ]
+            if found := [node for node in nodes if node]:
                 (unwanted if negated else wanted).append(_join(Or, found))
-        nodes = [_join(Or, wanted)] if wanted and match == "most" else wanted
-        if pinned and self.words and all(any(p.reading.weak for p in own) for own in self.words):
-            nodes.append(any_of([p.test for own in self.words for p in own if not p.reading.weak]))
-        nodes += map(Not, unwanted)
-        return _join(And, nodes) if nodes else NOTHING
+        if wanted and self.options.match == "most" and not is_excluded:
+            wanted = [_join(Or, wanted)]
+        return _join(And, [*wanted, *map(Not, unwanted)]) if wanted or unwanted else None
 
     def _plain(self) -> Filter | None:
         """Most queries are a few words that each have one reading. This is quicker for those."""
@@ -170,6 +193,7 @@ class Search(Score):
             if (key := tuple([part.reading.pattern for part in parts])) not in self._nodes:
                 self._nodes[key] = any_of([part.test for part in parts])
                 self.words.append(parts)
+                self.word_nodes.append(self._nodes[key])
         self.is_plain = self.options.match == "all"
         return _join(And if self.is_plain else Or, list(self._nodes.values()))
 
@@ -191,7 +215,8 @@ class Search(Score):
             self._nodes[key] = any_of([part.test for part in parts])
             if not negated:
                 self.words.append(parts)
-                self.is_loose |= any(own[-1].closeness.level < EXACT.level for _, own in meanings)
+                self.word_nodes.append(self._nodes[key])
+                self.is_loose |= any(part.reading.closeness.level < EXACT.level for part in parts)
         return self._nodes[key]
 
     # The rank.
@@ -250,35 +275,69 @@ class Search(Score):
                     doubted = DOUBT * _idf(typed + guessed, rows)
                     rarity = doubted if typed else idf / ONE_MISTAKE.share
                 top = self.fields[n].weight * rarity * (K1 + 1) * share
-                fields.setdefault(n, []).append(Weight(test, top, average, step * level))
+                tiers = step * level, step * max(0, level - 1)
+                fields.setdefault(n, []).append(Weight(test, top, average, *tiers, reading.derived))
             weights.append(list(fields.values()))
         return weights
 
     def keys(self, segment: Segment, rows: Array, statistics: Sequence[int]) -> Steps[Array]:
         total, tiers = np.zeros(len(rows)), np.zeros(len(rows)) if self.is_loose else None
-        for fields in self.weights(statistics):
+        # For each word, the places of the rows that have it in a form that is not derived.
+        typed, any_derived = list[list[Any]](), False
+        for fields in (weights := self.weights(statistics)):
             closest = None if tiers is None else np.zeros(len(rows))
+            typed.append([])
             for readings in fields:
                 lacking = None  # The places of the rows that have no closer reading.
                 for weight in readings:
                     some = rows if lacking is None else rows.take(lacking)
                     earn = partial(earned, weight.top, weight.average)
-                    at, points = yield from weight.test.points(segment, some, earn)
+                    at, points, derived = yield from weight.test.points(segment, some, earn)
                     if not len(points):
                         continue
                     places = at if lacking is None else lacking[at]
+                    tier: Any = weight.tier
+                    derived = np.ones(len(points), bool) if weight.derived else derived
+                    if derived is not None:
+                        points = np.where(derived, points * DERIVED_SHARE, points)
+                        tier, any_derived = np.where(derived, weight.derived_tier, tier), True
+                        typed[-1].append(np.arange(len(rows))[places][~derived])
+                    else:
+                        typed[-1].append(places)
                     total[places] += points
                     if closest is not None:
-                        closest[places] = np.maximum(closest[places], weight.tier)
+                        closest[places] = np.maximum(closest[places], tier)
                     if weight is readings[-1] or len(points) == len(some):
                         break
                     (left := np.ones(len(some), bool))[at] = False
                     lacking = left.nonzero()[0] if lacking is None else narrowed(lacking, left)
             if tiers is not None and closest is not None:
                 tiers += closest
+        if any_derived:
+            tops = [weight.top for fields in weights for own in fields for weight in own]
+            scale = DERIVED_CEILING * min(tops) / (sum(tops) or 1)
+            total[~self._match_as_typed(typed, len(rows))] *= scale
         if self.boost:
             total *= yield from self.boost.lifts(segment, rows)
         return total if tiers is None else total + tiers
+
+    def _match_as_typed(self, typed: list[list[Any]], count: int) -> Array:
+        """Return whether each of some matching rows would match without derived forms too."""
+        known = {node: np.zeros(count, bool) for node in self.word_nodes}
+        for node, own in zip(self.word_nodes, typed, strict=False):
+            for places in own:
+                known[node][places] = True
+
+        def holds(node: Filter) -> Array:
+            if node in known:
+                return known[node]
+            if not (isinstance(node, And | Or) and node.children):
+                return np.ones(count, bool)
+            return reduce(
+                np.minimum if type(node) is And else np.maximum, map(holds, node.children)
+            )
+
+        return holds(self.filter)
 
     def top(
         self, reader: Reader, filters: Sequence[Filter], order: Order, count: int
@@ -300,9 +359,12 @@ class Search(Score):
         statistics, records, *postings = reply
         ranks = [0.0] * len(records)
         for ((weight,),), own in zip(self.weights(statistics), postings, strict=True):
-            _, top, average, _ = weight
+            top, average = weight.top, weight.average
             for at, both in enumerate(own):
-                ranks[at] += earned(top, average, both >> LENGTH_BITS, both & MAX_LENGTH)
+                points = earned(top, average, both >> LENGTH_BITS, both & MAX_LENGTH)
+                if points < top * DERIVED_CEILING:  # Lua cannot rank a derived form: it counts 0.
+                    return None
+                ranks[at] += points
         return list(zip(reader.checked(records), ranks, strict=True))
 
 
@@ -320,6 +382,15 @@ def _fields(schema: Schema, names: Iterable[str] | None) -> list[Searchable]:
     for path in paths.keys() - {field.path for field in fields}:
         raise NotIndexed(f'fields has {paths[path]!r}. Add WordIndex("{path}") to {label}.')
     return [field for field in fields if field.path in paths]
+
+
+def _least_terms(clauses: Sequence[SearchClause]) -> int:
+    """Count the terms that a row must match, if it takes the shortest of each choice."""
+    return sum(
+        min(_least_terms(each.clauses) if type(each) is Group else 1 for each in options)
+        for options, negated in set(clauses)
+        if not negated
+    )
 
 
 def _certain(meaning: Meaning) -> list[Pattern]:

@@ -15,6 +15,7 @@ from ...storage.steps import Steps
 from ...text.analysis import analyze, word_groups
 from ...text.patterns import places
 from ...text.readings import BEGUN
+from ...text.syntax import Term, tokens
 from ...text.typos import surprise
 from ...text.words import word_spans
 from .cells import text_of
@@ -140,7 +141,7 @@ def corrected(text: str, found: Iterable[Offer]) -> str | None:
 
 
 def _replaced(text: str, terms: tuple[str, ...], words: str) -> str:
-    """Replace whole terms that are not in quotes, and leave their punctuation where it can stay."""
+    """Replace whole terms that are not quoted or negated, and keep what punctuation can stay."""
     new = " ".join(terms)
     spans, parts = list(word_spans(new)), words.split(" ")
     if len(spans) != len(parts):
@@ -148,6 +149,11 @@ def _replaced(text: str, terms: tuple[str, ...], words: str) -> str:
     for (start, end), part in reversed(list(zip(spans, parts, strict=True))):
         if analyze(new[start:end]) != [part]:
             new = new[:start] + part + new[end:]
-    wanted = r"\s+".join(map(regex.escape, terms))
-    pattern = rf'(?<![^\s"])({wanted})(?![^\s"])|"[^"]*"'
-    return regex.sub(pattern, lambda found: new if found[1] else found[0], text)
+    found, wanted = list(tokens(text)), [Term(term, False, False) for term in terms]
+    end = len(text)
+    for at in reversed(range(len(found))):
+        own = found[at : at + len(terms)]
+        if [t.value for t in own if not t.is_excluded] == wanted and own[-1].end <= end:
+            end = own[0].start
+            text = text[:end] + new + text[own[-1].end :]
+    return text
