@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from hashlib import blake2b, sha256
-from itertools import chain, product, zip_longest
+from itertools import chain, compress, product, zip_longest
 from typing import NamedTuple
 
 from ..exceptions import QueryTooLarge
-from .derived import derived_aliases, simplified, with_numbers_joined
+from .derived import derived_aliases, has_derived_aliases, simplified, with_numbers_joined
 from .folding import CUT, fold, respelled
 from .snowball import Snowball, stemmer_version
 from .words import compounds, count_cuts, cut, cut_offsets, is_unspaced, runs, split, word_pattern
@@ -99,7 +99,8 @@ def read(text: str, analyzer: Analyzer) -> Words:
     if text.isascii() and folded.replace(" ", "").isalpha():
         return Words(words, ())
     spans = {(start, end): derived for start, end, derived in compounds(folded)}
-    other, more = respelled(text), list(derived_aliases(folded))
+    other = respelled(text)
+    more = derived_aliases(folded) if has_derived_aliases(folded) else ()
     if not (spans or other or more):
         return Words(words, ())
     parts = [words[start] for start, end in spans if end - start == 1]
@@ -112,7 +113,7 @@ def read(text: str, analyzer: Analyzer) -> Words:
     for alias in more:
         found.setdefault(alias, True)
     aliases = [(start, end, stem(_shorten(word))) for start, end, word in found]
-    parts += [alias[2] for alias, derived in zip(aliases, found.values(), strict=True) if derived]
+    parts += [word for _, _, word in compress(aliases, found.values())]
     return Words(words, aliases, parts, count_cuts(folded))
 
 

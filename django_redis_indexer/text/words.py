@@ -152,7 +152,9 @@ def compounds(folded: str) -> Iterator[tuple[int, int, bool]]:
             at += 1
             continue
         for words, gaps in runs(chunk):
-            if any(gaps):
+            if len(gaps) == 1 and gaps[0].strip(CUT) and words[0].isalpha():  # The usual case.
+                yield at, at + 2, False
+            elif any(gaps):
                 yield from ((at + a, at + b, derived) for a, b, derived in _joins(words, gaps))
             at += len(words)
 
