@@ -32,9 +32,14 @@ def execute(connection: Connection, sql: str, params: Any = None) -> list[Any]:
     """Run bookkeeping unseen by the query log, where it would make assertNumQueries() flaky."""
     connection.ensure_connection()
     with connection.wrap_database_errors, closing(connection.create_cursor()) as cursor:
-        cursor.execute(sql, params)
+        cursor.execute(sql, params, **_unprepared(connection))
         # Looking first at the statement spares psycopg from describing every column.
         return list(cursor.fetchall()) if sql.startswith("SELECT") or cursor.description else []
+
+
+def _unprepared(connection: Connection) -> dict[str, bool]:
+    """Several statements cannot be prepared as one, and most of ours are never the same twice."""
+    return {"prepare": False} if connection.Database.__name__ == "psycopg" else {}
 
 
 def execute_logged(connection: Connection, sql: str, params: Sequence[Any]) -> list[Any]:
@@ -224,7 +229,9 @@ def select_aside(connection: Connection, sql: str) -> Any:
     run_hooks(connection)
     try:
         with connection.wrap_database_errors, closing(connection.create_cursor()) as cursor:
-            cursor.execute(f"SAVEPOINT redis_indexer; {_SHORT_LOCK_WAITS}; {sql}; {_UNDO}")
+            cursor.execute(
+                f"SAVEPOINT redis_indexer; {_SHORT_LOCK_WAITS}; {sql}; {_UNDO}", prepare=False
+            )
             while not cursor.description:
                 cursor.nextset()
             return cursor.fetchone()[0]

@@ -33,7 +33,13 @@ class Identity(NamedTuple):
 
 
 _HOST_AND_PORT = re.compile(r"^\S+ \d+ ")  # How a lineage starts on MySQL.
-_STARTED = "(extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint"
+# The server may recover from a crash with no new postmaster, but it then resets its statistics.
+# Before version 15 those are too slow to ask for.
+_RESET = "pg_stat_get_bgwriter_stat_reset_time()"
+_STARTED = (
+    "(extract(epoch FROM greatest(pg_postmaster_start_time(), CASE WHEN "
+    f"current_setting('server_version_num')::int >= 150000 THEN {_RESET} END)) * 1000000)::bigint"
+)
 # Cheap enough for every look at the state table ``s``, and different whenever the identity is.
 # The file's path has the oid of the database.
 TOKENS = {
@@ -73,12 +79,16 @@ def condition(here: Identity) -> str:
     return f" AND {_STARTED} = {here.started:d}" if here.started else ""
 
 
-def uptime(connection: Connection) -> float:
-    """Return the seconds since the server started."""
+def has_all_until(connection: Connection, seconds: float) -> bool:
+    """Tell whether the server has started within so many seconds, and not crashed in that time.
+
+    Otherwise it may lack commits that were seen then, by a crash or as a standby that was behind.
+    """
     if connection.vendor == "mysql":
-        return float(_show(connection, "STATUS", "Uptime")["Uptime"]) + 1
-    sql = "SELECT extract(epoch FROM clock_timestamp() - pg_postmaster_start_time())"
-    return float(execute(connection, sql)[0][0])
+        return False
+    then = f"clock_timestamp() - {min(seconds, 1e9):f} * interval '1 second'"
+    sql = f"SELECT pg_postmaster_start_time() > {then} AND {_RESET} < {then}"
+    return bool(execute(connection, sql)[0][0])
 
 
 def _inode(connection: Connection) -> int:

@@ -70,9 +70,11 @@ class State:
         return self.same_name and (not owner or self.here.may_continue(owner))
 
 
-def owner_note(here: Identity) -> dict[str, Any]:
-    """Layout 2's code reads it during an upgrade, and needs the list."""
-    return {"owner": {"lineage": here.lineage, "run": here.started, "places": []}}
+def owner_note(here: Identity, earlier: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Layout 2's code reads it during an upgrade, and keeps a list of its own in it."""
+    return {
+        "owner": {"places": [], **(earlier or {}), "lineage": here.lineage, "run": here.started}
+    }
 
 
 @lru_cache(maxsize=256)

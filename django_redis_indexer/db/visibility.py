@@ -32,6 +32,7 @@ class Table(NamedTuple):
     readable: bool
     shadowed: bool  # Whether another schema has a table of this name.
     is_view: bool
+    as_logged_in: bool  # Whether the session has the role with which it logged in.
 
 
 class View(NamedTuple):
@@ -61,7 +62,7 @@ _RESOLVE = f"""SELECT name, c.oid, c.relnamespace::regnamespace::text, c.relrows
     EXISTS (
         SELECT FROM pg_class o
         WHERE o.relname = c.relname AND o.oid <> c.oid AND o.relkind IN {_KINDS} OFFSET 0
-    ), c.relkind = 'v'
+    ), c.relkind = 'v', current_user = session_user
     FROM unnest({TABLES} || '{STATE}'::text) name,
     LATERAL (SELECT * FROM pg_class WHERE oid = to_regclass(name) OFFSET 0) c
 """  # OFFSET 0 keeps the planner to the catalog's indexes, which matters with many schemas.

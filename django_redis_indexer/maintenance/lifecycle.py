@@ -12,6 +12,7 @@ from ..db.state import State
 from ..exceptions import IndexUnavailable
 from ..schema.registry import schemas
 from ..sync import ownership, rebuild, usage
+from ..sync.generations import Generation
 from ..sync.handle import IndexHandle, handle_of, handles
 from ..sync.replicas import primary_of
 
@@ -63,6 +64,8 @@ def drop(label: str, alias: str) -> None:
         handle.forget()
     if failure:
         raise failure
+    if current and current.live and not may_delete:  # Or its writers would go on using them.
+        Generation(current, current.live).invalidate()
     if current and may_delete:
         for namespace in ownership.namespaces(current):
             ownership.delete_keys(namespace)

@@ -28,21 +28,18 @@ MAX_CHECKED = 1000  # Rows beyond those that a query asks for.
 
 def checked_page(handle: IndexHandle, reader: Reader, plan: Plan, spec: Spec) -> Steps[list[Hit]]:
     """The hits have the database's records, and Redis's scores."""
-    # Early pages all start from the first candidate, so that none repeats a row of another.
-    first = spec.start if spec.start > MAX_CHECKED // 2 else 0
-    wanted = None if spec.stop is None else spec.stop - first
+    # Every page starts from the first candidate, so that none repeats a row of another.
     kept: dict[str, Hit] = {}
-    start, stop = first, None if spec.stop is None else spec.stop + 10
-    while True:
+    wanted = spec.stop
+    start, stop = 0, None if wanted is None else wanted + 10
+    while start != stop:
         hits = yield from page(reader, plan, spec.scores, start, stop)
         kept |= yield partial(_still_matching, handle, plan, hits)
         if wanted is None or stop is None or len(kept) >= wanted or len(hits) < stop - start:
             break
-        start, stop = stop, min(stop + 3 * (stop - first), first + wanted + MAX_CHECKED)
-        if start == stop:
-            break
+        start, stop = stop, min(4 * stop, wanted + MAX_CHECKED)
     hits = sort([*kept.values()], plan.order, with_order_scores(spec.scores, plan.order))
-    return hits[spec.start - first : wanted]
+    return hits[spec.start : wanted]
 
 
 def _still_matching(handle: IndexHandle, plan: Plan, hits: Sequence[Hit]) -> dict[str, Hit]:

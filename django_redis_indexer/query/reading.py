@@ -17,7 +17,7 @@ from ..storage.server import RedisFailure
 from ..storage.steps import Steps, gather
 from ..sync import freshness, health, sessions
 from ..sync.capture import tracker_of
-from ..sync.catchup import Behind, Unapplied
+from ..sync.catchup import Behind
 from ..sync.generations import LiveGeneration
 from ..sync.handle import IndexHandle
 from .fallback import OnlySQL, allow_fallback
@@ -131,11 +131,17 @@ def _caught_up(
     try:
         generation = health.for_reading(handle, unsure, tracker.is_pinned, strict)
     except Behind as reason:
-        known, needs_redis = handle.known, needs_redis or any(map(needs_index, spec.filters))
-        if strict or isinstance(reason, Unapplied) or not (known and needs_redis):
+        known, needs_redis = reason.generation, needs_redis or any(map(needs_index, spec.filters))
+        if strict or not (known and needs_redis):
             raise
+        if known.is_foreign:  # A copy's rows are no candidates, so there is nothing but to wait.
+            return _caught_up(handle, spec, unsure, needs_redis, strict=True)
+        if known.view.has_policies:
+            sessions.for_session(handle)
         allow_fallback(handle.schema, handle.alias, reason)
         return LiveReader(known, trusted=True, is_behind=True)
+    if generation.view.has_policies:  # That may be news, from another thread's session.
+        sessions.for_session(handle)
     tracker.unsure.discard(handle.schema)
     return LiveReader(generation, trusted=True)
 

@@ -150,12 +150,14 @@ class Tracker:
         text, vendor = text_of(sql, cursor.cursor), connection.vendor
         if vendor != "sqlite" and statements.may_change_view(text, params):
             sessions.mark_unsure(connection)
-        if statements.may_leave_state(text):
-            sessions.stateful.add(connection)
+        if is_raw := statements.is_raw(text):
+            sessions.switched.add(connection)
+            if statements.may_leave_state(text):
+                sessions.stateful.add(connection)
         if statements.is_read(text):
             if vendor == "sqlite":
                 self.cursors.add(cursor.cursor)
-            elif connection.in_atomic_block and statements.is_raw_select(text):
+            elif connection.in_atomic_block and is_raw and not text.startswith("SET "):
                 self._mark_unsure()
             return run(sql, params, many, context)
         effect = statements.effect_of(text)

@@ -41,6 +41,8 @@ SPARE_ROWS = 2 * BATCH  # Of others' writes, that a request syncs. A thread does
 class Behind(IndexUnavailable):
     """The journal holds more than the caller should wait for."""
 
+    generation: LiveGeneration | None = None  # If set, its rows may serve as candidates.
+
 
 class Unapplied(Behind):
     """Redis lacks changes that this caller can see but cannot apply."""
@@ -271,6 +273,7 @@ class CatchUp:
                 fields |= {"synced_at": probe.now, "covered": probe.written, "ahead": 0}
             if verified:
                 fields |= {"verified_at": probe.now // 1000, "context": self.generation.context}
+                fields |= {"foreign": 0}
             writes = self.writer.receipts.pop(partition, 0)
             check = self.name, self.generation.run, writes, self.position, int(finished)
             calls.append(

@@ -38,8 +38,10 @@ def prepare(handle: IndexHandle) -> None:
         with suppress(IndexUnavailable, Error), left_as_found(connection):
             with borrowed(connection):
                 live.find_all(unknown, connection)
-            if handle.current:
-                _poll(handle)
+            if handle.current and (found := _poll(handle)):
+                # In a stricter transaction, all that was found is as old as the poll.
+                for generation in filter(None, (each.current for each in unknown)):
+                    generation.confirmed_at = min(generation.confirmed_at, found.time)
 
 
 def check(handle: IndexHandle, generation: LiveGeneration) -> Steps[None]:

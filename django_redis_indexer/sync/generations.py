@@ -53,6 +53,7 @@ class Probe(NamedTuple):
     unreadable: list[str]  # The values and cells that could not be read for some row.
     unfinished: int  # Whether a large row is half written.
     has_backlog: int  # Whether a catch-up has just found more than a reader should wait for.
+    foreign: int  # Whether it was taken back from a copy, whose rows it may still have.
     lease: str  # "ours", "free", "taken", or why Redis refused it.
     damaged: str | None
 
@@ -63,11 +64,13 @@ def namespace_of(state: State, prefix: str) -> str:
 
 class Generation:
     confirmed_at = -inf  # When this process last found the state and the catalog to be the same.
+    is_foreign = False  # Whether, at the last probe, a copy may have written its rows.
     position: str | None = None  # In the journal. Redis had all before it, at some time.
     unreadable: frozenset[str] = frozenset()  # What the last probe found: see Probe.
 
     def __init__(self, state: State, info: GenerationInfo, long_timeouts: bool = False) -> None:
         self.label, self.epoch, self.info = state.label, state.epoch, info
+        self.is_recorded_owner = (state.owner or state.here).run == state.here.run
         self.run, self.topology = state.here.run, topology(long_timeouts)
         if not self.topology.reaches(info.placement):
             raise IndexUnavailable(
@@ -127,6 +130,8 @@ class Generation:
             if not POSITION.fullmatch(probe.position):
                 raise Lost(f"The position of {self.label} is damaged.")
         self.unreadable = frozenset(name for probe in probes for name in probe.unreadable)
+        taken = self.is_recorded_owner and any(probe.run not in (self.run, "") for probe in probes)
+        self.is_foreign = taken or any(probe.foreign for probe in probes)
         if all((probe.run, probe.position) == (self.run, probes[0].position) for probe in probes):
             self.position = probes[0].position
         return probes

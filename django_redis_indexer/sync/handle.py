@@ -25,6 +25,7 @@ class IndexHandle:
         # While another schema has a table of the same name, readers leave the usual handle for
         # one that serves only the sessions with their own ``view``: see sessions.py.
         self.shadowed, self.view = False, view
+        self.has_policies = False  # Whether a table has row-level security.
         self.unsure_sessions = unsure_sessions[schema, alias]
         self.known: LiveGeneration | None = None  # The live generation, as it was last found.
         # The same, while readers may trust Redis's word on how fresh it is.

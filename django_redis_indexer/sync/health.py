@@ -27,7 +27,7 @@ from math import inf
 
 from django.db import DatabaseError, Error, InterfaceError, OperationalError, connections
 
-from ..db import state
+from ..db import journal, state
 from ..db.connections import (
     Connection,
     borrowed,
@@ -96,6 +96,8 @@ def for_reading(handle: IndexHandle, unsure: bool, pinned: bool, strict: bool) -
             with _reporting(turn):
                 generation = _take(turn, shared)
         except IndexUnavailable as failure:
+            if type(failure) is Behind:
+                failure.generation = turn.generation
             _on_failure(handle, failure, chance=0.01)
             raise
     if doubts == handle.doubts:
@@ -195,6 +197,9 @@ def after_commit(
         if needs_thread:
             start(handle)
     except Exception as error:
+        if type(error) is Behind and 0 < unnamed <= OWN_ROWS and turn and turn.generation:
+            with suppress(IndexUnavailable, Error):
+                _sync_newest(CatchUp(handle, connection, turn.generation, QUICK), ids)
         _after_failed_sync(handle, connection, error, own)
     finally:
         _report(handle, changed + (turn.changed if turn else 0), started)
@@ -237,6 +242,15 @@ def _sync_own(
     # The database may spell a key otherwise than the instance does, as by rounding it.
     exact = all(column.codec.kind in ("integer", "uuid") for column in handle.schema.key.columns)
     return work if unnamed or exact or work.writer.found == len(ids) else None
+
+
+def _sync_newest(work: CatchUp, ids: Sequence[str]) -> None:
+    """Behind a backlog, a small write's own events are among the last."""
+    events = journal.newest(work.connection, work.generation.label, 2 * OWN_ROWS)
+    named = [event for event in events if event.key != journal.EVERY_ROW]
+    work.writer.name = ""
+    if work.may_apply:
+        work.sync(sorted({*ids, *(work.affected(named, OWN_ROWS) or ())}))
 
 
 def _after_failed_sync(
@@ -309,8 +323,11 @@ def resting_on_failure(handle: IndexHandle) -> Iterator[None]:
 def recover(handle: IndexHandle, lasting: bool = True) -> None:
     """Catch up, and stay ahead of readers while much is written. Build again what is lost."""
     with ExitStack() as stack:
-        handle.cannot_connect = True
-        connection = stack.enter_context(private(handle.alias, lock_seconds=10))
+        try:
+            connection = stack.enter_context(private(handle.alias, lock_seconds=10))
+        except Error:
+            handle.cannot_connect = True
+            raise
         handle.cannot_connect = False
         turn = Turn.in_background(handle, connection, BRIEF_SECONDS)
         while _catch_up_or_build(turn, connection) > BUSY_EVENTS and lasting:

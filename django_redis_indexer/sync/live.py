@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from django.db import connections, router
+
 from ..db import identity, state, tables, triggers, visibility
 from ..db.catalog import Catalog
 from ..db.connections import Connection, in_transaction, run_hooks
-from ..db.state import GenerationInfo
+from ..db.state import GenerationInfo, State
 from ..engine.reader import Lost
 from ..exceptions import IndexUnavailable
 from ..schema import manifest
@@ -43,8 +45,8 @@ def find(
         if not (current and current.same_name and current.live):
             raise NotBuilt(f"{label} is not built: {REBUILD}.")
         if not current.is_own:
-            require_adopter(handle, connection)
-            raise ownership.Copied(label)
+            adopts = ownership.may_adopt(handle, connection)
+            raise ownership.Copied(label) if adopts else _not_built_here(label)
         require_usable(handle, current.live)
         generation = LiveGeneration(handle.schema, current, current.live, long_timeouts)
         catalog = Catalog(connection, [*generation.tables, *tables_of(handle.schema)])
@@ -78,9 +80,18 @@ def find_all(handles: Sequence[IndexHandle], connection: Connection) -> None:
                 handle.known = handle.current = generation
 
 
-def require_adopter(handle: IndexHandle, connection: Connection) -> None:
-    if not ownership.may_adopt(handle, connection):
-        raise NotBuilt(f"{ownership.Copied(handle.schema.label)} To build one here, {REBUILD}.")
+def _not_built_here(label: str) -> NotBuilt:
+    return NotBuilt(f"{ownership.Copied(label)} To build one here, {REBUILD}.")
+
+
+def require_successor(handle: IndexHandle, connection: Connection, current: State) -> None:
+    """Raise if a new run cannot be a restart: it is a standby, or a copy under another alias."""
+    primary = router.db_for_write(handle.schema.model)
+    other = connections[primary] if primary != handle.alias else None
+    original = other and tables.exist(other) and state.read_any(other, current.label)
+    is_beside = original and original.epoch == current.epoch
+    if is_beside or not identity.is_writable(connection) or identity.is_replica(connection):
+        raise _not_built_here(current.label)
 
 
 def require_usable(handle: IndexHandle, live: GenerationInfo) -> None:
@@ -103,6 +114,7 @@ def _check_view(handle: IndexHandle, catalog: Catalog, generation: LiveGeneratio
     """Raise unless the session sees just what the index holds."""
     connection, view, current = catalog.connection, generation.view, generation.state
     handle.shadowed = handle.shadowed or view.shadowed
+    handle.has_policies = view.has_policies
     visibility.require_whole(view, generation.label)
     declared = tables_of(handle.schema)
     if handle.view and handle.view != visibility.look(connection, declared, catalog).key:

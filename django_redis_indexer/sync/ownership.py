@@ -19,12 +19,12 @@ from ..db.state import State
 from ..engine.reader import Lost, Partition
 from ..storage.batching import batches
 from ..storage.encoding import END
-from ..storage.keys import claim_key, every_version, versioned
+from ..storage.keys import claim_key, every_version, generation_of, namespace, versioned
 from ..storage.server import Script, Server
 from ..storage.topology import topology
 from . import lease
-from .catchup import COMPARE_ALL, SPARE_ROWS, Behind
-from .generations import LiveGeneration, idle_seconds, keys_by_generation, namespace_of, sweep
+from .catchup import COMPARE_ALL, SPARE_ROWS
+from .generations import LiveGeneration, idle_seconds, namespace_of, scan, sweep
 from .handle import IndexHandle
 
 logger = logging.getLogger("django_redis_indexer.sync")
@@ -54,13 +54,27 @@ def claim(current: State, wait: bool) -> str:
     server, key = _located(claim_key(namespace_of(current, versioned(config().prefix))))
     run, recorded = current.here.run, (current.owner or current.here).run
     owner, standing = server.call("HMGET", key, "owner", run)
-    built = {} if (owner or recorded) == run else _partitions_by_generation(current)
+    metas = [] if (owner := owner or recorded) == run else _partitions(current)
+    starts = namespaces(current)
+    built = {
+        n
+        for _, meta in metas
+        for at in starts
+        if meta.startswith(f"{at}:")
+        if (n := generation_of(meta, at))
+    }
     live = current.live and current.live.number
     # This database is as the owner was before one of its rebuilds.
     if built and standing != "former" and (max(built) > current.counter or live not in built):
         return "copy"
+    # Any of the owner's indexes shows that it is alive. Layout 2 names no run.
+    metas = [
+        (at, meta)
+        for at, meta in metas
+        if (at.call("HGET", meta, "run") or (owner * (current.epoch in meta))) == owner
+    ]
     while True:
-        idle = min([1e9, *(idle_seconds(*each) for own in built.values() for each in own)])
+        idle = min([1e9, *(idle_seconds(*each) for each in metas)])
         times = (int(seconds * 1000) for seconds in (idle, SILENT_SECONDS, LATELY_SECONDS))
         verdict = str(server.call(*_CLAIM(key, run, recorded, *times)))
         if verdict != "undecided" or not wait:
@@ -68,13 +82,17 @@ def claim(current: State, wait: bool) -> str:
         time.sleep(0.1)
 
 
-def _partitions_by_generation(current: State) -> dict[int, list[tuple[Server, str]]]:
-    servers = topology(long_timeouts=True)
-    return {
-        number: [(server, key) for server, key in keys if key.endswith("}")]
-        for namespace in namespaces(current)
-        for number, keys in keys_by_generation(servers, namespace).items()
-    }
+def _partitions(current: State) -> list[tuple[Server, str]]:
+    """Return those of every index of a database of this name, in any epoch and layout."""
+    servers, prefixes = topology(long_timeouts=True), every_version(config().prefix)
+    starts = tuple(namespace(each, current.database, "", "").removesuffix(":") for each in prefixes)
+    found = (
+        (at, scan(at, "SCAN", batch=1000, match=f"{config().prefix}:*}}")) for at in servers.servers
+    )
+    keys = {(server, key) for server, own in found for some in own for key in some}
+    return [
+        (server, key) for server, key in keys if key.startswith(starts) and ":owner:" not in key
+    ]
 
 
 def _located(key: str) -> tuple[Server, str]:
@@ -83,29 +101,28 @@ def _located(key: str) -> tuple[Server, str]:
     return servers.locate(key, 0, sorted(servers.placement())), key
 
 
-def take_over(connection: Connection, generation: LiveGeneration, wait: bool) -> None:
+def take_over(connection: Connection, generation: LiveGeneration) -> None:
     """Make the keys this run's, and have the next catch-up compare the rows that may differ."""
     current, label = generation.state, generation.label
-    # A standby that was promoted, or a copy, was up while the owner was still at work.
     idle = min(idle_seconds(*each) for each in generation.partitions)
-    overlapped = identity.uptime(connection) > idle
-    if (verdict := claim(current, wait)) == "copy":
+    has_all = identity.has_all_until(connection, idle)
+    if claim(current, wait=True) == "copy":
         raise Copied(label)
     with lease.held(generation, "take-over") as ours:
-        if verdict == "undecided" or not ours:
-            raise Behind(f"{label} is being taken over by a new run of the database.")
+        if not ours:
+            return
         runs = set(generation.each("HGET", "", "run"))
         if runs == {generation.run}:
             return
-        generation.each("HSET", "", "run", "", "context", "")
+        generation.each("HSET", "", "run", "", "context", "", "foreign", int(generation.is_foreign))
         generation.each("SET", ":built", "")  # Fails the syncs that are under way.
-        follows = runs == {(current.owner or current.here).run} and not overlapped
+        follows = runs == {(current.owner or current.here).run} and has_all
         found = [_written_ahead(each) if follows else None for each in generation.partitions]
         if None in found:
             generation.each("HSET", "", "catalog", COMPARE_ALL)
         ids = [row_id for own in found for row_id in own or ()]
         journal.add(connection, label, [journal.Event(journal.BY_ID, json.dumps(i)) for i in ids])
-        state.note(connection, current, state.owner_note(current.here))
+        state.note(connection, current, state.owner_note(current.here, current.noted.get("owner")))
         generation.each("HSET", "", "run", generation.run)
 
 
@@ -171,8 +188,8 @@ def start_own_epoch(connection: Connection, label: str) -> bool:
     if not (old and old.same_name):
         return False
     if not old.owner:
-        for namespace in namespaces(old):  # First, since nothing would name them later.
-            delete_keys(namespace)
+        for start in namespaces(old):  # First, since nothing would name them later.
+            delete_keys(start)
     elif old.is_own and claim(old, wait=True) != "copy":
         return False
     if state.start_epoch(connection, old) and old.owner and old.live:

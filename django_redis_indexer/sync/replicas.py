@@ -6,9 +6,11 @@ from math import inf
 
 from django.db import connections, router
 
-from ..db import identity, state, tables
+from ..db import identity, state, tables, visibility
 from ..db.connections import unshared_with_forks
 from ..schema.binding import Schema
+from ..schema.sources import tables_of
+from .sessions import switched
 
 RECHECK_SECONDS = 1
 # Whether an alias is a replica, and until when to believe it.
@@ -21,6 +23,8 @@ def primary_of(schema: Schema, alias: str) -> str:
         return alias
     if mirrored := connections[alias].settings_dict["TEST"].get("MIRROR"):
         return str(mirrored)
+    if _is_bound(schema, alias, primary):
+        return alias
     if not router.allow_migrate_model(alias, schema.model):
         return primary
     key = schema, alias, primary
@@ -32,6 +36,23 @@ def primary_of(schema: Schema, alias: str) -> str:
             is_replica = _follows(schema, alias, primary)
         _known[key] = is_replica, inf if is_replica else time.monotonic() + RECHECK_SECONDS
     return primary if is_replica else alias
+
+
+def _is_bound(schema: Schema, alias: str, primary: str) -> bool:
+    """Tell whether row-level security binds the alias, which the primary's role would get round."""
+    connection, usual = connections[alias], connections[primary].settings_dict
+    is_alike = all(connection.settings_dict[name] == usual[name] for name in ("USER", "OPTIONS"))
+    is_switched = connection in switched
+    if connection.vendor != "postgresql" or (is_alike and not is_switched):
+        return False
+    binds, until = _known.get(key := (schema, alias, "row-level security"), (False, -inf))
+    if is_switched or time.monotonic() > until:
+        with unshared_with_forks(connection):
+            binds = any(
+                each.binds for each in visibility.look(connection, tables_of(schema)).tables
+            )
+        _known[key] = binds, time.monotonic() + RECHECK_SECONDS
+    return binds
 
 
 def _follows(schema: Schema, alias: str, primary: str) -> bool:

@@ -2,7 +2,8 @@
 
 As a rule every session sees the same tables, and a read asks the database nothing. It asks only
 while another schema has a table of the same name, or after a statement that could change what
-its session sees. Under row-level security, a session that has run such a statement always asks.
+its session sees. Under row-level security it also asks after any raw statement, and for as long
+as it has another role than it logged in with.
 """
 
 from weakref import WeakSet
@@ -32,9 +33,7 @@ def close_if_dropped(connection: Connection) -> bool:
 
 def must_ask(handle: IndexHandle) -> bool:
     """Tell whether any session may see other rows than the index has."""
-    generation = handle.current
-    has_policies = switched and generation and generation.view.has_policies
-    return bool(handle.shadowed or handle.unsure_sessions or has_policies)
+    return bool(handle.shadowed or handle.unsure_sessions or (handle.has_policies and switched))
 
 
 def mark_unsure(connection: Connection) -> None:
@@ -48,8 +47,9 @@ def for_session(handle: IndexHandle) -> IndexHandle:
     """Return the handle that the caller may read from, or raise IndexUnavailable."""
     schema, connection = handle.schema, connections[handle.alias]
     unsure = handle.unsure_sessions
-    has_policies = connection in switched and handle.current and handle.current.view.has_policies
-    if not (handle.shadowed or connection in unsure or has_policies):
+    if not (
+        handle.shadowed or connection in unsure or (handle.has_policies and connection in switched)
+    ):
         return handle
     try:
         with unshared_with_forks(connection):
@@ -61,6 +61,9 @@ def for_session(handle: IndexHandle) -> IndexHandle:
         if not table.readable:
             raise visibility.NotVisible(f"This session's role may not read all of {table.name}.")
     handle.shadowed = view.shadowed
+    # The end of a transaction may bring back an earlier role.
+    if all(table.as_logged_in for table in view.tables) and not in_transaction(connection, False):
+        switched.discard(connection)
     if view.shadowed:
         handle = handle_of(schema, handle.alias, view.key)
     else:

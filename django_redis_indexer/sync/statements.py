@@ -29,8 +29,8 @@ _CONTROL = re.compile(
 )
 _QUOTED = re.compile(r""" '(?:[^'\\]|\\.)*+' | "(?:[^"\\]|\\.)*+" | `[^`]*` """, FLAGS)
 _SESSION_STATE = re.compile(
-    r"^\s* (SET | USE | DO | CALL | LOCK | LISTEN | PREPARE | DECLARE) \b"
-    r"| set_config | advisory | get_lock | \b temp",
+    rf"""(?: ^ | ; ) {COMMENTS} (?: SET | USE | DO | CALL | LOCK | LISTEN | PREPARE | DECLARE ) \b
+    | \b temp | \b (?! count \( | now \( | version \( | pg_backend_pid \( ) \w++ \(""",
     FLAGS,
 )
 
@@ -84,15 +84,15 @@ def _names(text: str, name: str) -> bool:
     return name in text and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text) is not None
 
 
-def is_raw_select(sql: str) -> bool:
-    """Such a one may call a function that writes."""
-    return not (is_generated_sql.get() or sql.startswith(("SAVEPOINT", "RELEASE", "SET ")))
+def is_raw(sql: str) -> bool:
+    """Such a statement may call a function that writes, or that changes the session's role."""
+    is_usual = sql.startswith(("SAVEPOINT", "RELEASE", "ROLLBACK", "BEGIN")) and ";" not in sql
+    return not (is_generated_sql.get() or is_usual or _TARGET.match(sql))
 
 
 def may_leave_state(sql: str) -> bool:
-    """Tell whether the session may afterwards have a setting, a lock or a table of its own."""
-    is_raw = not (is_generated_sql.get() or _TARGET.match(sql))
-    return is_raw and _SESSION_STATE.search(sql[:10_000]) is not None
+    """Tell whether a raw statement may leave the session a setting, a lock or a table."""
+    return _SESSION_STATE.search(sql[:10_000]) is not None
 
 
 def is_control(sql: str) -> bool:

@@ -96,11 +96,13 @@ class Turn:
         return generation
 
     def _take_over(self, generation: LiveGeneration) -> None:
+        """A hurried reader leaves it to the thread."""
         with self.connect() as connection:
-            if in_transaction(connection):
+            live.require_successor(self.handle, connection, generation.state)
+            if in_transaction(connection) or not (self.is_patient or self.wait > 1):
                 raise Behind(f"{generation.label} has yet to pass to this run of the database.")
-            live.require_adopter(self.handle, connection)
-            ownership.take_over(connection, generation, self.is_patient or self.wait > 1)
+            ownership.take_over(connection, generation)
+        time.sleep(0.01)  # Another process may be the one that is at it.
 
     def _reach(self, generation: LiveGeneration) -> None:
         """Wait for whoever has the lease, or else catch up."""

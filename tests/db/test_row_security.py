@@ -13,7 +13,7 @@ from django_redis_indexer.testing import assert_index_matches
 from tests.apps.league.models import Player
 from tests.apps.music.models import Band, Musician
 from tests.support.isolation import another_process, assert_answers, committing
-from tests.support.league import LABEL, command, expire_verification, forget_checks
+from tests.support.league import LABEL, command, expire_verification, forget_checks, handle
 from tests.support.marks import needs_redis_server, vendor
 from tests.support.work import at_once
 from tests.support.writes import answered_by, held, names, rebuild, run_sql
@@ -133,6 +133,37 @@ def test_a_bound_session_beside_the_owners_in_one_process(build, another_program
     another_program(ENABLE)
     assert at_once(lambda _: as_owner(), 1) == [["ann", "bob"]]
     assert assert_answers("sql") == ["ann"]
+
+
+def test_a_function_that_sets_the_role(build):
+    run_sql(ENABLE)
+    body = "BEGIN PERFORM set_config('app.tenant', 'red', true); SET LOCAL ROLE site; END"
+    run_sql(f"CREATE OR REPLACE FUNCTION enter() RETURNS void LANGUAGE plpgsql AS $$ {body} $$")
+    build(Player)
+    with another_process():
+        assert assert_answers("redis") == ["ann", "bob"]
+        with transaction.atomic():
+            run_sql("SELECT enter()")
+            assert assert_answers("sql") == ["ann"]
+
+
+def test_a_role_that_comes_back_as_a_transaction_ends(build):
+    run_sql(ENABLE)
+    build(Player)
+    become("red")
+    with transaction.atomic():
+        run_sql("SET LOCAL ROLE NONE")
+        assert assert_answers("redis") == ["ann", "bob"]
+    handle().doubt()
+    assert assert_answers("sql") == ["ann"]
+
+
+def test_a_second_alias_whose_role_is_bound(build):
+    run_sql(ENABLE)
+    build(Player)
+    name, options = connection.settings_dict["NAME"], {"options": "-c app.tenant=red"}
+    with another_process("other", NAME=name, USER="site", OPTIONS=options):
+        assert assert_answers("sql", "other") == ["ann"]
 
 
 def test_a_role_that_stops_being_exempt(build, another_program):

@@ -1,14 +1,19 @@
 """A restart, a failover and a physical copy, which all have the original's state row."""
 
+import os
 import select
+import signal
 import sys
 from contextlib import contextmanager
 
 import pytest
+from django.db import connections, models
 
+from django_redis_indexer import RedisManager, WordIndex
+from django_redis_indexer.db.connections import execute
 from django_redis_indexer.sync import ownership
 from django_redis_indexer.testing import assert_index_matches
-from tests.apps.league.models import Player
+from tests.apps.league.models import Player, PlayerState
 from tests.support.database_copies import PhysicalCopy, restart
 from tests.support.fixtures import join_recovery
 from tests.support.isolation import another_process, assert_answers, committing, rows, snapshot
@@ -20,9 +25,12 @@ from tests.support.league import (
     expire_verification,
     forget_checks,
     generations_in_redis,
+    live_generation,
 )
 from tests.support.marks import needs_redis_server, slow, vendor
+from tests.support.servers import wait_until
 from tests.support.work import rows_read
+from tests.support.writes import rebuild
 
 pytestmark = [committing, needs_redis_server, slow, vendor("postgresql")]
 
@@ -85,6 +93,66 @@ def test_a_failover_that_loses_writes(database_server, read):
             assert assert_answers("redis")[:2] == ["player 1", "after"]
             assert_index_matches(Player)
             assert (current_state(), generations_in_redis()) == (before, {before.live.number})
+
+
+@pytest.mark.parametrize("then_restart", [False, True])
+def test_a_crash_that_loses_commits(moved, then_restart):
+    with moved() as server:
+        settle()
+        early = connections["default"].copy()
+        execute(early, "BEGIN; UPDATE league_player SET name = 'lost' WHERE id = 20")
+        Player(pk=21, name="kept").save()
+        server.execute("CHECKPOINT")
+        query = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'"
+        os.kill(writer := int(server.execute(query)), signal.SIGSTOP)
+        execute(early, "COMMIT")
+        early.close()
+        command("sync", LABEL)
+        Player(pk=999, name="lost").save()
+        os.kill(writer, signal.SIGKILL)
+        wait_until(lambda: (server.directory / "log").read_text().count("ready to accept") > 1)
+        connections["default"].close()
+        if then_restart:
+            restart(server)
+        expire_verification()
+        assert "lost" not in settle()
+
+
+def test_the_index_of_a_second_database_outlives_a_restart(database_server):
+    Player.objects.using("other").create(pk=1, name="other")
+    command("rebuild", LABEL, database="other")
+    with PhysicalCopy(database_server) as moved, another_process("other", PORT=moved.port):
+        Player.objects.using("other").create(pk=2, name="later")
+        assert assert_answers("redis", "other") == ["other", "later"]
+
+
+def test_a_copy_leaves_the_unread_index_of_a_busy_original_alone(
+    database_server, spawn, monkeypatch, build
+):
+    monkeypatch.setattr(ownership, "SILENT_SECONDS", 3)
+    PlayerState.objects.create(name="a")
+    build(PlayerState)
+    live_generation(PlayerState).each("HSET", "", "born", 1, "heard_at", 1, "verified_at", 1)
+    before = snapshot(pattern := f"*:{current_state(PlayerState).epoch}:*:rows")
+    (original := spawn(f"{__name__}:keep_reading")).receive()
+    with PhysicalCopy(database_server) as copy, another_process(PORT=copy.port):
+        command("drop", "league.playerstate")
+    original.send()
+    assert before and snapshot(pattern) == before
+
+
+def test_a_search_of_the_original_takes_no_candidates_from_a_copy(database_server, scratch):
+    class Note(scratch.Model):
+        text = models.TextField()
+        redis_objects = RedisManager(WordIndex("text"))
+
+    scratch.create()
+    Note.objects.bulk_create(Note(text="harbour") for _ in range(2500))
+    rebuild(Note)
+    with PhysicalCopy(database_server) as copy, another_process(PORT=copy.port):
+        Note.objects.update(text="redacted")
+    assert Note.redis_objects.search("redacted").count() == 0
+    assert len(Note.redis_objects.search("harbour")[:10]) == 10
 
 
 def test_a_process_outlives_a_restart_and_its_own_connection(moved):

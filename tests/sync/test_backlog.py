@@ -88,6 +88,14 @@ def test_in_a_transaction(items):
         assert list(ours[:10]) == list(theirs[:10])
 
 
+def test_a_small_write_is_seen_when_it_returns(items):
+    shops = items.shop.field.related_model.objects
+    with behind_its_back():
+        shops.create(pk=4, name="lighthouse")
+    items.objects.filter(price=600).update(shop=4)
+    assert [item.price for item in items.redis_objects.search("lighthouse")] == [600]
+
+
 def test_sql_answers_what_it_can(items):
     with answered_by("sql"):
         assert items.redis_objects.filter(price=0).count() == 0

@@ -5,13 +5,13 @@ from contextlib import ExitStack, contextmanager, nullcontext
 import pytest
 from django.db import connection, connections, models, transaction
 
-from django_redis_indexer import RedisManager, ScoreIndex
+from django_redis_indexer import IndexUnavailable, RedisManager, ScoreIndex
 from django_redis_indexer.sync import usage
 from tests.support.isolation import another_process, committing
 from tests.support.league import expire_verification
 from tests.support.marks import needs_redis_server, slow, vendor
 from tests.support.servers import DelayProxy
-from tests.support.writes import answered_by, assert_synced, rebuild
+from tests.support.writes import answered_by, assert_synced, rebuild, run_sql
 
 pytestmark = [committing, needs_redis_server, slow, vendor("postgresql")]
 
@@ -62,6 +62,25 @@ def test_ten_models_first_and_after_a_pause(site, block):
     with trips() as later, block():
         assert read(every) == [[5, 4]] * 10
     assert first[0] - own <= 25 and later[0] - own <= 12
+
+
+def test_a_transaction_that_prepares_every_statement(site):
+    if connection.Database.__name__ != "psycopg":
+        pytest.skip("Needs psycopg 3.")
+    options = {"server_side_binding": True, "prepare_threshold": 0}
+    with another_process(OPTIONS=options), transaction.atomic():
+        assert read(site[0]) == [[5, 4]] * 10
+
+
+@pytest.mark.parametrize("sql", ["/* first */ SET app.x = 1", "SELECT pg_advisory_lock(7)"])
+def test_a_dead_session_with_state_is_not_replaced(site, another_program, sql):
+    every, _ = site
+    read(every)
+    run_sql(sql)
+    expire_verification(every[0])
+    another_program(f"SELECT pg_terminate_backend({connection.connection.info.backend_pid})")
+    with pytest.raises(IndexUnavailable):
+        read(every)
 
 
 def test_one_of_ten_has_changed(site, another_program):

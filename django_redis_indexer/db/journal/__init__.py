@@ -30,6 +30,12 @@ def read(
     return page
 
 
+def newest(connection: Connection, label: str, count: int) -> list[Event]:
+    order = "txid DESC, id DESC" if connection.vendor == "postgresql" else "id DESC"
+    sql = f"SELECT source, row_key FROM {JOURNAL} WHERE label = %s ORDER BY {order} LIMIT {count:d}"
+    return [Event(*row) for row in execute(connection, sql, [label])]
+
+
 def may_have_own_events(connection: Connection, label: str) -> bool:
     """Only PostgreSQL can tell the open transaction's events from the others."""
     if connection.vendor != "postgresql":

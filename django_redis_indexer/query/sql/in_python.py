@@ -237,7 +237,7 @@ class KeyList:
             health.start(self.handle)
             raise
         is_behind = changed is None
-        if is_behind and not may_lag:
+        if is_behind and (generation.is_foreign or not may_lag):
             return None
         if is_behind:
             reason = Behind(f"{generation.label} is catching up with a large change.")
@@ -251,7 +251,7 @@ class KeyList:
             generation.probe(sized=generation.sized),
         )
         for partition, probe in zip(generation.partitions, probes, strict=True):
-            if probe.run != generation.run:
+            if probe.run != generation.run or generation.is_foreign:
                 return None
             if probe.unfinished:
                 finish(partition)

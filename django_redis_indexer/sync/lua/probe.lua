@@ -56,6 +56,7 @@ return {
   unreadable(),
   unfinished and 1 or 0,
   call("EXISTS", meta .. ":lease:backlog"),
+  (call("HGET", meta, "foreign") or 0) + 0,
   lease(position and not damage and run == ARGV[3]),
   damage,
 }
