@@ -116,9 +116,11 @@ def collect(reader: Reader, plan: Plan, collector: Collector[Any, Result]) -> St
     counted = [score for score in collector.scores if score.has_statistics]
     partitions = () if plan.is_empty else reader.partitions if counted else plan.holding(reader)
     finders = [Finder(reader, partition, plan, collector) for partition in partitions]
-    yield from gather([finder.begin() for finder in finders])
+    own = {score: steps for score in counted if finders and (steps := score.own_statistics(reader))}
+    first: list[Steps[Any]] = [*own.values(), *[finder.begin() for finder in finders]]
     statistics: Statistics = dict.fromkeys(collector.scores, ())
-    for score in counted if finders else ():
+    statistics.update(zip(own, (yield from gather(first)), strict=False))
+    for score in [score for score in counted if score not in own] if finders else ():
         found = yield from gather([score.statistics(finder.snapshot) for finder in finders])
         statistics[score] = added_up(found)
     collector.use(statistics)

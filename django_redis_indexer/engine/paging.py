@@ -89,7 +89,9 @@ class Page(Collector[Part, list[Hit]]):
         parts, stop = [], self.stop
         for rows in matches.numbers():
             if stop and self.order and isinstance(first := self.order[0].by, Score):
-                rows = yield from first.narrow(segment, rows, stop, self.order[0].descending)
+                rows = yield from first.narrow(
+                    segment, rows, self.statistics[first], stop, self.order[0].descending
+                )
             if stop and len(matches.pieces) > 1:
                 rows, _ = yield from _Choice(self, [(segment, rows)]).between(0, stop)
             parts.append(rows)

@@ -39,13 +39,19 @@ class Score:
         yield from ()
         return []
 
+    def own_statistics(self, reader: Reader) -> Steps[Sequence[int]] | None:
+        """Return the steps that give those sums, if they take a query of their own."""
+        return None
+
     def prepare(self, segment: LargeSegment) -> None:
         """Say what keys() and statistics() will use, so that it comes with the first call."""
         for cell in self.cells:
             if column := segment.layout.packed.get(cell):
                 segment.want_column(column)
 
-    def narrow(self, segment: Segment, rows: Array, count: int, descending: bool) -> Steps[Array]:
+    def narrow(
+        self, segment: Segment, rows: Array, statistics: Sequence[int], count: int, descending: bool
+    ) -> Steps[Array]:
         """Leave out some rows that cannot be among the first ``count``, if that is cheap."""
         yield from ()
         return rows

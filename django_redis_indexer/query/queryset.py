@@ -33,6 +33,7 @@ from .fallback import OnlySQL, refusal, writing, writing_methods
 from .fetching import Fetching
 from .lookups import SimpleFilter
 from .marks import Condition
+from .scope import ManagerScope
 from .spec import Spec, lookups_order, parse_ordering
 from .sql.lookups import add_filter, marked, mind_case
 from .sql.matching import ScoreValue
@@ -191,7 +192,8 @@ class RedisQuerySet(Fetching[M]):
 
     def _redis_search(self, text: str, options: Options) -> Search:
         try:
-            return Search(self._redis_schema, text, options)
+            query = self._redis_lazy.query if self._redis_lazy else self.query
+            return Search(self._redis_schema, text, options, getattr(query, "scope", None))
         except NotIndexed as error:
             advice = advise_search(self._redis_schema, options.fields, options.boost)
             raise refusal(self._redis_schema, self.db, advice or str(error)) from None
@@ -399,6 +401,9 @@ def adopt(given: Any, schema: Schema) -> RedisQuerySet[Any]:
     vars(query).pop("sorts_as_indexed", None)
     where_tree.mark_chosen(query, False)
     mind_case(schema, query)
+    scope = None
+    if not query.scope and where_tree.conjuncts(query):
+        query.scope = scope = ManagerScope(schema, query.clone(), rows.db)
     if schema.condition:
         _within_condition(rows)
     # From here on calls can be put off, if a sample can say what later ones would yield.
@@ -411,6 +416,8 @@ def adopt(given: Any, schema: Schema) -> RedisQuerySet[Any]:
         with suppress(OnlySQL, NotIndexed):
             spec = translate(schema, query, rows.db, ordered=True)
             rows._redis_lazy = LazyQuery(spec, every._redis_lazy.projection, query)
+            if scope and not spec.deferred:
+                scope.known = spec.filters, True
     return rows  # type: ignore[no-any-return]
 
 

@@ -16,6 +16,7 @@ from .analysis import (
     word_groups,
 )
 from .derived import may_be_unfinished
+from .forms import marked_forms
 from .keystrokes import digits_so_far
 from .patterns import Pattern, begun, whole
 from .syntax import SearchClause, Term, flattened
@@ -39,6 +40,13 @@ BEGUN, FAR = Closeness(2, 0.8), Closeness(0, 0.4)
 ONE_MISTAKE, ODD_MISTAKE = Closeness(1, 0.7), Closeness(1, 0.5)
 
 
+class Form(NamedTuple):
+    """What was typed, where it says more than a word's folded stem."""
+
+    spellings: tuple[Pattern, ...]  # Any one, among the words as they are written.
+    marked: tuple[Range, ...]  # All, among the words with accents, @ or #.
+
+
 class Reading(NamedTuple):
     pattern: Pattern
     closeness: Closeness
@@ -46,6 +54,7 @@ class Reading(NamedTuple):
     weak: bool = False  # It is too short to mean much, unless another word matches.
     terms: tuple[Term, ...] = ()  # Those that it would correct.
     derived: bool = False  # It is a derived form of what was typed, as 16 gb is of 16GB.
+    form: Form | None = None  # If a text may have this reading and not what was typed.
 
 
 Meaning = list[Reading]  # Of one group of words, closest first.
@@ -85,7 +94,10 @@ class Language:
                 forgiving = forgiving and term.unfinished == term.prefix
                 groups = self._groups(term, self.analyzer)
                 written = self._groups(term, analyze) if self.stems else groups
-                found.append([self._exact(spellings, term) for spellings in groups])
+                pairs = zip(groups, written, strict=True)
+                found.append(
+                    [self._exact(own, term, self._form(term, as_typed)) for own, as_typed in pairs]
+                )
                 self._add_derived(term, found[-1], groups, written)
                 alone = negated or term.phrase or len(options) > 1
                 neighbours = [] if alone else neighbours
@@ -140,12 +152,20 @@ class Language:
                 patterns = [p for words in starts if words in own for p in begun(words)]
                 meaning += [Reading(pattern, BEGUN, derived=True) for pattern in patterns]
 
-    def _exact(self, spellings: Spellings, term: Term) -> Meaning:
+    def _form(self, term: Term, written: Spellings) -> Form | None:
+        accented, tagged = marked_forms(term.text) if self.stem else ((), ())
+        marked = tuple(map(starting_with if term.prefix else equal_to, (*accented, *tagged)))
+        spellings = tuple(map(whole, written)) if self.stems and not term.prefix else ()
+        return Form(spellings, marked) if spellings or marked else None
+
+    def _exact(self, spellings: Spellings, term: Term, form: Form | None) -> Meaning:
         own = list(map(whole, spellings))
-        found = [Reading(pattern, EXACT, self.stems) for pattern in own]
+        found = [Reading(pattern, EXACT, self.stems, form=form) for pattern in own]
         if self.synonyms and not term.phrase:
             others = {other: None for words in spellings for other in self.synonyms.get(words, ())}
-            found += [Reading(other, SYNONYM, self.stems) for other in others if other not in own]
+            found += [
+                Reading(each, SYNONYM, self.stems, form=form) for each in others if each not in own
+            ]
         return found
 
     def _mistaken(

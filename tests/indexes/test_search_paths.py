@@ -17,7 +17,7 @@ from django_redis_indexer.indexes.words import guessing
 from django_redis_indexer.sync.handle import handle_of
 from tests.support.marks import once, slow
 from tests.support.scratch import column, fill, forget_models, keys, model_of, transactional_db  # noqa: F401
-from tests.support.search_oracle import matches
+from tests.support.search_oracle import arrangement, matches
 from tests.support.tunings import tune
 
 WORDS = ["harbour", "harbor", "arbour", "castle", "castles", "cast", "note", "book", "notebook"]
@@ -204,22 +204,33 @@ def test_async(rows_of):
 
 @once
 @pytest.mark.parametrize("tuning", ["columns", "default"])
-def test_ranks_are_those_of_fts5(rows_of, monkeypatch, tuning):
+def test_ranks_are_those_of_fts5_times_the_arrangement(rows_of, monkeypatch, tuning):
     tune(monkeypatch, tuning)
-    rng, words = random.Random(0), [f"w{n}" for n in range(40)]
+    rng, words = random.Random(0), [f"w{a}{b}" for a in "abcde" for b in "abcdefgh"]
     odds = [1 / (1 + n) for n in range(40)]  # The commonest take several blocks.
-    texts = [" ".join(rng.choices(words, odds, k=rng.randint(1, 12))) for _ in range(600)]
+    # Postings have the places of a short text, its cell those of a longer one, and then a set.
+    lengths = [
+        *rng.choices(range(1, 13), k=540),
+        *rng.choices(range(25, 90), k=57),
+        1200,
+        1300,
+        1400,
+    ]
+    texts = [" ".join(rng.choices(words, odds, k=length)) for length in lengths]
     rows = rows_of(models.TextField(), texts, WordIndex("value"))
     with closing(sqlite3.connect(":memory:")) as fts:
         fts.execute("CREATE VIRTUAL TABLE texts USING fts5(text)")
         fts.executemany("INSERT INTO texts VALUES (?)", zip(texts))
         for count in [15, 1, 1, 2, 2, 3] * 5:
-            typed = rng.sample(words, count) if count != 3 else ["w0", "w1", rng.choice(words[9:])]
+            typed = rng.sample(words, count) if count != 3 else [*words[:2], rng.choice(words[9:])]
             match, between = ("most", " OR ") if count == 15 else ("all", " ")
             ask = "SELECT rowid, -bm25(texts) FROM texts WHERE texts MATCH ?"
             expected = dict(fts.execute(ask, [between.join(typed)]))
+            for pk, text in enumerate(texts, 1):
+                if pk in expected:
+                    expected[pk] *= arrangement(text, typed, texts, match)
             found = rows.search(" ".join(typed), match=match)
             top, whole = ranks(found[:10]), ranks(found.all())
             assert top == whole[:10] and found.count() == len(expected), typed
             # The two have different floors for the idf of a word that half the rows have.
-            assert dict(whole) == pytest.approx(expected, abs=0.005), typed
+            assert dict(whole) == pytest.approx(expected, abs=0.02), typed

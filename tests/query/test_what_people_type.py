@@ -124,7 +124,7 @@ def test_the_whole_word_comes_first(texts):
     for ranked in (rows.search("bath*"), rows.search("bath", prefix=True)):
         assert column(ranked[:2]) == ["Bath", "the old town of Bath"] and ranked.count() == 4
     completed = rows.filter(value__autocomplete="bath")
-    expected = [names[n] for n in (1, 3, 0, 2)]
+    expected = [names[n] for n in (3, 1, 0, 2)]
     assert column(completed.all()) == column(completed.to_queryset()) == expected
     assert column(completed.reverse()[:3]) == expected[:0:-1]
     assert column(completed.order_by("pk")) == names

@@ -2,6 +2,8 @@
 
 import re
 from functools import cache
+from itertools import compress, pairwise
+from math import log
 
 
 @cache
@@ -43,6 +45,25 @@ def matches(texts, typed, fuzzy=False, prefix=False, match="all"):
         any(has(text, word, fuzzy, prefix and at == len(typed)) for text in texts)
         for at, word in enumerate(typed, 1)
     )
+
+
+def idf(word, texts):
+    having = sum(f" {word} " in f" {text} " for text in texts)
+    odds = (len(texts) - having + 0.5) / (having + 0.5)
+    return max(log(odds), 0.001 * log(1 + odds))
+
+
+def arrangement(text, typed, texts, match):
+    """What a text's BM25 is multiplied by, for plain words."""
+    idfs = [cached_idf(word, tuple(texts)) for word in typed]
+    weights = list(map(min, idfs, idfs[1:]))
+    pairs = [f" {a} {b} " in f" {text} " for a, b in pairwise(typed)]
+    together = sum(compress(weights, pairs)) / sum(idfs if match == "most" else weights or [1])
+    words = text.split()
+    return (1 + together) * (2 if words == typed else 1.5 if words[: len(typed)] == typed else 1)
+
+
+cached_idf = cache(idf)
 
 
 def parts_of(word):

@@ -39,7 +39,9 @@ class Distance(Score):
         lons = yield from degrees(segment, self.index.cell, LONGITUDES, rows)
         return haversines(self.centre, lats, lons)
 
-    def narrow(self, segment: Segment, rows: Array, count: int, descending: bool) -> Steps[Array]:
+    def narrow(
+        self, segment: Segment, rows: Array, statistics: Sequence[int], count: int, descending: bool
+    ) -> Steps[Array]:
         """No row that is nearer than some others is further north or south than they are far."""
         if descending or (step := len(rows) // max(SAMPLE, count)) < 2:
             return rows

@@ -3,9 +3,11 @@ from functools import partial
 from itertools import zip_longest
 from typing import Any
 
+from ...engine.arrays import Array
 from ...engine.filters import NOTHING, And, Filter, Or, Predicate
 from ...engine.reader import Reader
-from ...engine.scores import Hit, Order, SortKey
+from ...engine.scores import Hit, Order, Score, SortKey
+from ...engine.segments import LargeSegment, Segment
 from ...engine.structures import Cells, Posting, Terms
 from ...schema.binding import Index, Schema
 from ...schema.paths import can_be_null
@@ -24,11 +26,10 @@ from ...text.analysis import (
 from ...text.derived import may_be_unfinished
 from ...text.keystrokes import digits_so_far, without_pending_keys
 from ...text.patterns import begun, whole
-from ...text.readings import EXACT, Reading
+from .arrangement import TOGETHER, WHOLE_FIELD, Arrangement
 from .cells import word_cell, word_postings, words_in
 from .index import query_text
-from .patterns import Has
-from .ranking import Part, Search, Weight, Weights
+from .patterns import Has, any_of
 
 COMPLETIONS = Script(__package__, "completions")
 # Prefixes up to this long have postings of their own, in the order of the rank. A longer one
@@ -88,7 +89,7 @@ class AutocompleteIndex(Index):
             return NOTHING
         order = self.order
         if not order:
-            first = WholeWords(self.schema, self.words.name, groups)
+            first = Closeness(self.schema, self.words.name, groups)
             order = SortKey(first, True), SortKey(self.schema.key.cell)
         found = []
         for typed, more in dict.fromkeys(zip_longest(map(tuple, groups), map(tuple, derived))):
@@ -121,25 +122,29 @@ class AutocompleteIndex(Index):
         return None if records is None else list(zip(records))
 
 
-class WholeWords(Search):
-    """How many of the typed words a row has whole, which puts Bath before Bathgate."""
+class Closeness(Score):
+    """Puts Bath before North Bath, that before Bathgate, and Bathgate before North Bathgate."""
 
-    name, is_loose, boost, counted, totals = "whole_words", True, None, (), ()
+    name = "closeness"
 
     def __init__(self, schema: Schema, postings: str, groups: list[Spellings]) -> None:
-        self.schema, self.arguments = schema, (postings, groups)
-        self.filter, self.cells = And(()), schema.postings[postings].reads
-        self.word_nodes = []
-        self.words = [
-            [Part(0, Has(schema.postings[postings], each), Reading(each, EXACT)) for each in own]
-            for own in (list(map(whole, spellings)) for spellings in groups)
-        ]
+        self.schema, self.arguments, words = schema, (postings, groups), schema.postings[postings]
+        self.filter, self.cells = And(()), words.reads
+        self.whole = [any_of([Has(words, whole(each)) for each in own]) for own in groups]
+        begins = [[Has(words, start) for each in own for start in begun(each)] for own in groups]
+        self.arrangement = Arrangement(begins, sum(max(map(len, own)) for own in groups))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return WholeWords, (self.schema, *self.arguments)
+        return Closeness, (self.schema, *self.arguments)
 
-    def over(self, schema: Any) -> "WholeWords":
-        return self
+    def prepare(self, segment: LargeSegment) -> None:
+        for test in (*self.whole, *self.arrangement.tests):
+            test.prepare(segment)
 
-    def weights(self, statistics: Sequence[int]) -> Weights:
-        return [[[Weight(part.test, 0.0, 1.0, 1.0) for part in own]] for own in self.words]
+    def keys(self, segment: Segment, rows: Array, statistics: Sequence[int]) -> Steps[Array]:
+        found = yield from self.arrangement.find(segment, rows, exactly=True)
+        shares = [1 / len(found.pairs) for _ in found.pairs]
+        keys = self.arrangement.factors(found, shares, None)
+        for test in self.whole:
+            keys += (yield from test.mask(segment, rows)) * (TOGETHER * WHOLE_FIELD)
+        return keys

@@ -2,7 +2,8 @@
 
 Looking for `` old `` finds a word, `` old town `` a phrase and `` ol`` a prefix. The aliases come
 next, each after a mark that says which words it stands for. Last, the derived words are repeated,
-each with a mark in front.
+each with a mark in front. The number may be followed by the text's marked forms, such as ``café``,
+and by the words that it has only with accents.
 """
 
 from bisect import bisect_left
@@ -13,18 +14,25 @@ from ...engine.structures import Cell, Cells, Posting, Postings, Values
 from ...schema.binding import Schema
 from ...schema.paths import Column
 from ...storage.encoding import PAST, encode_text
-from ...text.analysis import Analyzer, Words, read
+from ...text.analysis import Analyzer, Words, analyze, read, stemmer_of
+from ...text.forms import marked_forms
 from ...text.markup import visible_text
 from . import positions
 
 GAP = PAST  # Stands between the texts of related rows, so that no phrase spans two.
-ALIAS, DERIVED = PAST + "@", PAST + "~"
+ALIAS, DERIVED, FORM, ACCENTED = PAST + "@", PAST + "~", PAST + "=", PAST + "!"
 # Ends a cell's name, and so is in the fingerprint. Raise it when texts get other words or aliases.
-RULES = "/2"
+RULES = "/3"
 _MARKS = GAP, ALIAS, DERIVED
 _SPACE = "\x02\x05\x03"  # An escape that encode_text() leaves free.
 # A posting has 12 bits for a count and 20 for a length. BM25 can hardly tell more from these.
 LENGTH_BITS, MAX_COUNT, MAX_LENGTH = 20, 2**12 - 1, 2**20 - 1
+# Then come 32 bits. The lowest say where the word stands, and start again after so many places.
+PLACES = 29
+BEGINS = 1 << 29  # It is the first word of a text.
+ROUGH = 1 << 30  # Its places only tell where it may stand, as the text is long or has aliases.
+ONLY_ACCENTED = 1 << 31
+_SHORT_PLACES = [1 | BEGINS, *(1 << place for place in range(1, PLACES - 1))]
 
 
 def encode_words(words: Iterable[str]) -> list[str]:
@@ -42,7 +50,8 @@ def words_in(cell: str) -> list[str]:
 def written_counts(cell: str) -> Counter[str]:
     """Count each word's places, but for the derived ones. A word with only those stays, with 0."""
     counts = Counter(words_in(cell))
-    counts.subtract(cell[:-1].split(" " + DERIVED)[1:])
+    if DERIVED in cell:
+        counts.subtract(cell[:-1].split(" " + DERIVED)[1:])
     return counts
 
 
@@ -71,7 +80,36 @@ def texts_in(cell: str) -> list[str]:
 
 
 def length_of(cell: str) -> int:
-    return int(cell[: cell.index(" ")])
+    return int(cell[: cell.index(" ")].partition(PAST)[0])
+
+
+def noted(cell: str, mark: str) -> list[str]:
+    """Return the words that follow the cell's number with FORM or with ACCENTED."""
+    parts = cell[: cell.index(" ")].split(PAST)[1:]
+    return [part[1:] for part in parts if part[0] == mark[1]]
+
+
+def places_by_word(cell: str) -> dict[str, int]:
+    """Return the last 32 bits of each word's posting."""
+    if PAST not in cell:  # The usual case is a short text with no word twice.
+        plain = cell.split(" ")[1:-1]
+        if len(found := dict(zip(plain, _SHORT_PLACES, strict=False))) == len(plain):
+            return found
+    words, aliases, *_ = text_of(cell)
+    starts = {0, *(at + 1 for at, word in enumerate(words) if word == GAP)}
+    rough = ROUGH * (len(words) >= PLACES or len(starts) > 1)
+    found = dict.fromkeys(words, rough)
+    for at, word in enumerate(words):
+        found[word] |= 1 << at % PLACES
+    for at in starts:
+        if at < len(words):
+            found[words[at]] |= BEGINS
+    for start, end, word in aliases:
+        own = 1 << start % PLACES | 1 << (end - 1) % PLACES | BEGINS * (start in starts)
+        found[word] = found.get(word, rough) | own | ROUGH * (end != start + 1)
+    for word in noted(cell, ACCENTED):
+        found[word] |= ONLY_ACCENTED
+    return found
 
 
 def word_cell(
@@ -82,36 +120,51 @@ def word_cell(
         words: list[str] = []
         marked: list[str] = []
         derived: list[str] = []
-        length = 0
+        accented, tagged, length = list[str](), list[str](), 0
         for text in texts:
             if text:
-                own = read(visible_text(text) if html else text, analyzer)
+                own = read(text := visible_text(text) if html else text, analyzer)
                 for start, end, word in own.aliases:
                     marked.append(f"{ALIAS}{len(words) + start},{len(words) + end} {word}")
                 for word in own.derived:
                     derived.append(DERIVED + word)
                 words += own.plain
                 length += len(own.plain) - own.cuts
+                if is_ours and (not text.isascii() or "@" in text or "#" in text):
+                    more = marked_forms(text)
+                    accented += more[0]
+                    tagged += more[1]
             words.append(GAP)
-        return " ".join([str(length), *words[:-1], *marked, *derived, ""])
+        head = str(length) + (notes(words, accented, tagged) if accented or tagged else "")
+        return " ".join([head, *words[:-1], *marked, *derived, ""])
 
+    def notes(words: list[str], accented: list[str], tagged: list[str]) -> str:
+        folded, every = Counter(analyzer(" ".join(accented))), Counter(words)
+        found = [ACCENTED + word for word, count in folded.items() if count == every[word]]
+        forms = dict.fromkeys(accented + tagged) if analyzer is analyze else ()
+        return "".join([*found, *(FORM + form for form in forms)])
+
+    is_ours = stemmer_of(analyzer) is not None
     return schema.cell(name + RULES, compute, group=column.group, split=texts_in, in_sql=False)
 
 
 def word_postings(schema: Schema, cell: Cell) -> Postings:
-    """A posting says how often the text has the word as written, and how many words it has."""
+    """A posting says how often the text has the word as written, its length, and the places."""
 
     def postings(cells: Cells) -> list[Posting]:
-        words = words_in(cells[cell.position])
-        length = min(length_of(cells[cell.position]), MAX_LENGTH)
-        once = (1 << LENGTH_BITS | length).to_bytes(4)
-        has_derived = DERIVED in cells[cell.position]
-        if len(set(words)) == len(words) and not has_derived:
-            return [(word, b"", once) for word in words]
-        counts = written_counts(cells[cell.position]) if has_derived else Counter(words)
+        text = cells[cell.position]
+        places, length = places_by_word(text), length_of(text)
+        if PAST not in text and len(places) == length < MAX_LENGTH:
+            once = (1 << LENGTH_BITS | length) << 32
+            return [(word, b"", (once | own).to_bytes(8)) for word, own in places.items()]
+        length = min(length, MAX_LENGTH)
         return [
-            (word, b"", once if n == 1 else (min(n, MAX_COUNT) << LENGTH_BITS | length).to_bytes(4))
-            for word, n in counts.items()
+            (
+                word,
+                b"",
+                ((min(n, MAX_COUNT) << LENGTH_BITS | length) << 32 | places[word]).to_bytes(8),
+            )
+            for word, n in written_counts(text).items()
         ]
 
     def blocks(cells: Cells) -> list[str]:
@@ -120,4 +173,4 @@ def word_postings(schema: Schema, cell: Cell) -> Postings:
 
     schema.sorted_set(positions.name_for(cell), blocks, cell)
     name = cell.name.removesuffix(RULES)
-    return schema.add_postings(name, postings, cell, after=4, counted="vocabulary")
+    return schema.add_postings(name, postings, cell, after=8, counted="vocabulary")

@@ -9,11 +9,13 @@ from ...engine.structures import Postings
 from ...schema.binding import Schema
 from ...schema.paths import InvalidDeclaration
 from ...text.analysis import SAMPLE, Analyzer, Stemming, analyze, signature, stemming
-from ...text.readings import Language, Reading, Synonyms, synonym_lists
+from ...text.readings import Form, Language, Reading, Synonyms, synonym_lists
 from ...text.syntax import SearchClause, Term
 from .cells import encode_words, length_of, word_cell, word_postings
+from .forms import HasForm, form_postings
 from .patterns import Has, any_of
 from .ranking import Searchable
+from .scope import length_column
 
 
 class WordIndex(Searchable):
@@ -55,6 +57,8 @@ class WordIndex(Searchable):
         self.cell = self.postings.reads[0]
         # Stems cannot answer prefix*: "running" is held as "run", which runn* would miss.
         self.written = add("", analyze) if self.language.stems else self.postings
+        self.forms = form_postings(schema, self.written.reads[0])
+        self.lengths = length_column(schema, self.cell)
         self.total = f"length:{self.postings.name}"
         schema.totals[self.total] = lambda cells: length_of(cells[self.cell.position])
         schema.answer(
@@ -85,6 +89,12 @@ class WordIndex(Searchable):
 
     def test(self, reading: Reading) -> Has:
         return Has(self.postings if reading.stems else self.written, reading.pattern)
+
+    def form_test(self, form: Form) -> Filter:
+        tests: list[Filter] = [HasForm(self.forms, span) for span in form.marked]
+        if form.spellings:
+            tests.append(any_of([Has(self.written, pattern) for pattern in form.spellings]))
+        return tests[0] if len(tests) == 1 else And(tests)
 
     def _lookup(self, combine: Callable[[Sequence[Filter]], Branch], value: Any) -> Filter:
         texts = value if isinstance(value, list | tuple | set | frozenset) else [query_text(value)]

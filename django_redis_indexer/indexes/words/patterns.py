@@ -32,12 +32,15 @@ from ...text.patterns import Pattern, count_starts
 from ...text.typos import Guess, Half, halves
 from . import positions
 from .cells import (
+    ACCENTED,
     ALIAS,
     DERIVED,
     LENGTH_BITS,
     MAX_COUNT,
     MAX_LENGTH,
+    ONLY_ACCENTED,
     length_of,
+    noted,
     text_of,
     words_in,
     written_counts,
@@ -55,6 +58,7 @@ class Points(NamedTuple):
     at: Any
     earned: Array
     derived: Array | None  # Whether each has some word of it only in a derived form.
+    accented: Array | None = None  # Whether each has it only with accents, if it is one word.
 
 
 NO_POINTS = Points(NO_ROWS, NO_ROWS, None)
@@ -133,11 +137,13 @@ class Has(Test):
             return NO_POINTS
         own = _by_row(listings[0])
         if len(listings) == 1 and rows is listings[0].rows:
-            return Points(slice(None), own.earned(earn), own.derived)
+            return Points(slice(None), own.earned(earn), own.derived, own.accented)
         at, there = overlap(rows, listings[0].rows)
         if len(listings) == 1:
-            derived = None if own.derived is None else own.derived.take(there)
-            return Points(at, own.earned(earn, there), derived)
+            derived, accented = (
+                None if each is None else each.take(there) for each in (own.derived, own.accented)
+            )
+            return Points(at, own.earned(earn, there), derived, accented)
         some = rows.take(at)
         has_all = reduce(np.logical_and, [each.has(some, segment.size) for each in listings[1:]])
         counts = yield from self._phrase_counts(segment, listings, narrowed(some, has_all), False)
@@ -150,7 +156,7 @@ class Has(Test):
         ]
         return Points(at, earned, reduce(np.logical_or, flags) if flags else None)
 
-    def _earned(self, texts: list[str], counts: Array, earn: Earn) -> tuple[Array, Array | None]:
+    def _earned(self, texts: list[str], counts: Array, earn: Earn) -> tuple[Array, Any, Any]:
         """Work out from the cells that have it what their postings would say."""
         marked = [at for at, text in enumerate(texts) if DERIVED in text]
         derived = np.zeros(len(texts), bool)
@@ -161,7 +167,29 @@ class Has(Test):
             if len(each) == 1:
                 counts[at] = each[0] or 1
         lengths = np.minimum(np.array([length_of(text) for text in texts], float), MAX_LENGTH)
-        return earn(np.minimum(counts, MAX_COUNT), lengths), derived if marked else None
+        accented = None
+        if len(self.pattern) == 1 and ACCENTED in "".join(texts):
+            accented = np.array([ACCENTED in text and self._lacks_plain(text) for text in texts])
+        return earn(np.minimum(counts, MAX_COUNT), lengths), derived if marked else None, accented
+
+    def _lacks_plain(self, text: str) -> bool:
+        found = patterns.among(self.pattern[0], words_in(text))
+        return set(found) <= set(noted(text, ACCENTED))
+
+    def places(self, segment: Segment, rows: Array) -> Steps[list[Array] | None]:
+        """Return the rows' postings for each word, without the counts, if those are at hand."""
+        if not (listings := (yield from self.listings(segment, rows))):
+            return None
+        found = []
+        for listing in listings:
+            if listing.count and rows is listing.rows:
+                found.append(_by_row(listing).places)
+                continue
+            found.append(np.zeros(len(rows), np.int64))
+            if listing.count:
+                at, there = overlap(rows, listing.rows)
+                found[-1][at] = _by_row(listing).places.take(there)
+        return found
 
     def _phrase_counts(
         self, segment: Segment, listings: Sequence[Listing], rows: Array, once_is_enough: bool
@@ -252,11 +280,17 @@ class _ByRow:
     def __init__(self, listing: Listing) -> None:
         both: Array = listing.field(4, ">u4").astype(np.uint32)
         counts, lengths = both >> LENGTH_BITS, both & MAX_LENGTH
+        places = listing.field(8, ">u4").astype(np.int64)
+        accented = places >= ONLY_ACCENTED
         if not listing.is_simple:
             order = listing.numbers.argsort(kind="stable")
             starts = firsts(listing.numbers.take(order)).nonzero()[0]
             counts = np.minimum(np.add.reduceat(counts.take(order), starts), MAX_COUNT)
             lengths = lengths.take(order.take(starts))
+            places = np.bitwise_or.reduceat(places.take(order), starts)
+            accented = np.logical_and.reduceat(accented.take(order), starts)
+        self.places: Array = lengths.astype(np.int64) << 32 | places
+        self.accented: Array | None = accented if accented.any() else None
         self.derived: Array | None = None  # Whether each has them only in derived forms.
         if not counts.all():
             self.derived, counts = counts == 0, np.maximum(counts, 1)

@@ -38,6 +38,7 @@ class _UnlessRetyped(Sortable):
 class IndexedQuery(BaseQuery):
     index_schema: Schema
     sorts_as_indexed = True  # False once to_queryset() has left later calls to the database.
+    scope: Any = None  # The ManagerScope, if the manager has filters.
     lookup_rules = LookupRules()  # For the lookups that SQL lacks.
     numbers: Mapping[str, Mapping[str, float]] = MappingProxyType({})  # See ScoreValue.
 

@@ -1,22 +1,23 @@
 -- For a search of a few rare words in one field. Returns its statistics, records that include
--- the best rows', and for each word those rows' counts and lengths; or 0 if that would take long,
+-- the best rows', and for each word the two halves of those rows' postings; or 0 if that would take long,
 -- and then the process ranks the postings.
--- ARGV: trusted, postings, the field's total length, how many rows, how many postings, the words.
+-- ARGV: trusted, postings, the field's total length, how many rows, how many postings; the factors for
+-- a text that begins with a word, for one that is the word, and for accents; then the words.
 local partition = require("engine/guard")
 if not partition then return false end
 local call, meta, budget = redis.call, KEYS[1], partition.budget
 local byte, find, sub = string.byte, string.find, string.sub
 local max, min = math.max, math.min
 
-local key, want, most, WIDTH, MAX_BLOCKS = meta .. ":" .. ARGV[2], ARGV[4] + 0, ARGV[5] + 0, 8, 40
+local key, want, most, WIDTH, MAX_BLOCKS = meta .. ":" .. ARGV[2], ARGV[4] + 0, ARGV[5] + 0, 12, 60
 local statistics, lists = {partition.rows, (call("HGET", meta, ARGV[3]) or 0) + 0}, {}
-for i = 6, #ARGV do
+for i = 9, #ARGV do
   local term = ARGV[i] .. "\1"
   local list = call("ZRANGEBYLEX", key, "[" .. term, "(" .. ARGV[i] .. "\2", "LIMIT", "0", MAX_BLOCKS)
   if #list == MAX_BLOCKS then return 0 end
   list.first, list.count, list.block, list.next, list.found = #term + 1, 0, 0, 0, {}
   for _, block in ipairs(list) do list.count = list.count + (#block - #term) / WIDTH end
-  lists[i - 5], statistics[i - 3] = list, list.count
+  lists[i - 8], statistics[i - 6] = list, list.count
 end
 local words = {unpack(lists)}
 table.sort(lists, function(a, b) return a.count < b.count end)
@@ -40,7 +41,7 @@ local function has(list, number, ending)
     at = find(block, ending, at + 1, true)
     if not at then return false end
   until (at - 2 - list.first) % WIDTH == 0 and number_at(block, at - 2) == number
-  list.found[number] = number_at(block, at + 2)
+  list.found[number] = sub(block, at + 2, at + 9)
   return true
 end
 
@@ -50,23 +51,29 @@ if #lists > 1 then
       local number, ending, n = number_at(block, at), sub(block, at + 2, at + 3), 2
       while lists[n] and has(lists[n], number, ending) do n = n + 1 end
       if not lists[n] then
-        numbers[#numbers + 1], rarest.found[number] = sub(block, at, at + 3), number_at(block, at + 4)
+        numbers[#numbers + 1], rarest.found[number] = sub(block, at, at + 3), sub(block, at + 4, at + 11)
       end
     end
   end
 else
-  -- A word's BM25 falls as this cost rises, whatever its idf. The least costs are kept in order.
-  local costs, limit, offset = {}, math.huge, max(statistics[2], 1) / max(statistics[1], 1) / 3
+  -- A row's rank falls as this cost rises, whatever the word's idf. The least costs are kept in order.
+  local costs, limit, slope = {}, math.huge, 0.9 * max(statistics[1], 1) / max(statistics[2], 1)
+  local at_start, whole_field, accented = ARGV[6] + 0, ARGV[7] + 0, ARGV[8] + 0
   for _, block in ipairs(rarest) do
     for at = rarest.first, #block, WIDTH do
-      local a, b, c, d = byte(block, at + 4, at + 7)
+      local a, b, c, d, flags = byte(block, at + 4, at + 8)
       local low = b % 16
-      local cost = ((low * 256 + c) * 256 + d + offset) / (a * 16 + (b - low) / 16)
+      local length = (low * 256 + c) * 256 + d
+      local cost = 1 + (0.3 + length * slope) / (a * 16 + (b - low) / 16)
+      if flags >= 32 then
+        if flags >= 128 then cost = cost / accented end
+        if flags % 64 >= 32 then cost = cost / (length <= 1 and whole_field or at_start) end
+      end
       if cost <= limit then
         local n = #costs
         while n > 0 and costs[n] > cost do costs[n + 1], numbers[n + 1], n = costs[n], numbers[n], n - 1 end
         costs[n + 1], numbers[n + 1] = cost, sub(block, at, at + 3)
-        rarest.found[number_at(block, at)] = number_at(block, at + 4)
+        rarest.found[number_at(block, at)] = sub(block, at + 4, at + 11)
         limit = (costs[want] or limit) * (1 + 1e-9)
         while costs[#costs] > limit do costs[#costs], numbers[#numbers] = nil, nil end
         if #costs > want + 100 then return 0 end -- The texts are so alike that many will tie.
@@ -78,7 +85,10 @@ if #numbers > min(want + 40, budget) then return 0 end
 local reply = {statistics, false}
 for n, list in ipairs(words) do
   local found = {}
-  for i = 1, #numbers do found[i] = list.found[number_at(numbers[i], 1)] end
+  for i = 1, #numbers do
+    local posting = list.found[number_at(numbers[i], 1)]
+    found[2 * i - 1], found[2 * i] = number_at(posting, 1), number_at(posting, 5)
+  end
   reply[n + 2] = found
 end
 reply[2] = partition.records_of(numbers)

@@ -1,0 +1,184 @@
+"""Whether a text has the typed words side by side, and begins with them.
+
+A posting says where its word stands in a short text. For a longer one it only rules places out, and
+the text is read if that leaves a doubt.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import and_, or_
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...engine.arrays import Array
+from ...engine.records import MARK
+from ...engine.segments import Segment
+from ...engine.structures import Cell
+from ...storage.encoding import Range, equal_to, union
+from ...storage.steps import Steps
+from ...text.patterns import Pattern, among
+from ...text.typos import Guess
+from . import positions
+from .cells import BEGINS, GAP, MAX_LENGTH, PLACES, ROUGH, length_of, places_by_word, text_of
+from .patterns import Has, terms_of
+
+# What a field earns, as a multiple of its BM25.
+TOGETHER, AT_START, WHOLE_FIELD = 2.0, 1.5, 2.0
+_EVERY_PLACE = 2**PLACES - 1
+Places = dict[Has, list[Array]]  # For each word of a pattern: see Has.places().
+Text = dict[Cell, positions.Occurrences]  # Stems and words as written are in a cell each.
+
+
+class Found(NamedTuple):
+    """What each of some rows has."""
+
+    pairs: list[Array]  # A typed word, and then the next.
+    begins: Array  # All those pairs, and the typed words at the start of a text.
+    lengths: Array  # In the bits from 32 up.
+    in_doubt: Array | None  # It may have less than the others say.
+
+
+class Arrangement:
+    """The typed words in their order, each with the tests of its readings in one field."""
+
+    def __init__(self, words: Sequence[Sequence[Has]], length: int) -> None:
+        """``length`` is the number of words in a text that is just the query."""
+        self.words, self.length = words, length
+        self.tests = list(dict.fromkeys(test for own in words for test in own))
+
+    def factors(self, found: Found, weights: Sequence[float], may_begin: Array | None) -> Array:
+        """``weights`` has each pair's share. Only rows that ``may_begin`` gain by their start."""
+        begins = found.begins if may_begin is None else found.begins & may_begin
+        factors, at = np.ones(len(begins)), begins.nonzero()[0]
+        factors[at] = np.where(found.lengths.take(at) >> 32 <= self.length, WHOLE_FIELD, AT_START)
+        if found.pairs:
+            together = sum(pair * weight for pair, weight in zip(found.pairs, weights, strict=True))
+            factors *= 1 + (TOGETHER - 1) * together
+        return factors
+
+    def find(self, segment: Segment, rows: Array, exactly: bool) -> Steps[Found]:
+        places: Places = {}
+        texts: dict[object, list[dict[str, int]]] = {}
+        for test in self.tests:
+            if (own := (yield from test.places(segment, rows))) is None:
+                if test.cell not in texts:
+                    cells = yield from segment.values(test.cell, rows)
+                    lengths = np.minimum(list(map(length_of, cells)), MAX_LENGTH) << 32
+                    texts[test.cell] = list(map(places_by_word, cells))
+                own = _places_in(test.pattern, texts[test.cell], lengths)
+            places[test] = own
+        found = self.by_places(places)
+        if exactly and found.in_doubt is not None and len(at := found.in_doubt.nonzero()[0]):
+            self.settle(found, at, (yield from self._read(segment, rows.take(at))))
+        return found
+
+    def by_places(self, places: Places) -> Found:
+        every = reduce(or_, [each for own in places.values() for each in own])
+        if len(self.words) == 1 and all(len(own) == 1 for own in places.values()):
+            return Found([], every & BEGINS != 0, every, None)
+        is_rough, pairs = every & ROUGH != 0, list[Array]()
+        ends: Any = None
+        reach: Any = 1  # Where the next word must stand, for the text to begin with them all.
+        for tests in self.words:
+            starts = after = reached = np.zeros(len(every), np.int64)
+            for words in map(places.__getitem__, tests):
+                first, last = words[0] & _EVERY_PLACE, words[-1] & _EVERY_PLACE
+                if len(words) > 1:
+                    shifted = (_shifted(each & _EVERY_PLACE, -n) for n, each in enumerate(words))
+                    has_all = reduce(and_, [each != 0 for each in words])
+                    first = np.where(is_rough, first * has_all, reduce(and_, shifted))
+                    last = np.where(is_rough, last * has_all, _shifted(first, len(words) - 1))
+                starts, after = starts | first, after | _shifted(last, 1)
+                reached = reached | _shifted(first & reach, len(words))
+            if ends is None:
+                leads = reduce(or_, [places[test][0] for test in tests]) & BEGINS != 0
+                leads &= starts != 0
+            else:
+                pairs.append(ends & starts != 0)
+            ends, reach = after, reached
+        begins = np.where(is_rough, reduce(and_, pairs, leads), reach != 0)
+        return Found(pairs, begins, every, is_rough & reduce(or_, pairs, begins))
+
+    def settle(self, found: Found, at: Array, texts: Sequence[Text]) -> None:
+        """Correct what was found for some rows, by where their words stand."""
+        for row, text in zip(at.tolist(), texts, strict=True):
+            spans = [
+                {span for test in tests for span in _spans(test.pattern, text[test.cell])}
+                for tests in self.words
+            ]
+            for pair, before, following in zip(found.pairs, spans, spans[1:], strict=False):
+                pair[row] = not {end for _, end in before}.isdisjoint(s for s, _ in following)
+            gaps = (own for word, _, own in text[self.tests[0].cell] if word == GAP)
+            reach = {0, *(place + 1 for own in gaps for place in own)}
+            for own in spans:
+                reach = {end for start, end in own if start in reach}
+            found.begins[row] = bool(reach)
+
+    def occurrences_in(self, cell: str) -> positions.Occurrences:
+        words, aliases, *_ = text_of(cell)
+        present = {*words, *(word for *_, word in aliases)}
+        items = (item for test in self.tests for item in test.pattern)
+        wanted = {GAP, *(word for item in items for word in _among(item, present))}
+        found = [(word, 1, [at]) for at, word in enumerate(words) if word in wanted]
+        return found + [(w, end - start, [start]) for start, end, w in aliases if w in wanted]
+
+    def _read(self, segment: Segment, rows: Array) -> Steps[list[Text]]:
+        found: list[Text] = [{} for _ in range(len(rows))]
+        for cell in dict.fromkeys(test.cell for test in self.tests):
+            texts = yield from segment.values(cell, rows, positions.LONG)
+            long = [at for at, text in enumerate(texts) if text.startswith(MARK)]
+            for own, text in zip(found, texts, strict=True):
+                own[cell] = [] if text.startswith(MARK) else self.occurrences_in(text)
+            if long and (snapshot := segment.snapshot):
+                spans = [equal_to(GAP)] if cell.group else []
+                for test in (test for test in self.tests if test.cell is cell):
+                    for item in test.pattern:
+                        spans += (yield from terms_of(snapshot, test.postings, item)).ranges
+                if not spans:  # A guess that fits no word of this field.
+                    continue
+                ids = yield from segment.values(segment.layout.id_cell, rows.take(long))
+                wanted = dict(zip(segment.row_numbers(rows.take(long)), ids, strict=True))
+                read = yield from positions.read(snapshot, cell, wanted, union(spans), -1)
+                for at, (occurrences, _) in zip(long, read, strict=True):
+                    found[at][cell] = occurrences
+        return found
+
+
+def _among(item: Range | Guess, words: set[str]) -> list[str]:
+    is_word = isinstance(item, tuple) and item == equal_to(item[0])
+    return (
+        [*words & {item[0]}] if isinstance(item, tuple) and is_word else among(item, words - {GAP})
+    )
+
+
+def _shifted(places: Array, steps: int) -> Array:
+    """Move each place on. Past the last, they start again."""
+    steps %= PLACES
+    return (places << steps | places >> PLACES - steps) & _EVERY_PLACE if steps else places
+
+
+def _places_in(pattern: Pattern, texts: Sequence[dict[str, int]], lengths: Array) -> list[Array]:
+    found = []
+    for item in pattern:
+        is_word = isinstance(item, tuple) and item == equal_to(item[0])
+        own = np.zeros(len(texts), np.int64)
+        for word in (
+            item[:1] if isinstance(item, tuple) and is_word else _among(item, set().union(*texts))
+        ):
+            own |= np.array([text.get(word, 0) for text in texts], np.int64)
+        found.append(np.where(own, own | lengths, 0))
+    return found
+
+
+def _spans(pattern: Pattern, occurrences: positions.Occurrences) -> set[tuple[int, int]]:
+    """Return the start and the end of each place of a pattern."""
+    present, spans = {word for word, _, _ in occurrences}, None
+    for item in pattern:
+        words, ends = set(_among(item, present)), dict[int, list[int]]()
+        for word, width, starts in occurrences:
+            for start in starts if word in words else ():
+                ends.setdefault(start, []).append(start + width)
+        before = [(start, start) for start in ends] if spans is None else spans
+        spans = {(start, end) for start, at in before for end in ends.get(at, ())}
+    return spans or set()
