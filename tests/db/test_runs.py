@@ -160,7 +160,7 @@ def test_a_process_outlives_a_restart_and_its_own_connection(moved):
         settle()
         before = current_state()
         expire_verification()
-        restart(server, fast=True)
+        restart(server, signal.SIGINT)
         server.execute("UPDATE league_player SET name = 'x' WHERE id = 1", before.database)
         forget_checks()
         assert settle()[0] == "x"

@@ -53,13 +53,13 @@ def swap_sqlite_file(cleanup, meanwhile):
     shutil.move(f"{path}.copy", path)
 
 
-def restart(server, fast=False):
-    """A ``fast`` PostgreSQL does not wait for its clients to leave."""
-    server.process.send_signal(signal.SIGINT if fast else signal.SIGTERM)
+def restart(server, stop_signal=signal.SIGTERM):
+    """With SIGINT, PostgreSQL does not wait for its clients to leave. With SIGQUIT it crashes."""
+    server.process.send_signal(stop_signal)
     server.process.wait()
     with (server.directory / "log").open("wb") as log:
         server.process = subprocess.Popen(
-            server.process.args, stdout=log, stderr=log, **server._as_owner
+            [*server._command(), *server.extra_args], stdout=log, stderr=log, **server._as_owner
         )
     server._cleanup.callback(server.process.wait)
     server._cleanup.callback(server.process.send_signal, server.stop_signal)

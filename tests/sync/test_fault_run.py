@@ -7,13 +7,14 @@ import pytest
 
 from tests.apps.league.models import Player
 from tests.support import backends
-from tests.support.fault_run import faults, sabotage
+from tests.support.fault_run import faults, hosting_faults, sabotage
 from tests.support.fault_run.actors import WRITERS
+from tests.support.fault_run.hosting import HostedDatabase
 from tests.support.fault_run.journal import shortened_on_sqlite
 from tests.support.fault_run.questions import with_words
 from tests.support.fault_run.run import Run, add_players
-from tests.support.marks import needs_redis_server, once, require_program, slow
-from tests.support.servers import PgBouncer, RedisCluster, RedisEndpoint, RedisSentinel
+from tests.support.marks import needs_redis_server, once, require_program, slow, vendor
+from tests.support.servers import RedisCluster, RedisEndpoint, RedisSentinel
 
 pytestmark = [slow, needs_redis_server]
 WRITES, FAULTS, SEED = (
@@ -35,13 +36,13 @@ def start(build, settings, spawn, tmp_path, database_server):
         settings.REDIS_INDEXER = settings.REDIS_INDEXER | {"URL": redis.url}
         add_players()
         build(Player, partitions=partitions)
-        return Run(spawn, tmp_path, redis, SEED, without, pooler)
+        return Run(spawn, tmp_path, redis, SEED, without, database)
 
     with with_words(), shortened_on_sqlite(), ExitStack() as stack:
-        pooler = None
+        database = None
         if backends.DATABASE == "postgresql":
             require_program("pgbouncer")
-            pooler = stack.enter_context(PgBouncer(database_server, POOL_SIZE))
+            database = stack.enter_context(HostedDatabase(database_server, POOL_SIZE, tmp_path))
         yield start
 
 
@@ -92,6 +93,14 @@ def test_the_run_fails_without(endpoint, start, mechanism, fault):
     assert any(p.startswith(drift) or "lost or damaged" in p for p in run.problems), str(run)
     # A search raises once the library has noticed the damage.
     assert all(p.startswith((*drift, "search raised")) for p in run.problems), str(run)
+
+
+@vendor("postgresql")
+@pytest.mark.parametrize("fault", [hosting_faults.copy_database])
+def test_the_run_fails_if_any_run_of_the_database_may_use_the_keys(redis_server, start, fault):
+    with sabotage.without(mechanism := "checking the run"):
+        run = start(redis_server, without=mechanism).go([fault], faults=3, writes=0)
+    assert any(problem.startswith("wrong answer") for problem in run.problems), str(run)
 
 
 @once

@@ -10,17 +10,18 @@ from contextvars import ContextVar
 from typing import NamedTuple
 from unittest.mock import patch
 
-from django.db import connection, transaction
+from django.db import InterfaceError, OperationalError, connection, transaction
 from django.db.models import F
 
 from django_redis_indexer import IndexUnavailable
 from django_redis_indexer.db.rows import Loader
 from django_redis_indexer.engine.snapshot import Snapshot
 from django_redis_indexer.query.sql import in_python
-from django_redis_indexer.signals import query_executed
-from django_redis_indexer.sync import chores
+from django_redis_indexer.signals import fallback_used, query_executed
+from django_redis_indexer.sync import chores, freshness
 from tests.apps.league.models import Player
-from tests.support.fault_run import journal, sabotage, trap
+from tests.support.fault_run import journal, pauses, sabotage, trap
+from tests.support.fault_run.hosting import Address
 from tests.support.fault_run.questions import (
     BY_WORDS,
     COLOURS,
@@ -78,16 +79,27 @@ def seats(release):
 
 
 def act(seat, chance, directory, goes_on):
+    def attempt():
+        try:
+            with transaction.atomic() if seat.atomic else nullcontext():
+                return step()
+        except (IndexUnavailable, InterfaceError, OperationalError) as error:
+            if seat.searches and isinstance(error, IndexUnavailable):
+                return {"raised": repr(error)}
+            return {"unavailable": repr(error)}
+        except Exception as error:
+            return {"error": repr(error)}
+
     def repeat(number):
+        address = Address(directory)
         with (directory / f"log-{os.getpid()}-{number}").open("w", buffering=1) as log:
             while goes_on():
-                started = time.monotonic()
-                try:
-                    with transaction.atomic() if seat.atomic else nullcontext():
-                        outcome = step()
-                except Exception as error:
-                    excusable = seat.searches and isinstance(error, IndexUnavailable)
-                    outcome = {"raised" if excusable else "error": repr(error)}
+                with pauses.at_work(directory, group):
+                    started = time.monotonic()
+                    # As CONN_HEALTH_CHECKS does. A plain read has to reconnect by itself.
+                    if address.is_new() and (seat.atomic or seat.role == "writer"):
+                        connection.close()
+                    outcome = attempt()
                 times = {"started": started, "took": time.monotonic() - started}
                 log.write(json.dumps(who | times | outcome) + "\n")
                 time.sleep(chance.uniform(0, _longest_pause(seat, chance)))
@@ -95,6 +107,7 @@ def act(seat, chance, directory, goes_on):
     journal.shorten()
     chores.AUDIT_ROWS = 2  # As in a large table, the audit must not be what mends every row.
     trap.install(directory, seat.role, goes_on)
+    group = pauses.WRITING if seat.role == "writer" or seat.edits else pauses.READING
     who = {"actor": str(seat), "release": seat.release}
     step = (writes if seat.role == "writer" else reads)(seat, chance)
     threads = [threading.Thread(target=repeat, args=[n]) for n in range(1, seat.threads)]
@@ -205,7 +218,9 @@ def reads(seat, chance):
         in_python.MAX_EVALUATED = ROWS // 10
     questions = SEARCHES if seat.searches else QUESTIONS
     query_executed.connect(_note_source)
+    fallback_used.connect(_note_fallback)
     _note_patches()
+    _note_quiet_polls()
     loop = asyncio.new_event_loop()
 
     def step():
@@ -217,6 +232,8 @@ def reads(seat, chance):
             return outcome
         if not question.holds(answer):
             return {"wrong": f"{name}, from {outcome['source']}: {answer}"}
+        if question.is_for_crowd:
+            return outcome | {"crowd": bool(answer)}
         return outcome | {"rows": None if question.method else answer}
 
     def edit_and_search():
@@ -231,6 +248,20 @@ def reads(seat, chance):
 
 def _note_source(source, **kwargs):
     _outcome.get()["source"] = source
+
+
+def _note_fallback(**kwargs):
+    _outcome.get({})["fell_back"] = True
+
+
+def _note_quiet_polls():
+    original = freshness._is_quiet
+
+    def noting(*args):
+        _outcome.get()["quiet"] = is_quiet = original(*args)
+        return is_quiet
+
+    patch.object(freshness, "_is_quiet", noting).start()
 
 
 def _note_patches():

@@ -8,11 +8,9 @@ from django.db import connection
 from django_redis_indexer.db import journal
 from django_redis_indexer.db.connections import execute, private
 from django_redis_indexer.db.tables import JOURNAL
-from django_redis_indexer.sync.health import SPARE_ROWS
 from tests.support.fault_run.questions import ROWS
 from tests.support.league import LABEL
 
-CROWD = range(10**6, 10**6 + SPARE_ROWS + 100)  # More rows than a request will apply.
 _COPY = (
     "CREATE TEMPORARY TABLE dumped AS "
     f"SELECT id, name, team, score + 1 AS score FROM league_player WHERE id <= {ROWS}"
@@ -59,13 +57,6 @@ def raise_scores(*first):
     if connection.vendor == "postgresql":
         regulars = f"id IN (SELECT id FROM league_player WHERE {regulars} ORDER BY id FOR UPDATE)"
     _run(*first, f"UPDATE league_player SET score = score + 1 WHERE {regulars}")
-
-
-def bulk_write(run):
-    crowd = ", ".join(f"({pk}, 'one of a crowd', 'guests', -3)" for pk in CROWD)
-    raise_scores(f"INSERT INTO league_player (id, name, team, score) VALUES {crowd}")
-    run.wait_for_searches(run.release)
-    raise_scores(f"DELETE FROM league_player WHERE id >= {CROWD.start}")
 
 
 def empty_journal(run):

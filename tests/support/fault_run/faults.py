@@ -6,10 +6,11 @@ from contextlib import suppress
 from django.core.management import call_command
 
 from django_redis_indexer import IndexUnavailable
+from django_redis_indexer.storage.topology import topology
 from tests.support import backends
-from tests.support.fault_run import database, trap
+from tests.support.fault_run import crowd, database, hosting_faults, pauses, trap
 from tests.support.fault_run.releases import RELEASES
-from tests.support.league import live_generation
+from tests.support.league import backlog, live_generation
 from tests.support.servers import hung
 
 UNREACHABLE = "unreachable"
@@ -50,7 +51,32 @@ def deploy(run):
     run.tell_nursery("end", old)
 
 
+def pause_writes(run):
+    """Readers find the site quiet, and must then notice a write that nobody tells them of."""
+    if not run.was_settled:
+        run.settle()
+    with pauses.paused(run.directory, pauses.WRITING):
+        run.wait_for(lambda: not backlog(), "readers to catch up")
+        if backends.DATABASE == "postgresql":  # The others have no poll.
+            before = run.counts["quiet"]
+            run.wait_for(lambda: run.counts["quiet"] >= before + 3, "polls that find nothing")
+        database.raise_scores()
+        run.wait_for(lambda: not backlog(), "readers to notice the write")
+
+
 # One Redis, behind a RedisEndpoint.
+
+
+def drop_idle_connections(run):
+    """Neither end is told, and no search may raise."""
+    if not run.was_settled:
+        run.settle()
+    with pauses.paused(run.directory, pauses.WRITING), pauses.paused(run.directory, pauses.READING):
+        time.sleep(0.5)  # Background threads end their rounds.
+        run.redis.proxy.forget()
+        for server in topology().servers:  # The director's own calls would wait for 10 seconds.
+            server.reconnect()
+    run.settle()
 
 
 def hang(run):
@@ -170,13 +196,18 @@ def force_failover(run):
         run.redis.wait_for_replica()
 
 
+ONLY_ON_POSTGRESQL = [
+    *(hosting_faults.restart_database, hosting_faults.crash_and_move_database),
+    *(hosting_faults.fail_over_database, hosting_faults.copy_database),
+    database.write_as_a_replica,
+]
 ON_ONE_SERVER = [
-    *(kill_writer, kill_lease_holder, rebuild, deploy),
-    *(hang, fill, refuse_writes, flush, fail_over),
+    *(kill_writer, kill_lease_holder, rebuild, deploy, pause_writes),
+    *(hang, fill, refuse_writes, flush, fail_over, drop_idle_connections),
     *(restart_empty, restart_cleanly, restart_from_snapshot, restart_during_catch_up),
-    *(database.bulk_write, database.empty_journal),
+    *(crowd.large_write_by_orm, crowd.large_write_by_another_program, database.empty_journal),
     *([database.restore_table] if backends.DATABASE != "mysql" else []),
-    *([database.write_as_a_replica] if backends.DATABASE == "postgresql" else []),
+    *(ONLY_ON_POSTGRESQL if backends.DATABASE == "postgresql" else []),
 ]
 ON_A_CLUSTER = [kill_writer, rebuild, migrate_slot, kill_cluster_master]
 UNDER_SENTINEL = [kill_writer, rebuild, force_failover]

@@ -8,14 +8,15 @@ from collections import Counter
 from dataclasses import dataclass
 from math import inf
 
-from tests.support.fault_run.questions import ROWS
+from tests.support.fault_run.questions import ARRIVING, LOST, ROWS
 
 PROMISE_SECONDS = 2
+DATABASE_DOWN = "with the database down"
 
 
 @dataclass
 class Window:
-    """A time in which search may raise."""
+    """A time in which search may raise. While the database is down, anything may."""
 
     reason: str
     start: float
@@ -53,6 +54,18 @@ class Judge:
         self.slowest_write = self.slowest_read = self.stalest_read = 0
         self.fault = "none"  # The latest, for the text of a problem.
         self.offsets = Counter()
+        # For ARRIVING and LOST: by when no row had it any more, and when the ORM's write returned.
+        self.gone_at, self.synced_at = {}, {}
+
+    def expect(self, mark):
+        """Rows are about to get the mark."""
+        self.gone_at[mark] = self.synced_at[mark] = inf
+
+    def note_gone(self, mark):
+        self.gone_at[mark] = time.monotonic()
+
+    def note_synced(self, mark):
+        self.synced_at[mark] = time.monotonic()
 
     def complain(self, problem):
         self.problems.append(f"{problem} (latest fault: {self.fault})")
@@ -75,35 +88,59 @@ class Judge:
         actor = f"{actor} of the release {release!r}"
         if "error" in outcome:
             self.complain(f"failure of {actor}: {outcome['error']}")
+        elif "unavailable" in outcome:
+            if not self._excuse(started, took, only=DATABASE_DOWN):
+                self.complain(f"failure of {actor}: {outcome['unavailable']}")
         elif "wrong" in outcome:
             self.complain(f"wrong answer for {actor} to {outcome['wrong']}")
         elif "raised" in outcome:
-            self._judge_raising(actor, started, took, outcome["raised"])
+            if not self._excuse(started, took):
+                self.complain(f"search raised while all was well, for {actor}: {outcome['raised']}")
         elif "committed" in outcome:
             self.counts["writes" if outcome["committed"] else "rollbacks"] += 1
             self.slowest_write = max(self.slowest_write, took)
         else:
-            self.counts[outcome["source"]] += 1
+            # Redis gave candidates, and the database their rows.
+            behind = outcome.get("fell_back", False) and outcome["source"] == "redis"
+            self.counts["behind" if behind else outcome["source"]] += 1
+            self.counts["quiet"] += outcome.get("quiet", False)
             self.counts["patched"] += outcome.get("patched", False)
             self.searches[release] += outcome["search"]
             self.slowest_read = max(self.slowest_read, took)
             if outcome["rows"]:
-                self._judge_age(actor, started, outcome["rows"])
+                self._judge_age(actor, started, outcome["rows"], behind)
+            if "crowd" in outcome:
+                self._judge_crowd(actor, started, outcome["crowd"], behind)
 
-    def _judge_raising(self, actor, started, took, error):
+    def _excuse(self, started, took, only=None):
         for window in reversed(self.windows):
-            if window.start <= started + took and started <= window.end:
+            overlaps = window.start <= started + took and started <= window.end
+            if overlaps and only in (None, window.reason):
                 self.excused[window.reason] += 1
-                return
-        self.complain(f"search raised while Redis was well, for {actor}: {error}")
+                return True
+        return False
 
-    def _judge_age(self, actor, started, rows):
+    def _judge_crowd(self, actor, started, is_shown, behind):
+        self.counts["crowds" if is_shown else "no crowds"] += 1
+        self.counts["crowds behind"] += behind
+        allowed = self.gone_at.get(ARRIVING, -inf) + (0 if behind else PROMISE_SECONDS)
+        if is_shown and started > min(allowed, self.synced_at.get(ARRIVING, inf)):
+            self.complain(f"wrong answer for {actor}: rows that no longer match ({behind=})")
+
+    def _outdated_at(self, pk, score):
+        lost_at = self.gone_at.get(LOST, -inf) if score >= LOST else inf
+        return min(lost_at, self.history.outdated_at(pk, score))
+
+    def _judge_age(self, actor, started, rows, behind):
+        scores = {row[1]: row[0] for row in rows}
         # A row that is not on a page of the best was taken to be no better than the last one.
-        scores = dict.fromkeys(range(1, ROWS + 1), rows[-1][0]) | {row[1]: row[0] for row in rows}
-        since, pk = min((self.history.outdated_at(pk, score), pk) for pk, score in scores.items())
+        # While the index is behind, a row that has changed may be missing instead.
+        if not behind:
+            scores = dict.fromkeys(range(1, ROWS + 1), rows[-1][0]) | scores
+        since, pk = min((self._outdated_at(pk, score), pk) for pk, score in scores.items())
         self.stalest_read = max(self.stalest_read, age := started - since)
-        if age > PROMISE_SECONDS:
-            self.complain(f"stale read by {actor}: row {pk} was {age:.1f} s old")
+        if age > (0 if behind else PROMISE_SECONDS):
+            self.complain(f"stale read by {actor}: row {pk} was {age:.1f} s old ({behind=})")
 
     def __str__(self):
         counts, now, seconds = self.counts, time.monotonic(), Counter()
@@ -118,7 +155,10 @@ class Judge:
             f"the slowest took {self.slowest_write:.2f} s\n"
             f"{counts['redis']:,} reads from Redis and {counts['sql']:,} from SQL; the slowest "
             f"took {self.slowest_read:.2f} s, and the stalest was {self.stalest_read:.2f} s old\n"
-            f"{counts['patched']:,} reads patched a layer that their process kept\n"
-            f"{self.searches.total():,} reads were searches, and {self.excused.total():,} more "
-            f"raised while Redis was not well: {excused}"
+            f"{counts['patched']:,} reads patched a layer that their process kept, and "
+            f"{counts['quiet']:,} had a poll find nothing new\n"
+            f"{counts['behind']:,} more reads had Redis's candidates checked in the database, "
+            f"{counts['crowds behind']:,} of them for the crowd\n"
+            f"{self.searches.total():,} reads were searches; {self.excused.total():,} steps "
+            f"raised while a server was not well: {excused}"
         )

@@ -7,17 +7,18 @@ import multiprocessing
 import os
 import random
 from contextlib import nullcontext
+from functools import partial
 
 from django.db import connections
 
-from tests.support.fault_run import actors, releases, sabotage
+from tests.support.fault_run import actors, releases, sabotage, visitor
 from tests.support.fault_run.questions import QUESTIONS
 
 
 def serve(directory, seed, partitions, without):
     """Obey each line, which names a method of Nursery, and reply with the actors that now run."""
     logging.basicConfig(filename=directory / "warnings", format="%(asctime)s %(message)s")
-    with releases.running(releases.FIRST, partitions):
+    with releases.running(releases.FIRST, partitions), sabotage.without(without):
         for question in QUESTIONS.values():  # The actors inherit a cache, and sockets to Redis.
             question.ask()
         connections.close_all()
@@ -62,19 +63,31 @@ class Nursery:
         process.join()
         self._fork(seat)
 
+    def visit_copy(self, release_and_port):
+        release, port = release_and_port
+        process = self._start_process(release, partial(visitor.visit, port))
+        process.join()
+        if process.exitcode:
+            self.crashes.append(f"the copy's process exited with {process.exitcode}")
+
     def _fork(self, seat):
-        chance = random.Random(f"{self.seed} {next(self.numbers)}")
-        process = multiprocessing.get_context("fork").Process(target=self._act, args=[seat, chance])
-        process.start()
+        process = self._start_process(seat.release, partial(self._act, seat))
         self.running[process.pid] = process, seat
+
+    def _start_process(self, release, work):
+        def target():
+            inherited = release == releases.FIRST
+            with nullcontext() if inherited else releases.running(release, self.partitions):
+                work(chance)
+
+        chance = random.Random(f"{self.seed} {next(self.numbers)}")
+        process = multiprocessing.get_context("fork").Process(target=target)
+        process.start()
+        return process
 
     def _act(self, seat, chance):
         def goes_on():
             return os.getppid() == self.pid and not stop.exists()
 
-        stop, inherited = self.directory / f"stop {seat.release}", seat.release == releases.FIRST
-        with (
-            nullcontext() if inherited else releases.running(seat.release, self.partitions),
-            sabotage.without(self.without),
-        ):
-            actors.act(seat, chance, self.directory, goes_on)
+        stop = self.directory / f"stop {seat.release}"
+        actors.act(seat, chance, self.directory, goes_on)

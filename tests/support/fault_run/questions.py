@@ -9,11 +9,15 @@ from typing import Any, NamedTuple
 
 from django.db.models import Q, Sum
 
+from django_redis_indexer.sync.catchup import SPARE_ROWS
 from tests.apps.league.models import Player
 from tests.support.fault_run import releases
 
 ROWS, PAGE = 100, 10
 ROLLED_BACK = 10**12
+LOST = 10**9  # What a write that a failover will lose adds to each score.
+CROWD = range(10**6, 10**6 + 2 * SPARE_ROWS)  # More rows than a request will apply.
+ARRIVING = "arriving"  # A word that the whole crowd has for a time.
 COLOURS = ["red", "blue", "green"]
 GUEST_SCORES = {"early": -1, "late": -2}
 
@@ -36,6 +40,7 @@ class Question(NamedTuple):
     method: str = ""  # What ends the query, unless it is for rows.
     args: tuple = ()
     holds: Callable[[Any], bool] | None = None  # Rows are also judged by their age: see judge.py.
+    is_for_crowd: bool = False
 
     def ask(self):
         rows = self.rows(Player.redis_objects)
@@ -72,7 +77,18 @@ def _are_ranked(rows):
     return ranks == sorted(ranks, reverse=True) and all(rank > 0 for rank in ranks)
 
 
+def _for_crowd(rows):
+    return Question(
+        lambda players: rows(players).values_list("name", flat=True)[:PAGE],
+        holds=lambda names: all(ARRIVING in name for name in names),
+        is_for_crowd=True,
+    )
+
+
 QUESTIONS = {
+    "the crowd": _for_crowd(
+        lambda players: players.filter(name__contains_word=ARRIVING).order_by("-pk")
+    ),
     "all but guests": Question(
         lambda players: _scores(players.exclude(team="guests"), "score"), holds=_are_all
     ),
@@ -120,6 +136,7 @@ QUESTIONS = {
 }
 # Asked where SQL cannot stand in for Redis.
 SEARCHES = {
+    "the crowd found": _for_crowd(lambda players: players.search(ARRIVING)),
     "ranked regulars": Question(
         lambda players: players.search("regular").values_list("score", "pk", "search_rank"),
         holds=lambda rows: _are_ranked(rows) and _are_all(sorted(row[:2] for row in rows)),
@@ -133,4 +150,4 @@ SEARCHES = {
     ),
 }
 # When SQL answers these, it finds the words with one statement and the rest with a later one.
-BY_WORDS = {"the best", "in their colours", "one team", "early guests", "late guests"}
+BY_WORDS = {"the crowd", "the best", "in their colours", "one team", "early guests", "late guests"}

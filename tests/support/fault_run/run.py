@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 from django.conf import settings
 from django.db import connection, connections
+from django.db.models import Q
 
 from django_redis_indexer import IndexUnavailable
 from django_redis_indexer.db import journal
@@ -18,8 +19,9 @@ from django_redis_indexer.storage.keys import hash_tag
 from tests.apps.league.models import Player
 from tests.support.fault_run import releases
 from tests.support.fault_run.journal import BOUND
-from tests.support.fault_run.judge import PROMISE_SECONDS, Judge, Window
-from tests.support.fault_run.questions import COLOURS, ROWS, regular
+from tests.support.fault_run.judge import DATABASE_DOWN, PROMISE_SECONDS, History, Judge, Window
+from tests.support.fault_run.questions import ARRIVING, COLOURS, CROWD, ROWS, regular
+from tests.support.fixtures import join_recovery
 from tests.support.league import LABEL, current_state, handle, live_generation
 from tests.support.servers import wait_until
 
@@ -34,7 +36,8 @@ def add_players():
 
 
 class Run:
-    def __init__(self, spawn, directory, redis, seed, without=None, pooler=None):
+    def __init__(self, spawn, directory, redis, seed, without=None, database=None):
+        self.database = database  # A HostedDatabase, on PostgreSQL.
         self.directory, self.redis, self.chance = directory, redis, random.Random(seed)
         self.partitions = handle().schema.partitions
         self.judge, self.faults = Judge(directory), Counter()
@@ -46,15 +49,17 @@ class Run:
         self.is_settled = self.was_settled = False  # Now, and when the latest fault began.
         self.losses = []  # The windows that end when the index is whole again.
         self.ended = threading.Event()
-        database = connection.settings_dict
-        if pooler:  # Only the actors go through it.
-            database = database | {"PORT": pooler.port, "DISABLE_SERVER_SIDE_CURSORS": True}
+        self.observing = threading.Lock()  # Held to keep the observer from the database.
+        self.sees_crowd = False  # Whether the observer last saw it with the word ARRIVING.
+        entry = connection.settings_dict
+        if database:  # Only the actors go through its pooler.
+            entry = entry | {"PORT": database.pooler.port, "DISABLE_SERVER_SIDE_CURSORS": True}
         self.nursery = spawn(
             "tests.support.fault_run.nursery:serve",
             *(directory, seed, self.partitions, without),
             settings={
                 "REDIS_INDEXER": settings.REDIS_INDEXER | {"FALLBACK": True},
-                "DATABASES": settings.DATABASES | {"default": database},
+                "DATABASES": settings.DATABASES | {"default": entry},
             },
         )
 
@@ -112,6 +117,17 @@ class Run:
         self.judge.windows.append(window := Window(reason, time.monotonic()))
         yield
         window.end = time.monotonic() + grace
+
+    @contextmanager
+    def database_is_down(self):
+        """Any step may fail during the block. Afterwards the database may lack its last writes."""
+        join_recovery()
+        self.judge.windows.append(window := Window(DATABASE_DOWN, time.monotonic()))
+        with self.observing, self.database.down():
+            yield
+            self.judge.read_logs(self.actors)
+            self.judge.history = History()
+        window.end = time.monotonic()
 
     @contextmanager
     def losing_data(self):
@@ -187,15 +203,28 @@ class Run:
         return size
 
     def _observe(self):
-        regulars = Player.objects.filter(pk__lte=ROWS).values_list("pk", "score")
+        history = self.judge.history
         with closing(connections["default"]):
             try:
                 while not self.ended.wait(0.04):
-                    self.judge.history.add(list(regulars.all()))
-                    self._journal_size()
-                    self._end_losses()
+                    with self.observing:
+                        if history is not self.judge.history:  # The database has been down.
+                            history = self.judge.history
+                            connection.close()
+                        self._look_at_rows()
+                        self._journal_size()
+                        self._end_losses()
             except Exception as error:
                 self.judge.complain(f"failure of the observer: {error!r}")
+
+    def _look_at_rows(self):
+        arriving = Q(pk=CROWD.start, name__endswith=ARRIVING)
+        scores = dict(Player.objects.filter(Q(pk__lte=ROWS) | arriving).values_list("pk", "score"))
+        sees_crowd = scores.pop(CROWD.start, None) is not None
+        if self.sees_crowd and not sees_crowd:
+            self.judge.note_gone(ARRIVING)
+        self.sees_crowd = sees_crowd
+        self.judge.history.add(scores.items())
 
     def _end_losses(self):
         if earlier := self.losses[:]:  # The probe says nothing of a loss that comes after it.

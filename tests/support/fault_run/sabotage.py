@@ -5,6 +5,7 @@ from functools import partial, partialmethod
 from unittest.mock import patch
 
 from django_redis_indexer.db import journal
+from django_redis_indexer.db.identity import Identity
 from django_redis_indexer.engine.arrays import NO_ROWS
 from django_redis_indexer.engine.changes import Changes
 from django_redis_indexer.engine.listing import Listing
@@ -29,6 +30,8 @@ def without(mechanism):
         elif mechanism == "checking positions":
             unchecked = partialmethod(_advance_unchecked, CatchUp._advance)
             stack.enter_context(patch.object(CatchUp, "_advance", unchecked))
+        elif mechanism == "checking the run":
+            stack.enter_context(patch.object(Identity, "run", "any run"))
         elif mechanism == "hiding changed rows":
             stack.enter_context(patch.object(Changes, "hidden", NO_ROWS))
         elif mechanism == "updating postings":
