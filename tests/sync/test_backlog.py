@@ -11,8 +11,8 @@ from django_redis_indexer.query import behind
 from django_redis_indexer.query.sql import in_python
 from django_redis_indexer.signals import fallback_used
 from django_redis_indexer.sync import catchup, health
-from tests.support.league import behind_its_back, expire_verification
-from tests.support.marks import needs_redis_server, slow
+from tests.support.league import behind_its_back, expire_verification, handle
+from tests.support.marks import needs_redis_server, slow, vendor
 from tests.support.work import committing, rows_read
 from tests.support.writes import answered_by, rebuild
 
@@ -110,3 +110,24 @@ def test_with_no_fallback_it_raises(items, configure):
     configure(FALLBACK=False)
     with pytest.raises(IndexUnavailable, match="large change"):
         list(items.redis_objects.search("harbour")[:10])
+
+
+@vendor("postgresql")
+def test_a_catch_up_in_the_middle_of_a_search_by_a_transaction_that_wrote(items, monkeypatch):
+    """Redis then no longer counts the rows that the search is about to take out of its counts."""
+
+    def collect_after_a_catch_up(*args):
+        health.recover(handle(items), lasting=False)
+        return collect(*args)
+
+    collect = in_python.collect
+    monkeypatch.setattr(in_python, "collect", collect_after_a_catch_up)
+    monkeypatch.setattr(in_python, "MAX_OTHERS", 2 * ROWS)
+    with behind_its_back():
+        items.objects.filter(price__gte=100).delete()
+    ours, theirs = both(items)
+    with transaction.atomic():
+        items.objects.filter(price=33).update(price=34)
+        found = list(ours)
+        assert found == list(theirs)
+    assert all(item.search_rank > 0 for item in found)

@@ -61,11 +61,18 @@ class _Ids(Collector[Found, Found]):
     def __init__(self, by: Score | Cell | None, id_cell: Cell) -> None:
         self.by, self.scores = by, [by] if isinstance(by, Score) else []
         self.cells = [id_cell, by] if isinstance(by, Cell) else [id_cell]
-        self.correction: Sequence[int] = ()  # To the statistics, for the rows that Redis lacks.
+        # The statistics of the changed rows, as Redis held them and as the database does.
+        self.correction: tuple[Sequence[int], Sequence[int]] | None = None
 
     def use(self, statistics: Statistics) -> None:
-        more = [self.correction] if self.correction else []
-        super().use({score: added_up([own, *more]) for score, own in statistics.items()})
+        super().use({score: self._corrected(own) for score, own in statistics.items()})
+
+    def _corrected(self, statistics: Sequence[int]) -> Sequence[int]:
+        if not self.correction:
+            return statistics
+        held, current = self.correction
+        # A catch-up may have taken the held rows out since, and no count may be negative.
+        return added_up([[max(0, rest) for rest in map(sub, statistics, held)], current])
 
     def collect(self, segment: Segment, matches: Matches) -> Steps[Found]:
         found: Found = {}
@@ -275,7 +282,7 @@ class KeyList:
                 each for ids in batches(changed, BATCH) for each in generation.records(ids).values()
             ]
             old = self._statistics(score, [each.split(END) for each in reader.checked(held)])
-            self.ids.correction = list(map(sub, self._statistics(score, current), old))
+            self.ids.correction = old, self._statistics(score, current)
         found = yield from collect(reader, Plan(spec.schema, filters), self.ids)
         for row_id in changed:
             found.pop(row_id, None)
@@ -324,7 +331,7 @@ class KeyList:
             current = self._load(ids)
             matching += self._matching(current)
             statistics += [self._statistics(score, current)] if score else []
-        self.ids.correction = ()
+        self.ids.correction = None
         self.ids.use(dict.fromkeys(self.ids.scores, added_up(statistics)))
         return self._found_in(matching)
 
