@@ -1,6 +1,7 @@
 """FAULT_RUN_WRITES, _FAULTS, _WRITERS and _SEED make these runs longer, busier or different."""
 
 import os
+import random
 from contextlib import ExitStack
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from tests.apps.league.models import Player
 from tests.support import backends
 from tests.support.fault_run import faults, hosting_faults, sabotage
-from tests.support.fault_run.actors import WRITERS
+from tests.support.fault_run.actors import IS_LONG, WRITERS
 from tests.support.fault_run.hosting import HostedDatabase
 from tests.support.fault_run.journal import shortened_on_sqlite
 from tests.support.fault_run.questions import with_words
@@ -21,7 +22,7 @@ WRITES, FAULTS, SEED = (
     int(os.environ.get(f"FAULT_RUN_{name}", 0)) for name in ("WRITES", "FAULTS", "SEED")
 )
 POOL_SIZE = 2 + WRITERS // 2  # Fewer than the actors, of whom six are readers.
-SAMPLE = 7  # The kinds of fault in a short run, except on PostgreSQL, where it has them all.
+SAMPLE = 6  # A short run has so many of the common faults. On PostgreSQL it has all the others.
 
 
 @pytest.fixture
@@ -49,9 +50,8 @@ def start(build, settings, spawn, tmp_path, database_server):
 @pytest.fixture
 def survive(start, capsys):
     def survive(redis, kinds, partitions=1):
-        few = len(kinds) if backends.DATABASE == "postgresql" else min(SAMPLE, len(kinds))
-        run = start(redis, partitions).go(kinds, FAULTS or few, WRITES)
-        if WRITES or FAULTS:
+        run = start(redis, partitions).go(kinds, FAULTS or len(kinds), WRITES)
+        if IS_LONG:
             with capsys.disabled():
                 print(f"\n{run}")
         assert not run.problems, str(run)
@@ -62,7 +62,12 @@ def survive(start, capsys):
 
 
 def test_one_server(endpoint, survive):
-    survive(endpoint, faults.ON_ONE_SERVER)
+    common = faults.ON_ANY_DATABASE
+    if not IS_LONG:
+        sample = random.Random(SEED).sample(common, SAMPLE)
+        others = [fault for fault in common if fault not in sample]
+        common = others if backends.DATABASE == "postgresql" else sample
+    survive(endpoint, [*common, *faults.ON_THIS_DATABASE])
 
 
 @once
@@ -96,10 +101,9 @@ def test_the_run_fails_without(endpoint, start, mechanism, fault):
 
 
 @vendor("postgresql")
-@pytest.mark.parametrize("fault", [hosting_faults.copy_database])
-def test_the_run_fails_if_any_run_of_the_database_may_use_the_keys(redis_server, start, fault):
+def test_the_run_fails_if_any_run_of_the_database_may_use_the_keys(redis_server, start):
     with sabotage.without(mechanism := "checking the run"):
-        run = start(redis_server, without=mechanism).go([fault], faults=3, writes=0)
+        run = start(redis_server, without=mechanism).go([hosting_faults.copy_database], 3, writes=0)
     assert any(problem.startswith("wrong answer") for problem in run.problems), str(run)
 
 

@@ -161,9 +161,9 @@ def test_callproc():
 
 @vendor("postgresql")
 def test_a_composed_statement():
-    from psycopg.sql import SQL, Identifier
+    from django.db.backends.postgresql.psycopg_any import sql
 
-    run_sql(SQL("UPDATE {} SET year = 1").format(Identifier("music_musician")))
+    run_sql(sql.SQL("UPDATE {} SET year = 1").format(sql.Identifier("music_musician")))
     assert_synced(Musician)
 
 

@@ -18,7 +18,7 @@ from django_redis_indexer.db.rows import Loader
 from django_redis_indexer.engine.snapshot import Snapshot
 from django_redis_indexer.query.sql import in_python
 from django_redis_indexer.signals import fallback_used, query_executed
-from django_redis_indexer.sync import chores, freshness
+from django_redis_indexer.sync import chores, freshness, ownership
 from tests.apps.league.models import Player
 from tests.support.fault_run import journal, pauses, sabotage, trap
 from tests.support.fault_run.hosting import Address
@@ -37,6 +37,7 @@ from tests.support.fault_run.releases import RELEASES
 from tests.support.tunings import TUNINGS
 
 WRITERS, HOT_ROWS = int(os.environ.get("FAULT_RUN_WRITERS", 4)), 4
+IS_LONG = bool(os.environ.keys() & {"FAULT_RUN_WRITES", "FAULT_RUN_FAULTS"})
 RISE = F("score") + 1
 _outcome = ContextVar("outcome")  # Of the read that this thread or task is making.
 
@@ -106,6 +107,8 @@ def act(seat, chance, directory, goes_on):
 
     journal.shorten()
     chores.AUDIT_ROWS = 2  # As in a large table, the audit must not be what mends every row.
+    if not IS_LONG:  # Or each new run of the database would take three seconds.
+        ownership.SILENT_SECONDS = 0.3
     trap.install(directory, seat.role, goes_on)
     group = pauses.WRITING if seat.role == "writer" or seat.edits else pauses.READING
     who = {"actor": str(seat), "release": seat.release}

@@ -196,18 +196,21 @@ def force_failover(run):
         run.redis.wait_for_replica()
 
 
-ONLY_ON_POSTGRESQL = [
-    *(hosting_faults.restart_database, hosting_faults.crash_and_move_database),
-    *(hosting_faults.fail_over_database, hosting_faults.copy_database),
-    database.write_as_a_replica,
-]
-ON_ONE_SERVER = [
-    *(kill_writer, kill_lease_holder, rebuild, deploy, pause_writes),
+ON_ANY_DATABASE = [
+    *(kill_writer, kill_lease_holder, rebuild, deploy),
     *(hang, fill, refuse_writes, flush, fail_over, drop_idle_connections),
     *(restart_empty, restart_cleanly, restart_from_snapshot, restart_during_catch_up),
     *(crowd.large_write_by_orm, crowd.large_write_by_another_program, database.empty_journal),
-    *([database.restore_table] if backends.DATABASE != "mysql" else []),
-    *(ONLY_ON_POSTGRESQL if backends.DATABASE == "postgresql" else []),
 ]
+# Those that only some databases have, or that take another path on each.
+ON_THIS_DATABASE = {
+    "sqlite": [pause_writes, database.restore_table],
+    "mysql": [pause_writes],
+    "postgresql": [
+        *(pause_writes, database.restore_table, database.write_as_a_replica),
+        *(hosting_faults.restart_database, hosting_faults.crash_and_move_database),
+        *(hosting_faults.fail_over_database, hosting_faults.copy_database),
+    ],
+}[backends.DATABASE]
 ON_A_CLUSTER = [kill_writer, rebuild, migrate_slot, kill_cluster_master]
 UNDER_SENTINEL = [kill_writer, rebuild, force_failover]
