@@ -117,7 +117,8 @@ def converts_late(field: Any) -> bool:
 
 def converted_late(field: Any, prepared: Any) -> Any:
     value = field.get_db_prep_value(prepared, connection, prepared=True)
-    return getattr(value, "obj", value)  # A driver's wrapper around bytes.
+    # psycopg and psycopg2 each have a wrapper around bytes.
+    return getattr(value, "obj", getattr(value, "adapted", value))
 
 
 def split_path(model: type[Model], name: str) -> tuple[list[Any], list[str]]:

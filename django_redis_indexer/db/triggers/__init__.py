@@ -135,6 +135,6 @@ def _persist(
             code = error_code(error)
             if code not in vendor.BUSY or time.monotonic() > deadline:
                 busy = "A long transaction is using the table." if code in vendor.BUSY else hint
-                text = f"Could not {aim}: {error}. {vendor.HINTS.get(code, busy)}"
+                text = f"Could not {aim}: {str(error).strip()}. {vendor.HINTS.get(code, busy)}"
                 raise IndexUnavailable(text.rstrip()) from error
             time.sleep(0.02 if connection.vendor == "mysql" else 0.3)
