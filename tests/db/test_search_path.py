@@ -78,14 +78,14 @@ def lazily():
 
     def _cursor(name=None):
         cursor = usual(name)
-        own.connection.execute("SET search_path = two, public")
+        own.connection.cursor().execute("SET search_path = two, public")
         return cursor
 
     try:
         with patch.object(own, "_cursor", _cursor):
             yield
     finally:
-        own.connection.execute("RESET search_path")
+        own.connection.cursor().execute("RESET search_path")
 
 
 WAYS = {

@@ -14,7 +14,7 @@ from django.db.models.functions import Lower
 
 from django_redis_indexer import LexIndex, RedisManager, ScoreIndex, SetIndex
 from django_redis_indexer.testing import assert_index_matches
-from tests.support.fields import CentsField, Code, CodeField, Colour, Plain, Size
+from tests.support.fields import CentsField, Code, CodeField, Colour, Plain, Size, with_bytes
 from tests.support.fixtures import no_sql_on
 from tests.support.marks import vendor
 from tests.support.scratch import (  # noqa: F401
@@ -88,12 +88,12 @@ CASES = {
 def check_column(model, values):
     """``values`` are in order, and the model has rows for them and one for None."""
     rows = model.redis_objects
-    stored = {row.pk: row.value for row in model.objects.all()}
+    stored = {row.pk: with_bytes(row.value) for row in model.objects.all()}
     ordered = list(rows.order_by("value"))
-    assert [repr(row.value) for row in ordered] == [repr(stored[row.pk]) for row in ordered]
+    assert repr(with_bytes(column(ordered, "value"))) == repr([stored[row.pk] for row in ordered])
     assert list(rows.order_by("-value")) == ordered[::-1]
     pks = [row.pk for row in ordered]
-    plain = dict(model.objects.values_list("pk", "value"))
+    plain = dict(map(with_bytes, model.objects.values_list("pk", "value")))
     # A time that a zone has twice equals none in another zone.
     in_utc = [v.astimezone(UTC) if getattr(v, "tzinfo", None) else v for v in values]
     assert [plain[pk] for pk in pks] == [*in_utc, None]
@@ -103,9 +103,10 @@ def check_column(model, values):
             assert keys(rows.filter(**{f"value__{lookup}": value})) == expected, (lookup, value)
     assert keys(rows.filter(value__in=[values[0], values[-1]])) == sorted([pks[0], pks[-2]])
     assert keys(rows.exclude(value__range=(values[1], values[-1]))) == sorted([pks[0], pks[-1]])
-    assert dict(rows.values_list("pk", "value")) == plain
-    assert list(rows.facets("value")["value"].items()) == [(plain[pk], 1) for pk in pks]
-    assert rows.aggregate(a=Min("value"), z=Max("value"), n=Count("value", distinct=True)) == {
+    assert dict(map(with_bytes, rows.values_list("pk", "value"))) == plain
+    assert with_bytes([*rows.facets("value")["value"].items()]) == [(plain[pk], 1) for pk in pks]
+    found = rows.aggregate(a=Min("value"), z=Max("value"), n=Count("value", distinct=True))
+    assert dict(map(with_bytes, found.items())) == {
         "a": plain[pks[0]],
         "z": plain[pks[-2]],
         "n": len(values),
@@ -141,8 +142,10 @@ def test_fields_that_are_only_stored(create, serve):
     with no_sql_on(model):
         found, tuples = list(rows.order_by("pk")), list(rows.order_by("pk").values_list())
     for name in ("data", *fields):
-        assert repr(column(found, name)) == repr(column(model.objects.order_by("pk"), name))
-    assert repr(tuples) == repr(list(model.objects.order_by("pk").values_list()))
+        assert repr(column(found, name)) == repr(
+            with_bytes(column(model.objects.order_by("pk"), name))
+        )
+    assert repr(tuples) == repr(with_bytes([*model.objects.order_by("pk").values_list()]))
 
 
 def test_generated_fields(create, serve):

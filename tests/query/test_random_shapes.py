@@ -15,6 +15,7 @@ from django.db import models
 
 from django_redis_indexer import RedisManager, WordIndex
 from django_redis_indexer.testing import assert_index_matches
+from tests.support.fields import with_bytes
 from tests.support.fixtures import no_sql_on
 from tests.support.marks import slow
 from tests.support.scratch import Scratch, forget_models, keys, transactional_db  # noqa: F401
@@ -127,7 +128,7 @@ def assert_alike(found, expected):
     """By repr(), which tells 1 from True and from 1.0, and under which NaN equals itself."""
     for ours, theirs in zip(found, expected, strict=True):
         for name in theirs:
-            assert repr(ours[name]) == repr(theirs[name]), name
+            assert repr(with_bytes(ours[name])) == repr(with_bytes(theirs[name])), name
 
 
 @each_seed

@@ -22,7 +22,7 @@ from django_redis_indexer import (
     SetIndex,
     WordIndex,
 )
-from tests.support.fields import CentsField, Code, CodeField, Colour, Size
+from tests.support.fields import CentsField, Code, CodeField, Colour, Size, with_bytes
 from tests.support.scratch import Scratch, forget_models, transactional_db  # noqa: F401
 
 
@@ -174,7 +174,7 @@ def test_a_default_is_converted_as_in_the_orm(rows_of, answered, name):
                 rows.aggregate(x=function)
             continue
         for some in rows, rows.filter(pk=9):
-            found = some.aggregate(x=function)["x"]
+            found, expected = with_bytes((some.aggregate(x=function)["x"], expected))
             assert (found, type(found)) == (expected, type(expected)), function
             assert getattr(found, "tzinfo", None) == getattr(expected, "tzinfo", None)
     assert answered

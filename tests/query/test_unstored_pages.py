@@ -13,6 +13,7 @@ from django.test.utils import CaptureQueriesContext
 from django_redis_indexer import RedisManager, ScoreIndex
 from django_redis_indexer.sync.capture import tracker_of
 from tests.indexes.test_fields import CASES
+from tests.support.fields import with_bytes
 from tests.support.league import behind_its_back
 from tests.support.scratch import Scratch, forget_models, model_of, transactional_db  # noqa: F401
 from tests.support.work import at_once
@@ -21,11 +22,8 @@ pytestmark = pytest.mark.parametrize("source", ["redis"])
 
 
 def described(rows):
-    def plain(value):
-        return bytes(value) if isinstance(value, memoryview) else value
-
     names = [field.attname for field in rows[0]._meta.fields if field.attname in vars(rows[0])]
-    return [(type(r), r._state.db, *(repr(plain(getattr(r, n))) for n in names)) for r in rows]
+    return [(type(r), r._state.db, *(repr(with_bytes(getattr(r, n))) for n in names)) for r in rows]
 
 
 def assert_same(page, expected):

@@ -9,7 +9,7 @@ from django.db import models
 
 from django_redis_indexer import LexIndex, RedisManager, ScoreIndex, SetIndex, WordIndex
 from django_redis_indexer.testing import assert_index_matches
-from tests.support.fields import CentsField, Code, CodeField, PackedUUIDField
+from tests.support.fields import CentsField, Code, CodeField, PackedUUIDField, with_bytes
 from tests.support.scratch import Scratch, column, forget_models, model_of, transactional_db  # noqa: F401
 
 NOON = datetime(2021, 6, 1, 12, tzinfo=UTC)
@@ -68,16 +68,21 @@ def check_keys(model, serve, source, pks):
     add(pks[1::2])
     rows = serve(model, partitions=2)
     add(pks[::2])
-    assert column(rows.order_by("pk"), "pk") == pks
-    assert list(rows.filter(rank=0).order_by("-pk").values_list("pk", flat=True)) == pks[::-1]
-    assert column(rows.filter(pk__gt=pks[1]).order_by("pk"), "pk") == pks[2:]
-    assert column(rows.filter(pk__lte=pks[1]).order_by("pk"), "pk") == pks[:2]
-    assert column(rows.filter(pk__in=pks[::3]).order_by("pk"), "pk") == pks[::3]
+    assert with_bytes(column(rows.order_by("pk"), "pk")) == pks
+    assert (
+        with_bytes(list(rows.filter(rank=0).order_by("-pk").values_list("pk", flat=True)))
+        == pks[::-1]
+    )
+    assert with_bytes(column(rows.filter(pk__gt=pks[1]).order_by("pk"), "pk")) == pks[2:]
+    assert with_bytes(column(rows.filter(pk__lte=pks[1]).order_by("pk"), "pk")) == pks[:2]
+    assert with_bytes(column(rows.filter(pk__in=pks[::3]).order_by("pk"), "pk")) == pks[::3]
     assert [rows.get(pk=pk).note for pk in pks] == ["old"] * 4
-    assert list(rows.search("old").values_list("pk", "note")) == [(pk, "old") for pk in pks[::-1]]
+    assert with_bytes(list(rows.search("old").values_list("pk", "note"))) == [
+        (pk, "old") for pk in pks[::-1]
+    ]
     for pk in pks:
         assert model.objects.filter(pk=pk).update(text="new") == 1
-        assert rows.filter(text__contains_word="new").get().pk == pk
+        assert with_bytes(rows.filter(text__contains_word="new").get().pk) == pk
         assert rows.filter(text__contains_word="new").delete()[0] == 1
     assert not rows.exists()
     if source == "redis":

@@ -35,6 +35,13 @@ class CentsField(models.IntegerField):
         return None if value is None else int(value) * 100
 
 
+def with_bytes(value):
+    """psycopg2 loads bytes as a memoryview, which equals no bytes and shows only its address."""
+    if type(value) in (list, tuple):
+        return type(value)(map(with_bytes, value))
+    return bytes(value) if isinstance(value, memoryview) else value
+
+
 class PackedUUIDField(models.Field):
     """A UUID in 16 bytes, a common key on MySQL."""
 

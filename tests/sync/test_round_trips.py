@@ -61,6 +61,8 @@ def test_ten_models_first_and_after_a_pause(site, block):
         expire_verification(model)
     with trips() as later, block():
         assert read(every) == [[5, 4]] * 10
+    if own and connection.Database.__name__ == "psycopg2":
+        own += 2  # It has to make and undo the poll's savepoint in trips of their own.
     assert first[0] - own <= 25 and later[0] - own <= 12
 
 

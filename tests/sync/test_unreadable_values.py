@@ -33,8 +33,13 @@ def keys(rows):
     return sorted(rows.values_list("pk", flat=True))
 
 
+def beyond_python():
+    """psycopg2 loads 'infinity' as the last day that Python has."""
+    return "'10000-01-01'" if connection.Database.__name__ == "psycopg2" else "'infinity'"
+
+
 def bad_moment():
-    return "'infinity'" if connection.vendor == "postgresql" else "'2020-13-45 00:00:00'"
+    return beyond_python() if connection.vendor == "postgresql" else "'2020-13-45 00:00:00'"
 
 
 @pytest.fixture(params=["built first", "built afterwards"])
@@ -254,7 +259,7 @@ def test_an_unreadable_primary_key_is_refused_until_its_row_is_gone(scratch, con
     scratch.create()
     Day.objects.create(day=date(2020, 1, 1), body="keep")
     rebuild(Day)
-    bad = "'0000-00-00'" if connection.vendor == "mysql" else "'infinity'"
+    bad = "'0000-00-00'" if connection.vendor == "mysql" else beyond_python()
     run_sql(f"INSERT INTO music_day VALUES ({bad}, 'keep')")
     rows, refusal = Day.redis_objects, "A primary key of music.day cannot be read"
     with answered_by("sql"):
