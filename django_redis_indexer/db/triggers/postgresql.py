@@ -7,7 +7,7 @@ or inheritance tree. A trigger for each row takes these, and is otherwise idle.
 from collections.abc import Sequence
 
 from ...schema.sources import Watch
-from ..catalog import TABLES, Catalog, literal, text_array
+from ..catalog import TABLES, Catalog, literal
 from ..connections import Connection, execute
 from ..tables import JOURNAL, LASTVAL
 from .base import CatalogFacts, Installed, Trigger
@@ -141,10 +141,15 @@ def _statement_keys(connection: Connection, watch: Watch, verb: str) -> str:
     return _KEYS.format(" UNION ALL ".join(ages)) if _AGES[verb] else "SELECT '*'"
 
 
+def _array(names: Sequence[str]) -> str:
+    """It has no cast, so that a trigger which an upgrade keeps is the same as a new one."""
+    return f"ARRAY[{', '.join(map(literal, names))}]"
+
+
 def _row_keys(watch: Watch) -> str:
     values = ", ".join(f"r -> {literal(key)}" for key in watch.keys)
     return (
-        f"SELECT DISTINCT CASE WHEN r ?& {text_array(watch.keys)} "
+        f"SELECT DISTINCT CASE WHEN r ?& {_array(watch.keys)} "
         f"THEN jsonb_build_array({values})::text ELSE '*' END "
         "FROM unnest(ARRAY[was, now]) r WHERE r IS NOT NULL"
     )
@@ -156,7 +161,7 @@ def create(connection: Connection, trigger: Trigger) -> list[str]:
     where = "SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = %s::regclass"
     ((schema,),) = execute(connection, where, [JOURNAL])
     body = _BODY.format(
-        first=_ROW_KEYS.format(columns=text_array(watch.columns)) if by_row else "",
+        first=_ROW_KEYS.format(columns=_array(watch.columns)) if by_row else "",
         journal=f"{schema}.{JOURNAL}",
         journal_name=literal(f"{schema}.{JOURNAL}"),
         spare=literal(f"{schema}.{LASTVAL}"),
