@@ -22,7 +22,7 @@ WRITES, FAULTS, SEED = (
     int(os.environ.get(f"FAULT_RUN_{name}", 0)) for name in ("WRITES", "FAULTS", "SEED")
 )
 POOL_SIZE = 2 + WRITERS // 2  # Fewer than the actors, of whom six are readers.
-SAMPLE = 6  # A short run has so many of the common faults. On PostgreSQL it has all the others.
+SAMPLE = 7  # A short run has so many of the common faults. On PostgreSQL it has all the others.
 
 
 @pytest.fixture
@@ -86,7 +86,7 @@ def test_sentinel(survive):
 @pytest.mark.parametrize(
     ("mechanism", "fault"),
     [
-        ("watch", faults.kill_writer),
+        ("watch", faults.stall_writer),
         ("journal", faults.refuse_writes),
         ("checking positions", faults.restart_during_catch_up),
     ],

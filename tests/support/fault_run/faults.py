@@ -36,6 +36,17 @@ def kill_lease_holder(run):
         run.tell_nursery("kill", pid)
 
 
+def stall_writer(run):
+    """It goes on with an old row, once others have synced a newer one and moved the position."""
+    if not run.was_settled:
+        run.settle()
+    with trap.syncing_writer(run.directory):
+        database.raise_scores()
+        time.sleep(1.5)  # The row is then no longer hot, so no write will cover up the harm.
+        live_generation().invalidate()
+        run.wait_for_searches(run.release)
+
+
 def rebuild(run):
     call_command("redis_index", "rebuild", "league.Player", verbosity=0)
 
@@ -144,7 +155,7 @@ def restart_during_catch_up(run):
 
 
 def _crash(run):
-    with run.redis_is(UNREACHABLE):
+    with run.redis_is(UNREACHABLE), run.rewinding_redis():
         run.redis.master.stop()
         run.redis.master.start()
 
@@ -157,7 +168,7 @@ def fail_over(run):
         endpoint.cut_replication()
         database.raise_scores()
         run.outage()
-        with run.redis_is(UNREACHABLE):
+        with run.redis_is(UNREACHABLE), run.rewinding_redis():
             endpoint.switch()
             if dies:
                 endpoint.spare.stop()
@@ -192,12 +203,12 @@ def force_failover(run):
     with run.redis_is(UNREACHABLE):
         run.redis.failover()
     run.outage()  # The old master still acknowledges writes.
-    with run.redis_is(UNREACHABLE):
+    with run.redis_is(UNREACHABLE), run.rewinding_redis():
         run.redis.wait_for_replica()
 
 
 ON_ANY_DATABASE = [
-    *(kill_writer, kill_lease_holder, rebuild, deploy),
+    *(kill_writer, stall_writer, kill_lease_holder, rebuild, deploy),
     *(hang, fill, refuse_writes, flush, fail_over, drop_idle_connections),
     *(restart_empty, restart_cleanly, restart_from_snapshot, restart_during_catch_up),
     *(crowd.large_write_by_orm, crowd.large_write_by_another_program, database.empty_journal),

@@ -54,6 +54,7 @@ class Judge:
         self.slowest_write = self.slowest_read = self.stalest_read = 0
         self.fault = "none"  # The latest, for the text of a problem.
         self.offsets = Counter()
+        self.rewound = Window("", -inf, -inf)  # When Redis last went back to an earlier state.
         # For ARRIVING and LOST: by when no row had it any more, and when the ORM's write returned.
         self.gone_at, self.synced_at = {}, {}
 
@@ -108,7 +109,7 @@ class Judge:
             self.searches[release] += outcome["search"]
             self.slowest_read = max(self.slowest_read, took)
             if outcome["rows"]:
-                self._judge_age(actor, started, outcome["rows"], behind)
+                self._judge_age(actor, started, took, outcome["rows"], behind)
             if "crowd" in outcome:
                 self._judge_crowd(actor, started, outcome["crowd"], behind)
 
@@ -131,13 +132,15 @@ class Judge:
         lost_at = self.gone_at.get(LOST, -inf) if score >= LOST else inf
         return min(lost_at, self.history.outdated_at(pk, score))
 
-    def _judge_age(self, actor, started, rows, behind):
+    def _judge_age(self, actor, started, took, rows, behind):
         scores = {row[1]: row[0] for row in rows}
         # A row that is not on a page of the best was taken to be no better than the last one.
         # While the index is behind, a row that has changed may be missing instead.
         if not behind:
             scores = dict.fromkeys(range(1, ROWS + 1), rows[-1][0]) | scores
         since, pk = min((self._outdated_at(pk, score), pk) for pk, score in scores.items())
+        if not behind and self.rewound.start <= started + took:
+            since = max(since, self.rewound.end)
         self.stalest_read = max(self.stalest_read, age := started - since)
         if age > (0 if behind else PROMISE_SECONDS):
             self.complain(f"stale read by {actor}: row {pk} was {age:.1f} s old ({behind=})")

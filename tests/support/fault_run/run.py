@@ -119,6 +119,14 @@ class Run:
         window.end = time.monotonic() + grace
 
     @contextmanager
+    def rewinding_redis(self):
+        """Redis loses writes in the block. The two seconds for those begin when it ends."""
+        self.judge.read_logs(self.actors)
+        self.judge.rewound = window = Window("rewound", time.monotonic())
+        yield
+        window.end = time.monotonic()
+
+    @contextmanager
     def database_is_down(self):
         """Any step may fail during the block. Afterwards the database may lack its last writes."""
         join_recovery()

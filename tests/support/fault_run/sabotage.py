@@ -20,7 +20,8 @@ written = []  # The keys of the write that is being made.
 def without(mechanism):
     with ExitStack() as stack:
         if mechanism == "watch":
-            stack.enter_context(patch.object(Session, "call", _call_without_watch))
+            sending = partialmethod(_send_without_watch, Session.send)
+            stack.enter_context(patch.object(Session, "send", sending))
         elif mechanism == "journal":
             stack.enter_context(
                 patch.object(journal, "read", partial(_read_no_events, journal.read))
@@ -39,9 +40,8 @@ def without(mechanism):
         yield
 
 
-def _call_without_watch(session, commands):
-    session.send([("PING",) if command[0] == "WATCH" else command for command in commands])
-    return session.receive()
+def _send_without_watch(session, send, commands):
+    send(session, [("PING",) if command[0] == "WATCH" else command for command in commands])
 
 
 def _read_no_events(read, *args):
