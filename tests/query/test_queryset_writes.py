@@ -12,7 +12,6 @@ from tests.apps.bookshop.models import Author, Book
 from tests.apps.bookshop.stock import ORIGIN, book, keys, restock, shop, transactional_db  # noqa: F401
 from tests.support.fixtures import no_sql_on
 from tests.support.marks import vendor
-from tests.support.writes import answered_by
 
 pytestmark = pytest.mark.usefixtures("restock")
 R = Book.redis_objects
@@ -54,7 +53,7 @@ def test_update_and_delete(choice):
     assert all(row.pages > 1000 for row in rows)
     assert rows.delete()[1].get("bookshop.Book", 0) == len(chosen)
     assert list(rows) == []
-    with answered_by("redis"):  # It may first catch up, which reads the rows that were written.
+    with no_sql_on(Book, may_catch_up=True):
         assert keys(R.order_by("pk")) == [n for n in EVERY if n not in chosen]
 
 

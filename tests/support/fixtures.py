@@ -4,6 +4,7 @@ import json
 import re
 from contextlib import ExitStack, contextmanager, suppress
 from io import StringIO
+from unittest.mock import patch
 
 import pytest
 from django.core.management import call_command
@@ -15,6 +16,7 @@ from django_redis_indexer.db import journal
 from django_redis_indexer.exceptions import IndexUnavailable
 from django_redis_indexer.maintenance import lifecycle
 from django_redis_indexer.sync import handle
+from django_redis_indexer.sync.catchup import CatchUp
 
 
 def join_recovery():
@@ -53,9 +55,25 @@ def build(transactional_db, monkeypatch):
 
 
 @contextmanager
-def no_sql_on(model):
-    """Fail if the block reads the model's table."""
+def no_sql_on(model, may_catch_up=False):
+    """Fail if the block reads the model's table.
+
+    After a write, whichever read next finds its second of trust over has to catch up.
+    """
+    run = CatchUp.run
+
+    def run_unlogged(work, *args):
+        log = work.connection.queries_log
+        before = len(log)
+        try:
+            run(work, *args)
+        finally:
+            while len(log) > before:
+                log.pop()
+
     with ExitStack() as stack:
+        if may_catch_up:
+            stack.enter_context(patch.object(CatchUp, "run", run_unlogged))
         opened = connections.all(initialized_only=True)
         used = [connection for connection in opened if connection.connection is not None]
         logs = [stack.enter_context(CaptureQueriesContext(connection)) for connection in used]

@@ -324,7 +324,7 @@ class World:
         rows, expected = self.ordered(*self.filtered())
         window = self.window()
         story = f"{self.story}[{window}]"
-        with no_sql_on(Item):
+        with no_sql_on(Item, may_catch_up=True):
             found = list(rows[window])
             assert found == expected[window], story
             assert rows.count() == len(expected), story
@@ -334,7 +334,7 @@ class World:
 
     def check_unordered(self):
         rows, expected = self.filtered()
-        with no_sql_on(Item):
+        with no_sql_on(Item, may_catch_up=True):
             found, window = list(rows.all()), self.window()
             assert Counter(found) == Counter(expected), self.story
             assert list(rows[window]) == found[window], self.story
@@ -369,7 +369,7 @@ class World:
             assert found == totals, self.story
             assert not stock or math.isclose(average, sum(stock) / len(stock), abs_tol=1e-3)
 
-        with no_sql_on(Item):
+        with no_sql_on(Item, may_catch_up=True):
             check()
         with transaction.atomic():  # After a write, SQL answers.
             Item.objects.filter(pk=0).update(stock=0)
@@ -398,7 +398,7 @@ class World:
             )
         ]
         story, window = (text, self.story), self.window()
-        with no_sql_on(Item):
+        with no_sql_on(Item, may_catch_up=True):
             found = list(rows.search(text))
             assert Counter(found) == Counter(expected), story
             ranks = [(item.search_rank, item.pk) for item in found]
