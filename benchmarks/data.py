@@ -90,7 +90,7 @@ words = cache(analysis.analyze)
 @cache
 def indexed_words(text):
     """The words and their aliases, such as wifi for Wi-Fi."""
-    plain, aliases = analysis.read(text, analysis.analyze)
+    plain, aliases, *_ = analysis.read(text, analysis.analyze)
     return [*plain, *(word for *_, word in aliases)]
 
 

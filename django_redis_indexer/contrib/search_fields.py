@@ -5,7 +5,8 @@ from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 
-from ..indexes.words.ranking import Search, Searchable
+from ..indexes.words.ranking import Search
+from ..indexes.words.wording import Searchable
 from ..query.compat import choices, queries
 from ..query.translate import is_about
 from ..schema.binding import Schema

@@ -176,7 +176,7 @@ class Faceting(Evaluation):
         # Finding the choices takes a Query, which is slow to build. Mostly they all have rows.
         tests = (t for t in And(spec.filters).walk() if type(t) is Between and t.cell is cell)
         all_listed = (
-            self.lazy
+            self.queryset._redis_lazy
             and not (facet.limit and len(counts) > facet.limit)
             and all(low in counts for test in tests for low, _ in test.ranges)
         )
@@ -205,7 +205,7 @@ class Faceting(Evaluation):
 
     @cached_property
     def _clauses(self) -> list[Clause]:
-        if self.lazy and not self.queryset._redis_chosen:
+        if self.queryset._redis_lazy and not self.queryset._redis_chosen:
             return []
         return where_tree.conjuncts(self.queryset.all().query)  # Of a copy, so that it stays lazy.
 

@@ -20,8 +20,9 @@ from ..db.rows import condition_of
 from ..engine.filters import NOTHING, Filter
 from ..engine.scores import Score, SortKey
 from ..exceptions import NotIndexed
-from ..indexes.words.ranking import Options, Search
+from ..indexes.words.ranking import Search
 from ..indexes.words.suggestions import suggestion
+from ..indexes.words.wording import Options
 from ..schema.binding import Schema
 from ..storage.steps import arun, run
 from .advice import advise_distance, advise_search

@@ -1,6 +1,6 @@
 """The forms of numbers and small words that match, though they are written otherwise.
 
-All of this works on folded text. A row that needs a derived form ranks after those that do not.
+All of this works on folded text. A derived form earns less than the text as it was typed.
 """
 
 import re
@@ -20,7 +20,8 @@ _GROUPS = re.compile(
     rf"(?:(?:(?<=\+\d)|(?<=0)(?=\d))\d*+(?:(?:\.|{_GAP})\d++)+|\d*+(?:{_GAP}\d++(?![.,:]\d))+)"
 )
 _DIGITS = re.compile(r"\d+")
-_ZEROS = re.compile(r"0(?<!\d0)(?<!\d[.,]0)0*(?=\d)")  # Not those of 1.05 or 1,000.
+# Not those of 1.05 or 1,000, but that of the month in 5.03.2024.
+_ZEROS = re.compile(r"0(?<!\d0)(?:(?<!\d[.,]0)0*(?=\d)|(?<=\.0)(?=\d\.\d))")
 _AMPERSAND = re.compile(r"&(?<!&&)(?!&)")
 # The words that French, Italian and Catalan elide before a vowel, and the v of v1.2.
 _OPTIONAL = re.compile(

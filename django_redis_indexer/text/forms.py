@@ -1,5 +1,6 @@
 """The marks that folding drops from a word, and that someone may have typed on purpose."""
 
+import re
 import unicodedata
 
 import regex
@@ -7,22 +8,22 @@ import regex
 from .analysis import MAX_WORD_LENGTH
 from .folding import fold
 
+_SIGN = re.compile("[@#＠＃]")
+_TAG = regex.compile(r"(?<![\w@#&])([@#＠＃])(\w++)")
 # Scripts with no spaces have no words here, and their variants are not accents.
-_WORD = regex.compile(r"((?<![\w@#&])[@#])?([\p{M}\w&&[\x00-\u0dff\u1dc0-\u1fff]]++)", regex.V1)
+_WORD = regex.compile(r"[\w&&[\x00-\u0dff\u1dc0-\u1fff]]++", regex.V1)
 
 
 def marked_forms(text: str) -> tuple[list[str], list[str]]:
     """Return the words that have accents, and those that follow @ or #, with that sign."""
     accented, tagged = list[str](), list[str]()
-    if text.isascii() and "@" not in text and "#" not in text:
-        return accented, tagged
-    for chunk in text.split():
-        if chunk.isascii() and "@" not in chunk and "#" not in chunk:
-            continue
-        for sign, word in _WORD.findall(chunk):
-            if len(word) <= MAX_WORD_LENGTH:
-                word = unicodedata.normalize("NFC", word.casefold())
-                folded = word if word.isascii() else fold(word)
-                accented += [word] * (folded != word)
-                tagged += [sign + folded] * bool(sign)
+    for chunk in () if text.isascii() else text.split():
+        for word in () if chunk.isascii() else _WORD.findall(chunk):
+            if not word.isascii() and len(word) <= MAX_WORD_LENGTH:
+                # Not casefold(), which would drop the difference between Maße and Masse.
+                word = unicodedata.normalize("NFC", word.lower().replace("ς", "σ"))
+                accented += [word] * (fold(word) != word)
+    for sign, word in _TAG.findall(text) if _SIGN.search(text) else ():
+        if len(word) <= MAX_WORD_LENGTH:
+            tagged.append(fold(sign) + fold(word.lower()))
     return accented, tagged

@@ -155,7 +155,8 @@ class Language:
     def _form(self, term: Term, written: Spellings) -> Form | None:
         accented, tagged = marked_forms(term.text) if self.stem else ((), ())
         marked = tuple(map(starting_with if term.prefix else equal_to, (*accented, *tagged)))
-        spellings = tuple(map(whole, written)) if self.stems and not term.prefix else ()
+        ways = (begun(words) if term.prefix else [whole(words)] for words in written)
+        spellings = tuple(pattern for own in ways for pattern in own) if self.stems else ()
         return Form(spellings, marked) if spellings or marked else None
 
     def _exact(self, spellings: Spellings, term: Term, form: Form | None) -> Meaning:

@@ -44,25 +44,29 @@ class Token(NamedTuple):
 
 _OR = Term("OR", False, False)
 _EDGE = SearchClause((), False)
-_QUOTES = '"“”„‟⹂«»‹›＂「」『』｢｣﹁﹂﹃﹄〝〞〟《》〈〉❝❞'
-_OPERATOR = re.compile(f"[-*()‘‚‛{_QUOTES}]|OR")
+_QUOTES = '"“”„‟⹂«»‹›＂「」『』｢｣﹁﹂﹃﹄〝〞〟《》〈〉❝❞״'
+_OPERATOR = re.compile(f"[-*()（）‘‚‛{_QUOTES}]|OR")
 _TOKEN = regex.compile(
     rf"""
-    (?P<minus> (?<![^\s(]) - (?!-) )?+
+    (?P<minus> (?<![^\s(]) \p{{Cf}}*+ - (?!-) )?+
     (?: (?P<parenthesis> \) | \( (?! [^\s()]*+ \) (?!OR\b) \w ) )  # But (s)he is a word.
       | [{_QUOTES}] (?P<phrase> [^{_QUOTES}]* ) [{_QUOTES}]? (?P<star> \** )
       # These are also apostrophes, unless there are two and neither is inside a word.
       | [‘‚‛] (?P<phrase> [^‘’‚‛] .*? ) [‘’‛] (?! [\p{{LC}}\d] ) (?P<star> \** )
       | (?P<word> OR (?=[(‘‚‛])
-          | (?: \( [^\s(){_QUOTES}]*+ \) | [^\s){_QUOTES}] )++
-          # A last quote that follows a word opens no phrase: it is the inch sign in 5" nail.
+          | (?: \( [^\s(){_QUOTES}]*+ \) | [^\s){_QUOTES}]
+              # The inch sign in 5" nail, and the sign of a Hebrew abbreviation.
+              | (?<=\d) ["“”＂] | (?<=\p{{Hebrew}}) ["״] (?=\p{{Hebrew}})
+            )++
+          # A last quote that follows a word opens no phrase.
           (?: ["“”＂] (?! [^{_QUOTES}]* [{_QUOTES}] ) [^\s)]* )?
         )
     )
     """,
     regex.VERBOSE | regex.DOTALL,
 )
-_CHUNK, _NUMBER = re.compile(r"\S+"), re.compile(r"[-+(]*\d[-+()./\d ]*")
+_CHUNK, _WIDE_PARENTHESES = re.compile(r"\S+"), str.maketrans("（）", "()")
+_NUMBER = re.compile(r"(?:[^\w&]*+\d)++[^\w&]*|/")  # As in (030) / 123.
 
 
 def parse(text: str, typing: bool = False) -> list[SearchClause]:
@@ -111,7 +115,7 @@ def tokens(text: str) -> Iterator[Token]:
         return
     # For each open parenthesis, whether it is negated, or None if a word has it, as in f(a, b).
     opened: list[bool | None] = []
-    for found in _TOKEN.finditer(text):
+    for found in _TOKEN.finditer(text.translate(_WIDE_PARENTHESES)):
         minus, word = bool(found["minus"]), found["word"] or ""
         value: Term | str = found["parenthesis"]
         if value == "(":

@@ -32,12 +32,22 @@ PLAIN = [
     ("pier", "Pier", "Pier pier"),
     ("wifi router", "A small Wi-Fi router", "A router, small Wi-Fi"),
     ("salt and pepper", "Buy salt & pepper", "Buy pepper & salt"),
+    ("tom and jerry", "Tom & Jerry", "Jerry Lewis met Tom Hanks and left early"),
+    ("fish & chips", "Fish and chips", "Chips and fish"),
+    ("spiderman", "Spider-Man", "Spiderman toys"),
+    ("ps5", "PS5", "PS5 PS5"),
+    ("(pink OR blue) hats", "Buy pink hats now", "Buy hats pink now"),
+    ("sofa OR couch", "Sofa", "Old sofa sofa"),
+    ("#東京", "写真 #東京 です", "写真 東京 です"),
+    ("#tokyo", "My ＃tokyo trip", "My tokyo trip"),
+    ("Maße", "Die Maße hier", "Die Masse hier"),
     ("red fox", f"a{LONG} red fox", f"a red{LONG} fox"),
     ("grey wolf", f"a{LONG * 30} grey wolf", f"a grey{LONG * 30} wolf"),
 ]
 STEMMED = [
     ("animation", "Animation for beginners", "Animals"),
     ("connection", "A note on the connection", "Connected"),
+    ("glasses", "New glasses here", "Glass"),
     ("running shoes", "Two running shoes", "Shoes for running"),
 ]
 
@@ -52,7 +62,8 @@ def test_the_first_hit(rows_of, monkeypatch, tuning, cases, language):
     for query, best, other in cases:
         for options in ({}, {"match": "most"}, {"fuzzy": True, "prefix": True}):
             found = rows.search(query, **options)
-            if not (language and options):
+            # Where any word will do, another ending earns nearly as much.
+            if not (language and options == {"match": "most"} and " " in query):
                 assert column(found[:1]) == [best], (query, options)
             assert {best, other} <= set(column(found.all())) or query == "salt and pepper"
 
@@ -63,6 +74,43 @@ def test_autocomplete_puts_a_fields_start_first(rows_of):
     assert column(rows.filter(value__autocomplete="lakes")[:3]) == [names[n] for n in (3, 2, 1)]
     assert column(rows.filter(value__autocomplete="road to l")[:1]) == [names[4]]
     assert column(rows.filter(value__autocomplete="lakeside ro")) == [names[0], names[4]]
+
+
+@pytest.mark.parametrize(
+    ("typed", "names"),
+    [
+        ("spiderman", ["Spider-Man 2", "Spider-Man"]),
+        ("spider-man", ["Spiderman toys", "Spiderman"]),
+    ],
+)
+def test_autocomplete_knows_a_whole_field_in_any_spelling(rows_of, typed, names):
+    rows = rows_of(models.TextField(), names, AutocompleteIndex("value"))
+    assert column(rows.filter(value__autocomplete=typed)) == names[::-1]
+
+
+def test_a_rare_derived_form_beats_a_filler_word(rows_of):
+    texts = ["RTX 4070 review", *["food for cats"] * 20, *FILLER]
+    rows = rows_of(models.TextField(), texts, WordIndex("value"))
+    assert column(rows.search("driver for rtx4070", match="most")[:1]) == texts[:1]
+
+
+def test_text_as_people_paste_it(rows_of):
+    cases = {
+        "\u202a415 555 0132\u202c": "4155550132",
+        "415 555–0132?": "4155550132",
+        "030 / 123 4567": "0301234567",
+        "（03） 1234 5678": "0312345678",
+        '24" dell 27" lg': 'Dell 24" and LG 27"',
+        'צה"ל ארה"ב': 'ארה"ב וגם צה"ל',
+        "5.3.2024": "05.03.2024",
+        "food \u200f-dog": "food cat",
+        "food -（dog cat）": "food cat",
+    }
+    texts = [*dict.fromkeys(cases.values()), "food cat dog"]
+    rows = rows_of(models.TextField(), texts, WordIndex("value"))
+    assert {query: column(rows.search(query)) for query in cases} == {
+        query: [text] for query, text in cases.items()
+    }
 
 
 def ranks(rows):
@@ -97,10 +145,12 @@ def test_every_path_gives_the_same_ranks(create, serve, answered, monkeypatch, t
             "wi-fi",
             "@new",
             '"old town"',
+            "&",
+            "OR",
             "and",
             "twon",
         ]
-        query = " ".join(rng.choices(words, k=rng.randint(1, 3)))
+        query = " ".join(rng.choices(words, k=rng.randint(1, 4)))
         options = {"fuzzy": rng.random() < 0.3, "prefix": rng.random() < 0.3}
         options |= {"match": rng.choice(["all", "most"]), "fields": rng.choice([None, ["title"]])}
         found = rows.search(query, **options)

@@ -155,6 +155,12 @@ def test_a_chosen_value_that_no_row_could_have(rows_of):
     }
 
 
+def test_a_chosen_value_stays_in_a_search_with_no_word(rows_of):
+    rows = rows_of(models.TextField(), ["a", "b"], WordIndex("value"), SetIndex("value"))
+    found = rows.search("!!!").filter(value="a").facets(Facet("value", ignore_own_filter=True))
+    assert found == {"value": {"a": 0}}
+
+
 def test_a_chosen_value_of_a_json_key_stays(rows_of):
     documents = [{"fit": fit} for fit in ("slim", "slim", "wide", "loose")]
     rows = rows_of(models.JSONField(), documents, SetIndex("value__fit"))

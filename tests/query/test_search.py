@@ -103,7 +103,8 @@ def test_the_rank_is_bm25(texts):
         idf = max(log(odds), 0.001 * log(1 + odds))
         return idf * count * 2.2 / (count + 1.2 * (0.25 + 0.75 * len(text.split()) / 2))
 
-    expected = {text: bm25(text, "cat") + bm25(text, "bird") for text in values[:3]}
+    factors = zip(values, [2, 1.5, 1.5], strict=False)  # For being the word, or beginning with it.
+    expected = {text: (bm25(text, "cat") + bm25(text, "bird")) * n for text, n in factors}
     ranked = rows.search("cat OR bird")
     assert dict(ranked.values_list("value", "search_rank")) == pytest.approx(expected)
     assert column(ranked) == sorted(expected, key=expected.get, reverse=True)

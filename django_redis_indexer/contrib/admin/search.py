@@ -15,7 +15,8 @@ from django.utils.html import format_html
 from django.utils.text import smart_split, unescape_string_literal
 
 from ...exceptions import NotIndexed, QueryTooLarge
-from ...indexes.words.ranking import Options, Search
+from ...indexes.words.ranking import Search
+from ...indexes.words.wording import Options
 from ...manager import BoundManager
 from ...query.advice import advise, advise_own_lookup
 from ...query.compat import queries, querysets

@@ -6,7 +6,8 @@ the text is read if that leaves a doubt.
 
 from collections.abc import Sequence
 from functools import reduce
-from operator import and_, or_
+from itertools import pairwise
+from operator import add, and_, mul, or_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from ...storage.steps import Steps
 from ...text.patterns import Pattern, among
 from ...text.typos import Guess
 from . import positions
-from .cells import BEGINS, GAP, MAX_LENGTH, PLACES, ROUGH, length_of, places_by_word, text_of
+from .cells import BEGINS, GAP, MAX_LENGTH, PLACES, ROUGH, WHOLE, length_of, places_by_word, text_of
 from .patterns import Has, terms_of
 
 # What a field earns, as a multiple of its BM25.
@@ -35,7 +36,8 @@ class Found(NamedTuple):
 
     pairs: list[Array]  # A typed word, and then the next.
     begins: Array  # All those pairs, and the typed words at the start of a text.
-    lengths: Array  # In the bits from 32 up.
+    places: Array  # Those of all the words.
+    joined: Array | None  # If one word was typed, those of its readings that are one word.
     in_doubt: Array | None  # It may have less than the others say.
 
 
@@ -47,15 +49,38 @@ class Arrangement:
         self.words, self.length = words, length
         self.tests = list(dict.fromkeys(test for own in words for test in own))
 
-    def factors(self, found: Found, weights: Sequence[float], may_begin: Array | None) -> Array:
-        """``weights`` has each pair's share. Only rows that ``may_begin`` gain by their start."""
-        begins = found.begins if may_begin is None else found.begins & may_begin
-        factors, at = np.ones(len(begins)), begins.nonzero()[0]
-        factors[at] = np.where(found.lengths.take(at) >> 32 <= self.length, WHOLE_FIELD, AT_START)
+    def lift(
+        self, points: Array, found: Found, shares: Sequence[float], may_begin: Array | None
+    ) -> None:
+        """``shares`` has each pair's. Only rows that ``may_begin`` gain by their start."""
+        at = (found.begins if may_begin is None else found.begins & may_begin).nonzero()[0]
+        if len(at):
+            is_whole = found.places.take(at) >> 32 <= self.length
+            if found.joined is not None:  # Wi-Fi has more words than were typed in wifi.
+                joined = found.joined.take(at)
+                is_whole = np.where(joined, joined & WHOLE != 0, is_whole)
+            points[at] *= np.where(is_whole, WHOLE_FIELD, AT_START)
         if found.pairs:
-            together = sum(pair * weight for pair, weight in zip(found.pairs, weights, strict=True))
-            factors *= 1 + (TOGETHER - 1) * together
-        return factors
+            points *= _together(found.pairs, shares)
+
+    def lifted(
+        self, points: float, places: Sequence[int], length: int, shares: Sequence[float], cell: str
+    ) -> float | None:
+        """Do for one row, and words with one reading, what by_places() and lift() do for many.
+
+        Return None if that needs the text, and it is too long to be in the record.
+        """
+        pairs = [bool(_shifted(a & _EVERY_PLACE, 1) & b) for a, b in pairwise(places)]
+        if not pairs:
+            begins, is_whole = bool(places[0] & BEGINS), bool(places[0] & WHOLE)
+        else:
+            begins, is_whole = all(p >> n & 1 for n, p in enumerate(places)), length <= self.length
+            if reduce(or_, places) & ROUGH and any(pairs):
+                if cell.startswith(MARK):
+                    return None
+                pairs, begins = self._in_text({self.tests[0].cell: self._occurrences_in(cell)})
+        points *= (WHOLE_FIELD if is_whole else AT_START) if begins else 1
+        return points * _together(pairs, shares) if pairs else points
 
     def find(self, segment: Segment, rows: Array, exactly: bool) -> Steps[Found]:
         places: Places = {}
@@ -70,13 +95,18 @@ class Arrangement:
             places[test] = own
         found = self.by_places(places)
         if exactly and found.in_doubt is not None and len(at := found.in_doubt.nonzero()[0]):
-            self.settle(found, at, (yield from self._read(segment, rows.take(at))))
+            read = yield from self._read(segment, rows.take(at))
+            for row, text in zip(at.tolist(), read, strict=True):
+                pairs, found.begins[row] = self._in_text(text)
+                for each, pair in zip(found.pairs, pairs, strict=True):
+                    each[row] = pair
         return found
 
     def by_places(self, places: Places) -> Found:
         every = reduce(or_, [each for own in places.values() for each in own])
-        if len(self.words) == 1 and all(len(own) == 1 for own in places.values()):
-            return Found([], every & BEGINS != 0, every, None)
+        alone = [own[0] for own in places.values() if len(own) == 1] if not self.words[1:] else []
+        if len(alone) == len(places):
+            return Found([], every & BEGINS != 0, every, every, None)
         is_rough, pairs = every & ROUGH != 0, list[Array]()
         ends: Any = None
         reach: Any = 1  # Where the next word must stand, for the text to begin with them all.
@@ -98,24 +128,26 @@ class Arrangement:
                 pairs.append(ends & starts != 0)
             ends, reach = after, reached
         begins = np.where(is_rough, reduce(and_, pairs, leads), reach != 0)
-        return Found(pairs, begins, every, is_rough & reduce(or_, pairs, begins))
+        joined = reduce(or_, alone) if alone else None
+        return Found(pairs, begins, every, joined, is_rough & reduce(or_, pairs, begins))
 
-    def settle(self, found: Found, at: Array, texts: Sequence[Text]) -> None:
-        """Correct what was found for some rows, by where their words stand."""
-        for row, text in zip(at.tolist(), texts, strict=True):
-            spans = [
-                {span for test in tests for span in _spans(test.pattern, text[test.cell])}
-                for tests in self.words
-            ]
-            for pair, before, following in zip(found.pairs, spans, spans[1:], strict=False):
-                pair[row] = not {end for _, end in before}.isdisjoint(s for s, _ in following)
-            gaps = (own for word, _, own in text[self.tests[0].cell] if word == GAP)
-            reach = {0, *(place + 1 for own in gaps for place in own)}
-            for own in spans:
-                reach = {end for start, end in own if start in reach}
-            found.begins[row] = bool(reach)
+    def _in_text(self, text: Text) -> tuple[list[bool], bool]:
+        """Return whether a text has each pair, and whether it begins with them all."""
+        spans = [
+            {span for test in tests for span in _spans(test.pattern, text[test.cell])}
+            for tests in self.words
+        ]
+        pairs = [
+            not {end for _, end in before}.isdisjoint(start for start, _ in after)
+            for before, after in pairwise(spans)
+        ]
+        gaps = (own for word, _, own in text[self.tests[0].cell] if word == GAP)
+        reach = {0, *(place + 1 for own in gaps for place in own)}
+        for own in spans:
+            reach = {end for start, end in own if start in reach}
+        return pairs, bool(reach)
 
-    def occurrences_in(self, cell: str) -> positions.Occurrences:
+    def _occurrences_in(self, cell: str) -> positions.Occurrences:
         words, aliases, *_ = text_of(cell)
         present = {*words, *(word for *_, word in aliases)}
         items = (item for test in self.tests for item in test.pattern)
@@ -129,7 +161,7 @@ class Arrangement:
             texts = yield from segment.values(cell, rows, positions.LONG)
             long = [at for at, text in enumerate(texts) if text.startswith(MARK)]
             for own, text in zip(found, texts, strict=True):
-                own[cell] = [] if text.startswith(MARK) else self.occurrences_in(text)
+                own[cell] = [] if text.startswith(MARK) else self._occurrences_in(text)
             if long and (snapshot := segment.snapshot):
                 spans = [equal_to(GAP)] if cell.group else []
                 for test in (test for test in self.tests if test.cell is cell):
@@ -152,7 +184,12 @@ def _among(item: Range | Guess, words: set[str]) -> list[str]:
     )
 
 
-def _shifted(places: Array, steps: int) -> Array:
+def _together(pairs: Sequence[Any], shares: Sequence[float]) -> Any:
+    # Not sum(), which adds floats more exactly than arrays, so that ties would break apart.
+    return 1 + (TOGETHER - 1) * reduce(add, map(mul, pairs, shares))
+
+
+def _shifted(places: Any, steps: int) -> Any:
     """Move each place on. Past the last, they start again."""
     steps %= PLACES
     return (places << steps | places >> PLACES - steps) & _EVERY_PLACE if steps else places

@@ -3,6 +3,8 @@ from functools import partial
 from itertools import zip_longest
 from typing import Any
 
+import numpy as np
+
 from ...engine.arrays import Array
 from ...engine.filters import NOTHING, And, Filter, Or, Predicate
 from ...engine.reader import Reader
@@ -144,7 +146,8 @@ class Closeness(Score):
     def keys(self, segment: Segment, rows: Array, statistics: Sequence[int]) -> Steps[Array]:
         found = yield from self.arrangement.find(segment, rows, exactly=True)
         shares = [1 / len(found.pairs) for _ in found.pairs]
-        keys = self.arrangement.factors(found, shares, None)
+        keys = np.ones(len(rows))
+        self.arrangement.lift(keys, found, shares, None)
         for test in self.whole:
             keys += (yield from test.mask(segment, rows)) * (TOGETHER * WHOLE_FIELD)
         return keys

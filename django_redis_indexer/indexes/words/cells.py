@@ -28,7 +28,8 @@ _SPACE = "\x02\x05\x03"  # An escape that encode_text() leaves free.
 # A posting has 12 bits for a count and 20 for a length. BM25 can hardly tell more from these.
 LENGTH_BITS, MAX_COUNT, MAX_LENGTH = 20, 2**12 - 1, 2**20 - 1
 # Then come 32 bits. The lowest say where the word stands, and start again after so many places.
-PLACES = 29
+PLACES = 28
+WHOLE = 1 << 28  # It is all of a text.
 BEGINS = 1 << 29  # It is the first word of a text.
 ROUGH = 1 << 30  # Its places only tell where it may stand, as the text is long or has aliases.
 ONLY_ACCENTED = 1 << 31
@@ -94,18 +95,20 @@ def places_by_word(cell: str) -> dict[str, int]:
     if PAST not in cell:  # The usual case is a short text with no word twice.
         plain = cell.split(" ")[1:-1]
         if len(found := dict(zip(plain, _SHORT_PLACES, strict=False))) == len(plain):
-            return found
+            return found if len(plain) != 1 else {plain[0]: 1 | BEGINS | WHOLE}
     words, aliases, *_ = text_of(cell)
     starts = {0, *(at + 1 for at, word in enumerate(words) if word == GAP)}
+    ends = {len(words), *(start - 1 for start in starts)}
     rough = ROUGH * (len(words) >= PLACES or len(starts) > 1)
     found = dict.fromkeys(words, rough)
     for at, word in enumerate(words):
         found[word] |= 1 << at % PLACES
     for at in starts:
         if at < len(words):
-            found[words[at]] |= BEGINS
+            found[words[at]] |= BEGINS | WHOLE * (at + 1 in ends)
     for start, end, word in aliases:
         own = 1 << start % PLACES | 1 << (end - 1) % PLACES | BEGINS * (start in starts)
+        own |= WHOLE * (start in starts and end in ends)
         found[word] = found.get(word, rough) | own | ROUGH * (end != start + 1)
     for word in noted(cell, ACCENTED):
         found[word] |= ONLY_ACCENTED

@@ -14,8 +14,8 @@ from ...text.syntax import SearchClause, Term
 from .cells import encode_words, length_of, word_cell, word_postings
 from .forms import HasForm, form_postings
 from .patterns import Has, any_of
-from .ranking import Searchable
 from .scope import length_column
+from .wording import Searchable
 
 
 class WordIndex(Searchable):

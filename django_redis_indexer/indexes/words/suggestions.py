@@ -19,7 +19,8 @@ from ...text.syntax import Term, tokens
 from ...text.typos import surprise
 from ...text.words import word_spans
 from .cells import text_of
-from .ranking import Options, Part, Search
+from .ranking import Search
+from .wording import Options, Part
 
 # The rows for each of a search's words, each of its parts, and the words that matched that.
 WordCounts = Counter[tuple[int, int, str]]

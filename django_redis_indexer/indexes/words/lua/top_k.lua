@@ -67,7 +67,7 @@ else
       local cost = 1 + (0.3 + length * slope) / (a * 16 + (b - low) / 16)
       if flags >= 32 then
         if flags >= 128 then cost = cost / accented end
-        if flags % 64 >= 32 then cost = cost / (length <= 1 and whole_field or at_start) end
+        if flags % 64 >= 32 then cost = cost / (flags % 32 >= 16 and whole_field or at_start) end
       end
       if cost <= limit then
         local n = #costs

@@ -1,0 +1,102 @@
+"""What rows earn by each typed word: BM25, and less for another form of the word."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...engine.arrays import Array, narrowed
+from ...engine.filters import Filter
+from ...engine.segments import Segment
+from ...storage.steps import Steps
+from .patterns import Has, Points
+
+K1, B = 1.2, 0.75  # The usual BM25 constants.
+
+
+class Shares(NamedTuple):
+    """What a word earns if a field has it, but not as it was typed."""
+
+    other_form: float  # Without the ending, the accents or the sign.
+    derived: float
+
+
+# A lone word as it was typed comes before any derived form, of which there may be a flood.
+FOR_ONE_WORD, FOR_ALL_WORDS = Shares(0.4, 0.001), Shares(0.4, 0.4)
+FOR_MOST_WORDS = Shares(0.9, 0.5)  # Here another ending is nearly as good a sign of the subject.
+
+
+class Weight(NamedTuple):
+    test: Has
+    top: float  # The most that it can earn.
+    average: float  # The length of its field.
+    tier: float  # What is added for being so close to what was typed.
+    derived_tier: float = 0.0  # And in its place, for a derived form.
+    derived: bool = False  # Every row that has this reading has it in a derived form.
+    field: int = 0
+    form: Filter | None = None  # The rows that have it just as it was typed.
+    accented_share: float = 1.0  # For a row that has it only with accents.
+
+
+# For each typed word and each field, its readings. The first that a row has is the one to count.
+Weights = list[list[list[Weight]]]
+
+
+def earned(top: float, average: float, count: Any, length: Any) -> Any:
+    """BM25, of numbers or of arrays. Both must give the same bits, or ties would break apart."""
+    return top * count / (count + (K1 * (1 - B) + length * (K1 * B / average)))
+
+
+class Tally:
+    """What some rows earn by the typed words, before their arrangement counts."""
+
+    def __init__(self, rows: Array, has_tiers: bool, shares: Shares) -> None:
+        self.rows, self.shares = rows, shares
+        self.points: dict[int, Array] = {}  # This and the next are by field.
+        self.as_typed: dict[int, Array] = {}  # Whether no word is there in another form.
+        self.tiers = np.zeros(len(rows)) if has_tiers else None
+
+    def add_word(self, segment: Segment, fields: list[list[Weight]]) -> Steps[None]:
+        rows, closest = self.rows, None if self.tiers is None else np.zeros(len(self.rows))
+        for readings in fields:
+            lacking = None  # The places of the rows that have no closer reading.
+            for weight in readings:
+                some = rows if lacking is None else rows.take(lacking)
+                earn = partial(earned, weight.top, weight.average)
+                found = yield from weight.test.points(segment, some, earn)
+                if not len(found.earned):
+                    continue
+                places = found.at if lacking is None else lacking[found.at]
+                tier = yield from self._add(segment, weight, places, found)
+                if closest is not None:
+                    closest[places] = np.maximum(closest[places], tier)
+                if weight is readings[-1] or len(found.earned) == len(some):
+                    break
+                (left := np.ones(len(some), bool))[found.at] = False
+                lacking = left.nonzero()[0] if lacking is None else narrowed(lacking, left)
+        if self.tiers is not None and closest is not None:
+            self.tiers += closest
+
+    def _add(self, segment: Segment, weight: Weight, places: Any, found: Points) -> Steps[Any]:
+        """Return the tier of each of these rows."""
+        points, count, field = found.earned, len(self.rows), weight.field
+        tier: Any = weight.tier
+        if found.accented is not None:
+            points = np.where(found.accented, points * weight.accented_share, points)
+        if weight.form:
+            has_form = yield from weight.form.mask(segment, self.rows[places])
+            points = np.where(has_form, points, points * self.shares.other_form)
+            self.as_typed.setdefault(field, np.ones(count, bool))[places] &= has_form
+        derived = np.ones(len(points), bool) if weight.derived else found.derived
+        if derived is not None:
+            points = np.where(derived, points * self.shares.derived, points)
+            tier = np.where(derived, weight.derived_tier, tier)
+            self.as_typed.setdefault(field, np.ones(count, bool))[places] &= ~derived
+        if field in self.points:
+            self.points[field][places] += points
+        elif len(points) == count:
+            self.points[field] = points
+        else:
+            self.points[field] = np.zeros(count)
+            self.points[field][places] = points
+        return tier

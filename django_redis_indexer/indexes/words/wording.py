@@ -1,0 +1,195 @@
+"""From the text of a search box to a filter, and to the words that earn a rank."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ...engine.filters import NOTHING, And, Filter, Not, Or
+from ...engine.structures import PackedColumn, Postings
+from ...schema.binding import Index
+from ...storage.encoding import equal_to
+from ...text.patterns import Pattern, whole
+from ...text.readings import EXACT, Form, Language, Meaning, Reading
+from ...text.syntax import Group, SearchClause, Term, parse
+from .arrangement import Arrangement
+from .patterns import Has, any_of
+
+# Words with no parts, and numbers with no leading zero and no other number after them.
+_WORD = r"(?:[a-zA-Z][a-z]{0,39}|[A-Z]{2,40}|[1-9][0-9]{0,39}(?! [0-9]))"
+_PLAIN = re.compile(rf"(?!.*OR){_WORD}(?: {_WORD}){{0,19}}")
+_AMPERSAND = (Term("&", False, False),)
+
+
+class Searchable(Index):
+    """What a search needs of an index: see index.py."""
+
+    methods = "search", "suggest", "asuggest"
+
+    path: str
+    weight: float
+    synonyms: Sequence[Sequence[str]]
+    language: Language
+    postings: Postings
+    written: Postings  # Those of the words with their endings.
+    lengths: PackedColumn
+    total: str  # The name under which Redis adds up the lengths of the texts.
+
+    def form_test(self, form: Form) -> Filter:
+        raise NotImplementedError
+
+    def test(self, reading: Reading) -> Has:
+        raise NotImplementedError
+
+
+class Options(NamedTuple):
+    fuzzy: bool = False
+    prefix: bool = False
+    match: str = "all"
+    fields: Iterable[str] | None = None
+    boost: str | None = None
+    trusted: frozenset[str] | None = None  # Set by suggest(): the terms that it takes to be right.
+
+
+class Part(NamedTuple):
+    """One reading of a typed word or phrase, in one field."""
+
+    field: int
+    test: Has
+    reading: Reading
+
+
+class Wording:
+    """What a typed text asks of some fields."""
+
+    def __init__(self, fields: Sequence[Searchable], text: str, options: Options) -> None:
+        self.fields, self.text, self.options = fields, text, options
+        self.words: list[list[Part]] = []  # Those that earn score. The parts of one share its idf.
+        # In the typed order, which of those may stand in each place. None does in that of an &.
+        self.typed: list[list[int]] = []
+        self.is_plain = False  # A row must have each of some words, which have no other reading.
+        self.has_loose_readings = False
+        self._nodes: dict[Any, Filter] = {}
+        self._numbers: dict[Any, int] = {}  # Of each of those in ``words``.
+        self.filter = self._filter()
+
+    def arrangement(self, field: int) -> tuple[list[list[int]], Arrangement]:
+        """Return the typed words that a field can have, and what it must have of them."""
+        typed, tests, length = list[list[int]](), list[list[Has]](), 0
+        for at, place in enumerate(self.typed):
+            if parts := [part for n in place for part in self.words[n] if part.field == field]:
+                typed.append(place)
+                tests.append([part.test for part in parts])
+                counted = [parts[0], *(part for part in parts if not part.reading.terms)]
+                length += max(len(part.reading.pattern) for part in counted)
+            elif not place and typed and any(self.typed[at:]) and self.fields[field].language.stem:
+                typed.append(typed[-1])
+                tests.append([Has(self.fields[field].postings, (equal_to("and"),))])
+                length += 1
+        return typed, Arrangement(tests, length)
+
+    def _filter(self) -> Filter:
+        fuzzy, prefix, match = self.options[:3]
+        if not (fuzzy or prefix) and _PLAIN.fullmatch(self.text) and (node := self._plain()):
+            return node
+        clauses = parse(self.text, prefix)
+        trusted, several = self.options.trusted, _least_terms(clauses) > 1
+        pinned = fuzzy and several and match == "all"
+        # suggest() counts the readings of short words alone, before it tries them beside the rest.
+        short = pinned or (several and trusted is not None)
+        each = [one.language.meanings(clauses, fuzzy, short, trusted or ()) for one in self.fields]
+        if not (node := self._clauses(clauses, zip(*each, strict=True), False)):
+            return NOTHING
+        if pinned and self.words and all(any(p.reading.weak for p in own) for own in self.words):
+            strong = [p.test for own in self.words for p in own if not p.reading.weak]
+            return And([*(node.children if type(node) is And else [node]), any_of(strong)])
+        return node
+
+    def _clauses(
+        self, clauses: Sequence[SearchClause], terms: Iterator[Any], is_excluded: bool
+    ) -> Filter | None:
+        """``terms`` gives the meanings of each term in turn."""
+        wanted: list[Filter] = []
+        unwanted: list[Filter] = []
+        for options, negated in clauses:
+            start = len(self.typed)
+            nodes = [
+                self._clauses(option.clauses, terms, is_excluded or negated)
+                if type(option) is Group
+                else self._term(next(terms), is_excluded or negated)
+                for option in options
+            ]
+            if options[1:] and len(self.typed) - start == len(options):
+                self.typed[start:] = [[n for place in self.typed[start:] for n in place]]
+            elif options == _AMPERSAND and not (nodes[0] or is_excluded or negated):
+                self.typed.append([])
+            if found := [node for node in nodes if node]:
+                (unwanted if negated else wanted).append(_join(Or, found))
+        if wanted and self.options.match == "most" and not is_excluded:
+            wanted = [_join(Or, wanted)]
+        return _join(And, [*wanted, *map(Not, unwanted)]) if wanted or unwanted else None
+
+    def _plain(self) -> Filter | None:
+        """Most queries are a few words that each have one reading. This is quicker for those."""
+        if any(field.synonyms or not field.language.stem for field in self.fields):
+            return None
+        for word in self.text.lower().split():
+            parts = []
+            for number, field in enumerate(self.fields):
+                pattern = (equal_to(field.language.stem(word)),)  # type: ignore[misc]
+                form = Form((whole([word]),), ()) if field.language.stems else None
+                parts.append(
+                    Part(number, Has(field.postings, pattern), Reading(pattern, EXACT, form=form))
+                )
+            if (key := tuple([part.reading.pattern for part in parts])) not in self._nodes:
+                self._nodes[key] = any_of([part.test for part in parts])
+                self._numbers[key] = len(self.words)
+                self.words.append(parts)
+            self.typed.append([self._numbers[key]])
+        wants_all = self.options.match == "all"
+        self.is_plain = wants_all and len(self.typed) == len(self.words)
+        return _join(And if wants_all else Or, list(self._nodes.values()))
+
+    def _term(self, fields: Sequence[list[Meaning]], negated: bool) -> Filter | None:
+        """Each of the term's words may be in any field."""
+        found = [[(field, meaning) for meaning in own] for field, own in enumerate(fields) if own]
+        if not found:
+            return None
+        every = Or if self.options.match == "most" and not negated else And
+        if len(found) > 1 and len(set(map(len, found))) > 1:  # The analyzers split it differently.
+            return Or([every([self._word([one], negated) for one in own]) for own in found])
+        return _join(every, [self._word(own, negated) for own in zip(*found, strict=True)])
+
+    def _word(self, meanings: Sequence[tuple[int, Meaning]], negated: bool) -> Filter:
+        # A word that is typed twice may have other readings each time, by its neighbours.
+        key = negated, *[(field, len(own), *_certain(own)) for field, own in meanings]
+        if key not in self._nodes:
+            parts = [Part(n, self.fields[n].test(one), one) for n, own in meanings for one in own]
+            self._nodes[key] = any_of([part.test for part in parts])
+            if not negated:
+                self._numbers[key] = len(self.words)
+                self.words.append(parts)
+                self.has_loose_readings |= any(
+                    p.reading.closeness.level < EXACT.level for p in parts
+                )
+        if not negated:
+            self.typed.append([self._numbers[key]])
+        return self._nodes[key]
+
+
+def _least_terms(clauses: Sequence[SearchClause]) -> int:
+    """Count the terms that a row must match, if it takes the shortest of each choice."""
+    return sum(
+        min(_least_terms(each.clauses) if type(each) is Group else 1 for each in options)
+        for options, negated in set(clauses)
+        if not negated
+    )
+
+
+def _certain(meaning: Meaning) -> list[Pattern]:
+    """Return the patterns that have no guess. A guess is equal only to itself."""
+    return [one.pattern for one in meaning if set(map(type, one.pattern)) == {tuple}]
+
+
+def _join(branch: type[And] | type[Or], nodes: Sequence[Filter]) -> Filter:
+    nodes = list(dict.fromkeys(nodes)) if len(nodes) > 1 else nodes
+    return nodes[0] if len(nodes) == 1 else branch(nodes)
