@@ -4,7 +4,7 @@ A posting says where its word stands in a short text. For a longer one it only r
 the text is read if that leaves a doubt.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from functools import reduce
 from itertools import pairwise
 from operator import add, and_, mul, or_
@@ -16,7 +16,7 @@ from ...engine.arrays import Array
 from ...engine.records import MARK
 from ...engine.segments import Segment
 from ...engine.structures import Cell
-from ...storage.encoding import Range, equal_to, union
+from ...storage.encoding import PAST, Range, equal_to, union
 from ...storage.steps import Steps
 from ...text.patterns import Pattern, among
 from ...text.typos import Guess
@@ -28,7 +28,8 @@ from .patterns import Has, terms_of
 TOGETHER, AT_START, WHOLE_FIELD = 2.0, 1.5, 2.0
 _EVERY_PLACE = 2**PLACES - 1
 Places = dict[Has, list[Array]]  # For each word of a pattern: see Has.places().
-Text = dict[Cell, positions.Occurrences]  # Stems and words as written are in a cell each.
+Spans = dict[str, list[tuple[int, int]]]  # Where each word of a text starts and ends.
+Text = dict[Cell, Spans]  # Stems and words as written are in a cell each.
 
 
 class Found(NamedTuple):
@@ -78,7 +79,7 @@ class Arrangement:
             if reduce(or_, places) & ROUGH and any(pairs):
                 if cell.startswith(MARK):
                     return None
-                pairs, begins = self._in_text({self.tests[0].cell: self._occurrences_in(cell)})
+                pairs, begins = self._in_text({self.tests[0].cell: _spans_in(cell)})
         points *= (WHOLE_FIELD if is_whole else AT_START) if begins else 1
         return points * _together(pairs, shares) if pairs else points
 
@@ -141,19 +142,10 @@ class Arrangement:
             not {end for _, end in before}.isdisjoint(start for start, _ in after)
             for before, after in pairwise(spans)
         ]
-        gaps = (own for word, _, own in text[self.tests[0].cell] if word == GAP)
-        reach = {0, *(place + 1 for own in gaps for place in own)}
+        reach = {0, *(end for _, end in text[self.tests[0].cell].get(GAP, ()))}
         for own in spans:
             reach = {end for start, end in own if start in reach}
         return pairs, bool(reach)
-
-    def _occurrences_in(self, cell: str) -> positions.Occurrences:
-        words, aliases, *_ = text_of(cell)
-        present = {*words, *(word for *_, word in aliases)}
-        items = (item for test in self.tests for item in test.pattern)
-        wanted = {GAP, *(word for item in items for word in _among(item, present))}
-        found = [(word, 1, [at]) for at, word in enumerate(words) if word in wanted]
-        return found + [(w, end - start, [start]) for start, end, w in aliases if w in wanted]
 
     def _read(self, segment: Segment, rows: Array) -> Steps[list[Text]]:
         found: list[Text] = [{} for _ in range(len(rows))]
@@ -161,7 +153,7 @@ class Arrangement:
             texts = yield from segment.values(cell, rows, positions.LONG)
             long = [at for at, text in enumerate(texts) if text.startswith(MARK)]
             for own, text in zip(found, texts, strict=True):
-                own[cell] = [] if text.startswith(MARK) else self._occurrences_in(text)
+                own[cell] = {} if text.startswith(MARK) else _spans_in(text)
             if long and (snapshot := segment.snapshot):
                 spans = [equal_to(GAP)] if cell.group else []
                 for test in (test for test in self.tests if test.cell is cell):
@@ -173,15 +165,16 @@ class Arrangement:
                 wanted = dict(zip(segment.row_numbers(rows.take(long)), ids, strict=True))
                 read = yield from positions.read(snapshot, cell, wanted, union(spans), -1)
                 for at, (occurrences, _) in zip(long, read, strict=True):
-                    found[at][cell] = occurrences
+                    for word, width, starts in occurrences:
+                        own_spans = found[at][cell].setdefault(word, [])
+                        own_spans += [(start, start + width) for start in starts]
         return found
 
 
-def _among(item: Range | Guess, words: set[str]) -> list[str]:
-    is_word = isinstance(item, tuple) and item == equal_to(item[0])
-    return (
-        [*words & {item[0]}] if isinstance(item, tuple) and is_word else among(item, words - {GAP})
-    )
+def _among(item: Range | Guess, words: Set[str]) -> list[str]:
+    if isinstance(item, tuple) and item[1] == item[0] + PAST:  # One word.
+        return [item[0]] if item[0] in words else []
+    return among(item, {*words} - {GAP})
 
 
 def _together(pairs: Sequence[Any], shares: Sequence[float]) -> Any:
@@ -208,14 +201,25 @@ def _places_in(pattern: Pattern, texts: Sequence[dict[str, int]], lengths: Array
     return found
 
 
-def _spans(pattern: Pattern, occurrences: positions.Occurrences) -> set[tuple[int, int]]:
+def _spans_in(cell: str) -> Spans:
+    words, aliases, *_ = text_of(cell)
+    found: Spans = {}
+    for at, word in enumerate(words):
+        found.setdefault(word, []).append((at, at + 1))
+    for start, end, word in aliases:
+        found.setdefault(word, []).append((start, end))
+    return found
+
+
+def _spans(pattern: Pattern, text: Spans) -> set[tuple[int, int]]:
     """Return the start and the end of each place of a pattern."""
-    present, spans = {word for word, _, _ in occurrences}, None
+    spans = None
     for item in pattern:
-        words, ends = set(_among(item, present)), dict[int, list[int]]()
-        for word, width, starts in occurrences:
-            for start in starts if word in words else ():
-                ends.setdefault(start, []).append(start + width)
-        before = [(start, start) for start in ends] if spans is None else spans
-        spans = {(start, end) for start, at in before for end in ends.get(at, ())}
+        own = {span for word in _among(item, text.keys()) for span in text[word]}
+        if spans is not None:
+            ends = dict[int, list[int]]()
+            for start, end in own:
+                ends.setdefault(start, []).append(end)
+            own = {(start, end) for start, at in spans for end in ends.get(at, ())}
+        spans = own
     return spans or set()

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property, reduce
+from functools import cached_property
 from itertools import islice
 from math import log
 from typing import Any
@@ -68,10 +68,9 @@ class Search(Score):
         self.wording = wording = Wording(self.fields, text, options)
         self.filter, self.words, self.typed = wording.filter, wording.words, wording.typed
         self.scope = scope
+        self.is_any_of_many = options.match == "most" and len(self.words) > 1
         # Where any word will do, levels would put exact filler words above the one that matters.
-        self.is_loose = wording.has_loose_readings and (
-            options.match == "all" or len(self.words) == 1
-        )
+        self.is_loose = wording.has_loose_readings and not self.is_any_of_many
         # The postings, and the words in them, whose rows are counted to tell what is rare.
         self.counted = [
             (test.postings, wanted)
@@ -195,53 +194,52 @@ class Search(Score):
     def narrow(
         self, segment: Segment, rows: Array, statistics: Sequence[int], count: int, descending: bool
     ) -> Steps[Array]:
-        """Read the texts of only those rows that may be among the best."""
+        """Look at the order of the words only in rows that may be among the best."""
         if not descending or len(rows) <= count or len(self.typed) < 2:
             return rows
-        ranks, in_doubt = yield from self._ranks(segment, rows, statistics, exactly=False)
-        size = count
-        while True:
-            least = np.partition(ranks, -count)[-count]
-            if not in_doubt[ranks >= least].any():
-                break
+        tally = yield from self._tally(segment, rows, statistics)
+        lowest, highest = tally.total(), tally.total(TOGETHER * WHOLE_FIELD * (1 + 1e-9))
+        tally = tally.of((highest >= np.partition(lowest, -count)[-count]).nonzero()[0])
+        ranks, in_doubt = yield from self._ranks(segment, tally, exactly=False)
+        size = count // 2 + 1
+        while in_doubt[is_best := ranks >= np.partition(ranks, -count)[-count]].any():
             at = in_doubt.nonzero()[0]
             size = min(2 * size, len(at))
             at = np.sort(at.take(np.argpartition(ranks.take(at), -size)[-size:]))
-            ranks[at], _ = yield from self._ranks(segment, rows.take(at), statistics, exactly=True)
+            ranks[at], _ = yield from self._ranks(segment, tally.of(at), exactly=True)
             in_doubt[at] = False
-        best = (ranks >= least).nonzero()[0]
-        segment.derived[self] = rows.take(best), ranks.take(best)
+        segment.derived[self] = tally.rows[is_best], ranks[is_best]
         return segment.derived[self][0]  # type: ignore[no-any-return]
 
     def keys(self, segment: Segment, rows: Array, statistics: Sequence[int]) -> Steps[Array]:
         known = segment.derived.get(self)
         if known and len(known[0]) == len(rows) and (known[0] == rows).all():
             return known[1]  # type: ignore[no-any-return]
-        return (yield from self._ranks(segment, rows, statistics, exactly=True))[0]
+        tally = yield from self._tally(segment, rows, statistics)
+        return (yield from self._ranks(segment, tally, exactly=True))[0]
 
-    def _ranks(
-        self, segment: Segment, rows: Array, statistics: Sequence[int], exactly: bool
-    ) -> Steps[tuple[Array, Array]]:
-        """Unless it is ``exactly``, the rows that the second array flags may rank lower."""
+    def _tally(self, segment: Segment, rows: Array, statistics: Sequence[int]) -> Steps[Tally]:
         weights, idfs = self.weights(statistics)
-        many = self.options.match == "most" and len(self.words) > 1
-        shares = FOR_MOST_WORDS if many else FOR_ALL_WORDS if self.typed[1:] else FOR_ONE_WORD
-        tally = Tally(rows, self.is_loose, shares)
+        shares = FOR_ALL_WORDS if self.typed[1:] else FOR_ONE_WORD
+        tally = Tally(rows, idfs, self.is_loose, FOR_MOST_WORDS if self.is_any_of_many else shares)
         for fields in weights:
             yield from tally.add_word(segment, fields)
-        in_doubt = np.zeros(len(rows), bool)
-        for field, points in sorted(tally.points.items()):
+        if self.boost:
+            tally.boosts = yield from self.boost.lifts(segment, rows)
+        return tally
+
+    def _ranks(self, segment: Segment, tally: Tally, exactly: bool) -> Steps[tuple[Array, Array]]:
+        """Unless it is ``exactly``, the rows that the second array flags may rank lower."""
+        in_doubt, lifted = np.zeros(len(tally.rows), bool), {}
+        for field, points in tally.points.items():
             typed, arrangement = self.arrangements[field]
-            found = yield from arrangement.find(segment, rows, exactly)
-            pairs = _pair_shares([max(idfs[n] for n in place) for place in typed], many)
-            arrangement.lift(points, found, pairs, tally.as_typed.get(field))
+            found = yield from arrangement.find(segment, tally.rows, exactly)
+            idfs = [max(tally.idfs[n] for n in place) for place in typed]
+            shares, lifted[field] = _pair_shares(idfs, self.is_any_of_many), points.copy()
+            arrangement.lift(lifted[field], found, shares, tally.as_typed.get(field))
             if found.in_doubt is not None:
                 in_doubt |= found.in_doubt
-        fields_points = [points for _, points in sorted(tally.points.items())]
-        total = reduce(np.add, fields_points or [np.zeros(len(rows))])
-        if self.boost:
-            total *= yield from self.boost.lifts(segment, rows)
-        return total if tally.tiers is None else total + tally.tiers, in_doubt
+        return tally.total(points=lifted), in_doubt
 
     def top(
         self, reader: Reader, filters: Sequence[Filter], order: Order, count: int

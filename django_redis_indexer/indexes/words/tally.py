@@ -1,6 +1,6 @@
 """What rows earn by each typed word: BM25, and less for another form of the word."""
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,11 +50,29 @@ def earned(top: float, average: float, count: Any, length: Any) -> Any:
 class Tally:
     """What some rows earn by the typed words, before their arrangement counts."""
 
-    def __init__(self, rows: Array, has_tiers: bool, shares: Shares) -> None:
-        self.rows, self.shares = rows, shares
+    def __init__(self, rows: Array, idfs: list[float], has_tiers: bool, shares: Shares) -> None:
+        self.rows, self.idfs, self.shares = rows, idfs, shares
+        self.boosts: Array | None = None
         self.points: dict[int, Array] = {}  # This and the next are by field.
         self.as_typed: dict[int, Array] = {}  # Whether no word is there in another form.
         self.tiers = np.zeros(len(rows)) if has_tiers else None
+
+    def total(self, factor: float = 1, points: dict[int, Array] | None = None) -> Array:
+        """Add up the fields' points, or others in their place, with the boosts and the tiers."""
+        fields = [own for _, own in sorted((points or self.points).items())]
+        total: Array = reduce(np.add, fields or [np.zeros(len(self.rows))])
+        total = total if factor == 1 else total * factor
+        total = total if self.boosts is None else total * self.boosts
+        return total if self.tiers is None else total + self.tiers
+
+    def of(self, at: Array) -> "Tally":
+        """Return that of the rows at some places."""
+        some = Tally(self.rows.take(at), self.idfs, False, self.shares)
+        some.points = {field: own.take(at) for field, own in self.points.items()}
+        some.as_typed = {field: own.take(at) for field, own in self.as_typed.items()}
+        some.tiers = None if self.tiers is None else self.tiers.take(at)
+        some.boosts = None if self.boosts is None else self.boosts.take(at)
+        return some
 
     def add_word(self, segment: Segment, fields: list[list[Weight]]) -> Steps[None]:
         rows, closest = self.rows, None if self.tiers is None else np.zeros(len(self.rows))
