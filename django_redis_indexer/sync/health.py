@@ -97,8 +97,11 @@ def for_reading(handle: IndexHandle, unsure: bool, pinned: bool, strict: bool) -
                 generation = _take(turn, shared)
         except IndexUnavailable as failure:
             if type(failure) is Behind:
+                # No doubt is cast, so that reads go on as soon as anyone has caught up.
                 failure.generation = turn.generation
-            _on_failure(handle, failure, chance=0.01)
+                start(handle)
+            else:
+                _on_failure(handle, failure, chance=0.01)
             raise
     if doubts == handle.doubts:
         handle.current, handle.is_read = generation, True
