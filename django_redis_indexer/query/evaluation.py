@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from django.core.exceptions import FieldError
-from django.db import DEFAULT_DB_ALIAS, connections
+from django.db import DEFAULT_DB_ALIAS, InterfaceError, OperationalError, connections
 
 from ..engine.explain import explain
 from ..engine.filters import NOTHING, Filter, cells_in
@@ -25,6 +25,7 @@ from ..sync.capture import has_own_writes, is_unsure, may_have_own_writes
 from ..sync.catchup import Unapplied
 from ..sync.handle import handle_of
 from ..sync.replicas import primary_of
+from ..sync.sessions import close_if_dropped
 from .behind import leave_few_to_sql
 from .compat import projections, querysets
 from .fallback import OnlySQL, allow_fallback, refuse_or_report, writing
@@ -76,14 +77,7 @@ class Evaluation:
             if not self.alias:
                 chosen = self.named and (yield partial(primary_of, self.schema, self.named))
                 self.alias = chosen or self.queryset.db
-            try:
-                unsure = may_have_own_writes() and (yield self._is_unsure)
-                now = (yield partial(resolved, spec)) if spec.deferred else spec
-                handle = handle_of(self.schema, self.alias)
-                result = yield from read(handle, now, partial(self._checked, from_redis), unsure)
-            except (OnlySQL, IndexUnavailable) as reason:
-                self.source = "sql"
-                result = yield partial(self._fall_back, from_sql, reason)
+            result = yield from self.reconnecting(self._from_either, spec, from_redis, from_sql)
             if news := _unreported(spec.filters, self.used):
                 yield partial(usage.note_used, self.schema.label, self.alias, news)
         if query_executed.receivers and name:
@@ -91,6 +85,26 @@ class Evaluation:
             details = {"queryset": self.queryset, "operation": name, "duration": duration}
             yield partial(query_executed.send_robust, self.model, source=self.source, **details)
         return result
+
+    def reconnecting(self, make_steps: Callable[..., Steps[T]], *args: Any) -> Steps[T]:
+        """Read again if the database has restarted since the site's connection was last used."""
+        try:
+            return (yield from make_steps(*args))
+        except (OperationalError, InterfaceError):
+            if not (yield lambda: close_if_dropped(connections[self.alias])):
+                raise
+        return (yield from make_steps(*args))
+
+    def _from_either(self, spec: Spec, from_redis: FromRedis[T], from_sql: FromSQL[T]) -> Steps[T]:
+        try:
+            unsure = may_have_own_writes() and (yield self._is_unsure)
+            now = (yield partial(resolved, spec)) if spec.deferred else spec
+            handle = handle_of(self.schema, self.alias)
+            return (yield from read(handle, now, partial(self._checked, from_redis), unsure))
+        except (OnlySQL, IndexUnavailable) as reason:
+            self.source = "sql"
+            result: T = yield partial(self._fall_back, from_sql, reason)
+            return result
 
     def read_spec(self) -> Spec:
         """Raise NotIndexed if an index is lacking, and OnlySQL if that is not the reason."""

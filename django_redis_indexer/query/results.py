@@ -204,7 +204,7 @@ class Results(Evaluation):
             rows = yield partial(self._from_records, hits)
         else:
             rows = self._from_records(hits)
-        return (yield partial(self._from_database, hits)) if rows is None else rows  # type: ignore[no-any-return]
+        return (yield from self.reconnecting(self._from_database, hits)) if rows is None else rows
 
     def _from_records(self, hits: Sequence[Hit]) -> list[Any] | None:
         """Return None if Redis does not hold all that is asked for."""
@@ -249,10 +249,13 @@ class Results(Evaluation):
         decode, at = decoder(source.column, self.alias), source.position
         return [decode(hit[0].split(END, at + 1)[at]) for hit in hits]
 
-    def _from_database(self, hits: Sequence[Hit]) -> list[Any]:
+    def _from_database(self, hits: Sequence[Hit]) -> Steps[list[Any]]:
         """An instance defers a field whose value cannot be read, so that the page does not fail."""
         runs = [(fields, list(run)) for fields, run in groupby(hits, self._unreadable_fields)]
-        return [item for fields, run in runs or [([], [])] for item in self._by_keys(run, fields)]
+        items: list[Any] = []
+        for fields, run in runs or [([], [])]:
+            items += yield partial(self._by_keys, run, fields)
+        return items
 
     def _unreadable_in(self, hit: Hit) -> list[str]:
         at = self.schema.unreadable.position

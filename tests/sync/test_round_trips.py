@@ -10,7 +10,7 @@ from django_redis_indexer.sync import usage
 from tests.support.isolation import another_process, committing
 from tests.support.league import expire_verification
 from tests.support.marks import needs_redis_server, slow, vendor
-from tests.support.servers import DelayProxy
+from tests.support.servers import DelayProxy, free_port
 from tests.support.writes import answered_by, assert_synced, rebuild, run_sql
 
 pytestmark = [committing, needs_redis_server, slow, vendor("postgresql")]
@@ -22,6 +22,7 @@ def site(redis_server, scratch, configure):
     every = []
     for number in range(10):
         members = {"rank": models.IntegerField(), "redis_objects": RedisManager(ScoreIndex("rank"))}
+        members["note"] = models.TextField(default="not in Redis")
         every.append(type(f"M{number}", (scratch.Model,), members | {"__module__": __name__}))
     scratch.create()
     for model in every:
@@ -48,7 +49,8 @@ def site(redis_server, scratch, configure):
 
 def read(every):
     with answered_by("redis"):
-        return [[row.rank for row in model.redis_objects.order_by("-rank")[:2]] for model in every]
+        pages = (model.redis_objects.only("rank").order_by("-rank")[:2] for model in every)
+        return [[row.rank for row in page] for page in pages]
 
 
 @pytest.mark.parametrize("block", [nullcontext, transaction.atomic])
@@ -83,6 +85,23 @@ def test_a_dead_session_with_state_is_not_replaced(site, another_program, sql):
     another_program(f"SELECT pg_terminate_backend({connection.connection.info.backend_pid})")
     with pytest.raises(IndexUnavailable):
         read(every)
+
+
+def test_sql_answers_on_a_new_session_if_the_old_one_is_dead(site, another_program, configure):
+    (model, *_), _ = site
+    configure(URL=f"redis://127.0.0.1:{free_port()}/0", FALLBACK=True)
+    for _ in range(3):
+        assert model.objects.count() == 5
+        another_program(f"SELECT pg_terminate_backend({connection.connection.info.backend_pid})")
+        with answered_by("sql"):
+            assert model.redis_objects.filter(rank__gt=3).count() == 2
+
+
+def test_a_page_reads_its_rows_on_a_new_session_if_the_old_one_is_dead(site, another_program):
+    (model, *_), _ = site
+    read([model])
+    another_program(f"SELECT pg_terminate_backend({connection.connection.info.backend_pid})")
+    assert model.redis_objects.order_by("-rank")[0].note == "not in Redis"
 
 
 def test_one_of_ten_has_changed(site, another_program):

@@ -77,6 +77,7 @@ class Run:
                 ):
                     waiting = waiting or self.chance.sample(kinds, len(kinds))
                     self._inflict(waiting.pop())
+                    self._wait_for_writes(writes * min(self.faults.total(), faults) // faults)
                 if not self.is_settled:
                     self.settle()
                 self.tell_nursery("end", self.release)
@@ -163,6 +164,11 @@ class Run:
             return self.problems or condition()
 
         wait_until(is_over, what)
+
+    def _wait_for_writes(self, count):
+        """Spread the faults over a long run, or it would spend its time on repairs."""
+        while (done := self.counts["writes"]) < count and not self.problems:
+            self.wait_for(lambda: self.counts["writes"] > done, "a write")
 
     def wait_for_searches(self, *by_releases):
         before = self.judge.searches.copy()
