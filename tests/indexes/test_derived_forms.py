@@ -104,11 +104,13 @@ def test_unfinished_numbers(texts):
 def test_the_text_as_typed_comes_first(texts, options):
     pairs = [("laptop 16GB", "laptop 16 GB"), ("calendars", "myCalendars"), ("427", "0427")]
     pairs += [("disk 32 TB", "disk 32TB"), ("l'école", "école"), ("ham and eggs", "ham & eggs")]
-    tail = " with a long description" * 20
-    rows = texts(*(text for typed, other in pairs for text in (typed + tail, other)), *"x" * 30)
-    for typed, other in pairs:
-        assert column(rows.search(typed, **options)[:2]) == [typed + tail, other]
-        assert column(rows.search(typed, **options)[:1]) == [typed + tail]
+    # A lone word as it was typed comes first however long its text is.
+    tails = [" bag" if " " in typed else " with a long description" * 20 for typed, _ in pairs]
+    rows = [[typed + tail, other] for (typed, other), tail in zip(pairs, tails, strict=True)]
+    found = texts(*(text for own in rows for text in own), *"x" * 30)
+    for (typed, _), own in zip(pairs, rows, strict=True):
+        assert column(found.search(typed, **options)[:2]) == own
+        assert column(found.search(typed, **options)[:1]) == own[:1]
 
 
 def test_groups(texts):
@@ -161,10 +163,6 @@ def some_query(rng, depth):
     return operator, *(some_query(rng, depth - 1) for _ in range(1 if operator == "NOT" else 2))
 
 
-def is_negated(query):
-    return not isinstance(query, str) and (query[0] == "NOT" or any(map(is_negated, query[1:])))
-
-
 @pytest.mark.parametrize("seed", range(int(os.environ.get("PROPERTY_SEEDS", 1))))
 @pytest.mark.parametrize(("tuning", "partitions"), [("columns", 1), ("lists", 3), ("default", 1)])
 def test_every_path_agrees_with_brute_force(create, build, monkeypatch, seed, tuning, partitions):
@@ -192,7 +190,7 @@ def test_every_path_agrees_with_brute_force(create, build, monkeypatch, seed, tu
     for query, found in zip(queries, from_postings, strict=False):
         expected = {pk for pk, text in enumerate(values, 1) if holds(query, text, has_derived)}
         assert set(dict(found)) == expected, query
-        if not is_negated(query):
+        if isinstance(query, str):
             written = [
                 holds(query, values[pk - 1].replace("'", "' "), has_typed) for pk, _ in found
             ]

@@ -3,7 +3,6 @@
 from io import StringIO
 
 import pytest
-from django.contrib.postgres.fields import ArrayField
 from django.core import checks
 from django.core.management import call_command
 from django.db import connection, models
@@ -129,6 +128,8 @@ def test_expressions(create, build, answered, expression):
 
 @vendor("postgresql")
 def test_arrays(create, build):
+    from django.contrib.postgres.fields import ArrayField
+
     model = create(model_of(SetIndex("value"), value=ArrayField(typed("citext"))))
     with connection.cursor() as cursor:
         cursor.execute("INSERT INTO scratch_row (value) VALUES ('{Red}'), ('{red,blue}'), ('{}')")

@@ -76,7 +76,7 @@ def test_python_tests_only_so_many_rows(cast, configure, stopped_redis, monkeypa
 
 @pytest.fixture
 def world(request, transactional_db, monkeypatch):
-    monkeypatch.setattr(random_queries, "no_sql_on", nullcontext)
+    monkeypatch.setattr(random_queries, "no_sql_on", lambda *_, **__: nullcontext())
     return random_queries.World(request.node.name, rows=60)
 
 
