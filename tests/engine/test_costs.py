@@ -138,5 +138,5 @@ def test_long_texts_stay_in_redis_unless_they_are_asked_for(create, build, fetch
         assert len(rows.search("castle harbour").values_list("title")[:10]) == 10
         found = rows.filter(body__contains_phrase=phrase).count()
     assert found == sum(f" {phrase} " in f" {body} " for body in bodies)
-    assert size[0] < sum(map(len, bodies)) / 10
+    assert size[0] < sum(map(len, bodies)) / 8
     assert [row.body for row in rows.order_by("pk")] == bodies

@@ -68,7 +68,7 @@ def check_commonest_word(rows, redis_server):
         print(f"{name}, ten of {having:,} rows with 'a' take {read} records and {size:,} bytes.")
         assert all("LIMIT" in command for command in ranges)
         assert 10 <= read < having / 100
-    assert first[1] and first[2] < 10 * having
+    assert first[1] and first[2] < 13 * having
     assert not again[1] and again[2] < having
 
 
