@@ -120,9 +120,9 @@ def statements():
         def __getattr__(self, name):
             return getattr(self.inner, name)
 
-        def execute(self, sql, *args):
+        def execute(self, sql, *args, **kwargs):
             seen.append(sql)
-            return self.inner.execute(sql, *args)
+            return self.inner.execute(sql, *args, **kwargs)
 
     with patch.object(connections["default"], "create_cursor", Cursor):
         yield seen
