@@ -9,7 +9,7 @@ from django.db import models, transaction
 from django_redis_indexer import AutocompleteIndex, WordIndex
 from django_redis_indexer.indexes.words import cells, positions
 from django_redis_indexer.schema.manifest import fingerprint
-from tests.support.marks import once
+from tests.support.marks import once, slow
 from tests.support.scratch import column, fill, forget_models, keys, model_of, transactional_db  # noqa: F401
 from tests.support.search_oracle import as_typed, has_derived, has_written, holds
 from tests.support.tunings import tune
@@ -71,6 +71,7 @@ def test_forms(texts, language):
 
 
 @pytest.mark.parametrize("filler", ["", "and so on " * positions.LONG])
+@slow
 def test_phrases(texts, filler):
     phrases = {
         "a 16GB laptop": ["a 16 gb laptop"],
@@ -165,6 +166,7 @@ def some_query(rng, depth):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("PROPERTY_SEEDS", 1))))
 @pytest.mark.parametrize(("tuning", "partitions"), [("columns", 1), ("lists", 3), ("default", 1)])
+@slow
 def test_every_path_agrees_with_brute_force(create, build, monkeypatch, seed, tuning, partitions):
     rng = random.Random(f"{seed} {tuning}")
     tune(monkeypatch, tuning)

@@ -11,7 +11,7 @@ from django_redis_indexer.storage.server import RedisFailure, Session, exchange
 from django_redis_indexer.storage.topology import topology
 from tests.apps.league.models import Player
 from tests.support.league import add_players, configure, counting_timeouts, in_redis, in_sql
-from tests.support.marks import needs_redis_server, once
+from tests.support.marks import needs_redis_server, once, slow
 from tests.support.servers import DelayProxy, hung, wait_until
 
 pytestmark = [once, needs_redis_server]
@@ -57,6 +57,7 @@ def test_a_forgotten_connection_costs_one_retry(nat, at_once):
     assert not timeouts and not server.hung
 
 
+@slow
 def test_a_hung_server_still_opens_the_breaker(redis_server, at_once):
     server = topology().servers[0]
     at_once(3, PING)

@@ -9,7 +9,7 @@ from django_redis_indexer import LexIndex, SetIndex, WordIndex
 from tests.apps.league.models import Player
 from tests.support.fixtures import forget_indexes
 from tests.support.league import LABEL, add_players, command, in_redis, in_sql
-from tests.support.marks import once
+from tests.support.marks import once, slow
 from tests.support.scratch import forget_models, keys, model_of  # noqa: F401
 
 pytestmark = once
@@ -34,6 +34,7 @@ def table(build):
         yield create
 
 
+@slow
 def test_many_values_and_many_rows(build):
     add_players(5000)
     build(Player)

@@ -89,6 +89,7 @@ def test_a_long_compound_has_few_aliases_for_each_part():
 @pytest.mark.parametrize(
     "piece", ["a1", "aB", "wordWord", "07 ", "0", "0-", "a&", "a\u200b", "A1 "]
 )
+@slow
 def test_derived_forms_are_few_for_each_word(piece):
     plain, aliases, derived, _ = read(piece * MANY, analyze)
     assert 0 < len(plain) <= 2 * MANY
