@@ -139,7 +139,8 @@ def test_an_interruption_leaves_nothing_behind(name, tmp_path):
     with running(DEMO, log, cwd=ROOT, env=user_environment(TMPDIR=str(scratch))) as process:
         wait_until(lambda: "SQLite: " in log.read_text(), "the demo to start")
         process.send_signal(getattr(signal, name))
-        assert process.wait(60) == 130, log.read_text()
+        # If the signal lands in an exec(), Python ends by SIGINT, which a shell also shows as 130.
+        assert process.wait(60) in (130, -signal.SIGINT), log.read_text()
     assert "Traceback" not in log.read_text()
     assert_redis_has_stopped(log.read_text())
     assert list(scratch.iterdir()) == []
