@@ -74,8 +74,7 @@ class Test(Filter):
         return flags(verdicts)
 
     def prepare(self, segment: LargeSegment) -> None:
-        if column := segment.layout.packed.get(self.cell):
-            segment.want_column(column)
+        segment.want_cells(self.cell)
 
     def cost(self, layout: Layout) -> int:
         return VALUES

@@ -97,9 +97,7 @@ class Collector(Generic[Fruit, Result]):
 
     def prepare(self, segment: LargeSegment) -> None:
         """Say which arrays collect() will use, so that those come with the query's first call."""
-        for cell in self.cells:
-            if column := segment.layout.packed.get(cell):
-                segment.want_column(column)
+        segment.want_cells(*self.cells)
 
     def use(self, statistics: Statistics) -> None:
         """Take the statistics of its scores. This comes before collect()."""

@@ -82,8 +82,8 @@ class Page(Collector[Part, list[Hit]]):
     def prepare(self, segment: LargeSegment) -> None:
         """The later keys only break ties, for which a few records will do."""
         first = self.order[0].by if self.cells else None
-        if isinstance(first, Cell) and (column := segment.layout.packed.get(first)):
-            segment.want_column(column)
+        if isinstance(first, Cell):
+            segment.want_cells(first)
 
     def collect(self, segment: Segment, matches: Matches) -> Steps[Part]:
         parts, stop = [], self.stop

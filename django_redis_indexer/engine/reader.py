@@ -89,10 +89,7 @@ class Reader:
         self, script: Script, partitions: Sequence[Partition], *args: Any
     ) -> Steps[list[str] | None]:
         """Run a script that returns records. Return None if any partition had too many."""
-        replies = yield self.calls(script, partitions, *args)
-        if None in replies:
-            raise Stale
-        self.trusted = True
+        replies = yield from self.ask(script, partitions, *args)
         return None if 0 in replies else self.checked(list(chain(*replies)))
 
     def checked(self, records: list[str]) -> list[str]:

@@ -45,9 +45,7 @@ class Score:
 
     def prepare(self, segment: LargeSegment) -> None:
         """Say what keys() and statistics() will use, so that it comes with the first call."""
-        for cell in self.cells:
-            if column := segment.layout.packed.get(cell):
-                segment.want_column(column)
+        segment.want_cells(*self.cells)
 
     def narrow(
         self, segment: Segment, rows: Array, statistics: Sequence[int], count: int, descending: bool

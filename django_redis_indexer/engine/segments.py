@@ -146,6 +146,12 @@ class LargeSegment(Segment):
     def want_column(self, column: PackedColumn) -> None:
         self.lacks_arrays |= not self._kept(column.layer(0))
 
+    def want_cells(self, *cells: Cell) -> None:
+        """Want the columns of those that have one."""
+        for cell in cells:
+            if column := self.layout.packed.get(cell):
+                self.want_column(column)
+
     def want_listing(self, terms: Terms, label: int | str = "") -> int | None:
         """Have it come with the first call if it is short. Return its length if it is kept.
 

@@ -16,7 +16,7 @@ from ...engine.arrays import Array
 from ...engine.records import MARK
 from ...engine.segments import Segment
 from ...engine.structures import Cell
-from ...storage.encoding import PAST, Range, equal_to, union
+from ...storage.encoding import Range, equal_to, is_point, union
 from ...storage.steps import Steps
 from ...text.patterns import Pattern, among
 from ...text.typos import Guess
@@ -172,7 +172,7 @@ class Arrangement:
 
 
 def _among(item: Range | Guess, words: Set[str]) -> list[str]:
-    if isinstance(item, tuple) and item[1] == item[0] + PAST:  # One word.
+    if isinstance(item, tuple) and is_point([item]):
         return [item[0]] if item[0] in words else []
     return among(item, {*words} - {GAP})
 
@@ -191,11 +191,10 @@ def _shifted(places: Any, steps: int) -> Any:
 def _places_in(pattern: Pattern, texts: Sequence[dict[str, int]], lengths: Array) -> list[Array]:
     found = []
     for item in pattern:
-        is_word = isinstance(item, tuple) and item == equal_to(item[0])
+        is_word = isinstance(item, tuple) and is_point([item])
+        words = [item[0]] if is_word else _among(item, set().union(*texts))  # type: ignore[index]
         own = np.zeros(len(texts), np.int64)
-        for word in (
-            item[:1] if isinstance(item, tuple) and is_word else _among(item, set().union(*texts))
-        ):
+        for word in words:
             own |= np.array([text.get(word, 0) for text in texts], np.int64)
         found.append(np.where(own, own | lengths, 0))
     return found

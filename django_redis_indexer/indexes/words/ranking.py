@@ -48,7 +48,7 @@ _TOP_K_FACTORS = AT_START, WHOLE_FIELD, UNTYPED_ACCENTS_SHARE
 
 class Search(Score):
     name = "search_rank"
-    scope: Scope | None = None  # Set if the model's manager hides rows.
+    scope: Scope | None  # Set if the model's manager hides rows.
     boost: Boost | None
     counted: Sequence[tuple[Postings, Any]]
     is_loose: bool  # Rows are ranked first by how close their readings are.

@@ -31,11 +31,11 @@ class Weight(NamedTuple):
     top: float  # The most that it can earn.
     average: float  # The length of its field.
     tier: float  # What is added for being so close to what was typed.
-    derived_tier: float = 0.0  # And in its place, for a derived form.
-    derived: bool = False  # Every row that has this reading has it in a derived form.
-    field: int = 0
-    form: Filter | None = None  # The rows that have it just as it was typed.
-    accented_share: float = 1.0  # For a row that has it only with accents.
+    derived_tier: float  # And in its place, for a derived form.
+    derived: bool  # Every row that has this reading has it in a derived form.
+    field: int
+    form: Filter | None  # The rows that have it just as it was typed.
+    accented_share: float  # For a row that has it only with accents.
 
 
 # For each typed word and each field, its readings. The first that a row has is the one to count.
