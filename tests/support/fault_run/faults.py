@@ -7,6 +7,7 @@ from django.core.management import call_command
 
 from django_redis_indexer import IndexUnavailable
 from django_redis_indexer.storage.topology import topology
+from django_redis_indexer.sync.generations import LEASE_MS
 from tests.support import backends
 from tests.support.fault_run import crowd, database, hosting_faults, pauses, trap
 from tests.support.fault_run.releases import RELEASES
@@ -147,11 +148,17 @@ def restart_during_catch_up(run):
     """A catch-up that began before the crash is about to move the position of the snapshot."""
     with run.without_a_rebuild():
         # The snapshot has the lease, which keeps the others from catching up first.
+        lease = f"{live_generation().partitions[0].key}:lease:catch-up"
         with trap.lease_holder(run.directory, "writer"):
+            run.redis.master.call("PERSIST", lease)  # It would expire before the crash.
             run.redis.master.call("SAVE")
+            run.redis.master.call("PEXPIRE", lease, LEASE_MS)
         database.raise_scores()
+        live_generation().invalidate()
+        run.wait_for_searches(run.release)  # So the position has passed those rows.
         with trap.lease_holder(run.directory, "writer"):
             _crash(run)
+            run.redis.master.call("PEXPIRE", lease, 200)
 
 
 def _crash(run):
