@@ -131,6 +131,22 @@ def collect(reader: Reader, plan: Plan, collector: Collector[Any, Result]) -> St
     raise Stale
 
 
+def statistics_of(reader: Reader, score: Score) -> Steps[Sequence[int]]:
+    """Return what collect() would give the score, for a caller who needs that beforehand."""
+    if not score.has_statistics:
+        return ()
+    if own := score.own_statistics(reader):
+        return (yield from own)
+
+    def one_partition(snapshot: Snapshot) -> Steps[Sequence[int]]:
+        score.want_statistics(snapshot)
+        yield from snapshot.fetch()
+        return (yield from score.statistics(snapshot))
+
+    snapshots = [Snapshot(reader, partition) for partition in reader.partitions]
+    return added_up((yield from gather(list(map(one_partition, snapshots)))))
+
+
 def added_up(statistics: Sequence[Sequence[int]]) -> Sequence[int]:
     total = statistics[0]
     for more in statistics[1:]:

@@ -39,6 +39,9 @@ class Score:
         yield from ()
         return []
 
+    def want_statistics(self, snapshot: Snapshot) -> None:
+        """Say what statistics() will ask of it, so that one call brings it all."""
+
     def own_statistics(self, reader: Reader) -> Steps[Sequence[int]] | None:
         """Return the steps that give those sums, if they take a query of their own."""
         return None

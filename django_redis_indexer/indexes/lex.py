@@ -2,11 +2,11 @@ import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 from ..engine.filters import Between, Predicate, Test
 from ..engine.structures import AccessPath, Cells, Posting, Postings, Terms
-from ..schema.binding import Schema
+from ..schema.binding import Schema, ValueSource
 from ..schema.sorted import Per, SortedIndex
 from ..storage.encoding import NULL, decode_text, encode_text, starting_with
 from ..text.casing import spellings
@@ -44,12 +44,12 @@ class LexIndex(SortedIndex):
         suffix: bool = False,
         substring: bool = False,
         order: Literal["human", "natural"] | None = None,
-        expression: Any = None,
+        **source: Unpack[ValueSource],
     ) -> None:
         if order not in (None, *ORDERS):
             raise ValueError(f'order is "human", "natural" or None (code points), not {order!r}.')
         options = {"suffix": suffix, "substring": substring, "order": order}
-        super().__init__(field, per=per, **options, expression=expression)
+        super().__init__(field, source, per=per, **options)
 
     def bind(self, schema: Schema) -> None:
         extras = self.options["suffix"] or self.options["substring"] or self.options["order"]

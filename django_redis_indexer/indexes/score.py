@@ -1,14 +1,14 @@
 from collections.abc import Callable
 from datetime import MAXYEAR, MINYEAR, date, datetime, time, timedelta
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 from django.conf import settings
 from django.db.models import DateField, IntegerField
 from django.utils import timezone
 
 from ..engine.filters import Between, Filter, Predicate
-from ..schema.binding import Schema
+from ..schema.binding import Schema, ValueSource
 from ..schema.filters import DeferredPredicate
 from ..schema.sorted import SCORED_KINDS, Per, SortedIndex
 from ..storage.encoding import NULL, Range, union
@@ -29,8 +29,8 @@ class ScoreIndex(SortedIndex):
 
     kinds = SCORED_KINDS
 
-    def __init__(self, field: str, *, per: Per = None, expression: Any = None) -> None:
-        super().__init__(field, per=per, expression=expression)
+    def __init__(self, field: str, *, per: Per = None, **source: Unpack[ValueSource]) -> None:
+        super().__init__(field, source, per=per)
 
     def bind(self, schema: Schema) -> None:
         super().bind(schema)

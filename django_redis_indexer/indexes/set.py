@@ -1,13 +1,13 @@
-from typing import Any
+from typing import Unpack
 
-from ..schema.binding import Index, Schema
+from ..schema.binding import Index, Schema, ValueSource
 
 
 class SetIndex(Index):
     """Equality and facets, and the elements of an array."""
 
-    def __init__(self, field: str, *, expression: Any = None) -> None:
-        super().__init__(field, expression=expression)
+    def __init__(self, field: str, **source: Unpack[ValueSource]) -> None:
+        super().__init__(field, source)
 
     def bind(self, schema: Schema) -> None:
         column = schema.column(self.field)

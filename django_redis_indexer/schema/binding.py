@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from copy import copy
 from functools import partial
 from hashlib import blake2b
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
-from django.db.models import Model, Q
+from django.db.models import Field, Model, Q
 
 from ..engine.filters import Filter
 from ..engine.layout import Layout
@@ -26,16 +26,28 @@ from .primary import PrimaryKey
 _ONLY_FOR = {"array": "Use a SetIndex.", "point": "Use a GeoIndex, with no lat and lon."}
 
 
+class ValueSource(TypedDict, total=False):
+    """The options of an index whose value is not a field's."""
+
+    expression: Any  # For the database to work out.
+    compute: str | Callable[[Any], object] | None  # For Python to. The rest go with this.
+    depends_on: Sequence[str] | None
+    version: int | str | None
+    output_field: Field | None
+
+
 class Index:
     """A declaration. Each model that has it binds a copy of its own."""
 
     methods: tuple[str, ...] = ()  # Those of the QuerySet that it makes useful.
 
-    def __init__(self, field: str, **options: Any) -> None:
+    def __init__(self, field: str, source: ValueSource | None = None, **options: Any) -> None:
         if not isinstance(field, str):
             raise TypeError(f"{type(self).__name__} takes the name of a field, not {field!r}.")
+        for name in (source or {}).keys() - ValueSource.__annotations__.keys():
+            raise TypeError(f"{type(self).__name__} has no option {name!r}.")
         self.field = field
-        self.options = options
+        self.options = options = {**options, **(source or {})}
         self.expression = expression = options.get("expression")
         if not (
             expression is None or callable(expression) or hasattr(expression, "resolve_expression")

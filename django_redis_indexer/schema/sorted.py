@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 from ..engine.structures import Cell, SortedSet
-from .binding import Index, Schema
+from .binding import Index, Schema, ValueSource
 from .filters import BOUNDS, Comparisons
 from .jsonkeys import rank_of
 from .paths import Column
@@ -23,8 +23,10 @@ SCORED_KINDS = (
 class SortedIndex(Index):
     kinds: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(self, field: str, *, per: Per = None, **options: Any) -> None:
-        super().__init__(field, per=per, **options)
+    def __init__(
+        self, field: str, source: ValueSource | None = None, *, per: Per = None, **options: Any
+    ) -> None:
+        super().__init__(field, source, per=per, **options)
         paths = () if per in (None, "") else per if isinstance(per, tuple | list) else (per,)
         self.per = tuple(path for path in paths if isinstance(path, str))
         if len(self.per) != len(paths):

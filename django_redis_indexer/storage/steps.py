@@ -23,27 +23,37 @@ def blocking(function: Callable[[], T]) -> Steps[T]:
 
 
 def gather(each: Sequence[Steps[T]]) -> Steps[list[T]]:
-    """Run steps side by side, so that their calls to Redis share their trips."""
+    """Run steps side by side, so that their calls to Redis share their trips.
+
+    If a trip fails, each that had a call in it is thrown the error.
+    """
     if len(each) == 1:
         return [(yield from each[0])]
     results: list[Any] = [None] * len(each)
     replies: dict[int, Any] = dict.fromkeys(range(len(each)))
     waiting: dict[int, Any] = {}
+    failed = False
     while True:
         for position, reply in replies.items():
             try:
-                waiting[position] = each[position].send(reply)
+                steps = each[position]
+                waiting[position] = steps.throw(reply) if failed else steps.send(reply)
             except StopIteration as end:
                 results[position] = end.value
         if not waiting:
             return results
         # A function that blocks goes last, since it may be waiting for what a call brings.
-        if calls := {n: waiting.pop(n) for n, step in [*waiting.items()] if type(step) is list}:
-            found = iter((yield [call for own in calls.values() for call in own]))
-            replies = {position: [next(found) for _ in own] for position, own in calls.items()}
-        else:
-            position, function = waiting.popitem()
-            replies = {position: (yield function)}
+        calls = {n: waiting.pop(n) for n, step in [*waiting.items()] if type(step) is list}
+        failed = False
+        try:
+            if calls:
+                found = iter((yield [call for own in calls.values() for call in own]))
+                replies = {position: [next(found) for _ in own] for position, own in calls.items()}
+            else:
+                position, function = waiting.popitem()
+                replies = {position: (yield function)}
+        except Exception as error:
+            replies, failed = dict.fromkeys(calls or [position], error), True
 
 
 def run(steps: Steps[T]) -> T:

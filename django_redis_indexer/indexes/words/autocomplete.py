@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from functools import partial
 from itertools import zip_longest
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from ...engine.reader import Reader
 from ...engine.scores import Hit, Order, Score, SortKey
 from ...engine.segments import LargeSegment, Segment
 from ...engine.structures import Cells, Posting, Terms
-from ...schema.binding import Index, Schema
+from ...schema.binding import Index, Schema, ValueSource
 from ...schema.paths import can_be_null
 from ...storage.encoding import NULL, encode_class, equal_to, starting_with
 from ...storage.packing import Packing
@@ -43,10 +43,12 @@ _LENGTHS = range(1, SHORT + 1)
 class AutocompleteIndex(Index):
     """Rows in which each typed word begins some word of the value."""
 
-    def __init__(self, field: str, *, rank_by: str | None = None, expression: Any = None) -> None:
+    def __init__(
+        self, field: str, *, rank_by: str | None = None, **source: Unpack[ValueSource]
+    ) -> None:
         if not isinstance(rank_by, str | None):
             raise TypeError(f"rank_by is the name of one field, not {rank_by!r}.")
-        super().__init__(field, rank_by=rank_by, expression=expression)
+        super().__init__(field, source, rank_by=rank_by)
 
     def bind(self, schema: Schema) -> None:
         column = self.column(schema, self.field, ("text",))

@@ -1,12 +1,12 @@
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 from django.core.exceptions import ImproperlyConfigured
 
 from ...engine.filters import NOTHING, And, Branch, Filter, Or
 from ...engine.structures import Postings
-from ...schema.binding import Schema
+from ...schema.binding import Schema, ValueSource
 from ...schema.paths import InvalidDeclaration
 from ...text.analysis import SAMPLE, Analyzer, Stemming, analyze, signature, stemming
 from ...text.readings import Form, Language, Reading, Synonyms, synonym_lists
@@ -30,7 +30,7 @@ class WordIndex(Searchable):
         analyzer: Analyzer | None = None,
         synonyms: Synonyms = (),
         html: bool = False,
-        expression: Any = None,
+        **source: Unpack[ValueSource],
     ) -> None:
         if not 0 < weight <= 1e6:
             raise ValueError(f"A WordIndex weight is over 0 and at most 1e6, not {weight!r}.")
@@ -39,7 +39,7 @@ class WordIndex(Searchable):
         if not (analyzer is None or callable(analyzer)):
             raise TypeError(f"An analyzer is a function from a text to words, not {analyzer!r}.")
         options = {"language": language, "analyzer": analyzer, "html": bool(html)}
-        super().__init__(field, **options, expression=expression)
+        super().__init__(field, source, **options)
         # Only queries use these two, so they are not among the options that a generation records.
         self.weight, self.synonyms = weight, synonym_lists(synonyms)
 

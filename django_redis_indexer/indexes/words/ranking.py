@@ -1,11 +1,11 @@
 """The rank of a search: how rare each typed word is, and which rows come first."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from math import log
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,7 +33,7 @@ from .cells import LENGTH_BITS, MAX_LENGTH, ONLY_ACCENTED, words_in
 from .patterns import Has, likely_terms, terms_of
 from .scope import Scope, ScopeStatistics
 from .tally import FOR_ALL_WORDS, FOR_MOST_WORDS, FOR_ONE_WORD, K1, Tally, Weight, Weights, earned
-from .wording import Options, Part, Searchable, Wording
+from .wording import Options, Origin, Part, Searchable, Wording
 
 TOP_K = Script(__package__, "top_k")
 MAX_TOP_K = 50  # Rows.
@@ -46,12 +46,22 @@ USUAL_LENGTH = 20  # Of a text, where no statistics may be used.
 _TOP_K_FACTORS = AT_START, WHOLE_FIELD, UNTYPED_ACCENTS_SHARE
 
 
+class SharedScale(NamedTuple):
+    """What the searches of several models go by, so that their ranks can be compared."""
+
+    rows: int
+    having: Mapping[Origin, tuple[int, int]]  # As Search.rows_having() gives it, added up.
+    factor: float  # This model's weight.
+    step: float = 0  # What one level of closeness adds, if rows are ranked by those first.
+
+
 class Search(Score):
     name = "search_rank"
     scope: Scope | None  # Set if the model's manager hides rows.
     boost: Boost | None
     counted: Sequence[tuple[Postings, Any]]
     is_loose: bool  # Rows are ranked first by how close their readings are.
+    scale: SharedScale | None = None
 
     def __init__(
         self, schema: Schema, text: str, options: Options, scope: Scope | None = None
@@ -98,22 +108,31 @@ class Search(Score):
         live = [field.path for field in self.fields if field in schema.indexes]
         boost = self.boost and self.boost.cell in schema.packed and self.options.boost
         options = self.options._replace(fields=live, boost=boost or None)
-        return Search(schema, self.text, options, self.scope) if live else self
+        search = Search(schema, self.text, options, self.scope) if live else self
+        if self.scale:
+            search.share(self.scale)
+        return search
+
+    def share(self, scale: SharedScale) -> None:
+        self.scale, self.is_loose = scale, scale.step > 0
 
     def prepare(self, segment: LargeSegment) -> None:
-        snapshot = segment.snapshot
         for parts in self.words:
             for part in parts:
                 part.test.prepare(segment)
         for test in self.forms.values():
             test.prepare(segment)
-        for name in () if self.scope else self.totals:
-            snapshot.want_total(name)
-        for postings, wanted in () if self.scope else self.counted:
-            if terms := likely_terms(snapshot, postings, wanted):
-                snapshot.want_count(terms)
+        if not self.scope:
+            self.want_statistics(segment.snapshot)
         if self.boost:
             segment.want_column(self.boost.column)
+
+    def want_statistics(self, snapshot: Snapshot) -> None:
+        for name in self.totals:
+            snapshot.want_total(name)
+        for postings, wanted in self.counted:
+            if terms := likely_terms(snapshot, postings, wanted):
+                snapshot.want_count(terms)
 
     def statistics(self, source: Snapshot | SmallSegment) -> Steps[list[int]]:
         """Count the rows, each field's words and each word's rows."""
@@ -154,22 +173,37 @@ class Search(Score):
         tests = [Has(postings, (wanted,)) for postings, wanted in self.counted]
         return ScopeStatistics([field.lengths for field in self.fields], tests)
 
+    def rows_having(self, statistics: Sequence[int]) -> list[tuple[int, int]]:
+        """Return for each word how many rows have it as it was typed, and with mistakes."""
+        counts = iter(statistics[1 + len(self.totals) :])
+        return [_rows_having(parts, counts) for parts in self.words]
+
+    def most_points(self, idfs: Sequence[float]) -> float:
+        """Return what no row earns more than, but by its boost and its level of closeness."""
+        most = (K1 + 1) * WHOLE_FIELD * (TOGETHER if self.typed[1:] else 1)
+        return most * sum([field.weight for field in self.fields]) * sum(idfs)
+
     def weights(self, statistics: Sequence[int]) -> tuple[Weights, list[float]]:
         """Also return how rare each word is."""
-        statistics = statistics or [0] * (1 + len(self.totals))
-        rows, counts = statistics[0] or 1, iter(statistics[1 + len(self.totals) :])
-        having = [_rows_having(parts, counts) for parts in self.words]
+        statistics, scale = statistics or [0] * (1 + len(self.totals)), self.scale
+        rows = own_rows = statistics[0] or 1
+        if scale:
+            rows, having = (
+                scale.rows or 1,
+                [scale.having.get(o, (0, 0)) for o in self.wording.origins],
+            )
+        else:
+            having = self.rows_having(statistics)
         idfs = [_idf(typed or guessed, rows) for typed, guessed in having]
         # One level of closeness outweighs any score.
-        most = (K1 + 1) * WHOLE_FIELD * (TOGETHER if self.typed[1:] else 1)
-        step = most * sum([f.weight for f in self.fields]) * sum(idfs) if self.is_loose else 0
+        step = scale.step if scale else self.most_points(idfs) if self.is_loose else 0
         weights: Weights = []
         for parts, idf, (typed, guessed) in zip(self.words, idfs, having, strict=True):
             fields: dict[int, list[Weight]] = {}
             for n, test, reading in parts:
                 (level, share), average = (
                     reading.closeness,
-                    (statistics[1 + n] or USUAL_LENGTH) / rows,
+                    (statistics[1 + n] or USUAL_LENGTH) / own_rows,
                 )
                 rarity = idf
                 if level < BEGUN.level and not self.is_loose:
@@ -178,6 +212,7 @@ class Search(Score):
                     doubted = DOUBT * _idf(typed + guessed, rows)
                     rarity = doubted if typed else idf / ONE_MISTAKE.share
                 top = self.fields[n].weight * rarity * (K1 + 1) * share
+                top *= scale.factor if scale else 1
                 tiers = step * level, step * (level if self.typed[1:] else max(0, level - 1))
                 form = self.forms[n, reading.form] if reading.form else None
                 accented = 1 if reading.form and reading.form.marked else UNTYPED_ACCENTS_SHARE
@@ -249,6 +284,7 @@ class Search(Score):
         alone = (
             self.wording.is_plain
             and not self.forms
+            and not (self.scale and (self.is_loose or self.words[1:]))
             and len(self.fields) == len(filters) == len(reader.partitions) == 1
         )
         if self.boost or not (alone and filters[0] is self.filter and order[0].descending):

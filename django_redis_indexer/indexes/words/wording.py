@@ -18,6 +18,9 @@ from .patterns import Has, any_of
 _WORD = r"(?:[a-zA-Z][a-z]{0,39}|[A-Z]{2,40}|[1-9][0-9]{0,39}(?! [0-9]))"
 _PLAIN = re.compile(rf"(?!.*OR){_WORD}(?: {_WORD}){{0,19}}")
 _AMPERSAND = (Term("&", False, False),)
+# Which term of the text a word comes from, and which of its words it is. Other fields may read the
+# term as other words, so this is what tells that the searches of two models mean the same one.
+Origin = tuple[int, int]
 
 
 class Searchable(Index):
@@ -64,6 +67,7 @@ class Wording:
     def __init__(self, fields: Sequence[Searchable], text: str, options: Options) -> None:
         self.fields, self.text, self.options = fields, text, options
         self.words: list[list[Part]] = []  # Those that earn score. The parts of one share its idf.
+        self.origins: list[Origin] = []  # Of each of those.
         # In the typed order, which of those may stand in each place. None does in that of an &.
         self.typed: list[list[int]] = []
         self.is_plain = False  # A row must have each of some words, which have no other reading.
@@ -97,7 +101,7 @@ class Wording:
         # suggest() counts the readings of short words alone, before it tries them beside the rest.
         short = pinned or (several and trusted is not None)
         each = [one.language.meanings(clauses, fuzzy, short, trusted or ()) for one in self.fields]
-        if not (node := self._clauses(clauses, zip(*each, strict=True), False)):
+        if not (node := self._clauses(clauses, enumerate(zip(*each, strict=True)), False)):
             return NOTHING
         if pinned and self.words and all(any(p.reading.weak for p in own) for own in self.words):
             strong = [p.test for own in self.words for p in own if not p.reading.weak]
@@ -107,7 +111,7 @@ class Wording:
     def _clauses(
         self, clauses: Sequence[SearchClause], terms: Iterator[Any], is_excluded: bool
     ) -> Filter | None:
-        """``terms`` gives the meanings of each term in turn."""
+        """``terms`` gives the number and the meanings of each term in turn."""
         wanted: list[Filter] = []
         unwanted: list[Filter] = []
         for options, negated in clauses:
@@ -115,7 +119,7 @@ class Wording:
             nodes = [
                 self._clauses(option.clauses, terms, is_excluded or negated)
                 if type(option) is Group
-                else self._term(next(terms), is_excluded or negated)
+                else self._term(*next(terms), negated=is_excluded or negated)
                 for option in options
             ]
             if options[1:] and len(self.typed) - start == len(options):
@@ -132,7 +136,7 @@ class Wording:
         """Most queries are a few words that each have one reading. This is quicker for those."""
         if any(field.synonyms or not field.language.stem for field in self.fields):
             return None
-        for word in self.text.lower().split():
+        for term, word in enumerate(self.text.lower().split()):
             parts = []
             for number, field in enumerate(self.fields):
                 pattern = (equal_to(field.language.stem(word)),)  # type: ignore[misc]
@@ -144,22 +148,30 @@ class Wording:
                 self._nodes[key] = any_of([part.test for part in parts])
                 self._numbers[key] = len(self.words)
                 self.words.append(parts)
+                self.origins.append((term, 0))
             self.typed.append([self._numbers[key]])
         wants_all = self.options.match == "all"
         self.is_plain = wants_all and len(self.typed) == len(self.words)
         return _join(And if wants_all else Or, list(self._nodes.values()))
 
-    def _term(self, fields: Sequence[list[Meaning]], negated: bool) -> Filter | None:
+    def _term(self, term: int, fields: Sequence[list[Meaning]], *, negated: bool) -> Filter | None:
         """Each of the term's words may be in any field."""
         found = [[(field, meaning) for meaning in own] for field, own in enumerate(fields) if own]
         if not found:
             return None
         every = Or if self.options.match == "most" and not negated else And
         if len(found) > 1 and len(set(map(len, found))) > 1:  # The analyzers split it differently.
-            return Or([every([self._word([one], negated) for one in own]) for own in found])
-        return _join(every, [self._word(own, negated) for own in zip(*found, strict=True)])
+            ways = [
+                [self._word([one], (term, n), negated) for n, one in enumerate(own)]
+                for own in found
+            ]
+            return Or(list(map(every, ways)))
+        words = enumerate(zip(*found, strict=True))
+        return _join(every, [self._word(own, (term, n), negated) for n, own in words])
 
-    def _word(self, meanings: Sequence[tuple[int, Meaning]], negated: bool) -> Filter:
+    def _word(
+        self, meanings: Sequence[tuple[int, Meaning]], origin: Origin, negated: bool
+    ) -> Filter:
         # A word that is typed twice may have other readings each time, by its neighbours.
         key = negated, *[(field, len(own), *_certain(own)) for field, own in meanings]
         if key not in self._nodes:
@@ -168,6 +180,7 @@ class Wording:
             if not negated:
                 self._numbers[key] = len(self.words)
                 self.words.append(parts)
+                self.origins.append(origin)
                 self.has_loose_readings |= any(
                     p.reading.closeness.level < EXACT.level for p in parts
                 )
