@@ -1,5 +1,6 @@
 """Redis secondary indexes for Django models."""
 
+from .across import search_across
 from .exceptions import IndexUnavailable, NotIndexed, QueryTooLarge
 from .indexes.geo.geometry import Box, Point
 from .indexes.geo.index import GeoIndex
@@ -33,4 +34,5 @@ __all__ = [
     "WordIndex",
     "deferred_sync",
     "highlight",
+    "search_across",
 ]

@@ -28,6 +28,10 @@ class RedisManager(Declaration):
     def _managers(self) -> dict[type[Model], Any]:
         return {}
 
+    def unbind(self) -> None:
+        super().unbind()
+        self._managers.clear()
+
     def __get__(self, instance: None, model: type[M]) -> RedisQuerySet[M]:
         if instance is not None or model._meta.abstract:
             raise AttributeError(f"{self.name} is available only on the class of a concrete model.")

@@ -117,6 +117,7 @@ class _Check:
                 self._count(kind, row_id)
                 drifted.append(row_id)
         if self.repair and drifted:
+            self.work.writer.if_outdated = None  # A function may have changed with no new version.
             self.work.sync(drifted)
 
     def _catch_up(self) -> None:

@@ -1,6 +1,7 @@
 """The message of NotIndexed, which names the declaration to add."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from django.core.exceptions import FieldError
@@ -46,14 +47,16 @@ def declarations_in(message: str) -> tuple[str, ...]:
     return message.declarations if isinstance(message, Advice) else ()
 
 
-def joined(messages: Sequence[str]) -> Advice:
-    named = (each for message in messages for each in declarations_in(message))
+def joined(messages: Sequence[str], helps: bool = True) -> Advice:
+    """Unless adding them ``helps``, the declarations stay in the text and `advise` omits them."""
+    named = (each for message in messages for each in declarations_in(message) if helps)
     return _naming(" ".join(dict.fromkeys(messages)), named)
 
 
+@lru_cache(maxsize=4096)
 def advise(schema: Schema, path: str, lookup: str) -> str:
     key = path if lookup == "exact" else f"{path}__{lookup}"
-    column = _column(schema, path)
+    column = column_at(schema, path)
     is_affected = lookup in _ORDER or (column and column.has_loose_equality)
     if column and column.ordered_by and is_affected and not _is_for_words(lookup):
         return _left_to_sql(column, "filter")
@@ -72,7 +75,9 @@ def advise_own_lookup(schema: Schema, key: str) -> str | None:
         advice = _advice(schema, repr(key), _guessed(schema, name, *kind), "filter")
         return joined([f"{schema.model._meta.object_name} has no field {name!r}.", advice])
     path, _, lookup = key.rpartition("__")
-    return advise(schema, path, lookup) if _is_for_words(lookup) and _column(schema, path) else None
+    return (
+        advise(schema, path, lookup) if _is_for_words(lookup) and column_at(schema, path) else None
+    )
 
 
 def _is_for_words(lookup: str) -> bool:
@@ -80,14 +85,14 @@ def _is_for_words(lookup: str) -> bool:
 
 
 def advise_ordering(schema: Schema, path: str) -> str:
-    column = _column(schema, path)
+    column = column_at(schema, path)
     if column and column.ordered_by:
         return _left_to_sql(column, "order_by")
     return _advice(schema, f"ordering by {path!r}", column and _sorted(column), "order_by")
 
 
 def advise_facet(schema: Schema, path: str, ranges: bool = False) -> str:
-    column = _column(schema, path)
+    column = column_at(schema, path)
     if column and (column.has_loose_equality or (column.ordered_by and ranges)):
         return _left_to_sql(column, "values")
     declaration = column and column.kind != "point" and spelled("SetIndex", column.path)
@@ -95,8 +100,15 @@ def advise_facet(schema: Schema, path: str, ranges: bool = False) -> str:
     return _advice(schema, f"a facet of {path!r}", declaration, "values")
 
 
+def advise_collapse(schema: Schema, path: str) -> str:
+    column = column_at(schema, path)
+    is_plain = column and not (column.group or column.key or column.has_loose_equality)
+    declaration = column and is_plain and _for_lookup(schema, column, "exact")
+    return _advice(schema, f"collapse({path!r})", declaration, "distinct")
+
+
 def advise_aggregate(schema: Schema, path: str) -> str:
-    column = _column(schema, path)
+    column = column_at(schema, path)
     if column and column.ordered_by:
         return _left_to_sql(column, "aggregate")
     declaration = column and not (column.group or column.key) and _sorted(column)
@@ -104,7 +116,7 @@ def advise_aggregate(schema: Schema, path: str) -> str:
 
 
 def advise_distance(schema: Schema, name: str) -> str:
-    place = _column(schema, name)
+    place = column_at(schema, name)
     declaration = spelled("GeoIndex", name) if place else None
     declaration = declaration or _guessed(schema, name, "GeoIndex", _COORDINATES)
     return _advice(schema, f"a distance from {name!r}", declaration, "annotate")
@@ -117,8 +129,8 @@ def advise_search(schema: Schema, named: Any, boost: str | None) -> str:
     paths = named or prose or [field.name for field in texts[:1]]
     if not named and any("search" in index.methods for index in schema.indexes):
         paths = []
-    wanted = [_for_lookup(schema, c, "contains_word") for p in paths if (c := _column(schema, p))]
-    if boost and (column := _column(schema, boost)) and column.kind in SCORED_KINDS:
+    wanted = [_for_lookup(schema, c, "contains_word") for p in paths if (c := column_at(schema, p))]
+    if boost and (column := column_at(schema, boost)) and column.kind in SCORED_KINDS:
         wanted.append(_sorted(column))
     lacking = [each for each in wanted if each and not is_declared(schema, each)]
     return joined([_advice(schema, "this search", each, "filter") for each in lacking])
@@ -153,7 +165,7 @@ def _guessed(schema: Schema, name: str, kind: str, words: dict[str, tuple[str, .
     return spelled(kind, name, **options)
 
 
-def _column(schema: Schema, path: str) -> Column | None:
+def column_at(schema: Schema, path: str) -> Column | None:
     try:
         return resolve_column(schema, path)
     except (InvalidDeclaration, FieldError):
@@ -172,7 +184,7 @@ def _for_lookup(schema: Schema, column: Column, lookup: str) -> str | None:
     if lookup not in (*_EQUALITY, *_ORDER):
         return None
     whole, _, part = path.rpartition("__")
-    if whole and (dated := _column(schema, whole)) and part in _PERIODS.get(dated.kind, ()):
+    if whole and (dated := column_at(schema, whole)) and part in _PERIODS.get(dated.kind, ()):
         return _sorted(dated)
     return _sorted(column) if lookup in _ORDER else spelled("SetIndex", path)
 

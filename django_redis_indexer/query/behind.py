@@ -4,54 +4,64 @@ So no row shows that does not match. A row whose text has just changed may be mi
 """
 
 from collections.abc import Sequence
-from functools import partial
 
 from django.db import connections
 
+from ..db.connections import Run, execute_logged
+from ..db.functions import Reuse
 from ..engine.counting import count
 from ..engine.filters import And
 from ..engine.matching import matches_in
-from ..engine.paging import page, with_order_scores
 from ..engine.planner import Plan
 from ..engine.reader import Reader
-from ..engine.scores import Hit, sort
+from ..engine.scores import Hit
 from ..engine.segments import SmallSegment
+from ..engine.structures import Cells
 from ..storage.batching import batches
 from ..storage.encoding import END
 from ..storage.steps import Steps, run
 from ..sync.handle import IndexHandle
 from .fallback import OnlySQL
+from .reading import LiveReader
+from .sifting import id_of
 from .spec import Spec
 
 MAX_CHECKED = 1000  # Rows beyond those that a query asks for.
 
 
-def checked_page(handle: IndexHandle, reader: Reader, plan: Plan, spec: Spec) -> Steps[list[Hit]]:
-    """The hits have the database's records, and Redis's scores."""
-    # Every page starts from the first candidate, so that none repeats a row of another.
-    kept: dict[str, Hit] = {}
-    wanted = spec.stop
-    start, stop = 0, None if wanted is None else wanted + 10
-    while start != stop:
-        hits = yield from page(reader, plan, spec.scores, start, stop)
-        kept |= yield partial(_still_matching, handle, plan, hits)
-        if wanted is None or stop is None or len(kept) >= wanted or len(hits) < stop - start:
-            break
-        start, stop = stop, min(4 * stop, wanted + MAX_CHECKED)
-    hits = sort([*kept.values()], plan.order, with_order_scores(spec.scores, plan.order))
-    return hits[spec.start : wanted]
+def current_rows(
+    handle: IndexHandle,
+    ids: Sequence[str],
+    reader: LiveReader | None = None,
+    may_lag: bool = False,
+    execute: Run = execute_logged,
+) -> list[Cells]:
+    """Read some rows from the database. With a ``reader``, Redis supplies computed values.
+
+    If the caller ``may_lag``, a row whose value would have to be computed anew is left out.
+    """
+    connection, rows = connections[handle.alias], list[Cells]()
+    loader = handle.loader(connection)
+    for some in batches(ids, 400):
+        reuse = None
+        if reader and loader.functions:
+            held = reader.generation.records(some)
+            held = dict(zip(held, reader.checked([*held.values()]), strict=True))
+            reuse = Reuse(held, "skip" if may_lag else "call")
+        records = loader.records(connection, some, execute, reuse=reuse)
+        rows += [records[row_id].split(END) for row_id in some if row_id in records]
+    return rows
 
 
-def _still_matching(handle: IndexHandle, plan: Plan, hits: Sequence[Hit]) -> dict[str, Hit]:
-    connection, found = connections[handle.alias], {}
-    for some in batches(hits, 400):
-        scores = {hit[0].partition(END)[0]: hit[1:] for hit in some}
-        records = handle.loader(connection).records(connection, [*scores])
-        rows = [records[row_id].split(END) for row_id in scores if row_id in records]
-        matches = run(matches_in(SmallSegment(plan.layout, rows), And(plan.filters)))
-        for row_id in (rows[at][0] for own in matches.numbers() for at in own.tolist()):
-            found[row_id] = (records[row_id], *scores[row_id])
-    return found
+def still_matching(
+    handle: IndexHandle, reader: LiveReader, plan: Plan, hits: Sequence[Hit]
+) -> list[Hit]:
+    """The hits that are returned have the database's records, and Redis's scores."""
+    scores = {id_of(hit): hit[1:] for hit in hits}
+    rows = current_rows(handle, [*scores], reader, may_lag=True)
+    matches = run(matches_in(SmallSegment(plan.layout, rows), And(plan.filters)))
+    passing = (rows[at] for own in matches.numbers() for at in own.tolist())
+    return [(END.join(cells), *scores[cells[0]]) for cells in passing]
 
 
 def leave_few_to_sql(reader: Reader, spec: Spec) -> Steps[None]:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from django.core.exceptions import FieldError
 from django.db import DEFAULT_DB_ALIAS, InterfaceError, OperationalError, connections
 
+from ..db.caches import uncached
 from ..engine.explain import explain
 from ..engine.filters import NOTHING, Filter, cells_in
 from ..engine.planner import Plan
@@ -32,8 +33,7 @@ from .fallback import OnlySQL, allow_fallback, refuse_or_report, writing
 from .fitting import Incomplete, Lacking, parts_of, require
 from .lookups import in_default_zone
 from .reading import FromRedis, LiveReader, read, refuses_writes, resolved
-from .spec import Spec, asked_order
-from .sql.caches import uncached
+from .spec import Spec, asked_order, group_cell
 from .sql.in_python import LookupRules
 from .sql.query import IndexedQuery
 from .translate import translate
@@ -61,15 +61,14 @@ class Evaluation:
 
     def answer(self, name: str, from_redis: FromRedis[T] | None, from_sql: FromSQL[T]) -> Steps[T]:
         """``name`` is the operation that query_executed reports, if any."""
-        started = time.perf_counter()
+        started, spec = time.perf_counter(), None
         try:
             spec = self.read_spec()
         except OnlySQL:
-            from_redis = None
+            pass
         except NotIndexed as error:
-            from_redis = None
             yield from refuse_or_report(self.schema, self.queryset.db, error)
-        if from_redis is None or NOTHING in spec.filters:
+        if from_redis is None or (NOTHING in spec.filters if spec else not self.may_check_in_sql()):
             self.source = "sql"
             name = "" if self._is_empty() else name  # Django answers that, and asks no server.
             result: T = yield lambda: from_sql(self.in_sql(self._rules()))
@@ -78,7 +77,7 @@ class Evaluation:
                 chosen = self.named and (yield partial(primary_of, self.schema, self.named))
                 self.alias = chosen or self.queryset.db
             result = yield from self.reconnecting(self._from_either, spec, from_redis, from_sql)
-            if news := _unreported(spec.filters, self.used):
+            if news := _unreported(spec.filters if spec else (), self.used):
                 yield partial(usage.note_used, self.schema.label, self.alias, news)
         if query_executed.receivers and name:
             duration = time.perf_counter() - started
@@ -95,10 +94,21 @@ class Evaluation:
                 raise
         return (yield from make_steps(*args))
 
-    def _from_either(self, spec: Spec, from_redis: FromRedis[T], from_sql: FromSQL[T]) -> Steps[T]:
+    def may_check_in_sql(self) -> bool:
+        """Tell whether it can have SQL test a few of Redis's rows, for filters that need SQL."""
+        return False
+
+    def resolve(self, spec: Spec | None) -> Spec:
+        """Return what Redis is to answer now. ``spec`` is None if it cannot test every filter."""
+        assert spec
+        return resolved(spec)
+
+    def _from_either(
+        self, spec: Spec | None, from_redis: FromRedis[T], from_sql: FromSQL[T]
+    ) -> Steps[T]:
         try:
             unsure = may_have_own_writes() and (yield self._is_unsure)
-            now = (yield partial(resolved, spec)) if spec.deferred else spec
+            now = spec if spec and not spec.deferred else (yield partial(self.resolve, spec))
             handle = handle_of(self.schema, self.alias)
             return (yield from read(handle, now, partial(self._checked, from_redis), unsure))
         except (OnlySQL, IndexUnavailable) as reason:
@@ -141,6 +151,8 @@ class Evaluation:
         self.live_schema, self.retyped = spec.schema, reader.generation.retyped
         if self.retyped and any(self.retyped & parts_of(node) for node in spec.filters):
             raise OnlySQL
+        if spec.collapse:
+            self.used = [group_cell(self.schema, spec.collapse.name)]
         self._require_used()
         return (
             self._while_behind(from_redis, reader, spec)
@@ -166,10 +178,11 @@ class Evaluation:
         if not self.ordered:
             return plan
         order = spec.order or asked_order(spec, self.model)
-        order = order or (self._order(self.spec or spec) if spec.deferred else plan.natural_order())
-        self.used = [key.by for key in order]
+        if not (order or spec.collapse):
+            order = self._order(self.spec or spec) if spec.deferred else plan.natural_order()
+        self.used = [*self.used, *[key.by for key in order]]
         self._require_used()
-        return plan.sort(order, spec.reverse)
+        return plan.sort(order, spec.collapse.reverse if spec.collapse else spec.reverse)
 
     def explain(self) -> Steps[str]:
         def from_redis(reader: LiveReader, spec: Spec) -> Steps[str]:
@@ -211,12 +224,15 @@ class Evaluation:
             query.lookup_rules = rules or query.lookup_rules
             if self.spec and NOTHING in self.spec.filters:
                 query.set_empty()
+            if query.collapse:
+                query = querysets.set_query(rows, query.with_collapse_as_filter())
             if self.ordered:
                 query.fix_order(self.spec and self._order(self.spec))
         return rows
 
     def _order(self, spec: Spec) -> Order:
-        return asked_order(spec, self.model) or Plan(spec.schema, spec.filters).natural_order()
+        order = asked_order(spec, self.model)
+        return order if order or spec.collapse else Plan(spec.schema, spec.filters).natural_order()
 
 
 _reported: dict[Any, float] = {}  # When this process may next say that it uses each cell.

@@ -24,7 +24,7 @@ from ..storage.encoding import NULL
 from ..storage.steps import Steps
 from . import advice, summaries
 from .compat import queries, querysets, where_tree
-from .compat.where_tree import Clause, Comparison, Inner, Junction, Note, Unreadable
+from .compat.where_tree import Clause, Comparison, Inner, Junction, Moment, Note, Unreadable
 from .evaluation import Evaluation
 from .fallback import OnlySQL
 from .lookups import node_for, related, resolve
@@ -216,11 +216,15 @@ def _values_in(schema: Schema, path: str, clause: Clause) -> list[Any]:
         parts = () if clause.negated else clause.children
         return [value for part in parts for value in _values_in(schema, path, part)]
     path = canonical_path(schema.model, path)
-    if isinstance(clause, Note):  # A lookup of an array.
+    if isinstance(clause, Note):  # A lookup of an array, or of a value that Python computes.
         name, _, lookup = clause.mark.key.rpartition("__")
+        if clause.mark.key in (path, f"{path}__exact"):
+            return [clause.mark.value]
+        if clause.mark.key == f"{path}__in":
+            return [value for value in clause.mark.value if value is not None]
         is_listing = canonical_path(schema.model, name) == path and lookup in _OF_ARRAYS
         return list(clause.mark.value) if is_listing and schema.columns[path].is_array else []
-    if not isinstance(clause, Comparison) or isinstance(clause.value, Inner | Unreadable):
+    if not isinstance(clause, Comparison) or isinstance(clause.value, Inner | Moment | Unreadable):
         return []
     if all(canonical_path(schema.model, name) != path for name in clause.paths):
         return []  # It is about a part of the value, such as its year.

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from asgiref.sync import sync_to_async
 from django.db.models import Model, QuerySet, prefetch_related_objects
 
-from ..engine.counting import count
+from ..engine.counting import Wanted, count, count_values
 from ..engine.matching import Collector, collect
 from ..engine.paging import page
 from ..engine.planner import Plan
@@ -24,7 +24,7 @@ from .evaluation import Evaluation
 from .facets import Facet, Faceting
 from .fallback import note_lacking
 from .results import Results
-from .spec import Spec
+from .spec import Spec, group_cell
 from .sql import summaries as sql_summaries
 from .sql.in_python import collected
 
@@ -77,7 +77,7 @@ class Fetching(BaseQuerySet[M]):
             yield row
 
     def _redis_finish(self, results: Results, chunk: Any) -> Steps[list[M]]:
-        rows = yield from results.items(chunk)
+        rows = chunk if results.source == "sql" else (yield from results.items(chunk))
         if self._redis_prefetched:
             yield partial(prefetch_related_objects, rows, *self._redis_prefetched)
         return rows
@@ -126,9 +126,10 @@ class Fetching(BaseQuerySet[M]):
 
     def _redis_get(self, /, *args: Any, **kwargs: Any) -> Steps[Any]:
         matching = self.filter(*args, **kwargs)
-        if (lazy := matching._redis_lazy) is None:
-            return (yield from blocking(matching.get))
-        rows = yield from matching[:MAX_GET_RESULTS]._redis_fetch(ordered=lazy.spec.sliced)
+        is_part = matching._redis_is_sliced or matching._redis_is_collapsed
+        if matching._redis_lazy is None and not matching._redis_is_collapsed:
+            return (yield from blocking(partial(QuerySet.get, matching)))
+        rows = yield from matching[:MAX_GET_RESULTS]._redis_fetch(ordered=is_part)
         if len(rows) != 1:
             raise _not_one(self.model, len(rows))
         return rows[0]
@@ -142,12 +143,17 @@ class Fetching(BaseQuerySet[M]):
     def _redis_least(self, name: str, fields: Sequence[Any]) -> Steps[Any]:
         assert self._redis_lazy
         by = fields or self.model._meta.get_latest_by
-        if not by or self._redis_lazy.spec.sliced:  # For Django to refuse.
+        if not by or self._redis_is_sliced or self._redis_is_collapsed:  # For Django to judge.
             return (yield from blocking(partial(getattr(QuerySet, name), self, *fields)))
         rows = self.order_by(*(by if isinstance(by, list | tuple) else [by]))
         return (yield from (rows.reverse() if name == "latest" else rows)[:1]._redis_get())
 
-    get, aget = _both_forms("get", _redis_get)
+    def get(self, /, *args: Any, **kwargs: Any) -> M:
+        if self._redis_lazy is None and not self._redis_is_collapsed:
+            return super().get(*args, **kwargs)
+        return run(self._redis_get(*args, **kwargs))  # type: ignore[no-any-return]
+
+    aget = _both_forms("get", _redis_get)[1]
     first, afirst = _both_forms("first", lambda self: self._redis_end(False))
     last, alast = _both_forms("last", lambda self: self._redis_end(True))
     earliest, aearliest = _both_forms(
@@ -172,7 +178,8 @@ class Fetching(BaseQuerySet[M]):
     def _redis_aggregate(self: Any, /, *args: Any, **named: Any) -> Steps[Any]:
         schema, lazy = self._redis_schema, self._redis_lazy
         functions = summaries.simple_aggregates(schema, args, named)
-        if not functions or (lazy.spec.sliced if lazy else not queries.aggregates_rows(self.query)):
+        is_part = self._redis_is_sliced or self._redis_is_collapsed
+        if not functions or (is_part if lazy else not queries.aggregates_rows(self.query)):
             if lacking := summaries.unindexed_paths(schema, [*args, *named.values()]):
                 advice = joined([advise_aggregate(schema, path) for path in lacking])
                 yield partial(note_lacking, schema, self.db, advice)
@@ -234,6 +241,8 @@ class Fetching(BaseQuerySet[M]):
         rows = self.filter()  # So that a QuerySet class which refuses all reads refuses this one.
         if rows._redis_is_sliced:
             raise TypeError("Cannot count facets once a slice has been taken.")
+        if rows._redis_is_collapsed:
+            raise TypeError("Facets count rows and not groups, so call facets() before collapse().")
         return Faceting(rows, facets).counts()
 
     def facets(self, *fields: str | Facet) -> Facets:
@@ -249,7 +258,12 @@ def _unchanged(rows: Any) -> Any:
 
 
 def _count(reader: Reader, spec: Spec) -> Steps[int]:
-    total = yield from count(reader, Plan(spec.schema, spec.filters))
+    plan = Plan(spec.schema, spec.filters)
+    if spec.collapse:
+        wanted = Wanted(group_cell(spec.schema, spec.collapse.name))
+        total = len(+(yield from count_values(reader, plan, [wanted]))[0])
+    else:
+        total = yield from count(reader, plan)
     return max(0, (total if spec.stop is None else min(total, spec.stop)) - spec.start)
 
 

@@ -1,6 +1,7 @@
 """The filters that a manager's ``condition`` guarantees, which therefore need no index."""
 
 import operator
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -28,6 +29,13 @@ def is_guaranteed(schema: Schema, clause: Clause) -> bool:
         alike = (each for each in known if type(each) is Comparison and each.paths == clause.paths)
         return any(_implies(each, clause) for each in alike)
     return False
+
+
+def implies_condition(schema: Schema, clauses: Sequence[Clause]) -> bool:
+    """Tell whether some filters spell out the condition, as those of a wrapped QuerySet may."""
+    known = _known(schema)[1:]
+    is_all = len(known) == len(queries.filters_of(schema.model, schema.condition or Q()))
+    return is_all and all(each in clauses for each in known)
 
 
 @lru_cache(maxsize=1024)

@@ -76,7 +76,8 @@ def resolve(schema: Schema, key: str) -> Resolved | None:
             own = any(overrides(column.field, "get_prep_value") for column in columns)
             first, last = (fields[0], fields[-1]) if fields else (None, None)
             joins = len(fields) > 1 or bool(first and not first.concrete)
-            return Resolved(*answer, lookup, origin == "django", first, joins, last, not own)
+            in_django = origin == "django" and not (answer.column and answer.column.in_python)
+            return Resolved(*answer, lookup, in_django, first, joins, last, not own)
     return None
 
 

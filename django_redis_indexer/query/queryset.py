@@ -13,7 +13,7 @@ from typing import Any, Literal, Self
 from django.contrib.gis.measure import D
 from django.core.exceptions import FieldError
 from django.db import connections, router
-from django.db.models import Q, QuerySet
+from django.db.models import Manager, Q, QuerySet
 
 from ..conf import config
 from ..db.rows import condition_of
@@ -24,6 +24,8 @@ from ..indexes.words.ranking import Search
 from ..indexes.words.suggestions import suggestion
 from ..indexes.words.wording import Options
 from ..schema.binding import Schema
+from ..schema.children import LOOKUP as CHILD_LOOKUP
+from ..schema.paths import split_path
 from ..storage.steps import arun, run
 from .advice import advise_distance, advise_search
 from .compat import projections, queries, querysets, subclasses, where_tree
@@ -33,9 +35,9 @@ from .evaluation import Evaluation
 from .fallback import OnlySQL, refusal, writing, writing_methods
 from .fetching import Fetching
 from .lookups import SimpleFilter
-from .marks import Condition
+from .marks import Condition, OwnLookup
 from .scope import ManagerScope
-from .spec import Spec, lookups_order, parse_ordering
+from .spec import Collapse, Spec, group_cell, lookups_order, parse_ordering
 from .sql.lookups import add_filter, marked, mind_case
 from .sql.matching import ScoreValue
 from .sql.query import IndexedQuery
@@ -104,6 +106,8 @@ def _locking(name: str) -> Any:
 
     @wraps(write)
     def method(self: Any, /, **values: Any) -> Any:
+        if self._redis_is_collapsed:
+            raise TypeError(f"Cannot {name}() after collapse(). Filter by pk__in= that query.")
         with locked_for_writing(self) as rows:
             return write(rows, **values)
 
@@ -152,7 +156,9 @@ class RedisQuerySet(Fetching[M]):
         ):
             return None
         filters = (*spec.filters, *simple.nodes)
-        spec = Spec._make((spec.schema, filters, *spec[2:7], spec.deferred or simple.deferred))
+        spec = Spec._make(
+            (spec.schema, filters, *spec[2:7], spec.deferred or simple.deferred, *spec[8:])
+        )
         call = _filtered, (simple.children, negated, simple.keys), True
         return self._redis_then(lazy, spec, call)
 
@@ -226,6 +232,11 @@ class RedisQuerySet(Fetching[M]):
             raise refusal(self._redis_schema, self.db, advise_distance(self._redis_schema, name))
         return self._redis_schema.distances[name]
 
+    def _redis_score(self, name: str) -> Score:
+        lazy = self._redis_lazy
+        scores: Iterable[Score] = lazy.spec.scores if lazy else self.query.scores().values()
+        return next(score for score in scores if score.name == name)
+
     def _redis_scored(self, score: Score, descending: bool) -> Self:
         if self._redis_is_sliced:
             raise TypeError("Cannot reorder a query once a slice has been taken.")
@@ -238,7 +249,8 @@ class RedisQuerySet(Fetching[M]):
         spec = lazy.spec
         scores = (*(other for other in spec.scores if other.name != score.name), score)
         filters, order = (*spec.filters, score.filter), (SortKey(score, descending),)
-        spec = Spec(spec.schema, filters, order, False, 0, None, scores, spec.deferred)
+        collapse = spec.collapse and spec.collapse._replace(reverse=False)
+        spec = Spec(spec.schema, filters, order, False, 0, None, scores, spec.deferred, collapse)
         calls: Any = (
             *lazy.calls,
             (_annotated, (score,), False),
@@ -247,6 +259,39 @@ class RedisQuerySet(Fetching[M]):
         return self._redis_with(
             LazyQuery(spec, lazy.projection, lazy.query, calls, (), lazy.has_every_row)
         )
+
+    def collapse(self, field: str) -> Self:
+        """Keep the first row for each value of a field, whatever filters and order follow."""
+        if not isinstance(field, str):
+            raise TypeError(f"collapse() takes the name of one field, not {field!r}.")
+        if self._redis_is_sliced:
+            raise TypeError("Cannot collapse a query once a slice has been taken.")
+        with suppress(NotIndexed):
+            group_cell(self._redis_schema, field)
+            if lazy := self._redis_lazy:
+                spec = lazy.spec._replace(collapse=Collapse(field, lazy.spec.reverse))
+                return self._redis_then(lazy, spec, (_collapsed, (field,), True))
+        if any(step.one_to_many or step.many_to_many for step in split_path(self.model, field)[0]):
+            raise ValueError(f"collapse() needs {field!r} to have one value for each row.")
+        rows = self.filter()
+        rows.query.chain().resolve_ref(field)  # Refuses an unknown name.
+        return _collapsed(rows, field)._redis_checked()  # type: ignore[no-any-return]
+
+    def wrap(self, queryset: QuerySet[M] | Manager[M]) -> "RedisQuerySet[M]":
+        """Return the rows of any QuerySet of this model, as a query that the indexes answer."""
+        schema = self._redis_schema
+        given = queryset.all() if isinstance(queryset, Manager) else queryset
+        manager = isinstance(given, QuerySet) and getattr(given.model, schema.name, None)
+        if getattr(manager, "_redis_schema", None) is not schema:
+            what = (
+                f"one of {given.model._meta.label}" if isinstance(given, QuerySet) else type(given)
+            )
+            raise TypeError(f"wrap() takes a QuerySet of {self.model._meta.label}, not {what}.")
+        if isinstance(given, RedisQuerySet) and given._redis_schema is schema:
+            return given.all()
+        rows = _indexed(given, schema)
+        rows.query.scope = getattr((self._redis_lazy or self).query, "scope", None)
+        return _made_lazy(rows)
 
     # Ordering and slicing.
 
@@ -320,10 +365,13 @@ def _filtered(rows: Any, children: list[Any], negated: bool, keys: Any) -> Any:
     return rows
 
 
-def _annotated(rows: Any, score: Score) -> Any:
-    query = rows.query
+def _require_indexed_query(query: object) -> None:
     if not isinstance(query, IndexedQuery) or query.index_schema is None:
         raise TypeError("This QuerySet's query was replaced, so only SQL can answer it.")
+
+
+def _annotated(rows: Any, score: Score) -> Any:
+    _require_indexed_query(query := rows.query)
     if score.name in query.annotations.keys() - query.scores().keys():
         raise ValueError(f"{score.name!r} would overwrite a field or an annotation.")
     query.add_score(score)
@@ -334,6 +382,13 @@ def _sorted_by(rows: Any, score: Score, descending: bool) -> Any:
     rows.query.add_q(marked(score, connections[rows.db].vendor))
     term = ScoreValue(score)
     queries.set_order(rows.query, [term.desc() if descending else term.asc()], forwards=True)
+    rows.query.collapse = rows.query.collapse and rows.query.collapse._replace(reverse=False)
+    return rows
+
+
+def _collapsed(rows: Any, name: str) -> Any:
+    _require_indexed_query(rows.query)
+    rows.query.collapse = Collapse(name, queries.outline(rows.query).reverse)
     return rows
 
 
@@ -374,6 +429,15 @@ def _every_row(own: Any, model: Any, schema: Schema) -> Any:
     )
 
 
+def every_indexed_row(like: RedisQuerySet[M]) -> RedisQuerySet[M]:
+    """Return all the rows that the index of a query has, whatever any manager hides."""
+    schema = like._redis_schema
+    rows: RedisQuerySet[M] = _every_row(QuerySet, schema.model, schema).all()
+    rows._redis_named_database = like._redis_named_database
+    rows._redis_routing_hints = like._redis_routing_hints
+    return rows
+
+
 _empty_classes: dict[tuple[Any, ...], Any] = {}
 
 
@@ -389,37 +453,48 @@ def _first_of_its_kind(cls: Any) -> Any:
 def starting_from(manager: Any, schema: Schema, args: Any, kwargs: Any) -> RedisQuerySet[Any]:
     """Return what one of the model's own managers gives just now."""
     own: Any = querysets.blank_queryset_class(manager)
-    if own and (every := _every_row(own, manager.model, schema)) is not None:
+    is_child = manager.model._meta.concrete_model in schema.children
+    if own and not is_child and (every := _every_row(own, manager.model, schema)) is not None:
         return every._redis_for_manager(manager)  # type: ignore[no-any-return]
     return adopt(manager.get_queryset(*args, **kwargs), schema)
 
 
 def adopt(given: Any, schema: Schema) -> RedisQuerySet[Any]:
-    """Return a plain QuerySet as one that the indexes answer."""
-    plain: Any = given.to_queryset() if isinstance(given, RedisQuerySet) else given
-    rows = querysets.take_over(plain, _queryset_class(_first_of_its_kind(plain.__class__), schema))
-    query = IndexedQuery.adopt(rows.query, schema)
-    vars(query).pop("sorts_as_indexed", None)
-    where_tree.mark_chosen(query, False)
+    """Return a manager's QuerySet as one that the indexes answer."""
+    rows = _indexed(given, schema)
+    query, scope = rows.query, None
     mind_case(schema, query)
-    scope = None
     if not query.scope and where_tree.conjuncts(query):
         query.scope = scope = ManagerScope(schema, query.clone(), rows.db)
     if schema.condition:
         _within_condition(rows)
-    # From here on calls can be put off, if a sample can say what later ones would yield.
-    every = (
-        rows._redis_only_adds
-        and projections.yields_whole_instances(rows)
-        and _every_row(QuerySet, rows.model, schema)
-    )
-    if every is not False:
+    lazy = _made_lazy(rows)._redis_lazy
+    if scope and lazy and not lazy.spec.deferred:
+        scope.known = lazy.spec.filters, True
+    return rows
+
+
+def _indexed(given: Any, schema: Schema) -> RedisQuerySet[Any]:
+    plain: Any = given.to_queryset() if isinstance(given, RedisQuerySet) else given
+    rows = querysets.take_over(plain, _queryset_class(_first_of_its_kind(plain.__class__), schema))
+    query = IndexedQuery.adopt(rows.query, schema)
+    vars(query).pop("sorts_as_indexed", None)
+    if (model := rows.model._meta.concrete_model) in schema.children:
+        lookup = OwnLookup(schema, CHILD_LOOKUP, model._meta.label_lower)
+        query.add_q(marked(lookup, connections[rows.db].vendor))
+    where_tree.mark_chosen(query, False)
+    return rows  # type: ignore[no-any-return]
+
+
+def _made_lazy(rows: RedisQuerySet[M]) -> RedisQuerySet[M]:
+    """From here on calls can be put off, if a sample can say what later ones would yield."""
+    schema, query = rows._redis_schema, rows.query
+    if rows._redis_only_adds and projections.yields_whole_instances(rows):
         with suppress(OnlySQL, NotIndexed):
             spec = translate(schema, query, rows.db, ordered=True)
-            rows._redis_lazy = LazyQuery(spec, every._redis_lazy.projection, query)
-            if scope and not spec.deferred:
-                scope.known = spec.filters, True
-    return rows  # type: ignore[no-any-return]
+            projection = _every_row(QuerySet, rows.model, schema)._redis_lazy.projection
+            rows._redis_lazy = LazyQuery(spec, projection, query)
+    return rows
 
 
 def keeping_filters(rows: Any) -> Any:

@@ -3,36 +3,45 @@
 import json
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import groupby
 from operator import itemgetter, methodcaller
 from typing import Any, NamedTuple
 
+from django.core.exceptions import FieldError
 from django.db import connections
 from django.db.models import DateTimeField, QuerySet
 
+from ..db.caches import uncached
 from ..db.rows import RowsByKey, content_types, is_backend_converter
-from ..engine.paging import page
+from ..engine.paging import page, with_order_scores
+from ..engine.planner import Plan
 from ..engine.records import MARK
-from ..engine.scores import Hit
+from ..engine.scores import Hit, SortKey, sort
 from ..engine.structures import Cell
 from ..schema.binding import NOT_STORED, Schema
 from ..schema.paths import Column, canonical_path
 from ..storage.encoding import END, NULL, has_conversion, overrides, value_field
 from ..storage.steps import Steps
 from ..sync.handle import IndexHandle, handle_of
-from .behind import checked_page
+from ..text.collation import ORDERS
+from .behind import MAX_CHECKED, still_matching
 from .compat import projections, queries, querysets
 from .compat.projections import Projection
 from .evaluation import Evaluation, T
-from .reading import FromRedis, LiveReader
-from .spec import Spec
-from .sql.caches import uncached
+from .fallback import OnlySQL, writing
+from .reading import FromRedis, LiveReader, needs_index, resolved
+from .sifting import Sieve, id_of, sift
+from .spec import Spec, asked_order, group_cell
 from .sql.keysets import PlaceInList, key_in
-from .translate import lists_keys
+from .translate import indexed_part, lists_keys
 
 Convert = Callable[[Any], Any]
 MAX_PAGE = 300  # The keys of so many rows fit in any database's statement.
+FIRST_GROUPED = 32  # The rows that collapse() looks at first.
+CHECKED_FOR_EACH = 7  # So the first batch mostly fills a page, if a fifth of the rows pass.
+MAX_REJECTED = 4000
 _parse = json.JSONDecoder().raw_decode
 _MARKS = re.compile(rf"{MARK}[\d.]+")
 
@@ -179,8 +188,18 @@ def _compiled_page(
     return RowsByKey(schema, names, connections[alias]), conversions
 
 
+def _is_sorted_apart(schema: Schema, key: SortKey, alias: str) -> bool:
+    """Tell whether SQL would have to sort every match, to have them in the order of an index."""
+    if not isinstance(key.by, Cell) or not key.by.in_sql:
+        return True
+    kinds = {column.kind for column in schema.columns_of(key.by)}
+    return bool(kinds & {*ORDERS} or ("text" in kinds and connections[alias].vendor != "sqlite"))
+
+
 class Results(Evaluation):
     """A read of the rows themselves."""
+
+    checks_in_sql = 0  # If set, SQL tests Redis's rows. After so many have failed, it takes over.
 
     def _while_behind(self, from_redis: FromRedis[T], reader: LiveReader, spec: Spec) -> Steps[T]:
         return from_redis(reader, spec)
@@ -191,10 +210,74 @@ class Results(Evaluation):
         names = tuple([score.name for score in spec.scores]) if spec.scores else ()
         self.sources = _sources(self.live_schema, self.projection, names, self.retyped)
         reader.slots = self.sources.slots if self.sources else ()
-        if reader.is_behind:
-            return checked_page(handle_of(self.schema, self.alias), reader, plan, spec)
+        if reader.is_behind or spec.collapse or self.checks_in_sql:
+            return self._sifted(reader, plan, spec)
         ids_suffice = not (self.sources or reader.unreadable)
         return page(reader, plan, spec.scores, spec.start, spec.stop, ids_suffice)
+
+    def may_check_in_sql(self) -> bool:
+        rows = self.queryset
+        if rows._redis_is_for_write or writing.get():
+            return False
+        stop = self.lazy.spec.stop if self.lazy else queries.outline(rows.query).stop
+        return stop is not None and not self._is_empty()
+
+    def resolve(self, spec: Spec | None) -> Spec:
+        with suppress(OnlySQL):
+            if spec:
+                return resolved(spec)
+        if not self.may_check_in_sql():
+            raise OnlySQL
+        spec = indexed_part(self.schema, self.queryset._redis_built().query, self.alias)
+        try:
+            order = asked_order(spec, self.model)
+        except FieldError:
+            raise OnlySQL from None
+        # Without a search, SQL is quicker by itself, unless no index of its own has the order.
+        is_search = any(map(needs_index, spec.filters))
+        if not (order and (is_search or _is_sorted_apart(self.schema, order[0], self.alias))):
+            raise OnlySQL
+        self.checks_in_sql = MAX_REJECTED if is_search else 1
+        return spec
+
+    def _sifted(self, reader: LiveReader, plan: Plan, spec: Spec) -> Steps[list[Hit]]:
+        collapse, wanted = spec.collapse, spec.stop
+        is_reversed = collapse and collapse.reverse != spec.reverse
+        sieve = Sieve(FIRST_GROUPED, group=collapse and group_cell(self.schema, collapse.name))
+        if reader.is_behind:
+            check = partial(still_matching, handle_of(self.schema, self.alias), reader, plan)
+            sieve = Sieve((wanted or 0) + 10, [check], sieve.group, MAX_CHECKED)
+        if self.checks_in_sql:
+            first = CHECKED_FOR_EACH * min(wanted or 0, MAX_PAGE) + 10
+            sieve = Sieve(first, [*sieve.checks, self._passing], sieve.group, self.checks_in_sql)
+        hits, is_whole = yield from sift(
+            reader, plan, spec.scores, None if is_reversed else wanted, sieve
+        )
+        if self.checks_in_sql and not is_whole:
+            raise OnlySQL
+        if reader.is_behind:  # The records have been replaced.
+            hits = sort(hits, plan.order, with_order_scores(spec.scores, plan.order))
+        return (hits[::-1] if is_reversed else hits)[spec.start : wanted]
+
+    def _passing(self, hits: Sequence[Hit]) -> list[Hit]:
+        """Have the database test some rows by the query's filters."""
+        by_id = {id_of(hit): hit for hit in hits}
+        rows = self._among(self.queryset._redis_built(), by_id, hide_scores=True)
+        with uncached():
+            keys = projections.fetch(QuerySet.values_list(rows, "pk", flat=True))
+        passing = set(map(self.schema.key.id_for, keys))
+        return [hit for row_id, hit in by_id.items() if row_id in passing]
+
+    def _among(self, built: Any, by_id: dict[str, Hit], hide_scores: bool) -> Any:
+        """Return a plain QuerySet of some rows, without the filters that only an index has."""
+        rows = querysets.on_database(built._redis_as_own_class(), self.alias)
+        querysets.unchosen(rows, lists_keys, [each.name for each in self.scores if hide_scores])
+        rows.query.add_q(key_in(self.schema, list(by_id)))
+        rows.query.numbers = {
+            score.name: {row_id: score.to_sql(hit[n]) for row_id, hit in by_id.items()}
+            for n, score in enumerate(self.scores, 1)
+        }
+        return rows
 
     def items(self, hits: Sequence[Hit]) -> Steps[list[Any]]:
         if not hits and self.projection.names is not None:  # Or Django may have an error to raise.
@@ -272,7 +355,7 @@ class Results(Evaluation):
     def _by_keys(self, hits: Sequence[Hit], deferred: Sequence[str]) -> list[Any]:
         """A row that was deleted, or hidden from the manager, a moment ago is left out."""
         schema = self.schema
-        by_id = {hit[0].partition(END)[0]: hit for hit in hits}
+        by_id = {id_of(hit): hit for hit in hits}
         kind, names, computed = self.projection
         lazy = self.lazy
         plain = lazy and lazy.has_every_row and kind is projections.INSTANCES and not computed
@@ -285,18 +368,10 @@ class Results(Evaluation):
             values = [*loaded.values()]
             values = _converted(list(map(list, values)), conversions) if conversions else values
             return self._instances(names, values, [by_id[row_id] for row_id in loaded])
-        rows = querysets.on_database(
-            self.queryset._redis_built(False)._redis_as_own_class(), self.alias
-        )
-        rows = QuerySet.defer(rows, *deferred) if deferred else rows
         instances = self.projection.has_instances
         # Scores are set afterwards if they can be, since SQL is slow to give many of them.
-        querysets.unchosen(rows, lists_keys, [each.name for each in self.scores if instances])
-        rows.query.add_q(key_in(schema, list(by_id)))
-        rows.query.numbers = {
-            score.name: {row_id: score.to_sql(hit[n]) for row_id, hit in by_id.items()}
-            for n, score in enumerate(self.scores, 1)
-        }
+        rows = self._among(self.queryset._redis_built(False), by_id, hide_scores=instances)
+        rows = QuerySet.defer(rows, *deferred) if deferred else rows
         with uncached():
             if not (instances or self.projection.is_djangos):  # Its items may not tell their keys.
                 queries.set_order(rows.query, [PlaceInList(schema, tuple(by_id)).asc()])

@@ -8,11 +8,20 @@ from django.db.models import F, OrderBy
 
 from ..engine.filters import Filter, Predicate, conjuncts
 from ..engine.scores import Order, Score, SortKey
+from ..engine.structures import Cell
 from ..exceptions import NotIndexed
 from ..schema.binding import Schema
 from ..schema.expressions import is_overridden
 from ..schema.paths import can_be_null, canonical_path, split_path
-from .advice import advise_ordering, computed, joined
+from .advice import advise_collapse, advise_ordering, computed, joined
+from .lookups import answer_for
+
+
+class Collapse(NamedTuple):
+    """Keep the first row for each value of a field."""
+
+    name: str
+    reverse: bool  # As when it was asked for. A later reverse() keeps the same rows.
 
 
 class Spec(NamedTuple):
@@ -26,6 +35,7 @@ class Spec(NamedTuple):
     stop: int | None = None
     scores: tuple[Score, ...] = ()
     deferred: bool = False  # Some filter has a DeferredPredicate.
+    collapse: Collapse | None = None
 
     @property
     def sliced(self) -> bool:
@@ -111,6 +121,16 @@ def _column_key(schema: Schema, name: str, descending: bool, least: bool = False
             raise NotIndexed(f"No index sorts by {name!r}, which has several values for a row.")
         raise NotIndexed(advise_ordering(schema, name))
     return SortKey(cell, descending, least)
+
+
+@lru_cache(maxsize=1024)
+def group_cell(schema: Schema, name: str) -> Cell:
+    """Return the cell that is the same for the rows that collapse() takes as one group."""
+    answer = answer_for(schema, name, "exact")
+    column = answer and answer.column
+    if not column or column.group or column.key:
+        raise NotIndexed(advise_collapse(schema, name))
+    return schema.cells.get(column.path) or schema.cells[f"digest:{column.path}"]
 
 
 def asked_order(spec: Spec, model: Any) -> Order:

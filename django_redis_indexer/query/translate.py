@@ -2,24 +2,33 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from functools import lru_cache, partial
 from typing import Any
 
 from django.core.exceptions import FieldError
 from django.db import connections
 from django.db.models import Q, Value
+from django.utils import timezone
 
+from ..db import clock
 from ..db.column_types import retyped_cells
 from ..engine.filters import NOTHING, And, Filter, Not, Or, Xor
 from ..engine.related import Unjoined
-from ..engine.scores import Score
+from ..engine.scores import Order, Score
 from ..exceptions import NotIndexed, QueryTooLarge
 from ..schema.as_indexed import is_encoded
 from ..schema.binding import Answer, Schema
-from ..schema.filters import LACKS_KEY, DeferredPredicate, has_deferred, resolve_deferred
+from ..schema.filters import (
+    LACKS_KEY,
+    DeferredPredicate,
+    at_this_time,
+    has_deferred,
+    resolve_deferred,
+)
 from ..schema.paths import Column, Prepared, WrongType, can_be_null, canonical_path, split_path
 from ..storage.encoding import codec_for
-from .advice import advise, computed, joined
+from .advice import advise, column_at, computed, declarations_in, joined
 from .compat import queries, where_tree
 from .compat.where_tree import (
     Clause,
@@ -27,19 +36,26 @@ from .compat.where_tree import (
     Excluded,
     Inner,
     Junction,
+    Moment,
     Note,
     SameRow,
+    Scored,
     Unreadable,
     leaves,
 )
-from .fallback import OnlySQL
+from .fallback import OnlySQL, note_lacking
 from .fitting import parts_of
-from .guarantees import is_guaranteed
+from .guarantees import implies_condition, is_guaranteed
 from .lookups import BAD_VALUE, answer_for, node_for, related, resolve
 from .marks import Condition, OwnLookup, needs_keys
-from .spec import Spec, lookups_order, parse_ordering
+from .reading import needs_index
+from .score_filters import COMPARISONS, score_filter
+from .spec import Spec, group_cell, lookups_order, parse_ordering
 
+# With more values than this, a subquery is quicker where it stands than by way of Python.
+MAX_SUBQUERY = 1000
 _BRANCHES = {Q.AND: And, Q.OR: Or, Q.XOR: Xor}
+_IN_SUBQUERY = "A subquery of the same model ran in SQL."
 _EQUALITY, _ORDER = {"exact", "in"}, {"gt", "gte", "lt", "lte", "range"}
 _PATTERNS = {"startswith", "endswith", "contains"}
 # The lookups on text in which a database, left to itself, agrees with an index.
@@ -48,15 +64,10 @@ _AGREES = {"postgresql": _EQUALITY | _PATTERNS, "sqlite": _EQUALITY | _ORDER, "m
 
 def translate(schema: Schema, given: Any, alias: str, ordered: bool) -> Spec:
     """Raise NotIndexed if an index is lacking, and OnlySQL if that is not the reason."""
-    query = (
-        queries.as_compiled(given, alias)
-        if getattr(given, "index_schema", None) is schema
-        else None
-    )
-    if query is None or not queries.picks_rows(query):
-        raise OnlySQL
-    translator, outline = Translator(schema, alias), queries.outline(query)
-    filters = translator.filters(query, Condition(schema) if schema.condition else None)
+    query = _of_rows(schema, given, alias)
+    translator, outline = Translator(schema, alias, query), queries.outline(query)
+    filters = translator.filters(query)
+    translator.only_sql |= not _is_within_index(schema, query)
     named = annotations_of(schema, outline)
     order = None
     try:
@@ -66,19 +77,76 @@ def translate(schema: Schema, given: Any, alias: str, ordered: bool) -> Spec:
             order = _meta_order_if_indexed(schema)
         elif ordered and translator.missing and not lookups_order(filters):
             parse_ordering(schema, schema.model._meta.ordering or (), {})  # To name all at once.
+        if query.collapse:
+            group_cell(schema, query.collapse.name)
     except NotIndexed as error:
         translator.missing.append(error.args[0])
     except FieldError:
         raise OnlySQL from None
     if translator.missing and not query.lenient:
-        raise NotIndexed(joined(translator.missing))
+        # Beside a search, each filter that Redis can test leaves SQL fewer rows to check.
+        helps = translator.is_curable or any(map(needs_index, filters))
+        raise NotIndexed(joined(translator.missing, helps))
     if translator.missing or translator.only_sql:
         raise OnlySQL
-    scores = [each for each in named.values() if isinstance(each, Score)]
+    return _spec(schema, query, filters, order)
+
+
+def _of_rows(schema: Schema, given: Any, alias: str) -> Any:
+    is_ours = getattr(given, "index_schema", None) is schema
+    query = queries.as_compiled(given, alias) if is_ours else None
+    if query is None or not queries.picks_rows(query):
+        raise OnlySQL
+    return query
+
+
+def _spec(schema: Schema, query: Any, filters: Sequence[Filter], order: Order | None) -> Spec:
+    outline = queries.outline(query)
+    scores = [each for each in annotations_of(schema, outline).values() if isinstance(each, Score)]
     scores += [by for by, *_ in order or () if isinstance(by, Score) and by not in scores]
-    deferred = has_deferred(*filters)
-    slice_ = outline.start, outline.stop
-    return Spec(schema, tuple(filters), order, outline.reverse, *slice_, tuple(scores), deferred)
+    window, deferred = (outline.reverse, outline.start, outline.stop), has_deferred(*filters)
+    return Spec(schema, tuple(filters), order, *window, tuple(scores), deferred, query.collapse)
+
+
+def _is_within_index(schema: Schema, query: Any) -> bool:
+    """Tell whether every match meets the manager's condition, as every row in Redis does."""
+    if not schema.condition:
+        return True
+    clauses, condition = where_tree.conjuncts(query), Note(Condition(schema), False)
+
+    def is_only_of_indexed_rows(leaf: Clause, negated: bool) -> bool:
+        return not negated and (leaf == condition or needs_keys(mark_of(leaf)))
+
+    whole = Junction(Q.AND, False, tuple(clauses))
+    return _implies(whole, is_only_of_indexed_rows, False) or implies_condition(schema, clauses)
+
+
+def indexed_part(schema: Schema, given: Any, alias: str) -> Spec:
+    """Return a query without the filters that only SQL can test, and with none deferred.
+
+    Raise OnlySQL if the rest cannot be answered, or if those filters need an index too.
+    """
+    query, filters = _of_rows(schema, given, alias), list[Filter]()
+    outline, clauses = queries.outline(query), where_tree.conjuncts(query)
+    try:
+        named = annotations_of(schema, outline)
+        order = outline.order_by and parse_ordering(schema, outline.order_by, named)
+        if query.collapse:
+            group_cell(schema, query.collapse.name)
+    except FieldError:
+        raise OnlySQL from None
+    if not _is_within_index(schema, query):
+        raise OnlySQL
+    for part in _components([each for each in clauses if not is_guaranteed(schema, each)]):
+        translator = Translator(schema, alias, query)
+        found = translator.conjunction(part)
+        is_answered = not (translator.missing or translator.only_sql)
+        now = list(map(resolve_deferred, found)) if is_answered else [None]
+        if None not in now:
+            filters += filter(None, now)
+        elif any(map(lists_keys, part)):
+            raise OnlySQL
+    return _spec(schema, query, filters, () if outline.grouped and not order else order)
 
 
 def _meta_order_if_indexed(schema: Schema) -> Any:
@@ -106,8 +174,8 @@ def context_of(schema: Schema, query: Any, alias: str) -> tuple[list[Filter], bo
     nodes, whole = [], queries.picks_rows(query) and not where_tree.narrowing_joins(query)
     retyped = retyped_cells(connections[alias], schema)
     for part in _components(where_tree.conjuncts(query)):
-        translator = Translator(schema, alias)
-        found = translator.conjunction(part)
+        translator = Translator(schema, alias, query)
+        found = at_this_time(translator.conjunction(part))
         # Under NOT, a list that its own filter had narrowed would let other rows in.
         nested = any(type(clause) is not Note and lists_keys(clause) for clause in part)
         deferred = has_deferred(*found)
@@ -126,7 +194,7 @@ def filters_without(
     if (query := queries.as_compiled(rows.query, rows.db)) is None:
         raise OnlySQL
     clauses = [each for each in where_tree.conjuncts(query) if not is_guaranteed(schema, each)]
-    translator, nodes, found = Translator(schema, rows.db), list[Filter](), list[set[int]]()
+    translator, nodes, found = Translator(schema, rows.db, query), list[Filter](), list[set[int]]()
     places: dict[tuple[int, ...], int] = {}
     for path in paths:
         found.append(set())
@@ -167,7 +235,7 @@ def is_indexed(schema: Schema, clause: Clause) -> bool:
 
     def passes(leaf: Clause) -> bool:
         if not isinstance(leaf, Comparison):
-            return not isinstance(leaf, Unreadable)
+            return not isinstance(leaf, Unreadable | Scored)
         computes = isinstance(leaf.value, Unreadable) and not leaf.value.outer
         answered = any(answer_for(schema, path, leaf.lookup) for path in leaf.paths)
         return not computes and (answered or not leaf.many)
@@ -177,12 +245,15 @@ def is_indexed(schema: Schema, clause: Clause) -> bool:
 
 def lists_keys(clause: Clause) -> bool:
     """Tell whether making SQL of the clause takes a list of keys from an index."""
-    return any(
-        any(map(lists_keys, where_tree.conjuncts(leaf.query)))
-        if type(leaf) is SameRow
-        else needs_keys(mark_of(leaf))
-        for leaf in leaves(clause)
-    )
+    return any(map(_lists_keys, leaves(clause)))
+
+
+def _lists_keys(leaf: Clause) -> bool:
+    if type(leaf) is SameRow:
+        return any(map(lists_keys, where_tree.conjuncts(leaf.query)))
+    if type(leaf) is Comparison and leaf.in_python:
+        return True
+    return leaf.score.sql() is None if type(leaf) is Scored else needs_keys(mark_of(leaf))
 
 
 def mark_of(clause: Clause) -> object:
@@ -194,21 +265,24 @@ def mark_of(clause: Clause) -> object:
 class Translator:
     """Goes on past what it cannot translate, so that ``missing`` names every index to add."""
 
-    def __init__(self, schema: Schema, alias: str) -> None:
-        self.schema, self.alias = schema, alias
+    def __init__(self, schema: Schema, alias: str, query: Any) -> None:
+        self.schema, self.alias, self.model = schema, alias, query.model
+        # Only a manager's own filters may be made to mind case, where the database does not.
+        self.may_mind_case = getattr(query, "minds_case", False)
         self.missing: list[str] = []
         self.only_sql = False
         self.groups: defaultdict[str, set[str]] = defaultdict(set)  # By the alias of their join.
 
-    def filters(self, query: Any, condition: Condition | None = None) -> list[Filter]:
+    @property
+    def is_curable(self) -> bool:
+        """Tell whether Redis would answer, once the indexes that ``missing`` names were added."""
+        return not self.only_sql and all(map(declarations_in, self.missing))
+
+    def filters(self, query: Any) -> list[Filter]:
         clauses = where_tree.conjuncts(query)
         whole = Junction(Q.AND, False, tuple(clauses))
-        # Redis has no row outside the condition, and knows of no join that drops rows by itself.
-        needs: list[Any] = [
-            partial(_is_joined, alias) for alias in where_tree.narrowing_joins(query)
-        ]
-        if condition:
-            needs.append(lambda leaf, negated: leaf == Note(condition, False) and not negated)
+        # Redis knows of no join that drops rows by itself.
+        needs = [partial(_is_joined, alias) for alias in where_tree.narrowing_joins(query)]
         self.only_sql |= not all(_implies(whole, need, False) for need in needs)
         return self.conjunction([each for each in clauses if not is_guaranteed(self.schema, each)])
 
@@ -253,6 +327,8 @@ class Translator:
             return Not(node) if clause.negated else node
         if isinstance(clause, Unreadable):
             return self._give_up(None if clause.outer else _unreadable(clause.what))
+        if isinstance(clause, Scored):
+            return self._scored(clause)
         if isinstance(clause, Comparison) and clause.lookup == "range":
             ends = clause.value
             if isinstance(ends, list | tuple) and len(ends) != 2:
@@ -296,6 +372,14 @@ class Translator:
             return self._give_up()
         return Unjoined(And(self.filters(query)))
 
+    def _scored(self, test: Scored) -> Filter:
+        score, lookup, value = test
+        numbers = value if lookup == "range" and isinstance(value, list | tuple) else [value]
+        is_plain = all(type(each) is float for each in numbers) and score.field() is None
+        if score.schema is not self.schema or lookup not in COMPARISONS or not is_plain:
+            return self._give_up(_no_comparison(f"{score.name}__{lookup}", "this kind of value"))
+        return score_filter(score, lookup, value, self.alias)
+
     def _note(self, note: Note) -> Filter:
         mark = note.mark
         if isinstance(mark, Excluded):
@@ -322,7 +406,7 @@ class Translator:
         answers = ((path, answer_for(self.schema, path, test.lookup)) for path in test.paths)
         path, answer = next((pair for pair in answers if pair[1]), (test.paths[0], None))
         if answer is None:
-            return self._give_up(advise(self.schema, path, test.lookup))
+            return self._give_up(self._advice(test, path, sign))
         key, column, value = f"{path}__{test.lookup}", answer.column, test.value
         if isinstance(value, Unreadable):
             return self._give_up(None if value.outer else _no_comparison(key, value.what))
@@ -338,22 +422,64 @@ class Translator:
         counts = odd and test.lookup != "isnull" and can_be_null(self.schema.model, path)
         unknown = answer_for(self.schema, path, LACKS_KEY if test.null_is_false else "isnull")
         make = partial(self._make, answer, unknown if counts else None)
+        ends = value if isinstance(value, list | tuple) else [value]
+        if any(type(end) is Moment for end in ends):
+            if not (column and column.kind == "datetime"):
+                return self._give_up()
+            at = partial(_at_moment, test, column, make)
+            at(timezone.now())  # So that a value which only SQL takes raises here.
+            return DeferredPredicate(
+                lambda: at(clock.now(connections[self.alias], self.model)), is_clock=True
+            )
         if not isinstance(value, Inner):
             return make(_values(column, test.lookup, value, test.transformed))
+        if not value.is_on(self.alias):
+            return self._give_up()
+        lacking = None
+        if test.lookup == "in" and self._has_own_keys(path, value):
+            inner = Translator(self.schema, self.alias, value.query)
+            inner.may_mind_case = False
+            node = inner._same_row(value.as_same_row())
+            if not (inner.missing or inner.only_sql):
+                return node
+            lacking = inner.missing and joined([_IN_SUBQUERY, *inner.missing], inner.is_curable)
         # SQL compares the subquery's values as they are, where a literal would be converted.
         alike = list(map(_kind, value.fields)) == [each.codec.kind for each in columns]
         if test.lookup not in _EQUALITY or not (agrees and alike):
             return self._give_up()
-        return DeferredPredicate(partial(self._run, value, test.lookup, make, bool(column)))
+        run = partial(self._run, value, test.lookup, make, bool(column), lacking or "")
+        return DeferredPredicate(run)
+
+    def _advice(self, test: Comparison, path: str, sign: int) -> str:
+        """Name no index that could not answer for what the column is compared with, or how."""
+        key, value = f"{path}__{test.lookup}", test.value
+        if isinstance(value, Unreadable) and not value.outer:
+            return _no_comparison(key, value.what)
+        advice = advise(self.schema, path, test.lookup)
+        column = declarations_in(advice) and column_at(self.schema, path)
+        if column and not (test.chosen or self._agrees(column, test.lookup, sign)):
+            return _by_own_rules(key)
+        return advice
+
+    def _has_own_keys(self, path: str, inner: Inner) -> bool:
+        """Tell whether this is ``pk__in=Model.objects.filter(...)``, as in permission systems."""
+        query, models = inner.query, (self.model, self.schema.model)
+        is_same = any(query.model._meta.concrete_model is m._meta.concrete_model for m in models)
+        is_whole = not (query.is_sliced or getattr(query, "collapse", None))
+        is_key = canonical_path(self.schema.model, path) == "pk"
+        return is_key and is_same and is_whole and inner.selects_own_key
 
     def _make(self, answer: Answer, unknown: Answer | None, value: Any) -> Filter:
         node = node_for(*answer, value)
         return Or([node, unknown.make(True)]) if unknown else node
 
     def _run(
-        self, inner: Inner, lookup: str, make: Callable[[Any], Filter], single: bool
+        self, inner: Inner, lookup: str, make: Callable[[Any], Filter], single: bool, lacking: str
     ) -> Filter | None:
-        found = inner.values(self.alias)
+        if lacking:
+            note_lacking(self.schema, self.alias, lacking)
+        if len(found := inner.values(self.alias, MAX_SUBQUERY + 1)) > MAX_SUBQUERY:
+            return None
         if not found or None in found:  # SQL has rules of its own for these.
             return NOTHING if found == [] and lookup == "in" else None
         try:
@@ -373,7 +499,19 @@ class Translator:
         if kind != "text" or lookup == "isnull":
             return not (lookup in _ORDER and is_encoded(kind, vendor))
         # MySQL's equality ignores case and ours does not, which shows no row that it hides.
-        return lookup in _AGREES.get(vendor, ()) or (lookup in _EQUALITY and sign == 1)
+        only_narrows = lookup in _EQUALITY and sign == 1 and self.may_mind_case
+        return lookup in _AGREES.get(vendor, ()) or only_narrows
+
+
+def _at_moment(
+    test: Comparison, column: Column, make: Callable[[Any], Filter], now: datetime
+) -> Filter | None:
+    def fixed(value: Any) -> Any:
+        return now + value.offset if type(value) is Moment else value
+
+    several = isinstance(test.value, list | tuple)
+    value = list(map(fixed, test.value)) if several else fixed(test.value)
+    return resolve_deferred(make(_values(column, test.lookup, value, test.transformed)))
 
 
 def _values(column: Column | None, lookup: str, value: Any, transformed: bool) -> Any:
@@ -457,5 +595,6 @@ def _no_comparison(key: str, what: str) -> str:
 def _by_own_rules(key: str) -> str:
     return (
         f"No index answers {key!r} by this database's own rules for text, which apply to the "
-        "filters of the model's manager. Put it in the RedisManager's condition as well."
+        "filters of the model's manager, of a subquery and of a wrapped QuerySet. Call filter() "
+        "on the redis_objects query instead, or put it in the RedisManager's condition as well."
     )

@@ -20,6 +20,7 @@ from ..storage.packing import Packing, packing_for
 from .arrays import ArrayLookups, array_state
 from .expressions import ComputedField
 from .filters import Comparisons, KeyComparisons
+from .functions import FunctionField, check_options
 from .paths import Column, InvalidDeclaration, canonical_path, resolve_column, split_path
 from .primary import PrimaryKey
 
@@ -48,6 +49,7 @@ class Index:
             raise TypeError(f"{type(self).__name__} has no option {name!r}.")
         self.field = field
         self.options = options = {**options, **(source or {})}
+        check_options(options)
         self.expression = expression = options.get("expression")
         if not (
             expression is None or callable(expression) or hasattr(expression, "resolve_expression")
@@ -146,6 +148,7 @@ class Schema(Layout):
         self.named: dict[str, Index] = {}
         self.distances: dict[str, Index] = {}  # Those that answer nearest(), by its first argument.
         self.computed = computed or {}
+        self.children: dict[type[Model], str] = {}  # Those that share the index, and their paths.
         problems: list[InvalidDeclaration] = []
         for index in () if computed else indexes:
             with _noting(problems):
@@ -169,11 +172,22 @@ class Schema(Layout):
                 self._answer_equality(column)
         with _noting(problems):
             self.stored = self._stored(store)
+        # Those in use, which during a deploy may not be all that it knows.
+        self.functions = [
+            field
+            for name, field in sorted(self.computed.items())
+            if isinstance(field, FunctionField) and name in self.columns
+        ]
+        self.function_cells: dict[str, list[Cell]] = {}  # Those that are made from each's value.
+        for function in () if problems else self.functions:
+            with _noting(problems):
+                self._bind_function(function)
         if problems:
             problems[0].others = problems[1:]
             raise problems[0]
         self.slots = len(self.cells) + len(self.stored)
-        self.blank = self._blank_cells()
+        blank = self._blank_values()
+        self.blank = [cell.compute(blank) for cell in self.cells.values()]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _schema_of, (self.model, self.name)
@@ -204,7 +218,8 @@ class Schema(Layout):
             return SEP.join(sorted(found))
 
         compute = elements if source.is_array else many if source.group else one
-        return self.cell(name, compute, group=source.group, **details)
+        details = {"group": source.group, "in_sql": not source.in_python} | details
+        return self.cell(name, compute, **details)
 
     def value_cell(self, column: Column) -> Cell:
         return self.mapped_cell(column.path, column, column.codec.encode, column=column)
@@ -260,6 +275,11 @@ class Schema(Layout):
     def _compute(self, index: Index) -> None:
         """Several indexes may have one expression, and only one of them need spell it out."""
         name, known = index.field, self.computed.get(index.field)
+        if index.options.get("compute") is not None:
+            if not (isinstance(known, FunctionField) and known.is_declared_by(index.options)):
+                self._require_free(index)
+                self.computed[name] = FunctionField(self, name, index.options)
+            return
         expression = index.expression() if callable(index.expression) else index.expression
         if expression is None or (known and known.expression == expression):
             return
@@ -269,6 +289,16 @@ class Schema(Layout):
         except Exception as error:  # Each field and function has its own way to refuse.
             text = f"The expression {name!r} is not valid for {self.model._meta.label}."
             raise InvalidDeclaration("E011", text, str(error)) from None
+
+    def _bind_function(self, function: FunctionField) -> None:
+        name, blank = function.name, self._blank_values()
+        others = {path: value for path, value in blank.items() if path != name}
+        cells = [cell for cell in self.cells.values() if not _can_be_made(cell, others)]
+        if not all(_can_be_made(cell, {name: None}) for cell in cells):
+            text = f"An index combines {name!r}, which Python computes, with another value."
+            raise InvalidDeclaration("E012", text, "Store the value in a column of its own.")
+        self.function_cells[name] = cells
+        self.cell(function.inputs, lambda values: values.get(function.inputs) or "")
 
     def columns_of(self, cell: Cell) -> Sequence[Column]:
         """Return the columns that a cell just encodes or sorts, if any."""
@@ -304,10 +334,9 @@ class Schema(Layout):
             if cell not in self.listed:
                 self.pack(cell)
 
-    def _blank_cells(self) -> Cells:
+    def _blank_values(self) -> Values:
         related = {c.path: [None] for c in self.columns.values() if c.group and not c.is_array}
-        values = dict.fromkeys(self.columns) | related
-        return [cell.compute(values) for cell in self.cells.values()]
+        return dict.fromkeys(self.columns) | related
 
     def _stored(self, store: Sequence[str]) -> list[Stored]:
         paths = {f: canonical_path(self.model, f.name) for f in self.model._meta.concrete_fields}
@@ -375,6 +404,14 @@ def _noting(problems: list[InvalidDeclaration]) -> Iterator[None]:
         yield
     except InvalidDeclaration as problem:
         problems.append(problem)
+
+
+def _can_be_made(cell: Cell, values: Values) -> bool:
+    try:
+        cell.compute(values)
+    except KeyError:
+        return False
+    return True
 
 
 def _digest(text: str) -> str:

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from django.conf import settings
+from django.core.exceptions import FieldError
 from django.db.models import (
     BigIntegerField,
     Case,
@@ -42,6 +43,8 @@ _AS_READ = {
 class ComputedField(Field):
     """It is not among the model's fields, and only a NamingQuery knows of it."""
 
+    in_python = False
+
     def __init__(self, schema: Any, name: str, expression: Any) -> None:
         super().__init__(null=True)
         self.set_attributes_from_name(name)
@@ -54,7 +57,7 @@ class ComputedField(Field):
         self.query.subquery = True
         self.query = _with_total_orders(self.query)
         self.value = self.query.annotations["computed_value"]
-        self.value_field = _widened(value_field(self.value.output_field))
+        self.value_field = widened(value_field(self.value.output_field))
         joins = sum(map(bool, self.query.alias_refcount.values())) > 1
         nested = getattr(self.value, "contains_subquery", False) or isinstance(self.value, Query)
         self.is_local = not (joins or nested or self.value.contains_aggregate)
@@ -140,7 +143,7 @@ def _total_order(query: Any) -> tuple[Any, ...]:
     return (*(query.order_by or inherited), *map(F, ties))
 
 
-def _widened(field: Any) -> Any:
+def widened(field: Any) -> Any:
     """A sum or an average has the type of its column, and need not fit in it."""
     if has_conversion(field):
         return field
@@ -176,6 +179,8 @@ class Computed(Func):
 
     def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> Any:
         target, parts = self.target, self.source_expressions
+        if target.in_python:
+            raise FieldError(f"Python computes {target.name!r}, so this SQL cannot use it.")
         value: Any = parts[-1] if target.is_local else target.query.clone()
         keys = () if target.is_local else zip(target.model._meta.pk_fields, parts, strict=True)
         for field, key in keys:
@@ -193,12 +198,22 @@ class NamingQuery(Query):
 
     index_schema: Any = None
 
+    def computed_field(self, name: str) -> Any:
+        return self.index_schema.computed.get(name)
+
     def names_to_path(self, names: Sequence[str], opts: Any, *args: Any, **kwargs: Any) -> Any:
-        computed: Mapping[str, Any] = self.index_schema.computed if self.index_schema else {}
-        field = computed.get(names[0]) if names and names[0] not in self.annotations else None
+        is_free = self.index_schema and names and names[0] not in self.annotations
+        field = self.computed_field(names[0]) if is_free else None
         whole = len(names) == 1 or not kwargs.get("fail_on_missing")
-        if field and whole and opts.concrete_model is field.model._meta.concrete_model:
-            return [], field, (field,), list(names[1:])
+        table = field and field.model._meta.concrete_model
+        if field and whole and opts.concrete_model in (table, *self.index_schema.children):
+            is_own = opts.concrete_model is table
+            return (
+                [] if is_own else opts.get_path_to_parent(table),
+                field,
+                (field,),
+                list(names[1:]),
+            )
         return super().names_to_path(names, opts, *args, **kwargs)
 
     def chain(self, klass: Any = None) -> Any:
@@ -220,4 +235,4 @@ def every_row(schema: Any, model: Any = None) -> QuerySet[Any]:
 def is_overridden(annotations: Mapping[str, Any], path: str) -> bool:
     """Tell whether an annotation takes a name, and is anything but the expression of that name."""
     found = annotations.get(name := path.partition("__")[0])
-    return found is not None and not (type(found) is Computed and found.target.name == name)
+    return found is not None and not (isinstance(found, Computed) and found.target.name == name)

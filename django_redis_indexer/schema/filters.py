@@ -87,10 +87,20 @@ class DeferredPredicate(Filter):
     """
 
     resolve: Callable[[], Filter | None]
+    is_clock: bool = False  # It depends only on the time.
 
 
 def has_deferred(*filters: Filter) -> bool:
     return any(type(part) is DeferredPredicate for each in filters for part in each.walk())
+
+
+def at_this_time(filters: Iterable[Filter]) -> list[Filter]:
+    """Resolve those whose deferred parts depend only on the time."""
+    found = []
+    for each in filters:
+        is_local = all(part.is_clock for part in each.walk() if type(part) is DeferredPredicate)
+        found.append((resolve_deferred(each) if is_local else None) or each)
+    return found
 
 
 def resolve_deferred(node: Filter) -> Filter | None:

@@ -78,6 +78,7 @@ def fingerprint(schema: Schema) -> str:
         [field.name, field.expression, expression_reads(field).details]
         for field in expressions_of(schema)
     ]
+    computed += [[function.name, *function.facts] for function in schema.functions]
     zoned = any(column.zoned for column in schema.columns.values()) or schema.condition or computed
     facts = [
         [*schema.cells, *(each.name for each in schema.structures)],

@@ -57,6 +57,7 @@ class Column:
     order: str = ""  # Set if it is compared in one of the orders of text/collation.py.
     behind: tuple[Any, ...] = ()  # The fields that its type and its collation may come from.
     declared: Difference | None = None  # How they say that the database compares it.
+    in_python: bool = False  # It is the value of ``compute=``.
 
     @property
     def kind(self) -> str:
@@ -195,7 +196,12 @@ def resolve_column(schema: Any, path: str) -> Column:
         raise InvalidDeclaration(
             "E003", f"{path!r} goes through a relation that an index cannot follow.", RELATIONS_HINT
         )
-    last = value_field(fields[-1]) if fields else schema.computed[transforms.pop(0)].value_field
+    computed = None if fields else schema.computed[transforms.pop(0)]
+    last = computed.value_field if computed else value_field(fields[-1])
+    in_python = bool(computed and computed.in_python)
+    if in_python and transforms:
+        text = f"{path!r} is a part of a value that Python computes."
+        raise InvalidDeclaration("E012", text, "Compute that part under a name of its own.")
     many = [n for n, step in enumerate(fields, 1) if step.many_to_many or step.one_to_many]
     group = "__".join(step.name for step in fields[: many[0]]) if many else None
     field = value_field(expression.output_field)
@@ -225,6 +231,7 @@ def resolve_column(schema: Any, path: str) -> Column:
         is_array=is_array,
         behind=behind,
         declared=declared,
+        in_python=in_python,
     )
 
 

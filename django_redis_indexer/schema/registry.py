@@ -13,10 +13,10 @@ from django.db.models.sql import Query
 
 from ..storage.encoding import codec_for
 from .binding import Index, Schema
+from .children import ChildrenIndex, children_of
 from .expressions import without_exclusions
 from .paths import InvalidDeclaration
-from .reads import condition_reads, expression_reads
-from .sources import sources_of
+from .sources import paths_of, sources_of
 
 MAX_PARTITIONS = 1024
 
@@ -32,6 +32,7 @@ class Declaration:
         partitions: int = 1,
         base: str | None = None,
         triggers: bool | None = None,
+        children: bool = False,
     ) -> None:
         for index in indexes:
             if not isinstance(index, Index):
@@ -47,7 +48,9 @@ class Declaration:
             raise TypeError(f"base is the name of one of the model's managers, not {base!r}.")
         if not isinstance(triggers, bool | None):
             raise TypeError(f"triggers is True or False, not {triggers!r}.")
-        self.base, self.triggers = base, triggers
+        if not isinstance(children, bool):
+            raise TypeError(f"children is True or False, not {children!r}.")
+        self.base, self.triggers, self.serves_children = base, triggers, children
         self.indexes, self.store, self.partitions = indexes, store, partitions
         self.condition = condition or None
         self._schemas: dict[type[Model], Schema] = {}
@@ -59,12 +62,19 @@ class Declaration:
         setattr(model, name, self)
         _forget(model)  # It may be added to a model of another package, as the project starts.
 
+    def unbind(self) -> None:
+        """Bind it again on its next use, since its model has a new child."""
+        self._schemas.clear()
+
     def schema(self, model: Any) -> Schema:
-        """A proxy shares its parent's index. A child with a table has one of its own."""
+        """A proxy shares its parent's index. So does a child with a table, if that is asked."""
         while model._meta.proxy and self._is_on(model._meta.proxy_for_model):
             if _has_own_content_type(model) and self._is_generic(model._meta.proxy_for_model):
                 break
             model = model._meta.proxy_for_model
+        for parent in reversed(model._meta.all_parents) if self.serves_children else ():
+            if self._is_on(parent) and model in children_of(parent):
+                return self.schema(parent)
         if model not in self._schemas:
             store = self._every_field(model) if self.store == "__all__" else self.store
             self._schemas.setdefault(model, self._bind(model, store))
@@ -75,10 +85,12 @@ class Declaration:
             _check_condition(model, self.condition)
         try:
             options = self.condition, self.partitions, self.triggers
-            schema = Schema(model, self.name, self.indexes, store, *options)
-            for field in schema.computed.values():
-                expression_reads(field)  # Refuses one that cannot be followed.
-            condition_reads(schema)
+            children = children_of(model) if self.serves_children else {}
+            more = [ChildrenIndex(models=[each._meta.label_lower for each in children])]
+            schema = Schema(
+                model, self.name, [*self.indexes, *more * bool(children)], store, *options
+            )
+            paths_of(schema)  # Refuses a value whose changes cannot be followed.
             return schema
         except InvalidDeclaration:
             raise
@@ -141,6 +153,9 @@ def schemas() -> tuple[Schema, ...]:
 def _forget(sender: type[Model], **kwargs: Any) -> None:
     if sender._meta.apps is apps:  # Not the models that migrations make.
         schemas.cache_clear()
+        for declaration in _declared_on(sender).values():
+            if declaration.serves_children and not sender._meta.proxy:
+                declaration.unbind()
 
 
 class_prepared.connect(_forget)

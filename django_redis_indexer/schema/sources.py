@@ -134,13 +134,16 @@ def tables_of(schema: Schema) -> tuple[str, ...]:
 def paths_of(schema: Schema) -> list[str]:
     computed = (path for field in expressions_of(schema) for path in expression_reads(field).paths)
     stored = (item.path for item in schema.stored)
-    return [*schema.columns, *stored, *computed, *condition_paths(schema)]
+    inputs = (path for function in schema.functions for path in function.paths)
+    children = schema.children.values()
+    return [*schema.columns, *stored, *computed, *inputs, *children, *condition_paths(schema)]
 
 
 def expressions_of(schema: Schema) -> list[ComputedField]:
     """Return those that its columns use, which during a deploy may not be all that it knows."""
     names = {path.partition("__")[0] for path in schema.columns}
-    return [field for name, field in sorted(schema.computed.items()) if name in names]
+    used = (field for name, field in sorted(schema.computed.items()) if name in names)
+    return [field for field in used if not field.in_python]
 
 
 def condition_paths(schema: Schema) -> list[str]:

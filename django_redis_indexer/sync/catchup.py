@@ -20,6 +20,7 @@ from django.core.exceptions import ValidationError
 
 from ..db import journal
 from ..db.connections import Connection, brief_lock_waits, is_serializable
+from ..db.functions import NotComputed, Reuse
 from ..db.journal import Event, Page
 from ..engine.difference import finish
 from ..engine.reader import Partition
@@ -59,6 +60,7 @@ class Overtaken(Exception):
 class Budget(NamedTuple):
     events: float = inf
     rows: float = inf  # An event for a related row may affect any number of indexed rows.
+    may_compute: bool = True  # A reader does not wait for a function of ``compute=``.
 
 
 class CatchUp:
@@ -80,6 +82,7 @@ class CatchUp:
         self.writer = Writer(
             generation, self.loader, connection, generation.view.condition, self.name
         )
+        self.writer.if_outdated = "call" if self.budget.may_compute else "raise"
         self.events = self.rows = self.changed = 0  # So far.
         self.position = journal.START
         self.holds_lease, self.renewed = False, time.monotonic()
@@ -169,11 +172,17 @@ class CatchUp:
 
     def differing(self, ids: Sequence[str]) -> list[str]:
         """Return the rows whose records are not what this session reads."""
-        rows, _ = self.loader.readable(self.connection, ids, self.generation.view.condition)
-        held, overlap = self.generation.records(ids), self.generation.overlap
-        if overlap and not self.generation.schema:
-            rows = {row_id: overlap.cut(record) for row_id, record in rows.items()}
+        generation = self.generation
+        held, overlap = generation.records(ids), None if generation.schema else generation.overlap
+        if overlap:
             held = {row_id: overlap.translate(record) for row_id, record in held.items()}
+        try:
+            reuse = Reuse(held, "raise")
+            rows, _ = self.loader.readable(self.connection, ids, generation.view.condition, reuse)
+        except NotComputed:
+            return list(ids)
+        if overlap:
+            rows = {row_id: overlap.cut(record) for row_id, record in rows.items()}
         return [row_id for row_id in ids if held.get(row_id) != rows.get(row_id)]
 
     def _is_truncated(self) -> bool:
@@ -229,10 +238,15 @@ class CatchUp:
     def sync(self, ids: Sequence[str]) -> None:
         # A write must not wait for a table that only the index joins.
         hurried = ids and len(self.generation.tables) > 1 and self.budget.events < inf
+        # That takes a transaction, which must not stay open while the project's functions run.
+        hurried = hurried and not (self.loader.functions and self.budget.may_compute)
         with brief_lock_waits(self.connection) if hurried else nullcontext():
             for some in batches(ids, PAGE // 2):
                 self._renew_lease()
-                self.writer.sync(some)
+                try:
+                    self.writer.sync(some)
+                except NotComputed as reason:
+                    raise Behind(*reason.args) from reason
                 self.rows += len(some)
                 self.changed += len(self.writer.changed)
 

@@ -7,8 +7,9 @@ from weakref import WeakSet
 
 from ..conf import Config, config
 from ..db.connections import Connection
+from ..db.loader import Loader
 from ..db.poll import Poll
-from ..db.rows import Loader, content_types
+from ..db.rows import content_types
 from ..schema.binding import Schema
 from .generations import LiveGeneration
 

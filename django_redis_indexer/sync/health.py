@@ -37,6 +37,7 @@ from ..db.connections import (
     private,
     unshared_with_forks,
 )
+from ..db.functions import NotComputed
 from ..db.visibility import NotVisible
 from ..engine.reader import Lost
 from ..exceptions import IndexUnavailable
@@ -85,7 +86,7 @@ def for_reading(handle: IndexHandle, unsure: bool, pinned: bool, strict: bool) -
     turn = Turn(
         handle,
         partial(private, handle.alias, 0.2) if aside else partial(borrowed, shared),
-        Budget(most, most),
+        Budget(most, most, may_compute=most == inf),
         wait=LONG_WAIT_SECONDS if strict else patience,
         strict=strict or unsure or handle.current is None,
         may_apply=may_apply and not unsure,
@@ -123,9 +124,25 @@ def _take(turn: Turn, shared: Connection) -> LiveGeneration:
         in_memory = topology().in_memory
         here = in_memory or (is_in_memory(shared) and not isinstance(failure, NotBuilt))
         if not here or in_transaction(shared):
+            if isinstance(failure.__cause__, NotComputed):
+                return _wait_for_functions(turn)
             raise
     recover(turn.handle, lasting=False)
     return turn.take()
+
+
+def _wait_for_functions(turn: Turn) -> LiveGeneration:
+    """A thread calls them, so that a slow one costs the reader no more than any catch-up may."""
+    deadline, pause = time.monotonic() + turn.wait, 0.005
+    while True:
+        start(turn.handle)
+        time.sleep(max(0, min(pause := 2 * pause, 0.1, deadline - time.monotonic())))
+        turn.wait = max(0, deadline - time.monotonic())
+        try:
+            return turn.take()
+        except Behind as failure:
+            if not (turn.wait and isinstance(failure.__cause__, NotComputed)):
+                raise
 
 
 @contextmanager

@@ -7,11 +7,13 @@ one that read a row before another wrote it fails, and reads again.
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from typing import Literal
 
 from redis.exceptions import NoScriptError
 
 from ..db.connections import Connection
-from ..db.rows import Loader
+from ..db.functions import Reuse
+from ..db.loader import Loader
 from ..engine.difference import QUEUED, REFUSED, WRITE, Difference, finish
 from ..engine.reader import Lost, Partition
 from ..engine.records import RECORDS
@@ -42,7 +44,12 @@ class Writer:
     ) -> None:
         self.generation, self.loader, self.connection = generation, loader, connection
         self.condition, self.name, self.size = condition, name, BATCH
+        # For a row whose computed value is outdated. With None, every value is computed anew.
+        self.if_outdated: Literal["call", "raise"] | None = "call"
         self.receipts: Counter[Partition] = Counter()
+        self.unsent: dict[
+            str, str
+        ] = {}  # Records that did not fit, kept for their computed values.
         self.found = 0  # Rows that the database had under the ids that were asked for.
         self.changed: list[str] = []  # The rows whose records differed, in the last call.
         self.ahead = 0  # The rows that all writers have synced since the last catch-up.
@@ -50,7 +57,7 @@ class Writer:
 
     def sync(self, ids: Sequence[str]) -> None:
         """Apply the difference between each row's record and its row. Repeating is harmless."""
-        self.changed = []
+        self.changed, self.unsent = [], {}
         for partition, own in self.generation.by_partition(ids).items():
             for conflicted in self._write(partition, own):
                 self._resolve_conflict(partition, conflicted)
@@ -97,9 +104,15 @@ class Writer:
             *_, held = session.call(
                 [*_touch(_sync_keys(key, ids)), *self.receipt(partition), RECORDS(key, *ids)]
             )
-        new, _ = self.loader.readable(self.connection, ids, self.condition)
-        old = (record and record.decode(errors="replace") for record in held[1::2])
-        return [row_id for row_id, was in zip(ids, old, strict=True) if was != new.get(row_id)]
+        old = _by_id(ids, held)
+        new, _ = self.read(ids, old)
+        return [row_id for row_id in ids if old.get(row_id) != new.get(row_id)]
+
+    def read(
+        self, ids: Sequence[str], held: dict[str, str]
+    ) -> tuple[dict[str, str], dict[str, str]]:
+        reuse = Reuse(held | self.unsent, self.if_outdated) if self.if_outdated else None
+        return self.loader.readable(self.connection, ids, self.condition, reuse)
 
     def receipt(self, partition: Partition) -> list[Command]:
         if not self.name:
@@ -137,17 +150,19 @@ class _Batch:
         writer.is_invalidated |= bool(invalidated_at) and (
             (int(invalidated_at) + 1) * 1000 > int(synced_at or 0)
         )
-        new, unreadable = writer.loader.readable(writer.connection, ids, writer.condition)
+        new, unreadable = writer.read(ids, records := _by_id(ids, held))
         difference, done = Difference(writer.loader.schema), 0
         self.changed = []
-        for row_id, number, old in zip(ids, held[::2], held[1::2], strict=True):
-            old, record = old and old.decode(errors="replace"), new.get(row_id)
+        for row_id, number in zip(ids, held[::2], strict=True):
+            old, record = records.get(row_id), new.get(row_id)
             if old != record:
                 if not difference.add(number, old, record):
                     break
                 self.changed.append(row_id)
             done += 1
         self.ids = ids[:done]
+        if writer.loader.functions:
+            writer.unsent |= {row_id: new[row_id] for row_id in ids[done:] if row_id in new}
         writer.found += sum(row_id in new for row_id in self.ids)
         self.commands = [
             ("MULTI",),
@@ -185,6 +200,14 @@ class _Batch:
         self.writer.changed += self.changed
         self.writer.ahead = max(self.writer.ahead, replies[0])
         return True
+
+
+def _by_id(ids: Sequence[str], reply: Sequence[bytes | None]) -> dict[str, str]:
+    """Return the records in a reply of records.lua."""
+    pairs = zip(ids, reply[1::2], strict=True)
+    return {
+        row_id: record.decode(errors="replace") for row_id, record in pairs if record is not None
+    }
 
 
 def _sync_keys(key: str, ids: Sequence[str]) -> list[str]:

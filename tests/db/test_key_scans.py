@@ -6,7 +6,7 @@ import pytest
 from django.db import connection, models
 
 from django_redis_indexer.db.connections import execute
-from django_redis_indexer.db.rows import Loader
+from django_redis_indexer.db.loader import Loader
 from tests.support.marks import vendor
 from tests.support.scratch import forget_models, model_of, transactional_db  # noqa: F401
 

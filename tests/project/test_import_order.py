@@ -23,7 +23,7 @@ LAYERS = [
     {"db"},
     {"sync"},
     {"query", "maintenance"},
-    {"manager", "checks"},
+    {"manager", "checks", "across"},
     {"", "apps"},
     {"contrib", "management", "migrations", "templatetags", "testing"},
 ]

@@ -19,6 +19,7 @@ def test_only_compat_touches_it():
     paths = [
         PACKAGE / "manager.py",
         *PACKAGE.glob("query/**/*.py"),
+        *PACKAGE.glob("across/*.py"),
         *PACKAGE.glob("contrib/**/*.py"),
     ]
     found = [

@@ -349,7 +349,7 @@ def test_refuses_what_the_orm_refuses(ask):
     lambda r: r.annotate(n=Count("genres")).filter(n__gt=1),
     lambda r: r.annotate(n=Count("genres")).exclude(Q(n=1) | Q(year=1)),
     lambda r: r.annotate(n=Count("genres")).order_by("-n"),
-    lambda r: r.search("castle").filter(search_rank__gt=1),
+    lambda r: r.search("castle").filter(search_rank__gt=F("year")),
     lambda r: r.nearest("setting", ORIGIN).filter(distance__lt=1),
     lambda r: r.filter(pages__gt=F("year")),
     lambda r: r.filter(Exists(r.filter(pk=OuterRef("pk")).to_queryset().filter(note="x"))),

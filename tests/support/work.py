@@ -9,7 +9,7 @@ from django.db import connections
 from django.db.backends.signals import connection_created
 
 from django_redis_indexer.db import journal
-from django_redis_indexer.db.rows import Loader
+from django_redis_indexer.db.loader import Loader
 
 APPS = ["django_redis_indexer", "tests.apps.league", "tests.apps.music"]
 committing = pytest.mark.django_db(transaction=True, available_apps=APPS)

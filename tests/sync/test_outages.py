@@ -14,7 +14,7 @@ from django.db.models import F
 
 from django_redis_indexer import IndexUnavailable
 from django_redis_indexer.db import triggers
-from django_redis_indexer.db.rows import Loader
+from django_redis_indexer.db.loader import Loader
 from django_redis_indexer.storage import server
 from django_redis_indexer.sync import chores, health, writer
 from django_redis_indexer.sync.capture import Pending

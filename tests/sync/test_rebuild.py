@@ -13,7 +13,7 @@ from django.db import connection, connections
 from django.db.models import F
 
 from django_redis_indexer import IndexUnavailable, LexIndex, ScoreIndex, SetIndex, WordIndex
-from django_redis_indexer.db import rows, state, triggers
+from django_redis_indexer.db import loader, state, triggers
 from django_redis_indexer.engine import filling
 from django_redis_indexer.storage.server import Server, Session
 from django_redis_indexer.sync import catchup, generations, health, lease, live, rebuild
@@ -74,13 +74,13 @@ def test_an_empty_table(build):
 
 def test_uuid_keys_with_an_ordering_are_read_in_batches_without_offset(build):
     PlayerState.objects.bulk_create(PlayerState(name=f"{n:02}") for n in range(25))
-    statements, sizes, execute = [], [], rows.execute
+    statements, sizes, execute = [], [], loader.execute
 
     def logging(connection, sql, params=None):
         statements.append(sql)
         return execute(connection, sql, params)
 
-    with patch.object(rebuild, "BATCH", 10), patch.object(rows, "execute", logging):
+    with patch.object(rebuild, "BATCH", 10), patch.object(loader, "execute", logging):
         assert rebuild.rebuild(handle(PlayerState), progress=sizes.append) == 25
     assert sizes == [10, 10, 5]
     assert any("league_playerstate" in sql for sql in statements)

@@ -231,14 +231,14 @@ def _drop(label: str, alias: str) -> str:
 
 
 def _shared(labels: Sequence[str]) -> Iterator[str]:
-    """Yield the labels as indexes have them. A proxy stands for the index that it shares."""
-    proxies: dict[str, Any] = {}
+    """Yield the labels as indexes have them. A proxy or a child stands for the index it shares."""
+    sharing: dict[str, Any] = {}
     for model, declaration in declarations():
-        if model._meta.proxy:
-            proxies.setdefault(model._meta.label_lower, partial(declaration.schema, model))
+        if model._meta.proxy or (declaration.serves_children and model._meta.parents):
+            sharing.setdefault(model._meta.label_lower, partial(declaration.schema, model))
     for label in labels:
         app, dot, rest = label.partition(".")
-        schema = proxies.get(label.lower())
+        schema = sharing.get(label.lower())
         yield schema().label if schema else app + dot + rest.lower()
 
 

@@ -53,7 +53,7 @@ def projection(rows: Any) -> Projection:
     query, kind = rows.query, rows._iterable_class
     ordinary = getattr(rows, "_fetch_mode", None) is _FETCH_ONE and not query.select_related
     others = {name: each for name, each in query.annotation_select.items() if not is_score(each)}
-    own = all(type(each) is Computed and is_about(query, each) for each in others.values())
+    own = all(isinstance(each, Computed) and is_about(query, each) for each in others.values())
     if not (ordinary and Projection(kind, None).is_djangos and own):
         return Projection(kind, None)
     computed = tuple((name, each.target.name) for name, each in others.items())

@@ -97,7 +97,8 @@ def picks_rows(query: Any) -> bool:
 def aggregates_rows(query: Any) -> bool:
     """Tell whether an aggregate of a field would be over all the rows that the filters leave."""
     computed = [each for each in query.annotations.values() if not is_score(each)]
-    return picks_rows(query) and not (computed or query.is_sliced or query.select_related)
+    is_part = query.is_sliced or getattr(query, "collapse", None)
+    return picks_rows(query) and not (computed or is_part or query.select_related)
 
 
 def as_compiled(query: Any, alias: str) -> Any:
@@ -191,6 +192,15 @@ class BaseQuery(NamingQuery):
     shared_joins: frozenset[str] = frozenset()
     taken_from: Query | None = None  # The query that has moved some of its filters to this one.
     awaits_relation = False  # The next filter is the one that a related manager adds.
+    minds_case = False  # Whether mind_case() has been through the filters that it came with.
+    collapse: Any = None  # The Collapse, until with_collapse_as_filter() has made a filter of it.
+
+    def with_collapse_as_filter(self) -> Any:
+        raise NotImplementedError
+
+    def clear_ordering(self, force: bool = False, clear_default: bool = True) -> None:
+        if force or not self.collapse:  # The order decides which rows there are.
+            super().clear_ordering(force, clear_default)
 
     def refine(self, lookup: Any, kind: str) -> Any:
         """Return a lookup that compares as an index does."""
@@ -221,6 +231,8 @@ class BaseQuery(NamingQuery):
         return WhereNode([cast(Any, Marked(subquery, mark))]), needed
 
     def get_aggregation(self, using: Any, aggregate_exprs: Any) -> Any:
+        if self.collapse:
+            return self.with_collapse_as_filter().get_aggregation(using, aggregate_exprs)
         # Django is about to drop these expressions, and keep the rows that their joins add.
         self.shared_joins = frozenset(aliases_in([*self.select, *self.annotations.values()]))
         return super().get_aggregation(using, aggregate_exprs)

@@ -61,14 +61,21 @@ def on_database(rows: Any, alias: str) -> Any:
     return rows
 
 
+def set_query(rows: Any, query: Any) -> Any:
+    """Django's own setter would also change what the QuerySet yields."""
+    rows._query = query
+    return query
+
+
 def holding(rows: Any, items: list[Any]) -> Any:
     rows._result_cache, rows._prefetch_done = items, True
     return rows
 
 
 def unchosen(rows: Any, drop: Callable[[Clause], bool], hide: Iterable[str]) -> None:
-    """Take the order, the slice, some filters and some annotations off a copy of a QuerySet."""
+    """Take the order, the slice, collapse(), and some filters and annotations off a copy."""
     query = rows.query
+    query.collapse = None
     query.clear_limits()
     query.clear_ordering(force=True)
     drop_filters(query, [part for part in parts_of(query.where) if drop(clause_of(query, part))])
@@ -141,6 +148,11 @@ class BaseQuerySet(QuerySet[M]):
     def _redis_is_sliced(self) -> bool:
         lazy = self._redis_lazy
         return bool(self.query.is_sliced if lazy is None else lazy.spec.sliced)
+
+    @property
+    def _redis_is_collapsed(self) -> bool:
+        lazy = self._redis_lazy
+        return bool(getattr(self.query if lazy is None else lazy.spec, "collapse", None))
 
     @property
     def _redis_projection(self) -> Projection:
@@ -274,7 +286,8 @@ class BaseQuerySet(QuerySet[M]):
 
 
 def _is_whole(query: Any) -> bool:
-    return not (query.is_sliced or query.combinator or query.distinct_fields)
+    is_part = query.is_sliced or query.distinct_fields or getattr(query, "collapse", None)
+    return not (is_part or query.combinator)
 
 
 def take_over(rows: Any, cls: Any) -> Any:

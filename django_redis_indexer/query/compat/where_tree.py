@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from django.core.exceptions import FieldDoesNotExist, FieldError
 from django.db.models import Exists, F, Lookup, Q, Transform, Value
-from django.db.models.expressions import Col, ColPairs, ExpressionList, RawSQL
+from django.db.models.expressions import Col, ColPairs, CombinedExpression, ExpressionList, RawSQL
 from django.db.models.fields.json import KeyTransform
+from django.db.models.functions import Now
 from django.db.models.sql import Query
 from django.db.models.sql.constants import INNER
 from django.db.models.sql.datastructures import BaseTable, Join
@@ -27,7 +29,7 @@ class Junction(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison:
-    """A column against a value: a prepared one, a ``Value``, an ``Inner`` or an ``Unreadable``."""
+    """A column against a value: a prepared one, ``Value``, Moment, Inner or Unreadable."""
 
     paths: tuple[str, ...]  # Every name that the column has, with any transforms.
     lookup: str
@@ -40,12 +42,28 @@ class Comparison:
     many: str | None = field(default=None, compare=False)
     chosen: bool = field(default=False, compare=False)  # See mark_chosen().
     mark: Any = field(default=None, compare=False)  # Set for a JoinedLookup.
+    in_python: bool = False  # The column is the value of ``compute=``, which SQL does not have.
 
 
 @dataclass(frozen=True, eq=False)
 class Unreadable:
     what: str  # Free of values, so that queries of one shape are described alike.
     outer: bool = False  # It is a reference to an outer query.
+
+
+@dataclass(frozen=True)
+class Moment:
+    """``Now()``, plus or minus a duration."""
+
+    offset: timedelta
+
+
+class Scored(NamedTuple):
+    """A score, such as a search's rank, against a number."""
+
+    score: Any
+    lookup: str
+    value: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,12 +82,27 @@ class Inner:
         columns = (c for each in selected for c in (each if type(each) is ColPairs else [each]))
         return [each.target if type(each) is Col else None for each in columns]
 
-    def values(self, alias: str) -> list[Any] | None:
-        """Return None if it belongs to another database, which is for Django to refuse."""
-        if getattr(self.query, "_db", None) not in (None, alias):
-            return None
+    @property
+    def selects_own_key(self) -> bool:
+        query, own = self.query, next(iter(self.query.alias_map), None)
+        is_own = not query.annotation_select and all(
+            getattr(c, "alias", "") == own for c in query.select
+        )
+        return is_own and self.fields == list(query.model._meta.pk_fields)
+
+    def as_same_row(self) -> "SameRow":
+        query = self.query.clone()
+        query.distinct = False
+        return SameRow(query)
+
+    def is_on(self, alias: str) -> bool:
+        """One that belongs to another database is for Django to refuse."""
+        return getattr(self.query, "_db", None) in (None, alias)
+
+    def values(self, alias: str, limit: int) -> list[Any]:
         query = self.query.clone()
         query.subquery = False
+        query.set_limits(high=limit)
         if not query.has_select_fields and query.default_cols:
             query.set_values(["pk"])
         rows = query.get_compiler(alias).results_iter(tuple_expected=True)
@@ -130,7 +163,7 @@ class Note(NamedTuple):
     chosen: bool = False
 
 
-Clause = Junction | Comparison | Note | SameRow | Unreadable
+Clause = Junction | Comparison | Note | SameRow | Scored | Unreadable
 ALL_ROWS, NO_ROWS = Junction(Q.AND, False, ()), Junction(Q.OR, False, ())
 
 
@@ -228,6 +261,8 @@ def _untransformed(expression: Any) -> tuple[Any, list[str]]:
 
 def _comparison(query: Any, lookup: Any) -> Clause:
     column, transforms = _untransformed(lookup.lhs)
+    if hasattr(lookup.lhs, "score") and is_djangos(type(lookup)):
+        return Scored(lookup.lhs.score, lookup.lookup_name, lookup.rhs)
     if not isinstance(column, Col | ColPairs | Computed):
         return Unreadable(_describe(query, lookup.lhs))
     if column.alias not in query.alias_map:
@@ -238,9 +273,9 @@ def _comparison(query: Any, lookup: Any) -> Clause:
         is_key = not joins and column.output_field is query.model._meta.pk
         paths: Sequence[str] = ["pk"] * is_key
     elif isinstance(column, Computed):
-        paths = [column.target.name] * (
-            not joins and column.target.schema is getattr(query, "index_schema", None)
-        )
+        is_ours = column.target.schema is getattr(query, "index_schema", None)
+        is_inherited = all(getattr(step.remote_field, "parent_link", False) for step in steps)
+        paths = [column.target.name] * (is_ours and is_inherited)
     else:
         paths = _paths(query.model, steps, column.target)
     if not paths or any(query.alias_map[alias].filtered_relation for alias in joins):
@@ -256,6 +291,8 @@ def _comparison(query: Any, lookup: Any) -> Clause:
         return Unreadable(f"the custom lookup '{paths[0]}__{name}'")
     value, as_indexed = _value(query, lookup.rhs), hasattr(lookup, "unblended")
     test = Comparison(paths, name, value, as_indexed, bool(transforms), False, joins, many, chosen)
+    if isinstance(column, Computed) and column.target.in_python:
+        test = replace(test, in_python=True)
     listed = name == "in" and isinstance(value, list | tuple)
     return NO_ROWS._replace(written=test) if listed and all(x is None for x in value) else test
 
@@ -266,12 +303,28 @@ def _value(query: Any, rhs: Any) -> Any:
         return Inner(rhs) if alone else Unreadable("a subquery", outer=True)
     if isinstance(rhs, ExpressionList):
         rhs = rhs.get_source_expressions()
-    for item in rhs if isinstance(rhs, list | tuple) else [rhs]:
+    is_list = isinstance(rhs, list | tuple)
+    items = rhs if is_list else [rhs]
+    for item in items:
+        if _moment(item):
+            items = [_moment(each) or each for each in items]
+            return _value(query, items) if is_list else items[0]
         if type(item) is not Value and hasattr(item, "resolve_expression"):
             foreign = aliases_in([item]) - query.alias_map.keys()
             outer = bool(foreign) or any(map(_is_outer, walk([item])))
             return Unreadable(_describe(query, item), outer or hasattr(item, "query"))
     return rhs
+
+
+def _moment(expression: Any) -> Moment | None:
+    if type(expression) is Now:
+        return Moment(timedelta())
+    if not isinstance(expression, CombinedExpression) or expression.connector not in ("+", "-"):
+        return None
+    start, change = _moment(expression.lhs), getattr(expression.rhs, "value", None)
+    if not (start and type(expression.rhs) is Value and isinstance(change, timedelta)):
+        return None
+    return Moment(start.offset + (change if expression.connector == "+" else -change))
 
 
 def _may_be_outer(part: Any) -> bool:

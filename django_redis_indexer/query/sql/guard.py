@@ -15,11 +15,11 @@ from typing import Any
 from django.db import connections, transaction
 from django.db.models import Q, QuerySet
 
+from ...db.caches import uncached
 from ...db.connections import execute, in_test_case, is_generated_sql
 from ...exceptions import IndexUnavailable
 from ...schema.binding import Schema
 from ..compat import compilers
-from .caches import uncached
 from .in_python import KeyList, LookupRules
 from .keysets import pk_in
 
@@ -82,7 +82,7 @@ class Statement:
     def _stands(self, result: Any) -> bool:
         """Once pinned, it sees other tables as any subquery does: as they were when it began."""
         pinned, stands = self.pinned, False
-        lists = [each for each in self.lists if not pinned or _table(each.schema.model) in pinned]
+        lists = [e for e in self.lists if not pinned or self._pinned_ids(e.schema) is not None]
         try:
             stands = all(each.is_current(self._pinned_ids(each.schema)) for each in lists)
         finally:
@@ -110,8 +110,9 @@ class Statement:
         self.pinned = found
 
     def _pinned_ids(self, schema: Schema) -> list[str] | None:
-        keys = self.pinned.get(_table(schema.model))
-        return None if keys is None else sorted(set(map(schema.key.id_for, keys)))
+        models = _table(schema.model), *schema.children
+        found = [self.pinned[model] for model in models if model in self.pinned]
+        return sorted({schema.key.id_for(key) for own in found for key in own}) if found else None
 
 
 def _table(model: Any) -> Any:

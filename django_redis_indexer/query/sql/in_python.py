@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from heapq import nlargest
 from itertools import compress, groupby
 from operator import sub
@@ -33,6 +34,7 @@ from ...sync.catchup import BATCH, Behind, CatchUp, Unapplied
 from ...sync.generations import LiveGeneration
 from ...sync.handle import IndexHandle, handle_of
 from ...sync.replicas import primary_of
+from ..behind import current_rows
 from ..fallback import allow_fallback
 from ..fitting import parts_of, require, with_live_scores
 from ..reading import ATTEMPTS, LiveReader, needs_index, read, refuses_writes, resolved
@@ -93,11 +95,17 @@ class _Ids(Collector[Found, Found]):
 def collected(schema: Schema, rows: QuerySet[Any], collector: Collector[Any, T]) -> T:
     """Run a collector over the rows that SQL gives."""
     ids = [schema.key.id_for(pk) for pk in rows.order_by().values_list("pk", flat=True)]
-    connection, fruits = connections[primary_of(schema, rows.db)], []
-    for batch in batches(ids, 400):
-        records = handle_of(schema, connection.alias).loader(connection).records(connection, batch)
-        fruits.append(_fruit(schema, [record.split(END) for record in records.values()], collector))
+    handle = handle_of(schema, primary_of(schema, rows.db))
+    fruits = [_fruit(schema, current_rows(handle, some), collector) for some in batches(ids, 400)]
     return run(collector.merge(fruits))
+
+
+def statistics_beside_sql(score: Score, matches: QuerySet[Any]) -> Sequence[int]:
+    """Return the statistics that a score would have, if SQL ran a query of its matches."""
+    schema, rules = score.schema, getattr(matches.query, "lookup_rules", LookupRules())
+    spec, every = Spec(schema, (score.filter,), scores=(score,)), partial(indexed_rows, schema)
+    keys = KeyList(spec, primary_of(schema, matches.db), every, rules, spec.filters, score)
+    return next(iter(keys.ids.statistics.values()))
 
 
 def _fruit(schema: Schema, rows: Sequence[Cells], collector: Collector[T, Any]) -> T:
@@ -188,9 +196,13 @@ class KeyList:
             least = min(nlargest(count, self.found.values()), default=0)
             self.found = {row_id: score for row_id, score in self.found.items() if score >= least}
 
+    @property
+    def _is_plain_read(self) -> bool:
+        return self.rules.purpose == "read" and not self.rules.checked
+
     def _from_redis(self) -> Found | None:
         own = has_own_writes(self.schema, self.handle.alias)
-        strict = self.rules.checked or self.rules.purpose != "read"
+        strict = not self._is_plain_read
         try:
             if not own:
                 unsure = is_unsure(self.handle)
@@ -276,7 +288,8 @@ class KeyList:
         if generation.overlap:
             spec = self._fitted(generation.overlap.readable)
         filters = [each for each in self._usable(reader.unreadable) if each in spec.filters]
-        current = self._load(changed)
+        may_lag = self._is_plain_read and not has_own_writes(self.schema, self.handle.alias)
+        current = self._load(changed, reader, may_lag)
         if changed and (score := self._counting_score()):
             held = [
                 each for ids in batches(changed, BATCH) for each in generation.records(ids).values()
@@ -287,7 +300,7 @@ class KeyList:
         for row_id in changed:
             found.pop(row_id, None)
         if spec.schema.absent or reader.is_behind:  # Redis has only narrowed them down.
-            found, current = {}, [*current, *self._load([*found])]
+            found, current = {}, [*current, *self._load([*found], reader, may_lag)]
         return found | self._found_in(self._matching(current))
 
     def _fitted(self, readable: Schema) -> Spec:
@@ -363,10 +376,10 @@ class KeyList:
     def _found_in(self, matching: Sequence[Cells]) -> Found:
         return _fruit(self.schema, matching, self.ids)
 
-    def _load(self, ids: Sequence[str]) -> list[Cells]:
-        load = self.handle.loader(self.connection).records
-        found = (load(self.connection, batch, self.run).values() for batch in batches(ids, 400))
-        return [record.split(END) for records in found for record in records]
+    def _load(
+        self, ids: Sequence[str], reader: LiveReader | None = None, may_lag: bool = False
+    ) -> list[Cells]:
+        return current_rows(self.handle, ids, reader, may_lag, self.run)
 
 
 def _with_share_lock(connection: Connection, sql: str, params: Sequence[Any]) -> list[Any]:

@@ -17,6 +17,7 @@ from ..compat.where_tree import Marked
 
 SQLITE_VARIABLES = 900  # Past this a list goes as one, to leave the query's limit to the ORM.
 FLAT_CASES = 32  # More integer keys than this are found by halving, so that sorting stays n log n.
+Cases = Mapping[str, tuple[str, tuple[object, ...]]]  # By a row's id, the SQL of its value.
 
 
 def has_key(
@@ -58,30 +59,28 @@ class Keyed(Func):
         return has_key(connection, self.key_names(compiler), key.fields, keys)
 
     def by_key(self, compiler: Any, connection: Any, numbers: Mapping[str, float]) -> SQL:
-        sql, params = self._cases(compiler, connection, sorted(numbers), numbers)
+        values = {row_id: (f"{number:.17e}", ()) for row_id, number in numbers.items()}
+        sql, params = self.cases(compiler, connection, sorted(values), values)
         # PostgreSQL would take the numbers for decimals, which no float is equal to.
         return f"({sql})::float8" if connection.vendor == "postgresql" else sql, params
 
-    def _cases(
-        self, compiler: Any, connection: Any, ids: Sequence[str], numbers: Mapping[str, float]
-    ) -> SQL:
+    def cases(self, compiler: Any, connection: Any, ids: Sequence[str], values: Cases) -> SQL:
+        """``ids`` are in order."""
         key = self.schema.key
         if len(ids) > FLAT_CASES and [column.codec.kind for column in key.columns] == ["integer"]:
             half = len(ids) // 2
-            low, high = (
-                self._cases(compiler, connection, part, numbers)[0]
-                for part in (ids[:half], ids[half:])
-            )
+            low, low_params = self.cases(compiler, connection, ids[:half], values)
+            high, high_params = self.cases(compiler, connection, ids[half:], values)
             test = f"{self.key_names(compiler)} < {key.key_of(ids[half])[0]:d}"
-            return f"CASE WHEN {test} THEN {low} ELSE {high} END", []
-        groups: dict[float, list[str]] = {}
+            return f"CASE WHEN {test} THEN {low} ELSE {high} END", [*low_params, *high_params]
+        groups: dict[tuple[str, tuple[object, ...]], list[str]] = {}
         for row_id in ids:
-            groups.setdefault(numbers[row_id], []).append(row_id)
-        cases, params = ["WHEN 1 = 0 THEN 0"], []
-        for number, alike in groups.items():
+            groups.setdefault(values[row_id], []).append(row_id)
+        cases, params = ["WHEN 1 = 0 THEN NULL"], []
+        for (value, own), alike in groups.items():
             test, more = self.among(compiler, connection, alike)
-            cases.append(f"WHEN {test} THEN {number:.17e}")
-            params += more
+            cases.append(f"WHEN {test} THEN {value}")
+            params += [*more, *own]
         return f"CASE {' '.join(cases)} END", params
 
 

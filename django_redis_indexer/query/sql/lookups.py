@@ -77,6 +77,7 @@ def mind_case(schema: Schema, query: Any) -> None:
             return lookup
         return refined(lookup.copy(), "text")
 
+    query.minds_case = True
     if any(each.vendor == "mysql" for each in connections.all()):  # using() may yet choose any.
         parts = (p for p in parts_of(query.where) if is_guaranteed(schema, clause_of(query, p)))
         guaranteed = {id(lookup) for part in parts for lookup in lookups_in(part)}
@@ -109,6 +110,9 @@ class _Rewriter:
             self.unknown.append(key)
             return key, value
         value = list(value) if isinstance(value, Iterator) else value
+        in_python = found.column and found.column.in_python
+        if in_python and not (_is_plain(found, value) or value is None or found.lookup == "isnull"):
+            return key, value  # SQL compares it with each row's value, from a list.
         if not found.in_django:
             if hasattr(value, "resolve_expression"):
                 raise NotIndexed(f"{key} takes a value, not a {type(value).__name__}.")

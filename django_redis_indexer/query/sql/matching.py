@@ -1,17 +1,21 @@
 """Expressions for what SQL lacks. An index supplies their values as they are compiled."""
 
+from copy import copy
 from functools import partial
 from typing import Any
 
 from django.core.exceptions import EmptyResultSet
 from django.db.models import BooleanField, FloatField, Q
 
-from ...db.rows import indexed_rows
+from ...db.rows import database_value, indexed_rows
 from ...engine.filters import NOTHING, Filter
 from ...engine.scores import Score
 from ...engine.structures import Cell
+from ...exceptions import NotIndexed
 from ...schema.as_indexed import SQL
 from ...schema.binding import Schema
+from ...schema.expressions import Computed, ComputedField
+from ...storage.encoding import NULL
 from ...sync.replicas import primary_of
 from ..compat import queries, where_tree
 from ..compat.where_tree import Clause, Comparison, JoinedLookup, Junction, Note, Unreadable, leaves
@@ -141,6 +145,43 @@ class ScoreValue(_FromIndex):
             found = {} if empty else self.listed(compiler, score.filter, score).found
             numbers = {row_id: score.to_sql(number) for row_id, number in found.items()}
         return self.by_key(compiler, connection, numbers)
+
+
+class ListedValue(Computed):
+    """The value of ``compute=``, from a list of the rows that have each."""
+
+    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
+        schema, name = self.target.schema, self.target.name
+        cell = schema.cells.get(name)
+        if not (cell and cell.column) or cell.group:
+            raise NotIndexed(
+                f"The index of {name!r} does not keep its value, so no query can select, count or "
+                "sort by it. Call its function on the instances, or add a LexIndex of it."
+            )
+        keyed = _FromIndex(schema)
+        keyed.set_source_expressions(self.get_source_expressions())
+        found, column = keyed.listed(compiler, None, cell).found, cell.column
+        params = {
+            key: None
+            if key == NULL
+            else database_value(column.field, column.codec.decode(key), connection)
+            for key in set(found.values())
+        }
+        values = {row_id: ("%s", (params[key],)) for row_id, key in found.items()}
+        sql, more = keyed.cases(compiler, connection, sorted(values), values)
+        # Or the database would take the parameters for text.
+        kind, vendor = column.codec.kind, connection.vendor
+        if vendor == "postgresql" or (vendor == "mysql" and kind in ("date", "datetime", "time")):
+            unlimited = {"text": "text", "decimal": "numeric"}.get(kind)
+            return f"CAST({sql} AS {unlimited or column.field.cast_db_type(connection)})", more
+        return f"({sql})", more
+
+
+def listed_field(field: ComputedField) -> ComputedField:
+    """Return a stand-in for the field, whose column SQL can have."""
+    stand_in = copy(field)
+    vars(stand_in)["get_col"] = lambda alias, output_field=None: ListedValue(field, alias)
+    return stand_in
 
 
 class CellOrder(_FromIndex):

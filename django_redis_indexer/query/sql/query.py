@@ -17,12 +17,14 @@ from ...schema.paths import can_be_null
 from ...text.collation import ORDERS
 from ..compat import queries, subclasses, where_tree
 from ..compat.queries import BaseQuery
+from ..lookups import answer_for
 from ..marks import OwnLookup
 from ..spec import Spec, asked_order, parse_ordering
 from ..translate import annotations_of, is_indexed, mark_of
+from .collapse import first_of_each
 from .in_python import LookupRules
 from .lookups import refined
-from .matching import CellOrder, ScoreValue
+from .matching import CellOrder, ScoreValue, listed_field
 
 
 class _UnlessRetyped(Sortable):
@@ -47,10 +49,16 @@ class IndexedQuery(BaseQuery):
         query.__class__, query.index_schema = subclasses.blended(type(query), cls), schema
         return query  # type: ignore[no-any-return]
 
+    def computed_field(self, name: str) -> Any:
+        field = super().computed_field(name)
+        return listed_field(field) if field and field.in_python else field
+
     def refine(self, lookup: Any, kind: str) -> Any:
         return refined(lookup, kind)
 
     def finish(self) -> Any:
+        if self.collapse:
+            return self.with_collapse_as_filter().finish()
         query, outline = (
             self.with_each_row_once(partial(is_indexed, self.index_schema)),
             queries.outline(self),
@@ -59,6 +67,22 @@ class IndexedQuery(BaseQuery):
         if self.sorts_as_indexed and (outline.order_by or outline.start or outline.stop):
             query = self.clone() if query is self else query
             query.fix_order()
+        return query
+
+    def with_collapse_as_filter(self) -> Any:
+        query: Any = self.clone()
+        name, reverse = self.collapse
+        query.collapse = None
+        inner = query.clone()
+        inner.distinct = False
+        inner.set_values(["pk"])
+        if inner.sorts_as_indexed:
+            inner.fix_order(())
+        answer = answer_for(self.index_schema, name, "exact")
+        is_text = answer and answer.column and answer.column.kind == "text"
+        # A collation may take texts as equal that an index tells apart.
+        group = _UnlessRetyped(F(name), "text") if is_text else F(name)
+        query.add_filter("pk__in", first_of_each(inner, group, reverse))
         return query
 
     def fix_order(self, otherwise: Order | None = None) -> None:
@@ -126,6 +150,8 @@ class IndexedQuery(BaseQuery):
         self.add_annotation(ScoreValue(score), score.name, select=selected)
 
     def combine(self, rhs: Any, connector: str) -> None:
+        if self.collapse or getattr(rhs, "collapse", None):
+            raise TypeError("Combine queries before collapse().")
         ours = isinstance(rhs, IndexedQuery) and rhs.index_schema is self.index_schema
         theirs, orders = rhs.scores() if ours else {}, (rhs.order_by, self.order_by)
         super().combine(rhs, connector)

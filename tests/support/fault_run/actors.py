@@ -14,7 +14,7 @@ from django.db import InterfaceError, OperationalError, connection, transaction
 from django.db.models import F
 
 from django_redis_indexer import IndexUnavailable
-from django_redis_indexer.db.rows import Loader
+from django_redis_indexer.db.loader import Loader
 from django_redis_indexer.engine.snapshot import Snapshot
 from django_redis_indexer.query.sql import in_python
 from django_redis_indexer.signals import fallback_used, query_executed

@@ -1,0 +1,56 @@
+"""Put the searches of several models on one scale, by how rare each word is in them all."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from django.db.models import Model, QuerySet
+
+from ..engine.matching import statistics_of
+from ..engine.reader import Reader
+from ..indexes.words.ranking import Search, SharedScale
+from ..indexes.words.wording import Origin
+from ..query.evaluation import Evaluation
+from ..query.queryset import RedisQuerySet, every_indexed_row
+from ..query.spec import Spec
+from ..query.sql.in_python import statistics_beside_sql
+from ..storage.steps import Steps, gather
+
+
+def share_scale(
+    querysets: Sequence[RedisQuerySet[Model]], searches: Sequence[Search], factors: Sequence[float]
+) -> Steps[None]:
+    """Each QuerySet has one of the searches, whose ranks are multiplied by one of the factors."""
+    found = yield from gather(list(map(_statistics, querysets, searches)))
+    # An index that is searched twice counts once, unless managers show other parts of it.
+    counted = {
+        (each.schema, each.scope): (each, own) for each, own in zip(searches, found, strict=True)
+    }
+    rows, having = 0, defaultdict[Origin, tuple[int, int]](lambda: (0, 0))
+    for search, statistics in counted.values():
+        if statistics:
+            rows += statistics[0]
+            counts = dict(zip(search.wording.origins, search.rows_having(statistics), strict=True))
+            for origin, (typed, guessed) in counts.items():
+                having[origin] = having[origin][0] + typed, having[origin][1] + guessed
+    is_loose, step = any(search.is_loose for search in searches), 0.0
+    scales = [SharedScale(rows, having, factor) for factor in factors]
+    for search, statistics, scale in zip(searches, found, scales, strict=True) if is_loose else ():
+        search.share(scale)
+        step = max(step, scale.factor * search.most_points(search.weights(statistics)[1]))
+    for search, scale in zip(searches, scales, strict=True):
+        search.share(scale._replace(step=step))
+
+
+def _statistics(rows: RedisQuerySet[Model], search: Search) -> Steps[Sequence[int]]:
+    """They do not depend on the QuerySet's filters, so Redis has them even if SQL tests those."""
+    if not search.has_statistics:
+        return ()
+
+    def from_redis(reader: Reader, spec: Spec) -> Steps[Sequence[int]]:
+        return statistics_of(reader, spec.scores[0])
+
+    def from_sql(matches: QuerySet[Model]) -> Sequence[int]:
+        return statistics_beside_sql(search, matches)
+
+    matches = every_indexed_row(rows)._redis_scored(search, descending=True)
+    return (yield from Evaluation(matches, ordered=False).answer("", from_redis, from_sql))

@@ -1,0 +1,232 @@
+"""Call the functions of ``compute=`` for some rows, but only where what they read has changed.
+
+A record has a digest of the columns that each function read. It is taken from the very instances
+that the function gets, so it cannot be of another moment than the value is.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from functools import cache
+from hashlib import blake2b
+from typing import Any, Literal, NamedTuple
+
+from django.conf import settings
+from django.core.exceptions import ObjectDoesNotExist
+from django.db import InterfaceError, OperationalError, connections
+from django.db.models import (
+    ExpressionWrapper,
+    F,
+    Field,
+    ForeignObject,
+    ForeignObjectRel,
+    ManyToManyField,
+    Model,
+    Prefetch,
+    QuerySet,
+)
+from django.utils import timezone, translation
+
+from ..engine.structures import Values
+from ..exceptions import IndexUnavailable
+from ..schema.binding import Schema
+from ..schema.descriptions import described
+from ..schema.functions import FunctionField
+from ..schema.paths import split_path
+from ..storage.encoding import END, encode_text, has_conversion
+from .caches import uncached
+from .connections import Connection, is_about_a_value, savepoint
+
+Steps = tuple[Any, ...]  # The relations that lead to a column, and then its field.
+RowsOf = Callable[[type[Model], Sequence[str]], QuerySet[Any]]  # Those that have some ids.
+_AS_STORED = "redis_indexer_stored_"
+
+
+class NotComputed(IndexUnavailable):
+    """A row needs a new value, and the caller should not wait for the function."""
+
+
+class Reuse(NamedTuple):
+    """The records that Redis has, and what to do for a row whose values they do not supply."""
+
+    records: Mapping[str, str]
+    otherwise: Literal["call", "skip", "raise"] = "call"
+
+
+@dataclass
+class Outcome:
+    """What the functions make of one row."""
+
+    values: Values = field(default_factory=dict)
+    errors: dict[str, str] = field(default_factory=dict)
+    reused: dict[int, str] = field(default_factory=dict)  # Cells, by position.
+    is_skipped: bool = False
+
+    def finish(self, record: str) -> str:
+        slots = enumerate(record.split(END))
+        return (
+            END.join([self.reused.get(at, slot) for at, slot in slots]) if self.reused else record
+        )
+
+
+def outcomes(
+    schema: Schema,
+    connection: Connection,
+    ids: Mapping[type[Model], Sequence[str]],
+    rows_of: RowsOf,
+    reuse: Reuse | None,
+) -> dict[str, Outcome]:
+    """``ids`` are by the model whose instance a row is: the schema's, or one of its children."""
+    found: defaultdict[str, Outcome] = defaultdict(Outcome)
+    with _outside_any_request(connection):
+        for model, own in ids.items():
+            for row_id, loaded in _instances(schema, connection, model, own, rows_of):
+                held = reuse and reuse.records.get(row_id)
+                row = _Row(schema, connection, loaded, held.split(END) if held else None)
+                found[row_id] = row.outcome(reuse.otherwise if reuse else "call")
+    return found
+
+
+class _Row(NamedTuple):
+    schema: Schema
+    connection: Connection
+    instance: Model | Exception  # The second if it could not be loaded.
+    held: Sequence[str] | None  # Its slots in Redis.
+
+    def outcome(self, otherwise: str) -> Outcome:
+        found, functions = Outcome(), self.schema.functions
+        if isinstance(instance := self.instance, Exception):
+            return Outcome(errors={each.name: repr(instance) for each in functions})
+        # All of them first, since a function may change the instance.
+        found.values = {each.inputs: _digest(each, instance) for each in functions}
+        for function in functions:
+            if self._reuse(function, found):
+                continue
+            if otherwise == "raise":
+                raise NotComputed(f"{self.schema.label} is computing {function.name!r}.")
+            if otherwise == "skip":
+                return Outcome(is_skipped=True)
+            try:
+                with savepoint(self.connection):
+                    found.values[function.name] = function.value_for(instance)
+            except Exception as error:
+                _require_about_the_row(error)
+                found.errors[function.name] = repr(error)
+        return found
+
+    def _reuse(self, function: FunctionField, found: Outcome) -> bool:
+        schema, held = self.schema, self.held
+        at = schema.cells[function.inputs].position
+        if not held or len(held) <= at or held[at] != found.values[function.inputs]:
+            return False
+        cells, unreadable = schema.function_cells[function.name], schema.unreadable_in(held)
+        found.reused |= {cell.position: held[cell.position] for cell in cells}
+        for name in (function.name, *(cell.name for cell in cells)):
+            if encode_text(name) in unreadable:
+                found.errors[name] = "It failed when it was last computed"
+        return True
+
+
+def _require_about_the_row(error: Exception) -> None:
+    """A lock or a lost connection says nothing of the row, which must be tried again."""
+    is_passing = isinstance(error, OperationalError | InterfaceError | MemoryError)
+    if is_passing and not is_about_a_value(error) and "no such" not in str(error):
+        raise error
+
+
+@contextmanager
+def _outside_any_request(connection: Connection) -> Iterator[None]:
+    """The ORM must read by this very connection, which may see other rows than the thread's own."""
+    alias = connection.alias
+    usual, log = connections[alias], connection.queries_log
+    # Unlogged, as is all of a sync, which would otherwise make assertNumQueries() flaky.
+    connections[alias], connection.queries_log = connection, deque(maxlen=1)
+    zone = timezone.override(None) if settings.USE_TZ else nullcontext()
+    try:
+        with uncached(), translation.override(settings.LANGUAGE_CODE), zone:
+            yield
+    finally:
+        connections[alias], connection.queries_log = usual, log
+
+
+# Loading.
+
+
+def _instances(
+    schema: Schema, connection: Connection, model: type[Model], ids: Sequence[str], rows_of: RowsOf
+) -> list[tuple[str, Model | Exception]]:
+    reads = {steps for each in schema.functions for steps in _reads(each, model)}
+    # A field's own conversion need not give the same twice: StreamField makes up missing ids.
+    stored = {
+        f"{_AS_STORED}{own.name}": ExpressionWrapper(F(own.name), Field())
+        for own, *further in reads
+        if not further and has_conversion(own) and not own.is_relation
+    }
+    rows = rows_of(model, ids).using(connection.alias).annotate(**stored).order_by()
+    ways = sorted({steps[:n] for steps in reads for n in range(1, len(steps))}, key=len)
+    try:
+        with savepoint(connection):
+            loaded = rows.prefetch_related(*(_prefetch(way, connection.alias) for way in ways))
+            return [(schema.key.id_for(row.pk), row) for row in loaded]
+    except Exception as error:
+        _require_about_the_row(error)
+        if len(ids) == 1:
+            return [(ids[0], error)]
+    halves = ids[: len(ids) // 2], ids[len(ids) // 2 :]
+    return [row for half in halves for row in _instances(schema, connection, model, half, rows_of)]
+
+
+@cache
+def _reads(function: FunctionField, model: type[Model]) -> list[Steps]:
+    """Return the ways to the columns that a function reads, from the instances of one model."""
+    found = []
+    for path in function.paths:
+        steps = split_path(function.model, path)[0]
+        while (
+            getattr(steps[0], "parent_link", False)
+            and (child := steps[0].related_model) in function.schema.children
+        ):
+            if not issubclass(model, child):
+                break
+            steps = steps[1:]
+        else:
+            found.append(tuple(steps))
+    return found
+
+
+def _accessor(relation: Any) -> str:
+    return str(relation.accessor_name if isinstance(relation, ForeignObjectRel) else relation.name)
+
+
+def _prefetch(way: Steps, alias: str) -> Prefetch:  # type: ignore[type-arg]
+    lookup, relation = "__".join(map(_accessor, way)), way[-1]
+    if not isinstance(relation, ForeignObject | ForeignObjectRel | ManyToManyField):
+        return Prefetch(lookup)  # django-taggit takes no QuerySet.
+    meta, is_to_many = relation.related_model._meta, relation.one_to_many or relation.many_to_many
+    manager: Any = meta.default_manager if is_to_many else meta.base_manager
+    rows = manager.using(alias)
+    # The value must not depend on the order in which the database happens to find them.
+    return Prefetch(lookup, rows.order_by(*(rows.query.order_by or meta.ordering or ()), "pk"))
+
+
+def _digest(function: FunctionField, instance: Model) -> str:
+    model = instance._meta.concrete_model
+    read = [_values_at(instance, steps) for steps in _reads(function, model)]
+    return blake2b(repr([instance._meta.label, read]).encode(), digest_size=12).hexdigest()
+
+
+def _values_at(instance: Model, steps: Steps) -> object:
+    first, *further = steps
+    if not further:
+        if (name := f"{_AS_STORED}{first.name}") in vars(instance):
+            return described(vars(instance)[name])
+        value = vars(instance).get(first.attname)
+        return described(first.value_to_string(instance) if has_conversion(first) else value)
+    try:
+        related = getattr(instance, _accessor(first))
+    except ObjectDoesNotExist:
+        return None
+    if not (first.one_to_many or first.many_to_many):
+        return related and _values_at(related, tuple(further))
+    return sorted([repr((row.pk, _values_at(row, tuple(further)))) for row in related.all()])

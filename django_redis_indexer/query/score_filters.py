@@ -1,0 +1,71 @@
+"""A filter on a score, such as ``search_rank__gte=2.5``."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from ..engine.arrays import Array, Rows, among, numbers_of
+from ..engine.filters import VALUES, Filter, Wrapper
+from ..engine.layout import Layout
+from ..engine.matching import statistics_of
+from ..engine.scores import Score
+from ..engine.segments import LargeSegment, Segment
+from ..schema.filters import DeferredPredicate
+from ..storage.steps import Steps, run
+from ..sync.capture import is_unsure
+from ..sync.handle import handle_of
+from ..sync.replicas import primary_of
+from .reading import LiveReader, read
+from .spec import Spec
+
+COMPARISONS: dict[str, Callable[..., Array]] = {
+    "exact": operator.eq,
+    "gt": operator.gt,
+    "gte": operator.ge,
+    "lt": operator.lt,
+    "lte": operator.le,
+    "range": lambda scores, ends: (ends[0] <= scores) & (scores <= ends[1]),
+}
+
+
+@dataclass(slots=True, eq=False)
+class ScoreTest(Wrapper):
+    """Its child is the filter of the rows that have the score."""
+
+    score: Score
+    statistics: Sequence[int]
+    passes: Callable[[Array], Array]
+
+    def mask(self, segment: Segment, rows: Rows) -> Steps[Array]:
+        def test(some: Rows) -> Steps[Array]:
+            keys = yield from self.score.keys(segment, numbers_of(some), self.statistics)
+            return self.passes(keys)
+
+        return (yield from among(rows, (yield from self.child.mask(segment, rows)), test))
+
+    def prepare(self, segment: LargeSegment) -> None:
+        self.score.prepare(segment)
+
+    def cost(self, layout: Layout) -> int:
+        return VALUES
+
+
+def score_filter(score: Score, lookup: str, value: object, alias: str) -> Filter:
+    """A filter runs before a query has its statistics, so this one first reads its own."""
+
+    def from_redis(reader: LiveReader, spec: Spec) -> Steps[Filter]:
+        (live,) = spec.scores
+        statistics = yield from statistics_of(reader, live)
+        return ScoreTest(live.filter, live, statistics, partial(_passes, lookup, value))
+
+    def resolve() -> Filter:
+        handle = handle_of(score.schema, primary_of(score.schema, alias))
+        spec = Spec(score.schema, (score.filter,), scores=(score,))
+        return run(read(handle, spec, from_redis, is_unsure(handle)))
+
+    return DeferredPredicate(resolve)
+
+
+def _passes(lookup: str, value: object, scores: Array) -> Array:
+    return COMPARISONS[lookup](scores, value)

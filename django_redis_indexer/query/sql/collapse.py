@@ -1,0 +1,30 @@
+"""collapse() in SQL: a window numbers the rows of each group, and a filter keeps the first."""
+
+from django.db.models import Expression, F, OrderBy, QuerySet, Window
+from django.db.models.functions import RowNumber
+
+from ..compat import queries
+
+_PLACE = "redis_place_in_group"
+
+
+def first_of_each(query: queries.BaseQuery, group: F | Expression, reverse: bool) -> QuerySet:  # type: ignore[type-arg]
+    """Return the key of each group's first row. The query is changed."""
+    stated = queries.outline(query).order_by
+    meta = query.get_meta()
+    assert meta
+    items = meta.ordering or () if stated is None else stated
+    order = [_as_order(item) for item in (*items, *(field.name for field in meta.pk_fields))]
+    for term in order if reverse else ():
+        term.reverse_ordering()
+    query.clear_limits()
+    query.clear_ordering(force=True)
+    place = Window(RowNumber(), partition_by=group, order_by=order)
+    rows = QuerySet(query.model, query).annotate(**{_PLACE: place})  # type: ignore[var-annotated]
+    return rows.filter((_PLACE, 1)).values("pk")
+
+
+def _as_order(item: object) -> OrderBy:
+    if isinstance(item, str):
+        return OrderBy(F(item.removeprefix("-")), descending=item.startswith("-"))
+    return item.copy() if isinstance(item, OrderBy) else OrderBy(item)  # type: ignore[arg-type]
