@@ -28,6 +28,9 @@ SUITES = {
     "shop": ("pages", "rebuild", "save"),
     "tenants": ("still", "write", "stream", "threads", "whole"),
     "texts": ("cold", "still", "write", "stream"),
+    "site": (),
+    "wagtail": ("10000", "100000"),
+    "vectors": ("recall", "memory", "million", "wide"),
     "beside": ("rebuild", "update", "memory", "still", "write", "stream"),
 }
 # These take minutes, so they run only if they are named or if no suite is.
