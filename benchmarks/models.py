@@ -213,6 +213,25 @@ class Text(models.Model):
     redis_objects = RedisManager(LexIndex("title"), WordIndex("body"))
 
 
+class Post(models.Model):
+    title = models.CharField(max_length=100)
+    text = models.TextField()
+    thread = models.IntegerField()
+    votes = models.IntegerField()
+    shelf = models.IntegerField()  # Only SQL has an index of it.
+
+    redis_objects = RedisManager(
+        WordIndex("text"), LexIndex("title"), ScoreIndex("thread"), ScoreIndex("votes")
+    )
+
+
+class Answer(models.Model):
+    title = models.CharField(max_length=100)
+    text = models.TextField()
+
+    redis_objects = RedisManager(WordIndex("title", weight=2), WordIndex("text"))
+
+
 TABLES = {"places": Place, "networks": Network, "definitions": Definition}
 
 

@@ -8,6 +8,7 @@ from django.template.defaultfilters import pluralize
 
 from ..db import column_types
 from ..schema.binding import Index, Schema
+from ..schema.children import ChildrenIndex
 from ..schema.manifest import cells_of
 from ..schema.paths import InvalidDeclaration, canonical_path, resolve_column
 from ..schema.proposals import compared_path, is_declared, merged
@@ -52,4 +53,4 @@ def _is_unused(schema: Schema, index: Index, used: set[str]) -> bool:
     """The cells of its ``per`` or ``rank_by`` do not count."""
     path, named = canonical_path(schema.model, index.field), index.field in schema.named
     own = [name for name in cells_of(schema, index) if named or path in name.split(":")]
-    return bool(own) and used.isdisjoint(own)
+    return bool(own) and type(index) is not ChildrenIndex and used.isdisjoint(own)

@@ -35,6 +35,7 @@ _PERIODS = {"date": ("year",), "datetime": ("year", "date")}
 
 class Advice(str):
     declarations: tuple[str, ...] = ()  # Those that it names.
+    obstacle = ""  # If set, why SQL would answer even with those.
 
 
 def _naming(text: str, declarations: Iterable[str]) -> Advice:
@@ -48,9 +49,18 @@ def declarations_in(message: str) -> tuple[str, ...]:
 
 
 def joined(messages: Sequence[str], helps: bool = True) -> Advice:
-    """Unless adding them ``helps``, the declarations stay in the text and `advise` omits them."""
-    named = (each for message in messages for each in declarations_in(message) if helps)
-    return _naming(" ".join(dict.fromkeys(messages)), named)
+    """Unless adding them ``helps``, the text still has the declarations but `advise` will not."""
+    named = (each for message in messages for each in declarations_in(message))
+    advice = _naming(" ".join(dict.fromkeys(messages)), named)
+    obstacles = [obstacle_in(each) for each in messages if not declarations_in(each)]
+    if not helps or any(getattr(each, "obstacle", "") for each in messages):
+        advice.declarations = ()
+        advice.obstacle = " ".join(dict.fromkeys(obstacles)) or "A filter is one that only SQL has."
+    return advice
+
+
+def obstacle_in(message: str) -> str:
+    return getattr(message, "obstacle", "") or message
 
 
 @lru_cache(maxsize=4096)
@@ -165,6 +175,7 @@ def _guessed(schema: Schema, name: str, kind: str, words: dict[str, tuple[str, .
     return spelled(kind, name, **options)
 
 
+@lru_cache(maxsize=4096)
 def column_at(schema: Schema, path: str) -> Column | None:
     try:
         return resolve_column(schema, path)

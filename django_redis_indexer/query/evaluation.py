@@ -29,7 +29,7 @@ from ..sync.replicas import primary_of
 from ..sync.sessions import close_if_dropped
 from .behind import leave_few_to_sql
 from .compat import projections, querysets
-from .fallback import OnlySQL, allow_fallback, refuse_or_report, writing
+from .fallback import OnlySQL, allow_fallback, note_lacking, refuse_or_report, writing
 from .fitting import Incomplete, Lacking, parts_of, require
 from .lookups import in_default_zone
 from .reading import FromRedis, LiveReader, read, refuses_writes, resolved
@@ -47,6 +47,7 @@ class Evaluation:
 
     spec: Spec | None = None  # Once it is known that the indexes can answer.
     used: Sequence[Any] = ()  # The cells that it sorts or counts by.
+    tested: Sequence[Filter] = ()  # The filters that Redis was given.
     retyped: frozenset[Cell] = frozenset()  # Those that the catalog says only SQL can compare.
     source = "redis"  # Or "sql", once that has answered.
 
@@ -64,8 +65,9 @@ class Evaluation:
         started, spec = time.perf_counter(), None
         try:
             spec = self.read_spec()
-        except OnlySQL:
-            pass
+        except OnlySQL as reason:
+            for advice in reason.args:
+                yield partial(note_lacking, self.schema, self.queryset.db, advice)
         except NotIndexed as error:
             yield from refuse_or_report(self.schema, self.queryset.db, error)
         if from_redis is None or (NOTHING in spec.filters if spec else not self.may_check_in_sql()):
@@ -77,7 +79,7 @@ class Evaluation:
                 chosen = self.named and (yield partial(primary_of, self.schema, self.named))
                 self.alias = chosen or self.queryset.db
             result = yield from self.reconnecting(self._from_either, spec, from_redis, from_sql)
-            if news := _unreported(spec.filters if spec else (), self.used):
+            if news := _unreported(self.tested or (spec.filters if spec else ()), self.used):
                 yield partial(usage.note_used, self.schema.label, self.alias, news)
         if query_executed.receivers and name:
             duration = time.perf_counter() - started
@@ -109,7 +111,7 @@ class Evaluation:
         try:
             unsure = may_have_own_writes() and (yield self._is_unsure)
             now = spec if spec and not spec.deferred else (yield partial(self.resolve, spec))
-            handle = handle_of(self.schema, self.alias)
+            handle, self.tested = handle_of(self.schema, self.alias), now.filters
             return (yield from read(handle, now, partial(self._checked, from_redis), unsure))
         except (OnlySQL, IndexUnavailable) as reason:
             self.source = "sql"

@@ -16,11 +16,14 @@ from ..schema.binding import Schema
 from ..signals import fallback_used
 from ..storage.steps import Steps
 from ..sync import usage
-from .advice import declarations_in
+from .advice import declarations_in, obstacle_in
 
 
 class OnlySQL(Exception):
-    """Nothing is wrong, but Redis does not have what this caller must see."""
+    """Nothing is wrong, but Redis does not have what this caller must see.
+
+    Its argument, if it has one, is for `advise`.
+    """
 
 
 logger = logging.getLogger("django_redis_indexer.query")
@@ -46,7 +49,7 @@ def refusal(schema: Schema, alias: str, reason: str) -> NotIndexed:
 
 
 def note_lacking(schema: Schema, alias: str, reason: str) -> None:
-    usage.note_lacking(schema.label, alias, reason, declarations_in(reason))
+    usage.note_lacking(schema.label, alias, obstacle_in(reason), declarations_in(reason))
 
 
 @lru_cache(maxsize=4096)

@@ -18,7 +18,7 @@ from ..db.rows import RowsByKey, content_types, is_backend_converter
 from ..engine.paging import page, with_order_scores
 from ..engine.planner import Plan
 from ..engine.records import MARK
-from ..engine.scores import Hit, SortKey, sort
+from ..engine.scores import Hit, Score, SortKey, sort
 from ..engine.structures import Cell
 from ..schema.binding import NOT_STORED, Schema
 from ..schema.paths import Column, canonical_path
@@ -27,14 +27,16 @@ from ..storage.steps import Steps
 from ..sync.handle import IndexHandle, handle_of
 from ..text.collation import ORDERS
 from .behind import MAX_CHECKED, still_matching
-from .compat import projections, queries, querysets
+from .compat import projections, queries, querysets, where_tree
 from .compat.projections import Projection
 from .evaluation import Evaluation, T
 from .fallback import OnlySQL, writing
-from .reading import FromRedis, LiveReader, needs_index, resolved
+from .marks import Condition
+from .reading import FromRedis, LiveReader, resolved
 from .sifting import Sieve, id_of, sift
-from .spec import Spec, asked_order, group_cell
+from .spec import Spec, group_cell
 from .sql.keysets import PlaceInList, key_in
+from .sql.query import IndexedQuery
 from .translate import indexed_part, lists_keys
 
 Convert = Callable[[Any], Any]
@@ -228,15 +230,16 @@ class Results(Evaluation):
                 return resolved(spec)
         if not self.may_check_in_sql():
             raise OnlySQL
-        spec = indexed_part(self.schema, self.queryset._redis_built().query, self.alias)
+        query = (self.queryset._redis_built() if self.lazy else self.queryset).query
         try:
-            order = asked_order(spec, self.model)
+            order = query.asked_order() if isinstance(query, IndexedQuery) else ()
         except FieldError:
             raise OnlySQL from None
         # Without a search, SQL is quicker by itself, unless no index of its own has the order.
-        is_search = any(map(needs_index, spec.filters))
-        if not (order and (is_search or _is_sorted_apart(self.schema, order[0], self.alias))):
+        is_search = order and any(map(lists_keys, where_tree.conjuncts(query)))
+        if not (is_search or (order and _is_sorted_apart(self.schema, order[0], self.alias))):
             raise OnlySQL
+        spec = indexed_part(self.schema, query, self.alias)
         self.checks_in_sql = MAX_REJECTED if is_search else 1
         return spec
 
@@ -352,15 +355,25 @@ class Results(Evaluation):
         fields = (field.name for field in model._meta.concrete_fields)
         return [name for name in fields if canonical_path(model, name) in names]
 
+    def _hides_no_row(self) -> bool:
+        """Tell whether the page's SQL has no filter to test again. The caller's own it need not."""
+        rows = self.queryset
+        if self.lazy and not self.checks_in_sql:
+            return self.lazy.has_every_row
+        query = self.lazy.query if self.lazy else rows.query
+        is_usual = rows._redis_only_adds and queries.is_usual(query)
+        if not is_usual or self.model._meta.concrete_model in self.schema.children:
+            return False
+        marks = where_tree.marks_of_unchosen(query)
+        return bool(self.checks_in_sql) or all(isinstance(m, Score | Condition) for m in marks)
+
     def _by_keys(self, hits: Sequence[Hit], deferred: Sequence[str]) -> list[Any]:
         """A row that was deleted, or hidden from the manager, a moment ago is left out."""
         schema = self.schema
         by_id = {id_of(hit): hit for hit in hits}
         kind, names, computed = self.projection
-        lazy = self.lazy
-        plain = lazy and lazy.has_every_row and kind is projections.INSTANCES and not computed
-        ready = None
-        if plain and names and len(hits) <= MAX_PAGE and not deferred:
+        plain, ready = kind is projections.INSTANCES and names and not (computed or deferred), None
+        if plain and len(hits) <= MAX_PAGE and self._hides_no_row():
             ready = _compiled_page(handle_of(schema, self.alias), names, content_types(schema))
         if names and ready:
             select, conversions = ready

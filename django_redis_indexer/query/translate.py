@@ -43,7 +43,7 @@ from .compat.where_tree import (
     Unreadable,
     leaves,
 )
-from .fallback import OnlySQL, note_lacking
+from .fallback import OnlySQL
 from .fitting import parts_of
 from .guarantees import implies_condition, is_guaranteed
 from .lookups import BAD_VALUE, answer_for, node_for, related, resolve
@@ -55,7 +55,6 @@ from .spec import Spec, group_cell, lookups_order, parse_ordering
 # With more values than this, a subquery is quicker where it stands than by way of Python.
 MAX_SUBQUERY = 1000
 _BRANCHES = {Q.AND: And, Q.OR: Or, Q.XOR: Xor}
-_IN_SUBQUERY = "A subquery of the same model ran in SQL."
 _EQUALITY, _ORDER = {"exact", "in"}, {"gt", "gte", "lt", "lte", "range"}
 _PATTERNS = {"startswith", "endswith", "contains"}
 # The lookups on text in which a database, left to itself, agrees with an index.
@@ -83,13 +82,16 @@ def translate(schema: Schema, given: Any, alias: str, ordered: bool) -> Spec:
         translator.missing.append(error.args[0])
     except FieldError:
         raise OnlySQL from None
-    if translator.missing and not query.lenient:
-        # Beside a search, each filter that Redis can test leaves SQL fewer rows to check.
-        helps = translator.is_curable or any(map(needs_index, filters))
-        raise NotIndexed(joined(translator.missing, helps))
-    if translator.missing or translator.only_sql:
+    if translator.is_answered:
+        return _spec(schema, query, filters, order)
+    lacking = translator.missing + translator.missing_in_subqueries
+    if query.lenient or not lacking:
         raise OnlySQL
-    return _spec(schema, query, filters, order)
+    # Beside a search, each filter that Redis can test leaves SQL fewer rows to check.
+    helps = translator.is_curable or any(map(needs_index, filters))
+    if translator.missing:
+        raise NotIndexed(joined(lacking, helps))
+    raise OnlySQL(joined(lacking, helps))
 
 
 def _of_rows(schema: Schema, given: Any, alias: str) -> Any:
@@ -140,8 +142,7 @@ def indexed_part(schema: Schema, given: Any, alias: str) -> Spec:
     for part in _components([each for each in clauses if not is_guaranteed(schema, each)]):
         translator = Translator(schema, alias, query)
         found = translator.conjunction(part)
-        is_answered = not (translator.missing or translator.only_sql)
-        now = list(map(resolve_deferred, found)) if is_answered else [None]
+        now = list(map(resolve_deferred, found)) if translator.is_answered else [None]
         if None not in now:
             filters += filter(None, now)
         elif any(map(lists_keys, part)):
@@ -180,7 +181,7 @@ def context_of(schema: Schema, query: Any, alias: str) -> tuple[list[Filter], bo
         nested = any(type(clause) is not Note and lists_keys(clause) for clause in part)
         deferred = has_deferred(*found)
         for_sql = any(retyped & parts_of(node) for node in found)
-        if nested or deferred or for_sql or translator.missing or translator.only_sql:
+        if nested or deferred or for_sql or not translator.is_answered:
             whole = False
         else:
             nodes += found
@@ -204,7 +205,7 @@ def filters_without(
                 places[key], own = len(nodes), translator.conjunction(part)
                 nodes.append(own[0] if len(own) == 1 else And(own))
             found[-1].add(places[key])
-    if translator.missing or translator.only_sql:
+    if not translator.is_answered:
         raise OnlySQL
     return nodes, found
 
@@ -270,13 +271,19 @@ class Translator:
         # Only a manager's own filters may be made to mind case, where the database does not.
         self.may_mind_case = getattr(query, "minds_case", False)
         self.missing: list[str] = []
+        self.missing_in_subqueries: list[str] = []  # Even under STRICT, SQL answers for these.
         self.only_sql = False
         self.groups: defaultdict[str, set[str]] = defaultdict(set)  # By the alias of their join.
 
     @property
     def is_curable(self) -> bool:
         """Tell whether Redis would answer, once the indexes that ``missing`` names were added."""
-        return not self.only_sql and all(map(declarations_in, self.missing))
+        lacking = self.missing + self.missing_in_subqueries
+        return not self.only_sql and all(map(declarations_in, lacking))
+
+    @property
+    def is_answered(self) -> bool:
+        return not (self.missing or self.missing_in_subqueries or self.only_sql)
 
     def filters(self, query: Any) -> list[Filter]:
         clauses = where_tree.conjuncts(query)
@@ -435,20 +442,18 @@ class Translator:
             return make(_values(column, test.lookup, value, test.transformed))
         if not value.is_on(self.alias):
             return self._give_up()
-        lacking = None
         if test.lookup == "in" and self._has_own_keys(path, value):
             inner = Translator(self.schema, self.alias, value.query)
             inner.may_mind_case = False
             node = inner._same_row(value.as_same_row())
-            if not (inner.missing or inner.only_sql):
-                return node
-            lacking = inner.missing and joined([_IN_SUBQUERY, *inner.missing], inner.is_curable)
+            self.missing_in_subqueries += inner.missing + inner.missing_in_subqueries
+            self.only_sql |= inner.only_sql
+            return node
         # SQL compares the subquery's values as they are, where a literal would be converted.
         alike = list(map(_kind, value.fields)) == [each.codec.kind for each in columns]
         if test.lookup not in _EQUALITY or not (agrees and alike):
             return self._give_up()
-        run = partial(self._run, value, test.lookup, make, bool(column), lacking or "")
-        return DeferredPredicate(run)
+        return DeferredPredicate(partial(self._run, value, test.lookup, make, bool(column)))
 
     def _advice(self, test: Comparison, path: str, sign: int) -> str:
         """Name no index that could not answer for what the column is compared with, or how."""
@@ -474,10 +479,8 @@ class Translator:
         return Or([node, unknown.make(True)]) if unknown else node
 
     def _run(
-        self, inner: Inner, lookup: str, make: Callable[[Any], Filter], single: bool, lacking: str
+        self, inner: Inner, lookup: str, make: Callable[[Any], Filter], single: bool
     ) -> Filter | None:
-        if lacking:
-            note_lacking(self.schema, self.alias, lacking)
         if len(found := inner.values(self.alias, MAX_SUBQUERY + 1)) > MAX_SUBQUERY:
             return None
         if not found or None in found:  # SQL has rules of its own for these.

@@ -5,16 +5,16 @@ from io import StringIO
 
 import pytest
 from django.core.management import call_command
-from django.db import models
-from django.db.models import Sum
+from django.db import connection, models
+from django.db.models import F, Q, Sum
+from django.db.models.functions import Now
 
 import django_redis_indexer
 from django_redis_indexer import Facet, LexIndex, NotIndexed, RedisManager, ScoreIndex, SetIndex
 from django_redis_indexer.sync import usage
-from tests.support.marks import once
 from tests.support.scratch import Scratch, forget_models, transactional_db  # noqa: F401
 
-pytestmark = once
+COLLATIONS = {"sqlite": "NOCASE", "postgresql": "en-US-x-icu", "mysql": "utf8mb4_general_ci"}
 
 
 @pytest.fixture
@@ -25,6 +25,8 @@ def model(create, settings):
     class Hat(Scratch):
         name, colour = models.CharField(max_length=9), models.CharField(max_length=9)
         price, sold, size = (models.IntegerField(default=0) for _ in range(3))
+        code = models.CharField(max_length=9, db_collation=COLLATIONS[connection.vendor])
+        made = models.DateTimeField(null=True)
         data = models.JSONField(default=dict)
         redis_objects = RedisManager()
 
@@ -49,6 +51,42 @@ def pages(rows):
     list(rows.filter(name__endswith="secret").order_by("price", "name"))
     rows.filter(colour="secret").facets("data__fit", Facet("price", edges=[5]))
     rows.filter(price=1).aggregate(Sum("sold"))
+
+
+def follow(model, build, text):
+    indexes = (eval(each, vars(django_redis_indexer)) for each, _ in declarations(text))
+    model.add_to_class("redis_objects", RedisManager(*indexes))
+    build(model)
+
+
+QUERIES = {
+    "a permission subquery": (
+        lambda m: Q(pk__in=m.objects.filter(Q(price=1) | Q(sold__gt=2))),
+        True,
+    ),
+    "the time": (lambda m: Q(made__lte=Now()), True),
+    "a collated column": (lambda m: Q(code__icontains="a"), None),
+    "text in a subquery": (lambda m: Q(pk__in=m.objects.filter(name__startswith="a")), None),
+    "two columns": (lambda m: Q(price__gt=F("sold")), False),
+    "a pattern beside a field": (lambda m: Q(name__regex="a", price=1), False),
+    "a pattern in a subquery": (lambda m: Q(pk__in=m.objects.filter(name__regex="a")), False),
+}
+
+
+@pytest.mark.parametrize("name", QUERIES)
+def test_advice_helps_or_says_that_no_index_would(model, build, answered, name):
+    """With None, that depends on the database's own rules for text."""
+    make, can_help = QUERIES[name]
+    model.redis_objects.filter(make(model)).count()
+    text = advise()
+    helps = bool(declarations(text))
+    assert can_help in (helps, None) and helps != ("No index of a field would answer" in text)
+    follow(model, build, text)
+    advise("--reset")
+    model.redis_objects.filter(make(model)).count()
+    assert answered == ["sql", "redis" if helps else "sql"]
+    text = advise()
+    assert "Add " not in text and "is on record" not in text
 
 
 def test_pasting_it_leaves_no_query_on_sql(model, build, answered):

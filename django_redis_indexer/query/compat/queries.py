@@ -117,6 +117,11 @@ def as_compiled(query: Any, alias: str) -> Any:
     return compiler.query if usual else None
 
 
+def is_usual(query: Any) -> bool:
+    """Tell whether no class of the project's or of another package is mixed into it."""
+    return getattr(query, "unblended", type(query)) is Query
+
+
 def filters_of(model: Any, wanted: Q) -> list[Clause]:
     query = Query(model)
     query.add_q(wanted)

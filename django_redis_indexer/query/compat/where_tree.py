@@ -193,6 +193,12 @@ def mark_chosen(query: Any, chosen: bool, but_for: Sequence[Any] = ()) -> None:
             vars(lookup)["redis_chosen"] = chosen
 
 
+def marks_of_unchosen(query: Any) -> list[Any]:
+    """Return for each lookup that the caller has not chosen its mark, or else None."""
+    others = (each for each in lookups_in(query.where) if not _is_chosen(each))
+    return [each.rhs if isinstance(each, Marked) else None for each in others]
+
+
 def replace_admitting(where: Any, change: Callable[[Any], Any], negated: bool = False) -> None:
     """Replace the lookups that a row can only gain by passing."""
     negated ^= where.negated

@@ -91,7 +91,7 @@ class IndexedQuery(BaseQuery):
         if queries.has_own_order(self):
             return
         try:
-            order = self._stated_order() if outline.merges else self._asked_order()
+            order = self._stated_order() if outline.merges else self.asked_order()
         except FieldError:
             return
         if outline.merges:
@@ -113,7 +113,7 @@ class IndexedQuery(BaseQuery):
             self.index_schema, items or (), annotations_of(self.index_schema, outline)
         )
 
-    def _asked_order(self) -> Order:
+    def asked_order(self) -> Order:
         outline = queries.outline(self)
         order = self._stated_order() if outline.order_by else outline.order_by
         return asked_order(Spec(self.index_schema, self.own_filters(), order), self.model)
