@@ -75,6 +75,11 @@ def distinct(values: Array) -> Array:
     return narrowed(ordered, firsts(ordered))
 
 
+def merged(parts: Sequence[Array]) -> Array:
+    """Like distinct(), for parts that each have their numbers once and in order."""
+    return parts[0] if len(parts) == 1 else distinct(joined(parts))
+
+
 def marked(numbers: Array, size: int) -> Array:
     mask = np.zeros(size, bool)
     mask[numbers] = True

@@ -7,7 +7,14 @@ from itertools import chain, compress, product, zip_longest
 from typing import NamedTuple
 
 from ..exceptions import QueryTooLarge
-from .derived import derived_aliases, has_derived_aliases, simplified, with_numbers_joined
+from .derived import (
+    JOINED,
+    as_joined,
+    derived_aliases,
+    has_derived_aliases,
+    simplified,
+    with_numbers_joined,
+)
 from .folding import CUT, fold, respelled
 from .snowball import Snowball, stemmer_version
 from .words import compounds, count_cuts, cut, cut_offsets, is_unspaced, runs, split, word_pattern
@@ -110,8 +117,7 @@ def read(text: str, analyzer: Analyzer) -> Words:
         changed = [(at, at + 1) for at, word in enumerate(spelled) if word != _shorten(plain[at])]
         for a, b in changed + [span for span in spans if span[1] > span[0] + 1]:
             found.setdefault((a, b, "".join(spelled[a:b])), spans.get((a, b), False))
-    for alias in more:
-        found.setdefault(alias, True)
+    found |= {(a, b, w): True for a, b, w in more if (a, b, w.removeprefix(JOINED)) not in found}
     aliases = [(start, end, stem(_shorten(word))) for start, end, word in found]
     parts += [word for _, _, word in compress(aliases, found.values())]
     return Words(words, aliases, parts, count_cuts(folded))
@@ -173,7 +179,9 @@ def _derived_groups(folded: str) -> Iterator[Spellings]:
         if (simple := simplified(written)) != written:
             found += _cut_spellings(simple)
         # Each group of a phone number is satisfied by the whole of it.
-        yield found + [(word,) for start, end, word in numbers if start <= at <= end - len(words)]
+        found += [(word[1:],) for start, end, word in numbers if start <= at <= end - len(words)]
+        typed = next(split(written.replace(CUT, "")))[0] if gaps else (written,)
+        yield found + [joined for own in (typed, *found) if (joined := as_joined(own)) != own]
         at += len(words)
 
 
@@ -204,7 +212,8 @@ def derived_phrases(text: str, analyzer: Analyzer) -> Spellings:
 def _in_a_phrase(typed: Spellings, derived: Spellings) -> Spellings:
     """Leave out a phone number, which is for several groups, and words that their parts find."""
     size = len("".join(typed[-1]))
-    derived = [words for words in derived if not (words[0].isdigit() and len(words[0]) > size)]
+    firsts = [words[0].removeprefix(JOINED) for words in derived]
+    derived = list(compress(derived, [not word.isdigit() or len(word) <= size for word in firsts]))
     typed = [words for words in typed if not (derived and any(map(cut_offsets, words)))]
     return list(dict.fromkeys(typed + derived))
 

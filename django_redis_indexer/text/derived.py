@@ -12,6 +12,9 @@ from .words import word_pattern
 
 PHONE_DIGITS = range(7, 25)  # With fewer, 100 200 is two numbers. With more, it is a table.
 MAX_GROUPS = 7
+# A text's groups are joined behind a sign, which only a query of so many digits looks for. So an
+# unfinished 12 does not find 1 212 555 0132.
+JOINED, LEAST_JOINED = "+", 4
 
 _GAP = r"[^\w.,:&]{1,3}"
 # Full stops separate the groups of a number only if it begins as no decimal or address does.
@@ -62,7 +65,7 @@ def derived_aliases(folded: str) -> Iterator[tuple[int, int, str]]:
                 number += digits
                 if len(number) in PHONE_DIGITS and len(number) > 2 * (at - start):
                     for form in dict.fromkeys([number, _ZEROS.sub("", number)]):
-                        yield start, at + 1, form
+                        yield start, at + 1, JOINED + form
 
 
 def simplified(folded: str) -> str:
@@ -78,6 +81,12 @@ def with_numbers_joined(folded: str) -> str:
     return _GROUPS.sub(joined, folded)
 
 
+def as_joined(words: tuple[str, ...]) -> tuple[str, ...]:
+    """Return a query's words as a text has them that writes their numbers in groups."""
+    return tuple(JOINED * (word.isdigit() and len(word) >= LEAST_JOINED) + word for word in words)
+
+
 def may_be_unfinished(words: tuple[str, ...], typed: tuple[str, ...]) -> bool:
     """Whether a derived spelling may stand for a prefix. 04 is not the start of every 4."""
-    return not (words[-1].isdigit() and "".join(typed).endswith("0" + words[-1]))
+    last = words[-1].removeprefix(JOINED)
+    return not (last.isdigit() and "".join(typed).endswith("0" + last))

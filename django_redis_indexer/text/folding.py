@@ -61,6 +61,13 @@ _PLAIN = {
     "\N{FRACTION SLASH}": "/",
     "\N{ARABIC DECIMAL SEPARATOR}": ".",
 }
+# Characters that decomposing would misread.
+_WHOLE = {
+    **dict.fromkeys("йЙ", "й"),
+    **dict.fromkeys("™℠🅪🅫", PUNCTUATION),  # Like ® and ©, which Unicode does not spell out.
+    **dict.fromkeys("´‘′", "'"),
+    "×": f"{CUT}x{CUT}",
+}
 # How these letters are spelled out on a keyboard that lacks them.
 _SPELLED_OUT = {"ä": "ae", "ö": "oe", "ü": "ue", "å": "aa", "ø": "oe", "đ": "dj"}
 _SPELLABLE = re.compile(f"[{''.join(_SPELLED_OUT)}]", re.IGNORECASE)
@@ -126,10 +133,8 @@ def _compose(text: str) -> str:
 
 
 def _fold_character(char: str) -> str:
-    if char in "йЙ":
-        return "й"
-    if char in "™℠🅪🅫":  # Like ® and ©, which Unicode does not spell out.
-        return PUNCTUATION
+    if char in _WHOLE:
+        return _WHOLE[char]
     parts = unicodedata.normalize("NFKD", char)
     # Marks go before case does, as casefold() turns the Greek iota subscript into a letter.
     bare = "".join(part for part in parts if not _is_optional_mark(part))

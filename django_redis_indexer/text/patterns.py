@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from ..storage.encoding import Range, equal_to, is_point
+from ..storage.encoding import PAST, Range, equal_to
 from .analysis import Words
 from .keystrokes import continuations
 from .typos import Guess, Half
@@ -27,6 +27,8 @@ def among(wanted: Range | Guess, words: Collection[str]) -> list[str]:
     if isinstance(wanted, Guess):
         return wanted.among(words)
     low, high = wanted
+    if high == low + PAST:
+        return [low] * (low in words)
     return [word for word in words if low <= word < high]
 
 
@@ -120,11 +122,7 @@ def _steps(pattern: Pattern, text: Words) -> list[_Step]:
     distinct = {*text.plain, *(word for *_, word in text.aliases)}
     bits: dict[str, int] = {}
     for item, wanted in enumerate(pattern):
-        if isinstance(wanted, Guess) or not is_point([wanted]):
-            words = among(wanted, distinct)
-        else:
-            words = [wanted[0]] if wanted[0] in distinct else []
-        if not words:
+        if not (words := among(wanted, distinct)):
             return []
         for word in words:
             bits[word] = bits.get(word, 0) | 1 << item

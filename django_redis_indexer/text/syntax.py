@@ -45,15 +45,21 @@ class Token(NamedTuple):
 _OR = Term("OR", False, False)
 _EDGE = SearchClause((), False)
 _QUOTES = '"“”„‟⹂«»‹›＂「」『』｢｣﹁﹂﹃﹄〝〞〟《》〈〉❝❞״'
-_OPERATOR = re.compile(f"[-*()（）‘‚‛{_QUOTES}]|OR")
+_OPERATOR = re.compile(f"[-*()（）‘‚‛:.{_QUOTES}]|OR")
+# Inside one of these pairs, another pair of quotes is punctuation.
+_NESTED = "|".join(
+    f"{a} (?P<phrase> (?: [^{_QUOTES}]*+ (?![{b}”]) . [^{_QUOTES}]*+ . )++ [^{_QUOTES}]*+ ) {b}"
+    for a, b in zip('"“„„«»「『《', '"”“”»«」』》', strict=True)
+)
 _TOKEN = regex.compile(
     rf"""
     (?P<minus> (?<![^\s(]) \p{{Cf}}*+ - (?!-) )?+
     (?: (?P<parenthesis> \) | \( (?! [^\s()]*+ \) (?!OR\b) \w ) )  # But (s)he is a word.
-      | [{_QUOTES}] (?P<phrase> [^{_QUOTES}]* ) [{_QUOTES}]? (?P<star> \** )
+      | (?: {_NESTED} | [{_QUOTES}] (?P<phrase> [^{_QUOTES}]* ) [{_QUOTES}]? ) (?P<star> \** )
       # These are also apostrophes, unless there are two and neither is inside a word.
       | [‘‚‛] (?P<phrase> [^‘’‚‛] .*? ) [‘’‛] (?! [\p{{LC}}\d] ) (?P<star> \** )
       | (?P<word> OR (?=[(‘‚‛])
+          | (?<!-) \p{{L}}{{2,}}+ [:.] (?= \+? \d [\d-]*+ [ ] \(? \d )  # As in tel:415 555 0132.
           | (?: \( [^\s(){_QUOTES}]*+ \) | [^\s){_QUOTES}]
               # The inch sign in 5" nail, and the sign of a Hebrew abbreviation.
               | (?<=\d) ["“”＂] | (?<=\p{{Hebrew}}) ["״] (?=\p{{Hebrew}})

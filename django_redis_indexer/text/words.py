@@ -199,7 +199,7 @@ def _shape(char: str) -> str:
         return folded if folded in "+#" else " "
     if regex.match(FLAG_LETTER, char):
         return "f"
-    if folded[0] == " " or not _is_spaced(word[0]):
+    if folded[0] in (" ", CUT) or not _is_spaced(word[0]):
         return "u"
     return "0" if word[0][0].isdigit() else "a"
 

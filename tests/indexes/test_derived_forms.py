@@ -95,8 +95,9 @@ def test_phrases(texts, filler):
 
 
 def test_unfinished_numbers(texts):
-    rows = texts("02079460018", "room 4", "room 42", "room 0427")
-    for typed, expected in {"020 7946 00": [1], "room 04": [2, 4], "room 42": [3, 4]}.items():
+    rows = texts("02079460018", "room 4", "room 42", "room 0427", "1 212 555 0132")
+    cases = {"020 7946 00": [1], "room 04": [2, 4], "room 42": [3, 4], "12": [], "12125": [5]}
+    for typed, expected in cases.items():
         assert keys(rows.search(typed, prefix=True)) == expected
         assert keys(rows.filter(value__autocomplete=typed)) == expected
 

@@ -41,6 +41,8 @@ PLAIN = [
     ("#東京", "写真 #東京 です", "写真 東京 です"),
     ("#tokyo", "My ＃tokyo trip", "My tokyo trip"),
     ("Maße", "Die Maße hier", "Die Masse hier"),
+    ("mueller", "Ask Mueller", "Ask Müller"),
+    ("müllers", "Ask Müllers", "Ask Muellers"),
     ("red fox", f"a{LONG} red fox", f"a red{LONG} fox"),
     ("grey wolf", f"a{LONG * 30} grey wolf", f"a grey{LONG * 30} wolf"),
 ]
@@ -88,6 +90,27 @@ def test_autocomplete_knows_a_whole_field_in_any_spelling(rows_of, typed, names)
     assert column(rows.filter(value__autocomplete=typed)) == names[::-1]
 
 
+@pytest.mark.parametrize(
+    ("typed", "names"),
+    [
+        ("chó", ["Thức ăn chóng", "Cho"]),
+        ("#lau", ["The #launch party", "Lau"]),
+        ("@robin h", ["Hello @robin", "Robin H"]),
+    ],
+)
+@each_tuning
+def test_autocomplete_puts_the_typed_form_first(rows_of, monkeypatch, tuning, typed, names):
+    tune(monkeypatch, tuning)
+    rows = rows_of(models.TextField(), names[::-1], AutocompleteIndex("value"))
+    assert column(rows.filter(value__autocomplete=typed)) == names
+
+
+def test_one_correction_does_not_fill_the_page(rows_of):
+    texts = [*["paper for printing"] * 12, "an upper", *FILLER]
+    rows = rows_of(models.TextField(), texts, WordIndex("value"))
+    assert column(rows.search("puper", fuzzy=True)[:1]) == ["an upper"]
+
+
 def test_a_rare_derived_form_beats_a_filler_word(rows_of):
     texts = ["RTX 4070 review", *["food for cats"] * 20, *FILLER]
     rows = rows_of(models.TextField(), texts, WordIndex("value"))
@@ -102,11 +125,16 @@ def test_text_as_people_paste_it(rows_of):
         "（03） 1234 5678": "0312345678",
         '24" dell 27" lg': 'Dell 24" and LG 27"',
         'צה"ל ארה"ב': 'ארה"ב וגם צה"ל',
+        "tel:312 555 0199": "tel 3125550199",
+        "10x20": "10×20",
+        "30×40": "30x40",
+        "l´usine": "une usine",
+        "«the “old” mill»": "the old mill",
         "5.3.2024": "05.03.2024",
         "food \u200f-dog": "food cat",
         "food -（dog cat）": "food cat",
     }
-    texts = [*dict.fromkeys(cases.values()), "food cat dog"]
+    texts = [*dict.fromkeys(cases.values()), "food cat dog", "40x30", "old is the mill"]
     rows = rows_of(models.TextField(), texts, WordIndex("value"))
     assert {query: column(rows.search(query)) for query in cases} == {
         query: [text] for query, text in cases.items()

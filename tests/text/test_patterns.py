@@ -1,9 +1,9 @@
 import random
 
-from django_redis_indexer.indexes.words.positions import count_phrase
+from django_redis_indexer.indexes.words.positions import phrase_starts, spans_in
 from django_redis_indexer.storage.encoding import equal_to, starting_with
 from django_redis_indexer.text.analysis import analyze, read
-from django_redis_indexer.text.patterns import count_starts, covered_spans, places
+from django_redis_indexer.text.patterns import among, count_starts, covered_spans, places
 from tests.support.marks import once
 
 pytestmark = once
@@ -39,8 +39,8 @@ def test_places_agree_with_brute_force():
         assert marked == covered(expected) or (
             pattern[-1] is items[-1] and marked < covered(expected)
         )
-        occurrences = [(word, 1, [at]) for at, word in enumerate(text.plain)]
-        occurrences += [(word, end - at, [at]) for at, end, word in text.aliases]
-        assert count_phrase([[each] for each in pattern], occurrences) == len(dict(expected))
+        spans = spans_in([(0, text)])
+        starts = phrase_starts([among(item, spans) for item in pattern], spans)
+        assert starts.tolist() == sorted(dict(expected))
         matched += len(pattern) > 2 and bool(expected)
     assert matched > 50

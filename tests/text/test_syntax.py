@@ -57,6 +57,12 @@ def test_structure():
         ('- * -- -* "" -" "', []),
         ('a "old town', ["a", "<old town>"]),
         ("“a b” „c d“ « e f »", ["<a b>", "<c d>", "<e f>"]),
+        (
+            '«a “b” c» "d ‹e›" 「f『g』」 »h« »i«',
+            ["<a “b” c>", "<d ‹e›>", "<f『g』>", "<h>", "<i>"],
+        ),
+        ("“a “b” c” “d”", ["<a “b” c>", "<d>"]),
+        ("tel:415 555 0132 -no:1 2", ["tel:", "415 555 0132", "NOT no:1", "2"]),
         ('5" nail gun', ['5"', "nail", "gun"]),
         ('title:"a b"', ["title:", "<a b>"]),
         ("Name <a@example.com> !!!", ["Name", "<a@example.com>", "!!!"]),

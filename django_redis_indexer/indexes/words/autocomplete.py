@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 from functools import partial
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import Any, Unpack
 
 import numpy as np
@@ -26,10 +26,12 @@ from ...text.analysis import (
     word_groups,
 )
 from ...text.derived import may_be_unfinished
+from ...text.forms import marked_forms
 from ...text.keystrokes import digits_so_far, without_pending_keys
 from ...text.patterns import begun, whole
 from .arrangement import TOGETHER, WHOLE_FIELD, Arrangement
 from .cells import word_cell, word_postings, words_in
+from .forms import HasForm, form_postings
 from .index import query_text
 from .patterns import Has, any_of
 
@@ -62,6 +64,8 @@ class AutocompleteIndex(Index):
             schema.orderings.setdefault(source.path, rank)
             schema.pack(rank)
             self.order = (SortKey(rank, True, can_be_null(schema.model, source.path)),)
+        else:
+            form_postings(schema, self.cell)
         # Postings move when their rank changes, so a count, which often does, is ranked by class.
         if rank_by and source.codec.kind == "integer":
             self.rank = schema.mapped_cell(f"class:{source.path}", source, encode_class)
@@ -81,19 +85,19 @@ class AutocompleteIndex(Index):
 
     def _phrase(self, value: Any) -> Filter:
         spellings = phrase_spellings(text := without_pending_keys(query_text(value)), analyze)
-        return self._typed([spellings] if spellings else [], [derived_phrases(text, analyze)])
+        return self._typed(text, [spellings] if spellings else [], [derived_phrases(text, analyze)])
 
     def _lookup(self, value: Any) -> Filter:
         groups = word_groups(text := without_pending_keys(query_text(value)), analyze)
         groups = groups and [*groups[:-1], groups[-1] + digits_so_far(text)]
-        return self._typed(groups, derived_groups(text, analyze)[: len(groups)])
+        return self._typed(text, groups, derived_groups(text, analyze)[: len(groups)])
 
-    def _typed(self, groups: list[Spellings], derived: list[Spellings]) -> Filter:
+    def _typed(self, text: str, groups: list[Spellings], derived: list[Spellings]) -> Filter:
         if not groups:
             return NOTHING
         order = self.order
         if not order:
-            first = Closeness(self.schema, self.words.name, groups)
+            first = Closeness(self.schema, self.words.name, text, groups)
             order = SortKey(first, True), SortKey(self.schema.key.cell)
         found = []
         for typed, more in dict.fromkeys(zip_longest(map(tuple, groups), map(tuple, derived))):
@@ -131,8 +135,11 @@ class Closeness(Score):
 
     name = "closeness"
 
-    def __init__(self, schema: Schema, postings: str, groups: list[Spellings]) -> None:
-        self.schema, self.arguments, words = schema, (postings, groups), schema.postings[postings]
+    def __init__(self, schema: Schema, postings: str, text: str, groups: list[Spellings]) -> None:
+        self.schema, self.arguments = schema, (postings, text, groups)
+        words, marked = schema.postings[postings], chain(*marked_forms(text))
+        forms = form_postings(schema, words.reads[0])
+        self.forms = [HasForm(forms, starting_with(form)) for form in marked]
         self.filter, self.cells = And(()), words.reads
         self.whole = [any_of([Has(words, whole(each)) for each in own]) for own in groups]
         begins = [[Has(words, start) for each in own for start in begun(each)] for own in groups]
@@ -142,14 +149,16 @@ class Closeness(Score):
         return Closeness, (self.schema, *self.arguments)
 
     def prepare(self, segment: LargeSegment) -> None:
-        for test in (*self.whole, *self.arrangement.tests):
+        for test in (*self.forms, *self.whole, *self.arrangement.tests):
             test.prepare(segment)
 
     def keys(self, segment: Segment, rows: Array, statistics: Sequence[int]) -> Steps[Array]:
         found = yield from self.arrangement.find(segment, rows, exactly=True)
         shares = [1 / len(found.pairs) for _ in found.pairs]
         keys = np.ones(len(rows))
-        self.arrangement.lift(keys, found, shares, None)
-        for test in self.whole:
-            keys += (yield from test.mask(segment, rows)) * (TOGETHER * WHOLE_FIELD)
+        self.arrangement.lift(keys, found, shares)
+        # A typed accent or sign outweighs all else.
+        for test in (*self.whole, *self.forms):
+            steps = 1 + len(self.whole) * (test in self.forms)
+            keys += (yield from test.mask(segment, rows)) * (TOGETHER * WHOLE_FIELD * steps)
         return keys

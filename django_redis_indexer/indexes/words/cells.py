@@ -15,6 +15,7 @@ from ...schema.binding import Schema
 from ...schema.paths import Column
 from ...storage.encoding import PAST, encode_text
 from ...text.analysis import Analyzer, Words, analyze, read, stemmer_of
+from ...text.folding import respelled
 from ...text.forms import marked_forms
 from ...text.markup import visible_text
 from . import positions
@@ -92,10 +93,11 @@ def noted(cell: str, mark: str) -> list[str]:
 
 def places_by_word(cell: str) -> dict[str, int]:
     """Return the last 32 bits of each word's posting."""
-    if PAST not in cell:  # The usual case is a short text with no word twice.
-        plain = cell.split(" ")[1:-1]
-        if len(found := dict(zip(plain, _SHORT_PLACES, strict=False))) == len(plain):
-            return found if len(plain) != 1 else {plain[0]: 1 | BEGINS | WHOLE}
+    if PAST not in cell and len(plain := cell.split(" ")[1:-1]) < PLACES:  # The usual case.
+        if len(found := dict(zip(plain, _SHORT_PLACES, strict=False))) < len(plain):
+            for word, place in zip(plain, _SHORT_PLACES, strict=False):
+                found[word] |= place
+        return found if len(plain) != 1 else {plain[0]: 1 | BEGINS | WHOLE}
     words, aliases, *_ = text_of(cell)
     starts = {0, *(at + 1 for at, word in enumerate(words) if word == GAP)}
     ends = {len(words), *(start - 1 for start in starts)}
@@ -138,12 +140,15 @@ def word_cell(
                     accented += more[0]
                     tagged += more[1]
             words.append(GAP)
-        head = str(length) + (notes(words, accented, tagged) if accented or tagged else "")
+        head = str(length) + (notes(words, marked, accented, tagged) if accented or tagged else "")
         return " ".join([head, *words[:-1], *marked, *derived, ""])
 
-    def notes(words: list[str], accented: list[str], tagged: list[str]) -> str:
+    def notes(words: list[str], marked: list[str], accented: list[str], tagged: list[str]) -> str:
         folded, every = Counter(analyzer(" ".join(accented))), Counter(words)
         found = [ACCENTED + word for word, count in folded.items() if count == every[word]]
+        spelled = dict.fromkeys(analyzer(respelled(" ".join(accented)) or ""))  # As mueller.
+        aliases = {alias.partition(" ")[2] for alias in marked} - {*every, *folded}
+        found += [ACCENTED + word for word in spelled if word in aliases]
         forms = dict.fromkeys(accented + tagged) if analyzer is analyze else ()
         return "".join([*found, *(FORM + form for form in forms)])
 

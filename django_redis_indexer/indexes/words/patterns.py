@@ -1,8 +1,8 @@
 """The filter for a word, a prefix or a phrase, which also tells how often each row has it."""
 
-from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from itertools import repeat
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import reduce
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +25,8 @@ from ...engine.records import MARK
 from ...engine.segments import LargeSegment, Segment
 from ...engine.snapshot import Snapshot
 from ...engine.structures import Postings, Terms
-from ...storage.encoding import PAST, TOP, Range, equal_to, union
+from ...storage.batching import batches
+from ...storage.encoding import END, PAST, TOP, Range, equal_to, union
 from ...storage.steps import Steps
 from ...text import patterns
 from ...text.patterns import Pattern, count_starts
@@ -46,8 +47,10 @@ from .cells import (
     written_counts,
 )
 from .guessing import Guesser
+from .positions import ROW_SHIFT, phrase_starts, read
 
 MANY = 2000  # With more postings, it is quicker to score each pair of a count and a length.
+LONG_ROWS = 200  # Whose words' positions are held at once.
 MAX_SUBSTRINGS = 50  # To look for in some texts, in place of testing each of their words.
 Earn = Callable[[Array, Array], Array]  # From counts and the lengths of their texts to points.
 
@@ -195,41 +198,40 @@ class Has(Test):
         self, segment: Segment, listings: Sequence[Listing], rows: Array, once_is_enough: bool
     ) -> Steps[Array]:
         texts = yield from segment.values(self.cell, rows, positions.LONG)
-        long = [at for at, text in enumerate(texts) if text.startswith(MARK)]
         counts = yield from self._counts_in(segment, texts)
-        if not long:
+        if not (long := (yield from long_rows(segment, rows, texts))):
             return counts
         assert segment.snapshot
-        ids = yield from segment.values(segment.layout.id_cell, rows.take(long))
-        unknown, each_word = dict(zip(long, ids, strict=True)), [x.source.ranges for x in listings]
-        ways: list[Any] = [each_word]
-        if type(first := self.pattern[0]) is Half:
-            ways = [[[equal_to(half)] for half in pair] for pair in halves(first.typed)]
-        ranges = union(span for own in each_word for span in own)
+        ranges = union(span for listing in listings for span in listing.source.ranges)
         # Common words are soon side by side, so the first block of each often tells.
         for limit in (1, -1) if once_is_enough else (-1,):
-            wanted = {int(rows[at]): row_id for at, row_id in unknown.items()}
-            found = yield from positions.read(segment.snapshot, self.cell, wanted, ranges, limit)
-            for at, (occurrences, more) in zip([*unknown], found, strict=True):
-                counts[at] = sum(
-                    map(partial(positions.count_phrase, occurrences=occurrences), ways)
-                )
-                if counts[at] or not more:
-                    del unknown[at]
+            cut_short = set[int]()
+            for some in batches(long, LONG_ROWS):
+                spans, more = yield from read(segment.snapshot, self.cell, some, ranges, limit)
+                for phrase in self.phrases(spans):
+                    np.add.at(counts, phrase_starts(phrase, spans) >> ROW_SHIFT, 1)
+                cut_short |= more
+            long = [row for row in long if row[0] in cut_short and not counts[row[0]]]
         return counts
+
+    def phrases(self, words: Collection[str]) -> list[list[list[str]]]:
+        """Return each way to make it of some words, as those that may stand in each place."""
+        if type(first := self.pattern[0]) is Half:
+            return [[[a], [b]] for a, b in halves(first.typed) if a in words and b in words]
+        return [[patterns.among(wanted, words) for wanted in self.pattern]]
 
     def _counts_in(self, segment: Segment, texts: Sequence[str]) -> Steps[Array]:
         """Return how often each cell has it."""
-        substrings, counts, joined = self.substrings, np.zeros(len(texts)), "".join(texts)
+        substrings, counts, whole = self.substrings, np.zeros(len(texts)), END.join(texts)
         if len(self.pattern) == 1 and not substrings:
             ranges = yield from self._ranges_in(segment, texts)
             substrings = [each for span in ranges for each in _substrings((span,))]
         # A search is quickest if its last character is rare, which a space is not.
-        for substring in (each for each in substrings if each.rstrip(" ") in joined):
-            may_overlap = len(self.pattern) > 1 or substring[:-1] + substring in joined
-            found = map(_count if may_overlap else str.count, texts, repeat(substring))
-            counts += np.fromiter(found, float, len(texts))
-        if len(self.pattern) > 1 and (ALIAS in joined or not substrings):
+        found = (_offsets(whole, each) for each in substrings if each.rstrip(" ") in whole)
+        if offsets := list(chain.from_iterable(found)):
+            ends = (np.fromiter(map(len, texts), np.intp, len(texts)) + 1).cumsum()
+            counts += np.bincount(ends.searchsorted(offsets, "right"), minlength=len(texts))
+        if len(self.pattern) > 1 and (ALIAS in whole or not substrings):
             for at, text in enumerate(texts):
                 if not (self.are_substrings_enough(text) or text.startswith(MARK)):
                     counts[at] = count_starts(self.pattern, text_of(text))
@@ -254,12 +256,21 @@ class Has(Test):
         return not any(patterns.among(wanted, aliases) for wanted in set(self.pattern))
 
 
-def _count(text: str, substring: str) -> int:
-    """Unlike str.count(), this counts those that share a space."""
-    count, at = 0, -1
+def long_rows(
+    segment: Segment, rows: Array, texts: Sequence[str]
+) -> Steps[list[tuple[int, int, str]]]:
+    """Return those whose texts were left in Redis, as positions.read() takes them."""
+    if not (long := [at for at, text in enumerate(texts) if text.startswith(MARK)]):
+        return []
+    ids = yield from segment.values(segment.layout.id_cell, rows.take(long))
+    return list(zip(long, segment.row_numbers(rows.take(long)), ids, strict=True))
+
+
+def _offsets(text: str, substring: str) -> Iterator[int]:
+    """Two may share a space."""
+    at = -1
     while (at := text.find(substring, at + 1)) >= 0:
-        count += 1
-    return count
+        yield at
 
 
 def _substrings(pattern: Any) -> list[str]:

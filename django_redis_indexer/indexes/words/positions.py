@@ -5,13 +5,18 @@ last word. Then comes each word, how many places it takes, its first place, and 
 next one as a character.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise, product
+from typing import Any
 
+import numpy as np
+
+from ...engine.arrays import Array, merged, overlap
 from ...engine.snapshot import Snapshot
 from ...engine.structures import Cell
-from ...storage.encoding import PAST, SEP, Range, within
+from ...storage.encoding import PAST, SEP, Range
 from ...storage.steps import Steps
 from ...text.analysis import Words
 
@@ -19,7 +24,9 @@ LONG = 4000  # Characters of a cell. A shorter one is read whole.
 BLOCK_LENGTH, RUN_LENGTH = 300, 200
 _FIRST, _LAST = 0x21, 0xD7FF  # The characters for a step: no space, and no surrogate.
 
-Occurrences = list[tuple[str, int, list[int]]]  # A word, how many places it takes, and its starts.
+ROW_SHIFT = 32  # Above these bits, a position has its row's place in some list.
+# For each word, how many places it takes, and the positions at which it starts, in order.
+Spans = dict[str, list[tuple[int, Any]]]
 
 
 def name_for(cell: Cell) -> str:
@@ -53,49 +60,72 @@ def _runs(starts: Sequence[int]) -> Iterator[str]:
 
 
 def read(
-    snapshot: Snapshot, cell: Cell, rows: dict[int, str], ranges: Sequence[Range], limit: int
-) -> Steps[list[tuple[Occurrences, bool]]]:
-    """Return where some words are in each row, which is given by its number and its id.
+    snapshot: Snapshot,
+    cell: Cell,
+    rows: Sequence[tuple[int, int, str]],
+    ranges: Sequence[Range],
+    limit: int = -1,
+) -> Steps[tuple[Spans, set[int]]]:
+    """Return where some words are in some rows. Each is its place in a list, its number and its id.
 
-    Only ``limit`` blocks are read for each range, so each row also has a flag for "there is more".
+    Only ``limit`` blocks are read for each range, so also return the places of rows that have more.
     """
-    edges = [
-        (i + SEP + low, i + SEP + high, i + PAST) for i in rows.values() for low, high in ranges
-    ]
-    lists = yield from snapshot.members(name_for(cell), [*rows], edges, limit)
-    found = []
-    for at in range(0, len(lists), len(ranges)):
-        own = lists[at : at + len(ranges)]
-        members = sorted({member[:-5].decode() for each in own for member in each})
-        entries = (member.split(SEP)[2].split(" ") for member in members)
-        runs = (pair for parts in entries for pair in zip(parts[1::2], parts[2::2], strict=True))
-        wanted = [(word, *run.split(",", 2)) for word, run in runs if within(ranges, word)]
-        occurrences = [
-            (
-                word,
-                int(width),
-                list(accumulate([ord(c) - _FIRST for c in steps], initial=int(first))),
-            )
-            for word, width, first, steps in wanted
-        ]
-        found.append((occurrences, any(len(each) == limit for each in own)))
+    edges = [(i + SEP + low, i + SEP + high, i + PAST) for *_, i in rows for low, high in ranges]
+    lists = yield from snapshot.members(name_for(cell), [row[1] for row in rows], edges, limit)
+    runs: defaultdict[tuple[str, str], list[tuple[int, str]]] = defaultdict(list)
+    cut_short = set()
+    for ((at, *_), (low, high)), members in zip(product(rows, ranges), lists, strict=True):
+        if len(members) == limit:
+            cut_short.add(at)
+        for member in members:
+            parts = member[:-5].decode().split(SEP)[2].split(" ")
+            words = parts[1::2]
+            for n in range(bisect_left(words, low), bisect_left(words, high)):
+                width, first, steps = parts[2 * n + 2].split(",", 2)
+                runs[words[n], width].append(((at << ROW_SHIFT) + int(first), steps))
+    found: Spans = {}
+    for (word, width), own in runs.items():
+        found.setdefault(word, []).append((int(width), _decoded(own)))
+    return found, cut_short
+
+
+def _decoded(runs: Sequence[tuple[int, str]]) -> Array:
+    text = "".join([chr(_FIRST) + steps for _, steps in runs])
+    walked = (np.frombuffer(text.encode("utf-32-le"), "<i4") - _FIRST).cumsum(dtype=np.int64)
+    sizes = np.array([1 + len(steps) for _, steps in runs])
+    offsets = np.array([first for first, _ in runs]) - walked.take(sizes.cumsum() - sizes)
+    return walked + offsets.repeat(sizes)  # type: ignore[no-any-return]
+
+
+def spans_in(texts: Iterable[tuple[int, Words]]) -> Spans:
+    """Like read(), for all the words of some texts that are at hand."""
+    plain: defaultdict[str, list[int]] = defaultdict(list)
+    aliases: defaultdict[tuple[str, int], set[int]] = defaultdict(set)
+    for row, text in texts:
+        for at, word in enumerate(text.plain, row << ROW_SHIFT):
+            plain[word].append(at)
+        for start, end, word in text.aliases:
+            aliases[word, end - start].add((row << ROW_SHIFT) + start)
+    found: Spans = {word: [(1, own)] for word, own in plain.items()}
+    for (word, width), starts in aliases.items():
+        found.setdefault(word, []).append((width, sorted(starts)))
     return found
 
 
-def count_phrase(pattern: Sequence[Sequence[Range]], occurrences: Occurrences) -> int:
-    """Count the places at which some words start that are each in the next ranges."""
-    following: set[int] | None = None
-    wide: set[int] | None = None  # Those of them that start with a word that takes a place.
-    for ranges in reversed(pattern):
-        fitting = [(width, starts) for word, width, starts in occurrences if within(ranges, word)]
-        empty = {s for width, starts in fitting if not width for s in starts}
-        empty = empty if wide is None else empty & wide
-        wide = {
-            start
-            for width, starts in fitting
-            if width
-            for start in starts
-            if following is None or start + width in following
-        }
-        following = wide | empty
-    return len(following or ())
+def phrase_starts(
+    phrase: Sequence[Iterable[str]], spans: Spans, ends: Array | None = None
+) -> Array:
+    """Return where one of each of some words stand side by side, and stop at one of ``ends``."""
+
+    def before(width: int, starts: Any, ends: Array | None) -> Array:
+        own: Array = np.asarray(starts)
+        return own if ends is None else own.take(overlap(own + width, ends)[0])
+
+    wide = ends  # Those of them that start with a word that takes a place, as & does not.
+    for words in reversed(phrase):
+        fitting = [each for word in words for each in spans.get(word, ())]
+        empty = [before(0, starts, wide) for width, starts in fitting if not width]
+        wide = merged([before(width, starts, ends) for width, starts in fitting if width])
+        ends = merged([wide, *empty])
+    assert ends is not None
+    return ends

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import islice
 from math import log
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from ...engine.filters import NOTHING, And, Filter, cells_in
 from ...engine.matching import collect, matches_in
 from ...engine.planner import Plan
 from ...engine.reader import Reader
+from ...engine.records import MARK
 from ...engine.scores import Hit, Order, Score
 from ...engine.segments import LargeSegment, Segment, SmallSegment, kept_count
 from ...engine.snapshot import Snapshot
@@ -27,7 +28,7 @@ from ...storage.steps import Steps
 from ...text.patterns import among
 from ...text.readings import BEGUN, ONE_MISTAKE
 from ...text.typos import Half, NearStart
-from .arrangement import AT_START, TOGETHER, WHOLE_FIELD, Arrangement
+from .arrangement import ANY_LIFT, AT_START, ONLY_WHOLE, TOGETHER, WHOLE_FIELD, Arrangement
 from .boost import Boost
 from .cells import LENGTH_BITS, MAX_LENGTH, ONLY_ACCENTED, words_in
 from .patterns import Has, likely_terms, terms_of
@@ -216,7 +217,14 @@ class Search(Score):
                 tiers = step * level, step * (level if self.typed[1:] else max(0, level - 1))
                 form = self.forms[n, reading.form] if reading.form else None
                 accented = 1 if reading.form and reading.form.marked else UNTYPED_ACCENTS_SHARE
-                weight = Weight(test, top, average, *tiers, reading.derived, n, form, accented)
+                lift = ANY_LIFT
+                if level < BEGUN.level and not self.typed[1:]:
+                    # A lone word's correction earns alike wherever it stands. Otherwise the texts
+                    # that begin with the commonest one would fill the page.
+                    top, lift = top * AT_START, ONLY_WHOLE
+                weight = Weight(
+                    test, top, average, *tiers, reading.derived, n, form, accented, lift
+                )
                 fields.setdefault(n, []).append(weight)
             weights.append(list(fields.values()))
         return weights, idfs
@@ -230,10 +238,11 @@ class Search(Score):
         self, segment: Segment, rows: Array, statistics: Sequence[int], count: int, descending: bool
     ) -> Steps[Array]:
         """Look at the order of the words only in rows that may be among the best."""
-        if not descending or len(rows) <= count or len(self.typed) < 2:
+        if not descending or len(rows) <= count or not (self.typed[1:] or self.is_loose):
             return rows
         tally = yield from self._tally(segment, rows, statistics)
-        lowest, highest = tally.total(), tally.total(TOGETHER * WHOLE_FIELD * (1 + 1e-9))
+        most = WHOLE_FIELD * (TOGETHER if self.typed[1:] else 1) * (1 + 1e-9)
+        lowest, highest = tally.total(), tally.total(most)
         tally = tally.of((highest >= np.partition(lowest, -count)[-count]).nonzero()[0])
         ranks, in_doubt = yield from self._ranks(segment, tally, exactly=False)
         size = count // 2 + 1
@@ -271,7 +280,7 @@ class Search(Score):
             found = yield from arrangement.find(segment, tally.rows, exactly)
             idfs = [max(tally.idfs[n] for n in place) for place in typed]
             shares, lifted[field] = _pair_shares(idfs, self.is_any_of_many), points.copy()
-            arrangement.lift(lifted[field], found, shares, tally.as_typed.get(field))
+            arrangement.lift(lifted[field], found, shares, tally.lifts.get(field))
             if found.in_doubt is not None:
                 in_doubt |= found.in_doubt
         return tally.total(points=lifted), in_doubt
@@ -309,21 +318,25 @@ class Search(Score):
         records, (weights, idfs) = reader.checked(records), self.weights(statistics)
         if not records:
             return []
-        arrangement, shares, hits = self.arrangements[0][1], _pair_shares(idfs), list[Hit]()
-        position = field.postings.reads[0].position
-        for row, record in enumerate(records):
-            points, places = 0.0, [own[2 * row + 1] for own in postings]
-            for ((weight,),), own, where in zip(weights, postings, places, strict=True):
-                times, length = own[2 * row] >> LENGTH_BITS, own[2 * row] & MAX_LENGTH
-                if not times:  # Lua cannot rank a derived form.
-                    return None
-                earns = earned(weight.top, weight.average, times, length)
-                points += earns * weight.accented_share if where >= ONLY_ACCENTED else earns
-            cell = record.split(END)[position] if shares else ""
-            if (rank := arrangement.lifted(points, places, length, shares, cell)) is None:
+        arrangement, places, parts = self.arrangements[0][1], {}, []
+        for ((weight,),), packed in zip(weights, postings, strict=True):
+            own = np.array(packed).reshape(-1, 2)
+            times, lengths, where = own[:, 0] >> LENGTH_BITS, own[:, 0] & MAX_LENGTH, own[:, 1]
+            if min(packed[::2]) <= MAX_LENGTH:  # Lua cannot rank a derived form.
                 return None
-            hits.append((record, rank))
-        return hits
+            parts.append(earned(weight.top, weight.average, times, lengths))
+            if max(packed[1::2]) >= ONLY_ACCENTED:
+                parts[-1][where >= ONLY_ACCENTED] *= weight.accented_share
+            places[weight.test] = [lengths << 32 | where]
+        points, found = reduce(np.add, parts), arrangement.by_places(places)
+        if found.in_doubt is not None and len(at := found.in_doubt.nonzero()[0]):
+            rows = [record.split(END) for record in records]
+            if any(rows[n][field.postings.reads[0].position].startswith(MARK) for n in at):
+                return None
+            segment = SmallSegment(reader.layout, rows)
+            yield from arrangement.settle(segment, np.arange(len(rows)), found, at)
+        arrangement.lift(points, found, _pair_shares(idfs))
+        return list(zip(records, points.tolist(), strict=True))
 
 
 def _pair_shares(idfs: Sequence[float], of_many: bool = False) -> list[float]:

@@ -9,6 +9,7 @@ from ...engine.arrays import Array, narrowed
 from ...engine.filters import Filter
 from ...engine.segments import Segment
 from ...storage.steps import Steps
+from .arrangement import ANY_LIFT
 from .patterns import Has, Points
 
 K1, B = 1.2, 0.75  # The usual BM25 constants.
@@ -36,6 +37,7 @@ class Weight(NamedTuple):
     field: int
     form: Filter | None  # The rows that have it just as it was typed.
     accented_share: float  # For a row that has it only with accents.
+    lift: int  # What a text may gain by beginning with it: see arrangement.py.
 
 
 # For each typed word and each field, its readings. The first that a row has is the one to count.
@@ -54,7 +56,7 @@ class Tally:
         self.rows, self.idfs, self.shares = rows, idfs, shares
         self.boosts: Array | None = None
         self.points: dict[int, Array] = {}  # This and the next are by field.
-        self.as_typed: dict[int, Array] = {}  # Whether no word is there in another form.
+        self.lifts: dict[int, Array] = {}  # The least of its words', if any is not ANY_LIFT.
         self.tiers = np.zeros(len(rows)) if has_tiers else None
 
     def total(self, factor: float = 1, points: dict[int, Array] | None = None) -> Array:
@@ -69,7 +71,7 @@ class Tally:
         """Return that of the rows at some places."""
         some = Tally(self.rows.take(at), self.idfs, False, self.shares)
         some.points = {field: own.take(at) for field, own in self.points.items()}
-        some.as_typed = {field: own.take(at) for field, own in self.as_typed.items()}
+        some.lifts = {field: own.take(at) for field, own in self.lifts.items()}
         some.tiers = None if self.tiers is None else self.tiers.take(at)
         some.boosts = None if self.boosts is None else self.boosts.take(at)
         return some
@@ -99,17 +101,21 @@ class Tally:
         """Return the tier of each of these rows."""
         points, count, field = found.earned, len(self.rows), weight.field
         tier: Any = weight.tier
+        lift: Any = weight.lift
         if found.accented is not None:
             points = np.where(found.accented, points * weight.accented_share, points)
         if weight.form:
             has_form = yield from weight.form.mask(segment, self.rows[places])
             points = np.where(has_form, points, points * self.shares.other_form)
-            self.as_typed.setdefault(field, np.ones(count, bool))[places] &= has_form
+            lift = lift * has_form
         derived = np.ones(len(points), bool) if weight.derived else found.derived
         if derived is not None:
             points = np.where(derived, points * self.shares.derived, points)
             tier = np.where(derived, weight.derived_tier, tier)
-            self.as_typed.setdefault(field, np.ones(count, bool))[places] &= ~derived
+            lift = lift * ~derived
+        if lift is not ANY_LIFT:
+            lifts = self.lifts.setdefault(field, np.full(count, ANY_LIFT, np.int8))
+            lifts[places] = np.minimum(lifts[places], lift)
         if field in self.points:
             self.points[field][places] += points
         elif len(points) == count:

@@ -14,8 +14,8 @@ from ...text.syntax import Group, SearchClause, Term, parse
 from .arrangement import Arrangement
 from .patterns import Has, any_of
 
-# Words with no parts, and numbers with no leading zero and no other number after them.
-_WORD = r"(?:[a-zA-Z][a-z]{0,39}|[A-Z]{2,40}|[1-9][0-9]{0,39}(?! [0-9]))"
+# Words with no parts, and short numbers with no leading zero and no other number after them.
+_WORD = r"(?:[a-zA-Z][a-z]{0,39}|[A-Z]{2,40}|[1-9][0-9]{0,5}(?! [0-9]))"
 _PLAIN = re.compile(rf"(?!.*OR){_WORD}(?: {_WORD}){{0,19}}")
 _AMPERSAND = (Term("&", False, False),)
 # Which term of the text a word comes from, and which of its words it is. Other fields may read the
