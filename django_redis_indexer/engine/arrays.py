@@ -92,6 +92,9 @@ def overlap(rows: Array, others: Array) -> tuple[Array, Array]:
         return NO_ROWS, NO_ROWS
     if len(others) < len(rows):
         return overlap(others, rows)[::-1]
+    if others[-1] - others[0] < len(others):  # It has no gaps.
+        start, stop = rows.searchsorted([others[0], others[-1] + 1])
+        return np.arange(start, stop), rows[start:stop] - others[0]
     first, last = int(rows[0]), int(rows[-1])
     if len(rows) < len(others) // 8 + (last - first) // 64:
         there = others[:-1].searchsorted(rows)

@@ -15,9 +15,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..storage.encoding import is_point
 from ..storage.packing import number_bytes
 from .arrays import Array
-from .structures import Cells, Postings
+from .structures import Cells, Postings, Terms
 
 Changed = Mapping[int, Cells | None]  # By row number. None for a row that has been deleted.
 LEAST_RECENT = 50  # Rows that the small segment may have, however small the large one.
@@ -52,10 +53,18 @@ class Update:
         self.present = {number: cells for number, cells in rows.items() if cells}
         self._postings: dict[Postings, dict[str, bytes]] = {}
 
-    def postings(self, postings: Postings) -> dict[str, bytes]:
-        if postings not in self._postings:
-            numbers = map(number_bytes, self.present)
-            self._postings[postings] = postings.by_term(numbers, self.present.values())
+    def postings(self, terms: Terms) -> dict[str, bytes]:
+        """Return at least those of some terms."""
+        (postings, ranges), rows = terms, self.present
+        if postings in self._postings:
+            return self._postings[postings]
+        if postings.counted and is_point(ranges):  # Such a term stands in its cell as it is.
+            at, term = postings.reads[0].position, ranges[0][0]
+            rows = {number: cells for number, cells in rows.items() if term in cells[at]}
+        if 2 * len(rows) < len(self.present):
+            return postings.by_term(map(number_bytes, rows), rows.values())
+        numbers = map(number_bytes, self.present)
+        self._postings[postings] = postings.by_term(numbers, self.present.values())
         return self._postings[postings]
 
 

@@ -1,5 +1,6 @@
 """The postings of some terms, as arrays."""
 
+import threading
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -24,6 +25,7 @@ class Listing:
         self.source, self.terms, self.sizes, self.data = source, terms, sizes, data
         self.count = len(data) // source.postings.width
         self.derived: dict[object, Any] = {}  # What a kind has worked out from it.
+        self.lock = threading.Lock()  # So that one thread does, and the others need no memory.
 
     @classmethod
     def of_blocks(cls, source: Terms, blocks: Sequence[bytes]) -> "Listing":
@@ -98,12 +100,13 @@ class Listing:
 
     def term_of_each_row(self, size: int) -> Array:
         """Return the place of each row's term, where each row has just one."""
-        found: Array = self.derived.get("terms", NO_ROWS)
-        if len(found) < size:
-            found = np.zeros(size, np.min_scalar_type(len(self.terms)))
-            places = np.arange(len(self.terms), dtype=found.dtype)
-            found[self.field(0, ">u4")] = self.for_each_posting(places)
-            self.derived["terms"] = found
+        with self.lock:
+            found: Array = self.derived.get("terms", NO_ROWS)
+            if len(found) < size:
+                found = np.zeros(size, np.min_scalar_type(len(self.terms)))
+                places = np.arange(len(self.terms), dtype=found.dtype)
+                found[self.field(0, ">u4")] = self.for_each_posting(places)
+                self.derived["terms"] = found
         return found
 
     def rows_by_term(self, wanted: Array) -> dict[str, int]:

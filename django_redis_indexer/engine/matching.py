@@ -183,7 +183,7 @@ class Finder:
         self.reader, self.partition, self.plan, self.collector = reader, partition, plan, collector
         self.filters, self.accesses = plan.conjuncts, plan.accesses
         self.test = self.filters[0] if len(self.filters) == 1 else And(self.filters)
-        stop = collector.stop
+        self.branches, stop = plan.branches(), collector.stop
         self.access = plan.access_in_order() if stop and stop <= MAX_WALKED else None
 
     def begin(self, records: int = 0) -> Steps[None]:
@@ -259,8 +259,9 @@ class Finder:
         snapshot.want(self._receive_rows, "few", few, most, records, positions, *known)
         if walk and self.access and (self.access.exact or shortest > SHORT_LIST):
             self._want_walk(self.access, walk, positions, records)
-        if self.accesses and not found:
-            share = RANGE_SHARE * min(1 + max(len(a.ranges) for a in self.accesses) // 4, 16)
+        if (self.accesses or self.branches) and not found:
+            ranges = max((len(access.ranges) for access in self.accesses), default=0)
+            share = RANGE_SHARE * min(1 + ranges // 4, 16)
             snapshot.want(self._receive_list, "list", share, most)
         yield from snapshot.fetch()
 
@@ -270,6 +271,14 @@ class Finder:
             self.snapshot.want(id, "source", label, *access_arguments(access))
         numbered = enumerate(self.sources, 1 + len(self.accesses))
         counts = [self.large.want_listing(terms, label) for label, (terms, _) in numbered]
+        for accesses, sources in self.branches:
+            self.snapshot.want(id, "branch", "")
+            for access in accesses:
+                self.snapshot.want(id, "source", 0, *access_arguments(access))
+            for terms in sources:
+                self.large.want_listing(terms, 0)
+        if self.branches:
+            self.snapshot.want(id, "branch", len(self.branches), segments.SMALL)
         self.test.prepare(self.large)
         return min((count for count in counts if count is not None), default=np.inf)
 

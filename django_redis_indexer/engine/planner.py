@@ -19,9 +19,10 @@ from .layout import Layout
 from .reader import Partition, Reader
 from .related import Related
 from .scores import Order, SortKey, total_order
-from .structures import AccessPath, Cell, SortedSet
+from .structures import AccessPath, Cell, SortedSet, Terms
 
 MAX_RANGES = 1000  # In one access path, so that counting it is quick.
+MAX_BRANCHES = 8  # Of an OR whose rows are listed.
 UNSORTED, SORTED_BUT_FOR_TIES, SORTED = 0, 1, 2
 Bounds = dict[Cell, Sequence[Range]]
 
@@ -54,6 +55,17 @@ class Plan:
         """The filters, with those on one cell brought together."""
         bounds = [Between(cell, spans) for cell, spans in self.bounds.items() if not cell.group]
         return [*bounds, *self.others, *self.joined]
+
+    def branches(self) -> list[tuple[list[AccessPath], Sequence[Terms]]]:
+        """Return the sources of each branch of the first OR, if each has some."""
+        either = next((node.children for node in self.others if type(node) is Or), ())
+        found = []
+        for child in either if len(either) <= MAX_BRANCHES else ():
+            plan = Plan(self.layout, [child])
+            found.append((plan.accesses, And(plan.conjuncts).sources(self.layout)))
+            if not any(found[-1]):
+                return []
+        return found
 
     def holding(self, reader: Reader) -> Sequence[Partition]:
         """Return the partitions that may have its rows."""

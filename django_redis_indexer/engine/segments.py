@@ -206,22 +206,20 @@ class LargeSegment(Segment):
         update: Callable[[Kept, Update], Kept],
     ) -> Steps[Any]:
         snapshot, pinned = self.snapshot, self.snapshot.pinned
-        kept, once = self._kept(key), partial(snapshot.cache.load_once, (pinned.owner, key))
-        if kept is None and not self._is_worth_loading(key, uses):
+        if (kept := self._kept(key)) is None and not self._is_worth_loading(key, uses):
             return None
-
-        def updated() -> Steps[Kept]:
-            assert kept
-            yield from ()
-            return update(kept, pinned.base.update_since(kept.since))
-
         while kept is None or kept.since < pinned.base.time:  # Another thread's may be too old.
             usable = kept and kept.since >= pinned.base.horizon
-            kept = yield from once(updated if usable else load)
+            get = partial(self._updated, kept, update) if kept and usable else load
+            kept = yield from snapshot.cache.load_once((pinned.owner, key), get)
         snapshot.known[key] = kept
         if kept.until > pinned.time:
             snapshot.has_conflict = True
         return kept.value
+
+    def _updated(self, kept: Kept, update: Callable[[Kept, Update], Kept]) -> Steps[Kept]:
+        yield from ()
+        return update(kept, self.snapshot.pinned.base.update_since(kept.since))
 
     def _is_worth_loading(self, key: Hashable, uses: int) -> bool:
         """What records cost adds up from query to query, until the array would have paid."""
@@ -282,7 +280,7 @@ class LargeSegment(Segment):
 
     def listing(self, terms: Terms, uses: int) -> Steps[Listing | None]:
         def update(kept: Kept, rows: Update) -> Kept:
-            new = kept.value.updated(rows.numbers, rows.postings(terms.postings), self.size)
+            new = kept.value.updated(rows.numbers, rows.postings(terms), self.size)
             return self._keep(terms, self._at_base(new, kept), new.memory)
 
         found: Listing | None = yield from self._array(

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 from django.db import models
+from django.db.models import Q
 
 from django_redis_indexer import LexIndex, ScoreIndex, SetIndex, WordIndex
 from django_redis_indexer.engine.cache import cache
@@ -87,6 +88,18 @@ def test_a_tenant_costs_its_own_rows(tickets, fetched):
             assert rows.facets("state")["state"] == Counter(row.state for row in expected)
             assert len(rows.search("the harbuor", fuzzy=True)[:10]) == 10
         assert first[0] < 200 * TENANT_ROWS  # One column alone has 8 * ROWS.
+
+
+@slow
+def test_an_or_of_few_rows_costs_those_rows(tickets, fetched):
+    model = tickets()
+    for org in range(3):
+        either = Q(org=org, state="a") | Q(org=org + 9) | Q(views__lt=1000 * org + 1)
+        rows, expected = (each.filter(either) for each in (model.redis_objects, model.objects))
+        with fetched() as size:
+            assert overview(rows) == overview(expected)
+        assert size[0] < 200 * TENANT_ROWS
+        model.objects.filter(pk__lt=200 * org).update(org=org + 1)
 
 
 @slow

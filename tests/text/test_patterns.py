@@ -3,7 +3,7 @@ import random
 from django_redis_indexer.indexes.words.positions import phrase_starts, spans_in
 from django_redis_indexer.storage.encoding import equal_to, starting_with
 from django_redis_indexer.text.analysis import analyze, read
-from django_redis_indexer.text.patterns import among, count_starts, covered_spans, places
+from django_redis_indexer.text.patterns import among, covered_spans
 from tests.support.marks import once
 
 pytestmark = once
@@ -32,14 +32,12 @@ def test_places_agree_with_brute_force():
         text = read("".join(rng.choice("aaäb") + rng.choice("  --&") for _ in range(12)), analyze)
         pattern = tuple(rng.choices(items, k=rng.randint(1, 5)))
         expected = {(at, end) for at in range(12) for end in ends(pattern, text, at)}
-        assert {place[:2] for place in places(pattern, text)} == expected
-        assert count_starts(pattern, text) == len(dict(expected))
         marked = covered(covered_spans(pattern, text))
         # Only a prefix can end in a longer word and in a shorter one, which is then enough.
         assert marked == covered(expected) or (
             pattern[-1] is items[-1] and marked < covered(expected)
         )
-        spans = spans_in([(0, text)])
+        spans = spans_in([(0, text)], pattern)
         starts = phrase_starts([among(item, spans) for item in pattern], spans)
         assert starts.tolist() == sorted(dict(expected))
         matched += len(pattern) > 2 and bool(expected)

@@ -131,6 +131,26 @@ function operations.listing(label, name, is_simple, before, width, ...)
   return blocks
 end
 
+-- Stands before the sources of each branch of an OR, and with their number after the last. If each
+-- has a short source, those make one together.
+local branches = {}
+function operations.branch(count, small)
+  branches[#branches + 1], shortest = shortest or false, nil
+  if count == "" or #branches ~= count + 1 then return false end
+  local total = 0
+  for i = 2, #branches do total = total + (branches[i] and branches[i].count or math.huge) end
+  local function list()
+    local numbers = {}
+    for i = 2, #branches do
+      for _, number in ipairs(branches[i].list()) do numbers[#numbers + 1] = number end
+    end
+    return numbers
+  end
+  shortest = branches[1] or nil
+  if total <= small + 0 then offer({label = "", count = total, list = list, is_range = true}) end
+  return false
+end
+
 -- Returns the rows of the shortest source if it has at most `few`, or at most `small` where the
 -- caller's arrays would first have to be loaded or brought up to date. If the caller has the rows of
 -- that source as of the version `known`, only those that have changed since are read.

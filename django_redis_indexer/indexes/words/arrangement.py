@@ -15,7 +15,7 @@ from ...engine.arrays import Array, marked, merged, overlap
 from ...engine.records import MARK
 from ...engine.segments import Segment
 from ...engine.structures import Cell
-from ...storage.encoding import equal_to, union
+from ...storage.encoding import Range, equal_to, union
 from ...storage.steps import Steps
 from ...text.patterns import among
 from . import positions
@@ -26,7 +26,7 @@ from .positions import ROW_SHIFT, Spans, phrase_starts
 # What a field earns, as a multiple of its BM25.
 TOGETHER, AT_START, WHOLE_FIELD = 2.0, 1.5, 2.0
 # What is left for a row to earn: if it begins with the query, and if it is the query.
-NO_LIFT, ONLY_WHOLE, ANY_LIFT = range(3)
+ONLY_WHOLE, ANY_LIFT = 1, 2  # And 0 for nothing.
 _LIFTS = np.array([[1, 1], [1, WHOLE_FIELD / AT_START], [AT_START, WHOLE_FIELD]])
 _EVERY_PLACE = 2**PLACES - 1
 Places = dict[Has, list[Array]]  # For each word of a pattern: see Has.places().
@@ -138,17 +138,18 @@ class Arrangement:
     def _read(self, segment: Segment, rows: Array) -> Steps[dict[Cell, Spans]]:
         """Stems and words as written are in a cell each."""
         found = {}
-        for cell in dict.fromkeys(test.cell for test in self.tests):
+        for postings in dict.fromkeys(test.postings for test in self.tests):
+            cell, ranges = postings.reads[0], list[Range]()
+            items = {item for test in self.tests if test.cell is cell for item in test.pattern}
+            items |= {equal_to(GAP)} if cell.group else set()
             texts = yield from segment.values(cell, rows, positions.LONG)
-            short = [(at, text_of(t)) for at, t in enumerate(texts) if not t.startswith(MARK)]
-            found[cell] = positions.spans_in(short)
-            if (snapshot := segment.snapshot) and len(short) < len(texts):
-                ranges = [equal_to(GAP)] if cell.group else []
-                for test in (test for test in self.tests if test.cell is cell):
-                    for item in test.pattern:
-                        ranges += (yield from terms_of(snapshot, test.postings, item)).ranges
-                long = yield from long_rows(segment, rows, texts)
-                spans, _ = yield from positions.read(snapshot, cell, long, union(ranges))
+            short = ((at, text_of(t)) for at, t in enumerate(texts) if not t.startswith(MARK))
+            found[cell] = positions.spans_in(short, items)
+            if long := (yield from long_rows(segment, rows, texts)):
+                assert segment.snapshot
+                for item in items:
+                    ranges += (yield from terms_of(segment.snapshot, postings, item)).ranges
+                spans, _ = yield from positions.read(segment.snapshot, cell, long, union(ranges))
                 for word, own in spans.items():
                     found[cell].setdefault(word, []).extend(own)
         return found

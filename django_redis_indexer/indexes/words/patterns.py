@@ -1,7 +1,7 @@
 """The filter for a word, a prefix or a phrase, which also tells how often each row has it."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -29,7 +29,7 @@ from ...storage.batching import batches
 from ...storage.encoding import END, PAST, TOP, Range, equal_to, union
 from ...storage.steps import Steps
 from ...text import patterns
-from ...text.patterns import Pattern, count_starts
+from ...text.patterns import Pattern
 from ...text.typos import Guess, Half, halves
 from . import positions
 from .cells import (
@@ -47,7 +47,7 @@ from .cells import (
     written_counts,
 )
 from .guessing import Guesser
-from .positions import ROW_SHIFT, phrase_starts, read
+from .positions import ROW_SHIFT, Spans, phrase_starts, read, spans_in
 
 MANY = 2000  # With more postings, it is quicker to score each pair of a count and a length.
 LONG_ROWS = 200  # Whose words' positions are held at once.
@@ -106,13 +106,15 @@ class Has(Test):
         """Return the postings of each word, unless the rows' texts are the quicker way."""
         if type(segment) is not LargeSegment:
             return None
-        found = []
+        if found := segment.derived.get(self, []):
+            return found  # type: ignore[no-any-return]
         for wanted in self.pattern:
             terms = yield from terms_of(segment.snapshot, self.postings, wanted)
             if not (listing := (yield from segment.listing(terms, length(rows)))):
                 return None
             found.append(listing)
-        return found
+        segment.derived[self] = found
+        return found  # type: ignore[no-any-return]
 
     def mask(self, segment: Segment, rows: Rows) -> Steps[Array]:
         if not (listings := (yield from self.listings(segment, rows))):
@@ -124,10 +126,12 @@ class Has(Test):
         if len(listings) == 1:
             return found
 
-        def has_phrase(some: Rows) -> Steps[Array]:
-            return (yield from self._phrase_counts(segment, listings, numbers_of(some), True)) > 0
+        return (yield from among(rows, found, partial(self._has_phrase, segment, listings)))
 
-        return (yield from among(rows, found, has_phrase))
+    def _has_phrase(
+        self, segment: Segment, listings: Sequence[Listing], rows: Rows
+    ) -> Steps[Array]:
+        return (yield from self._phrase_counts(segment, listings, numbers_of(rows), True)) > 0
 
     def points(self, segment: Segment, rows: Array, earn: Earn) -> Steps[Points]:
         if not (listings := (yield from self.listings(segment, rows))):
@@ -208,8 +212,7 @@ class Has(Test):
             cut_short = set[int]()
             for some in batches(long, LONG_ROWS):
                 spans, more = yield from read(segment.snapshot, self.cell, some, ranges, limit)
-                for phrase in self.phrases(spans):
-                    np.add.at(counts, phrase_starts(phrase, spans) >> ROW_SHIFT, 1)
+                self._add_phrases(counts, spans)
                 cut_short |= more
             long = [row for row in long if row[0] in cut_short and not counts[row[0]]]
         return counts
@@ -232,10 +235,16 @@ class Has(Test):
             ends = (np.fromiter(map(len, texts), np.intp, len(texts)) + 1).cumsum()
             counts += np.bincount(ends.searchsorted(offsets, "right"), minlength=len(texts))
         if len(self.pattern) > 1 and (ALIAS in whole or not substrings):
-            for at, text in enumerate(texts):
-                if not (self.are_substrings_enough(text) or text.startswith(MARK)):
-                    counts[at] = count_starts(self.pattern, text_of(text))
+            unsure = [at for at, text in enumerate(texts) if not self.are_substrings_enough(text)]
+            counts[unsure] = 0
+            self._add_phrases(
+                counts, spans_in(((n, text_of(texts[n])) for n in unsure), self.pattern)
+            )
         return counts
+
+    def _add_phrases(self, counts: Array, spans: Spans) -> None:
+        for phrase in self.phrases(spans):
+            np.add.at(counts, phrase_starts(phrase, spans) >> ROW_SHIFT, 1)
 
     def _ranges_in(self, segment: Segment, texts: Sequence[str]) -> Steps[Sequence[Range]]:
         """Return the words that a guess stands for, which a vocabulary lists soonest."""
@@ -325,8 +334,9 @@ class _ByRow:
 
 
 def _by_row(listing: Listing) -> _ByRow:
-    if _ByRow not in listing.derived:
-        listing.derived[_ByRow] = _ByRow(listing)
+    with listing.lock:
+        if _ByRow not in listing.derived:
+            listing.derived[_ByRow] = _ByRow(listing)
     return listing.derived[_ByRow]  # type: ignore[no-any-return]
 
 

@@ -7,9 +7,8 @@ next one as a character.
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import pairwise, product
-from typing import Any
 
 import numpy as np
 
@@ -19,6 +18,8 @@ from ...engine.structures import Cell
 from ...storage.encoding import PAST, SEP, Range
 from ...storage.steps import Steps
 from ...text.analysis import Words
+from ...text.patterns import among
+from ...text.typos import Guess
 
 LONG = 4000  # Characters of a cell. A shorter one is read whole.
 BLOCK_LENGTH, RUN_LENGTH = 300, 200
@@ -26,7 +27,7 @@ _FIRST, _LAST = 0x21, 0xD7FF  # The characters for a step: no space, and no surr
 
 ROW_SHIFT = 32  # Above these bits, a position has its row's place in some list.
 # For each word, how many places it takes, and the positions at which it starts, in order.
-Spans = dict[str, list[tuple[int, Any]]]
+Spans = dict[str, list[tuple[int, Array]]]
 
 
 def name_for(cell: Cell) -> str:
@@ -97,18 +98,21 @@ def _decoded(runs: Sequence[tuple[int, str]]) -> Array:
     return walked + offsets.repeat(sizes)  # type: ignore[no-any-return]
 
 
-def spans_in(texts: Iterable[tuple[int, Words]]) -> Spans:
-    """Like read(), for all the words of some texts that are at hand."""
-    plain: defaultdict[str, list[int]] = defaultdict(list)
-    aliases: defaultdict[tuple[str, int], set[int]] = defaultdict(set)
+def spans_in(texts: Iterable[tuple[int, Words]], items: Collection[Range | Guess]) -> Spans:
+    """Like read(), for texts that are at hand."""
+    starts: defaultdict[tuple[str, int], set[int]] = defaultdict(set)
     for row, text in texts:
+        words = {*text.plain, *(word for *_, word in text.aliases)}
+        wanted = {word for item in items for word in among(item, words)}
         for at, word in enumerate(text.plain, row << ROW_SHIFT):
-            plain[word].append(at)
+            if word in wanted:
+                starts[word, 1].add(at)
         for start, end, word in text.aliases:
-            aliases[word, end - start].add((row << ROW_SHIFT) + start)
-    found: Spans = {word: [(1, own)] for word, own in plain.items()}
-    for (word, width), starts in aliases.items():
-        found.setdefault(word, []).append((width, sorted(starts)))
+            if word in wanted:
+                starts[word, end - start].add((row << ROW_SHIFT) + start)
+    found: Spans = {}
+    for (word, width), own in starts.items():
+        found.setdefault(word, []).append((width, np.array(sorted(own))))
     return found
 
 
@@ -116,16 +120,15 @@ def phrase_starts(
     phrase: Sequence[Iterable[str]], spans: Spans, ends: Array | None = None
 ) -> Array:
     """Return where one of each of some words stand side by side, and stop at one of ``ends``."""
-
-    def before(width: int, starts: Any, ends: Array | None) -> Array:
-        own: Array = np.asarray(starts)
-        return own if ends is None else own.take(overlap(own + width, ends)[0])
-
     wide = ends  # Those of them that start with a word that takes a place, as & does not.
     for words in reversed(phrase):
         fitting = [each for word in words for each in spans.get(word, ())]
-        empty = [before(0, starts, wide) for width, starts in fitting if not width]
-        wide = merged([before(width, starts, ends) for width, starts in fitting if width])
+        empty = [_before(0, starts, wide) for width, starts in fitting if not width]
+        wide = merged([_before(width, starts, ends) for width, starts in fitting if width])
         ends = merged([wide, *empty])
     assert ends is not None
     return ends
+
+
+def _before(width: int, starts: Array, ends: Array | None) -> Array:
+    return starts if ends is None else starts.take(overlap(starts + width, ends)[0])

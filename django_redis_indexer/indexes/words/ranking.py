@@ -31,7 +31,7 @@ from ...text.typos import Half, NearStart
 from .arrangement import ANY_LIFT, AT_START, ONLY_WHOLE, TOGETHER, WHOLE_FIELD, Arrangement
 from .boost import Boost
 from .cells import LENGTH_BITS, MAX_LENGTH, ONLY_ACCENTED, words_in
-from .patterns import Has, likely_terms, terms_of
+from .patterns import MANY, Has, likely_terms, terms_of
 from .scope import Scope, ScopeStatistics
 from .tally import FOR_ALL_WORDS, FOR_MOST_WORDS, FOR_ONE_WORD, K1, Tally, Weight, Weights, earned
 from .wording import Options, Origin, Part, Searchable, Wording
@@ -265,9 +265,13 @@ class Search(Score):
     def _tally(self, segment: Segment, rows: Array, statistics: Sequence[int]) -> Steps[Tally]:
         weights, idfs = self.weights(statistics)
         shares = FOR_ALL_WORDS if self.typed[1:] else FOR_ONE_WORD
-        tally = Tally(rows, idfs, self.is_loose, FOR_MOST_WORDS if self.is_any_of_many else shares)
+        # Where most rows match, it is quicker to tally all than to look up each word's among them.
+        is_dense = self.is_any_of_many and len(rows) > max(MANY, (rows[-1] - rows[0]) // 2)
+        every = np.arange(rows[0], rows[-1] + 1) if is_dense else rows
+        tally = Tally(every, idfs, self.is_loose, FOR_MOST_WORDS if self.is_any_of_many else shares)
         for fields in weights:
             yield from tally.add_word(segment, fields)
+        tally = tally.of(rows - rows[0]) if is_dense else tally
         if self.boost:
             tally.boosts = yield from self.boost.lifts(segment, rows)
         return tally

@@ -13,14 +13,16 @@ from ...engine.scores import Score
 from ...engine.segments import Segment
 from ...storage.steps import Steps
 from ...text.analysis import analyze, word_groups
-from ...text.patterns import places
+from ...text.patterns import among
 from ...text.readings import BEGUN
 from ...text.syntax import Term, tokens
 from ...text.typos import surprise
 from ...text.words import word_spans
-from .cells import text_of
+from .cells import text_of, words_in
+from .patterns import Has
+from .positions import phrase_starts, spans_in
 from .ranking import Search
-from .wording import Options, Part
+from .wording import Options
 
 # The rows for each of a search's words, each of its parts, and the words that matched that.
 WordCounts = Counter[tuple[int, int, str]]
@@ -36,12 +38,23 @@ class Offer(NamedTuple):
     stands_alone: bool  # No row has what was typed, and that is long enough to tell what was meant.
 
 
-def words_matching(part: Part, cell: str) -> set[str]:
-    """Return the words by which a cell has a part, which it is known to have."""
-    test = part.test
-    if test.substrings and part.reading.terms and test.are_substrings_enough(cell):
+def words_matching(test: Has, cell: str) -> set[str]:
+    """Return the words by which a cell has a pattern, which it is known to have."""
+    if len(test.pattern) == 1:
+        return set(among(test.pattern[0], words_in(cell)))
+    if test.substrings and test.are_substrings_enough(cell):
         return {substring.strip(" ") for substring in test.substrings if substring in cell}
-    return {" ".join(place.words) for place in places(test.pattern, text_of(cell))}
+    spans, found = spans_in([(0, text_of(cell))], test.pattern), set[str]()
+    for phrase in test.phrases(spans):
+        ways: list[tuple[str, Any]] = [("", None)]  # The last words, and where they start.
+        for words in reversed(phrase):
+            longer = (
+                (f"{w} {r}", phrase_starts([[w]], spans, at)) for r, at in ways for w in words
+            )
+            # Of several spellings of the same places, one will do.
+            ways = [*{at.tobytes(): (text, at) for text, at in longer if len(at)}.values()]
+        found.update(text[:-1] for text, _ in ways)
+    return found
 
 
 class _CountWords(Collector[WordCounts, tuple[Search, WordCounts]]):
@@ -64,7 +77,7 @@ class _CountWords(Collector[WordCounts, tuple[Search, WordCounts]]):
                         counts[""] += len(having)  # They would never be offered.
                     else:
                         for cell in (yield from segment.values(test.cell, having)):
-                            counts.update(words_matching(part, cell))
+                            counts.update(words_matching(test, cell))
                 found.update({(number, position, words): n for words, n in counts.items()})
         return found
 
