@@ -113,6 +113,12 @@ def parse(text: str, typing: bool = False) -> list[SearchClause]:
     return _clauses(stack[0][0])
 
 
+def without_operators(text: str) -> str:
+    """Return a query that asks for the text's words, and in which nothing is syntax."""
+    text = re.sub(f"[*()（）{_QUOTES}]", " ", re.sub("[‘’‚‛]", "'", text))
+    return re.sub(r"\bOR\b", "or", re.sub(r"(?<!\w)-", " ", text)).strip()
+
+
 def tokens(text: str) -> Iterator[Token]:
     """Yield the terms, and the parentheses that open or close a group."""
     if not _OPERATOR.search(text):

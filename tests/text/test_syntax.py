@@ -3,7 +3,14 @@ import random
 import pytest
 
 from django_redis_indexer.exceptions import QueryTooLarge
-from django_redis_indexer.text.syntax import Group, SearchClause, Term, flattened, parse
+from django_redis_indexer.text.syntax import (
+    Group,
+    SearchClause,
+    Term,
+    flattened,
+    parse,
+    without_operators,
+)
 
 
 def show(clauses):
@@ -100,3 +107,14 @@ def test_any_string_is_accepted():
         assert all(clause.options for clause in parse(text))
         terms = [term for clause in flattened(parse(text)) for term in clause.options]
         assert all(term.text and (term.text in text or term.is_numbers) for term in terms)
+
+
+def test_a_text_without_operators_has_only_words_that_must_match():
+    assert without_operators('-a "b c"* OR (wi-fi) can’t').split() == [
+        *("a", "b", "c", "or", "wi-fi", "can't")
+    ]
+    rng, pieces = random.Random(1), [*'ab -*()（）"“«「‘’‚\u200d', "OR", " "]
+    for _ in range(3000):
+        text = "".join(rng.choices(pieces, k=rng.randint(1, 9)))
+        for (term,), negated in parse(without_operators(text)):
+            assert not (negated or term.phrase or term.prefix), text
