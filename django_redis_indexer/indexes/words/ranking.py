@@ -262,6 +262,10 @@ class Search(Score):
         tally = yield from self._tally(segment, rows, statistics)
         return (yield from self._ranks(segment, tally, exactly=True))[0]
 
+    def word_points(self, segment: Segment, rows: Array, statistics: Sequence[int]) -> Steps[Array]:
+        """Return the ranks without what the order and the place of the words add."""
+        return (yield from self._tally(segment, rows, statistics)).total()
+
     def _tally(self, segment: Segment, rows: Array, statistics: Sequence[int]) -> Steps[Tally]:
         weights, idfs = self.weights(statistics)
         shares = FOR_ALL_WORDS if self.typed[1:] else FOR_ONE_WORD
