@@ -3,6 +3,7 @@ Run the project from a fresh clone, with nothing installed but Python 3.11 or ne
 
     python run.py test [--all] [pytest arguments]
     python run.py oscar [pytest arguments]
+    python run.py wagtail [pytest arguments]
     python run.py django-suite [app ...] [--help]
     python run.py demo [--serve] [--full] [--help]
     python run.py benchmark [arguments]
@@ -35,6 +36,12 @@ COMMANDS = {
         "--ds=tests.third_party.oscar_shop.settings",
         "tests/third_party/oscar_shop/checks.py",
     ],
+    "wagtail": [
+        "-m",
+        "pytest",
+        "--ds=tests.third_party.wagtail_site.settings",
+        "tests/third_party/wagtail_site/checks.py",
+    ],
     "django-suite": ["-m", "tests.third_party.django_suite"],
     # -B, so that the demo leaves no __pycache__ in the clone.
     "demo": ["-B", "-m", "example_project.demo"],
@@ -43,9 +50,9 @@ COMMANDS = {
 
 
 def extras_for(command):
-    extras = {"test" if command in ("django-suite", "oscar") else command}
-    if command in ("test", "oscar"):
-        extras.add("packages-test" if command == "test" else "oscar-test")
+    extras = {"test" if command in ("django-suite", "oscar", "wagtail") else command}
+    if command in ("test", "oscar", "wagtail"):
+        extras.add("packages-test" if command == "test" else f"{command}-test")
         database = os.environ.get("TEST_DATABASE")
         if database in ("postgresql", "mysql"):
             extras.add(f"{database}-test")

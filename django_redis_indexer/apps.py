@@ -1,6 +1,7 @@
+from importlib import import_module
 from typing import Any
 
-from django.apps import AppConfig
+from django.apps import AppConfig, apps
 from django.core import checks
 from django.core.signals import setting_changed
 from django.db import connections
@@ -14,6 +15,8 @@ from .schema.as_indexed import register_functions
 from .schema.registry import schemas
 from .sync import capture, cursors, handlers, sessions
 
+SEARCH_BACKEND = "django_redis_indexer.contrib.modelsearch"
+
 
 class RedisIndexerConfig(AppConfig):
     name = "django_redis_indexer"
@@ -26,11 +29,24 @@ class RedisIndexerConfig(AppConfig):
         for connection in connections.all(initialized_only=True):
             if connection.connection is not None:
                 _install_tracker(connection)
+        _declare_search_indexes()
         cursors.install()
         handlers.mark_saves()
         handlers.connect()
         setting_changed.connect(_follow_setting)
         post_migrate.connect(_restore_triggers, self)
+
+
+def _declare_search_indexes() -> None:
+    """Every process that writes needs the search backend's managers, even if it never searches."""
+    ours = [
+        params
+        for app in apps.get_app_configs()
+        for params in getattr(app, "get_search_backend_config", dict)().values()
+        if params.get("BACKEND", "").startswith(SEARCH_BACKEND)
+    ]
+    if ours:
+        import_module(SEARCH_BACKEND).declare(*ours)
 
 
 def _install_tracker(connection: Any, **kwargs: Any) -> None:

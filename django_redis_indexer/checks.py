@@ -45,6 +45,8 @@ def check_declarations(app_configs: Sequence[Any] | None = None, **kwargs: Any) 
         if app_configs is None or model._meta.app_config in app_configs:
             try:
                 schema = declaration.schema(model)
+                if declaration.is_generated:
+                    continue
                 found += _check_queries(getattr(model, declaration.name), model)
                 found += _check_placement(schema, model)
                 found += _check_declared_types(schema, declaration.indexes, model)
@@ -108,6 +110,7 @@ def check_real_types(
     found: list[Message] = []
     for model, declaration in declarations() if databases else ():
         wanted = app_configs is None or model._meta.app_config in app_configs
+        wanted = wanted and not declaration.is_generated
         if wanted and (alias := router.db_for_write(model)) in (databases or ()):
             with suppress(InvalidDeclaration):  # check_declarations() reports it.
                 columns = _compared_columns(declaration.schema(model), declaration.indexes)

@@ -24,6 +24,8 @@ MAX_PARTITIONS = 1024
 class Declaration:
     """The arguments of a RedisManager. They are bound on first use, when every model exists."""
 
+    is_generated = False  # The project has not written it, and so cannot act on a warning.
+
     def __init__(
         self,
         *indexes: Index,
