@@ -61,11 +61,10 @@ class Update:
         if postings.counted and is_point(ranges):  # Such a term stands in its cell as it is.
             at, term = postings.reads[0].position, ranges[0][0]
             rows = {number: cells for number, cells in rows.items() if term in cells[at]}
-        if 2 * len(rows) < len(self.present):
-            return postings.by_term(map(number_bytes, rows), rows.values())
-        numbers = map(number_bytes, self.present)
-        self._postings[postings] = postings.by_term(numbers, self.present.values())
-        return self._postings[postings]
+        if 2 * len(rows) > len(self.present):  # Then all, so that other terms can use them too.
+            rows = self.present
+        found = postings.by_term(map(number_bytes, rows), rows.values())
+        return self._postings.setdefault(postings, found) if rows is self.present else found
 
 
 @dataclass(eq=False)

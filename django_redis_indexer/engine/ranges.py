@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..storage.encoding import END, SEP, Range
+from ..storage.encoding import END, PAST, SEP, Range
 from ..storage.server import Script
 from ..storage.steps import Steps
 from .arrays import numbers_of
@@ -13,7 +13,6 @@ from .segments import SmallSegment
 from .structures import AccessPath, Cell, SortedSet
 
 PAGE, COUNT = Script(__package__, "page"), Script(__package__, "count")
-MEMBER = Script(__package__, "member", raw=True)
 SHALLOW = 60  # An offset up to this is cheaper to fetch from every partition than to locate.
 
 
@@ -41,19 +40,12 @@ class RankRange:
     """One range that holds just the matches, in order, so that an offset is a rank."""
 
     def __init__(self, access: AccessPath, plan: Plan) -> None:
-        ((low, high),) = access.ranges
-        self.low: str | bytes = "[" + low
-        self.high: str | bytes = "(" + high
-        self.name, self.order = access.sorted_set.name, plan.order
-        self.plan = plan
+        (self.span,) = access.ranges
+        self.name, self.plan, self.order = access.sorted_set.name, plan, plan.order
         self.reverse = int(bool(plan.order) and plan.order[0].descending)
 
     def page(
-        self,
-        reader: Reader,
-        start: int,
-        stop: int | None,
-        ids_suffice: bool,
+        self, reader: Reader, start: int, stop: int | None, ids_suffice: bool
     ) -> Steps[list[Hit] | None]:
         """Return None if the page is too long for one call."""
         partitions = self.plan.holding(reader)
@@ -62,7 +54,7 @@ class RankRange:
             reader.slots += tuple([by.position for by, *_ in self.order if type(by) is Cell])
             start = yield from self._skip(reader, partitions, start)
         skip, limit = start if alone else 0, -1 if size is None else size if alone else start + size
-        args = self.name, self.low, self.high, skip, limit, self.reverse
+        args = self.name, "[" + self.span[0], "(" + self.span[1], skip, limit, self.reverse
         if ids_suffice and alone:  # Several partitions' rows are merged by their records.
             (entries,) = yield from reader.ask(PAGE, partitions, *args, "ids")
             return None if entries == 0 else [(each.rpartition(SEP)[2],) for each in entries]
@@ -80,17 +72,14 @@ class RankRange:
         come up to the first of those, and nearly as many do, since keys are spread at random.
         """
         while offset > max(SHALLOW, len(partitions)):
-            args = self.name, self.low, self.high, offset // len(partitions) - 1, self.reverse
-            replies = yield from reader.ask(MEMBER, partitions, *args)
-            members = [member for reply in replies for member in reply]
-            if not members:
-                self.low = self.high = "("  # Fewer rows than the offset are left.
+            args = self.name, *edges_of([self.span]), offset // len(partitions) - 1, 1, self.reverse
+            replies = yield from reader.ask(PAGE, partitions, *args, "ids")
+            if not (members := [member for reply in replies for member in reply]):
+                self.span = "", ""  # Fewer rows than the offset are left.
                 return 0
-            pivot = (max if self.reverse else min)(members)
-            passed = (b"[" + pivot, self.high) if self.reverse else (self.low, b"[" + pivot)
-            sizes = yield from reader.ask(COUNT, partitions, self.name, *passed)
+            (low, high), cut = self.span, max(members) if self.reverse else min(members) + PAST
+            below, above = (low, cut), (cut, high)
+            passed, self.span = (above, below) if self.reverse else (below, above)
+            sizes = yield from reader.ask(COUNT, partitions, self.name, *edges_of([passed]))
             offset = max(0, offset - sum(sizes))
-            self.low, self.high = (
-                (self.low, b"(" + pivot) if self.reverse else (b"(" + pivot, self.high)
-            )
         return offset

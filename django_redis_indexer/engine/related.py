@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from itertools import chain
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from .filters import (
     Predicate,
     Test,
     Wrapper,
+    conjuncts,
     has_terms,
 )
 from .layout import Layout
@@ -40,7 +40,7 @@ def for_one_related_row(test: Filter, group: str) -> Filter:
     if type(test) is Or:
         return Or([for_one_related_row(child, group) for child in test.children])
     if type(test) is And:
-        parts = list(_all_of(test))
+        parts = list(conjuncts([test]))
         own = [part for part in parts if _cells_of(part, group)]
         rest = [part for part in parts if part not in own]
         # What must hold for one related row must also hold for each part alone, which is quicker.
@@ -55,10 +55,6 @@ def for_one_related_row(test: Filter, group: str) -> Filter:
     if is_plain and not any(cell.in_sql for cell in _cells_of(test, group)):
         return test
     return Related(test, group)
-
-
-def _all_of(test: Filter) -> Iterator[Filter]:
-    yield from chain(*map(_all_of, test.children)) if type(test) is And else [test]
 
 
 def _free_cells(test: Filter) -> Iterator[Cell]:

@@ -7,14 +7,7 @@ from itertools import chain, compress, product, zip_longest
 from typing import NamedTuple
 
 from ..exceptions import QueryTooLarge
-from .derived import (
-    JOINED,
-    as_joined,
-    derived_aliases,
-    has_derived_aliases,
-    simplified,
-    with_numbers_joined,
-)
+from .derived import JOINED, as_joined, derived_aliases, simplified, with_numbers_joined
 from .folding import CUT, fold, respelled
 from .snowball import Snowball, stemmer_version
 from .words import compounds, count_cuts, cut, cut_offsets, is_unspaced, runs, split, word_pattern
@@ -107,7 +100,7 @@ def read(text: str, analyzer: Analyzer) -> Words:
         return Words(words, ())
     spans = {(start, end): derived for start, end, derived in compounds(folded)}
     other = respelled(text)
-    more = derived_aliases(folded) if has_derived_aliases(folded) else ()
+    more = list(derived_aliases(folded))
     if not (spans or other or more):
         return Words(words, ())
     parts = [words[start] for start, end in spans if end - start == 1]

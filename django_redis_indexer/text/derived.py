@@ -31,19 +31,14 @@ _OPTIONAL = re.compile(
     r"\b(?:[cdjlmnst]|\w*qu|un|(?:a|da|de|ne|su|co|que)ll|quest)'(?=[aeiouyh])"
     rf"|\bv{CUT}(?=\d+\.\d)"
 )
-_CLUE, _CLOSER_CLUE = (
-    re.compile("[0-9&]"),
-    re.compile(r"[0-9&](?:(?<=&)|(?<=\b0)|(?<=_0)|\W{1,3}\d)"),
-)
-
-
-def has_derived_aliases(folded: str) -> bool:
-    """False rules them out, in a fraction of the time that looking for them takes."""
-    return bool(_CLUE.search(folded) and _CLOSER_CLUE.search(folded))
+_CLUE = re.compile("[0-9&]")
+_CLOSER_CLUE = re.compile(r"[0-9&](?:(?<=&)|(?<=\b0)|(?<=_0)|\W{1,3}\d)")
 
 
 def derived_aliases(folded: str) -> Iterator[tuple[int, int, str]]:
     """Yield 427 for 0427, a phone number in one word, and "and" for &, which takes no place."""
+    if not (_CLUE.search(folded) and _CLOSER_CLUE.search(folded)):  # A quick way to rule them out.
+        return
     found = list(word_pattern(folded).finditer(folded))
     starts = [word.start() for word in found]
     numbers = {word.start(): at for at, word in enumerate(found) if word[0].isdecimal()}

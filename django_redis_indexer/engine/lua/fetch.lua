@@ -83,10 +83,12 @@ end
 
 -- Sources: each holds every match.
 
-local function each_once(numbers)
+local function each_once(sources)
   local seen, found = {}, {}
-  for _, number in ipairs(numbers) do
-    if not seen[number] then seen[number], found[#found + 1] = true, number end
+  for _, source in ipairs(sources) do
+    for _, number in ipairs(source.list()) do
+      if not seen[number] then seen[number], found[#found + 1] = true, number end
+    end
   end
   return found
 end
@@ -139,13 +141,7 @@ function operations.branch(count, small)
   if count == "" or #branches ~= count + 1 then return false end
   local total = 0
   for i = 2, #branches do total = total + (branches[i] and branches[i].count or math.huge) end
-  local function list()
-    local numbers = {}
-    for i = 2, #branches do
-      for _, number in ipairs(branches[i].list()) do numbers[#numbers + 1] = number end
-    end
-    return numbers
-  end
+  local function list() return each_once({unpack(branches, 2)}) end
   shortest = branches[1] or nil
   if total <= small + 0 then offer({label = "", count = total, list = list, is_range = true}) end
   return false
@@ -158,7 +154,7 @@ function operations.few(few, small, records, positions, label, known)
   if not shortest then return false end
   local is_behind = lacks_listing or since == "" or 4 * lag > shortest.count or lag < 0
   if shortest.count > (is_behind and small or few) + 0 then return false end
-  local numbers = shortest.is_simple and shortest.list() or each_once(shortest.list())
+  local numbers = shortest.is_simple and shortest.list() or each_once({shortest})
   local changed = label == shortest.label and #numbers > records + 0 and changes.among(numbers, known, version)
   local found = rows_of(changed or numbers, positions, changed and -1 or records)
   return found and {concat(numbers), found, shortest.label, changed and concat(changed)} or false

@@ -11,17 +11,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...engine.arrays import Array, marked, merged, overlap
+from ...engine.arrays import Array, marked, merged
 from ...engine.records import MARK
 from ...engine.segments import Segment
 from ...engine.structures import Cell
+from ...storage.batching import batches
 from ...storage.encoding import Range, equal_to, union
 from ...storage.steps import Steps
 from ...text.patterns import among
-from . import positions
+from ...text.typos import Guess
 from .cells import BEGINS, GAP, MAX_LENGTH, PLACES, ROUGH, WHOLE, length_of, places_by_word, text_of
-from .patterns import LONG_ROWS, Has, long_rows, terms_of
-from .positions import ROW_SHIFT, Spans, phrase_starts
+from .patterns import LONG_ROWS, Has, terms_of
+from .positions import LONG, ROW_SHIFT, Spans, phrase_starts, read, spans_in
 
 # What a field earns, as a multiple of its BM25.
 TOGETHER, AT_START, WHOLE_FIELD = 2.0, 1.5, 2.0
@@ -29,7 +30,7 @@ TOGETHER, AT_START, WHOLE_FIELD = 2.0, 1.5, 2.0
 ONLY_WHOLE, ANY_LIFT = 1, 2  # And 0 for nothing.
 _LIFTS = np.array([[1, 1], [1, WHOLE_FIELD / AT_START], [AT_START, WHOLE_FIELD]])
 _EVERY_PLACE = 2**PLACES - 1
-Places = dict[Has, list[Array]]  # For each word of a pattern: see Has.places().
+Places = dict[Has, list[Any]]  # For each word of a pattern: see Has.places().
 
 
 class Found(NamedTuple):
@@ -38,8 +39,12 @@ class Found(NamedTuple):
     pairs: list[Array]  # A typed word, and then the next.
     begins: Array  # All those pairs, and the typed words at the start of a text.
     places: Array  # Those of all the words.
-    joined: Array | None  # If one word was typed, those of its readings that are one word.
-    in_doubt: Array | None  # It may have less than the others say.
+    joined: Array  # If one word was typed, those of its readings that are one word. Or else 0.
+    in_doubt: Array  # It may have less than the others say.
+
+    def together(self, shares: Sequence[float]) -> Any:
+        # Not sum(), which adds floats more exactly than arrays, so that ties would break apart.
+        return 1 + (TOGETHER - 1) * reduce(add, map(mul, self.pairs, shares))
 
 
 class Arrangement:
@@ -54,37 +59,37 @@ class Arrangement:
         self, points: Array, found: Found, shares: Sequence[float], lifts: Array | None = None
     ) -> None:
         """``shares`` has each pair's, and ``lifts`` what each row may gain by its start."""
-        if len(at := found.begins.nonzero()[0]):
-            if found.joined is None:
-                is_whole = found.places.take(at) >> 32 <= self.length
-            else:  # Wi-Fi has more words than were typed in wifi.
-                is_whole = (joined := found.joined.take(at)) & WHOLE != 0
-                if found.joined is not found.places:
-                    is_whole |= (joined == 0) & (found.places.take(at) >> 32 <= self.length)
-            allowed = ANY_LIFT if lifts is None else lifts.take(at)
-            points[at] *= _LIFTS.take(2 * allowed + is_whole)
+        at = found.begins.nonzero()[0]
+        is_whole = self.is_whole(found.places.take(at), found.joined.take(at))
+        points[at] *= _LIFTS.take(2 * (ANY_LIFT if lifts is None else lifts.take(at)) + is_whole)
         if found.pairs:
-            points *= 1 + (TOGETHER - 1) * reduce(add, map(mul, found.pairs, shares))
+            points *= found.together(shares)
+
+    def is_whole(self, places: Any, joined: Any) -> Any:
+        """Of a text that begins with the query. Wi-Fi has more words than were typed in wifi."""
+        return (joined & WHOLE != 0) | (joined == 0) & (places >> 32 <= self.length)
 
     def find(self, segment: Segment, rows: Array, exactly: bool) -> Steps[Found]:
         places: Places = {}
-        texts: dict[Cell, _Texts] = {}
+        in_cells: dict[Cell, _Texts] = {}
         for test in self.tests:
             if (own := (yield from test.places(segment, rows))) is None:
-                if test.cell not in texts:
-                    texts[test.cell] = _Texts((yield from segment.values(test.cell, rows)))
-                own = texts[test.cell].places(test)
+                if test.cell not in in_cells:
+                    in_cells[test.cell] = _Texts((yield from segment.values(test.cell, rows)))
+                own = list(map(in_cells[test.cell].places, test.pattern))
             places[test] = own
         found = self.by_places(places)
-        if exactly and found.in_doubt is not None:
-            yield from self.settle(segment, rows, found, found.in_doubt.nonzero()[0])
+        for some in batches(found.in_doubt.nonzero()[0].tolist() if exactly else [], LONG_ROWS):
+            at = np.array(some)
+            self._settle(found, at, (yield from self._read(segment, rows.take(at))))
         return found
 
     def by_places(self, places: Places) -> Found:
+        """For words with one reading each, it also takes one row's numbers in place of arrays."""
         every = reduce(or_, [each for own in places.values() for each in own])
         alone = [own[0] for own in places.values() if len(own) == 1] if not self.words[1:] else []
         if len(alone) == len(places):
-            return Found([], every & BEGINS != 0, every, every, None)
+            return Found([], every & BEGINS != 0, every, every, every < 0)
         is_rough, pairs = every & ROUGH != 0, list[Array]()
         leads = reduce(or_, [places[test][0] for test in self.words[0]]) & BEGINS != 0
         ends: Any = None
@@ -96,7 +101,7 @@ class Arrangement:
             reached = (starts & reach) << 1
             for words in (own for own in map(places.__getitem__, tests) if len(own) > 1):
                 words = [each & _EVERY_PLACE for each in words]
-                first = reduce(and_, [_shifted(each, -n) for n, each in enumerate(words)])
+                first = reduce(and_, [each >> n for n, each in enumerate(words)])
                 has_all = reduce(and_, [each != 0 for each in words])
                 last = last | np.where(is_rough, words[-1] * has_all, first << len(words) - 1)
                 starts = starts | np.where(is_rough, words[0] * has_all, first)
@@ -106,34 +111,27 @@ class Arrangement:
             else:
                 pairs.append((ends << 1 | ends >> PLACES - 1) & starts != 0)
             ends, reach = last, reached
-        begins = np.where(is_rough, reduce(and_, pairs, leads), reach != 0)
-        joined = reduce(or_, alone) if alone else None
+        begins = is_rough & reduce(and_, pairs, leads) | (every & ROUGH == 0) & (reach != 0)
+        joined = reduce(or_, alone, every & 0)
         return Found(pairs, begins, every, joined, is_rough & reduce(or_, pairs, begins))
 
-    def settle(self, segment: Segment, rows: Array, found: Found, places: Array) -> Steps[None]:
+    def _settle(self, found: Found, at: Array, spans: dict[Cell, Spans]) -> None:
         """Put right what was found of the rows at some places, by where their words stand."""
-        for start in range(0, len(places), LONG_ROWS):
-            at = places[start : start + LONG_ROWS]
-            spans = yield from self._read(segment, rows.take(at))
+
+        def starts(tests: Sequence[Has], ends: Array | None = None) -> Array:
+            ways = [(way, spans[t.cell]) for t in tests for way in t.phrases(spans[t.cell])]
+            return merged([phrase_starts(*way, ends) for way in ways])
+
+        for pair, first, second in zip(found.pairs, self.words, self.words[1:], strict=False):
+            if pair.take(at).any():
+                pair[at] &= marked(starts(first, starts(second)) >> ROW_SHIFT, len(at))
+        if found.begins.take(at).any():
+            whole = starts(self.words[-1])
+            for tests in reversed(self.words[:-1]):
+                whole = starts(tests, whole)
             gaps = phrase_starts([[GAP]], spans[self.tests[0].cell])
-            words = [
-                [
-                    (way, spans[test.cell])
-                    for test in tests
-                    for way in test.phrases(spans[test.cell])
-                ]
-                for tests in self.words
-            ]
-            for pair, first, second in zip(found.pairs, words, words[1:], strict=False):
-                if pair.take(at).any():
-                    pair[at] &= marked(_starts(first, _starts(second)) >> ROW_SHIFT, len(at))
-            if found.begins.take(at).any():
-                whole = _starts(words[-1])
-                for word in reversed(words[:-1]):
-                    whole = _starts(word, whole)
-                firsts = merged([np.arange(len(at)) << ROW_SHIFT, gaps + 1])
-                leading = whole.take(overlap(whole, firsts)[0])
-                found.begins[at] &= marked(leading >> ROW_SHIFT, len(at))
+            leading = whole[(whole % (1 << ROW_SHIFT) == 0) | np.isin(whole, gaps + 1)]
+            found.begins[at] &= marked(leading >> ROW_SHIFT, len(at))
 
     def _read(self, segment: Segment, rows: Array) -> Steps[dict[Cell, Spans]]:
         """Stems and words as written are in a cell each."""
@@ -142,27 +140,17 @@ class Arrangement:
             cell, ranges = postings.reads[0], list[Range]()
             items = {item for test in self.tests if test.cell is cell for item in test.pattern}
             items |= {equal_to(GAP)} if cell.group else set()
-            texts = yield from segment.values(cell, rows, positions.LONG)
+            texts = yield from segment.values(cell, rows, LONG)
             short = ((at, text_of(t)) for at, t in enumerate(texts) if not t.startswith(MARK))
-            found[cell] = positions.spans_in(short, items)
-            if long := (yield from long_rows(segment, rows, texts)):
+            found[cell] = spans_in(short, items)
+            if long := [at for at, text in enumerate(texts) if text.startswith(MARK)]:
                 assert segment.snapshot
                 for item in items:
                     ranges += (yield from terms_of(segment.snapshot, postings, item)).ranges
-                spans, _ = yield from positions.read(segment.snapshot, cell, long, union(ranges))
+                spans, _ = yield from read(segment, cell, rows, long, union(ranges), -1)
                 for word, own in spans.items():
-                    found[cell].setdefault(word, []).extend(own)
+                    found[cell][word] += own
         return found
-
-
-def _starts(ways: Sequence[tuple[list[list[str]], Spans]], ends: Array | None = None) -> Array:
-    return merged([phrase_starts(phrase, spans, ends) for phrase, spans in ways])
-
-
-def _shifted(places: Array, steps: int) -> Array:
-    """Move each place on. Past the last, they start again."""
-    steps %= PLACES
-    return (places << steps | places >> PLACES - steps) & _EVERY_PLACE if steps else places
 
 
 class _Texts:
@@ -173,16 +161,9 @@ class _Texts:
         self.words = set[str]().union(*self.texts)
         self.lengths = np.minimum(np.fromiter(map(length_of, cells), np.int64), MAX_LENGTH) << 32
 
-    def places(self, test: Has) -> list[Array]:
-        found = []
-        for item in test.pattern:
-            words = set(among(item, self.words))
-            own = np.zeros(len(self.texts), np.int64)
-            if len(words) > 2:
-                each = (map(text.__getitem__, words.intersection(text)) for text in self.texts)
-                own[:] = [reduce(or_, places, 0) for places in each]
-            else:
-                for word in words:
-                    own |= [text.get(word, 0) for text in self.texts]
-            found.append(np.where(own, own | self.lengths, 0))
-        return found
+    def places(self, item: Range | Guess) -> Array:
+        words, own = set(among(item, self.words)), np.zeros(len(self.texts), np.int64)
+        for at, text in enumerate(self.texts):
+            if not words.isdisjoint(text):
+                own[at] = reduce(or_, map(text.__getitem__, words.intersection(text)))
+        return np.where(own, own | self.lengths, 0)

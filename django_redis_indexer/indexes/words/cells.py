@@ -165,15 +165,9 @@ def word_postings(schema: Schema, cell: Cell) -> Postings:
         if PAST not in text and len(places) == length < MAX_LENGTH:
             once = (1 << LENGTH_BITS | length) << 32
             return [(word, b"", (once | own).to_bytes(8)) for word, own in places.items()]
-        length = min(length, MAX_LENGTH)
-        return [
-            (
-                word,
-                b"",
-                ((min(n, MAX_COUNT) << LENGTH_BITS | length) << 32 | places[word]).to_bytes(8),
-            )
-            for word, n in written_counts(text).items()
-        ]
+        length, counts = min(length, MAX_LENGTH), written_counts(text).items()
+        sizes = [(word, min(n, MAX_COUNT) << LENGTH_BITS | length) for word, n in counts]
+        return [(word, b"", (size << 32 | places[word]).to_bytes(8)) for word, size in sizes]
 
     def blocks(cells: Cells) -> list[str]:
         text = cells[cell.position]

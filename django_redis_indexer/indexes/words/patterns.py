@@ -31,7 +31,6 @@ from ...storage.steps import Steps
 from ...text import patterns
 from ...text.patterns import Pattern
 from ...text.typos import Guess, Half, halves
-from . import positions
 from .cells import (
     ACCENTED,
     ALIAS,
@@ -47,7 +46,7 @@ from .cells import (
     written_counts,
 )
 from .guessing import Guesser
-from .positions import ROW_SHIFT, Spans, phrase_starts, read, spans_in
+from .positions import LONG, ROW_SHIFT, Phrase, Spans, phrase_starts, read, spans_in
 
 MANY = 2000  # With more postings, it is quicker to score each pair of a count and a length.
 LONG_ROWS = 200  # Whose words' positions are held at once.
@@ -123,15 +122,8 @@ class Has(Test):
         if not all(listing.count for listing in listings):
             return np.zeros(length(rows), bool)
         found: Array = reduce(np.logical_and, [each.has(rows, segment.size) for each in listings])
-        if len(listings) == 1:
-            return found
-
-        return (yield from among(rows, found, partial(self._has_phrase, segment, listings)))
-
-    def _has_phrase(
-        self, segment: Segment, listings: Sequence[Listing], rows: Rows
-    ) -> Steps[Array]:
-        return (yield from self._phrase_counts(segment, listings, numbers_of(rows), True)) > 0
+        has_phrase = partial(self._phrase_counts, segment, listings, once_is_enough=True)
+        return (yield from among(rows, found, has_phrase)) if listings[1:] else found
 
     def points(self, segment: Segment, rows: Array, earn: Earn) -> Steps[Points]:
         if not (listings := (yield from self.listings(segment, rows))):
@@ -180,8 +172,7 @@ class Has(Test):
         return earn(np.minimum(counts, MAX_COUNT), lengths), derived if marked else None, accented
 
     def _lacks_plain(self, text: str) -> bool:
-        found = patterns.among(self.pattern[0], words_in(text))
-        return set(found) <= set(noted(text, ACCENTED))
+        return {*patterns.among(self.pattern[0], words_in(text))} <= {*noted(text, ACCENTED)}
 
     def places(self, segment: Segment, rows: Array) -> Steps[list[Array] | None]:
         """Return the rows' postings for each word, without the counts, if those are at hand."""
@@ -199,26 +190,24 @@ class Has(Test):
         return found
 
     def _phrase_counts(
-        self, segment: Segment, listings: Sequence[Listing], rows: Array, once_is_enough: bool
+        self, segment: Segment, listings: Sequence[Listing], rows: Rows, once_is_enough: bool
     ) -> Steps[Array]:
-        texts = yield from segment.values(self.cell, rows, positions.LONG)
+        texts = yield from segment.values(self.cell, rows := numbers_of(rows), LONG)
         counts = yield from self._counts_in(segment, texts)
-        if not (long := (yield from long_rows(segment, rows, texts))):
-            return counts
-        assert segment.snapshot
+        long = [at for at, text in enumerate(texts) if text.startswith(MARK)]
         ranges = union(span for listing in listings for span in listing.source.ranges)
         # Common words are soon side by side, so the first block of each often tells.
         for limit in (1, -1) if once_is_enough else (-1,):
             cut_short = set[int]()
             for some in batches(long, LONG_ROWS):
-                spans, more = yield from read(segment.snapshot, self.cell, some, ranges, limit)
+                spans, more = yield from read(segment, self.cell, rows, some, ranges, limit)
                 self._add_phrases(counts, spans)
                 cut_short |= more
-            long = [row for row in long if row[0] in cut_short and not counts[row[0]]]
-        return counts
+            long = [at for at in long if at in cut_short and not counts[at]]
+        return counts > 0 if once_is_enough else counts
 
-    def phrases(self, words: Collection[str]) -> list[list[list[str]]]:
-        """Return each way to make it of some words, as those that may stand in each place."""
+    def phrases(self, words: Collection[str]) -> list[Phrase]:
+        """Return each way to make it of some words."""
         if type(first := self.pattern[0]) is Half:
             return [[[a], [b]] for a, b in halves(first.typed) if a in words and b in words]
         return [[patterns.among(wanted, words) for wanted in self.pattern]]
@@ -237,9 +226,8 @@ class Has(Test):
         if len(self.pattern) > 1 and (ALIAS in whole or not substrings):
             unsure = [at for at, text in enumerate(texts) if not self.are_substrings_enough(text)]
             counts[unsure] = 0
-            self._add_phrases(
-                counts, spans_in(((n, text_of(texts[n])) for n in unsure), self.pattern)
-            )
+            words = ((at, text_of(texts[at])) for at in unsure)
+            self._add_phrases(counts, spans_in(words, self.pattern))
         return counts
 
     def _add_phrases(self, counts: Array, spans: Spans) -> None:
@@ -263,16 +251,6 @@ class Has(Test):
             return bool(self.substrings)
         aliases = cell[cell.index(ALIAS) :].partition(DERIVED)[0].split(" ")[1::2]
         return not any(patterns.among(wanted, aliases) for wanted in set(self.pattern))
-
-
-def long_rows(
-    segment: Segment, rows: Array, texts: Sequence[str]
-) -> Steps[list[tuple[int, int, str]]]:
-    """Return those whose texts were left in Redis, as positions.read() takes them."""
-    if not (long := [at for at, text in enumerate(texts) if text.startswith(MARK)]):
-        return []
-    ids = yield from segment.values(segment.layout.id_cell, rows.take(long))
-    return list(zip(long, segment.row_numbers(rows.take(long)), ids, strict=True))
 
 
 def _offsets(text: str, substring: str) -> Iterator[int]:

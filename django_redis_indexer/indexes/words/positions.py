@@ -8,12 +8,12 @@ next one as a character.
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import pairwise, product
+from itertools import chain, count, pairwise, product
 
 import numpy as np
 
 from ...engine.arrays import Array, merged, overlap
-from ...engine.snapshot import Snapshot
+from ...engine.segments import Segment
 from ...engine.structures import Cell
 from ...storage.encoding import PAST, SEP, Range
 from ...storage.steps import Steps
@@ -27,7 +27,8 @@ _FIRST, _LAST = 0x21, 0xD7FF  # The characters for a step: no space, and no surr
 
 ROW_SHIFT = 32  # Above these bits, a position has its row's place in some list.
 # For each word, how many places it takes, and the positions at which it starts, in order.
-Spans = dict[str, list[tuple[int, Array]]]
+Spans = defaultdict[str, list[tuple[int, Array]]]
+Phrase = list[list[str]]  # The words that may stand in each of its places.
 
 
 def name_for(cell: Cell) -> str:
@@ -61,41 +62,40 @@ def _runs(starts: Sequence[int]) -> Iterator[str]:
 
 
 def read(
-    snapshot: Snapshot,
+    segment: Segment,
     cell: Cell,
-    rows: Sequence[tuple[int, int, str]],
+    rows: Array,
+    at: Sequence[int],
     ranges: Sequence[Range],
-    limit: int = -1,
+    limit: int,
 ) -> Steps[tuple[Spans, set[int]]]:
-    """Return where some words are in some rows. Each is its place in a list, its number and its id.
+    """Return where some words are in the long texts of the rows at some places.
 
     Only ``limit`` blocks are read for each range, so also return the places of rows that have more.
     """
-    edges = [(i + SEP + low, i + SEP + high, i + PAST) for *_, i in rows for low, high in ranges]
-    lists = yield from snapshot.members(name_for(cell), [row[1] for row in rows], edges, limit)
-    runs: defaultdict[tuple[str, str], list[tuple[int, str]]] = defaultdict(list)
-    cut_short = set()
-    for ((at, *_), (low, high)), members in zip(product(rows, ranges), lists, strict=True):
+    assert segment.snapshot
+    ids = yield from segment.values(segment.layout.id_cell, rows := rows.take(at))
+    edges = [(i + SEP + low, i + SEP + high, i + PAST) for i in ids for low, high in ranges]
+    numbers, cut_short = segment.row_numbers(rows), set()
+    lists = yield from segment.snapshot.members(name_for(cell), numbers, edges, limit)
+    runs: defaultdict[tuple[str, int], list[tuple[int, str]]] = defaultdict(list)
+    for (row, (low, high)), members in zip(product(at, ranges), lists, strict=True):
         if len(members) == limit:
-            cut_short.add(at)
+            cut_short.add(row)
         for member in members:
             parts = member[:-5].decode().split(SEP)[2].split(" ")
             words = parts[1::2]
             for n in range(bisect_left(words, low), bisect_left(words, high)):
                 width, first, steps = parts[2 * n + 2].split(",", 2)
-                runs[words[n], width].append(((at << ROW_SHIFT) + int(first), steps))
-    found: Spans = {}
-    for (word, width), own in runs.items():
-        found.setdefault(word, []).append((int(width), _decoded(own)))
+                runs[words[n], int(width)].append(((row << ROW_SHIFT) + int(first), steps))
+    found: Spans = defaultdict(list)
+    for (word, size), own in runs.items():
+        text = "".join([chr(_FIRST) + steps for _, steps in own])
+        walked = (np.frombuffer(text.encode("utf-32-le"), "<i4") - _FIRST).cumsum(dtype=np.int64)
+        firsts, counts = np.array([(first, 1 + len(steps)) for first, steps in own]).T
+        offsets = firsts - walked.take(counts.cumsum() - counts)
+        found[word].append((size, walked + offsets.repeat(counts)))
     return found, cut_short
-
-
-def _decoded(runs: Sequence[tuple[int, str]]) -> Array:
-    text = "".join([chr(_FIRST) + steps for _, steps in runs])
-    walked = (np.frombuffer(text.encode("utf-32-le"), "<i4") - _FIRST).cumsum(dtype=np.int64)
-    sizes = np.array([1 + len(steps) for _, steps in runs])
-    offsets = np.array([first for first, _ in runs]) - walked.take(sizes.cumsum() - sizes)
-    return walked + offsets.repeat(sizes)  # type: ignore[no-any-return]
 
 
 def spans_in(texts: Iterable[tuple[int, Words]], items: Collection[Range | Guess]) -> Spans:
@@ -104,22 +104,17 @@ def spans_in(texts: Iterable[tuple[int, Words]], items: Collection[Range | Guess
     for row, text in texts:
         words = {*text.plain, *(word for *_, word in text.aliases)}
         wanted = {word for item in items for word in among(item, words)}
-        for at, word in enumerate(text.plain, row << ROW_SHIFT):
-            if word in wanted:
-                starts[word, 1].add(at)
-        for start, end, word in text.aliases:
+        for start, end, word in chain(zip(count(), count(1), text.plain), text.aliases):
             if word in wanted:
                 starts[word, end - start].add((row << ROW_SHIFT) + start)
-    found: Spans = {}
+    found: Spans = defaultdict(list)
     for (word, width), own in starts.items():
-        found.setdefault(word, []).append((width, np.array(sorted(own))))
+        found[word].append((width, np.array(sorted(own))))
     return found
 
 
-def phrase_starts(
-    phrase: Sequence[Iterable[str]], spans: Spans, ends: Array | None = None
-) -> Array:
-    """Return where one of each of some words stand side by side, and stop at one of ``ends``."""
+def phrase_starts(phrase: Phrase, spans: Spans, ends: Array | None = None) -> Array:
+    """Return where it starts. With ``ends``, it must be followed by one of those positions."""
     wide = ends  # Those of them that start with a word that takes a place, as & does not.
     for words in reversed(phrase):
         fitting = [each for word in words for each in spans.get(word, ())]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, reduce
+from functools import cached_property
 from itertools import islice
 from math import log
 from typing import Any, NamedTuple
@@ -14,7 +14,6 @@ from ...engine.filters import NOTHING, And, Filter, cells_in
 from ...engine.matching import collect, matches_in
 from ...engine.planner import Plan
 from ...engine.reader import Reader
-from ...engine.records import MARK
 from ...engine.scores import Hit, Order, Score
 from ...engine.segments import LargeSegment, Segment, SmallSegment, kept_count
 from ...engine.snapshot import Snapshot
@@ -22,7 +21,6 @@ from ...engine.structures import Postings, Terms
 from ...exceptions import NotIndexed
 from ...schema.binding import Schema
 from ...schema.paths import canonical_path
-from ...storage.encoding import END
 from ...storage.server import Script
 from ...storage.steps import Steps
 from ...text.patterns import among
@@ -30,7 +28,7 @@ from ...text.readings import BEGUN, ONE_MISTAKE
 from ...text.typos import Half, NearStart
 from .arrangement import ANY_LIFT, AT_START, ONLY_WHOLE, TOGETHER, WHOLE_FIELD, Arrangement
 from .boost import Boost
-from .cells import LENGTH_BITS, MAX_LENGTH, ONLY_ACCENTED, words_in
+from .cells import MAX_LENGTH, ONLY_ACCENTED, words_in
 from .patterns import MANY, Has, likely_terms, terms_of
 from .scope import Scope, ScopeStatistics
 from .tally import FOR_ALL_WORDS, FOR_MOST_WORDS, FOR_ONE_WORD, K1, Tally, Weight, Weights, earned
@@ -189,10 +187,8 @@ class Search(Score):
         statistics, scale = statistics or [0] * (1 + len(self.totals)), self.scale
         rows = own_rows = statistics[0] or 1
         if scale:
-            rows, having = (
-                scale.rows or 1,
-                [scale.having.get(o, (0, 0)) for o in self.wording.origins],
-            )
+            rows = scale.rows or 1
+            having = [scale.having.get(origin, (0, 0)) for origin in self.wording.origins]
         else:
             having = self.rows_having(statistics)
         idfs = [_idf(typed or guessed, rows) for typed, guessed in having]
@@ -202,11 +198,8 @@ class Search(Score):
         for parts, idf, (typed, guessed) in zip(self.words, idfs, having, strict=True):
             fields: dict[int, list[Weight]] = {}
             for n, test, reading in parts:
-                (level, share), average = (
-                    reading.closeness,
-                    (statistics[1 + n] or USUAL_LENGTH) / own_rows,
-                )
-                rarity = idf
+                (level, share), derived, rarity = reading.closeness, reading.derived, idf
+                average = (statistics[1 + n] or USUAL_LENGTH) / own_rows
                 if level < BEGUN.level and not self.is_loose:
                     # No level keeps a mistake down, and "that" must not earn as the rarer "what"
                     # does. But if no row has what was typed, its best correction stands for it.
@@ -222,9 +215,7 @@ class Search(Score):
                     # A lone word's correction earns alike wherever it stands. Otherwise the texts
                     # that begin with the commonest one would fill the page.
                     top, lift = top * AT_START, ONLY_WHOLE
-                weight = Weight(
-                    test, top, average, *tiers, reading.derived, n, form, accented, lift
-                )
+                weight = Weight(test, top, average, *tiers, derived, n, form, accented, lift)
                 fields.setdefault(n, []).append(weight)
             weights.append(list(fields.values()))
         return weights, idfs
@@ -289,8 +280,7 @@ class Search(Score):
             idfs = [max(tally.idfs[n] for n in place) for place in typed]
             shares, lifted[field] = _pair_shares(idfs, self.is_any_of_many), points.copy()
             arrangement.lift(lifted[field], found, shares, tally.lifts.get(field))
-            if found.in_doubt is not None:
-                in_doubt |= found.in_doubt
+            in_doubt |= found.in_doubt
         return tally.total(points=lifted), in_doubt
 
     def top(
@@ -312,39 +302,31 @@ class Search(Score):
         kept = [kept_count(reader, Terms(field.postings, (span,))) for span in spans]
         if count > MAX_TOP_K or min(kept) > most or max(kept) > 5 * MAX_RANKED:
             return None
-        args = (
-            field.postings.name,
-            field.total,
-            count,
-            most,
-            *_TOP_K_FACTORS,
-            *[word for word, _ in spans],
-        )
+        words = [word for word, _ in spans]
+        args = field.postings.name, field.total, count, most, *_TOP_K_FACTORS, *words
         if not (reply := (yield from reader.ask(TOP_K, reader.partitions, *args))[0]):
             return None
         statistics, records, *postings = reply
         records, (weights, idfs) = reader.checked(records), self.weights(statistics)
         if not records:
             return []
-        arrangement, places, parts = self.arrangements[0][1], {}, []
-        for ((weight,),), packed in zip(weights, postings, strict=True):
-            own = np.array(packed).reshape(-1, 2)
-            times, lengths, where = own[:, 0] >> LENGTH_BITS, own[:, 0] & MAX_LENGTH, own[:, 1]
-            if min(packed[::2]) <= MAX_LENGTH:  # Lua cannot rank a derived form.
+        arrangement, shares, hits = self.arrangements[0][1], _pair_shares(idfs), list[Hit]()
+        for row, record in enumerate(records):
+            points, places = 0.0, {}
+            for ((weight,),), own in zip(weights, postings, strict=True):
+                (times, length), where = divmod(own[2 * row], MAX_LENGTH + 1), own[2 * row + 1]
+                earns = earned(weight.top, weight.average, times, length)
+                points += earns * weight.accented_share if where >= ONLY_ACCENTED else earns
+                places[weight.test] = [length << 32 | where]
+                if not times:  # Lua cannot rank a derived form.
+                    return None
+            if (found := arrangement.by_places(places)).in_doubt:
                 return None
-            parts.append(earned(weight.top, weight.average, times, lengths))
-            if max(packed[1::2]) >= ONLY_ACCENTED:
-                parts[-1][where >= ONLY_ACCENTED] *= weight.accented_share
-            places[weight.test] = [lengths << 32 | where]
-        points, found = reduce(np.add, parts), arrangement.by_places(places)
-        if found.in_doubt is not None and len(at := found.in_doubt.nonzero()[0]):
-            rows = [record.split(END) for record in records]
-            if any(rows[n][field.postings.reads[0].position].startswith(MARK) for n in at):
-                return None
-            segment = SmallSegment(reader.layout, rows)
-            yield from arrangement.settle(segment, np.arange(len(rows)), found, at)
-        arrangement.lift(points, found, _pair_shares(idfs))
-        return list(zip(records, points.tolist(), strict=True))
+            if found.begins:
+                is_whole = arrangement.is_whole(found.places, found.joined)
+                points *= WHOLE_FIELD if is_whole else AT_START
+            hits.append((record, points * found.together(shares) if shares else points))
+        return hits
 
 
 def _pair_shares(idfs: Sequence[float], of_many: bool = False) -> list[float]:
