@@ -13,17 +13,19 @@ from typing import Any
 
 from ..storage.batching import batches
 from ..storage.encoding import END, PAST, SEP, TOP, Range
-from ..storage.server import Command, Script
+from ..storage.packing import number_bytes
+from ..storage.server import Command, Raw, Script
 from ..storage.steps import Steps
 from .arrays import packed, unpacked
 from .cache import cache
 from .changes import MAX_IDLE_READS, Changes, time_of
 from .reader import Partition, Reader, Stale
-from .records import MARK
+from .records import MARK, large_field
 from .structures import COUNTED_PREFIXES, AccessPath, Cell, Cells, Terms
 
 FETCH = Script(__package__, "fetch", raw=True)
 MAX_ARGUMENTS = 3500  # Of one call, and so a few milliseconds of Redis's time.
+CALL_BYTES = 1_000_000  # Of large slots.
 MAX_RANGES = 1000  # Of one operation.
 SPELLING_COST = 200  # As so many arguments, since it probes for each letter.
 FIRST_CHANGES = 200  # So many changed rows come with a first call. One thread fetches any more.
@@ -32,6 +34,7 @@ LEAST_ROOM = 1_000_000  # For changed rows, so that a query's arrays outlast it 
 _FOR_ARRAYS = "source", "listing", "branch", "spell", "few", "walk", "list"
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 Receive = Callable[[Any], object]
+Convert = Callable[[Sequence[bytes | None]], Sequence[Any]]
 
 
 def access_arguments(access: AccessPath) -> list[str]:
@@ -59,7 +62,7 @@ class Snapshot:
         self._changed: set[int] = set()  # Since it was pinned.
         self._outdated: set[int] = set()  # Those of them whose records have not been read since.
         self._records: dict[int, str | None] = {}
-        self._values: dict[tuple[Cell, int], dict[int, str]] = {}
+        self._values: dict[tuple[Cell, Hashable], dict[int, Any]] = {}
 
     @property
     def _key(self) -> tuple[Hashable, Hashable]:
@@ -243,6 +246,25 @@ class Snapshot:
             some, missing = missing[: len(values)], missing[len(values) :]
             self._has_fetched(some)
             read.update(zip(some, values, strict=True))
+        return [read[number] for number in numbers]
+
+    def converted(
+        self, cell: Cell, numbers: Sequence[int], length: int, convert: Convert
+    ) -> Steps[list[Any]]:
+        """Return what a function makes of a large cell of some rows, and keep only that.
+
+        It gets many at once, each of about this length, or None for a row that has no such slot.
+        """
+        read, position = self._values.setdefault((cell, convert), {}), self.reader.position(cell)
+        missing = [number for number in numbers if number not in read]
+        for some in batches(missing, min(CALL_BYTES // length + 1, MAX_RANGES)):
+            # Not through Lua, which would copy and hash every byte.
+            fields = [large_field(position, number_bytes(number)) for number in some]
+            (slots,) = yield from self.call(Raw(("HMGET", f"{self.partition.key}:large", *fields)))
+            self._has_fetched(some)
+            if not (self.has_conflict or all(slots)):  # A key is damaged.
+                raise Stale
+            read.update(zip(some, convert(slots), strict=True))
         return [read[number] for number in numbers]
 
     def members(
