@@ -35,8 +35,13 @@ def page(
     start: int,
     stop: int | None,
     ids_suffice: bool = False,
+    in_sequence: bool = False,
 ) -> Steps[list[Hit]]:
-    """Each hit has these scores, and then any other that the order has."""
+    """Each hit has these scores, and then any other that the order has.
+
+    An approximate score's page is sorted, unless it must be ``in_sequence``, and so be the start
+    of any longer page.
+    """
     if plan.is_empty or start == stop:
         return []
     order, hits = plan.order, None
@@ -54,6 +59,10 @@ def page(
             return found
     scores = with_order_scores(scores, order)
     reader.slots += tuple([by.position for by, *_ in order if type(by) is Cell])
+    first = order[0].by if order and not order[0].descending else None
+    if isinstance(first, Score) and first.is_approximate and (start or stop):
+        found = yield from collect(reader, plan, first.collector(order, scores, start, stop))
+        return found if in_sequence else sort(found, order, scores)
     top = stop if stop and stop <= MAX_TOP else None
     only = plan.others[0] if len(plan.others) == 1 else None
     if top and order and len(scores) == 1 and order[0].by is scores[0]:

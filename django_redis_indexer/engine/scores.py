@@ -1,13 +1,14 @@
 """Scores, which give a number to each of some rows, and the order of a query's rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 from ..storage.encoding import END, NULL
 from ..storage.steps import Steps
 from .arrays import Array
-from .filters import Filter
+from .filters import Filter, Wrapper
 from .layout import Layout
 from .reader import Reader
 from .segments import LargeSegment, Segment, SmallSegment
@@ -25,6 +26,8 @@ class Score:
     filter: Filter  # The rows that have it.
     cells: Sequence[Cell] = ()  # Those that keys() reads.
     has_statistics = False
+    is_approximate = False  # Its collector() may give a row a little later than its score would.
+    premises: Sequence["Premise"] = ()  # If it has any, given() must come before its use.
     recipe: tuple[Any, ...]  # The arguments of Schema.nearest() that made it, for a pickle.
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -67,6 +70,28 @@ class Score:
         yield from ()
         return None
 
+    def collector(
+        self, order: "Order", scores: Sequence["Score"], start: int, stop: int | None
+    ) -> Any:
+        """Return the Collector of a page that rises by this score, if it ``is_approximate``.
+
+        All pages must be slices of one sequence, which depends on nothing but the matches.
+        """
+        raise NotImplementedError
+
+    def careful(self) -> Self:
+        """Return this score with an approximation that as good as never errs."""
+        return self
+
+    def may_be_within(self, segment: Segment, rows: Array, most: float) -> Steps[Array]:
+        """Leave out some rows whose score is over ``most``, if that is cheap."""
+        yield from ()
+        return rows
+
+    def given(self, found: Sequence[Mapping[str, float]]) -> "Score":
+        """Return the score to use, now that the rows of each premise are known by their ids."""
+        raise NotImplementedError
+
     def over(self, layout: Layout) -> Self:
         """Return this score without what a generation lacks, if it can do without that."""
         return self
@@ -86,6 +111,21 @@ class Score:
     def present(self, number: float) -> Any:
         """Turn it into the value of the attribute."""
         return number
+
+
+class Premise(NamedTuple):
+    """The first rows by another score, among those that pass a query's other filters and these."""
+
+    score: Score
+    filters: Sequence[Filter]
+    rows: int
+
+
+@dataclass(slots=True, eq=False)
+class OfScore(Wrapper):
+    """Its child is the filter of the rows that have a score. It changes when the score does."""
+
+    score: Score
 
 
 class SortKey(NamedTuple):

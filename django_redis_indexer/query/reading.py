@@ -22,6 +22,7 @@ from ..sync.generations import LiveGeneration
 from ..sync.handle import IndexHandle
 from .fallback import OnlySQL, allow_fallback
 from .fitting import Incomplete, fitted
+from .rewriting import with_premises_from_redis
 from .spec import Spec
 
 T = TypeVar("T")
@@ -70,6 +71,8 @@ def read(
 
     A read ``needs_redis`` if SQL cannot take its place, as it does anyway with a word lookup.
     """
+    if spec.schema.has_premises:
+        from_redis = partial(with_premises_from_redis, from_redis)
     if not handle.is_sought:
         yield partial(freshness.prepare, handle)
     own = (yield partial(_for_session, handle)) if sessions.must_ask(handle) else handle

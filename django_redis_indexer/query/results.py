@@ -33,6 +33,7 @@ from .evaluation import Evaluation, T
 from .fallback import OnlySQL, writing
 from .marks import Condition
 from .reading import FromRedis, LiveReader, resolved
+from .rewriting import has_premises
 from .sifting import Sieve, id_of, sift
 from .spec import Spec, group_cell
 from .sql.keysets import PlaceInList, key_in
@@ -240,6 +241,8 @@ class Results(Evaluation):
         if not (is_search or (order and _is_sorted_apart(self.schema, order[0], self.alias))):
             raise OnlySQL
         spec = indexed_part(self.schema, query, self.alias)
+        if has_premises(spec):  # Their rows must pass every filter.
+            raise OnlySQL
         self.checks_in_sql = MAX_REJECTED if is_search else 1
         return spec
 
@@ -260,7 +263,10 @@ class Results(Evaluation):
             raise OnlySQL
         if reader.is_behind:  # The records have been replaced.
             hits = sort(hits, plan.order, with_order_scores(spec.scores, plan.order))
-        return (hits[::-1] if is_reversed else hits)[spec.start : wanted]
+        hits = (hits[::-1] if is_reversed else hits)[spec.start : wanted]
+        if not is_reversed and any(score.is_approximate for score in spec.scores):
+            return sort(hits, plan.order, with_order_scores(spec.scores, plan.order))
+        return hits
 
     def _passing(self, hits: Sequence[Hit]) -> list[Hit]:
         """Have the database test some rows by the query's filters."""

@@ -4,12 +4,13 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
-from ..engine.arrays import Array, Rows, among, numbers_of
-from ..engine.filters import VALUES, Filter, Wrapper
+from ..engine.arrays import Array, Rows, among, marked, narrowed, numbers_of
+from ..engine.filters import VALUES, Filter
 from ..engine.layout import Layout
 from ..engine.matching import statistics_of
-from ..engine.scores import Score
+from ..engine.scores import OfScore, Score
 from ..engine.segments import LargeSegment, Segment
 from ..schema.filters import DeferredPredicate
 from ..storage.steps import Steps, run
@@ -30,17 +31,20 @@ COMPARISONS: dict[str, Callable[..., Array]] = {
 
 
 @dataclass(slots=True, eq=False)
-class ScoreTest(Wrapper):
-    """Its child is the filter of the rows that have the score."""
-
-    score: Score
+class ScoreTest(OfScore):
     statistics: Sequence[int]
     passes: Callable[[Array], Array]
+    most: float | None  # No greater score passes.
 
     def mask(self, segment: Segment, rows: Rows) -> Steps[Array]:
         def test(some: Rows) -> Steps[Array]:
-            keys = yield from self.score.keys(segment, numbers_of(some), self.statistics)
-            return self.passes(keys)
+            every = left = numbers_of(some)
+            if self.most is not None:
+                left = yield from self.score.may_be_within(segment, every, self.most)
+            if len(left):
+                keys = yield from self.score.keys(segment, left, self.statistics)
+                left = narrowed(left, self.passes(keys))
+            return marked(every.searchsorted(left), len(every))
 
         return (yield from among(rows, (yield from self.child.mask(segment, rows)), test))
 
@@ -51,17 +55,18 @@ class ScoreTest(Wrapper):
         return VALUES
 
 
-def score_filter(score: Score, lookup: str, value: object, alias: str) -> Filter:
+def score_filter(score: Score, lookup: str, value: Any, alias: str) -> Filter:
     """A filter runs before a query has its statistics, so this one first reads its own."""
 
     def from_redis(reader: LiveReader, spec: Spec) -> Steps[Filter]:
         (live,) = spec.scores
+        most = None if lookup in ("gt", "gte") else value[1] if lookup == "range" else value
         statistics = yield from statistics_of(reader, live)
-        return ScoreTest(live.filter, live, statistics, partial(_passes, lookup, value))
+        return ScoreTest(live.filter, live, statistics, partial(_passes, lookup, value), most)
 
     def resolve() -> Filter:
         handle = handle_of(score.schema, primary_of(score.schema, alias))
-        spec = Spec(score.schema, (score.filter,), scores=(score,))
+        spec = Spec(score.schema, () if score.premises else (score.filter,), scores=(score,))
         return run(read(handle, spec, from_redis, is_unsure(handle)))
 
     return DeferredPredicate(resolve)

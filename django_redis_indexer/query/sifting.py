@@ -42,7 +42,7 @@ def sift(
     rejected, kept_by = 0, group.position if group else 0
     reader.slots += (kept_by,)
     while True:
-        hits = yield from page(reader, plan, scores, 0, size)
+        hits = yield from page(reader, plan, scores, 0, size, in_sequence=True)
         new = [h for h in hits if id_of(h) not in seen and _cell(h, kept_by) not in kept]
         seen.update(map(id_of, new))
         rejected += len(new)

@@ -41,6 +41,7 @@ class Index:
     """A declaration. Each model that has it binds a copy of its own."""
 
     methods: tuple[str, ...] = ()  # Those of the QuerySet that it makes useful.
+    codec: Codec | None = None  # Set if it reads its field's value in its own way.
 
     def __init__(self, field: str, source: ValueSource | None = None, **options: Any) -> None:
         if not isinstance(field, str):
@@ -69,7 +70,7 @@ class Index:
         raise NotImplementedError
 
     def column(self, schema: "Schema", path: str, kinds: Sequence[str] = ()) -> Column:
-        column = schema.column(path)
+        column = schema.column(path, self.codec)
         kind = "array" if column.is_array else column.codec.kind
         if kind not in kinds and (kinds or kind in _ONLY_FOR):
             text = f"{self!r} cannot use {path!r}, which holds {kind} values."
@@ -125,6 +126,7 @@ class Schema(Layout):
     absent: frozenset[Cell | Structure] = frozenset()
     # Those among them that it has, but with no value for some row that has one in the database.
     incomplete: frozenset[Cell] = frozenset()
+    has_premises = False  # Whether a score of its rows may have some: see Score.premises.
 
     def __init__(
         self,
@@ -160,7 +162,9 @@ class Schema(Layout):
         self.unreadable = self.cell("unreadable:names", lambda values: "")
         self.sorted_set("unreadable", self.unreadable_in, self.unreadable)
         built_in = {structure.name for structure in self.structures}
-        self.indexes = [copy(index) for index in indexes if self._can_encode(index.field)]
+        self.indexes = [
+            copy(index) for index in indexes if index.codec or self._can_encode(index.field)
+        ]
         self.owners: dict[str, Index] = {}
         for index in () if problems else self.indexes:
             with _noting(problems):
@@ -194,10 +198,10 @@ class Schema(Layout):
 
     # What indexes call as they bind. Asking twice for one name gives the same object.
 
-    def column(self, path: str) -> Column:
+    def column(self, path: str, whole: Codec | None = None) -> Column:
         path = canonical_path(self.model, path)
         if path not in self.columns:
-            self.columns[path] = resolve_column(self, path)
+            self.columns[path] = resolve_column(self, path, whole)
         return self.columns[path]
 
     def mapped_cell(
@@ -249,9 +253,10 @@ class Schema(Layout):
         """Let ``nearest(<the index's field>, value)`` sort rows by the index's own score."""
         self.distances[index.field] = index
 
-    def nearest(self, name: str, value: Any, attribute: str) -> Score:
+    def nearest(self, name: str, value: Any, attribute: str, exact: bool = False) -> Score:
         score = self.distances[name].nearest(value)
-        score.name, score.schema, score.recipe = attribute, self, (name, value, attribute)
+        score.name, score.schema, score.recipe = attribute, self, (name, value, attribute, exact)
+        score.is_approximate &= not exact
         return score
 
     def _require_free(self, index: Index) -> None:
@@ -341,12 +346,14 @@ class Schema(Layout):
     def _stored(self, store: Sequence[str]) -> list[Stored]:
         paths = {f: canonical_path(self.model, f.name) for f in self.model._meta.concrete_fields}
         wanted = {canonical_path(self.model, name): name for name in store}
+        opaque = {path for path, column in self.columns.items() if column.is_opaque}
+        paths = {field: path for field, path in paths.items() if path not in opaque}
         stored = [
             Stored(field, path, codec, path in wanted)
             for field, path in paths.items()
             if (path in wanted or path in self.columns) and (codec := codec_for(field))
         ]
-        for path in wanted.keys() - {item.path for item in stored} - {"pk"}:
+        for path in wanted.keys() - {item.path for item in stored} - {"pk", *opaque}:
             raise InvalidDeclaration(
                 "E006",
                 f"store names {wanted[path]!r}, which Redis cannot hold.",

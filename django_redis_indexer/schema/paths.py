@@ -58,6 +58,7 @@ class Column:
     behind: tuple[Any, ...] = ()  # The fields that its type and its collation may come from.
     declared: Difference | None = None  # How they say that the database compares it.
     in_python: bool = False  # It is the value of ``compute=``.
+    is_opaque: bool = False  # Only its index can read it. No lookup compares it, nor is it stored.
 
     @property
     def kind(self) -> str:
@@ -183,7 +184,8 @@ def has_gaps(field: Any) -> bool:
     return not field.is_relation and value_field(field).get_internal_type() in kinds
 
 
-def resolve_column(schema: Any, path: str) -> Column:
+def resolve_column(schema: Any, path: str, whole: Codec | None = None) -> Column:
+    """``whole`` is the codec of an index that reads the value in its own way, whatever its type."""
     model = schema.model
     fields, transforms = split_path(model, path)
     try:
@@ -205,6 +207,8 @@ def resolve_column(schema: Any, path: str) -> Column:
     many = [n for n, step in enumerate(fields, 1) if step.many_to_many or step.one_to_many]
     group = "__".join(step.name for step in fields[: many[0]]) if many else None
     field = value_field(expression.output_field)
+    if whole:
+        return Column(path, field, whole, None, group, zoned=False, is_opaque=True)
     behind = tuple(fields_behind(expression))
     differences = filter(None, (declared_difference(each, model) for each in behind))
     declared = max(differences, key=lambda each: (each.in_values, each.in_equality), default=None)

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from heapq import nlargest
+from heapq import nlargest, nsmallest
 from itertools import compress, groupby
-from operator import sub
+from operator import itemgetter, sub
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from django.db import connections
@@ -15,17 +15,18 @@ from ...db import journal, state
 from ...db.connections import Connection, Run, borrowed, execute_logged, in_test_case
 from ...db.rows import Keys, Select, indexed_rows
 from ...engine.difference import finish
-from ...engine.filters import And, Filter, cells_in
+from ...engine.filters import And, Between, Filter, Not, cells_in
 from ...engine.matching import Collector, Matches, Statistics, added_up, collect, matches_in
+from ...engine.paging import page
 from ...engine.planner import Plan
 from ...engine.reader import Lost, Stale
-from ...engine.scores import Score
+from ...engine.scores import Premise, Score, SortKey
 from ...engine.segments import Segment, SmallSegment
 from ...engine.structures import Cell, Cells
 from ...exceptions import IndexUnavailable
 from ...schema.binding import Schema
 from ...storage.batching import batches
-from ...storage.encoding import END, encode_text
+from ...storage.encoding import END, encode_text, equal_to
 from ...storage.server import RedisFailure
 from ...storage.steps import Steps, run
 from ...sync import health, live
@@ -34,10 +35,12 @@ from ...sync.catchup import BATCH, Behind, CatchUp, Unapplied
 from ...sync.generations import LiveGeneration
 from ...sync.handle import IndexHandle, handle_of
 from ...sync.replicas import primary_of
-from ..behind import current_rows
+from ..behind import MAX_CHECKED, current_rows
 from ..fallback import allow_fallback
 from ..fitting import parts_of, require, with_live_scores
 from ..reading import ATTEMPTS, LiveReader, needs_index, read, refuses_writes, resolved
+from ..rewriting import Rewriter, has_premises
+from ..sifting import id_of
 from ..spec import Spec
 
 T = TypeVar("T")
@@ -128,17 +131,29 @@ class KeyList:
         rules: LookupRules,
         required: Sequence[Filter],
         by: Score | Cell | None = None,
+        first: int | None = None,
+        passing: Callable[[], QuerySet[Any]] | None = None,
     ) -> None:
         """``narrowed`` gives rows that include every match, and ``by`` what is wanted of each.
 
         SQL cannot test the ``required`` filters of the spec. The others only narrow the list.
+        With ``first``, only so many rows are needed: those with the least scores. ``passing`` gives
+        the rows that pass the query's filters, if the spec lacks some of those.
         """
-        self.schema, self.narrowed, self.rules, self.by = spec.schema, narrowed, rules, by
+        self.schema, self.narrowed, self.rules, self.first = spec.schema, narrowed, rules, first
         self.handle: IndexHandle = handle_of(spec.schema, alias)
         self.connection: Connection = connections[alias]
-        self.ids = _Ids(by, spec.schema.id_cell)
         self.spec, self.required = resolved(spec), [each in required for each in spec.filters]
         self.failure: object = "" if rules.use_redis else self.handle.failure
+        if has_premises(self.spec):
+            rewriter = Rewriter(partial(self._premise, passing))
+            self.spec = run(rewriter.spec(self.spec))
+            by = rewriter.score(by) if isinstance(by, Score) else by
+        if passing and isinstance(by, Score) and by.is_approximate and not rules.checked:
+            # Listing the rows that pass costs far less than this score does for those that fail.
+            filters = *self.spec.filters, self._among_rows(passing())
+            self.spec, self.required = self.spec._replace(filters=filters), [*self.required, False]
+        self.ids = _Ids(by, spec.schema.id_cell)
         self.limit: int | None = MAX_EVALUATED
         self.has_spare_rows = False  # Whether some may fail a filter that is not required.
         self.related: dict[tuple[str, Filter], set[tuple[Any, ...]]] = {}  # From related_keys().
@@ -147,6 +162,29 @@ class KeyList:
         if rules.locked:
             self._test_locked(rules.locked)
         self.found = self.every  # Or only the best of them.
+
+    def _premise(
+        self,
+        passing: Callable[[], QuerySet[Any]] | None,
+        premise: Premise,
+        others: Sequence[Filter],
+    ) -> Steps[Found]:
+        yield from ()
+        score, own, count = premise
+        filters = [*others, *own, score.filter]
+        filters += [self._among_rows(passing())] if passing else []
+        spec = Spec(self.schema, tuple(filters), scores=(score,))
+        rules = self.rules._replace(locked=None)
+        keys = KeyList(spec, self.handle.alias, self.narrowed, rules, own, score, count)
+        self.rules = self.rules._replace(use_redis=rules.use_redis and not keys.failure)
+        self.failure = keys.failure
+        return dict(nsmallest(count, keys.found.items(), key=itemgetter(1, 0)))
+
+    def _among_rows(self, rows: QuerySet[Any]) -> Filter:
+        return self._among(Keys(self.schema, rows, self.connection).ids(self.connection))
+
+    def _among(self, ids: Sequence[str]) -> Filter:
+        return Between(self.schema.id_cell, [equal_to(row_id) for row_id in sorted(set(ids))])
 
     def is_current(self, among: Sequence[str] | None) -> bool:
         """Tell whether the same rows match now, of all rows or of some."""
@@ -190,11 +228,11 @@ class KeyList:
         self.related[path, test] = set(keys)
         return keys
 
-    def keep_best(self, count: int) -> None:
-        """Drop the rows that score below the first ``count``, which SQL would have to sort."""
+    def keep_best(self, count: int, descending: bool) -> None:
+        """Drop the rows that come after the first ``count``, which SQL would have to sort."""
         if not self.has_spare_rows:
-            least = min(nlargest(count, self.found.values()), default=0)
-            self.found = {row_id: score for row_id, score in self.found.items() if score >= least}
+            best = set((nlargest if descending else nsmallest)(count, self.found.values()))
+            self.found = {row_id: score for row_id, score in self.found.items() if score in best}
 
     @property
     def _is_plain_read(self) -> bool:
@@ -296,12 +334,30 @@ class KeyList:
             ]
             old = self._statistics(score, [each.split(END) for each in reader.checked(held)])
             self.ids.correction = old, self._statistics(score, current)
-        found = yield from collect(reader, Plan(spec.schema, filters), self.ids)
+        if (
+            self.first
+            and self.ids.scores[0].is_approximate
+            and len(filters) == len(self.spec.filters)
+        ):
+            found = yield from self._first(reader, spec.schema, filters, changed)
+        else:
+            found = yield from collect(reader, Plan(spec.schema, filters), self.ids)
         for row_id in changed:
             found.pop(row_id, None)
         if spec.schema.absent or reader.is_behind:  # Redis has only narrowed them down.
             found, current = {}, [*current, *self._load([*found], reader, may_lag)]
         return found | self._found_in(self._matching(current))
+
+    def _first(
+        self, reader: LiveReader, schema: Schema, filters: Sequence[Filter], changed: Sequence[str]
+    ) -> Steps[Found]:
+        """Spare a costly score most rows. SQL sorts these again, so a late one would be lost."""
+        assert self.first
+        score, count = self.ids.scores[0].careful(), self.first + MAX_CHECKED * reader.is_behind
+        plan = Plan(schema, [*filters, *[Not(self._among(changed))] * bool(changed)])
+        self.ids.use(dict.fromkeys(self.ids.scores, ()))
+        hits = yield from page(reader, plan.sort((SortKey(score),)), [score], 0, count)
+        return {id_of(hit): hit[1] for hit in hits}
 
     def _fitted(self, readable: Schema) -> Spec:
         """Leave out the filters that the live generation has no index for."""

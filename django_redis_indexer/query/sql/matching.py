@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from django.core.exceptions import EmptyResultSet
-from django.db.models import BooleanField, FloatField, Q
+from django.db.models import BooleanField, FloatField, Q, QuerySet
 
 from ...db.rows import database_value, indexed_rows
 from ...engine.filters import NOTHING, Filter
@@ -57,11 +57,15 @@ def _listed(
     required = [*extra, *(mark.filter for mark in notes if needs_keys(mark))]
     spec = Spec(schema, (*filters, *extra), scores=tuple(scores))
     rows = partial(queries.narrowed, query, _narrows) if own else partial(indexed_rows, schema)
-    lists[by] = KeyList(spec, alias, rows, rules, required, by)
+    stop, descending = _best_wanted(query, by) if whole and not extra else (None, False)
+    # A checked list is compared with a later one, so it needs every row.
+    first = None if descending or rules.checked else stop
+    passing = partial(_passing, query) if own and not whole else None
+    lists[by] = KeyList(spec, alias, rows, rules, required, by, first, passing)
     if statement and rules.checked:
         statement.lists.append(lists[by])
-    if isinstance(by, Score) and whole and not extra and (stop := _best_wanted(query, by)):
-        lists[by].keep_best(stop)
+    if stop:
+        lists[by].keep_best(stop, descending)
     return lists[by]
 
 
@@ -83,14 +87,33 @@ def _narrows(clause: Clause) -> bool:
     )
 
 
-def _best_wanted(query: Any, score: Score) -> int | None:
-    """Return how many rows are wanted, if they are those with the highest score."""
+def _passing(query: Any) -> QuerySet[Any]:
+    """Return the rows that pass each filter which needs no index and no outer query."""
+
+    def stands_alone(part: Any) -> bool:
+        lookups = (each for each in where_tree.lookups_in(part) if hasattr(each, "flatten"))
+        inner = (each for lookup in lookups for each in lookup.flatten())
+        clause = where_tree.clause_of(query, part)
+        values = (getattr(leaf, "value", leaf) for leaf in leaves(clause))
+        return not (
+            lists_keys(clause)
+            or any(type(value) is Unreadable and value.outer for value in values)
+            or any(isinstance(each, _FromIndex) for each in inner)
+        )
+
+    keys = queries.keys_only(query, list(filter(stands_alone, where_tree.parts_of(query.where))))
+    keys.subquery = False
+    return QuerySet(query.model, keys)
+
+
+def _best_wanted(query: Any, score: Score | Cell | None) -> tuple[int | None, bool]:
+    """Return how many rows are wanted if they are the first by a score, and if it descends."""
     outline = queries.outline(query)
     first = outline.order_by[0] if outline.order_by and not outline.reverse else None
     by = getattr(first, "expression", None)
     by = outline.annotations.get(getattr(by, "name", ""), by)
-    best_first = getattr(by, "score", None) is score and getattr(first, "descending", False)
-    return outline.stop if best_first else None
+    is_first = isinstance(score, Score) and getattr(by, "score", None) is score
+    return outline.stop if is_first else None, getattr(first, "descending", False)
 
 
 class Matching(_FromIndex):
