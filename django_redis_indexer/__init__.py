@@ -8,6 +8,7 @@ from .indexes.interval import IntervalIndex
 from .indexes.lex import LexIndex
 from .indexes.score import ScoreIndex
 from .indexes.set import SetIndex
+from .indexes.vector.index import VectorIndex
 from .indexes.words.autocomplete import AutocompleteIndex
 from .indexes.words.index import WordIndex
 from .manager import RedisManager
@@ -31,6 +32,7 @@ __all__ = [
     "RedisQuerySet",
     "ScoreIndex",
     "SetIndex",
+    "VectorIndex",
     "WordIndex",
     "deferred_sync",
     "highlight",

@@ -32,6 +32,7 @@ def search_across(
     match: Literal["all", "most"] = "all",
     fields: Iterable[str] | None = None,
     boost: str | None = None,
+    near: Mapping[str, Any] | None = None,
     weights: Mapping[type[Model], float] | None = None,
 ) -> "Hits":
     """Search several models at once. Each hit is an instance with ``search_rank``, best first."""
@@ -50,6 +51,7 @@ def search_across(
         has_boost = _has(rows._redis_schema, boost) or not any(_has(s, boost) for s in schemas)
         options = {"fuzzy": fuzzy, "prefix": prefix, "match": match, "fields": own_fields}
         options["boost"] = boost if has_boost else None
+        options["near"] = _near_of(rows._redis_schema, schemas, near)
         weight = next((weights[cls] for cls in rows.model.__mro__ if cls in weights), 1)
         if own_fields != []:
             parts.append(_Part(rows, text, options, weight))
@@ -73,6 +75,14 @@ def _has(schema: Schema, name: object) -> bool:
     return isinstance(name, str) and bool(
         name in schema.computed or split_path(schema.model, name)[0]
     )
+
+
+def _near_of(schema: Schema, schemas: Sequence[Schema], near: Mapping[str, Any] | None) -> Any:
+    """A model is searched by its words alone if only the others have an index of the vectors."""
+    if not isinstance(near, Mapping):
+        return near
+    elsewhere = {name for each in schemas for name in each.distances} - schema.distances.keys()
+    return {name: vector for name, vector in near.items() if name not in elsewhere}
 
 
 def _fields_of_each(schemas: Sequence[Schema], fields: Iterable[str] | None) -> list[Any]:
@@ -202,8 +212,9 @@ class Hits:
     def _read(self) -> Steps[list[Model]]:
         """Each model gives its best hits, and instances are made only of those on the page."""
         matches = [part.matches() for part in self._parts]
-        searches: list[Any] = [rows._redis_score(Search.name) for rows in matches]
-        yield from share_scale(matches, searches, [part.weight for part in self._parts])
+        scores: list[Any] = [rows._redis_score(Search.name) for rows in matches]
+        unsearched = [part.rows for part in self._parts]
+        yield from share_scale(unsearched, scores, [part.weight for part in self._parts])
         best = [_Best(rows[: self._stop]) for rows in matches]
         ranks = yield from gather([each.ranks() for each in best])
         # Stable, so ties go by the order of the models, and then by each model's own.

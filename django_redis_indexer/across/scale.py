@@ -2,24 +2,31 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 from django.db.models import Model, QuerySet
 
 from ..engine.matching import statistics_of
 from ..engine.reader import Reader
+from ..indexes.vector.distance import Distance
+from ..indexes.vector.hybrid import NEAREST, Hybrid, SharedNearness, span_of, worth_of_words
 from ..indexes.words.ranking import Search, SharedScale
 from ..indexes.words.wording import Origin
 from ..query.evaluation import Evaluation
 from ..query.queryset import RedisQuerySet, every_indexed_row
 from ..query.spec import Spec
 from ..query.sql.in_python import statistics_beside_sql
-from ..storage.steps import Steps, gather
+from ..storage.steps import Steps, blocking, gather
 
 
 def share_scale(
-    querysets: Sequence[RedisQuerySet[Model]], searches: Sequence[Search], factors: Sequence[float]
+    querysets: Sequence[RedisQuerySet[Model]],
+    scores: Sequence[Search | Hybrid],
+    factors: Sequence[float],
 ) -> Steps[None]:
-    """Each QuerySet has one of the searches, whose ranks are multiplied by one of the factors."""
+    """Each QuerySet is to have one of the scores, which is multiplied by one of the factors."""
+    searches = [each.words if isinstance(each, Hybrid) else each for each in scores]
+    hybrids = [pair for pair in zip(querysets, scores, strict=True) if isinstance(pair[1], Hybrid)]
     found = yield from gather(list(map(_statistics, querysets, searches)))
     # An index that is searched twice counts once, unless managers show other parts of it.
     counted = {
@@ -32,13 +39,37 @@ def share_scale(
             counts = dict(zip(search.wording.origins, search.rows_having(statistics), strict=True))
             for origin, (typed, guessed) in counts.items():
                 having[origin] = having[origin][0] + typed, having[origin][1] + guessed
-    is_loose, step = any(search.is_loose for search in searches), 0.0
+    is_loose, step = not hybrids and any(search.is_loose for search in searches), 0.0
     scales = [SharedScale(rows, having, factor) for factor in factors]
     for search, statistics, scale in zip(searches, found, scales, strict=True) if is_loose else ():
         search.share(scale)
         step = max(step, scale.factor * search.most_points(search.weights(statistics)[1]))
     for search, scale in zip(searches, scales, strict=True):
         search.share(scale._replace(step=step))
+    if hybrids:
+        worth = max(map(worth_of_words, searches, found))
+        yield from _share_distances(hybrids, worth)
+
+
+def _share_distances(hybrids: Sequence[tuple[Any, Any]], worth: float) -> Steps[None]:
+    """How near a row counts as near is taken from the nearest rows of all the models."""
+    wanted = [(rows, each) for rows, hybrid in hybrids for each in hybrid.distances]
+    found = yield from gather([_least_distances(*pair) for pair in wanted])
+    distances, metrics = defaultdict[str, list[float]](list), dict[str, str]()
+    for (_, each), own in zip(wanted, found, strict=True):
+        name, metric = each.index.field, each.index.options["metric"]
+        if metrics.setdefault(name, metric) != metric:
+            raise ValueError(f"The models' indexes of {name!r} have different metrics.")
+        distances[name] += own
+    spans = {name: span_of(own) for name, own in distances.items()}
+    for _, hybrid in hybrids:
+        hybrid.scale = SharedNearness(worth, spans)
+
+
+def _least_distances(rows: RedisQuerySet[Model], distance: Distance) -> Steps[list[float]]:
+    nearest = rows.nearest(distance.index.field, distance.vector, to_attr="redis_distance")
+    values: Any = nearest.values_list("redis_distance", flat=True)[:NEAREST]
+    return values._redis_fetch() if rows._redis_only_adds else blocking(lambda: list(values))
 
 
 def _statistics(rows: RedisQuerySet[Model], search: Search) -> Steps[Sequence[int]]:

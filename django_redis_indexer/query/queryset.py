@@ -4,7 +4,7 @@ While its calls are simple, it only notes them beside a Spec. After any other ca
 the Query, as it would for the model's own QuerySet, and the Spec is read from that.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from copy import copy
 from functools import lru_cache, wraps
@@ -20,6 +20,8 @@ from ..db.rows import condition_of
 from ..engine.filters import NOTHING, Filter
 from ..engine.scores import Score, SortKey
 from ..exceptions import NotIndexed
+from ..indexes.vector.hybrid import Hybrid
+from ..indexes.vector.index import VectorIndex, holds_vectors
 from ..indexes.words.ranking import Search
 from ..indexes.words.suggestions import suggestion
 from ..indexes.words.wording import Options
@@ -192,10 +194,23 @@ class RedisQuerySet(Fetching[M]):
         match: Literal["all", "most"] = "all",
         fields: Iterable[str] | None = None,
         boost: str | None = None,
+        near: Mapping[str, Any] | None = None,
     ) -> Self:
-        """Keep the rows that match a search box's text, best first, each with ``search_rank``."""
+        """Keep the rows that match a search box's text, best first, each with ``search_rank``.
+
+        With ``near``, a row also matches if it is among the nearest to a vector.
+        """
         search = self._redis_search(text, Options(fuzzy, prefix, match, fields, boost))
-        return self._redis_scored(search, descending=True)
+        if not isinstance(near, Mapping | None):
+            raise TypeError(f'near is like {{"embedding": vector}}, not {near!r:.60}.')
+        distances = [self._redis_vector_distance(*each) for each in (near or {}).items()]
+        return self._redis_scored(Hybrid(search, distances) if near else search, descending=True)
+
+    def _redis_vector_distance(self, name: str, vector: Any) -> Score:
+        schema = self._redis_schema
+        if not isinstance(schema.distances.get(name), VectorIndex):
+            raise refusal(schema, self.db, _advise_vector(schema, name))
+        return schema.nearest(name, vector, "distance")
 
     def _redis_search(self, text: str, options: Options) -> Search:
         try:
@@ -216,21 +231,25 @@ class RedisQuerySet(Fetching[M]):
     ) -> str | None:
         return await arun(suggestion(self, text, fields, prefix))
 
-    def nearest(self, name: str, centre: Any, *, to_attr: str = "distance") -> Self:
-        """Keep the rows that have a place, nearest first, each with its distance."""
+    def nearest(
+        self, name: str, centre: Any, *, to_attr: str = "distance", exact: bool = False
+    ) -> Self:
+        """Keep the rows that have a place or a vector, nearest first, each with its distance."""
         self._redis_distances(name)
-        return self._redis_scored(
-            self._redis_schema.nearest(name, centre, to_attr), descending=False
-        )
+        score = self._redis_schema.nearest(name, centre, to_attr, exact)
+        return self._redis_scored(score, descending=False)
 
     def distance(self, name: str, first: Any, second: Any) -> D:
         """Return the distance between two points or instances."""
         return self._redis_distances(name).distance(first, second)  # type: ignore[no-any-return]
 
     def _redis_distances(self, name: str) -> Any:
-        if name not in self._redis_schema.distances:
-            raise refusal(self._redis_schema, self.db, advise_distance(self._redis_schema, name))
-        return self._redis_schema.distances[name]
+        schema = self._redis_schema
+        if name not in schema.distances:
+            fields = split_path(self.model, name)[0]
+            advise = _advise_vector if fields and holds_vectors(fields[-1]) else advise_distance
+            raise refusal(schema, self.db, advise(schema, name))
+        return schema.distances[name]
 
     def _redis_score(self, name: str) -> Score:
         lazy = self._redis_lazy
@@ -350,6 +369,11 @@ class RedisQuerySet(Fetching[M]):
     update, delete, create = _locking("update"), _locking("delete"), _restoring("create")
     bulk_create, bulk_update = _restoring("bulk_create"), _restoring("bulk_update")
     get_or_create, update_or_create = _restoring("get_or_create"), _restoring("update_or_create")
+
+
+def _advise_vector(schema: Schema, name: str) -> str:
+    declaration = f'VectorIndex("{name}", dimensions=...)'
+    return f"No index has the vectors of {name!r}. Add {declaration} to {schema.model._meta.label}."
 
 
 def _itself(rows: Any) -> Any:

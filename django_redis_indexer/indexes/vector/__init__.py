@@ -1,0 +1,1 @@
+"""VectorIndex: the nearest rows to an embedding, alone or beside a search's words."""

@@ -1,0 +1,134 @@
+"""The score of nearest(): a row's distance from a vector, and the least that its signs allow."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+from functools import cache, cached_property
+from math import inf, sqrt
+from typing import Any, Self
+
+import numpy as np
+
+from ...engine.arrays import Array, joined, narrowed
+from ...engine.records import LARGE
+from ...engine.scores import Order, Score
+from ...engine.segments import LargeSegment, Segment
+from ...storage.batching import batches
+from ...storage.encoding import NULL
+from ...storage.steps import Steps
+from . import cells, pgvector
+from .page import NearestPage
+from .signs import Bounds, Layers, layers_of, lengths_in
+
+# In standard errors. About one row in 400 lies beyond the first, and one in 20,000 the second.
+MARGIN, CAREFUL_MARGIN = 3.0, 4.0
+QUERY_STEPS = 2**23  # As fine as float32. Sums of products with a cell's steps stay exact.
+BATCH = 1000  # Vectors that are decoded at once.
+
+
+class Distance(Score):
+    is_approximate = True
+    margin = MARGIN
+
+    def __init__(self, index: Any, vector: Array) -> None:
+        self.index, self.vector, self.cells = index, vector, (index.cell,)
+        self.in_sql = pgvector.answers(index)
+        self.filter = index.present_in_sql if self.in_sql else index.present
+        self.counts, step = cells.rounded(vector, QUERY_STEPS)
+        # In whole numbers, since this sum may be past those that a float holds exactly.
+        whole = self.counts.astype(np.int64)
+        self.count_length = sqrt(whole @ whole)
+        self.length = self.count_length * step
+
+    def prepare(self, segment: LargeSegment) -> None:
+        if self.is_approximate:
+            segment.want_column(self.index.signs)
+
+    def keys(self, segment: Segment, rows: Array, statistics: Sequence[int]) -> Steps[Array]:
+        cell, size = self.index.cell, cells.cell_length(self.index.dimensions)
+        if isinstance(segment, LargeSegment) and size > LARGE:
+            found = yield from segment.snapshot.converted(cell, rows.tolist(), size, self._of_slots)
+            return np.array(found, float)
+        slots = _slots((yield from segment.values(cell, rows)))
+        return np.array([each for some in batches(slots, BATCH) for each in self._of_slots(some)])
+
+    def _of_slots(self, slots: Sequence[bytes | None]) -> list[float]:
+        """A row has none if it has changed meanwhile, and then the query runs again."""
+        counts, steps = self._decoded(slots)
+        lengths = np.sqrt(np.einsum("ij,ij->i", counts, counts))
+        cosines = counts @ self.counts / np.maximum(lengths * self.count_length, 1)
+        found = self.index.metric.distances(cosines.clip(-1, 1), lengths * steps, self.length)
+        return [each if slot else inf for each, slot in zip(found.tolist(), slots, strict=True)]
+
+    def _decoded(self, slots: Sequence[bytes | None]) -> cells.Vectors:
+        dimensions = self.index.dimensions
+        return cells.decode([slot or _zeros(dimensions) for slot in slots], dimensions)
+
+    # The least distances that rows may have.
+
+    def careful(self) -> Self:
+        other = object.__new__(type(self))  # copy() would go by the recipe.
+        vars(other).update(vars(self), margin=CAREFUL_MARGIN)
+        vars(other).pop("bounds", None)
+        return other
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        return Bounds(self.counts, self.margin)
+
+    def layers(self, segment: Segment, rows: Array) -> Steps[tuple[Layers, Array]]:
+        """Return some layers of signs, and the places of the rows in those."""
+        column = self.index.signs
+        packing = copy(column.packing)
+        packing.key = cache(packing.key)  # Each layer takes in the same changed rows.
+        column, depths = replace(column, packing=packing), range(packing.layers)
+        # All the layers cost so many times what one does, so fewer uses count.
+        if (yield from segment.layer(column, 0, rows[:: len(depths)])) is not None:
+            layers = []
+            for depth in depths:
+                layers.append((yield from segment.layer(column, depth, slice(0, segment.size))))
+            return layers, rows  # type: ignore[return-value]
+        slots = _slots((yield from segment.values(self.index.cell, rows)))
+        parts = [layers_of(self._decoded(some)) for some in batches(slots, BATCH)]
+        return list(map(joined, zip(*parts, strict=True))), np.arange(len(rows))
+
+    def rough_bounds(self, layers: Layers, places: Array) -> Array:
+        differences = self.bounds.differences(layers, places)
+        if self.index.metric.has_lengths:
+            return self._least(self.bounds.by_differences.take(differences), layers, places)
+        return self._least(self.bounds.by_differences, layers, places).take(differences)
+
+    def close_bounds(self, layers: Layers, places: Array) -> Array:
+        return self._least(self.bounds.weighted(layers, places), layers, places)
+
+    def _least(self, cosines: Array, layers: Layers, places: Array) -> Array:
+        metric = self.index.metric
+        lengths = lengths_in(layers[0].take(places)) if metric.has_lengths else 1
+        least: Array = metric.distances(cosines.clip(-1, 1), lengths, self.length)
+        # A length in a layer is rounded, which must not put the bound past the distance.
+        return least - 1e-6 * abs(least) - 1e-6 * self.length if metric.has_lengths else least
+
+    def may_be_within(self, segment: Segment, rows: Array, most: float) -> Steps[Array]:
+        if not self.is_approximate or not isinstance(segment, LargeSegment):
+            return rows
+        careful = self.careful()
+        layers, places = yield from careful.layers(segment, rows)
+        at = (careful.rough_bounds(layers, places) <= most).nonzero()[0]
+        return rows.take(narrowed(at, careful.close_bounds(layers, places.take(at)) <= most))
+
+    def collector(
+        self, order: Order, scores: Sequence[Score], start: int, stop: int | None
+    ) -> NearestPage:
+        return NearestPage(self, order, scores, start, stop)
+
+    def sql(self) -> Any:
+        return pgvector.distance(self.index, self.vector) if self.in_sql else None
+
+
+def _slots(values: Sequence[str]) -> list[bytes | None]:
+    return [None if value == NULL else value.encode() for value in values]
+
+
+@cache
+def _zeros(dimensions: int) -> bytes:
+    return cells.encode(np.zeros(dimensions)).encode()

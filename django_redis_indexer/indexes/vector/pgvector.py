@@ -1,0 +1,42 @@
+"""The SQL for a column of pgvector's, whose package need not be installed."""
+
+import json
+from typing import Any
+
+from django.db import connections, router
+from django.db.models import BooleanField, Case, F, Field, FloatField, Func, Q, Value, When
+
+from ...engine.arrays import Array
+
+
+def is_its(field: Field) -> bool:
+    names = {cls.__name__ for cls in type(field).__mro__ if cls.__module__.startswith("pgvector.")}
+    return not names.isdisjoint({"VectorField", "HalfVectorField"})
+
+
+def answers(index: Any) -> bool:
+    """Another database holds such a field as text."""
+    is_own = is_its(index.source.field)
+    return is_own and connections[router.db_for_write(index.model)].vendor == "postgresql"
+
+
+def _vector(expression: Any) -> Func:
+    return Func(expression, template="(%(expressions)s)::vector", output_field=Field())
+
+
+def has_vector(index: Any) -> Q:
+    column = _vector(F(index.source.path))
+    tests = [f"vector_dims(%(expressions)s) = {index.dimensions:d}"]
+    tests += ["vector_norm(%(expressions)s) > 0"] * (index.options["metric"] == "cosine")
+    template = f"COALESCE({' AND '.join(tests)}, false)"
+    return Q(Func(column, template=template, output_field=BooleanField()))
+
+
+def distance(index: Any, vector: Array) -> Case:
+    """The CASE also keeps PostgreSQL from a graph index, whose pages may be short."""
+    sides = _vector(F(index.source.path)), _vector(Value(json.dumps(vector.tolist())))
+    operator = f" {index.metric.operator} "
+    apart = Func(
+        *sides, template="(%(expressions)s)", arg_joiner=operator, output_field=FloatField()
+    )
+    return Case(When(has_vector(index), then=apart))
