@@ -261,7 +261,7 @@ class Search(Score):
         weights, idfs = self.weights(statistics)
         shares = FOR_ALL_WORDS if self.typed[1:] else FOR_ONE_WORD
         # Where most rows match, it is quicker to tally all than to look up each word's among them.
-        is_dense = self.is_any_of_many and len(rows) > max(MANY, (rows[-1] - rows[0]) // 2)
+        is_dense = self.is_any_of_many and len(rows) > MANY and 2 * len(rows) > rows[-1] - rows[0]
         every = np.arange(rows[0], rows[-1] + 1) if is_dense else rows
         tally = Tally(every, idfs, self.is_loose, FOR_MOST_WORDS if self.is_any_of_many else shares)
         for fields in weights:
