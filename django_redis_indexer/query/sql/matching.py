@@ -57,7 +57,9 @@ def _listed(
     required = [*extra, *(mark.filter for mark in notes if needs_keys(mark))]
     spec = Spec(schema, (*filters, *extra), scores=tuple(scores))
     rows = partial(queries.narrowed, query, _narrows) if own else partial(indexed_rows, schema)
-    stop, descending = _best_wanted(query, by) if whole and not extra else (None, False)
+    # A row that is left out of the list must fail the score's filter too.
+    may_cut = whole and not extra and needs_keys(by)
+    stop, descending = _best_wanted(query, by) if may_cut else (None, False)
     # A checked list is compared with a later one, so it needs every row.
     first = None if descending or rules.checked else stop
     passing = partial(_passing, query) if own and not whole else None
