@@ -8,7 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from hashlib import blake2b
 from typing import Any, Literal, NamedTuple
 
@@ -37,10 +37,13 @@ from ..schema.paths import split_path
 from ..storage.encoding import END, encode_text, has_conversion
 from .caches import uncached
 from .connections import Connection, is_about_a_value, savepoint
+from .rows import require_about_a_value
 
 Steps = tuple[Any, ...]  # The relations that lead to a column, and then its field.
 RowsOf = Callable[[type[Model], Sequence[str]], QuerySet[Any]]  # Those that have some ids.
 _AS_STORED = "redis_indexer_stored_"
+_PLAIN = {str, int, bool, float, type(None)}  # Their repr() describes them.
+_has_conversion = cache(has_conversion)
 
 
 class NotComputed(IndexUnavailable):
@@ -99,7 +102,8 @@ class _Row(NamedTuple):
         if isinstance(instance := self.instance, Exception):
             return Outcome(errors={each.name: repr(instance) for each in functions})
         # All of them first, since a function may change the instance.
-        found.values = {each.inputs: _digest(each, instance) for each in functions}
+        read = cache(partial(_values_at, instance))  # Several may read one column.
+        found.values = {each.inputs: _digest(each, instance, read) for each in functions}
         for function in functions:
             if self._reuse(function, found):
                 continue
@@ -170,7 +174,8 @@ def _instances(
             loaded = rows.prefetch_related(*(_prefetch(way, connection.alias) for way in ways))
             return [(schema.key.id_for(row.pk), row) for row in loaded]
     except Exception as error:
-        _require_about_the_row(error)
+        # A column that is missing until a migration has run must not cost the rows their values.
+        require_about_a_value(error)
         if len(ids) == 1:
             return [(ids[0], error)]
     halves = ids[: len(ids) // 2], ids[len(ids) // 2 :]
@@ -210,10 +215,9 @@ def _prefetch(way: Steps, alias: str) -> Prefetch:  # type: ignore[type-arg]
     return Prefetch(lookup, rows.order_by(*(rows.query.order_by or meta.ordering or ()), "pk"))
 
 
-def _digest(function: FunctionField, instance: Model) -> str:
-    model = instance._meta.concrete_model
-    read = [_values_at(instance, steps) for steps in _reads(function, model)]
-    return blake2b(repr([instance._meta.label, read]).encode(), digest_size=12).hexdigest()
+def _digest(function: FunctionField, instance: Model, read: Callable[[Steps], object]) -> str:
+    values = list(map(read, _reads(function, instance._meta.concrete_model)))
+    return blake2b(repr([instance._meta.label, values]).encode(), digest_size=12).hexdigest()
 
 
 def _values_at(instance: Model, steps: Steps) -> object:
@@ -222,7 +226,8 @@ def _values_at(instance: Model, steps: Steps) -> object:
         if (name := f"{_AS_STORED}{first.name}") in vars(instance):
             return described(vars(instance)[name])
         value = vars(instance).get(first.attname)
-        return described(first.value_to_string(instance) if has_conversion(first) else value)
+        value = first.value_to_string(instance) if _has_conversion(first) else value
+        return value if type(value) in _PLAIN else described(value)
     try:
         related = getattr(instance, _accessor(first))
     except ObjectDoesNotExist:

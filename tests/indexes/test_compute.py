@@ -197,6 +197,18 @@ def test_a_function_that_raises_costs_that_value_only(blog, build):
     assert_index_matches(blog.Entry)
 
 
+def test_a_column_that_awaits_its_migration_costs_no_value(blog, build, another_program):
+    build(blog.Entry)
+    rename = "ALTER TABLE scratch_author RENAME COLUMN {} TO {}".format
+    another_program(rename("visits", "hits"))
+    try:
+        blog.Author.objects.update(name="bo")
+    finally:
+        another_program(rename("hits", "visits"))
+    call_command("redis_index", "sync", "scratch", verbosity=0)
+    assert len(blog.found("bo")) == 12
+
+
 def test_no_requests_state_reaches_it(create, build, settings):
     def state(row):
         return f"{translation.get_language()} {timezone.get_current_timezone_name()}"
