@@ -24,11 +24,11 @@ def run(servers, data, options):
         }
         pages = min(size // data.step, data.limit or size)
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            yield pool.submit(in_child, settings, pages, options).result()
+            yield from pool.submit(in_child, settings, pages, options).result()
 
 
 def in_child(settings, *args):
     os.environ["DJANGO_SETTINGS_MODULE"] = f"{__name__}.settings"
     os.environ["TEST_DATABASE"], os.environ["TEST_SETTINGS"] = "postgresql", json.dumps(settings)
     django.setup()
-    return import_module(f"{__name__}.timing").run(*args)
+    return list(import_module(f"{__name__}.timing").run(*args))

@@ -19,6 +19,8 @@ from tests.third_party.wagtail_site.tables import migrate
 from . import pages
 
 BACKENDS = "default", "postgresql"
+# The backend searches this expression, but Wagtail 8.1's migrations give it no index.
+BETTER_INDEX = "CREATE INDEX ON wagtailsearch_indexentry USING gin ((title || body))"
 
 
 def results_page(backend, text):
@@ -79,19 +81,29 @@ def run(count, options):
             call_command("update_index", backend_name=name, chunk_size=2000, verbosity=0)
     with connection.cursor() as cursor:
         cursor.execute("VACUUM ANALYZE")
-    kinds, rows = kinds_of_query(texts), []
+    kinds = kinds_of_query(texts)
     gc.freeze()
-    for title, draw in kinds.items():
+    title = f"A Wagtail results page, {count:,} pages"
+    yield table(title, kinds, options)
+    with connection.cursor() as cursor:
+        cursor.execute(BETTER_INDEX)
+        cursor.execute("ANALYZE")
+    yield table(f"{title}, once PostgreSQL has an index of title || body", kinds, options)
+    call_command("redis_index", "drop", verbosity=0)
+
+
+def table(title, kinds, options):
+    rows = []
+    for kind, draw in kinds.items():
         ours, theirs, alike = race(draw, options)
         means = statistics.mean(ours), statistics.mean(theirs)
         medians = statistics.median(ours), statistics.median(theirs)
-        rows.append([title, *means, means[1] / means[0], *medians, f"{alike} of {len(ours)}"])
+        rows.append([kind, *means, means[1] / means[0], *medians, f"{alike} of {len(ours)}"])
     means = [statistics.mean(row[at] for row in rows) for at in (1, 2)]
     rows.append(["All five kinds", *means, means[1] / means[0], None, None, None])
-    call_command("redis_index", "drop", verbosity=0)
     columns = ["Query", "Redis, mean", "PostgreSQL, mean", "Times as fast"]
     return Table(
-        f"A Wagtail results page, {count:,} pages",
+        title,
         [*columns, "Redis, median", "PostgreSQL, median", "Equal counts"],
         rows,
         "In ms, for `live().public().search()`: the count and ten pages. The two split and stem "

@@ -39,7 +39,7 @@ class SearchCompiler(base.BaseSearchQueryCompiler):
         every = getattr(given.model, MANAGER).wrap(given)
         rows = matching(every, self.query, self._word_indexes(), self.is_autocomplete)
         self.is_ranked = "search_rank" in rows.query.annotations
-        if self.is_ranked and self.family.leaves_rows_out:
+        if self.is_ranked and self.family.partly_indexed:
             rows = rows.filter(**{IS_INDEXED: True})
         if self.is_ranked and not self.order_by_relevance:
             rows = rows.order_by(*self.queryset.query.order_by or ["-pk"])

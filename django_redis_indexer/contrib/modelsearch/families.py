@@ -54,8 +54,7 @@ class Family:
                 self._add_text(AUTOCOMPLETE, model, entry)
         paths = (entry.path for entry in _entries(root, modelsearch.FilterField))
         self.filters = {path: own for path in paths if (own := _filter_index(root, path))}
-        self.choosy = [model for model in self.models if _leaves_rows_out(model)]
-        self.leaves_rows_out = bool(self.choosy)
+        self.partly_indexed = [model for model in self.models if _leaves_rows_out(model)]
 
     def _add_text(self, name: str, model: Any, entry: Entry) -> None:
         self.texts.setdefault(name, {}).setdefault(model, []).append(entry)
@@ -66,17 +65,32 @@ class Family:
         labels = (x for m, own in self.labels.items() if issubclass(m, concrete) for x in own)
         return sorted({self.index_names[x] for x in labels if not fields or x.name in fields})
 
-    def indexes(self) -> Iterator[Index]:
+    def manager(self) -> RedisManager:
+        """It hides no row, since each search brings a QuerySet with its own filters."""
+        made = RedisManager(*self._indexes(), base="_base_manager", children=bool(self.children))
+        made.is_generated = True
+        return made
+
+    def _indexes(self) -> Iterator[Index]:
         weights = {name: label.boost for label, name in self.index_names.items()}
         for name, by_model in self.texts.items():
             language = None if name == AUTOCOMPLETE else self.language
             source = self._text_source(by_model)
             yield WordIndex(name, weight=weights.get(name, 1), language=language, **source)
         yield from self.filters.values()
-        if self.choosy:
-            version = " ".join(model._meta.label for model in self.choosy)
+        if self.partly_indexed:
+            version = " ".join(model._meta.label for model in self.partly_indexed)
+            reads = {
+                self._from_root(model, field.attname)
+                for model in self.partly_indexed
+                for field in model._meta.concrete_fields
+            }
             yield SetIndex(
-                IS_INDEXED, compute=self._is_indexed, version=version, output_field=BooleanField()
+                IS_INDEXED,
+                compute=self._is_indexed,
+                depends_on=sorted(reads),
+                version=version,
+                output_field=BooleanField(),
             )
 
     def _text_source(self, by_model: Mapping[Any, list[Entry]]) -> dict[str, Any]:
@@ -98,10 +112,12 @@ class Family:
         return path  # The system check reports it.
 
     def _is_indexed(self, instance: Any) -> bool:
-        if (model := type(instance)) not in self.choosy:
+        if (model := type(instance)) not in self.partly_indexed:
             return True
-        rows = model.search_fields and model.get_indexed_objects().using(instance._state.db)
-        return bool(model.search_fields and rows.filter(pk=instance.pk).exists())
+        if not model.search_fields:
+            return False
+        rows = model.get_indexed_objects().using(instance._state.db)
+        return bool(rows.filter(pk=instance.pk).exists())
 
 
 def _parent(model: Any) -> Any:
@@ -188,10 +204,7 @@ def declare(*backends: Mapping[str, Any]) -> None:
             elif model not in _families:
                 family = Family(model, language)
                 _families.update(dict.fromkeys(family.models, family))
-                options: Any = {"base": "_base_manager", "children": bool(family.children)}
-                manager = RedisManager(*family.indexes(), **options)
-                manager.is_generated = True
-                model.add_to_class(MANAGER, manager)
+                model.add_to_class(MANAGER, family.manager())
 
 
 def family_of(model: type[Model]) -> Family:

@@ -89,6 +89,11 @@ class Combination(Score):
         fuzzy = isinstance(query, classes.Fuzzy)
         return Search(self.schema, text, Options(fuzzy, self.prefix, match, self.fields))
 
+    def over(self, layout: Any) -> "Combination":
+        """During a deploy, go on without the word indexes that are yet to be built."""
+        live = [index.field for index in layout.indexes if index.field in self.fields]
+        return Combination(layout, self.query, live, self.prefix) if live else self
+
     def prepare(self, segment: LargeSegment) -> None:
         for part in self.parts:
             part.search.prepare(segment)
