@@ -327,6 +327,8 @@ class KeyList:
             spec = self._fitted(generation.overlap.readable)
         filters = [each for each in self._usable(reader.unreadable) if each in spec.filters]
         may_lag = self._is_plain_read and not has_own_writes(self.schema, self.handle.alias)
+        # If this release cannot write the index, nobody may apply a change before the rebuild.
+        may_lag = may_lag and generation.schema is not None
         current = self._load(changed, reader, may_lag)
         if changed and (score := self._counting_score()):
             held = [
@@ -344,7 +346,8 @@ class KeyList:
             found = yield from collect(reader, Plan(spec.schema, filters), self.ids)
         for row_id in changed:
             found.pop(row_id, None)
-        if spec.schema.absent or reader.is_behind:  # Redis has only narrowed them down.
+        lacks_filters = len(spec.filters) < len(self.spec.filters)
+        if lacks_filters or reader.is_behind:  # Redis has only narrowed them down.
             found, current = {}, [*current, *self._load([*found], reader, may_lag)]
         return found | self._found_in(self._matching(current))
 
