@@ -109,7 +109,7 @@ class _Row(NamedTuple):
                 continue
             if otherwise == "raise":
                 raise NotComputed(f"{self.schema.label} is computing {function.name!r}.")
-            if otherwise == "skip":
+            if otherwise == "skip" and not self._is_new(function):
                 return Outcome(is_skipped=True)
             try:
                 with savepoint(self.connection):
@@ -118,6 +118,11 @@ class _Row(NamedTuple):
                 _require_about_the_row(error)
                 found.errors[function.name] = repr(error)
         return found
+
+    def _is_new(self, function: FunctionField) -> bool:
+        """During a deploy Redis has no row's value for it, and skipping would leave no rows."""
+        at = self.schema.cells[function.inputs].position
+        return self.held is not None and not self.held[at]
 
     def _reuse(self, function: FunctionField, found: Outcome) -> bool:
         schema, held = self.schema, self.held

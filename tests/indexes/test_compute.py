@@ -209,6 +209,24 @@ def test_a_column_that_awaits_its_migration_costs_no_value(blog, build, another_
     assert len(blog.found("bo")) == 12
 
 
+@pytest.mark.parametrize("keeps_the_old", [True, False])
+def test_searches_go_on_until_a_new_function_is_built(create, build, configure, keeps_the_old):
+    def declare(*more):
+        words = WordIndex("text", compute=lambda row: "word", depends_on=[])
+        model.add_to_class("redis_objects", RedisManager(words, *more))
+
+    configure(FALLBACK=True)
+    model, old = create(model_of()), SetIndex("old", compute=str)
+    declare(old)
+    first = model.objects.create()
+    build(model)
+    declare(*[old] * keeps_the_old, SetIndex("new", compute=lambda row: "yes"))
+    second = model.objects.create()
+    found = model.redis_objects.search("word")
+    assert keys(found) == keys(found.to_queryset()) == [first.pk, second.pk]
+    assert keys(found.filter(new="yes")) == [first.pk, second.pk]
+
+
 def test_no_requests_state_reaches_it(create, build, settings):
     def state(row):
         return f"{translation.get_language()} {timezone.get_current_timezone_name()}"
