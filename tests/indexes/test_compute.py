@@ -197,7 +197,7 @@ def test_a_function_that_raises_costs_that_value_only(blog, build):
     assert_index_matches(blog.Entry)
 
 
-def test_a_column_that_awaits_its_migration_costs_no_value(blog, build, another_program):
+def test_a_column_that_awaits_its_migration_costs_no_value(blog, build, another_program, caplog):
     build(blog.Entry)
     rename = "ALTER TABLE scratch_author RENAME COLUMN {} TO {}".format
     another_program(rename("visits", "hits"))
@@ -220,11 +220,13 @@ def test_searches_go_on_until_a_new_function_is_built(create, build, configure, 
     declare(old)
     first = model.objects.create()
     build(model)
-    declare(*[old] * keeps_the_old, SetIndex("new", compute=lambda row: "yes"))
+    twice = ScoreIndex("twice", expression=2 * models.F("pk"))
+    declare(*[old] * keeps_the_old, SetIndex("new", compute=lambda row: "yes"), twice)
     second = model.objects.create()
     found = model.redis_objects.search("word")
     assert keys(found) == keys(found.to_queryset()) == [first.pk, second.pk]
     assert keys(found.filter(new="yes")) == [first.pk, second.pk]
+    assert found.filter(twice__gt=0).count() == 2
 
 
 def test_no_requests_state_reaches_it(create, build, settings):
