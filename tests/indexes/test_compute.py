@@ -206,7 +206,7 @@ def test_a_column_that_awaits_its_migration_costs_no_value(blog, build, another_
     finally:
         another_program(rename("hits", "visits"))
     call_command("redis_index", "sync", "scratch", verbosity=0)
-    assert len(blog.found("bo")) == 12
+    assert len(blog.found("bo")) == 12 and "cannot be read" not in caplog.text
 
 
 @pytest.mark.parametrize("keeps_the_old", [True, False])
