@@ -7,6 +7,9 @@ from example_project.places import views
 
 STATIC = Path(views.__file__).with_name("static")
 
+handler400 = views.bad_request
+handler500 = views.server_error
+
 urlpatterns = [
     path("", views.places, name="places"),
     path("suggest/", views.suggest, name="suggest"),

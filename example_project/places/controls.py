@@ -12,6 +12,7 @@ class Choice(NamedTuple):
     url: str
     chosen: bool = False
     count: int = 0
+    count_url: str = ""  # The list of just the places that are counted.
 
 
 def controls(form, counts):
@@ -36,7 +37,13 @@ def toggles(form, field, counts, label=str):
     """The chosen values come first, even those that the other filters leave no rows."""
     chosen = form.asked[field] or ()
     return [
-        Choice(label(value), toggled(form, field, value), value in chosen, counts.get(value, 0))
+        Choice(
+            label(value),
+            toggled(form, field, value),
+            chosen=value in chosen,
+            count=counts.get(value, 0),
+            count_url=form.link(**{field: value}),
+        )
         for value in dict.fromkeys([*chosen, *counts])
     ]
 
@@ -46,9 +53,8 @@ def bars(form, counts):
     least, most = form.asked["min"], form.asked["max"]
     for (low, high), count in counts.items():
         top = high and high - 1
-        alone = (low, top) == (least, most)
         apart = (top and least and top < least) or (low and most is not None and low > most)
-        url = form.link(min=None, max=None) if alone else form.link(min=low, max=top)
+        url = form.link(min=low, max=top)
         label = f"{low or 0:,} to {top:,}" if top else f"{low:,} or more"
         yield low, Choice(label, url, (least, most) != (None, None) and not apart, count)
 
@@ -69,7 +75,7 @@ def chips(form):
     if asked["near"]:
         yield Choice(f"Near {asked['near'].name}", form.link(near=None, km=None))
     for field, label in ("continent", str), ("country", country_name):
-        for value in dict.fromkeys(asked[field] or ()):
+        for value in asked[field] or ():
             yield Choice(label(value), toggled(form, field, value))
     for field, words in ("min", "At least"), ("max", "At most"):
         if asked[field] is not None:

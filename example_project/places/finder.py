@@ -7,6 +7,7 @@ from django.core.paginator import Paginator
 
 from django_redis_indexer import Facet
 from django_redis_indexer.text.analysis import analyze
+from example_project.places.abbreviations import plain_words, spelled_out
 from example_project.places.models import Place
 from example_project.places.timing import Timed
 
@@ -34,53 +35,68 @@ def filtered(places, form, near=None):
 
 def fields_for(q):
     """A lone word is a name. Otherwise "paris", one slip from "Pakis", would find all Pakistan."""
-    return ["name", "region"] if len(q.split()) > 1 else ["name"]
+    return ["name", "region"] if len(plain_words(q).split()) > 1 else ["name"]
 
 
 def search(places, q):
-    return places.search(q, fields=fields_for(q), fuzzy=True, prefix=True, boost="population")
+    query = spelled_out(q)
+    return places.search(query, fields=fields_for(q), fuzzy=True, prefix=True, boost="population")
 
 
-def plain(text):
-    return " ".join(analyze(text))
+def matching(places, form):
+    rows = filtered(places, form, form.asked["near"])
+    return search(rows, form.asked["q"]) if form.asked["q"] else rows
 
 
 def find(form):
-    """The data lacks most provinces and abbreviations, so "Austin, TX" is tried as "Austin" too."""
-    found = find_named(form, form.words)
-    parts = re.fullmatch(r"(.+?)(?:, *(.+)| +(\w{2,3}))", form.words)
-    if parts and not found["page"] and (shorter := find_named(form, parts[1]))["page"]:
-        return shorter | {"left_out": parts[2] or parts[3]}
-    return found
-
-
-def find_named(form, q):
     """Return a page of places, the facets' counts, a better spelling and the time of each."""
-    near, sort = form.asked["near"], form.asked["sort"]
-    rows = candidates = filtered(Timed(Place.redis_objects), form, near)
-    if q:
-        rows = search(rows, q)
+    q, near, sort = form.asked["q"], form.asked["near"], form.asked["sort"]
+    places = Timed(Place.redis_objects)
+    rows = matching(places, form)
     ordered = rows.nearest("location", near) if near else rows
     if sort or not (q or near):
         ordered = ordered.order_by(sort or "-population")
 
     counts, paginator = rows.facets(*FACETS), Paginator(ordered, PAGE_SIZE)
     # Every place is on one continent, so the total needs no query of its own.
-    chosen = set(form.asked["continent"] or counts["continent"])
+    chosen = form.asked["continent"] or counts["continent"]
     paginator.count = sum(counts["continent"].get(name, 0) for name in chosen)
     page = paginator.get_page(form.asked["page"])
-    # A spelling is offered only if it is that of the first place, and what was typed is not.
-    first = plain(f"{page[0].name} {page[0].region}") if page and page.number == 1 else ""
-    meant = first and plain(q) not in first and candidates.suggest(q, fields=fields_for(q))
+    has_best_match = q and page and page.number == 1 and not (near or sort)
     return {
         "page": page,
         "counts": counts,
-        "meant": meant and plain(meant) in first and meant,
-        "steps": rows.steps,
-        "timings": rows.timings,
+        "meant": better_spelling(places, q, page) if has_best_match else None,
+        "wider": None if page else wider_search(form),
+        "steps": places.steps,
+        "timings": places.timings,
     }
+
+
+def better_spelling(places, q, page):
+    """Correct the text by the best match alone. Among all places, "caior" is closest to Čair."""
+    if any(analyze(place.name) == analyze(q) for place in page):
+        return None
+    return places.filter(pk=page[0].pk).suggest(plain_words(q), fields=fields_for(q), prefix=True)
+
+
+def wider_search(form):
+    """Return a search to offer in place of one that found nothing. Only the visitor drops a word.
+
+    The data lacks most provinces, so "Toronto, Ontario" leads to an offer of "Toronto".
+    """
+    q = form.asked["q"] or ""
+    offers = [(form.without_filters(), "Search without the filters" if q else "See all places")]
+    if parts := re.fullmatch(r"([^,]+),.*", q) or re.fullmatch(r"(.+)\s\S+", q):
+        shorter = form.changed(q=parts[1])
+        label = f"Search for “{parts[1].strip()}” alone"
+        offers += [(shorter, label), (shorter.without_filters(), f"{label}, without the filters")]
+    for offer, label in offers:
+        if count := matching(Place.redis_objects, offer).count():
+            return {"label": label, "url": offer.link(), "count": count}
+    return None
 
 
 def suggestions(form):
     """Choosing one moves the centre, so the distance from the present one does not count."""
-    return search(filtered(Place.redis_objects, form), form.words)[:SUGGESTIONS]
+    return search(filtered(Place.redis_objects, form), form.asked["q"] or "")[:SUGGESTIONS]

@@ -1,9 +1,8 @@
-from django.http import JsonResponse
-from django.shortcuts import render
 from django.utils.deprecation import MiddlewareMixin
 
 from django_redis_indexer import IndexUnavailable
 from example_project.places.forms import PlacesForm
+from example_project.places.views import error_response
 
 OUTAGE = "Redis is not answering, or its index is not built, and SQL cannot search so many places."
 
@@ -25,7 +24,8 @@ class ExplainOutage(MiddlewareMixin):
     def process_exception(self, request, exception):
         if not isinstance(exception, IndexUnavailable):
             return None
-        if request.resolver_match.url_name == "suggest":
-            return JsonResponse({"errors": [OUTAGE]}, status=503)
-        context = {"message": OUTAGE, "hidden": PlacesForm(request.GET).parameters(q=None)}
-        return render(request, "503.html", context, status=503)
+        context = {
+            "typed": request.GET.get("q", ""),
+            "hidden": PlacesForm(request.GET).parameters(q=None),
+        }
+        return error_response(request, 503, OUTAGE, "503.html", context)

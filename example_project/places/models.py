@@ -13,6 +13,7 @@ from django_redis_indexer import (
     WordIndex,
 )
 from example_project.datasets import country_name
+from example_project.places.abbreviations import SYNONYMS
 
 
 class Place(models.Model):
@@ -31,8 +32,8 @@ class Place(models.Model):
         LexIndex("name", order="human"),
         ScoreIndex("population"),
         ScoreIndex("population", per="country"),
-        WordIndex("name", weight=3),
-        WordIndex("region"),
+        WordIndex("name", weight=3, synonyms=SYNONYMS),
+        WordIndex("region", synonyms=SYNONYMS),
         AutocompleteIndex("name", rank_by="population"),
         GeoIndex("location", lat="latitude", lon="longitude"),
         store="__all__",

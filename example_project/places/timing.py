@@ -52,6 +52,7 @@ class Timed:
     """
 
     # Several queries build on these, so the page shows each once, under a name.
+    # A filter for one row serves one query, and gets no name.
     VARIABLES = {"filter": "filtered", "search": "found"}
 
     def __init__(self, rows, code=None, parent=None):
@@ -77,7 +78,8 @@ class Timed:
             return self._run(method.title(), code, call)
         if not written:
             return self
-        if variable := self.VARIABLES.get(method):
+        variable = None if "pk" in kwargs else self.VARIABLES.get(method)
+        if variable:
             self.steps.append(f"{variable} = {self.code}{code}")
         return Timed(call(), variable or self.code + code, self)
 

@@ -2,6 +2,7 @@ from collections import Counter
 
 from django.http import JsonResponse
 from django.shortcuts import render
+from django.urls import reverse
 from django.views.decorators.cache import cache_control
 from django.views.decorators.http import require_safe
 
@@ -23,6 +24,7 @@ def places(request):
         form.add_error("page", f"The results end on page {page.number:,}, which is shown.")
     view = maps.fitted(page, form.asked["near"])
     context = {"form": form, "map": view, "pins": maps.pins(view, page)}
+    context |= {"typed": request.GET.get("q", ""), "hidden": form.without_a_box()}
     context |= found | controls(form, found["counts"])
     return render(request, "places/places.html", context, status=400 if form.errors else 200)
 
@@ -69,6 +71,21 @@ def ip_lookup(request):
         context |= {"address": address, "networks": list(found)}
         context |= {"steps": found.steps, "timings": found.timings}
     return render(request, "places/ip.html", context, status=400 if form.errors else 200)
+
+
+def bad_request(request, exception):
+    return error_response(request, 400, "The site cannot read this request.")
+
+
+def server_error(request):
+    return error_response(request, 500, "The site failed to answer. Its log says why.")
+
+
+def error_response(request, status, message, template="error.html", context=None):
+    """The suggestions get JSON. This reads no parameter, since they may be what has failed."""
+    if request.path == reverse("suggest"):
+        return JsonResponse({"errors": [message]}, status=status)
+    return render(request, template, {"message": message, **(context or {})}, status=status)
 
 
 def refuse(form):

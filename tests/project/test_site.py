@@ -1,17 +1,21 @@
 """The example site as the demo serves it, in Chromium. SQL on its database is the oracle."""
 
+import json
+import random
 import re
 import shutil
 import sqlite3
+import subprocess
 import sys
 import unicodedata
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from html import unescape
 from itertools import combinations
 from math import dist
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote, urlencode
 
 import pytest
 import redis
@@ -96,7 +100,11 @@ def browser():
     with sync_playwright() as playwright:
         # With no graphics card, Chromium would spend much of its time imitating one.
         arguments = ["--disable-gpu", "--disable-software-rasterizer"]
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=arguments)
+        yield playwright.chromium.launch(
+            executable_path=shutil.which("chromium"),
+            args=arguments,
+            ignore_default_args=["--disable-back-forward-cache"],  # Visitors have it on.
+        )
 
 
 @pytest.fixture
@@ -167,6 +175,45 @@ def boxes(locator):
     return locator.evaluate_all("all => all.map(each => each.getBoundingClientRect().toJSON())")
 
 
+def go_back(page):
+    """A page from the back/forward cache fires no load event, for which Playwright would wait."""
+    page.evaluate("history.back()")
+    wait_until(lambda: was_restored(page), "the page from the back/forward cache")
+
+
+def watch_for_restoring(page):
+    page.evaluate("addEventListener('pageshow', event => window.restored = event.persisted)")
+
+
+def was_restored(page):
+    from playwright.sync_api import Error
+
+    with suppress(Error):  # The script may run just as the page is left.
+        return page.evaluate("window.restored")
+
+
+class Listing(NamedTuple):
+    """What a page of places shows, read without a browser."""
+
+    status: int
+    text: str
+    total: int
+    places: list[tuple[str, str]]  # Each one's name and region.
+    counts: dict[str, int]  # For each link, the number of places that it promises.
+    meant: list[str]
+
+
+def listing(site, path="/", **parameters):
+    status, html = get(site.port, f"{path}?{urlencode(parameters, True)}" if parameters else path)
+    text = unescape(html)
+    total = re.search(r"<h1>\s*([\d,]+) place", text)[1]
+    places = re.findall(r'class="name">(.*?)</span> <small>(.*?)</small>', text)
+    links = re.findall(r'<a [^>]*?href="([^"]*)"(?:[^>]*|>[^<]*): ([\d,]+) places?["<]', text)
+    counts = {url: int(count.replace(",", "")) for url, count in links}
+    meant = re.findall(r"Did you mean <a .*?>(.*?)</a>", text)
+    return Listing(status, text, int(total.replace(",", "")), places, counts, meant)
+
+
 def centres(locator):
     return [(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2) for box in boxes(locator)]
 
@@ -216,7 +263,7 @@ def test_facet_range_and_page(page, expect, site):
     page.goto(site.url)
     expect(names(page)).to_have_text(site.largest("true")[:10])
     brazil = site.largest("country = 'BR'")
-    page.get_by_role("link", name=f"Brazil {len(brazil)}").click()
+    page.get_by_role("link", name=f"Only Brazil: {len(brazil)} places").click()
     expect(names(page)).to_have_text(brazil[:10])
 
     apply(page, {"From": "300000", "To": "900000"})
@@ -233,7 +280,10 @@ def test_facet_range_and_page(page, expect, site):
 @in_chromium
 def test_several_choices_with_counts_that_ignore_their_own(page, expect, site):
     def choose(label, where):
-        page.get_by_role("link", name=f"{label} {site.count(where)}", exact=True).click()
+        row = page.locator(".facets li", has_text=label)
+        expect(row.locator(".count")).to_have_text(site.count(where))
+        with page.expect_navigation():
+            row.locator(".toggle").click()
 
     page.goto(site.url + "?continent=Europe")
     choose("South America", "continent = 'South America'")
@@ -244,7 +294,9 @@ def test_several_choices_with_counts_that_ignore_their_own(page, expect, site):
     expect(names(page)).to_have_text(site.largest("country IN ('BR', 'DE')")[:10])
     choose("Europe", "country = 'DE'")
     expect(names(page)).to_have_text(site.largest("country = 'BR'")[:10])
-    expect(page.get_by_role("link", name="Germany 0")).to_have_attribute("aria-current", "true")
+    germany = page.locator(".facets li", has_text="Germany")
+    expect(germany.locator(".count")).to_have_text("0")
+    expect(germany.locator(".toggle")).to_have_attribute("aria-current", "true")
 
 
 @in_chromium
@@ -262,7 +314,7 @@ def test_the_histogram_shows_and_chooses_ranges(page, expect, site):
     expect(page.locator(".histogram [aria-current]")).to_have_count(1)
     heights = [box["height"] for box in boxes(page.locator(".histogram svg"))]
     assert heights == pytest.approx([n / max(counts) * max(heights) for n in counts], abs=2)
-    bar.click()
+    page.get_by_role("link", name="Any size").click()
     expect(page.locator(".chip")).to_have_text(["Japan"])
 
 
@@ -295,19 +347,92 @@ def test_a_mistake_keeps_the_form_and_leaves_a_way_on(page, expect, site):
 
 
 @in_chromium
-def test_back_shows_the_boxes_that_gave_the_results(page, expect, site):
-    page.goto(site.url + "?near=1&min=100000&km=200")
-    heading = page.locator("h1").inner_text()
-    apply(page, {"From": "500000", "Within km": "900"})
-    page.go_back()
-    expect(page.locator("h1")).to_have_text(heading)
-    expect(page.get_by_label("From", exact=True)).to_have_value("100000")
-    expect(page.get_by_label("Within km")).to_have_value("200")
+def test_back_shows_the_page_as_it_came(browser, site):
+    # Playwright loses track of a tab whose page came from the cache, so no other test shares it.
+    with browser.new_page() as page:
+        page.goto(site.url + "?near=1&min=100000&km=200")
+        watch_for_restoring(page)
+        page.get_by_label("Within km").fill("900")
+        page.get_by_role("combobox").fill("berlin")
+        with page.expect_navigation():
+            page.get_by_role("option").first.click()
+        go_back(page)
+        assert page.evaluate("[popup.hidden, q.value, id_km.value]") == [True, "", "200"]
 
-    # Playwright turns off the cache from which a browser brings back a page as it was left.
-    page.get_by_label("Within km").fill("900")
-    page.evaluate("dispatchEvent(new PageTransitionEvent('pageshow', {persisted: true}))")
-    expect(page.get_by_label("Within km")).to_have_value("200")
+
+@in_chromium
+def test_a_new_search_gives_what_its_suggestions_showed(page, expect, site):
+    [sao_paulo] = site.column("SELECT id FROM places_place WHERE name = 'São Paulo'")
+    page.goto(f"{site.url}?near={sao_paulo}")
+    for typed, first in ("frankfrut", "Frankfurt am Main"), ("new yrok", "New York City"):
+        page.get_by_role("combobox").fill(typed)
+        expect(suggestions(page).first).to_have_text(first)
+        shown = suggestions(page).all_inner_texts()
+        with page.expect_navigation():
+            page.keyboard.press("Enter")
+        assert names(page).all_inner_texts()[:8] == shown
+        with page.expect_navigation():
+            page.get_by_role("link", name="A to Z").click()
+
+    apply(page, {"From": "100k"})  # The same search keeps its order.
+    expect(page.locator(".orders [aria-current]")).to_have_text("A to Z")
+
+
+@in_chromium
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [("½" * 33, "66 words"), ("a " * 40, "at most 60")],
+    ids=["words", "characters"],
+)
+def test_a_search_that_is_too_long_is_refused_and_not_cut(page, expect, site, typed, message):
+    page.goto(site.url)
+    page.get_by_role("combobox").fill(typed)
+    expect(page.get_by_role("status")).to_contain_text(message)
+    search(page, typed)
+    expect(page.get_by_role("alert")).to_contain_text(message)
+    expect(page.get_by_role("combobox")).to_have_value(typed)
+
+
+def test_every_count_is_what_its_link_gives(site):
+    rng = random.Random(26)
+    paths = [
+        "/?q=la+paz",
+        "/?q=la+paz&country=US",
+        "/?q=Toronto,+ON&continent=Asia",
+        "/?q=santigo&continent=Europe&continent=south+america&country=XX&min=60k",
+        "/?near=1&km=500&country=FR&country=BE&max=299999&sort=name&page=2",
+    ]
+    followed = 0
+    for path in paths:
+        for _ in range(2):  # The page itself, and then one that it leads to.
+            counts = listing(site, path).counts
+            assert {url: listing(site, url).total for url in counts} == counts, path
+            followed += len(counts)
+            path = rng.choice(list(counts))
+    assert followed > 100
+
+
+@pytest.mark.parametrize("filters", [{"country": "US"}, {"max": 2999}, {"near": 1}], ids=str)
+def test_a_filter_never_costs_a_search_a_word(site, filters):
+    found, everywhere = listing(site, q="la paz", **filters), listing(site, q="la paz")
+    assert found.total == 0
+    assert f"Search without the filters: {everywhere.total} places" in found.text
+    assert found.counts["/?q=la+paz"] == everywhere.total > 0
+
+
+@pytest.mark.parametrize("typed", ["Toronto, ON", "Toronto, Ontario, Canada", "Toronto ontario"])
+def test_dropping_a_word_is_only_offered(site, typed):
+    found = listing(site, q=typed)
+    assert found.total == 0
+    assert "Search for “Toronto” alone" in found.text and found.counts["/?q=Toronto"] > 0
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [("caior", ["cairo"]), ("msul", ["mosul"]), ("parma", []), ("st petersburg", [])],
+)
+def test_the_spelling_on_offer_is_that_of_the_best_match(site, typed, meant):
+    assert listing(site, q=typed).meant == meant
 
 
 @in_chromium
@@ -342,14 +467,32 @@ def test_an_unfinished_name_is_not_taken_for_a_mistake(site):
 
 
 @pytest.mark.parametrize(
-    ("typed", "region"),
-    [("Portland,+OR", "Oregon"), ("Austin,+TX", "Texas"), ("london+uk", "United Kingdom")],
+    ("typed", "name", "region"),
+    [
+        ("Portland, OR", "Portland", "Oregon"),
+        ("portland OR", "Portland", "Oregon"),
+        ("austin tx", "Austin", "Texas"),
+        ("Columbus, GA", "Columbus", "Georgia"),
+        ("columbus,ga,usa", "Columbus", "Georgia"),
+        ("Washington, D.C.", "Washington", "District of Columbia"),
+        ("london uk", "London", "United Kingdom"),
+        ("London, CA", "London", "Canada"),
+        ("berlin ge", "Berlin", "Germany"),
+        ("ft worth", "Fort Worth", "Texas"),
+        ("la pa", "La Paz", "Bolivia"),
+    ],
 )
-def test_a_place_with_an_abbreviation(site, typed, region):
-    regions = re.findall(
-        r'class="name">.*?</span> <small>(.*?)</small>', get(site.port, f"/?q={typed}")[1]
-    )
-    assert region in regions[0] and "Poland" not in regions
+def test_a_place_with_an_abbreviation(site, typed, name, region):
+    first = listing(site, q=typed).places[0]
+    assert first[0] == name and region in first[1]
+    suggested = json.loads(get(site.port, f"/suggest/?q={quote(typed)}")[1])["places"][0]
+    assert (suggested["name"], suggested["region"]) == first
+
+
+@pytest.mark.parametrize("typed", ["st petersburg", "Saint Petersburg", "St. Petersburg"])
+def test_saint_is_found_in_either_spelling(site, typed):
+    found = {name for name, _ in listing(site, q=typed).places}
+    assert found == {"Saint Petersburg", "St. Petersburg"}
 
 
 def test_a_lone_word_is_not_taken_for_a_country(site):
@@ -378,6 +521,33 @@ def test_a_number_may_have_separators(page, expect, site):
     expect(page.locator("h1")).to_have_text(f"{site.count('population >= 1000000')} places")
     apply(page, {"From": "100.000", "To": "1.000.000"})
     expect(page.locator(".chip")).to_have_text(["At least 100,000", "At most 1,000,000"])
+
+
+@pytest.mark.parametrize(
+    ("query", "status", "where"),
+    [
+        ("country=fr&country=FR&country=", 200, "country = 'FR'"),
+        ("country=fr&country=XX", 400, "country = 'FR'"),
+        ("continent=Mu&continent=OCEANIA", 400, "continent = 'Oceania'"),
+        ("min=100k&max=1.5M", 200, "population BETWEEN 100000 AND 1500000"),
+        ("min=70,5+K", 200, "population >= 70500"),
+    ],
+)
+def test_a_filter_is_read_as_it_was_meant(site, query, status, where):
+    found = listing(site, f"/?{query}")
+    assert (found.status, found.total) == (status, len(site.largest(where)))
+
+
+@pytest.mark.parametrize(
+    ("address", "purpose"),
+    [
+        ("0000:0000:0000:0000:0000:ffff:192.168.100.228", "Private use"),
+        ("fe80:0000:0000:0000:0000:0000:0000:0001%eth0", "Link-local unicast"),
+    ],
+)
+def test_an_address_may_be_written_in_full(site, address, purpose):
+    status, text = get(site.port, f"/ip/?address={quote(address)}")
+    assert status == 200 and f"<b>{purpose}</b>" in text
 
 
 @in_chromium
@@ -475,12 +645,70 @@ def test_a_phone_has_the_filters_at_hand_and_large_targets(page, expect, site):
     expect(page.get_by_label("From", exact=True)).to_be_visible()
 
 
+@in_chromium
+def test_the_filters_on_a_phone_stay_open_while_they_are_used(page, expect, site):
+    page.set_viewport_size({"width": 320, "height": 640})
+    page.goto(site.url)
+    page.locator(".fold").click()
+    filters = page.get_by_label("Filters")
+    for control in (".histogram a >> nth=5", "button"):
+        with page.expect_navigation():
+            filters.locator(control).click()
+        expect(filters).to_be_visible()
+    apply(page, {"From": "500k"})
+    expect(filters).to_be_visible()
+    search(page, "cairo")
+    expect(filters).to_be_hidden()
+
+
+@in_chromium
+def test_large_text_stays_on_a_phones_screen(browser, site):
+    with browser.new_page(viewport={"width": 320, "height": 640}) as page:
+        settings = page.context.new_cdp_session(page)
+        settings.send("Page.setFontSizes", {"fontSizes": {"standard": 32}})
+        for path in ("?near=1&min=100k&max=x", "ip/?address=2001:db8::1"):
+            page.goto(site.url + path)
+            page.evaluate("document.querySelector('.fold')?.setAttribute('open', '')")
+            assert page.evaluate("getComputedStyle(document.body).fontSize") == "28px"
+            assert page.evaluate("document.documentElement.scrollWidth") == 320, path
+            for button in page.locator("button").all():
+                assert button.evaluate("button => button.scrollWidth <= button.clientWidth")
+
+
+def test_a_request_that_django_refuses_gets_the_sites_own_answer(site):
+    too_many = "a=1&" * 1001
+    for path in ("/static/../settings.py", f"/?{too_many}", f"/ip/?{too_many}"):
+        status, text = get(site.port, path)
+        assert status == 400 and "See all places" in text
+    status, text = get(site.port, f"/suggest/?{too_many}")
+    assert (status, json.loads(text)) == (400, {"errors": ["The site cannot read this request."]})
+
+
+def test_a_failure_gets_the_sites_own_answer(tmp_path):
+    program = """if True:
+        import django
+        from django.test import Client
+
+        django.setup()
+        client = Client(raise_request_exception=False, HTTP_HOST="localhost")
+        page, suggestions = client.get("/"), client.get("/suggest/?q=a&near=1")
+        assert page.status_code == suggestions.status_code == 500
+        assert "See all places" in page.text and "failed" in suggestions.json()["errors"][0]
+    """
+    # This database has no tables.
+    environment = user_environment(
+        DJANGO_SETTINGS_MODULE="example_project.settings", EXAMPLE_DATABASE=str(tmp_path / "db")
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=ROOT, env=environment, check=True)
+
+
 @pytest.mark.parametrize(
     ("path", "message"),
     [
         ("/?min=many", "From: Enter a whole number"),
         ("/?min=1.5", "From: Enter a whole number"),
         ("/?min=1000.000", "From: Enter a whole number"),
+        ("/?min=1,500k", "From: Enter a whole number"),
         ("/?min=-5", "From: Enter a whole number"),
         ("/?max=" + "9" * 30, "To: It must be at most 2000000000."),
         ("/?min=5&max=1", "To: It must be at least 5,"),

@@ -9,6 +9,12 @@ const fold = document.querySelector(".fold");
 if (fold) {
   fold.open ||= Boolean(sessionStorage.choosing);
   delete sessionStorage.choosing;
-  for (const list of document.querySelectorAll(".facets"))
-    list.addEventListener("click", () => (sessionStorage.choosing = "yes"));
+  const filters = document.querySelector("aside");
+  const keepOpen = () => (sessionStorage.choosing = "yes");
+  filters.addEventListener("click", (event) => {
+    if (event.target.closest("a, button")) keepOpen();
+  });
+  filters.addEventListener("keydown", (event) => {
+    if (event.key === "Enter" && event.target.matches("input")) keepOpen();
+  });
 }

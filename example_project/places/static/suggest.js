@@ -78,5 +78,7 @@ input.addEventListener("keydown", (event) => {
 });
 input.addEventListener("input", suggest);
 input.addEventListener("blur", close);
+// The browser may keep this page as it is left, and bring it back on Back.
+addEventListener("pagehide", close);
 // A press on the list would take the focus, and so close it before the click.
 popup.addEventListener("mousedown", (event) => event.preventDefault());
