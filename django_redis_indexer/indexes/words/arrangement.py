@@ -60,14 +60,17 @@ class Arrangement:
     ) -> None:
         """``shares`` has each pair's, and ``lifts`` what each row may gain by its start."""
         at = found.begins.nonzero()[0]
-        is_whole = self.is_whole(found.places.take(at), found.joined.take(at))
+        places = found.places.take(at)
+        joined = places if found.joined is found.places else found.joined.take(at)
+        is_whole = self.is_whole(places, joined)
         points[at] *= _LIFTS.take(2 * (ANY_LIFT if lifts is None else lifts.take(at)) + is_whole)
         if found.pairs:
             points *= found.together(shares)
 
     def is_whole(self, places: Any, joined: Any) -> Any:
         """Of a text that begins with the query. Wi-Fi has more words than were typed in wifi."""
-        return (joined & WHOLE != 0) | (joined == 0) & (places >> 32 <= self.length)
+        whole = joined & WHOLE != 0
+        return whole if joined is places else whole | (joined == 0) & (places >> 32 <= self.length)
 
     def find(self, segment: Segment, rows: Array, exactly: bool) -> Steps[Found]:
         places: Places = {}
