@@ -10,7 +10,6 @@ from copy import copy
 from functools import lru_cache, wraps
 from typing import Any, Literal, Self
 
-from django.contrib.gis.measure import D
 from django.core.exceptions import FieldError
 from django.db import connections, router
 from django.db.models import Manager, Q, QuerySet
@@ -239,9 +238,9 @@ class RedisQuerySet(Fetching[M]):
         score = self._redis_schema.nearest(name, centre, to_attr, exact)
         return self._redis_scored(score, descending=False)
 
-    def distance(self, name: str, first: Any, second: Any) -> D:
-        """Return the distance between two points or instances."""
-        return self._redis_distances(name).distance(first, second)  # type: ignore[no-any-return]
+    def distance(self, name: str, first: Any, second: Any) -> Any:
+        """Return a D between two points, or a float between two vectors. Instances will do."""
+        return self._redis_distances(name).distance(first, second)
 
     def _redis_distances(self, name: str) -> Any:
         schema = self._redis_schema

@@ -21,7 +21,7 @@ FIRST_CHARACTER, BASE, PAIRS = 3, 125, 13
 MOST_STEPS = (BASE * BASE // 2 - 1) // 2
 STEP_CHARACTERS = 16
 _BITS = np.arange(PAIRS)
-_BIT_VALUES = 2.0**_BITS
+_BIT_VALUES = (2**_BITS).astype(np.float32)
 
 
 class Vectors(NamedTuple):
@@ -96,6 +96,7 @@ def decode(cells: Sequence[bytes], dimensions: int) -> Vectors:
     numbers = (pairs >> 8) * BASE + (pairs & 255) - FIRST_CHARACTER * (BASE + 1)
     counts = np.empty((len(cells), _groups(dimensions) * (PAIRS + 1)))
     counts[:, : pairs.shape[1]] = numbers >> 1
-    counts[:, pairs.shape[1] :] = (numbers & 1).reshape(len(cells), -1, PAIRS) @ _BIT_VALUES
+    bits = (numbers & 1).astype(np.float32).reshape(-1, PAIRS)
+    counts[:, pairs.shape[1] :] = (bits @ _BIT_VALUES).reshape(len(cells), -1)
     counts -= MOST_STEPS
     return Vectors(counts[:, :dimensions], np.frombuffer(steps, "<f8"))

@@ -47,12 +47,12 @@ class Distance(Score):
     def keys(self, segment: Segment, rows: Array, statistics: Sequence[int]) -> Steps[Array]:
         cell, size = self.index.cell, cells.cell_length(self.index.dimensions)
         if isinstance(segment, LargeSegment) and size > LARGE:
-            found = yield from segment.snapshot.converted(cell, rows.tolist(), size, self._of_slots)
+            found = yield from segment.snapshot.converted(cell, rows.tolist(), size, self.of_slots)
             return np.array(found, float)
         slots = _slots((yield from segment.values(cell, rows)))
-        return np.array([each for some in batches(slots, BATCH) for each in self._of_slots(some)])
+        return np.array([each for some in batches(slots, BATCH) for each in self.of_slots(some)])
 
-    def _of_slots(self, slots: Sequence[bytes | None]) -> list[float]:
+    def of_slots(self, slots: Sequence[bytes | None]) -> list[float]:
         """A row has none if it has changed meanwhile, and then the query runs again."""
         counts, steps = self._decoded(slots)
         lengths = np.sqrt(np.einsum("ij,ij->i", counts, counts))
@@ -83,7 +83,8 @@ class Distance(Score):
         packing.key = cache(packing.key)  # Each layer takes in the same changed rows.
         column, depths = replace(column, packing=packing), range(packing.layers)
         # All the layers cost so many times what one does, so fewer uses count.
-        if (yield from segment.layer(column, 0, rows[:: len(depths)])) is not None:
+        uses = slice(0, len(rows) // len(depths) + 1)
+        if (yield from segment.layer(column, 0, uses)) is not None:
             layers = []
             for depth in depths:
                 layers.append((yield from segment.layer(column, depth, slice(0, segment.size))))

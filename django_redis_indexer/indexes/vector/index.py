@@ -112,3 +112,7 @@ class VectorIndex(Index):
         if self._usable(vector) is None:
             raise ValueError("The vector is all zeros, so it has no cosine with any other.")
         return Distance(self, vector)
+
+    def distance(self, first: Any, second: Any) -> float:
+        slot = cells.encode(self.nearest(second).vector).encode()
+        return self.nearest(first).of_slots([slot])[0]

@@ -18,7 +18,7 @@ from .cells import Vectors, decode
 
 MIN_BITS = 384  # A shorter vector is padded with zeros, which makes its estimates as good.
 ROUNDS = 3
-PIECE = 16_384  # Rows whose words fit in the processor's cache.
+PIECE = 65_536  # So many words are gone through at once, which fit in the processor's cache.
 ERROR = sqrt(np.pi / 2 - 1)  # The standard error of a weighted estimate, for one bit.
 _HADAMARD = reduce(np.kron, [np.array([[1.0, 1], [1, -1]])] * 6)
 _SIGNS_OF_BYTES = 2.0 * np.unpackbits(np.arange(256, dtype=np.uint8)[None], axis=0) - 1
@@ -105,7 +105,7 @@ class Bounds:
 
     def weighted(self, layers: Layers, rows: Array) -> Array:
         """Return a closer bound, for which each sign counts as much as the query's component."""
-        size, places = PIECE // len(layers), np.arange(0, len(self.sums), 256)
+        size, places = 8 * PIECE // self.bits, np.arange(0, len(self.sums), 256)
         sums = [np.empty(0)]
         for start in range(0, len(rows), size):
             some = rows[start : start + size]

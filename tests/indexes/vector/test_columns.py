@@ -53,6 +53,8 @@ def test_each_type_of_column(rows_of, field, convert):
     rows = rows_of(field(), values, VectorIndex("value", dimensions=4))
     assert_nearest(rows.nearest("value", QUERY), truth())
     assert rows.nearest("value", rows.model.objects.get(pk=3))[0].pk == 3
+    rows.model.objects.filter(pk=13).update(value=convert(np.array(QUERY, "<f4")))
+    assert rows.nearest("value", QUERY)[0].pk == 13
 
 
 @vendor("postgresql")
@@ -67,6 +69,8 @@ def test_pgvector_answers_for_its_own_columns(rows_of, monkeypatch, name, metric
     assert found.count() == len(VECTORS)
     assert pks(found.filter(distance__lt=[*wanted.values()][3] - 0.002)) == [*wanted][:3]
     assert pks(rows.nearest("value", rows.model.objects.get(pk=3))[:1]) == [3]
+    rows.model.objects.filter(pk=13).update(value=QUERY)
+    assert rows.nearest("value", QUERY)[0].pk == 13
 
 
 def test_a_bad_vector_costs_only_itself(create, build, answered):

@@ -2,6 +2,7 @@
 
 import pytest
 from asgiref.sync import async_to_sync
+from django.apps import apps
 from django.db import models, transaction
 from django.db.models import F
 
@@ -15,8 +16,9 @@ from django_redis_indexer import (
 )
 from django_redis_indexer.across import scale
 from django_redis_indexer.indexes.vector import hybrid
+from django_redis_indexer.schema.registry import schemas
 from tests.support.help_centre import pks
-from tests.support.scratch import Scratch, forget_models, transactional_db  # noqa: F401
+from tests.support.scratch import Scratch, forget_models, model_of, transactional_db  # noqa: F401
 from tests.support.tunings import each_tuning, tune
 
 from .support import allow_sql, make_corpus, seeded
@@ -122,6 +124,24 @@ def test_ranks_depend_only_on_the_rows_that_the_manager_shows(create, build):
     Page.objects.create(body="copy", embedding=QUERY.tolist(), shown=False)
     assert ranks(Page.redis_objects.search("copy", near=NEAR)) == before
     assert len(before) == 6
+
+
+def test_goes_on_by_words_until_its_index_is_built(create, build):
+    def declare(*indexes):
+        fields = {"body": models.TextField(), "embedding": models.JSONField()}
+        return model_of(WordIndex("body"), *indexes, **fields)
+
+    Old = create(declare())
+    Old.objects.bulk_create(Old(body=body, embedding=[1, 2]) for body in ("copy", "file"))
+    build(Old)
+    apps.all_models["scratch"].clear()
+    apps.clear_cache()
+    schemas.cache_clear()
+    New = declare(VectorIndex("embedding", dimensions=2))
+    found = New.redis_objects.search("copy", near={"embedding": [1, 1]})
+    assert pks(found.all()) == [1]
+    build(New)
+    assert pks(found.all()) == [1, 2]
 
 
 def test_several_models_share_one_scale(notes, create, serve):

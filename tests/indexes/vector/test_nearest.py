@@ -1,5 +1,6 @@
 """nearest() on a VectorIndex, against brute force."""
 
+import pickle
 from unittest.mock import patch
 
 import numpy as np
@@ -31,13 +32,13 @@ def notes(create, monkeypatch):
 @pytest.fixture
 def compared():
     """How many vectors each comparison has taken."""
-    counts, compare = [], Distance._of_slots
+    counts, compare = [], Distance.of_slots
 
     def counting(self, slots):
         counts.append(len(slots))
         return compare(self, slots)
 
-    with patch.object(Distance, "_of_slots", counting):
+    with patch.object(Distance, "of_slots", counting):
         yield counts
 
 
@@ -64,7 +65,7 @@ def test_other_metrics_mind_lengths_that_float16_could_not_hold(create, serve, m
     assert_nearest(serve(notes.model).nearest("embedding", query)[:10], notes.truth(query), 10)
 
 
-def test_is_a_queryset_like_any_other(notes, build, settings):
+def test_is_a_queryset_like_any_other(notes, build, settings, monkeypatch):
     allow_sql(settings)
     build(Note := notes.model)
     found, truth = Note.redis_objects.nearest("embedding", QUERY.tolist()), notes.truth(QUERY)
@@ -75,6 +76,11 @@ def test_is_a_queryset_like_any_other(notes, build, settings):
     assert (found.first().pk, found.last().pk, found[2].pk) == (keys[0], keys[-1], keys[2])
     assert async_to_sync(found.afirst)().pk == keys[0]
     assert type(found[0].distance) is float
+    assert found.distance("embedding", QUERY, found[0]) == found[0].distance
+    monkeypatch.setattr(f"{Note.__module__}.Note", Note, raising=False)
+    again = Note.redis_objects.all()
+    again.query = pickle.loads(pickle.dumps(found.all().query))
+    assert pks(again[:5]) == keys[:5]
     limit = (truth[keys[19]] + truth[keys[20]]) / 2
     assert pks(found.filter(distance__lt=limit)) == keys[:20]
     assert found.filter(distance__gte=limit).count() == len(keys) - 20
