@@ -9,7 +9,7 @@ from django.utils.functional import SimpleLazyObject
 
 from .query.compat import querysets
 from .query.fallback import writing_methods
-from .query.queryset import RedisQuerySet, adopt, keeping_filters, own_methods, starting_from
+from .query.queryset import RedisQuerySet, adopt, keeping_filters, own_methods, starting_from, wrap
 from .schema.binding import Schema
 from .schema.paths import InvalidDeclaration
 from .schema.registry import Declaration
@@ -136,6 +136,8 @@ def _manager_class(declaration: RedisManager, model: type[Model], base: Any) -> 
         for name, method in querysets.manager_methods(BaseManager, RedisQuerySet).items()
         if not hasattr(declared, name) and (name in own_methods(schema) or not hasattr(base, name))
     }
+    if not (hasattr(declared, "wrap") or hasattr(base, "wrap")):
+        members["wrap"] = wrap
     ours = vars(Declaration()).keys() | {"_managers", "name"}
     values = {name: value for name, value in vars(declaration).items() if name not in ours}
     values |= {

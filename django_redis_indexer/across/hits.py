@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from copy import copy
 from functools import partial
 from itertools import chain
 from typing import Any, Literal, NamedTuple, Self, overload
@@ -124,9 +123,15 @@ class Hits:
 
     def all(self) -> Self:
         """Return a copy that has read nothing."""
-        other = copy(self)
-        other._instances = None
+        other = type(self)(self._parts, self._models)
+        other._start, other._stop = self._start, self._stop
         return other
+
+    __copy__ = all
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle has the hits, as that of a QuerySet has, in a list."""
+        return list, (list(self),)
 
     @overload
     def __getitem__(self, key: int) -> Model: ...

@@ -8,25 +8,30 @@ from datetime import datetime, timedelta
 
 from django.db.models import Model, QuerySet
 from django.db.models.functions import Now
-from django.utils import timezone
 
 from .connections import Connection, execute
 from .rows import converters
 
 TRUSTED_SECONDS = 60
-_leads: dict[str, tuple[float, timedelta]] = {}  # By alias: until when, and how far it is ahead.
+# An answer is as old as its way back took. Counting so much keeps a row that the database has just
+# stamped out of the future. A slower answer is used only once.
+MOST_AGE, SLOW_SECONDS = 0.005, 0.1
+_readings: dict[str, tuple[float, datetime]] = {}  # By alias: a monotonic time, and the clock then.
 
 
 def now(connection: Connection, model: type[Model]) -> datetime:
-    until, lead = _leads.get(connection.alias, (0, timedelta()))
-    if time.monotonic() >= until:
+    read_at, reading = _readings.get(connection.alias, (0, None))
+    if reading is None or not 0 <= time.monotonic() - read_at < TRUSTED_SECONDS:
         compiler, expression = QuerySet(model).query.get_compiler(connection=connection), Now()
         sql, params = compiler.compile(expression)
-        # Taken first, so that a row which the database has just stamped is never in the future.
-        asked_at = timezone.now()
-        ((theirs,),) = execute(connection, f"SELECT {sql}", params)
+        connection.ensure_connection()
+        asked_at = time.monotonic()
+        ((found,),) = execute(connection, f"SELECT {sql}", params)
+        read_at = time.monotonic()
         for convert in converters(expression, connection):
-            theirs = convert(theirs, expression, connection)
-        lead = theirs - asked_at + timedelta(milliseconds=1)  # SQLite tells no finer.
-        _leads[connection.alias] = time.monotonic() + TRUSTED_SECONDS, lead
-    return timezone.now() + lead
+            found = convert(found, expression, connection)
+        # SQLite tells no finer than a millisecond.
+        reading = found + timedelta(seconds=min(read_at - asked_at, MOST_AGE) + 0.001)
+        if read_at - asked_at < SLOW_SECONDS:
+            _readings[connection.alias] = read_at, reading
+    return reading + timedelta(seconds=time.monotonic() - read_at)

@@ -36,11 +36,13 @@ from ..schema.functions import FunctionField
 from ..schema.paths import split_path
 from ..storage.encoding import END, encode_text, has_conversion
 from .caches import uncached
-from .connections import Connection, is_about_a_value, savepoint
+from .connections import Connection, error_code, savepoint
 from .rows import require_about_a_value
 
 Steps = tuple[Any, ...]  # The relations that lead to a column, and then its field.
 RowsOf = Callable[[type[Model], Sequence[str]], QuerySet[Any]]  # Those that have some ids.
+# The codes of a lock that was not had, or of a statement that was cancelled, in each database.
+_BUSY = {"55P03", "57014", "40001", "40P01", 1205, 1213, 5, 6}
 _AS_STORED = "redis_indexer_stored_"
 _PLAIN = {str, int, bool, float, type(None)}  # Their repr() describes them.
 _has_conversion = cache(has_conversion)
@@ -55,6 +57,7 @@ class Reuse(NamedTuple):
 
     records: Mapping[str, str]
     otherwise: Literal["call", "skip", "raise"] = "call"
+    only: Sequence[FunctionField] | None = None  # If given, the others' cells are left blank.
 
 
 @dataclass
@@ -82,12 +85,13 @@ def outcomes(
 ) -> dict[str, Outcome]:
     """``ids`` are by the model whose instance a row is: the schema's, or one of its children."""
     found: defaultdict[str, Outcome] = defaultdict(Outcome)
+    functions = schema.functions if reuse is None or reuse.only is None else reuse.only
     with _outside_any_request(connection):
-        for model, own in ids.items():
-            for row_id, loaded in _instances(schema, connection, model, own, rows_of):
+        for model, own in ids.items() if functions else ():
+            for row_id, loaded in _instances(functions, connection, model, own, rows_of):
                 held = reuse and reuse.records.get(row_id)
                 row = _Row(schema, connection, loaded, held.split(END) if held else None)
-                found[row_id] = row.outcome(reuse.otherwise if reuse else "call")
+                found[row_id] = row.outcome(functions, reuse.otherwise if reuse else "call")
     return found
 
 
@@ -97,8 +101,8 @@ class _Row(NamedTuple):
     instance: Model | Exception  # The second if it could not be loaded.
     held: Sequence[str] | None  # Its slots in Redis.
 
-    def outcome(self, otherwise: str) -> Outcome:
-        found, functions = Outcome(), self.schema.functions
+    def outcome(self, functions: Sequence[FunctionField], otherwise: str) -> Outcome:
+        found = Outcome()
         if isinstance(instance := self.instance, Exception):
             return Outcome(errors={each.name: repr(instance) for each in functions})
         # All of them first, since a function may change the instance.
@@ -115,7 +119,7 @@ class _Row(NamedTuple):
                 with savepoint(self.connection):
                     found.values[function.name] = function.value_for(instance)
             except Exception as error:
-                _require_about_the_row(error)
+                _require_about_the_row(self.connection, error)
                 found.errors[function.name] = repr(error)
         return found
 
@@ -137,11 +141,12 @@ class _Row(NamedTuple):
         return True
 
 
-def _require_about_the_row(error: Exception) -> None:
-    """A lock or a lost connection says nothing of the row, which must be tried again."""
-    is_passing = isinstance(error, OperationalError | InterfaceError | MemoryError)
-    if is_passing and not is_about_a_value(error) and "no such" not in str(error):
-        raise error
+def _require_about_the_row(connection: Connection, error: Exception) -> None:
+    """A lock, or the loss of this connection, says nothing of the row, which is tried again."""
+    if isinstance(error, OperationalError | InterfaceError):
+        is_busy = isinstance(error, OperationalError) and error.args and error_code(error) in _BUSY
+        if is_busy or connection.connection is None or not connection.is_usable():
+            raise error
 
 
 @contextmanager
@@ -163,9 +168,13 @@ def _outside_any_request(connection: Connection) -> Iterator[None]:
 
 
 def _instances(
-    schema: Schema, connection: Connection, model: type[Model], ids: Sequence[str], rows_of: RowsOf
+    functions: Sequence[FunctionField],
+    connection: Connection,
+    model: type[Model],
+    ids: Sequence[str],
+    rows_of: RowsOf,
 ) -> list[tuple[str, Model | Exception]]:
-    reads = {steps for each in schema.functions for steps in _reads(each, model)}
+    reads = {steps for each in functions for steps in _reads(each, model)}
     # A field's own conversion need not give the same twice: StreamField makes up missing ids.
     stored = {
         f"{_AS_STORED}{own.name}": ExpressionWrapper(F(own.name), Field())
@@ -177,14 +186,16 @@ def _instances(
     try:
         with savepoint(connection):
             loaded = rows.prefetch_related(*(_prefetch(way, connection.alias) for way in ways))
-            return [(schema.key.id_for(row.pk), row) for row in loaded]
+            return [(functions[0].schema.key.id_for(row.pk), row) for row in loaded]
     except Exception as error:
         # A column that is missing until a migration has run must not cost the rows their values.
         require_about_a_value(error)
         if len(ids) == 1:
             return [(ids[0], error)]
     halves = ids[: len(ids) // 2], ids[len(ids) // 2 :]
-    return [row for half in halves for row in _instances(schema, connection, model, half, rows_of)]
+    return [
+        row for half in halves for row in _instances(functions, connection, model, half, rows_of)
+    ]
 
 
 @cache
@@ -209,10 +220,15 @@ def _accessor(relation: Any) -> str:
     return str(relation.accessor_name if isinstance(relation, ForeignObjectRel) else relation.name)
 
 
+def _takes_queryset(relation: Any) -> bool:
+    """That of django-taggit does not, and so is prefetched in no certain order."""
+    return isinstance(relation, ForeignObject | ForeignObjectRel | ManyToManyField)
+
+
 def _prefetch(way: Steps, alias: str) -> Prefetch:  # type: ignore[type-arg]
     lookup, relation = "__".join(map(_accessor, way)), way[-1]
-    if not isinstance(relation, ForeignObject | ForeignObjectRel | ManyToManyField):
-        return Prefetch(lookup)  # django-taggit takes no QuerySet.
+    if not _takes_queryset(relation):
+        return Prefetch(lookup)
     meta, is_to_many = relation.related_model._meta, relation.one_to_many or relation.many_to_many
     manager: Any = meta.default_manager if is_to_many else meta.base_manager
     rows = manager.using(alias)
@@ -239,4 +255,5 @@ def _values_at(instance: Model, steps: Steps) -> object:
         return None
     if not (first.one_to_many or first.many_to_many):
         return related and _values_at(related, tuple(further))
-    return sorted([repr((row.pk, _values_at(row, tuple(further)))) for row in related.all()])
+    found = [repr((row.pk, _values_at(row, tuple(further)))) for row in related.all()]
+    return found if _takes_queryset(first) else sorted(found)

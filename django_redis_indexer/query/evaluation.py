@@ -96,6 +96,11 @@ class Evaluation:
                 raise
         return (yield from make_steps(*args))
 
+    def uses_functions(self, spec: Spec) -> bool:
+        """Tell whether it sorts or counts by a value of ``compute=``, which SQL lacks."""
+        cells = [*self.used, *(key.by for key in spec.order or ())]
+        return any(type(cell) is Cell and not cell.in_sql for cell in cells)
+
     def may_check_in_sql(self) -> bool:
         """Tell whether it can have SQL test a few of Redis's rows, for filters that need SQL."""
         return False
@@ -112,7 +117,9 @@ class Evaluation:
             unsure = may_have_own_writes() and (yield self._is_unsure)
             now = spec if spec and not spec.deferred else (yield partial(self.resolve, spec))
             handle, self.tested = handle_of(self.schema, self.alias), now.filters
-            return (yield from read(handle, now, partial(self._checked, from_redis), unsure))
+            checked = partial(self._checked, from_redis)
+            needs_redis = bool(self.schema.functions) and self.uses_functions(now)
+            return (yield from read(handle, now, checked, unsure, needs_redis))
         except (OnlySQL, IndexUnavailable) as reason:
             self.source = "sql"
             result: T = yield partial(self._fall_back, from_sql, reason)
@@ -163,7 +170,8 @@ class Evaluation:
         )
 
     def _while_behind(self, from_redis: FromRedis[T], reader: LiveReader, spec: Spec) -> Steps[T]:
-        yield from leave_few_to_sql(reader, spec)
+        if not self.uses_functions(spec):
+            yield from leave_few_to_sql(reader, spec)
         return (yield from from_redis(reader, spec))
 
     def _require_used(self) -> None:

@@ -180,7 +180,8 @@ class Fetching(BaseQuerySet[M]):
         functions = summaries.simple_aggregates(schema, args, named)
         is_part = self._redis_is_sliced or self._redis_is_collapsed
         if not functions or (is_part if lazy else not queries.aggregates_rows(self.query)):
-            if lacking := summaries.unindexed_paths(schema, [*args, *named.values()]):
+            lacking = summaries.unindexed_paths(schema, [*args, *named.values()])
+            if lacking and not is_part:
                 advice = joined([advise_aggregate(schema, path) for path in lacking])
                 yield partial(note_lacking, schema, self.db, advice)
             steps = Evaluation(self).answer(
@@ -218,6 +219,7 @@ class Fetching(BaseQuerySet[M]):
             and self._redis_lazy
             and self._redis_projection.has_instances
             and self._redis_rows is None
+            and not self._redis_is_collapsed
         ):
             return bool(await self.filter(pk=obj.pk).aexists())
         return await super().acontains(obj)

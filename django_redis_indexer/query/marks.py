@@ -19,6 +19,13 @@ class Condition:
     schema: Schema
 
 
+@dataclass(frozen=True)
+class Collapsed:
+    """Marks a query that has a collapse(). It tests nothing."""
+
+    schema: Schema
+
+
 @dataclass(eq=False)
 class OwnLookup:
     """One that only an index has, such as ``contains_word``."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from copy import copy
 from functools import lru_cache, wraps
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from django.core.exceptions import FieldError
 from django.db import connections, router
@@ -111,6 +111,17 @@ def _locking(name: str) -> Any:
             raise TypeError(f"Cannot {name}() after collapse(). Filter by pk__in= that query.")
         with locked_for_writing(self) as rows:
             return write(rows, **values)
+
+    return method
+
+
+def _among_collapsed(name: str) -> Any:
+    """These add an order or a filter of their own, which must not change what collapse() keeps."""
+
+    @wraps(getattr(QuerySet, name))
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        rows = self.to_queryset() if self._redis_is_collapsed else super(RedisQuerySet, self)
+        return getattr(rows, name)(*args, **kwargs)
 
     return method
 
@@ -284,6 +295,8 @@ class RedisQuerySet(Fetching[M]):
             raise TypeError(f"collapse() takes the name of one field, not {field!r}.")
         if self._redis_is_sliced:
             raise TypeError("Cannot collapse a query once a slice has been taken.")
+        if self._redis_is_collapsed:
+            raise TypeError("Cannot collapse a query twice.")
         with suppress(NotIndexed):
             group_cell(self._redis_schema, field)
             if lazy := self._redis_lazy:
@@ -295,21 +308,9 @@ class RedisQuerySet(Fetching[M]):
         rows.query.chain().resolve_ref(field)  # Refuses an unknown name.
         return _collapsed(rows, field)._redis_checked()  # type: ignore[no-any-return]
 
-    def wrap(self, queryset: QuerySet[M] | Manager[M]) -> "RedisQuerySet[M]":
-        """Return the rows of any QuerySet of this model, as a query that the indexes answer."""
-        schema = self._redis_schema
-        given = queryset.all() if isinstance(queryset, Manager) else queryset
-        manager = isinstance(given, QuerySet) and getattr(given.model, schema.name, None)
-        if getattr(manager, "_redis_schema", None) is not schema:
-            what = (
-                f"one of {given.model._meta.label}" if isinstance(given, QuerySet) else type(given)
-            )
-            raise TypeError(f"wrap() takes a QuerySet of {self.model._meta.label}, not {what}.")
-        if isinstance(given, RedisQuerySet) and given._redis_schema is schema:
-            return given.all()
-        rows = _indexed(given, schema)
-        rows.query.scope = getattr((self._redis_lazy or self).query, "scope", None)
-        return _made_lazy(rows)
+    if TYPE_CHECKING:  # Only the manager has it, but that is typed as this class.
+
+        def wrap(self, queryset: QuerySet[M] | Manager[M]) -> "RedisQuerySet[M]": ...
 
     # Ordering and slicing.
 
@@ -362,6 +363,9 @@ class RedisQuerySet(Fetching[M]):
 
     # What is yielded, and writes.
 
+    dates, datetimes = _among_collapsed("dates"), _among_collapsed("datetimes")
+    contains, in_bulk = _among_collapsed("contains"), _among_collapsed("in_bulk")
+
     values, values_list = _projecting("values"), _projecting("values_list")
     only, defer, distinct = _projecting("only"), _projecting("defer"), _projecting("distinct")
 
@@ -411,7 +415,7 @@ def _sorted_by(rows: Any, score: Score, descending: bool) -> Any:
 
 def _collapsed(rows: Any, name: str) -> Any:
     _require_indexed_query(rows.query)
-    rows.query.collapse = Collapse(name, queries.outline(rows.query).reverse)
+    rows.query.add_collapse(name)
     return rows
 
 
@@ -495,6 +499,24 @@ def adopt(given: Any, schema: Schema) -> RedisQuerySet[Any]:
     if scope and lazy and not lazy.spec.deferred:
         scope.known = lazy.spec.filters, True
     return rows
+
+
+def wrap(manager: Any, queryset: QuerySet[M] | Manager[M]) -> RedisQuerySet[M]:
+    """Return the rows of any QuerySet of this model, as a query that the indexes answer."""
+    schema, meta = manager._redis_schema, manager.model._meta
+    given = queryset.all() if isinstance(queryset, Manager) else queryset
+    if not isinstance(given, QuerySet):
+        raise TypeError(f"wrap() takes a QuerySet of {meta.label}, not a {type(given).__name__}.")
+    own = getattr(given.model, schema.name, manager)  # The parent of a proxy has none.
+    if not issubclass(given.model, meta.concrete_model) or own._redis_schema is not schema:
+        raise TypeError(
+            f"wrap() takes a QuerySet of {meta.label}, not of {given.model._meta.label}."
+        )
+    if isinstance(given, RedisQuerySet) and given._redis_schema is schema:
+        return keeping_filters(given.all())  # type: ignore[no-any-return]
+    rows, shown = _indexed(given, schema), manager.get_queryset()
+    rows.query.scope = getattr((shown._redis_lazy or shown).query, "scope", None)
+    return _made_lazy(rows)
 
 
 def _indexed(given: Any, schema: Schema) -> RedisQuerySet[Any]:

@@ -31,7 +31,7 @@ from .compat import projections, queries, querysets, where_tree
 from .compat.projections import Projection
 from .evaluation import Evaluation, T
 from .fallback import OnlySQL, writing
-from .marks import Condition
+from .marks import Collapsed, Condition
 from .reading import FromRedis, LiveReader, resolved
 from .rewriting import has_premises
 from .sifting import Sieve, id_of, sift
@@ -218,6 +218,11 @@ class Results(Evaluation):
         ids_suffice = not (self.sources or reader.unreadable)
         return page(reader, plan, spec.scores, spec.start, spec.stop, ids_suffice)
 
+    def uses_functions(self, spec: Spec) -> bool:
+        _, names, computed = self.queryset._redis_projection
+        selected = {*(names or ()), *(name for _, name in computed)}
+        return super().uses_functions(spec) or not selected.isdisjoint(self.schema.function_cells)
+
     def may_check_in_sql(self) -> bool:
         rows = self.queryset
         if rows._redis_is_for_write or writing.get():
@@ -371,7 +376,9 @@ class Results(Evaluation):
         if not is_usual or self.model._meta.concrete_model in self.schema.children:
             return False
         marks = where_tree.marks_of_unchosen(query)
-        return bool(self.checks_in_sql) or all(isinstance(m, Score | Condition) for m in marks)
+        return bool(self.checks_in_sql) or all(
+            isinstance(m, Score | Condition | Collapsed) for m in marks
+        )
 
     def _by_keys(self, hits: Sequence[Hit], deferred: Sequence[str]) -> list[Any]:
         """A row that was deleted, or hidden from the manager, a moment ago is left out."""

@@ -76,12 +76,15 @@ def translate(schema: Schema, given: Any, alias: str, ordered: bool) -> Spec:
             order = _meta_order_if_indexed(schema)
         elif ordered and translator.missing and not lookups_order(filters):
             parse_ordering(schema, schema.model._meta.ordering or (), {})  # To name all at once.
-        if query.collapse:
-            group_cell(schema, query.collapse.name)
     except NotIndexed as error:
         translator.missing.append(error.args[0])
     except FieldError:
         raise OnlySQL from None
+    try:
+        if query.collapse:
+            group_cell(schema, query.collapse.name)
+    except NotIndexed as error:
+        translator.missing.append(error.args[0])
     if translator.is_answered:
         return _spec(schema, query, filters, order)
     lacking = translator.missing + translator.missing_in_subqueries
@@ -147,6 +150,8 @@ def indexed_part(schema: Schema, given: Any, alias: str) -> Spec:
             filters += filter(None, now)
         elif any(map(lists_keys, part)):
             raise OnlySQL
+        elif _many(part) and not (query.distinct or all(is_indexed(schema, c) for c in part)):
+            raise OnlySQL  # The join repeats rows, as in the ORM, and a count would have them all.
     return _spec(schema, query, filters, () if outline.grouped and not order else order)
 
 
@@ -431,7 +436,7 @@ class Translator:
         make = partial(self._make, answer, unknown if counts else None)
         ends = value if isinstance(value, list | tuple) else [value]
         if any(type(end) is Moment for end in ends):
-            if not (column and column.kind == "datetime"):
+            if test.transformed or not (column and column.kind == "datetime"):
                 return self._give_up()
             at = partial(_at_moment, test, column, make)
             at(timezone.now())  # So that a value which only SQL takes raises here.
@@ -462,6 +467,10 @@ class Translator:
             return _no_comparison(key, value.what)
         advice = advise(self.schema, path, test.lookup)
         column = declarations_in(advice) and column_at(self.schema, path)
+        ends = value if isinstance(value, list | tuple) else [value]
+        is_moment = column and column.kind == "datetime" and not test.transformed
+        if any(type(end) is Moment for end in ends) and not is_moment:
+            return _no_comparison(key, "Now()")
         if column and not (test.chosen or self._agrees(column, test.lookup, sign)):
             return _by_own_rules(key)
         return advice

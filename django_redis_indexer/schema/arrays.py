@@ -61,4 +61,6 @@ class ArrayLookups:
     def _lookup(self, name: str, values: Any, test: Filter, terms: list[Terms]) -> Predicate:
         path = self.column.path
         sql = Q((f"{path}__{name}", list(values)), (f"{path}__isnull", False))
-        return Predicate(test, lambda _: sql, terms=terms, exact=bool(terms))
+        return Predicate(
+            test, None if self.column.in_python else lambda _: sql, terms=terms, exact=bool(terms)
+        )

@@ -76,6 +76,7 @@ class Index:
             text = f"{self!r} cannot use {path!r}, which holds {kind} values."
             hint = _ONLY_FOR.get(kind, f"It takes these: {', '.join(kinds)}.")
             as_text = f' For the text of a key, give it a name and expression=KT("{path}").'
+            hint += " Give output_field= if it computes another type." * column.in_python
             raise InvalidDeclaration("E002", text, hint + as_text * bool(column.key))
         return column
 

@@ -40,7 +40,7 @@ def described(value: Any) -> object:
         return value.get_internal_type(), _attributes(value, _FIELD)
     if isinstance(value, Model | Enum):
         return described(value.pk if isinstance(value, Model) else value.value)
-    if isinstance(value, str | memoryview):
+    if isinstance(value, str | bytes | memoryview):
         return repr(value if isinstance(value, str) else bytes(value))
     if isroutine(value):
         return value.__qualname__

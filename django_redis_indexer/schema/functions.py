@@ -1,11 +1,12 @@
 """``compute=``: a value that Python makes from an instance, and the columns that it reads."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any
 
 from django.conf import settings
-from django.db.models import Field, Manager, Model, TextField, Value
+from django.db.models import DecimalField, Field, Manager, Model, TextField, Value
 
 from .descriptions import described
 from .expressions import ComputedField, widened
@@ -43,7 +44,8 @@ class FunctionField(ComputedField):
         self.schema, self.model, self.expression = schema, schema.model, None
         self.function: str | Callable[[Any], object] = options["compute"]
         self.depends_on, self.version, self.given_field = (options.get(each) for each in OPTIONS)
-        self.value_field = widened(self.given_field or TextField())
+        self.value_field = widened(copy(self.given_field) or TextField())
+        self.value_field.name = name  # For its errors.
         self.value = Value(None, self.value_field)
         self.inputs = f"inputs:{name}"  # The cell that has a digest of what the function read.
 
@@ -66,7 +68,9 @@ class FunctionField(ComputedField):
             return sorted({each for path in self.depends_on for each in _columns_read(model, path)})
         own = [field.name for field in model._meta.concrete_fields]
         for child, path in children.items():
-            own += [f"{path}__{field.name}" for field in child._meta.local_concrete_fields]
+            above = next(each for each in child._meta.parents if issubclass(each, model))
+            added = (f for f in child._meta.concrete_fields if f not in above._meta.concrete_fields)
+            own += [f"{path}__{field.name}" for field in added]
         return sorted(own)
 
     @property
@@ -85,11 +89,30 @@ class FunctionField(ComputedField):
         else:  # Only some of the model's children have it.
             result = None
         field = self.value_field
-        if result is None or field.get_internal_type() not in ("CharField", "TextField"):
-            return field.get_prep_value(result)
-        parts = sorted(result, key=str) if isinstance(result, set | frozenset) else result
-        text = "\n".join(map(str, parts)) if isinstance(parts, list | tuple) else str(result)
-        return text.encode().decode()  # A plain str, and an error for half of a surrogate pair.
+        if result is None:
+            return None
+        if field.get_internal_type() not in ("CharField", "TextField"):
+            value = field.get_prep_value(result)
+            places = field.decimal_places if isinstance(field, DecimalField) else None
+            return value if places is None else round(value, places)
+        if _is_collection(result) and self.name in self.schema.cells:
+            raise TypeError("Only an index of words, or of an ArrayField, takes several values")
+        # A plain str, and an error for half of a surrogate pair.
+        return "\n".join(_texts(result)).encode().decode()
+
+
+def _is_collection(value: object) -> bool:
+    """One that has a text of its own, as a StreamField's value has, is taken by that."""
+    return isinstance(value, Iterable) and type(value).__str__ is object.__str__
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if _is_collection(value):
+        parts = value.values() if isinstance(value, Mapping) else value
+        for part in sorted(parts, key=str) if isinstance(value, set | frozenset) else parts:
+            yield from _texts(part)
+    elif value is not None:
+        yield value.decode() if isinstance(value, bytes) else str(value)
 
 
 def _columns_read(model: type[Model], path: str) -> Iterator[str]:

@@ -44,7 +44,7 @@ def manifest_of(schema: Schema, vendor: str) -> Manifest:
     return Manifest(
         fingerprint(schema),
         fingerprint(_with_only(schema)),
-        [fingerprint(_with_only(schema, index)) for index in schema.indexes],
+        [_own_fingerprint(schema, index) for index in schema.indexes],
         list(map(_declaration, schema.indexes)),
         list(schema.cells),
         [structure.name for structure in schema.structures],
@@ -70,6 +70,17 @@ def _with_only(schema: Schema, *indexes: Index, store: tuple[str, ...] = ()) -> 
     return Schema(
         schema.model, schema.name, indexes, store, schema.condition, computed=schema.computed
     )
+
+
+@cache
+def _own_fingerprint(schema: Schema, index: Index) -> str:
+    """A function's old values serve until the rebuild, so its version and its inputs do not count.
+
+    Or any new column of the model would take a computed text out of every search.
+    """
+    alone = _copy_of(_with_only(schema, index))
+    alone.functions = []
+    return fingerprint(alone)
 
 
 def fingerprint(schema: Schema) -> str:
@@ -103,7 +114,7 @@ class Overlap:
     """
 
     def __init__(self, schema: Schema, live: Manifest) -> None:
-        declared = {fingerprint(_with_only(schema, index)): index for index in schema.indexes}
+        declared = {_own_fingerprint(schema, index): index for index in schema.indexes}
         shared = [declared[each] for each in live.indexes if each in declared]
         self.writable = _as_built(schema, declared, live)
         self.readable = _narrowed(schema, shared, live)
@@ -130,7 +141,7 @@ def _as_built(schema: Schema, declared: dict[str, Index], live: Manifest) -> Sch
         return None
     with suppress(InvalidDeclaration):
         built = _with_only(schema, *indexes, store=tuple(live.asked_for))
-        if fingerprint(built) == live.whole:
+        if (list(built.cells), list(map(_typed, built.stored))) == (live.cells, live.stored):
             return built
     bare = Schema(
         schema.model, schema.name, indexes, (), schema.condition, computed=schema.computed
@@ -147,7 +158,7 @@ def _remade(schema: Schema, wanted: str, declaration: Any) -> Index | None:
         if declaration and kind.__name__ == declaration[0]:
             with suppress(InvalidDeclaration, TypeError, ValueError):
                 index = kind(declaration[1], **declaration[2])
-                if fingerprint(_with_only(schema, index)) == wanted:
+                if _own_fingerprint(schema, index) == wanted:
                     return index
     return None
 

@@ -1,5 +1,7 @@
 """search_across(). The oracle for ranks is one model that has the rows of all."""
 
+import pickle
+
 import pytest
 from asgiref.sync import async_to_sync
 from django.core.paginator import Paginator
@@ -85,6 +87,7 @@ def test_async_forms_and_rest_pagination(queries, rf):
         return page, await hits.acount(), await hits.acounts(), await hits.afirst()
 
     assert async_to_sync(read)() == (every[2:6], len(every), hits.counts(), every[0])
+    assert pickle.loads(pickle.dumps(hits[2:6])) == every[2:6]
     request, by_number = Request(rf.get("/?page=2&limit=5&offset=5")), PageNumberPagination()
     by_number.page_size = 5
     for pagination in (by_number, LimitOffsetPagination()):

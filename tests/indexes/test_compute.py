@@ -3,18 +3,21 @@
 import threading
 from collections import Counter
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from io import StringIO
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 from django.core.management import call_command
-from django.db import models, transaction
+from django.db import OperationalError, models, transaction
 from django.db.backends.utils import CursorWrapper
 from django.db.models import Max
 from django.utils import timezone, translation
 
 from django_redis_indexer import (
     Facet,
+    IndexUnavailable,
     LexIndex,
     NotIndexed,
     RedisManager,
@@ -23,6 +26,7 @@ from django_redis_indexer import (
     WordIndex,
 )
 from django_redis_indexer.checks import check_declarations
+from django_redis_indexer.query.sql import in_python
 from django_redis_indexer.schema.manifest import fingerprint
 from django_redis_indexer.testing import assert_index_matches
 from tests.support.fixtures import join_recovery
@@ -30,6 +34,7 @@ from tests.support.league import expire_verification
 from tests.support.marks import needs_redis_server, once
 from tests.support.scratch import (  # noqa: F401
     Scratch,
+    fill,
     forget_models,
     keys,
     model_of,
@@ -174,6 +179,8 @@ def test_a_slow_function_holds_up_no_reader(blog, build, configure, another_prog
         assert (blog.found("red"), blog.found("word2")) == ([], [blog.entries[2].pk])
         assert blog.Entry.redis_objects.search("red OR word2").count() == 1
         assert blog.Entry.redis_objects.filter(views__lt=5).count() == 5
+        assert blog.Entry.redis_objects.facets("length")["length"][1] == 3
+        assert len(blog.Entry.redis_objects.values_list("code")) == 12
     finally:
         blog.gate.set()
     wait_until(lambda: blog.found("blue"), "the new text", timeout=10)
@@ -227,6 +234,64 @@ def test_searches_go_on_until_a_new_function_is_built(create, build, configure, 
     assert keys(found) == keys(found.to_queryset()) == [first.pk, second.pk]
     assert keys(found.filter(new="yes")) == [first.pk, second.pk]
     assert found.filter(twice__gt=0).count() == 2
+
+
+def test_another_databases_error_is_the_rows(create, build):
+    def text(row):
+        if row.name == "bad":
+            raise OperationalError("The other database is down.")
+        return row.name
+
+    model = create(model_of(WordIndex("text", compute=text), name=models.TextField()))
+    fill(model, "name", ["bad", "good"])
+    build(model)
+    fill(model, "name", ["bad", "good"])
+    assert model.redis_objects.search("good").count() == 2
+
+
+def test_what_it_may_return(create, build):
+    def text(row):
+        own = type(row).objects.values_list("pk", flat=True)
+        return [None, (word for word in ["one", ["two"]]), {"key": b"three"}, own, bytes(row.data)]
+
+    price = models.DecimalField(max_digits=9, decimal_places=2)
+    indexes = [
+        WordIndex("text", compute=text),
+        ScoreIndex("price", compute=lambda row: Decimal(1) / 3, output_field=price),
+    ]
+    model = create(model_of(*indexes, data=models.BinaryField()))
+    row = model.objects.create(data=b"crash at 0x1f in alpha")
+    build(model)
+    model.objects.update(data=b"crash at 0x1f in beta")
+    rows = model.redis_objects
+    assert rows.search(f"one two three {row.pk} beta").get(price=Decimal("0.33")) == row
+    assert not rows.search("none OR generator OR key OR queryset OR alpha")
+
+
+def test_a_write_calls_no_function_whose_value_is_current(blog, build):
+    build(blog.Entry)
+    blog.calls.clear()
+    assert blog.Entry.redis_objects.filter(text__contains_word="ann").update(views=1) == 12
+    assert not blog.calls
+
+
+@pytest.mark.parametrize("changes", [{"version": 2}, {"depends_on": ["name", "rank"]}])
+def test_old_values_serve_between_a_deploy_and_its_rebuild(create, build, configure, changes):
+    def declare(*more, **options):
+        text = WordIndex("text", compute="name", **{"depends_on": ["name"]} | options)
+        model.add_to_class("redis_objects", RedisManager(text, *more))
+        return model.redis_objects
+
+    configure(FALLBACK=True, STRICT=False)
+    model = create(model_of(name=models.TextField(), rank=models.IntegerField(default=0)))
+    declare()
+    model.objects.create(name="old")
+    build(model)
+    rows = declare(WordIndex("other", compute="name"), **changes)
+    model.objects.create(name="old")
+    assert rows.search("old").count() == rows.search("old").filter(rank=0).count() == 2
+    with pytest.raises(IndexUnavailable), patch.object(in_python, "MAX_EVALUATED", 1):
+        rows.search("old").delete()
 
 
 def test_no_requests_state_reaches_it(create, build, settings):

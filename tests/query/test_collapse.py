@@ -4,11 +4,12 @@ import pytest
 from asgiref.sync import async_to_sync
 from django.core.exceptions import FieldError
 from django.core.paginator import Paginator
-from django.db import connection
+from django.db import connection, models
 from django.db.models import Exists, OuterRef, Sum
 
+from django_redis_indexer import RedisManager, ScoreIndex
 from tests.support.help_centre import pks, site  # noqa: F401
-from tests.support.scratch import forget_models, transactional_db  # noqa: F401
+from tests.support.scratch import Scratch, forget_models, transactional_db  # noqa: F401
 
 QUERIES = [
     lambda rows: rows.search("copy file"),
@@ -64,6 +65,11 @@ def test_keeps_its_rows_inside_sql(site, build):
     assert set(Post.redis_objects.filter(pk__in=found)) == set(wanted)
     assert found.aggregate(total=Sum("votes"))["total"] == sum(row.votes for row in wanted)
     assert found.to_queryset().filter(secret__lt=25).count() == sum(r.secret < 25 for r in wanted)
+    hidden = Post.redis_objects.search("copy file").exclude(pk__in=pks(wanted)).first()
+    assert found.contains(wanted[1]) and not found.contains(hidden)
+    assert list(found.in_bulk([hidden.pk, wanted[1].pk])) == [wanted[1].pk]
+    plain = Post.objects.filter(pk__in=pks(wanted))
+    assert list(found.dates("shown_from", "day")) == list(plain.dates("shown_from", "day"))
     if connection.vendor != "mysql":  # Its derived tables cannot see the outer query.
         own = Post.redis_objects.filter(author=OuterRef("author"), votes=29).collapse("thread")
         authors = set(Post.objects.filter(votes=29).values_list("author", flat=True))
@@ -80,6 +86,17 @@ def test_takes_fields_and_filters_with_no_index(site, build, configure):
     assert (list(found[:5]), found.count()) == (wanted[:5], len(wanted))
 
 
+def test_a_composite_key(create, serve):
+    @create
+    class Seat(Scratch):
+        pk = models.CompositePrimaryKey("row", "number")
+        row, number = models.IntegerField(), models.IntegerField()
+        redis_objects = RedisManager(ScoreIndex("row"), ScoreIndex("number"))
+
+    Seat.objects.bulk_create(Seat(row=n // 3, number=n) for n in range(6))
+    assert pks(serve(Seat).order_by("-number").collapse("row")) == [(1, 5), (0, 2)]
+
+
 def test_refuses_what_it_cannot_mean(site):
     rows = site.Post.redis_objects.collapse("thread")
     for ask in (
@@ -89,8 +106,10 @@ def test_refuses_what_it_cannot_mean(site):
         lambda: rows | rows.filter(votes=1),
         lambda: rows[:5].collapse("author"),
         lambda: rows.collapse(["thread"]),
+        lambda: rows.collapse("author"),
+        lambda: (site.Post.objects.all() & rows).delete(),
     ):
         with pytest.raises(TypeError, match="ollapse"):
             ask()
     with pytest.raises(FieldError, match="nothing"):
-        rows.collapse("nothing")
+        site.Post.redis_objects.collapse("nothing")

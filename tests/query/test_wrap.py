@@ -8,9 +8,8 @@ from django.db import connection, models
 from django.db.models import F, Q
 from django.db.models.functions import Now
 from django.test.utils import CaptureQueriesContext
-from django.utils import timezone
 
-from django_redis_indexer import RedisManager, ScoreIndex, WordIndex
+from django_redis_indexer import Facet, RedisManager, ScoreIndex, WordIndex
 from django_redis_indexer.db import clock
 from django_redis_indexer.query import results, translate
 from django_redis_indexer.query.sql import in_python
@@ -43,10 +42,15 @@ def test_wrap_keeps_what_the_queryset_has(posts):
         plain.filter(author__startswith="a"),
         plain.filter(secret=3).union(plain.filter(votes=3)),
         plain.extra(where=["secret = 4"]),
+        plain.filter(shown_from__date__gte=Now()),
         plain.none(),
     ):
         assert keys(ours.wrap(rows)) == keys(rows)
     assert list(ours.wrap(plain).search("copy")[:9]) == list(ours.search("copy")[:9])
+    assert not hasattr(ours.filter(votes=1), "wrap")  # It would drop that filter.
+    for limited in plain.filter(thread=0), ours.filter(thread=0):
+        facets = ours.wrap(limited).facets(Facet("thread", ignore_own_filter=True))
+        assert list(facets["thread"]) == [0]
 
 
 def test_wrap_adds_no_managers_filters(create, build):
@@ -89,8 +93,7 @@ def test_now_is_the_time_of_each_read(site, posts, monkeypatch):
         with answered_by("redis"):
             assert ours.filter(test).count() == ours.wrap(plain.filter(test)).count() == wanted
     rows = ours.wrap(plain.filter(shown_from__lte=Now()))
-    monkeypatch.setattr(clock, "_leads", {"default": (float("inf"), timedelta())})
-    monkeypatch.setattr(timezone, "now", lambda: site.now + 99 * day)
+    monkeypatch.setattr(clock, "now", lambda *args: site.now + 99 * day)
     assert rows.count() == plain.filter(shown_from__isnull=False).count()
 
 
@@ -138,6 +141,18 @@ def test_sql_checks_only_the_best_candidates(posts, monkeypatch):
             page = [*found[:2], *found[2:10]]
         assert [(row.pk, row.search_rank) for row in page] == wanted[:10]
         assert len(queries) <= 12
+
+
+def test_pages_and_counts_agree_where_a_join_repeats_rows(site, posts, create):
+    @create
+    class Like(Scratch):
+        post = models.ForeignKey(site.Post, models.CASCADE)
+
+    Like.objects.bulk_create(Like(post=post) for post in [*posts[1].all()[:20]] * 2)
+    liked = posts[0].search("copy").filter(like__isnull=False)
+    once = liked.distinct()
+    assert len(liked[:99]) == liked.count() == 2 * once.count() == 2 * len(once[:99])
+    assert sum(once.facets("thread")["thread"].values()) == once.count()
 
 
 def test_sql_takes_over_if_few_rows_pass(posts, monkeypatch):

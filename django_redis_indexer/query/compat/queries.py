@@ -200,6 +200,9 @@ class BaseQuery(NamingQuery):
     minds_case = False  # Whether mind_case() has been through the filters that it came with.
     collapse: Any = None  # The Collapse, until with_collapse_as_filter() has made a filter of it.
 
+    def forget_collapse(self) -> None:
+        raise NotImplementedError
+
     def with_collapse_as_filter(self) -> Any:
         raise NotImplementedError
 

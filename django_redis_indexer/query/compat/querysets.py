@@ -75,7 +75,8 @@ def holding(rows: Any, items: list[Any]) -> Any:
 def unchosen(rows: Any, drop: Callable[[Clause], bool], hide: Iterable[str]) -> None:
     """Take the order, the slice, collapse(), and some filters and annotations off a copy."""
     query = rows.query
-    query.collapse = None
+    if query.collapse:
+        query.forget_collapse()
     query.clear_limits()
     query.clear_ordering(force=True)
     drop_filters(query, [part for part in parts_of(query.where) if drop(clause_of(query, part))])

@@ -1,11 +1,25 @@
 """collapse() in SQL: a window numbers the rows of each group, and a filter keeps the first."""
 
-from django.db.models import Expression, F, OrderBy, QuerySet, Window
-from django.db.models.functions import RowNumber
+from typing import NoReturn
+
+from django.db.models import BooleanField, Expression, F, OrderBy, QuerySet, Window
+from django.db.models.functions import Random, RowNumber
 
 from ..compat import queries
 
 _PLACE = "redis_place_in_group"
+
+
+class NotApplied(Expression):
+    """Stands among the filters until collapse() is one of them.
+
+    Django copies filters to queries that know nothing of collapse(), as in ``plain & collapsed``.
+    """
+
+    output_field = BooleanField()
+
+    def as_sql(self, *args: object, **kwargs: object) -> NoReturn:
+        raise TypeError("Cannot use a query in this way after collapse(). Filter by pk__in= it.")
 
 
 def first_of_each(query: queries.BaseQuery, group: F | Expression, reverse: bool) -> QuerySet:  # type: ignore[type-arg]
@@ -17,14 +31,17 @@ def first_of_each(query: queries.BaseQuery, group: F | Expression, reverse: bool
     order = [_as_order(item) for item in (*items, *(field.name for field in meta.pk_fields))]
     for term in order if reverse else ():
         term.reverse_ordering()
+    query.select_for_update = False
     query.clear_limits()
     query.clear_ordering(force=True)
     place = Window(RowNumber(), partition_by=group, order_by=order)
     rows = QuerySet(query.model, query).annotate(**{_PLACE: place})  # type: ignore[var-annotated]
-    return rows.filter((_PLACE, 1)).values("pk")
+    return rows.filter((_PLACE, 1)).values(*(field.name for field in meta.pk_fields))
 
 
 def _as_order(item: object) -> OrderBy:
+    if item == "?":
+        return OrderBy(Random())
     if isinstance(item, str):
         return OrderBy(F(item.removeprefix("-")), descending=item.startswith("-"))
     return item.copy() if isinstance(item, OrderBy) else OrderBy(item)  # type: ignore[arg-type]

@@ -99,7 +99,10 @@ def collected(schema: Schema, rows: QuerySet[Any], collector: Collector[Any, T])
     """Run a collector over the rows that SQL gives."""
     ids = [schema.key.id_for(pk) for pk in rows.order_by().values_list("pk", flat=True)]
     handle = handle_of(schema, primary_of(schema, rows.db))
-    fruits = [_fruit(schema, current_rows(handle, some), collector) for some in batches(ids, 400)]
+    fruits = [
+        _fruit(schema, current_rows(handle, some, range(schema.slots)), collector)
+        for some in batches(ids, 400)
+    ]
     return run(collector.merge(fruits))
 
 
@@ -158,6 +161,7 @@ class KeyList:
         self.has_spare_rows = False  # Whether some may fail a filter that is not required.
         self.related: dict[tuple[str, Filter], set[tuple[Any, ...]]] = {}  # From related_keys().
         self.run: Run = execute_logged
+        self.reader: LiveReader | None = None  # Once Redis has answered.
         self.every = self._find()
         if rules.locked:
             self._test_locked(rules.locked)
@@ -252,7 +256,7 @@ class KeyList:
                         raise
             return self._beside_journal(may_lag=not (own or strict))
         except IndexUnavailable as failure:
-            self.failure = failure
+            self.failure, self.reader = failure, None
             if not own:
                 allow_fallback(self.schema, self.handle.alias, failure)
             return None
@@ -322,14 +326,14 @@ class KeyList:
 
     def _merge(self, reader: LiveReader, _: Spec, changed: Sequence[str] = ()) -> Steps[Found]:
         """The ``changed`` rows come from the database, and the others from Redis."""
-        spec, generation = self.spec, reader.generation
+        spec, generation, self.reader = self.spec, reader.generation, reader
         if generation.overlap:
             spec = self._fitted(generation.overlap.readable)
         filters = [each for each in self._usable(reader.unreadable) if each in spec.filters]
-        may_lag = self._is_plain_read and not has_own_writes(self.schema, self.handle.alias)
-        # If this release cannot write the index, nobody may apply a change before the rebuild.
-        may_lag = may_lag and generation.schema is not None
-        current = self._load(changed, reader, may_lag)
+        # A row that is left out of a list of values would seem to have none.
+        may_lag = self._is_plain_read and not isinstance(self.ids.by, Cell)
+        may_lag = may_lag and not has_own_writes(self.schema, self.handle.alias)
+        current = self._load(changed, may_lag)
         if changed and (score := self._counting_score()):
             held = [
                 each for ids in batches(changed, BATCH) for each in generation.records(ids).values()
@@ -348,7 +352,7 @@ class KeyList:
             found.pop(row_id, None)
         lacks_filters = len(spec.filters) < len(self.spec.filters)
         if lacks_filters or reader.is_behind:  # Redis has only narrowed them down.
-            found, current = {}, [*current, *self._load([*found], reader, may_lag)]
+            found, current = {}, [*current, *self._load([*found], may_lag)]
         return found | self._found_in(self._matching(current))
 
     def _first(
@@ -364,6 +368,8 @@ class KeyList:
 
     def _fitted(self, readable: Schema) -> Spec:
         """Leave out the filters that the live generation has no index for."""
+        for each in filter(needs_index, self.spec.filters) if self.rules.purpose == "write" else ():
+            require(readable, parts_of(each))  # A search of fewer fields would miss rows.
         old, spec = self.spec, with_live_scores(self.spec, readable)
         usable = [each for each in spec.filters if readable.absent.isdisjoint(parts_of(each))]
         for each in filter(needs_index, spec.filters):
@@ -435,10 +441,10 @@ class KeyList:
     def _found_in(self, matching: Sequence[Cells]) -> Found:
         return _fruit(self.schema, matching, self.ids)
 
-    def _load(
-        self, ids: Sequence[str], reader: LiveReader | None = None, may_lag: bool = False
-    ) -> list[Cells]:
-        return current_rows(self.handle, ids, reader, may_lag, self.run)
+    def _load(self, ids: Sequence[str], may_lag: bool = False) -> list[Cells]:
+        scored = (cell for score in self.spec.scores for cell in score.cells)
+        used = {cell.position for cell in (*cells_in(*self.spec.filters), *self.ids.cells, *scored)}
+        return current_rows(self.handle, ids, used, self.reader, may_lag, self.run)
 
 
 def _with_share_lock(connection: Connection, sql: str, params: Sequence[Any]) -> list[Any]:

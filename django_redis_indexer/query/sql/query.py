@@ -18,10 +18,10 @@ from ...text.collation import ORDERS
 from ..compat import queries, subclasses, where_tree
 from ..compat.queries import BaseQuery
 from ..lookups import answer_for
-from ..marks import OwnLookup
-from ..spec import Spec, asked_order, parse_ordering
+from ..marks import Collapsed, OwnLookup
+from ..spec import Collapse, Spec, asked_order, parse_ordering
 from ..translate import annotations_of, is_indexed, mark_of
-from .collapse import first_of_each
+from .collapse import NotApplied, first_of_each
 from .in_python import LookupRules
 from .lookups import refined
 from .matching import CellOrder, ScoreValue, listed_field
@@ -69,13 +69,22 @@ class IndexedQuery(BaseQuery):
             query.fix_order()
         return query
 
+    def add_collapse(self, name: str) -> None:
+        self.collapse = Collapse(name, queries.outline(self).reverse)
+        self.add_q(Q(where_tree.Marked(NotApplied(), Collapsed(self.index_schema))))
+
+    def forget_collapse(self) -> None:
+        parts = where_tree.parts_of(self.where)
+        queries.drop_filters(self, [p for p in parts if type(getattr(p, "rhs", None)) is Collapsed])
+        self.collapse = None
+
     def with_collapse_as_filter(self) -> Any:
         query: Any = self.clone()
         name, reverse = self.collapse
-        query.collapse = None
+        query.forget_collapse()
         inner = query.clone()
         inner.distinct = False
-        inner.set_values(["pk"])
+        inner.set_values([field.name for field in self.index_schema.key.fields])
         if inner.sorts_as_indexed:
             inner.fix_order(())
         answer = answer_for(self.index_schema, name, "exact")

@@ -96,7 +96,8 @@ def _afresh(rows: QuerySet[Any], schema: Schema) -> QuerySet[Any]:
 
 
 def _groups(rows: QuerySet[Any], schema: Schema, path: str, joins: bool, **more: Any) -> list[Any]:
-    if (joins or not queries.aggregates_rows(rows.query)) and path not in rows.query.annotations:
+    may_repeat = joins or rows.query.distinct or not queries.aggregates_rows(rows.query)
+    if may_repeat and path not in rows.query.annotations:
         rows = _afresh(rows, schema)
     groups = rows.annotate(**more).order_by().values_list(*dict.fromkeys([path, *more]))
     return list(groups.annotate(facet_rows=Count("pk", distinct=True) if joins else Count("*")))
