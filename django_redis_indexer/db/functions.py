@@ -58,6 +58,7 @@ class Reuse(NamedTuple):
     records: Mapping[str, str]
     otherwise: Literal["call", "skip", "raise"] = "call"
     only: Sequence[FunctionField] | None = None  # If given, the others' cells are left blank.
+    is_alike: bool = False  # The records are of this very schema, so that they have every cell.
 
 
 @dataclass

@@ -80,14 +80,13 @@ class Loader(ByKeys):
         ``complaints`` is told what is wrong with each row that has an unreadable value.
         """
         more = self._outcomes(connection, ids, run, reuse)
-        records = None
+        records, held = None, reuse.records if reuse and reuse.is_alike else None
         try:
             if not any(outcome.errors for outcome in more.values()):
                 # An expression may fail for one row, as by dividing by zero.
                 with savepoint(connection) if self.schema.computed else nullcontext():
-                    records = self.schema.records(
-                        self._with(more, self._values(connection, ids, run))
-                    )
+                    rows = self._with(more, self._values(connection, ids, run))
+                    records = self.schema.records(rows, held)
         except Exception as error:
             require_about_a_value(error)
         if records is None:

@@ -2,10 +2,10 @@
 
 import json
 from base64 import b85encode
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
-from functools import partial
+from functools import cached_property, partial
 from hashlib import blake2b
 from typing import Any, NamedTuple, TypedDict
 
@@ -364,14 +364,42 @@ class Schema(Layout):
 
     # The pure functions that sync, rebuild and verify share.
 
-    def records(self, rows: Sequence[Values]) -> dict[str, str]:
-        """Return each row's record by its id: see engine/records.py."""
+    def records(
+        self, rows: Sequence[Values], held: Mapping[str, str] | None = None
+    ) -> dict[str, str]:
+        """Return each row's record by its id: see engine/records.py.
+
+        ``held`` has earlier records, which spare a text that is unchanged its analysis.
+        """
         if not rows:
             return {}
-        cells = [list(map(cell.compute, rows)) for cell in self.cells.values()]
+        spared = self._analysed_cells if held else {}
+        cells = [[] if c in spared else list(map(c.compute, rows)) for c in self.cells.values()]
+        earlier = [self._intact(held.get(row_id)) for row_id in cells[0]] if held and spared else ()
+        for cell, text in spared.items():
+            cells[cell.position] = [
+                old[cell.position] if old and old[text.position] == now else cell.compute(row)
+                for row, old, now in zip(rows, earlier, cells[text.position], strict=True)
+            ]
         stored = [item.slots(rows) for item in self.stored]
         stored += [[NOT_STORED] * len(rows)] * (self.slots - len(cells) - len(stored))
         return dict(zip(cells[0], map(END.join, zip(*cells, *stored, strict=True)), strict=True))
+
+    @cached_property
+    def _analysed_cells(self) -> dict[Cell, Cell]:
+        """The cells of words, each with a cell that changes whenever its text does."""
+        found = {}
+        for path, column in self.columns.items():
+            text = self.cells.get(path) or self.cells.get(f"digest:{path}")
+            if text and text.in_sql and column.kind == "text" and not column.is_array:
+                alone = {path: [""] if column.group else ""}
+                words = (c for c in self.cells.values() if not c.in_sql and _can_be_made(c, alone))
+                found |= {cell: text for cell in words if not _can_be_made(cell, {})}
+        return found
+
+    def _intact(self, record: str | None) -> Cells | None:
+        slots = record.split(END) if record else []
+        return slots if len(slots) == self.slots and not slots[self.unreadable.position] else None
 
     def partial_record(self, values: Values, errors: dict[str, str]) -> str:
         """Return the record of a row that has no value at the paths in ``errors``, if any.

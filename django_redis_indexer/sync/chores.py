@@ -20,6 +20,7 @@ logger = logging.getLogger("django_redis_indexer.sync")
 TRIM, AUDIT, COMPARE = "trim", "audit", "compare"
 TRIM_EVERY = 10_000  # Events, on average.
 AUDIT_SECONDS, AUDIT_ROWS = 10, 100  # After so many seconds of reads, so many rows are compared.
+AUDIT_BYTES = 100_000  # Fewer if they are long, since analysing them holds up the process's reads.
 _random = SystemRandom()  # The project may have seeded the usual one, and workers share its state.
 
 
@@ -67,9 +68,11 @@ def audit(handle: IndexHandle, connection: Connection, generation: LiveGeneratio
     home.server.call("HSET", home.key, "audited_at", int(home.server.call("TIME")[0]) * 1000)
     if generation.overlap:
         return 0
-    table_ids = next(work.loader.every_id(work.connection, AUDIT_ROWS, _bookmark(generation)), [])
+    rows, size = (int(n or 0) for n in home.server.call("HMGET", home.key, "rows", "bytes"))
+    count = max(1, min(AUDIT_ROWS, AUDIT_BYTES * (rows + 1) // (size + 1)))
+    table_ids = next(work.loader.every_id(work.connection, count, _bookmark(generation)), [])
     ids, marks = list(table_ids), []
-    share = -(-AUDIT_ROWS // len(generation.partitions))
+    share = -(-count // len(generation.partitions))
     ranks = [int(rank or 0) for rank in generation.each("HGET", "", "audited:redis")]
     starts = list(zip(generation.partitions, ranks, strict=True))
     calls = [
@@ -83,7 +86,7 @@ def audit(handle: IndexHandle, connection: Connection, generation: LiveGeneratio
     work.writer.name = ""  # No position depends on these writes.
     work.sync(sorted(set(ids)))
     exchange(marks)
-    _set_bookmark(generation, table_ids if len(table_ids) == AUDIT_ROWS else [])
+    _set_bookmark(generation, table_ids if len(table_ids) == count else [])
     # Drift is seldom alone. Without triggers it is to be expected, and the audit is the cure.
     if work.changed and generation.watches and work.unexplained(work.writer.changed):
         logger.warning(

@@ -111,7 +111,9 @@ class Writer:
     def read(
         self, ids: Sequence[str], held: dict[str, str]
     ) -> tuple[dict[str, str], dict[str, str]]:
-        reuse = Reuse(held | self.unsent, self.if_outdated) if self.if_outdated else None
+        reuse = (
+            Reuse(held | self.unsent, self.if_outdated, is_alike=True) if self.if_outdated else None
+        )
         return self.loader.readable(self.connection, ids, self.condition, reuse)
 
     def receipt(self, partition: Partition) -> list[Command]:

@@ -359,3 +359,20 @@ def test_checks(options, message):
 def test_wrong_options(options):
     with pytest.raises(TypeError, match=[*options][-1]):
         WordIndex("text", **options)
+
+
+def test_a_text_is_analysed_again_only_if_it_has_changed(create, build):
+    def analyzer(text):
+        seen.append(text)
+        return text.split()
+
+    seen, fields = [], {"text": models.TextField(), "rank": models.IntegerField(default=0)}
+    model = create(model_of(WordIndex("text", analyzer=analyzer), **fields))
+    fill(model, "text", ["the first text", "the second text"])
+    build(model)
+    seen.clear()
+    model.objects.update(rank=1)
+    model.objects.filter(text__contains="second").update(text="the third text")
+    assert seen == ["the third text"]
+    assert [row.rank for row in model.redis_objects.search("first OR third")] == [1, 1]
+    assert_index_matches(model)
