@@ -388,7 +388,7 @@ class Schema(Layout):
     @cached_property
     def _analysed_cells(self) -> dict[Cell, Cell]:
         """The cells of words, each with a cell that changes whenever its text does."""
-        found = {}
+        found: dict[Cell, Cell] = {}
         for path, column in self.columns.items():
             text = self.cells.get(path) or self.cells.get(f"digest:{path}")
             if text and text.in_sql and column.kind == "text" and not column.is_array:
