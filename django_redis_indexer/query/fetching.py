@@ -1,6 +1,6 @@
 """The methods of RedisQuerySet that read. Blocking and async forms run the same steps."""
 
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from functools import partial, wraps
 from typing import Any, TypeVar
 
@@ -58,6 +58,15 @@ def _both_forms(name: str, steps: Callable[..., Steps[Any]], when_built: bool = 
 class Fetching(BaseQuerySet[M]):
     _redis_schema: Schema
 
+    @property
+    def _redis_rows_interact(self) -> bool:
+        """Tell whether a filter that takes some rows out could let others in."""
+        lazy = self._redis_lazy
+        scores: Iterable[Score] = (
+            lazy.spec.scores if lazy else getattr(self.query, "scores", dict)().values()
+        )
+        return self._redis_is_collapsed or any(score.premises for score in scores)
+
     # Many rows.
 
     def _redis_fetch(self, ordered: bool = True) -> Steps[Any]:
@@ -107,8 +116,13 @@ class Fetching(BaseQuerySet[M]):
 
     def _redis_in_bulk(self, id_list: Any = None, *, field_name: str = "pk") -> Steps[dict[Any, M]]:
         """Django's own would ask in batches, which only SQL needs."""
-        assert self._redis_lazy
-        rows: Any = self._redis_projection.has_instances and not self._redis_lazy.spec.sliced
+        if id_list is not None and self._redis_rows_interact:
+            every = querysets.every_row_like(self).only(field_name)
+            wanted = yield partial(every.in_bulk, id_list, field_name=field_name)
+            found = yield from self.all()._redis_fetch()
+            return {key: row for row in found if (key := getattr(row, field_name)) in wanted}
+        lazy = self._redis_lazy
+        rows: Any = lazy and self._redis_projection.has_instances and not lazy.spec.sliced
         if rows and (field_name == "pk" or _is_unique(self.model, field_name)):
             values = None if id_list is None else list(id_list)
             rows = self.all() if values is None else self.filter(**{f"{field_name}__in": values})
@@ -120,7 +134,7 @@ class Fetching(BaseQuerySet[M]):
             yield from blocking(partial(QuerySet.in_bulk, self, id_list, field_name=field_name))
         )
 
-    in_bulk, ain_bulk = _both_forms("in_bulk", _redis_in_bulk)
+    in_bulk, ain_bulk = _both_forms("in_bulk", _redis_in_bulk, when_built=True)
 
     # One row.
 
@@ -219,7 +233,7 @@ class Fetching(BaseQuerySet[M]):
             and self._redis_lazy
             and self._redis_projection.has_instances
             and self._redis_rows is None
-            and not self._redis_is_collapsed
+            and not self._redis_rows_interact
         ):
             return bool(await self.filter(pk=obj.pk).aexists())
         return await super().acontains(obj)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from django.core.exceptions import FieldError
 from django.db import connections, router
-from django.db.models import Manager, Q, QuerySet
+from django.db.models import Manager, Model, Q, QuerySet
 
 from ..conf import config
 from ..db.rows import condition_of
@@ -116,7 +116,7 @@ def _locking(name: str) -> Any:
 
 
 def _among_collapsed(name: str) -> Any:
-    """These add an order or a filter of their own, which must not change what collapse() keeps."""
+    """These add an order of their own, which must not change what collapse() keeps."""
 
     @wraps(getattr(QuerySet, name))
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -364,7 +364,12 @@ class RedisQuerySet(Fetching[M]):
     # What is yielded, and writes.
 
     dates, datetimes = _among_collapsed("dates"), _among_collapsed("datetimes")
-    contains, in_bulk = _among_collapsed("contains"), _among_collapsed("in_bulk")
+
+    def contains(self, obj: Model) -> bool:
+        if self._redis_rows is not None or not self._redis_rows_interact:
+            return super().contains(obj)
+        every: QuerySet[M] = querysets.every_row_like(self)
+        return every.filter(pk__in=self.values("pk")).contains(obj)
 
     values, values_list = _projecting("values"), _projecting("values_list")
     only, defer, distinct = _projecting("only"), _projecting("defer"), _projecting("distinct")

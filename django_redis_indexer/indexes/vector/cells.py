@@ -7,6 +7,8 @@ exact. So equal vectors tie, and every machine finds the same distance.
 import json
 import math
 from collections.abc import Sequence
+from decimal import Decimal
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +43,8 @@ def checked(value: object, dimensions: int) -> Array:
         vector = np.asarray(value)
     except ValueError:  # It has lists of several lengths.
         vector = np.asarray(None)
+    if vector.dtype == object and all(isinstance(each, Real | Decimal) for each in vector.flat):
+        vector = vector.astype(float)
     if vector.dtype.kind not in "iuf" or not vector.ndim:
         raise TypeError(f"A vector is a list or an array of numbers, not {value!r:.60}.")
     if vector.ndim > 1:
@@ -56,7 +60,8 @@ def checked(value: object, dimensions: int) -> Array:
 
 def from_column(value: object, dimensions: int) -> Array | None:
     """Take a value as the driver gives it. A field's empty default stands for no vector."""
-    value = json.loads(value) if isinstance(value, str) else value  # pgvector's text is JSON too.
+    if isinstance(value, str):  # pgvector's text is JSON too.
+        value = json.loads(value or "null")
     is_empty = isinstance(value, list | bytes | memoryview) and not len(value)
     return None if value is None or is_empty else checked(value, dimensions)
 

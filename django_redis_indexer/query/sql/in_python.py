@@ -149,6 +149,11 @@ class KeyList:
         self.spec, self.required = resolved(spec), [each in required for each in spec.filters]
         self.failure: object = "" if rules.use_redis else self.handle.failure
         if has_premises(self.spec):
+            if rules.purpose == "write":
+                raise TypeError(
+                    "Cannot write by search(near=), whose rows depend on one another. Read their "
+                    "keys into a list first."
+                )
             rewriter = Rewriter(partial(self._premise, passing))
             self.spec = run(rewriter.spec(self.spec))
             by = rewriter.score(by) if isinstance(by, Score) else by
@@ -178,7 +183,7 @@ class KeyList:
         filters = [*others, *own, score.filter]
         filters += [self._among_rows(passing())] if passing else []
         spec = Spec(self.schema, tuple(filters), scores=(score,))
-        rules = self.rules._replace(locked=None)
+        rules = self.rules
         keys = KeyList(spec, self.handle.alias, self.narrowed, rules, own, score, count)
         self.rules = self.rules._replace(use_redis=rules.use_redis and not keys.failure)
         self.failure = keys.failure

@@ -50,7 +50,9 @@ def _listed(
     filters, whole = known[schema] if own else ([], False)
     extra = () if test is None or test in filters else (test,)
     lists: dict[object, KeyList] = known.setdefault((schema, own, extra, rules.checked), {})
-    if found := lists.get(by) if by else next(iter(lists.values()), None):
+    # The filter goes by the shortest, since a row that keep_best() has dropped has no score.
+    shortest = min(lists.values(), key=lambda each: len(each.found), default=None)
+    if found := lists.get(by) if by else shortest:
         return found
     notes = [each.mark for each in clauses if own and type(each) is Note]
     scores = {each for each in (by, *notes) if isinstance(each, Score)}
@@ -90,7 +92,7 @@ def _narrows(clause: Clause) -> bool:
 
 
 def _passing(query: Any) -> QuerySet[Any]:
-    """Return the rows that pass each filter which needs no index and no outer query."""
+    """Return the rows that pass each filter which needs no index, no groups and no outer query."""
 
     def stands_alone(part: Any) -> bool:
         lookups = (each for each in where_tree.lookups_in(part) if hasattr(each, "flatten"))
@@ -99,6 +101,8 @@ def _passing(query: Any) -> QuerySet[Any]:
         values = (getattr(leaf, "value", leaf) for leaf in leaves(clause))
         return not (
             lists_keys(clause)
+            or part.contains_aggregate
+            or part.contains_over_clause
             or any(type(value) is Unreadable and value.outer for value in values)
             or any(isinstance(each, _FromIndex) for each in inner)
         )

@@ -163,6 +163,12 @@ class IndexedQuery(BaseQuery):
             raise TypeError("Combine queries before collapse().")
         ours = isinstance(rhs, IndexedQuery) and rhs.index_schema is self.index_schema
         theirs, orders = rhs.scores() if ours else {}, (rhs.order_by, self.order_by)
+        if connector != Q.AND and any(
+            s.premises for s in (*self.scores().values(), *theirs.values())
+        ):
+            raise TypeError(
+                "Combine queries before search(near=), whose rows depend on the filters."
+            )
         super().combine(rhs, connector)
         self.lenient = self.lenient or not ours or rhs.lenient or None
         if connector == Q.AND:

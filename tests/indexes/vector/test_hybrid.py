@@ -90,10 +90,9 @@ def test_is_a_queryset_like_any_other(notes, build, settings):
     assert pks(doubled.filter(twice__gte=2 * [*both.values()][4])) == [*both][:5]
     assert pks(found.collapse("topic")[:1]) == [*both][:1]
     assert pks(found.order_by("pk")) == sorted(both)
-    assert set(pks(found | rows.filter(pk=1))) == {1, *both}
     assert set(pks(rows.filter(pk__in=found.values("pk")))) == set(both)
     assert set(pks(Note.objects.filter(pk__in=found.values("pk")))) == set(both)
-    assert found.update(secret=9) == len(both)
+    assert rows.filter(pk__in=pks(found)).update(secret=9) == len(both)
     with transaction.atomic():
         Note.objects.filter(pk=nearest(notes)[0]).delete()
         inside = ranks(found.all())
@@ -162,3 +161,32 @@ def test_several_models_share_one_scale(notes, create, serve):
     assert [*hits[:3], *hits[3:]] == list(hits)
     alone = search_across(queries[:1], "disk", near=NEAR)
     assert ranks(alone) == pytest.approx(ranks(queries[0].search("disk", near=NEAR)))
+
+
+def test_its_rows_are_not_redefined_by_djangos_own_filters(notes, build, configure):
+    configure(FALLBACK=True, STRICT=False)
+    build(notes.model)
+    rows = notes.model.redis_objects
+    found, order = rows.search("zzz", near=NEAR), list(notes.truth(QUERY))
+    near, far = (notes.model.objects.get(pk=order[at]) for at in (0, -1))
+    assert (found.contains(near), found.contains(far)) == (True, False)
+    assert found.in_bulk([near.pk, far.pk]) == {near.pk: near}
+    assert async_to_sync(found.ain_bulk)([far.pk]) == {}
+    assert not async_to_sync(found.acontains)(far)
+    for ask in found.delete, lambda: found.update(topic=0), lambda: found | rows.filter(topic=1):
+        with pytest.raises(TypeError, match="near="):
+            ask()
+    grouped = rows.nearest("embedding", QUERY).annotate(n=models.Count("pk")).filter(n=1)
+    assert pks(grouped) == order
+
+
+def test_a_page_by_one_of_two_scores(notes, serve):
+    rows = serve(notes.model)
+    for found in (
+        rows.search("disk").nearest("embedding", QUERY),
+        rows.nearest("embedding", QUERY).search("disk"),
+    ):
+        page, every = found[:3], list(found.all())[:3]
+        assert [(r.pk, r.distance, r.search_rank) for r in page] == [
+            (r.pk, r.distance, r.search_rank) for r in every
+        ]
