@@ -58,6 +58,8 @@ def extras_for(command):
             extras.add(f"{database}-test")
         if command == "test" and shutil.which("chromium"):
             extras.add("site-test")
+        if command == "test" and os.environ.get("CI"):  # Its one test downloads a model.
+            extras.add("embedding-test")
     return extras
 
 
