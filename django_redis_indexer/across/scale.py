@@ -39,9 +39,9 @@ def share_scale(
             counts = dict(zip(search.wording.origins, search.rows_having(statistics), strict=True))
             for origin, (typed, guessed) in counts.items():
                 having[origin] = having[origin][0] + typed, having[origin][1] + guessed
-    is_loose, step = not hybrids and any(search.is_loose for search in searches), 0.0
+    has_tiers, step = not hybrids and any(search.has_tiers for search in searches), 0.0
     scales = [SharedScale(rows, having, factor) for factor in factors]
-    for search, statistics, scale in zip(searches, found, scales, strict=True) if is_loose else ():
+    for search, statistics, scale in zip(searches, found, scales, strict=True) if has_tiers else ():
         search.share(scale)
         step = max(step, scale.factor * search.most_points(search.weights(statistics)[1]))
     for search, scale in zip(searches, scales, strict=True):

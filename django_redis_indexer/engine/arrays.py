@@ -35,7 +35,7 @@ def narrowed(rows: Rows, mask: Array) -> Array:
     return at + rows.start if rows.start else at
 
 
-def among(rows: Rows, mask: Array, test: MaskOf, is_cheap: bool = False) -> Steps[Array]:
+def refine_mask(rows: Rows, mask: Array, test: MaskOf, is_cheap: bool = False) -> Steps[Array]:
     """Narrow a mask of some rows to those that also pass a test."""
     count = np.count_nonzero(mask)
     if not count:

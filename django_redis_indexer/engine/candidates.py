@@ -17,7 +17,7 @@ from .structures import Cell
 KEPT_SOURCES = 64  # For each partition, so that many tenants do not crowd the arrays out.
 
 
-class _Kept(NamedTuple):
+class _CachedCandidates(NamedTuple):
     source: Hashable
     version: bytes
     numbers: list[int]
@@ -28,7 +28,7 @@ class Candidates:
     def __init__(self, snapshot: Snapshot, cells: Iterable[Cell], sources: Sequence[Hashable]):
         """Redis knows a source by its place among ``sources``, counted from 1."""
         self.snapshot, self.sources, wanted = snapshot, sources, set(cells)
-        self.kept: _Kept | None = None
+        self.kept: _CachedCandidates | None = None
         self.known: tuple[int, bytes] = 0, b""  # For lua/fetch.lua: a source, and a version.
         for label, source in enumerate(sources, 1):
             if (kept := snapshot.cache.get(self._key(source))) and kept.source == source:
@@ -59,13 +59,13 @@ class Candidates:
         if label and numbers:
             source = self.sources[int(label) - 1]
             memory = sum(SLOT_BYTES * len(own) + len("".join(own)) for own in columns.values())
-            kept = _Kept(source, snapshot.version, numbers, columns)
+            kept = _CachedCandidates(source, snapshot.version, numbers, columns)
             snapshot.cache.put(self._key(source), kept, memory + SLOT_BYTES * len(numbers))
         return SmallSegment(snapshot.layout, dict(columns) if numbers else [], numbers, snapshot)
 
 
 def _merged(
-    kept: _Kept, numbers: list[int], changed: list[int], new: dict[Cell, list[str]]
+    kept: _CachedCandidates, numbers: list[int], changed: list[int], new: dict[Cell, list[str]]
 ) -> dict[Cell, list[str]]:
     if not changed and numbers == kept.numbers:
         return kept.columns

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..storage.encoding import Range, within
-from ..storage.packing import NULL_WORD, words_of
+from ..storage.packing import NULL_LIMB, limbs_of
 from ..storage.steps import Steps
-from .arrays import Array, MaskOf, Rows, among, flags, narrowed
+from .arrays import Array, MaskOf, Rows, flags, narrowed, refine_mask
 from .segments import Segment
 from .structures import Cell, PackedColumn
 
@@ -28,7 +28,7 @@ def between(
     segment: Segment, column: PackedColumn, ranges: Sequence[Range], rows: Rows
 ) -> Steps[Array]:
     exactly = partial(by_values, segment, column.reads[0], ranges)
-    if not ranges or (first := (yield from segment.layer(column, 0, rows))) is None:
+    if not ranges or (first := (yield from segment.limb(column, 0, rows))) is None:
         return (yield from exactly(rows))
     edges = [column.packing.bound(edge) for span in ranges for edge in span]
     if len(ranges) > MAX_COMPARED:
@@ -37,7 +37,7 @@ def between(
     test = _Range(segment, column, exactly)
     masks = None
     for low, high in zip(edges[::2], edges[1::2], strict=True):
-        mask = yield from test.mask(words_of(low), words_of(high), 0, rows, first)
+        mask = yield from test.mask(limbs_of(low), limbs_of(high), 0, rows, first)
         masks = mask if masks is None else masks | mask
     assert masks is not None
     return masks
@@ -46,29 +46,29 @@ def between(
 class _Range(NamedTuple):
     segment: Segment
     column: PackedColumn
-    exactly: MaskOf  # For the rows whose layers are not at hand.
+    exactly: MaskOf  # For the rows whose limbs are not at hand.
 
     def mask(
-        self, low: list[int], high: list[int], depth: int, rows: Rows, layer: Array | None = None
+        self, low: list[int], high: list[int], depth: int, rows: Rows, limb: Array | None = None
     ) -> Steps[Array]:
-        """The ends are their layers from this one on. One with none leaves no row out."""
+        """The ends are their limbs from this one on. One with none leaves no row out."""
         segment, column, exactly = self
-        layer = (yield from segment.layer(column, depth, rows)) if layer is None else layer
-        if layer is None:
+        limb = (yield from segment.limb(column, depth, rows)) if limb is None else limb
+        if limb is None:
             return (yield from exactly(rows))
 
         def deeper(part: int, low: list[int], high: list[int]) -> Steps[Array]:
-            return among(rows, layer == part, partial(self.mask, low, high, depth + 1))
+            return refine_mask(rows, limb == part, partial(self.mask, low, high, depth + 1))
 
         low_ties = len(low) > 1 and not column.packing.ends(low[0], depth)
         high_ties = len(high) > 1 and not column.packing.ends(high[0], depth)
         if low and high and low[0] == high[0]:
-            return (yield from deeper(low[0], low[1:], high[1:])) if high_ties else layer == low[0]
+            return (yield from deeper(low[0], low[1:], high[1:])) if high_ties else limb == low[0]
         found = None
         if low:
-            found = layer > low[0] if low[1:] else layer >= low[0]
+            found = limb > low[0] if low[1:] else limb >= low[0]
         if high:
-            below = layer <= high[0] if high[1:] and not high_ties else layer < high[0]
+            below = limb <= high[0] if high[1:] and not high_ties else limb < high[0]
             found = below if found is None else np.logical_and(found, below, out=found)
         assert found is not None
         if low_ties:
@@ -79,15 +79,15 @@ class _Range(NamedTuple):
 
 
 def _in_any(
-    column: PackedColumn, edges: list[bytes], layer: Array, rows: Rows, exactly: MaskOf
+    column: PackedColumn, edges: list[bytes], limb: Array, rows: Rows, exactly: MaskOf
 ) -> Steps[Array]:
     """A key is in some range if an odd number of edges come up to it."""
     heads = np.array([edge[:8] for edge in edges], "S8").view(">u8").astype(np.uint64)
     longer = np.fromiter(map(len, edges), np.intp, len(edges)) > 8
     past = longer & column.packing.ends(heads, 0)
-    steps = narrowed(heads + past, ~past | (heads != NULL_WORD))
-    found: Array = (steps.searchsorted(layer, "right") & 1).astype(bool)
+    steps = narrowed(heads + past, ~past | (heads != NULL_LIMB))
+    found: Array = (steps.searchsorted(limb, "right") & 1).astype(bool)
     if len(ties := narrowed(heads, longer & ~past)):
-        tied = ties.take(ties[:-1].searchsorted(layer)) == layer
-        found = (found & ~tied) | (yield from among(rows, tied, exactly))
+        tied = ties.take(ties[:-1].searchsorted(limb)) == limb
+        found = (found & ~tied) | (yield from refine_mask(rows, tied, exactly))
     return found

@@ -13,7 +13,7 @@ import numpy as np
 from ..storage.encoding import END, EVERYTHING, NULL, SEP, are_points, encode_float
 from ..storage.packing import ZERO, Floats, Numbers
 from ..storage.steps import Steps, gather
-from .arrays import Array, Rows, among, distinct, firsts, length, narrowed
+from .arrays import Array, Rows, distinct, firsts, length, narrowed, refine_mask
 from .filters import VALUES, Filter, cells_in
 from .matching import Collector, Matches, collect
 from .planner import Plan
@@ -30,7 +30,7 @@ FEW_VALUES = 16  # So few are quicker to count in turn than all at once.
 def count(reader: Reader, plan: Plan) -> Steps[int]:
     if plan.is_empty:
         return 0
-    partitions, access = plan.holding(reader), plan.one_range() or plan.exact_access()
+    partitions, access = plan.partitions_to_read(reader), plan.one_range() or plan.exact_access()
     if access and not access.spellings:
         edges = edges_of(access.ranges)
         return sum((yield from reader.ask(COUNT, partitions, access.sorted_set.name, *edges)))
@@ -47,7 +47,7 @@ def count(reader: Reader, plan: Plan) -> Steps[int]:
 
 def _counted_terms(plan: Plan) -> Terms | None:
     """Return some terms that have one posting for each match, and whose postings are counted."""
-    if len(filters := plan.conjuncts) != 1 or not filters[0].is_all_of(plan.layout):
+    if len(filters := plan.conjuncts) != 1 or not filters[0].source_is_exact(plan.layout):
         return None
     (terms,) = filters[0].sources(plan.layout)
     postings, ranges = terms
@@ -61,9 +61,9 @@ class Count(Collector[int, int]):
         yield from ()
         return matches.count
 
-    def merge(self, fruits: Sequence[int]) -> Steps[int]:
+    def merge(self, segment_results: Sequence[int]) -> Steps[int]:
         yield from ()
-        return sum(fruits)
+        return sum(segment_results)
 
 
 class Wanted(NamedTuple):
@@ -110,7 +110,7 @@ class ValueCounts(Collector[list[dict[str, int]], list[Counter[str]]]):
             each.prepare(segment)
         for cell in (each.cell for each in self.wanted if not each.ranges):
             if postings := segment.layout.listed.get(cell):
-                segment.lacks_arrays |= not segment.has_listing(Terms(postings, (EVERYTHING,)))
+                segment.lacks_arrays |= not segment.has_posting_list(Terms(postings, (EVERYTHING,)))
             else:
                 segment.want_column(segment.layout.packed[cell])
 
@@ -121,7 +121,9 @@ class ValueCounts(Collector[list[dict[str, int]], list[Counter[str]]]):
             pieces.append((rows, np.ones(length(rows), bool) if mask is None else mask))
             for each, own in masks.items():
                 is_cheap = each.cost(segment.layout) < VALUES
-                own.append((yield from among(*pieces[-1], partial(each.mask, segment), is_cheap)))
+                own.append(
+                    (yield from refine_mask(*pieces[-1], partial(each.mask, segment), is_cheap))
+                )
 
         def passing(filters: Sequence[Filter]) -> Matches:
             both = (reduce(and_, own) for own in zip(*[masks[f] for f in filters], strict=True))
@@ -137,10 +139,10 @@ class ValueCounts(Collector[list[dict[str, int]], list[Counter[str]]]):
                 found.append((yield from _count_values(segment, wanted, own_matches)))
         return found
 
-    def merge(self, fruits: Sequence[list[dict[str, int]]]) -> Steps[list[Counter[str]]]:
+    def merge(self, segment_results: Sequence[list[dict[str, int]]]) -> Steps[list[Counter[str]]]:
         yield from ()
         totals: list[Counter[str]] = [Counter() for _ in self.wanted]
-        for counts in fruits:
+        for counts in segment_results:
             for total, own in zip(totals, counts, strict=True):
                 total.update(own)
         return totals
@@ -150,19 +152,23 @@ def _count_values(segment: Segment, wanted: Wanted, matches: Matches) -> Steps[d
     cell, nulls, found = wanted.cell, wanted.nulls, Counter[str]()
     postings, column = segment.layout.listed.get(cell), segment.layout.packed.get(cell)
     terms = postings and Terms(postings, (EVERYTHING,))
-    listing = (yield from segment.listing(terms, matches.count)) if terms else None
-    if listing and cell.group:
+    posting_list = (yield from segment.posting_list(terms, matches.count)) if terms else None
+    if posting_list and cell.group:
         flags = matches.flags(segment.size)
-        found.update(listing.rows_by_term(flags))
+        found.update(posting_list.rows_by_term(flags))
         if nulls:  # A row counts once, whichever of them its related rows have.
-            is_null = listing.for_each_posting(np.array([t in nulls for t in listing.names], bool))
-            rows = distinct(narrowed(listing.numbers, is_null & flags.take(listing.numbers)))
+            is_null = posting_list.for_each_posting(
+                np.array([t in nulls for t in posting_list.names], bool)
+            )
+            rows = distinct(
+                narrowed(posting_list.numbers, is_null & flags.take(posting_list.numbers))
+            )
             found = Counter({**found, **dict.fromkeys(nulls, 0), NULL: len(rows)})
         return +found
     for rows in matches.numbers():
-        if listing:
-            places, counts = _counts(listing.term_of_each_row(segment.size).take(rows))
-            names = map(listing.names.__getitem__, places) if listing.terms else ()
+        if posting_list:
+            places, counts = _counts(posting_list.term_of_each_row(segment.size).take(rows))
+            names = map(posting_list.names.__getitem__, places) if posting_list.terms else ()
             found.update(dict(zip(names, counts, strict=False)))
         elif column and not postings and type(segment) is LargeSegment:
             found.update((yield from _by_keys(segment, column, rows)))
@@ -203,7 +209,7 @@ def _by_keys(segment: LargeSegment, column: PackedColumn, rows: Array) -> Steps[
     return found
 
 
-class Addends(Collector[tuple[list[str], int], tuple[Counter[str], int]]):
+class PartialSums(Collector[tuple[list[str], int], tuple[Counter[str], int]]):
     """Gives values that add up to what the rows' values do, and the number of rows."""
 
     def __init__(self, column: PackedColumn) -> None:
@@ -213,16 +219,20 @@ class Addends(Collector[tuple[list[str], int], tuple[Counter[str], int]]):
         packing, values = self.column.packing, []
         assert isinstance(packing, Numbers)
         for rows in matches.numbers():
-            if (keys := (yield from segment.layer(self.column, 0, rows))) is not None:
+            if (keys := (yield from segment.limb(self.column, 0, rows))) is not None:
                 is_whole = packing.ends(keys, 0)
                 keys, rows = narrowed(keys, is_whole), narrowed(rows, ~is_whole)
                 values += [_total(packing, keys)] if len(keys) else []
             values += (yield from segment.values(self.cells[0], rows)) if len(rows) else []
         return values, matches.count
 
-    def merge(self, fruits: Sequence[tuple[list[str], int]]) -> Steps[tuple[Counter[str], int]]:
+    def merge(
+        self, segment_results: Sequence[tuple[list[str], int]]
+    ) -> Steps[tuple[Counter[str], int]]:
         yield from ()
-        return Counter(value for own, _ in fruits for value in own), sum(n for _, n in fruits)
+        return Counter(value for own, _ in segment_results for value in own), sum(
+            n for _, n in segment_results
+        )
 
 
 def _total(packing: Numbers, keys: Array) -> str:

@@ -18,9 +18,9 @@ QUEUED, REFUSED = "queued", "refused"  # What WRITE answers, if not "written".
 NEW_ROW = 255 << 24  # New rows count from here until Redis numbers them. Also in the Lua.
 
 # Work is in units of what a member of a sorted set costs Redis, about 7 µs at a million rows.
-# A word or a posting costs the most when it has a block to itself.
+# A limb or a posting costs the most when it has a block to itself.
 WORK_PER_CALL = 1900  # The script's ZADD of so many members is within MAX_ARGUMENTS.
-MEMBER_WORK, WORD_WORK, POSTING_WORK = 1, 2, 3
+MEMBER_WORK, LIMB_WORK, POSTING_WORK = 1, 2, 3
 BYTES_PER_WORK = 1000  # Of a record.
 
 # One of lua/operations.lua, the name of what it changes, and its arguments.
@@ -33,7 +33,7 @@ class Difference:
     def __init__(self, layout: Layout) -> None:
         self.layout, self.work, self.new_rows = layout, 0, 0
         self.records: dict[bytes, str | None] = {}  # This and the others are by row number.
-        self.words: defaultdict[str, dict[bytes, bytes]] = defaultdict(dict)
+        self.limbs: defaultdict[str, dict[bytes, bytes]] = defaultdict(dict)
         self.large: dict[bytes, str | None] = {}  # By field.
         self.entries: dict[SortedSet | Postings, tuple[list[bytes], list[bytes]]] = {}
         self.old: list[Cells] = []
@@ -71,8 +71,8 @@ class Difference:
         if after:
             self.new.append(after)
         if not (before and after):
-            self.words[ALIVE][row] = b"\1" if after else b"\0"
-            self.work += WORD_WORK
+            self.limbs[ALIVE][row] = b"\1" if after else b"\0"
+            self.work += LIMB_WORK
         for structure, removed, added in changes:
             if known := self.entries.get(structure):
                 known[0].extend(removed)
@@ -80,7 +80,7 @@ class Difference:
             else:
                 self.entries[structure] = removed, added
         for column in columns:
-            self._add_words(column, row, before, after)
+            self._add_limbs(column, row, before, after)
         if max(old_size, new_size) > LARGE:
             self._add_large(row, old or "", new or "")
         return True
@@ -100,16 +100,16 @@ class Difference:
                 self.large[large_field(at, row)] = new.get(at)
         self.large_bytes += sum(map(len, new.values())) - sum(map(len, old.values()))
 
-    def _add_words(
+    def _add_limbs(
         self, column: PackedColumn, row: bytes, before: Cells | None, after: Cells | None
     ) -> None:
         key, at = column.packing.key, column.reads[0].position
         old, new = key(before[at]) if before else b"", key(after[at]) if after else b""
-        for layer in column.layers:
-            if (word := new[:8]) != old[:8]:
-                # Reversed, since arrays are quickest with their words' lowest bytes first.
-                self.words[layer][row] = word.ljust(8, b"\0")[::-1]
-                self.work += WORD_WORK
+        for name in column.limbs:
+            if (limb := new[:8]) != old[:8]:
+                # Reversed, since arrays are quickest with their limbs' lowest bytes first.
+                self.limbs[name][row] = limb.ljust(8, b"\0")[::-1]
+                self.work += LIMB_WORK
             if not ((old := old[8:]) + (new := new[8:])):
                 break
 
@@ -130,9 +130,9 @@ class Difference:
             yield "records", "rows", kept
         if len(self.new) < len(self.records):
             yield "free", "free", [row for row, record in self.records.items() if not record]
-        for layer, words in self.words.items():
-            numbers = sorted(words)
-            yield "words", layer, (b"".join(numbers), b"".join([words[row] for row in numbers]))
+        for name, limbs in self.limbs.items():
+            numbers = sorted(limbs)
+            yield "limbs", name, (b"".join(numbers), b"".join([limbs[row] for row in numbers]))
         if self.large:
             yield "large", "large", [part or "" for pair in self.large.items() for part in pair]
         rows = len(self.new) - len(self.old)

@@ -10,7 +10,10 @@ _ORDERS = {SORTED: "in the wanted order", SORTED_BUT_FOR_TIES: "in order but for
 
 
 def explain(reader: Reader, plan: Plan, has_scores: bool) -> Steps[str]:
-    layout, snapshots = plan.layout, [Snapshot(reader, each) for each in plan.holding(reader)]
+    layout, snapshots = (
+        plan.layout,
+        [Snapshot(reader, each) for each in plan.partitions_to_read(reader)],
+    )
     lines = [f"Redis answers for {layout.label} from {len(snapshots)} partition(s)."]
     if plan.is_empty:
         return f"{lines[0]}\nNo row can match, so nothing is read."

@@ -33,8 +33,8 @@ def fill(
     """Write all but the postings, which are returned since they are best written together."""
     rows = [record.split(END) for record in records]
     first: Any = ""  # The first call numbers the rows.
-    for layers in batches([*_columns(layout, rows)], 3 * ENTRIES_PER_CALL):
-        (first,) = _stream(partition.server, [[FILL(partition.key, len(rows), first, *layers)]])
+    for limbs in batches([*_columns(layout, rows)], 3 * ENTRIES_PER_CALL):
+        (first,) = _stream(partition.server, [[FILL(partition.key, len(rows), first, *limbs)]])
     numbers = list(map(number_bytes, range(first, first + len(rows))))
     _stream(partition.server, _commands(layout, partition.key, numbers, records, rows))
     return {name: postings.by_term(numbers, rows) for name, postings in layout.postings.items()}
@@ -56,18 +56,18 @@ def _stream(server: Server, trips: Iterable[list[Command]]) -> list[Any]:
 def _columns(layout: Layout, rows: Sequence[Cells]) -> Iterator[Any]:
     yield from (ALIVE, 1, b"\1" * len(rows))
     for column in layout.packed.values():
-        yield from _layers(column, rows)
+        yield from _limbs(column, rows)
 
 
-def _layers(column: PackedColumn, rows: Sequence[Cells]) -> Iterator[Any]:
+def _limbs(column: PackedColumn, rows: Sequence[Cells]) -> Iterator[Any]:
     keys = list(map(column.packing.key, map(itemgetter(column.reads[0].position), rows)))
-    depth = min(-(-max(map(len, keys)) // 8), column.packing.layers)
-    words = np.array(keys, f"S{8 * depth or 8}").view(">u8").reshape(len(rows), -1)
+    depth = min(-(-max(map(len, keys)) // 8), column.packing.limbs)
+    limbs = np.array(keys, f"S{8 * depth or 8}").view(">u8").reshape(len(rows), -1)
     for number in range(depth):
-        # Rows with short keys need no block in the deeper layers.
-        used = np.flatnonzero(words[:, number])
-        values = words[: used[-1] + 1 if len(used) else 0, number].astype("<u8").tobytes()
-        yield from (column.layer(number), 8, values)
+        # Rows with short keys need no block in the deeper limbs.
+        used = np.flatnonzero(limbs[:, number])
+        values = limbs[: used[-1] + 1 if len(used) else 0, number].astype("<u8").tobytes()
+        yield from (column.limb(number), 8, values)
 
 
 def _commands(

@@ -10,7 +10,7 @@ import numpy as np
 from ..storage.encoding import Range, are_points, complement, intersection, union
 from ..storage.steps import Steps
 from . import columns
-from .arrays import Array, Rows, among, flags, length
+from .arrays import Array, Rows, flags, length, refine_mask
 from .layout import Layout
 from .segments import LargeSegment, Segment
 from .structures import AccessPath, Cell, Cells, Terms
@@ -33,7 +33,7 @@ class Filter:
         """Return some terms. Every match is among the rows of each."""
         return ()
 
-    def is_all_of(self, layout: Layout) -> bool:
+    def source_is_exact(self, layout: Layout) -> bool:
         """Tell whether it has one source, all of whose rows match."""
         return False
 
@@ -111,12 +111,12 @@ class Between(Test):
         found = self._terms(layout)
         return [found[0]] if found and not found[1] else ()
 
-    def is_all_of(self, layout: Layout) -> bool:
+    def source_is_exact(self, layout: Layout) -> bool:
         return bool(self.sources(layout))
 
     def prepare(self, segment: LargeSegment) -> None:
         if found := self._terms(segment.layout):
-            segment.want_listing(found[0])
+            segment.want_posting_list(found[0])
         else:
             Test.prepare(self, segment)
 
@@ -127,8 +127,8 @@ class Between(Test):
 
 
 def has_terms(segment: Segment, terms: Terms, rows: Rows) -> Steps[Array | None]:
-    listing = yield from segment.listing(terms, length(rows))
-    return listing.has(rows, segment.size) if listing else None
+    posting_list = yield from segment.posting_list(terms, length(rows))
+    return posting_list.has(rows, segment.size) if posting_list else None
 
 
 @dataclass(slots=True, eq=False)
@@ -158,7 +158,9 @@ class And(Branch):
             if mask is None:
                 mask = yield from child.mask(segment, rows)
             else:
-                mask = yield from among(rows, mask, partial(child.mask, segment), cost < VALUES)
+                mask = yield from refine_mask(
+                    rows, mask, partial(child.mask, segment), cost < VALUES
+                )
         return np.ones(length(rows), bool) if mask is None else mask
 
     def sources(self, layout: Layout) -> Sequence[Terms]:
@@ -176,7 +178,7 @@ class Or(Branch):
         found = np.zeros(length(rows), bool)
         for cost, child in self._by_cost(segment.layout):
             test = partial(child.mask, segment)
-            found |= yield from (test(rows) if cost < VALUES else among(rows, ~found, test))
+            found |= yield from (test(rows) if cost < VALUES else refine_mask(rows, ~found, test))
         return found
 
     def prepare(self, segment: LargeSegment) -> None:
@@ -246,17 +248,21 @@ class Predicate(Wrapper):
         found: Array = reduce(np.logical_and, known)
         if exact and len(known) == len(masks):
             return found
-        return (yield from among(rows, found, partial(self.child.mask, segment)))
+        return (yield from refine_mask(rows, found, partial(self.child.mask, segment)))
 
     def sources(self, layout: Layout) -> Sequence[Terms]:
         return self.terms or self.child.sources(layout)
 
-    def is_all_of(self, layout: Layout) -> bool:
-        return self.exact and len(self.terms) == 1 if self.terms else self.child.is_all_of(layout)
+    def source_is_exact(self, layout: Layout) -> bool:
+        return (
+            self.exact and len(self.terms) == 1
+            if self.terms
+            else self.child.source_is_exact(layout)
+        )
 
     def prepare(self, segment: LargeSegment) -> None:
         for terms in self.terms:
-            segment.want_listing(terms)
+            segment.want_posting_list(terms)
         for access in self.accesses:
             if access.spellings:
                 segment.want_spellings(access)

@@ -106,14 +106,14 @@ class Layout:
 
     def differing(self, old: Cells | None, new: Cells | None) -> "Differing":
         """Return the structures in which two versions of a row may have different entries."""
-        return _reading(self, tuple(map(ne, old, new)) if old and new else None)
+        return _structures_affected(self, tuple(map(ne, old, new)) if old and new else None)
 
 
 Differing = tuple[list[SortedSet | Postings], list[PackedColumn]]
 
 
 @lru_cache(1000)
-def _reading(layout: Layout, changed: tuple[bool, ...] | None) -> Differing:
+def _structures_affected(layout: Layout, changed: tuple[bool, ...] | None) -> Differing:
     """``changed`` has a flag for each slot, or is None for a row that comes or goes."""
     some = [
         each

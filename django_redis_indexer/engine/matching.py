@@ -27,7 +27,7 @@ from .segments import LargeSegment, Segment, SmallSegment
 from .snapshot import Snapshot, access_arguments
 from .structures import AccessPath, Cell
 
-Fruit = TypeVar("Fruit")
+SegmentResult = TypeVar("SegmentResult")
 Result = TypeVar("Result")
 Statistics = dict[Score, Sequence[int]]
 
@@ -87,7 +87,7 @@ def _listed(rows: Rows, mask: Array | None) -> Array:
     return numbers_of(rows) if mask is None else narrowed(rows, mask)
 
 
-class Collector(Generic[Fruit, Result]):
+class Collector(Generic[SegmentResult, Result]):
     """Makes a fruit of each segment's matches, and a result of all the fruits."""
 
     cells: Sequence[Cell] = ()  # Those that it reads, beside the scores'.
@@ -103,16 +103,18 @@ class Collector(Generic[Fruit, Result]):
         """Take the statistics of its scores. This comes before collect()."""
         self.statistics = statistics
 
-    def collect(self, segment: Segment, matches: Matches) -> Steps[Fruit]:
+    def collect(self, segment: Segment, matches: Matches) -> Steps[SegmentResult]:
         raise NotImplementedError
 
-    def merge(self, fruits: Sequence[Fruit]) -> Steps[Result]:
+    def merge(self, segment_results: Sequence[SegmentResult]) -> Steps[Result]:
         raise NotImplementedError
 
 
 def collect(reader: Reader, plan: Plan, collector: Collector[Any, Result]) -> Steps[Result]:
     counted = [score for score in collector.scores if score.has_statistics]
-    partitions = () if plan.is_empty else reader.partitions if counted else plan.holding(reader)
+    partitions = (
+        () if plan.is_empty else reader.partitions if counted else plan.partitions_to_read(reader)
+    )
     finders = [Finder(reader, partition, plan, collector) for partition in partitions]
     own = {score: steps for score in counted if finders and (steps := score.own_statistics(reader))}
     first: list[Steps[Any]] = [*own.values(), *[finder.begin() for finder in finders]]
@@ -123,8 +125,8 @@ def collect(reader: Reader, plan: Plan, collector: Collector[Any, Result]) -> St
         statistics[score] = added_up(found)
     collector.use(statistics)
     for _ in range(ATTEMPTS):
-        fruits = yield from gather([finder.collect() for finder in finders])
-        result = yield from collector.merge(list(chain(*fruits)))
+        segment_results = yield from gather([finder.collect() for finder in finders])
+        result = yield from collector.merge(list(chain(*segment_results)))
         if not (again := [finder for finder in finders if finder.snapshot.has_conflict]):
             return result
         yield from gather([finder.begin_again() for finder in again])
@@ -159,7 +161,7 @@ def matches_in(segment: SmallSegment, test: Filter) -> Steps[Matches]:
     return Matches([(rows, (yield from test.mask(segment, rows)))] if segment.size else [])
 
 
-class _Found(NamedTuple):
+class _SharedMatches(NamedTuple):
     """The matches of some filters in a large segment, before any row is hidden."""
 
     others: Sequence[Filter]  # All but the last, which holds this.
@@ -221,7 +223,9 @@ class Finder:
     def _lags(self) -> bool:
         """Tell whether another thread has loaded an array since this one's last call."""
         assert self.snapshot.latest
-        known = (each for each in self.snapshot.known.values() if type(each) is segments.Kept)
+        known = (
+            each for each in self.snapshot.known.values() if type(each) is segments.CachedArray
+        )
         return any(each.until > self.snapshot.latest.time for each in known)
 
     def _walk_length(self, access: AccessPath, stop: int) -> int:
@@ -270,13 +274,13 @@ class Finder:
         for label, access in enumerate(self.accesses, 1):
             self.snapshot.want(id, "source", label, *access_arguments(access))
         numbered = enumerate(self.sources, 1 + len(self.accesses))
-        counts = [self.large.want_listing(terms, label) for label, (terms, _) in numbered]
+        counts = [self.large.want_posting_list(terms, label) for label, (terms, _) in numbered]
         for accesses, sources in self.branches:
             self.snapshot.want(id, "branch", "")
             for access in accesses:
                 self.snapshot.want(id, "source", 0, *access_arguments(access))
             for terms in sources:
-                self.large.want_listing(terms, 0)
+                self.large.want_posting_list(terms, 0)
         if self.branches:
             self.snapshot.want(id, "branch", len(self.branches), segments.SMALL)
         self.test.prepare(self.large)
@@ -311,26 +315,26 @@ class Finder:
     # The segments.
 
     def collect(self) -> Steps[list[Any]]:
-        collect, fruits, small = self.collector.collect, [], self.small
+        collect, segment_results, small = self.collector.collect, [], self.small
         if not small:
             pinned = self.snapshot.pinned
             matches = self.first or (yield from self._matches())
             matches = matches.without(pinned.hidden) if pinned.recent else matches
             if matches.count:
-                fruits.append((yield from collect(self.large, matches)))
+                segment_results.append((yield from collect(self.large, matches)))
             if not (changed := pinned.present):
-                return fruits
+                return segment_results
             small = SmallSegment(self.plan.layout, [*changed.values()], [*changed], self.snapshot)
         matches = self.small_matches or (yield from matches_in(small, self.test))
         if matches.count:
-            fruits.append((yield from collect(small, matches)))
-        return fruits
+            segment_results.append((yield from collect(small, matches)))
+        return segment_results
 
-    def _found_before(self) -> _Found | None:
+    def _found_before(self) -> _SharedMatches | None:
         """A page, its count and its facets are copies of one query, and so share their filters."""
         filters, latest = self.plan.filters, self.snapshot.latest
         known = getattr(filters[-1], "matches", None) if filters else None
-        found: _Found | None = known.get(self.partition.key) if known else None
+        found: _SharedMatches | None = known.get(self.partition.key) if known else None
         is_same = found and latest and found.base is latest.base and found.others == [*filters[:-1]]
         return found if is_same else None
 
@@ -342,9 +346,9 @@ class Finder:
         rows, done = yield from self._candidates()
         matches = yield from self._tested([f for f in self.filters if f is not done], rows)
         if (filters := [*self.plan.filters]) and large.snapshot.cache.limit:
-            times = (k.until for k in snapshot.known.values() if type(k) is segments.Kept)
+            times = (k.until for k in snapshot.known.values() if type(k) is segments.CachedArray)
             until = max(time_of(snapshot.version), *times, 0)
-            found = _Found(filters[:-1], snapshot.pinned.base, until, matches)
+            found = _SharedMatches(filters[:-1], snapshot.pinned.base, until, matches)
             filters[-1].matches = getattr(filters[-1], "matches", {}) | {self.partition.key: found}
         return matches
 
@@ -355,14 +359,14 @@ class Finder:
         if self.listed and self.listed[0] >= self.snapshot.pinned.base.time:
             rows = narrowed(self.listed[1], self.listed[1] < large.size)
         # A long one is loaded only if no short one is at hand.
-        for terms, owner in sorted(self.sources, key=lambda s: not large.has_listing(s[0])):
-            if rows is not None and not large.has_listing(terms):
+        for terms, owner in sorted(self.sources, key=lambda s: not large.has_posting_list(s[0])):
+            if rows is not None and not large.has_posting_list(terms):
                 break
-            listing = yield from large.listing(terms, large.size)
-            is_all = owner.is_all_of(layout)
+            posting_list = yield from large.posting_list(terms, large.size)
+            is_all = owner.source_is_exact(layout)
             most = np.inf if is_all and len(self.filters) == 1 else large.size * POSTINGS_SHARE
-            if listing and listing.count < (most if rows is None else len(rows)):
-                rows, done = listing.rows, owner if is_all else None
+            if posting_list and posting_list.count < (most if rows is None else len(rows)):
+                rows, done = posting_list.rows, owner if is_all else None
         return rows, done
 
     def _tested(self, filters: Sequence[Filter], rows: Array | None) -> Steps[Matches]:

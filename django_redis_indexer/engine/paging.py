@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..storage.encoding import NULL
-from ..storage.packing import words_of
+from ..storage.packing import limbs_of
 from ..storage.server import Script
 from ..storage.steps import Steps, gather
 from . import matching
@@ -50,7 +50,7 @@ def page(
     ):
         ((row_id, _),) = plan.bounds[plan.layout.id_cell]
         if (
-            records := (yield from reader.records(RECORD, plan.holding(reader), row_id))
+            records := (yield from reader.records(RECORD, plan.partitions_to_read(reader), row_id))
         ) is not None:
             return list(zip(records))[start:stop]
     if not scores and (access := plan.one_range()):
@@ -79,7 +79,7 @@ def with_order_scores(scores: Sequence[Score], order: Order) -> list[Score]:
 
 
 class Page(Collector[Part, list[Hit]]):
-    """Narrows the matches one sort key and one layer at a time, and then reads their records."""
+    """Narrows the matches one sort key and one limb at a time, and then reads their records."""
 
     def __init__(self, plan: Plan, scores: Sequence[Score], start: int, stop: int | None) -> None:
         self.order, self.scores, self.start, self.stop = plan.order, scores, start, stop
@@ -102,20 +102,20 @@ class Page(Collector[Part, list[Hit]]):
                     segment, rows, self.statistics[first], stop, self.order[0].descending
                 )
             if stop and len(matches.pieces) > 1:
-                rows, _ = yield from _Choice(self, [(segment, rows)]).between(0, stop)
+                rows, _ = yield from _RankSelector(self, [(segment, rows)]).between(0, stop)
             parts.append(rows)
         return segment, joined(parts)
 
-    def merge(self, fruits: Sequence[Part]) -> Steps[list[Hit]]:
-        choice = _Choice(self, fruits)
-        chosen, skipped = yield from choice.between(self.start, self.stop)
+    def merge(self, segment_results: Sequence[Part]) -> Steps[list[Hit]]:
+        selector = _RankSelector(self, segment_results)
+        chosen, skipped = yield from selector.between(self.start, self.stop)
         if not len(chosen):
             return []
         scores = []
         for score in self.scores:
-            scores.append((yield from choice.scores(score, chosen)).tolist())
+            scores.append((yield from selector.scores(score, chosen)).tolist())
         wanted: dict[object, list[int]] = {}  # A partition's segments share their calls.
-        for segment, rows in choice.split(chosen):
+        for segment, rows in selector.split(chosen):
             wanted.setdefault(segment.snapshot, []).extend(segment.row_numbers(rows))
         found = yield from gather([each.records(own) for each, own in wanted.items()])  # type: ignore[attr-defined]
         records = [record for own in found for record in own]
@@ -124,7 +124,7 @@ class Page(Collector[Part, list[Hit]]):
         return sort(hits, self.order, self.scores)[self.start - skipped : stop]
 
 
-class _Choice:
+class _RankSelector:
     """Picks the rows of some ranks out of several segments' matches."""
 
     def __init__(self, page: Page, parts: Sequence[Part]) -> None:
@@ -166,18 +166,20 @@ class _Choice:
         self.known.setdefault(score, (rows, keys))
         return keys
 
-    def _layer(self, cell: Cell, depth: int, rows: Array) -> Steps[Array | None]:
-        """Return a layer of the rows' keys, unless no segment has it as an array."""
+    def _limb(self, cell: Cell, depth: int, rows: Array) -> Steps[Array | None]:
+        """Return a limb of the rows' keys, unless no segment has it as an array."""
         parts, column = list(self.split(rows)), self.segments[0].layout.packed.get(cell)
         if not (column and any(type(segment) is LargeSegment for segment, _ in parts)):
             return None
-        layers = yield from gather([segment.layer(column, depth, own) for segment, own in parts])
-        if all(layer is None for layer in layers):
+        limbs = yield from gather([segment.limb(column, depth, own) for segment, own in parts])
+        if all(limb is None for limb in limbs):
             return None
         found = []
-        for (segment, own), layer in zip(parts, layers, strict=True):
+        for (segment, own), limb in zip(parts, limbs, strict=True):
             found.append(
-                (yield from segment.layer_anyhow(column, depth, own)) if layer is None else layer
+                (yield from segment.limb_with_fallback(column, depth, own))
+                if limb is None
+                else limb
             )
         return joined(found)
 
@@ -192,7 +194,7 @@ class _Choice:
     def _choose(self, rows: Array, level: int, depth: int, low: int, high: int) -> Steps[None]:
         """Choose at least the rows that rank from ``low`` to ``high``, and skip those before.
 
-        They all tie on the sort keys before ``level``, and on its layers before ``depth``.
+        They all tie on the sort keys before ``level``, and on its limbs before ``depth``.
         """
         high = min(high, len(rows))
         if low >= high:
@@ -205,12 +207,12 @@ class _Choice:
         packing, shift = None, 0
         if isinstance(by, Score):
             keys = yield from self.scores(by, rows)
-        elif (layer := (yield from self._layer(by, depth, rows))) is None:
+        elif (limb := (yield from self._limb(by, depth, rows))) is None:
             keys = yield from self._ranks(by, nulls_least, rows)
         else:
-            keys, packing = layer, self.segments[0].layout.packed[by].packing
+            keys, packing = limb, self.segments[0].layout.packed[by].packing
             if nulls_least and not depth:  # Wrap NULL's key round, so that it sorts first.
-                shift = -words_of(packing.key(NULL))[0] % 2**64
+                shift = -limbs_of(packing.key(NULL))[0] % 2**64
                 keys = keys + np.uint64(shift)
         if len(rows) > 2 * SAMPLE and (near := _leading(keys, high, descending)) is not None:
             rows, keys = rows.take(near), keys.take(near)

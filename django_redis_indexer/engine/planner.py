@@ -67,7 +67,7 @@ class Plan:
                 return []
         return found
 
-    def holding(self, reader: Reader) -> Sequence[Partition]:
+    def partitions_to_read(self, reader: Reader) -> Sequence[Partition]:
         """Return the partitions that may have its rows."""
         partitions = reader.partitions
         ids = self.bounds.get(self.layout.id_cell) if len(partitions) > 1 else None

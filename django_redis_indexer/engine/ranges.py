@@ -48,7 +48,7 @@ class RankRange:
         self, reader: Reader, start: int, stop: int | None, ids_suffice: bool
     ) -> Steps[list[Hit] | None]:
         """Return None if the page is too long for one call."""
-        partitions = self.plan.holding(reader)
+        partitions = self.plan.partitions_to_read(reader)
         alone, size = len(partitions) == 1, None if stop is None else stop - start
         if not alone:
             reader.slots += tuple([by.position for by, *_ in self.order if type(by) is Cell])

@@ -8,7 +8,17 @@ import numpy as np
 
 from ..storage.encoding import EVERYTHING
 from ..storage.steps import Steps
-from .arrays import Array, Rows, among, distinct, length, marked, narrowed, numbers_of, overlap
+from .arrays import (
+    Array,
+    Rows,
+    distinct,
+    length,
+    marked,
+    narrowed,
+    numbers_of,
+    overlap,
+    refine_mask,
+)
 from .filters import (
     POSTINGS,
     RELATED_VALUES,
@@ -101,12 +111,12 @@ class Related(Wrapper):
     def sources(self, layout: Layout) -> Sequence[Terms]:
         return [terms for _, terms in self._by_cell(layout) or () if terms.ranges != (EVERYTHING,)]
 
-    def is_all_of(self, layout: Layout) -> bool:
+    def source_is_exact(self, layout: Layout) -> bool:
         return bool(self._exact_terms(layout) and self.sources(layout))
 
     def prepare(self, segment: LargeSegment) -> None:
         for _, terms in self._by_cell(segment.layout) or ():
-            segment.want_listing(terms)
+            segment.want_posting_list(terms)
 
     def cost(self, layout: Layout) -> int:
         return POSTINGS if self._by_cell(layout) else RELATED_VALUES
@@ -123,7 +133,7 @@ class Related(Wrapper):
             parts = [for_one_related_row(part, self.group) for part in self.child.children]
             cheap = And([part for part in parts if part.cost(segment.layout) < RELATED_VALUES])
             maybe = yield from cheap.mask(segment, rows)
-            found = yield from among(rows, maybe, partial(self._by_values, segment))
+            found = yield from refine_mask(rows, maybe, partial(self._by_values, segment))
         return (yield from self._by_values(segment, rows)) if found is None else found
 
     def _by_tags(
@@ -131,12 +141,12 @@ class Related(Wrapper):
     ) -> Steps[Array | None]:
         pairs = []  # For each test, its related rows: each is its row's number and its own tag.
         for test, terms in tests:
-            if not (listing := (yield from segment.listing(terms, length(rows)))):
+            if not (posting_list := (yield from segment.posting_list(terms, length(rows)))):
                 return None
-            values = SmallSegment(segment.layout, {next(_free_cells(test)): listing.names})
-            passes = listing.for_each_posting((yield from test.mask(values, values.every_row)))
+            values = SmallSegment(segment.layout, {next(_free_cells(test)): posting_list.names})
+            passes = posting_list.for_each_posting((yield from test.mask(values, values.every_row)))
             tagged = terms.postings.after
-            own = listing.field(0, ">u8") if tagged else listing.numbers << 32
+            own = posting_list.field(0, ">u8") if tagged else posting_list.numbers << 32
             pairs.append(distinct(narrowed(own.astype(np.uint64), passes)))
         numbers = distinct((reduce(np.intersect1d, pairs) >> 32).astype(np.intp))
         return marked(overlap(numbers_of(rows), numbers)[0], length(rows))

@@ -20,7 +20,7 @@ from .arrays import NO_ROWS, Array, Rows, length, narrowed, numbers_of, pick
 from .cache import cache
 from .changes import Update, time_of
 from .layout import Layout
-from .listing import Listing, following
+from .posting_list import PostingList, following
 from .reader import Reader
 from .snapshot import MAX_RANGES, Snapshot, access_arguments
 from .structures import AccessPath, Cell, Cells, PackedColumn, Terms
@@ -42,19 +42,19 @@ class Segment:
         """With ``longest``, a value that is longer and still in Redis is left as its mark."""
         raise NotImplementedError
 
-    def layer(self, column: PackedColumn, depth: int, rows: Rows) -> Steps[Array | None]:
+    def limb(self, column: PackedColumn, depth: int, rows: Rows) -> Steps[Array | None]:
         """Return eight bytes of each row's sort key, as a number."""
         yield from ()
         return None
 
-    def layer_anyhow(self, column: PackedColumn, depth: int, rows: Rows) -> Steps[Array]:
-        """Like layer(), but made from the values if there is no array."""
-        if (found := (yield from self.layer(column, depth, rows))) is not None:
+    def limb_with_fallback(self, column: PackedColumn, depth: int, rows: Rows) -> Steps[Array]:
+        """Like limb(), but made from the values if there is no array."""
+        if (found := (yield from self.limb(column, depth, rows))) is not None:
             return found
         keys = map(column.packing.key, (yield from self.values(column.reads[0], rows)))
         return np.array([key[8 * depth :][:8] for key in keys], "S8").view(">u8").astype(np.uint64)
 
-    def listing(self, terms: Terms, uses: int) -> Steps[Listing | None]:
+    def posting_list(self, terms: Terms, uses: int) -> Steps[PostingList | None]:
         """``uses`` is the number of rows that it is wanted for."""
         yield from ()
         return None
@@ -117,7 +117,7 @@ class SmallSegment(Segment):
         return sum(map(self.layout.totals[name], self._rows))
 
 
-class Kept(NamedTuple):
+class CachedArray(NamedTuple):
     """An array that is right about each row that has not changed between these two times."""
 
     value: Any
@@ -144,7 +144,7 @@ class LargeSegment(Segment):
     # Before the first call.
 
     def want_column(self, column: PackedColumn) -> None:
-        self.lacks_arrays |= not self._kept(column.layer(0))
+        self.lacks_arrays |= not self._kept(column.limb(0))
 
     def want_cells(self, *cells: Cell) -> None:
         """Want the columns of those that have one."""
@@ -152,7 +152,7 @@ class LargeSegment(Segment):
             if column := self.layout.packed.get(cell):
                 self.want_column(column)
 
-    def want_listing(self, terms: Terms, label: int | str = "") -> int | None:
+    def want_posting_list(self, terms: Terms, label: int | str = "") -> int | None:
         """Have it come with the first call if it is short. Return its length if it is kept.
 
         One with a label is a source: it has every match, so a short one may spare the arrays.
@@ -166,12 +166,14 @@ class LargeSegment(Segment):
             snapshot.known["wanted", terms] = True
             is_simple = is_point(terms.ranges) and not postings.repeats
             form = label, postings.name, "1" * is_simple, postings.before, postings.width
-            snapshot.want(partial(self._receive, terms), "listing", *form, *chain(*terms.ranges))
+            snapshot.want(
+                partial(self._receive, terms), "posting_list", *form, *chain(*terms.ranges)
+            )
         return None
 
     def _receive(self, terms: Terms, blocks: list[bytes]) -> None:
         time = time_of(self.snapshot.version)
-        self._keep_listing(Listing.of_blocks(terms, blocks), len(blocks), time, time)
+        self._keep_posting_list(PostingList.of_blocks(terms, blocks), len(blocks), time, time)
 
     def want_spellings(self, access: AccessPath) -> None:
         args = tuple(access_arguments(access))
@@ -181,20 +183,22 @@ class LargeSegment(Segment):
 
     def _receive_spellings(self, key: Hashable, reply: list[bytes]) -> None:
         edges, time = [edge.decode() for edge in reply], time_of(self.snapshot.version)
-        self.snapshot.known[key] = Kept(list(zip(edges[::2], edges[1::2], strict=True)), time, time)
+        self.snapshot.known[key] = CachedArray(
+            list(zip(edges[::2], edges[1::2], strict=True)), time, time
+        )
 
     # Arrays.
 
-    def _kept(self, key: Hashable) -> Kept | None:
+    def _kept(self, key: Hashable) -> CachedArray | None:
         snapshot = self.snapshot
         if not snapshot.latest:
             return None
         kept = snapshot.known.get(key) or snapshot.cache.get((snapshot.latest.owner, key))
-        if type(kept) is not Kept or kept.since < snapshot.latest.base.horizon:
+        if type(kept) is not CachedArray or kept.since < snapshot.latest.base.horizon:
             return None
         return kept
 
-    def _keep(self, key: Hashable, kept: Kept, memory: int) -> Kept:
+    def _keep(self, key: Hashable, kept: CachedArray, memory: int) -> CachedArray:
         self.snapshot.cache.put((self.snapshot.pinned.owner, key), kept, memory)
         return kept
 
@@ -202,8 +206,8 @@ class LargeSegment(Segment):
         self,
         key: Hashable,
         uses: int,
-        load: Callable[[], Steps[Kept]],
-        update: Callable[[Kept, Update], Kept],
+        load: Callable[[], Steps[CachedArray]],
+        update: Callable[[CachedArray, Update], CachedArray],
     ) -> Steps[Any]:
         snapshot, pinned = self.snapshot, self.snapshot.pinned
         if (kept := self._kept(key)) is None and not self._is_worth_loading(key, uses):
@@ -217,7 +221,9 @@ class LargeSegment(Segment):
             snapshot.has_conflict = True
         return kept.value
 
-    def _updated(self, kept: Kept, update: Callable[[Kept, Update], Kept]) -> Steps[Kept]:
+    def _updated(
+        self, kept: CachedArray, update: Callable[[CachedArray, Update], CachedArray]
+    ) -> Steps[CachedArray]:
         yield from ()
         return update(kept, self.snapshot.pinned.base.update_since(kept.since))
 
@@ -235,38 +241,38 @@ class LargeSegment(Segment):
         """Return a flag for each row number in use, unless they all are."""
         if self.snapshot.pinned.base.rows == self.size:
             return None
-        values = yield from self._layer(ALIVE, 1, self.size, lambda cells: b"\1")
+        values = yield from self._limb(ALIVE, 1, self.size, lambda cells: b"\1")
         return values.view(bool)  # type: ignore[union-attr]
 
-    def layer(self, column: PackedColumn, depth: int, rows: Rows) -> Steps[Array | None]:
-        if depth == column.packing.layers:
+    def limb(self, column: PackedColumn, depth: int, rows: Rows) -> Steps[Array | None]:
+        if depth == column.packing.limbs:
             return None
 
         def part(cells: Cells) -> bytes:
             return column.key(cells)[8 * depth : 8 * depth + 8]
 
-        values = yield from self._layer(column.layers[depth], 8, length(rows), part)
+        values = yield from self._limb(column.limbs[depth], 8, length(rows), part)
         return None if values is None else pick(values, rows)
 
-    def _layer(
+    def _limb(
         self, name: str, width: int, uses: int, part: Callable[[Cells], bytes]
     ) -> Steps[Array | None]:
-        def update(kept: Kept, rows: Update) -> Kept:
+        def update(kept: CachedArray, rows: Update) -> CachedArray:
             values = _resized(kept.value, self.size)
             values[rows.numbers] = 0
             parts = np.array(list(map(part, rows.present.values())), f"S{width}")
             values[list(rows.present)] = parts.view(f">u{width}")
             return self._keep(name, self._at_base(values, kept), values.nbytes)
 
-        load = partial(self._load_layer, name, width)
+        load = partial(self._load_limb, name, width)
         values: Array | None = yield from self._array(name, uses, load, update)
         return values
 
-    def _at_base(self, value: object, old: Kept) -> Kept:
+    def _at_base(self, value: object, old: CachedArray) -> CachedArray:
         time = self.snapshot.pinned.base.time
-        return Kept(value, time, max(time, old.until))
+        return CachedArray(value, time, max(time, old.until))
 
-    def _load_layer(self, name: str, width: int) -> Steps[Kept]:
+    def _load_limb(self, name: str, width: int) -> Steps[CachedArray]:
         snapshot, count = self.snapshot, -(-self.size * width // BLOCK_BYTES)
         values, empty = np.empty(count * BLOCK_BYTES, np.uint8), bytes(BLOCK_BYTES)
         for some in batches(range(count), BLOCKS_PER_CALL):
@@ -275,25 +281,27 @@ class LargeSegment(Segment):
             (blocks,) = yield from snapshot.call(Raw(command))
             data = np.frombuffer(b"".join([block or empty for block in blocks]), np.uint8)
             values[some[0] * BLOCK_BYTES :][: len(data)] = data
-        kept = Kept(values.view(f"<u{width}"), snapshot.pinned.base.time, time_of(snapshot.version))
+        kept = CachedArray(
+            values.view(f"<u{width}"), snapshot.pinned.base.time, time_of(snapshot.version)
+        )
         return self._keep(name, kept, values.nbytes)
 
-    def listing(self, terms: Terms, uses: int) -> Steps[Listing | None]:
-        def update(kept: Kept, rows: Update) -> Kept:
+    def posting_list(self, terms: Terms, uses: int) -> Steps[PostingList | None]:
+        def update(kept: CachedArray, rows: Update) -> CachedArray:
             new = kept.value.updated(rows.numbers, rows.postings(terms), self.size)
             return self._keep(terms, self._at_base(new, kept), new.memory)
 
-        found: Listing | None = yield from self._array(
-            terms, uses, partial(self._load_listing, terms), update
+        found: PostingList | None = yield from self._array(
+            terms, uses, partial(self._load_posting_list, terms), update
         )
         if found and found.end > self.size:  # Another thread has a later base.
             return found.updated(NO_ROWS, {}, self.size)
         return found
 
-    def has_listing(self, terms: Terms) -> bool:
+    def has_posting_list(self, terms: Terms) -> bool:
         return self._kept(terms) is not None
 
-    def _load_listing(self, terms: Terms) -> Steps[Kept]:
+    def _load_posting_list(self, terms: Terms) -> Steps[CachedArray]:
         snapshot, postings = self.snapshot, terms.postings
         ranges, since, found = terms.ranges, snapshot.pinned.base.time, list[bytes]()
         while ranges:
@@ -301,16 +309,20 @@ class LargeSegment(Segment):
             blocks, done = yield from snapshot.ask("blocks", postings.name, after, *edges)
             found += following(blocks, found[-1], postings.width) if found else blocks
             ranges = ranges[done:]
-        listing = Listing.of_blocks(terms, found)
-        return self._keep_listing(listing, len(found), since, time_of(snapshot.version))
+        posting_list = PostingList.of_blocks(terms, found)
+        return self._keep_posting_list(posting_list, len(found), since, time_of(snapshot.version))
 
-    def _keep_listing(self, listing: Listing, blocks: int, since: int, until: int) -> Kept:
+    def _keep_posting_list(
+        self, posting_list: PostingList, blocks: int, since: int, until: int
+    ) -> CachedArray:
         base = self.snapshot.pinned.base
-        if listing.end > base.size:
-            listing = listing.updated(NO_ROWS, {}, base.size)
-        kept = self.snapshot.known[listing.source] = Kept(listing, min(since, base.time), until)
-        if listing.count > SMALL or blocks > KEPT_BLOCKS:
-            self._keep(listing.source, kept, listing.memory)
+        if posting_list.end > base.size:
+            posting_list = posting_list.updated(NO_ROWS, {}, base.size)
+        kept = self.snapshot.known[posting_list.source] = CachedArray(
+            posting_list, min(since, base.time), until
+        )
+        if posting_list.count > SMALL or blocks > KEPT_BLOCKS:
+            self._keep(posting_list.source, kept, posting_list.memory)
         return kept
 
     def spellings(self, access: AccessPath) -> Steps[Sequence[Range] | None]:
@@ -326,17 +338,17 @@ class LargeSegment(Segment):
 
     def keys(self, column: PackedColumn, rows: Array) -> Steps[tuple[Array, Array]]:
         """Return the rows' sort keys as byte strings, and the places of those that stop short."""
-        layers: list[Array] = []
+        limbs: list[Array] = []
         at = np.arange(len(rows))
         while len(at):
-            if (part := (yield from self.layer(column, len(layers), rows.take(at)))) is None:
+            if (part := (yield from self.limb(column, len(limbs), rows.take(at)))) is None:
                 break
-            layers.append(np.zeros(len(rows), ">u8"))
-            layers[-1][at] = part
-            at = narrowed(at, ~column.packing.ends(part, len(layers) - 1))
-        if not layers:
+            limbs.append(np.zeros(len(rows), ">u8"))
+            limbs[-1][at] = part
+            at = narrowed(at, ~column.packing.ends(part, len(limbs) - 1))
+        if not limbs:
             return np.zeros(len(rows), "S8"), at
-        return np.stack(layers, axis=1, dtype=">u8").view(f"S{8 * len(layers)}")[:, 0], at
+        return np.stack(limbs, axis=1, dtype=">u8").view(f"S{8 * len(limbs)}")[:, 0], at
 
     def values(self, cell: Cell, rows: Rows, longest: int = 0) -> Steps[list[str]]:
         numbers, column = numbers_of(rows), self.layout.packed.get(cell)

@@ -31,7 +31,7 @@ SPELLING_COST = 200  # As so many arguments, since it probes for each letter.
 FIRST_CHANGES = 200  # So many changed rows come with a first call. One thread fetches any more.
 LEAST_FOLLOWED, MOST_FOLLOWED = 64_000, 64_000_000  # The bytes of changed rows worth fetching.
 LEAST_ROOM = 1_000_000  # For changed rows, so that a query's arrays outlast it under any setting.
-_FOR_ARRAYS = "source", "listing", "branch", "spell", "few", "walk", "list"
+_FOR_ARRAYS = "source", "posting_list", "branch", "spell", "few", "walk", "list"
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 Receive = Callable[[Any], object]
 Convert = Callable[[Sequence[bytes | None]], Sequence[Any]]

@@ -70,14 +70,14 @@ class PackedColumn:
     packing: Packing
 
     def key(self, cells: Cells) -> bytes:
-        return self.packing.key(cells[self.reads[0].position])[: 8 * self.packing.layers]
+        return self.packing.key(cells[self.reads[0].position])[: 8 * self.packing.limbs]
 
-    def layer(self, number: int) -> str:
+    def limb(self, number: int) -> str:
         return f"{self.name}:{number}"
 
     @cached_property
-    def layers(self) -> list[str]:
-        return [self.layer(number) for number in range(self.packing.layers)]
+    def limbs(self) -> list[str]:
+        return [self.limb(number) for number in range(self.packing.limbs)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,7 +31,7 @@ from ..sync.generations import scan
 
 ENTRIES_PER_CALL = 1000
 MODULUS = 2**32  # Of a balance.
-ROWS_PER_CALL = BLOCK_BYTES  # Their values are whole blocks of each layer.
+ROWS_PER_CALL = BLOCK_BYTES  # Their values are whole blocks of each limb.
 
 
 def check(schema: Schema, partition: Partition, visit: Callable[[Sequence[str]], None]) -> None:
@@ -155,20 +155,20 @@ class _Inspection:
         """Writers store only a key's own words, so all others must be zero, as a free row's are."""
         due: dict[str, Any] = {ALIVE: np.array(alive, "u1")}
         for column, own in keys.items():
-            padded = np.array(own, f"S{8 * column.packing.layers}")
-            layers = padded.view(">u8").reshape(ROWS_PER_CALL, -1).T.astype("<u8")
-            due.update(zip(column.layers, layers, strict=True))
+            padded = np.array(own, f"S{8 * column.packing.limbs}")
+            limbs = padded.view(">u8").reshape(ROWS_PER_CALL, -1).T.astype("<u8")
+            due.update(zip(column.limbs, limbs, strict=True))
         commands = []
-        for layer, words in due.items():
+        for limb, words in due.items():
             start = first * words.itemsize // BLOCK_BYTES
-            fields = (f"{layer}:{start + n}" for n in range(words.itemsize))
+            fields = (f"{limb}:{start + n}" for n in range(words.itemsize))
             commands.append(("HMGET", f"{self.key}:columns", *fields))
-        for (layer, words), blocks in zip(due.items(), self._at_once(*commands), strict=True):
+        for (limb, words), blocks in zip(due.items(), self._at_once(*commands), strict=True):
             if any(block is not None and len(block) != BLOCK_BYTES for block in blocks):
                 raise self._damage("columns", "has a block of the wrong length")
             held = np.frombuffer(b"".join(b or bytes(BLOCK_BYTES) for b in blocks), words.dtype)
             if not self.changed[self._places(first + np.flatnonzero(held != words))].all():
-                raise self._damage("columns", f"has a wrong value in {layer}")
+                raise self._damage("columns", f"has a wrong value in {limb}")
 
     # What the structures hold.
 

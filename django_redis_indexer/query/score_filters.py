@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from ..engine.arrays import Array, Rows, among, marked, narrowed, numbers_of
+from ..engine.arrays import Array, Rows, marked, narrowed, numbers_of, refine_mask
 from ..engine.filters import VALUES, Filter
 from ..engine.layout import Layout
 from ..engine.matching import statistics_of
@@ -46,7 +46,7 @@ class ScoreTest(OfScore):
                 left = narrowed(left, self.passes(keys))
             return marked(every.searchsorted(left), len(every))
 
-        return (yield from among(rows, (yield from self.child.mask(segment, rows)), test))
+        return (yield from refine_mask(rows, (yield from self.child.mask(segment, rows)), test))
 
     def prepare(self, segment: LargeSegment) -> None:
         self.score.prepare(segment)

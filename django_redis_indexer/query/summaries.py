@@ -9,7 +9,7 @@ from typing import Any
 from django.db.models import Avg, Count, DecimalField, F, Max, Min, Sum
 from django.db.models.expressions import Star
 
-from ..engine.counting import Addends, Wanted, count, count_values, float_sum
+from ..engine.counting import PartialSums, Wanted, count, count_values, float_sum
 from ..engine.filters import Between
 from ..engine.matching import collect
 from ..engine.paging import page
@@ -161,7 +161,7 @@ def aggregate(reader: Reader, spec: Spec, alias: str, aggregates: Mapping[str, A
             value = _of_distinct(function, cell, alias, counts)
         else:
             if cell not in sums and cell in schema.packed:
-                sums[cell] = yield from collect(reader, present, Addends(schema.packed[cell]))
+                sums[cell] = yield from collect(reader, present, PartialSums(schema.packed[cell]))
             elif cell not in sums:
                 (counts,) = yield from count_values(reader, present, [Wanted(cell)])
                 sums[cell] = counts, counts.total()

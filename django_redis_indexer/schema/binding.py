@@ -333,7 +333,7 @@ class Schema(Layout):
         elif column.codec.kind == "text" and column.path not in self.cells:
             cell = self.mapped_cell(f"digest:{column.path}", column, _digest)
             self.answer(column.path, **Comparisons(column, cell, _digest).equality())
-            self.pack(cell, Packing(layers=1))
+            self.pack(cell, Packing(limbs=1))
         else:
             cell, kind = self.value_cell(column), KeyComparisons if column.key else Comparisons
             self.answer(column.path, **kind(column, cell, column.codec.encode).equality())
@@ -454,7 +454,7 @@ def _digest(text: str) -> str:
     """Stand for a text that is only ever tested for equality, without a second copy of it."""
     if len(text) <= 7:
         return encode_text(text)
-    # No encoded text starts like this, and six bytes of the digest fit in a column's first layer.
+    # No encoded text starts like this, and six bytes of the digest fit in a column's first limb.
     return f"{PAST}\x05{b85encode(blake2b(text.encode(), digest_size=16).digest()).decode()}"
 
 

@@ -41,7 +41,7 @@ async def _call(server: Server | None, commands: Sequence[Any]) -> list[Any]:
         return await sync_to_async(exchange, thread_sensitive=False)(calls)
     pools = await _pools_of_this_loop()
     pool = pools.get(server) or pools.setdefault(server, _Pool(server))
-    async with pool.turns:
+    async with pool.semaphore:
         server.check_breaker()
         try:
             return await pool.call(commands)
@@ -58,11 +58,11 @@ class _Pool:
         connecting = options.get("socket_connect_timeout") or self.timeout
         self.connect_timeout = self.timeout and self.timeout + connecting  # And the handshake.
         self.options = options | {"socket_timeout": None, "socket_connect_timeout": None}
-        self.turns = asyncio.Semaphore(MAX_CONNECTIONS)
+        self.semaphore = asyncio.Semaphore(MAX_CONNECTIONS)
         self.idle: list[tuple[int, Any]] = []  # Connections, each after its era.
 
     async def call(self, commands: Sequence[Command], anew: bool = False) -> list[Any]:
-        era, pooled = self.server.era, None if anew else await self._pooled()
+        reconnects, pooled = self.server.reconnects, None if anew else await self._pooled()
         connection, reused = pooled or self.connection_class(**self.options), pooled is not None
         try:
             if not reused:
@@ -74,8 +74,8 @@ class _Pool:
                 self.server.reconnect()  # The other pooled connections have been idle for longer.
                 return await self.call(commands, anew=True)
             raise
-        if era == self.server.era:
-            self.idle.append((era, connection))
+        if reconnects == self.server.reconnects:
+            self.idle.append((reconnects, connection))
         else:
             await connection.disconnect(nowait=True)
         return replies
@@ -83,8 +83,8 @@ class _Pool:
     async def _pooled(self) -> Any:
         """Only its own loop may close a connection, so Server.reconnect() leaves that to this."""
         while self.idle:
-            era, connection = self.idle.pop()
-            if era == self.server.era:
+            reconnects, connection = self.idle.pop()
+            if reconnects == self.server.reconnects:
                 return connection
             await connection.disconnect(nowait=True)
         return None

@@ -1,7 +1,7 @@
 """Columns: one value for each row of a partition, in arrays by row number.
 
 A value becomes a sort key, whose bytes compare as the values do. Its first eight bytes are in the
-column's first layer, the next eight in the second, and so on. Most numbers need one layer.
+column's first limb, the next eight in the second, and so on. Most numbers need one limb.
 """
 
 from decimal import ROUND_FLOOR, Context, Decimal
@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from .encoding import NULL, PAST, Codec, decode_decimal, decode_int, encode_decimal, encode_int
 
 BLOCK_BYTES = 2016  # Of one hash field: it fits an allocation of 2,048. Also in the Lua.
-MAX_LAYERS = 32  # Rows whose keys agree this far are told apart by their records.
-ALIVE = "alive:0"  # The layer that is 1 for each row number in use.
-ZERO, NULL_WORD = 2**63, 2**64 - 1
+MAX_LIMBS = 32  # Rows whose keys agree this far are told apart by their records.
+ALIVE = "alive:0"  # The limb that is 1 for each row number in use.
+ZERO, NULL_LIMB = 2**63, 2**64 - 1
 _LEAST, _MOST = 0, 2**64 - 2  # Each stands for every number past it, and is followed by the cell.
-_NULL_KEY = NULL_WORD.to_bytes(8)
+_NULL_KEY = NULL_LIMB.to_bytes(8)
 _EXACT = Context(prec=2000)
 
 
@@ -29,8 +29,8 @@ def number_bytes(number: int) -> bytes:
 class Packing:
     """For text, and any other cell that is compared as it is."""
 
-    def __init__(self, layers: int = MAX_LAYERS) -> None:
-        self.layers = layers
+    def __init__(self, limbs: int = MAX_LIMBS) -> None:
+        self.limbs = limbs
 
     def key(self, cell: str) -> bytes:
         return cell.encode(errors="surrogatepass")
@@ -43,30 +43,30 @@ class Packing:
         """Undo key(). Zeros at the end may be missing."""
         return key.decode()
 
-    def ends(self, word: Any, layer: int) -> Any:
-        """Tell whether a key stops at this layer. It also takes an array of words."""
-        return word & 0xFF == 0  # No cell holds a zero byte.
+    def ends(self, limb: Any, depth: int) -> Any:
+        """Tell whether a key stops at this limb. It also takes an array of limbs."""
+        return limb & 0xFF == 0  # No cell holds a zero byte.
 
 
 class Numbers(Packing):
     """Eight bytes, which the cell follows only if they cannot tell the value."""
 
-    def word(self, cell: str) -> int:
-        word = decode_int(cell) + ZERO
-        return word if _LEAST < word < _MOST else max(_LEAST, min(word, _MOST))
+    def limb(self, cell: str) -> int:
+        limb = decode_int(cell) + ZERO
+        return limb if _LEAST < limb < _MOST else max(_LEAST, min(limb, _MOST))
 
-    def exact_cell(self, word: int) -> str:
-        return encode_int(word - ZERO)
+    def exact_cell(self, limb: int) -> str:
+        return encode_int(limb - ZERO)
 
-    def numbers(self, words: NDArray[np.uint64]) -> NDArray[np.float64]:
-        """Return about the values that some first layers stand for."""
-        return (words ^ np.uint64(ZERO)).view(np.int64).astype(float)
+    def numbers(self, limbs: NDArray[np.uint64]) -> NDArray[np.float64]:
+        """Return about the values that some first limbs stand for."""
+        return (limbs ^ np.uint64(ZERO)).view(np.int64).astype(float)
 
     def key(self, cell: str) -> bytes:
         if cell == NULL:
             return _NULL_KEY
-        word = self.word(cell)
-        return word.to_bytes(8) if self.ends(word, 0) else word.to_bytes(8) + cell.encode()
+        limb = self.limb(cell)
+        return limb.to_bytes(8) if self.ends(limb, 0) else limb.to_bytes(8) + cell.encode()
 
     def bound(self, edge: str) -> bytes:
         if edge.endswith(PAST):
@@ -76,32 +76,32 @@ class Numbers(Packing):
     def cell(self, key: bytes) -> str:
         if len(key) > 8:
             return key[8:].decode()
-        word = int.from_bytes(key.ljust(8, b"\0"))
-        return NULL if word == NULL_WORD else self.exact_cell(word)
+        limb = int.from_bytes(key.ljust(8, b"\0"))
+        return NULL if limb == NULL_LIMB else self.exact_cell(limb)
 
-    def ends(self, word: Any, layer: int) -> Any:
-        return word & 0xFF == 0 if layer else (word != _LEAST) & (word != _MOST)
+    def ends(self, limb: Any, depth: int) -> Any:
+        return limb & 0xFF == 0 if depth else (limb != _LEAST) & (limb != _MOST)
 
 
 class Floats(Numbers):
-    def word(self, cell: str) -> int:
+    def limb(self, cell: str) -> int:
         return int(cell, 16)
 
-    def exact_cell(self, word: int) -> str:
-        return f"{word:016x}"
+    def exact_cell(self, limb: int) -> str:
+        return f"{limb:016x}"
 
-    def numbers(self, words: NDArray[np.uint64]) -> NDArray[np.float64]:
-        return np.where(words >= ZERO, words ^ np.uint64(ZERO), ~words).view(float)
+    def numbers(self, limbs: NDArray[np.uint64]) -> NDArray[np.float64]:
+        return np.where(limbs >= ZERO, limbs ^ np.uint64(ZERO), ~limbs).view(float)
 
 
 class Decimals(Numbers):
-    """Counts halves of the last place, so that an odd word stands for what lies between two."""
+    """Counts halves of the last place, so that an odd limb stands for what lies between two."""
 
     def __init__(self, places: int) -> None:
         super().__init__()
         self.places = places
 
-    def word(self, cell: str) -> int:
+    def limb(self, cell: str) -> int:
         number = decode_decimal(cell)
         if not number.is_finite() or number.adjusted() > 20:
             return _LEAST if not number.is_nan() and number < 0 else _MOST
@@ -109,16 +109,16 @@ class Decimals(Numbers):
         whole = scaled.to_integral_value(ROUND_FLOOR)
         return max(_LEAST, min(2 * int(whole) + (whole != scaled) + ZERO, _MOST))
 
-    def exact_cell(self, word: int) -> str:
-        return encode_decimal(Decimal((word - ZERO) // 2).scaleb(-self.places, _EXACT))
+    def exact_cell(self, limb: int) -> str:
+        return encode_decimal(Decimal((limb - ZERO) // 2).scaleb(-self.places, _EXACT))
 
-    def numbers(self, words: NDArray[np.uint64]) -> NDArray[np.float64]:
-        return super().numbers(words) / (2.0 * 10**self.places)  # type: ignore[no-any-return]
+    def numbers(self, limbs: NDArray[np.uint64]) -> NDArray[np.float64]:
+        return super().numbers(limbs) / (2.0 * 10**self.places)  # type: ignore[no-any-return]
 
-    def ends(self, word: Any, layer: int) -> Any:
-        if layer:
-            return word & 0xFF == 0
-        return super().ends(word, 0) & ((word & 1 == 0) | (word == NULL_WORD))
+    def ends(self, limb: Any, depth: int) -> Any:
+        if depth:
+            return limb & 0xFF == 0
+        return super().ends(limb, 0) & ((limb & 1 == 0) | (limb == NULL_LIMB))
 
 
 def packing_for(codec: Codec, field: object) -> Packing:
@@ -131,5 +131,5 @@ def packing_for(codec: Codec, field: object) -> Packing:
     return Numbers() if codec.kind in counted else Packing()
 
 
-def words_of(key: bytes) -> list[int]:
+def limbs_of(key: bytes) -> list[int]:
     return [int.from_bytes(key[at : at + 8].ljust(8, b"\0")) for at in range(0, len(key), 8)]

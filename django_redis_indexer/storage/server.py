@@ -103,7 +103,7 @@ _CODE = re.compile(
 
 # How often each address has been told to reconnect. A connection from an earlier era is not used
 # again. It is kept by address, since short timeouts and long ones have a Server each.
-_eras: defaultdict[str, int] = defaultdict(int)
+_reconnects: defaultdict[str, int] = defaultdict(int)
 
 
 class RedisFailure(IndexUnavailable):
@@ -153,7 +153,7 @@ class Server:
         self.connection_class = connection_class
         self.options = options
         self.idle: list[tuple[int, Any]] = []  # Connections, each after its era.
-        self.hung = False
+        self.is_breaker_open = False
         self.last_wanted = 0.0  # When a caller last found it hung.
         self.pid = os.getpid()
 
@@ -180,8 +180,8 @@ class Server:
         return fields
 
     @property
-    def era(self) -> int:
-        return _eras[self.address]
+    def reconnects(self) -> int:
+        return _reconnects[self.address]
 
     def reconnect(self) -> None:
         """Have every later call to this address, blocking or async, use a new connection.
@@ -189,16 +189,16 @@ class Server:
         After a failover the host name may lead to the new master, while open sockets still lead
         to the old one. Calls in flight are left to finish. Any thread may call this.
         """
-        _eras[self.address] += 1
+        _reconnects[self.address] += 1
         self.close()
 
     def pooled(self, wanted: int) -> Any:
         """Take an idle connection of an era, or return None."""
         try:
-            era, connection = self.idle.pop()
-            while era != wanted:
+            reconnects, connection = self.idle.pop()
+            while reconnects != wanted:
                 connection.disconnect()
-                era, connection = self.idle.pop()
+                reconnects, connection = self.idle.pop()
         except IndexError:
             return None
         return connection
@@ -208,16 +208,16 @@ class Server:
         # Not os.register_at_fork(): uWSGI forks in C, and runs no Python hooks.
         if self.pid != os.getpid():
             # The sockets are the parent's, and so is the thread that would close the breaker.
-            self.idle, self.hung = [], False
+            self.idle, self.is_breaker_open = [], False
             self.pid = os.getpid()
-        if self.hung:
+        if self.is_breaker_open:
             self.last_wanted = time.monotonic()
             raise RedisFailure(f"Redis at {self.address} timed out and has not answered since.")
 
     def failure(self, error: Exception) -> RedisFailure:
         """Translate an error. A timeout opens the breaker; a refusal costs nothing to repeat."""
-        if isinstance(error, errors.TimeoutError) and not self.hung:
-            self.hung, self.last_wanted = True, time.monotonic()
+        if isinstance(error, errors.TimeoutError) and not self.is_breaker_open:
+            self.is_breaker_open, self.last_wanted = True, time.monotonic()
             threading.Thread(
                 target=self._wait_for_answer, name="redis-indexer-breaker", daemon=True
             ).start()
@@ -235,7 +235,7 @@ class Server:
             while time.monotonic() < self.last_wanted + BREAKER_SECONDS and self._times_out():
                 time.sleep(0.05)
         finally:
-            self.hung = False
+            self.is_breaker_open = False
 
     def _times_out(self) -> bool:
         connection = self.connection_class(**self.options)
@@ -261,12 +261,12 @@ class Session:
     on a new one, so it must be safe to repeat. One with an EXEC fails instead.
     """
 
-    __slots__ = ("commands", "connection", "era", "may_repeat", "server")
+    __slots__ = ("commands", "connection", "may_repeat", "reconnects", "server")
 
     def __init__(self, server: Server) -> None:
         server.check_breaker()
-        self.server, self.era = server, _eras[server.address]
-        pooled = server.pooled(self.era)
+        self.server, self.reconnects = server, _reconnects[server.address]
+        pooled = server.pooled(self.reconnects)
         self.connection = pooled or server.connection_class(**server.options)
         self.may_repeat = pooled is not None
 
@@ -275,8 +275,8 @@ class Session:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         # After an error it may hold unread replies or a WATCH.
-        if kind is None and self.era == _eras[self.server.address]:
-            self.server.idle.append((self.era, self.connection))
+        if kind is None and self.reconnects == _reconnects[self.server.address]:
+            self.server.idle.append((self.reconnects, self.connection))
         else:
             self.connection.disconnect()
 
@@ -317,7 +317,7 @@ class Session:
         self.may_repeat = False
         self.connection.disconnect()
         self.server.reconnect()  # The other pooled connections have been idle for longer.
-        self.era = self.server.era
+        self.reconnects = self.server.reconnects
         self.send(self.commands)
 
 

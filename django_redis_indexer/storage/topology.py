@@ -70,7 +70,7 @@ class Discovered(Topology):
     """Servers that are found by asking the hosts in the URL."""
 
     discovers = True
-    informants: list[Server]  # Those to ask. The last one that answered is first.
+    discovery_hosts: list[Server]  # Those to ask. The last one that answered is first.
 
     def __init__(self, seeds: list[Address], options: dict[str, Any]) -> None:
         super().__init__([])
@@ -88,7 +88,7 @@ class Discovered(Topology):
 
     def ask(self, *command: str) -> tuple[Server, Any]:
         """Ask one informant, and then the others at once, so that their timeouts do not add up."""
-        first, *others = self.informants
+        first, *others = self.discovery_hosts
         try:
             return _answer(first, command)
         except RedisFailure as failure:
@@ -102,7 +102,7 @@ class Discovered(Topology):
             except RedisFailure as failure:
                 failures.add(str(failure))
             else:
-                self.informants = list(dict.fromkeys([asked, *self.informants]))
+                self.discovery_hosts = list(dict.fromkeys([asked, *self.discovery_hosts]))
                 return asked, reply
         raise RedisFailure(" ".join(sorted(failures)))
 
@@ -118,7 +118,7 @@ class Cluster(Discovered):
 
     def __init__(self, seeds: list[Address], options: dict[str, Any]) -> None:
         super().__init__(seeds, options)
-        self.informants = [self.server_at(*seed) for seed in seeds]
+        self.discovery_hosts = [self.server_at(*seed) for seed in seeds]
 
     def discover(self) -> None:
         asked, reply = self.ask("CLUSTER", "SLOTS")
@@ -127,7 +127,7 @@ class Cluster(Discovered):
             for first, last, master, *_ in reply
         ]
         self.servers = list(dict.fromkeys(server for *_, server in self.slots))
-        self.informants = list(dict.fromkeys([*self.informants, *self.servers]))
+        self.discovery_hosts = list(dict.fromkeys([*self.discovery_hosts, *self.servers]))
 
     def locate(self, key: str, partition: int, placement: Sequence[str]) -> Server:
         slot = slot_of(key)
@@ -147,7 +147,7 @@ class Sentinel(Discovered):
         anonymous = shared | {"username": None, "password": None, "credential_provider": None}
         # Sentinels either have no password or, by Redis's advice, that of the data servers.
         logins = [anonymous | own] if own is not None else [anonymous, shared]
-        self.informants = [
+        self.discovery_hosts = [
             _server({**login, "host": host, "port": port})
             for login in logins
             for host, port in seeds

@@ -1,1 +1,1 @@
-"""Words from text: analysis, query syntax, typing mistakes and highlighting."""
+"""Words from text: analysis, query syntax, typing typos and highlighting."""

@@ -10,8 +10,8 @@ from .analysis import Analyzer, analyze, stemming
 from .folding import SEAM
 from .markup import visible_text
 from .matching import Match, Token, find_matches, tokenize
-from .readings import Language, Synonyms
 from .syntax import parse
+from .variants import Language, Synonyms
 
 ELLIPSIS = "…"
 

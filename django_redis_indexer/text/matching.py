@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from .analysis import Analyzer, Words, read, stemmer_of
 from .patterns import covered_spans
-from .readings import Language
 from .syntax import SearchClause, flattened
+from .variants import Language
 from .words import cut, cut_offsets, word_spans
 
 _CHUNK, _AMPERSAND = re.compile(r"\S+"), re.compile("[&＆﹠]")
@@ -78,8 +78,8 @@ def find_matches(
 ) -> list[Match]:
     """The places, in order, where the text has something that the query asks for."""
     clauses = [clause for clause in flattened(clauses) if not clause.negated]
-    pinned = sum(bool(clause.options) for clause in clauses) > 1
-    meanings = chain(*language.meanings(clauses, fuzzy, pinned))
+    needs_several_terms = sum(bool(clause.options) for clause in clauses) > 1
+    meanings = chain(*language.meanings(clauses, fuzzy, needs_several_terms))
     analyzers = {False: language.written, language.stems: language.analyzer}
     texts = {stems: read(text, analyzer) for stems, analyzer in analyzers.items()}
     if texts[language.stems].plain != [token.word for token in tokens]:  # It reads across spaces.
@@ -87,12 +87,12 @@ def find_matches(
     found = set()
     for number, meaning in enumerate(dict.fromkeys(map(tuple, meanings))):
         spans: set[tuple[int, int]] = set()
-        for _, readings in groupby(meaning, lambda reading: (reading.closeness, reading.derived)):
-            # Where a closer reading has matched, another would only add the words beside it.
+        for _, variants in groupby(meaning, lambda variant: (variant.closeness, variant.derived)):
+            # Where a closer variant has matched, another would only add the words beside it.
             taken = {at for span in spans for at in range(*span)}
-            for reading in readings:
-                if not (reading.weak and spans):  # Or "the" would also mark each "he" and "they".
-                    own = covered_spans(reading.pattern, texts[reading.stems])
+            for variant in variants:
+                if not (variant.weak and spans):  # Or "the" would also mark each "he" and "they".
+                    own = covered_spans(variant.pattern, texts[variant.stems])
                     spans.update(span for span in own if taken.isdisjoint(range(*span)))
         found |= {Match(*_offsets(text, tokens, *span), number) for span in spans}
     return sorted(found)

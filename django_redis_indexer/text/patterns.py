@@ -5,24 +5,24 @@ from collections.abc import Collection, Iterator, Sequence
 from ..storage.encoding import PAST, Range, equal_to
 from .analysis import Words
 from .keystrokes import continuations
-from .typos import Guess, Half, halves
+from .typos import FuzzyTerm, SplitWord, halves
 
 # Words side by side. Each is one of those in a range, or of those that a guess stands for.
-Pattern = tuple[Range | Guess, ...]
+Pattern = tuple[Range | FuzzyTerm, ...]
 
 
 def whole(words: Sequence[str]) -> Pattern:
     return tuple(map(equal_to, words))
 
 
-def begun(words: Sequence[str]) -> list[Pattern]:
+def prefix_patterns(words: Sequence[str]) -> list[Pattern]:
     """Return the patterns for words of which the last is unfinished."""
     return [(*whole(words[:-1]), *rest) for rest in continuations(words[-1])]
 
 
-def among(wanted: Range | Guess, words: Collection[str]) -> list[str]:
-    if isinstance(wanted, Guess):
-        return wanted.among(words)
+def matching_words(wanted: Range | FuzzyTerm, words: Collection[str]) -> list[str]:
+    if isinstance(wanted, FuzzyTerm):
+        return wanted.matching_words(words)
     low, high = wanted
     if high == low + PAST:
         return [low] * (low in words)
@@ -35,7 +35,7 @@ _Step = tuple[int, int, int]
 
 def covered_spans(pattern: Pattern, text: Words) -> list[tuple[int, int]]:
     """Return the start and end of each stretch of words that the pattern's places cover."""
-    if type(first := pattern[0]) is Half:
+    if type(first := pattern[0]) is SplitWord:
         return [span for pair in halves(first.typed) for span in covered_spans(whole(pair), text)]
     spans: list[tuple[int, int]] = []
     last, ended_from = 1 << (len(pattern) - 1), -1
@@ -81,7 +81,7 @@ def _steps(pattern: Pattern, text: Words) -> list[_Step]:
     distinct = {*text.plain, *(word for *_, word in text.aliases)}
     bits: dict[str, int] = {}
     for item, wanted in enumerate(pattern):
-        if not (words := among(wanted, distinct)):
+        if not (words := matching_words(wanted, distinct)):
             return []
         for word in words:
             bits[word] = bits.get(word, 0) | 1 << item

@@ -18,14 +18,14 @@ _SOFT_C, _REPEATED = re.compile("c(?=[eiy])"), re.compile(r"(.)(?=\1)")
 
 
 @dataclass(slots=True, eq=False)
-class Guess:
+class FuzzyTerm:
     """Some words that are known only by a test, so that a vocabulary is needed to list them."""
 
     typed: str
     # What each vocabulary gave, since a page and its count both ask.
     found: dict[Any, Any] = field(default_factory=dict, kw_only=True)
 
-    def among(self, words: Collection[str]) -> list[str]:
+    def matching_words(self, words: Collection[str]) -> list[str]:
         raise NotImplementedError
 
     def ranges(self, vocabulary: Vocabulary) -> list[Range]:
@@ -34,61 +34,61 @@ class Guess:
 
 
 @dataclass(slots=True, eq=False)
-class Near(Guess):
-    """The words at so many mistakes: a letter added, dropped or replaced, or two swapped."""
+class NearWord(FuzzyTerm):
+    """The words at so many typos: a letter added, dropped or replaced, or two swapped."""
 
-    mistakes: int
+    typos: int
     shortest: int
     easy: bool | None = None  # Only the words for which this is an easy slip, or only the others.
     or_fewer: bool = False
 
-    def among(self, words: Collection[str]) -> list[str]:
+    def matching_words(self, words: Collection[str]) -> list[str]:
         found = zip(words, map(OSA.distance, repeat(self.typed), words), strict=True)
-        least, most = 0 if self.or_fewer else self.mistakes, self.mistakes
+        least, most = 0 if self.or_fewer else self.typos, self.typos
         near = [w for w, count in found if most >= count >= least and len(w) >= self.shortest]
         if self.easy is None:
             return near
         return [word for word in near if self.easy != bool(_strange_letters(self.typed, word))]
 
     def ranges(self, vocabulary: Vocabulary) -> list[Range]:
-        alike = vocabulary.like(self.typed, self.mistakes, False, self.shortest)
-        return [equal_to(word) for word in sorted(self.among(alike))]
+        alike = vocabulary.like(self.typed, self.typos, False, self.shortest)
+        return [equal_to(word) for word in sorted(self.matching_words(alike))]
 
 
 @dataclass(slots=True, eq=False)
-class NearStart(Guess):
-    """The words that begin with something at most so many mistakes away."""
+class NearPrefix(FuzzyTerm):
+    """The words that begin with something at most so many typos away."""
 
-    mistakes: int
+    typos: int
 
-    def among(self, words: Collection[str]) -> list[str]:
+    def matching_words(self, words: Collection[str]) -> list[str]:
         alike = self._alike(words)
         starts = tuple(self._starts(alike))
         return [word for word in alike if word.startswith(starts)]
 
     def ranges(self, vocabulary: Vocabulary) -> list[Range]:
-        alike = self._alike(vocabulary.like(self.typed, self.mistakes, True))
+        alike = self._alike(vocabulary.like(self.typed, self.typos, True))
         return union(map(starting_with, self._starts(alike)))
 
     def _alike(self, words: Collection[str]) -> list[str]:
-        least = len(self.typed) - self.mistakes
+        least = len(self.typed) - self.typos
         found = zip(words, map(LCSseq.similarity, repeat(self.typed), words), strict=True)
         return [word for word, shared in found if shared >= least]
 
     def _starts(self, words: Iterable[str]) -> list[str]:
-        typed, most = self.typed, self.mistakes
+        typed, most = self.typed, self.typos
         lengths = range(len(typed) - most, len(typed) + most + 1)
         starts = {head[:n] for head in {word[: lengths[-1]] for word in words} for n in lengths}
         return [start for start in starts if OSA.distance(typed, start) <= most]
 
 
 @dataclass(slots=True, eq=False)
-class Half(Guess):
+class SplitWord(FuzzyTerm):
     """The first or the second of two words that were typed with no space between them."""
 
     second: bool
 
-    def among(self, words: Collection[str]) -> list[str]:
+    def matching_words(self, words: Collection[str]) -> list[str]:
         fits, lengths = (str.startswith, str.endswith)[self.second], range(2, len(self.typed) - 1)
         return [word for word in words if fits(self.typed, word) and len(word) in lengths]
 
@@ -102,7 +102,7 @@ def halves(typed: str) -> list[tuple[str, str]]:
     return [(typed[:at], typed[at:]) for at in range(2, len(typed) - 1)]
 
 
-def surprise(typed: str, meant: str) -> float:
+def typo_cost(typed: str, meant: str) -> float:
     """Return about the logarithm of the odds against typing one for the other."""
     unlike = _sound(typed) != _sound(meant)
     return 3.5 * OSA.distance(typed, meant) + 3 * _strange_letters(typed, meant) + unlike

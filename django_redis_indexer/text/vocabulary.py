@@ -22,7 +22,7 @@ def _pair(first: Any, second: Any) -> Any:
 class Vocabulary:
     """Each word has a mask with a bit for each letter, and one with a bit for each pair of them.
 
-    A mistake brings in at most one letter and two pairs, which rules out nearly every word.
+    A typo brings in at most one letter and two pairs, which rules out nearly every word.
     """
 
     def __init__(self, words: Iterable[str], older: "Vocabulary | None" = None) -> None:
@@ -61,20 +61,18 @@ class Vocabulary:
     def _of_lengths(self, least: int, most: int) -> tuple[int, int]:
         return self.starts[min(least, MAX_LENGTH + 1)], self.starts[min(most, MAX_LENGTH) + 1]
 
-    def like(self, typed: str, mistakes: int, unfinished: bool, shortest: int = 0) -> list[str]:
-        """Return at least the words that are so many mistakes away, or that have such a start."""
-        longest = MAX_LENGTH if unfinished else len(typed) + mistakes
-        start, end = self._of_lengths(max(len(typed) - mistakes, shortest), longest)
+    def like(self, typed: str, typos: int, unfinished: bool, shortest: int = 0) -> list[str]:
+        """Return at least the words that are so many typos away, or that have such a start."""
+        longest = MAX_LENGTH if unfinished else len(typed) + typos
+        start, end = self._of_lengths(max(len(typed) - typos, shortest), longest)
         codes = list(map(ord, f" {typed}" if unfinished else f" {typed} "))
         pairs = reduce(or_, map(_pair, codes, codes[1:]))
         shared = np.bitwise_count(self.pairs[start:end] & pairs)
-        near = (shared >= max(0, pairs.bit_count() - 2 * mistakes)).nonzero()[0] + start
+        near = (shared >= max(0, pairs.bit_count() - 2 * typos)).nonzero()[0] + start
         head = typed[: HEADS[-1]] if unfinished else typed
         masks = self.masks[HEADS.index(len(head)) if unfinished else -1].take(near)
         own = reduce(or_, [1 << ord(letter) % 32 for letter in head])
         either = masks | own
         apart = np.maximum(np.bitwise_count(either ^ own), np.bitwise_count(either ^ masks))
-        found = list(map(self.words.__getitem__, near[apart <= mistakes].tolist()))
-        return (
-            found + self.older.like(typed, mistakes, unfinished, shortest) if self.older else found
-        )
+        found = list(map(self.words.__getitem__, near[apart <= typos].tolist()))
+        return found + self.older.like(typed, typos, unfinished, shortest) if self.older else found

@@ -53,19 +53,23 @@ def small(start, monkeypatch):
 
 @pytest.fixture
 def loads(monkeypatch):
-    """The names of the layers and the postings that are read whole."""
+    """The names of the limbs and the postings that are read whole."""
 
-    def layer(self, name, width):
+    def limb(self, name, width):
         names.append(name)
-        return load_layer(self, name, width)
+        return load_limb(self, name, width)
 
-    def listing(self, terms):
+    def posting_list(self, terms):
         names.append(terms.postings.name)
-        return load_listing(self, terms)
+        return load_posting_list(self, terms)
 
-    load_layer, load_listing, names = LargeSegment._load_layer, LargeSegment._load_listing, []
-    monkeypatch.setattr(LargeSegment, "_load_layer", layer)
-    monkeypatch.setattr(LargeSegment, "_load_listing", listing)
+    load_limb, load_posting_list, names = (
+        LargeSegment._load_limb,
+        LargeSegment._load_posting_list,
+        [],
+    )
+    monkeypatch.setattr(LargeSegment, "_load_limb", limb)
+    monkeypatch.setattr(LargeSegment, "_load_posting_list", posting_list)
     return names
 
 
@@ -102,12 +106,12 @@ async def found_async(word):
 
 
 def by_long_prefix(players):
-    """It takes several layers of the names."""
+    """It takes several limbs of the names."""
     return players.filter(name__startswith="alpha number01", score__gte=9).count()
 
 
 def write(turn):
-    """Change each layer and the postings, and give a row's number to another."""
+    """Change each limb and the postings, and give a row's number to another."""
     Player.objects.filter(pk=5 * turn + 5).update(score=F("score") + 41, team=f"new {turn}")
     Player.objects.filter(pk=5 * turn + 1).delete()
     player(10_000 + 5 * turn).save()
@@ -138,7 +142,7 @@ def test_answers_are_right_and_no_more_is_kept_than_the_setting_allows(
 
 
 KEPT = {
-    "layers": by_long_prefix,
+    "limbs": by_long_prefix,
     "the postings of words": lambda players: [list(players.search(word)[:3]) for word in WORDS],
     "postings just worth keeping": lambda players: list(players.search("league3")[:3]),
     "the postings of a prefix": lambda players: list(players.search("number*")[:3]),

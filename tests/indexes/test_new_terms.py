@@ -7,7 +7,7 @@ from django.db import models
 
 from django_redis_indexer import WordIndex
 from django_redis_indexer.engine.snapshot import Snapshot
-from django_redis_indexer.indexes.words import guessing
+from django_redis_indexer.indexes.words import fuzzy
 from django_redis_indexer.storage.topology import topology
 from tests.support.league import forget_checks
 from tests.support.marks import needs_redis_server, once, slow
@@ -25,9 +25,9 @@ def source():
 @pytest.fixture
 def loads(monkeypatch):
     """Has an item for each call that reads the whole vocabulary."""
-    calls, usual = [], guessing.Guesser._load
+    calls, usual = [], fuzzy.FuzzyExpander._load
     monkeypatch.setattr(
-        guessing.Guesser, "_load", lambda *arguments: calls.append(1) or usual(*arguments)
+        fuzzy.FuzzyExpander, "_load", lambda *arguments: calls.append(1) or usual(*arguments)
     )
     return calls
 

@@ -13,7 +13,7 @@ from django.db import models, transaction
 from django_redis_indexer import AutocompleteIndex, ScoreIndex, SetIndex, WordIndex
 from django_redis_indexer.engine import segments, snapshot
 from django_redis_indexer.engine.snapshot import Snapshot
-from django_redis_indexer.indexes.words import guessing
+from django_redis_indexer.indexes.words import fuzzy
 from django_redis_indexer.sync.handle import handle_of
 from tests.support.marks import once, slow
 from tests.support.scratch import column, fill, forget_models, keys, model_of, transactional_db  # noqa: F401
@@ -136,8 +136,8 @@ def test_a_word_saved_a_moment_ago_is_found(create, serve, monkeypatch):
 
     model = create(model_of(WordIndex("value"), value=models.TextField()))
     fill(model, "value", [" ".join(f"w{row}x{n}" for n in range(100)) for row in range(25)])
-    rows, loads, usual = serve(model), [], guessing.Guesser._load
-    monkeypatch.setattr(guessing.Guesser, "_load", load)
+    rows, loads, usual = serve(model), [], fuzzy.FuzzyExpander._load
+    monkeypatch.setattr(fuzzy.FuzzyExpander, "_load", load)
     assert rows.search("w9x99z", fuzzy=True).count() == 1 and len(loads) == 1
     assert not rows.search("telivison", fuzzy=True)
     again = rows.search("telivison", fuzzy=True)

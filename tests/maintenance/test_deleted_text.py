@@ -22,7 +22,7 @@ from tests.support.marks import needs_redis_server, once
 from tests.support.scratch import Scratch, column, forget_models, model_of, transactional_db  # noqa: F401
 
 pytestmark = [once, needs_redis_server]
-# Any two of these letters give the text away, since prefixes and pieces are that short. Layers hold
+# Any two of these letters give the text away, since prefixes and pieces are that short. Limbs hold
 # their bytes backwards.
 SECRET = "zqxzzq"
 TRACE = re.compile(rb"[zqx]{2}", re.IGNORECASE)

@@ -175,11 +175,11 @@ class Keys:
     def call(self, command, name, *args):
         return self.server.call_raw(command, f"{self.key}:{name}" if name else self.key, *args)
 
-    def put(self, layer, number, value):
+    def put(self, limb, number, value):
         block, at = divmod(number * len(value), BLOCK_BYTES)
-        old = self.call("HGET", "columns", f"{layer}:{block}") or bytes(BLOCK_BYTES)
+        old = self.call("HGET", "columns", f"{limb}:{block}") or bytes(BLOCK_BYTES)
         new = old[:at] + value + old[at + len(value) :]
-        added = self.call("HSET", "columns", f"{layer}:{block}", new)
+        added = self.call("HSET", "columns", f"{limb}:{block}", new)
         self.call("HINCRBY", "", "size:columns", added)
 
     def edit(self, name, term, change):
@@ -349,7 +349,7 @@ def test_a_sound_index_is_clean_while_its_row_numbers_are_reused(worded, build, 
             Player.objects.create(pk=1000 + turn, name=name, team=f"team {turn % 7}")
         Player.objects.filter(pk=600 - turn).update(name=name, team=f"team {turn}")
 
-    # Enough for several blocks of a layer and of a term, and for several calls to read them.
+    # Enough for several blocks of a limb and of a term, and for several calls to read them.
     add_players(575, first=26)
     build(Player)
     monkeypatch.setattr(integrity, "ENTRIES_PER_CALL", 200)

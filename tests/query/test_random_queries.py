@@ -57,7 +57,7 @@ def test_the_locale_of_the_server_changes_nothing(
 @slow
 @pytest.mark.parametrize("stem", ["https://example.org/é/", "😀" * 60 + "日" * 7])
 def test_texts_that_start_alike_compare_by_code_point(build, monkeypatch, stem):
-    """A column has eight bytes to a layer, and only so many layers."""
+    """A column has eight bytes to a limb, and only so many limbs."""
     tune(monkeypatch, "columns")
     rng, sizes = random.Random(0), [len(stem) - n for n in (0, 1, 5)] + [8, 7, 6, 0]
     tails = "", "\x01", "a", "B", "aB", "aaaaaa", "aaaaaab", "日", "\U0010ffff"

@@ -127,7 +127,7 @@ def test_a_loading_server_is_unavailable_and_not_hung(redis_server):
                 redis_server.stop()
     for failure in [*failures, in_a_loop.value]:
         assert (failure.code, failure.refused, failure.moved) == ("LOADING", False, False)
-    assert not server.hung
+    assert not server.is_breaker_open
 
 
 class Endpoint:

@@ -51,24 +51,24 @@ def test_a_forgotten_connection_costs_one_retry(nat, at_once):
     nat.forget()
     with counting_timeouts() as timeouts:
         assert at_once(1, PING) == [["PONG"]]
-        era = server.era
+        reconnects = server.reconnects
         assert at_once(3, PING) == [["PONG"]] * 3
-    assert server.era == era  # No other forgotten connection was tried.
-    assert not timeouts and not server.hung
+    assert server.reconnects == reconnects  # No other forgotten connection was tried.
+    assert not timeouts and not server.is_breaker_open
 
 
 @slow
 def test_a_hung_server_still_opens_the_breaker(redis_server, at_once):
     server = topology().servers[0]
     at_once(3, PING)
-    era = server.era
+    reconnects = server.reconnects
     with hung(redis_server):
         with pytest.raises(RedisFailure, match="failed"):
             at_once(1, PING)
         with pytest.raises(RedisFailure, match="has not answered since"):
             at_once(1, PING)
-    assert server.era == era + 1  # One retry.
-    wait_until(lambda: not server.hung)
+    assert server.reconnects == reconnects + 1  # One retry.
+    wait_until(lambda: not server.is_breaker_open)
 
 
 def test_a_multi_that_timed_out_is_not_sent_again(redis_server, at_once):
@@ -76,7 +76,7 @@ def test_a_multi_that_timed_out_is_not_sent_again(redis_server, at_once):
     at_once(1, PING)
     with hung(redis_server), pytest.raises(RedisFailure):
         at_once(1, ("MULTI",), ("INCR", "applied"), ("EXEC",))
-    wait_until(lambda: not server.hung and server.call("GET", "applied"))
+    wait_until(lambda: not server.is_breaker_open and server.call("GET", "applied"))
     assert server.call("GET", "applied") == "1"
 
 

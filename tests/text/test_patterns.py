@@ -3,7 +3,7 @@ import random
 from django_redis_indexer.indexes.words.positions import phrase_starts, spans_in
 from django_redis_indexer.storage.encoding import equal_to, starting_with
 from django_redis_indexer.text.analysis import analyze, read
-from django_redis_indexer.text.patterns import among, covered_spans
+from django_redis_indexer.text.patterns import covered_spans, matching_words
 from tests.support.marks import once
 
 pytestmark = once
@@ -38,7 +38,7 @@ def test_places_agree_with_brute_force():
             pattern[-1] is items[-1] and marked < covered(expected)
         )
         spans = spans_in([(0, text)], pattern)
-        starts = phrase_starts([among(item, spans) for item in pattern], spans)
+        starts = phrase_starts([matching_words(item, spans) for item in pattern], spans)
         assert starts.tolist() == sorted(dict(expected))
         matched += len(pattern) > 2 and bool(expected)
     assert matched > 50

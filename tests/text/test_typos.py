@@ -3,7 +3,7 @@ import random
 import pytest
 
 from django_redis_indexer.text import vocabulary
-from django_redis_indexer.text.typos import Near, NearStart, surprise
+from django_redis_indexer.text.typos import NearPrefix, NearWord, typo_cost
 from django_redis_indexer.text.vocabulary import Vocabulary
 from tests.support.marks import once
 from tests.support.search_oracle import distance
@@ -23,15 +23,15 @@ def test_a_vocabulary_gives_just_the_words_that_brute_force_does(monkeypatch):
         typed = (word[:at] + rng.choice(["", "a", "zя"]) + word[at + 1 :])[:11]
         cuts = range(len(typed) - most, len(typed) + most + 1)
         expected = {
-            Near(typed, most, 2): [w for w in words if distance(typed, w[:20]) == most],
-            NearStart(typed, most): [
+            NearWord(typed, most, 2): [w for w in words if distance(typed, w[:20]) == most],
+            NearPrefix(typed, most): [
                 w for w in words if any(distance(typed, w[:cut]) <= most for cut in cuts)
             ],
         }
-        for guess, meant in expected.items():
-            ranges = guess.ranges(known)
+        for fuzzy_term, meant in expected.items():
+            ranges = fuzzy_term.ranges(known)
             assert [w for w in words if any(low <= w < high for low, high in ranges)] == meant
-            assert sorted(guess.among(words)) == meant
+            assert sorted(fuzzy_term.matching_words(words)) == meant
             found += len(meant)
     assert found > 20
 
@@ -41,4 +41,4 @@ def test_a_vocabulary_gives_just_the_words_that_brute_force_does(monkeypatch):
     [("leter", "letter", "meter"), ("sentor", "center", "rental"), ("hte", "the", "hue")],
 )
 def test_some_mistakes_are_likelier(typed, likelier, other):
-    assert surprise(typed, likelier) < surprise(typed, other)
+    assert typo_cost(typed, likelier) < typo_cost(typed, other)

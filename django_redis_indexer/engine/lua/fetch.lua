@@ -15,7 +15,7 @@ local lag = since == "" and 0 or changes.time_of(version) - changes.time_of(sinc
 
 -- The source with the fewest rows; whether the caller lacks a long listing; and whether the reply
 -- has all the rows that the query needs, so that it uses no array.
-local shortest, lacks_listing, complete = nil, false, false
+local shortest, lacks_posting_list, complete = nil, false, false
 
 local function offer(source)
   if not shortest or source.count < shortest.count then shortest = source end
@@ -103,16 +103,16 @@ function operations.source(label, name, ...)
 end
 
 -- Returns the blocks of some terms, unless they are many. With a label, they are a source.
-function operations.listing(label, name, is_simple, before, width, ...)
+function operations.posting_list(label, name, is_simple, before, width, ...)
   local key, edges, blocks, left = meta .. ":" .. name, {...}, {}, 200
-  if lacks_listing and label == "" and shortest then return false end -- It is likely not needed.
+  if lacks_posting_list and label == "" and shortest then return false end -- It is likely not needed.
   for i = 1, #edges, 2 do
     local low, high = "[" .. edges[i], "(" .. edges[i + 1]
     local count = call("ZLEXCOUNT", key, low, high)
     -- One term's blocks are full, and a range's are mostly short.
     left = left - (edges[i + 1] == edges[i] .. "\2" and count > 1 and 10 * count or count)
     if left < 0 then
-      lacks_listing = true
+      lacks_posting_list = true
       return false
     end
     for _, block in ipairs(count > 0 and call("ZRANGEBYLEX", key, low, high) or {}) do blocks[#blocks + 1] = block end
@@ -152,7 +152,7 @@ end
 -- that source as of the version `known`, only those that have changed since are read.
 function operations.few(few, small, records, positions, label, known)
   if not shortest then return false end
-  local is_behind = lacks_listing or since == "" or 4 * lag > shortest.count or lag < 0
+  local is_behind = lacks_posting_list or since == "" or 4 * lag > shortest.count or lag < 0
   if shortest.count > (is_behind and small or few) + 0 then return false end
   local numbers = shortest.is_simple and shortest.list() or each_once({shortest})
   local changed = label == shortest.label and #numbers > records + 0 and changes.among(numbers, known, version)
@@ -175,7 +175,7 @@ end
 function operations.walk(count, reverse, ties, exact, short, positions, records, name, ...)
   if complete or (exact == "" and shortest and shortest.count <= min(short + 0, size / 20)) then return false end
   local numbers, ended = sets.walk(meta .. ":" .. name, sets.edges_of(name, ...), count + 0, reverse ~= "", ties ~= "")
-  if lacks_listing and positions == "" or not ended and #numbers < (tonumber(ties) or 0) then return false end
+  if lacks_posting_list and positions == "" or not ended and #numbers < (tonumber(ties) or 0) then return false end
   return {concat(numbers), positions ~= "" and rows_of(numbers, positions, records) or false, ended and 1 or 0}
 end
 
@@ -298,6 +298,6 @@ local function changed()
 end
 
 for n, name in ipairs(complete and names or {}) do
-  if name == "listing" or name == "spell" then replies[n] = false end
+  if name == "posting_list" or name == "spell" then replies[n] = false end
 end
 return {version, size, partition.rows, budget, partition.row_bytes, changed(), replies}

@@ -1,5 +1,5 @@
 -- Adds new rows to the columns of a partition that is being built, and returns the first one's
--- number. ARGV: how many rows; that number, if an earlier call has given it; then for each layer
+-- number. ARGV: how many rows; that number, if an earlier call has given it; then for each limb
 -- its name, its width and the rows' values.
 local structures = require("structures")
 

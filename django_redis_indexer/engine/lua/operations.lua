@@ -61,22 +61,22 @@ function operations.remove(name, args, from, to)
 end
 
 -- Writes a value for each of some packed numbers, and those of neighbours together.
-local function put_each(layer, numbers, values)
+local function put_each(limb, numbers, values)
   numbers = all_numbered(numbers)
   local rows = #numbers / 4
   local width, start, first = #values / rows, 0, to_number(numbers, 1)
   for row = 1, rows do
     local number = row < rows and to_number(numbers, 4 * row + 1)
     if number ~= first + row - start then
-      structures.put(layer, first, width, sub(values, start * width + 1, row * width))
+      structures.put(limb, first, width, sub(values, start * width + 1, row * width))
       start, first = row, number
     end
   end
 end
 
--- The rows' numbers, and their words.
-function operations.words(layer, args, from)
-  put_each(layer, args[from], args[from + 1])
+-- The rows' numbers, and their limbs.
+function operations.limbs(limb, args, from)
+  put_each(limb, args[from], args[from + 1])
 end
 
 -- Each field of the large slots, then its value, or nothing if it goes.

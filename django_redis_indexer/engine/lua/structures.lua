@@ -26,9 +26,9 @@ end
 -- Columns.
 
 -- Returns the field of the block that has a row's value, and the bytes in it before that value.
-local function place(layer, number, width)
+local function place(limb, number, width)
   local at = number * width
-  return layer .. ":" .. floor(at / BLOCK_BYTES), at % BLOCK_BYTES
+  return limb .. ":" .. floor(at / BLOCK_BYTES), at % BLOCK_BYTES
 end
 
 -- The block that is being edited: its field, its old bytes, and the parts that replace the first
@@ -43,9 +43,9 @@ local function close_block()
 end
 
 -- Writes the values of one row or of several in turn. It is quickest with rising numbers.
-local function put(layer, number, width, values)
+local function put(limb, number, width, values)
   while #values > 0 do
-    local field, at = place(layer, number, width)
+    local field, at = place(limb, number, width)
     if field ~= open_field or at < done then
       close_block()
       open_block = call("HGET", meta .. ":columns", field) or rep("\0", BLOCK_BYTES)

@@ -68,7 +68,7 @@ class GeoIndex(Index):
         name = f"geo:{','.join(column.path for column in self.columns)}"
         self.cell = schema.cell(name, self._compute)
         self.squares = schema.sorted_set(name, self._heads, self.cell)
-        schema.pack(self.cell, Positions(layers=2))
+        schema.pack(self.cell, Positions(limbs=2))
         lookups = {"distance_lte": self._distance_lte, "within": self._within}
         self.is_geography = self.is_point and self.columns[0].field.geography
         if not self.is_point:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...engine.arrays import Array, Rows, among
+from ...engine.arrays import Array, Rows, refine_mask
 from ...engine.filters import COLUMN, Test
 from ...engine.layout import Layout
 from ...engine.segments import Segment
@@ -30,7 +30,7 @@ def position(cell: str) -> tuple[float, float]:
 
 
 class Positions(Packing):
-    """A layer of latitudes and one of longitudes, as plain doubles. They are never sorted."""
+    """A limb of latitudes and one of longitudes, as plain doubles. They are never sorted."""
 
     def key(self, cell: str) -> bytes:
         return struct.pack(">dd", *position(cell))
@@ -39,12 +39,14 @@ class Positions(Packing):
         lat, lon = struct.unpack(">dd", key.ljust(16, b"\0"))
         return f"{lat!r} {lon!r}" if lat == lat else NULL
 
-    def ends(self, word: Any, layer: int) -> Any:
-        return np.full(np.shape(word), layer == LONGITUDES)
+    def ends(self, limb: Any, depth: int) -> Any:
+        return np.full(np.shape(limb), depth == LONGITUDES)
 
 
-def degrees(segment: Segment, cell: Cell, layer: int, rows: Rows) -> Steps[Array]:
-    return (yield from segment.layer_anyhow(segment.layout.packed[cell], layer, rows)).view(float)
+def degrees(segment: Segment, cell: Cell, depth: int, rows: Rows) -> Steps[Array]:
+    return (yield from segment.limb_with_fallback(segment.layout.packed[cell], depth, rows)).view(
+        float
+    )
 
 
 def haversines(centre: Point, lats: Array, lons: Array) -> Array:
@@ -72,7 +74,7 @@ class InBox(Test):
         band: Array = (lats >= box.south) & (lats <= box.north)
         if (box.west, box.east) == (-180, 180):
             return band
-        return (yield from among(rows, band, partial(self._across, segment), is_cheap=True))
+        return (yield from refine_mask(rows, band, partial(self._across, segment), is_cheap=True))
 
     def _across(self, segment: Segment, rows: Rows) -> Steps[Array]:
         box, lons = self.box, (yield from degrees(segment, self.cell, LONGITUDES, rows))
@@ -91,7 +93,7 @@ class InShape(InBox):
             lats = yield from degrees(segment, self.cell, LATITUDES, near)
             return self.inside(lats, (yield from degrees(segment, self.cell, LONGITUDES, near)))
 
-        return (yield from among(rows, (yield from super().mask(segment, rows)), test))
+        return (yield from refine_mask(rows, (yield from super().mask(segment, rows)), test))
 
 
 class InCircle(InShape):

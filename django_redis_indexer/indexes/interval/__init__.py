@@ -54,7 +54,7 @@ _POSITIONS: dict[str, Callable[[str], int]] = {
 }
 
 
-class Classes(UserList[Range]):
+class WidthClasses(UserList[Range]):
     """For each class of width, the range of starts from which a position can be reached."""
 
     def __init__(self, family: str, position: int) -> None:
@@ -162,7 +162,7 @@ class IntervalIndex(Index):
             return Q(*(where(*bound) for bound in bounds))
 
         ends = Between(self.end, [(low, high)]), Between(self.start, [(family, key + PAST)])
-        classes = Classes(family, self.position(key))
+        classes = WidthClasses(family, self.position(key))
 
         def top(reader: Reader, order: Order, count: int | None) -> Steps[list[Hit] | None]:
             """Few ranges start near the value and end past it, so all of those are read."""

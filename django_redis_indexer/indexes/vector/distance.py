@@ -18,7 +18,7 @@ from ...storage.encoding import NULL
 from ...storage.steps import Steps
 from . import cells, pgvector
 from .page import NearestPage
-from .signs import Bounds, Layers, layers_of, lengths_in
+from .signs import Bounds, Limbs, lengths_in, sign_limbs
 
 # In standard errors. About one row in 400 lies beyond the first, and one in 20,000 the second.
 MARGIN, CAREFUL_MARGIN = 3.0, 4.0
@@ -32,7 +32,7 @@ class Distance(Score):
 
     def __init__(self, index: Any, vector: Array) -> None:
         self.index, self.vector, self.cells = index, vector, (index.cell,)
-        self.in_sql = pgvector.answers(index)
+        self.in_sql = pgvector.can_answer(index)
         self.filter = index.present_in_sql if self.in_sql else index.present
         self.counts, step = cells.rounded(vector, QUERY_STEPS)
         # In whole numbers, since this sum may be past those that a float holds exactly.
@@ -76,46 +76,46 @@ class Distance(Score):
     def bounds(self) -> Bounds:
         return Bounds(self.counts, self.margin)
 
-    def layers(self, segment: Segment, rows: Array) -> Steps[tuple[Layers, Array]]:
-        """Return some layers of signs, and the places of the rows in those."""
+    def limbs(self, segment: Segment, rows: Array) -> Steps[tuple[Limbs, Array]]:
+        """Return some limbs of signs, and the places of the rows in those."""
         column = self.index.signs
         packing = copy(column.packing)
-        packing.key = cache(packing.key)  # Each layer takes in the same changed rows.
-        column, depths = replace(column, packing=packing), range(packing.layers)
-        # All the layers cost so many times what one does, so fewer uses count.
+        packing.key = cache(packing.key)  # Each limb takes in the same changed rows.
+        column, depths = replace(column, packing=packing), range(packing.limbs)
+        # All the limbs cost so many times what one does, so fewer uses count.
         uses = slice(0, len(rows) // len(depths) + 1)
-        if (yield from segment.layer(column, 0, uses)) is not None:
-            layers = []
+        if (yield from segment.limb(column, 0, uses)) is not None:
+            limbs = []
             for depth in depths:
-                layers.append((yield from segment.layer(column, depth, slice(0, segment.size))))
-            return layers, rows  # type: ignore[return-value]
+                limbs.append((yield from segment.limb(column, depth, slice(0, segment.size))))
+            return limbs, rows  # type: ignore[return-value]
         slots = _slots((yield from segment.values(self.index.cell, rows)))
-        parts = [layers_of(self._decoded(some)) for some in batches(slots, BATCH)]
+        parts = [sign_limbs(self._decoded(some)) for some in batches(slots, BATCH)]
         return list(map(joined, zip(*parts, strict=True))), np.arange(len(rows))
 
-    def rough_bounds(self, layers: Layers, places: Array) -> Array:
-        differences = self.bounds.differences(layers, places)
+    def rough_bounds(self, limbs: Limbs, places: Array) -> Array:
+        differences = self.bounds.differences(limbs, places)
         if self.index.metric.has_lengths:
-            return self._least(self.bounds.by_differences.take(differences), layers, places)
-        return self._least(self.bounds.by_differences, layers, places).take(differences)
+            return self._least(self.bounds.by_differences.take(differences), limbs, places)
+        return self._least(self.bounds.by_differences, limbs, places).take(differences)
 
-    def close_bounds(self, layers: Layers, places: Array) -> Array:
-        return self._least(self.bounds.weighted(layers, places), layers, places)
+    def close_bounds(self, limbs: Limbs, places: Array) -> Array:
+        return self._least(self.bounds.weighted(limbs, places), limbs, places)
 
-    def _least(self, cosines: Array, layers: Layers, places: Array) -> Array:
+    def _least(self, cosines: Array, limbs: Limbs, places: Array) -> Array:
         metric = self.index.metric
-        lengths = lengths_in(layers[0].take(places)) if metric.has_lengths else 1
+        lengths = lengths_in(limbs[0].take(places)) if metric.has_lengths else 1
         least: Array = metric.distances(cosines.clip(-1, 1), lengths, self.length)
-        # A length in a layer is rounded, which must not put the bound past the distance.
+        # A length in a limb is rounded, which must not put the bound past the distance.
         return least - 1e-6 * abs(least) - 1e-6 * self.length if metric.has_lengths else least
 
     def may_be_within(self, segment: Segment, rows: Array, most: float) -> Steps[Array]:
         if not self.is_approximate or not isinstance(segment, LargeSegment):
             return rows
         careful = self.careful()
-        layers, places = yield from careful.layers(segment, rows)
-        at = (careful.rough_bounds(layers, places) <= most).nonzero()[0]
-        return rows.take(narrowed(at, careful.close_bounds(layers, places.take(at)) <= most))
+        limbs, places = yield from careful.limbs(segment, rows)
+        at = (careful.rough_bounds(limbs, places) <= most).nonzero()[0]
+        return rows.take(narrowed(at, careful.close_bounds(limbs, places.take(at)) <= most))
 
     def collector(
         self, order: Order, scores: Sequence[Score], start: int, stop: int | None

@@ -53,7 +53,7 @@ class Hybrid(Score):
         found: Sequence[Mapping[str, float]] | None = None,  # The nearest rows by each distance.
     ) -> None:
         self.schema, self.words, self.distances, self.found = words.schema, words, distances, found
-        words.is_loose = False  # A level of closeness would outweigh any distance.
+        words.has_tiers = False  # A level of closeness would outweigh any distance.
         self.has_statistics, self.cells = words.has_statistics, [*words.cells, self.schema.id_cell]
         if found is None:
             excluded = [each for each in conjuncts([words.filter]) if type(each) is Not]

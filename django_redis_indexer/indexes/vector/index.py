@@ -23,7 +23,9 @@ def holds_vectors(field: Field) -> bool:
     if field.get_internal_type() == "ArrayField":
         element = codec_for(field.base_field)  # type: ignore[attr-defined]
         return bool(element and element.kind in ("float", "integer"))
-    return field.get_internal_type() in ("JSONField", "BinaryField") or pgvector.is_its(field)
+    return field.get_internal_type() in ("JSONField", "BinaryField") or pgvector.is_pgvector_field(
+        field
+    )
 
 
 class VectorIndex(Index):
@@ -74,7 +76,7 @@ class VectorIndex(Index):
                 "It takes a VectorField, a HalfVectorField, an ArrayField of floats, a JSONField "
                 "or a BinaryField, which no other kind of index has.",
             )
-        if pgvector.is_its(field) and field.dimensions not in (None, self.dimensions):
+        if pgvector.is_pgvector_field(field) and field.dimensions not in (None, self.dimensions):
             text = f"{self!r} is of a field with {field.dimensions} dimensions."
             raise InvalidDeclaration("E002", text, "Give both the same number.")
         if self.field in schema.distances:

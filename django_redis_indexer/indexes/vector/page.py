@@ -34,14 +34,14 @@ class _Part:
         self.compared, self.distances, self.keys = NO_ROWS, np.empty(0), np.empty(0)
 
     def start(self) -> Steps[None]:
-        self.layers, self.places = yield from self.score.layers(self.segment, self.rows)
-        self.rough: Array = self.score.rough_bounds(self.layers, self.places)
+        self.limbs, self.places = yield from self.score.limbs(self.segment, self.rows)
+        self.rough: Array = self.score.rough_bounds(self.limbs, self.places)
 
     def admit(self, level: float) -> None:
         if level > self.level:
             at = (self.rough <= level).nonzero()[0]
             at = narrowed(at, self.rough.take(at) > self.level)
-            close = self.score.close_bounds(self.layers, self.places.take(at))
+            close = self.score.close_bounds(self.limbs, self.places.take(at))
             self.bounds = joined([self.bounds, np.maximum(close, self.rough.take(at))])
             self.waiting, self.level = joined([self.waiting, at]), level
 
@@ -76,19 +76,19 @@ class NearestPage(Collector[_Part, list[Hit]]):
         yield from ()
         return _Part(self.score, segment, joined(list(matches.numbers())))
 
-    def merge(self, fruits: Sequence[_Part]) -> Steps[list[Hit]]:
-        total = sum(len(part.rows) for part in fruits)
+    def merge(self, segment_results: Sequence[_Part]) -> Steps[list[Hit]]:
+        total = sum(len(part.rows) for part in segment_results)
         if total <= self.start:
             return []
         count = min(self.end or total, total)
         if total <= MAX_EXACT:
-            for part in fruits:
+            for part in segment_results:
                 part.admit_all_unbounded()
-            yield from gather([part.compare(inf) for part in fruits])
+            yield from gather([part.compare(inf) for part in segment_results])
         else:
-            yield from _compare_enough(fruits, count, total)
-        last = _nth([part.keys for part in fruits], count)
-        hits = yield from gather([self._hits(part, last) for part in fruits])
+            yield from _compare_enough(segment_results, count, total)
+        last = _nth([part.keys for part in segment_results], count)
+        hits = yield from gather([self._hits(part, last) for part in segment_results])
         found = [hit for own in hits for hit in own]
         found = sort(found, [SortKey(_KEY), *self.order[1:]], [*self.scores, _KEY])
         return [hit[:-1] for hit in found[self.start : self.end]]

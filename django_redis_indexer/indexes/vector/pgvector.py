@@ -9,14 +9,14 @@ from django.db.models import BooleanField, Case, F, Field, FloatField, Func, Q, 
 from ...engine.arrays import Array
 
 
-def is_its(field: Field) -> bool:
+def is_pgvector_field(field: Field) -> bool:
     names = {cls.__name__ for cls in type(field).__mro__ if cls.__module__.startswith("pgvector.")}
     return not names.isdisjoint({"VectorField", "HalfVectorField"})
 
 
-def answers(index: Any) -> bool:
+def can_answer(index: Any) -> bool:
     """Another database holds such a field as text."""
-    is_own = is_its(index.source.field)
+    is_own = is_pgvector_field(index.source.field)
     return is_own and connections[router.db_for_write(index.model)].vendor == "postgresql"
 
 

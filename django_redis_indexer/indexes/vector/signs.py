@@ -18,13 +18,13 @@ from .cells import Vectors, decode
 
 MIN_BITS = 384  # A shorter vector is padded with zeros, which makes its estimates as good.
 ROUNDS = 3
-PIECE = 65_536  # So many words are gone through at once, which fit in the processor's cache.
+PIECE = 65_536  # So many limbs are gone through at once, which fit in the processor's cache.
 ERROR = sqrt(np.pi / 2 - 1)  # The standard error of a weighted estimate, for one bit.
 _HADAMARD = reduce(np.kron, [np.array([[1.0, 1], [1, -1]])] * 6)
 _SIGNS_OF_BYTES = 2.0 * np.unpackbits(np.arange(256, dtype=np.uint8)[None], axis=0) - 1
-# The first layer has two float32: the vector's length, and its cosine with its own signs. Each
-# further layer has 64 signs.
-Layers = Sequence[Array]
+# The first limb has two float32: the vector's length, and its cosine with its own signs. Each
+# further limb has 64 signs.
+Limbs = Sequence[Array]
 
 
 def bits_for(dimensions: int) -> int:
@@ -48,7 +48,7 @@ def rotated(counts: Array) -> Array:
 
 
 def keys_of(vectors: Vectors) -> Array:
-    """Return a row of bytes for each vector: all its layers."""
+    """Return a row of bytes for each vector: all its limbs."""
     counts, values = vectors.counts, rotated(vectors.counts)
     lengths = np.sqrt(np.einsum("ij,ij->i", counts, counts))
     heads = np.empty((len(counts), 2), ">f4")
@@ -57,7 +57,7 @@ def keys_of(vectors: Vectors) -> Array:
     return np.concatenate([heads.view(np.uint8), np.packbits(values > 0, axis=1)], axis=1)
 
 
-def layers_of(vectors: Vectors) -> Layers:
+def sign_limbs(vectors: Vectors) -> Limbs:
     return list(keys_of(vectors).view(">u8").T.astype(np.uint64))
 
 
@@ -67,7 +67,7 @@ def lengths_in(heads: Array) -> Array:
 
 class Signs(Packing):
     def __init__(self, dimensions: int) -> None:
-        super().__init__(layers=1 + bits_for(dimensions) // 64)
+        super().__init__(limbs=1 + bits_for(dimensions) // 64)
         self.dimensions = dimensions
 
     def key(self, cell: str) -> bytes:
@@ -80,7 +80,7 @@ class Bounds:
     def __init__(self, counts: Array, margin: float) -> None:
         (values,) = rotated(counts[None])
         self.margin, self.bits = margin, len(values)
-        self.words = np.packbits(values > 0).view(">u8").astype(np.uint64)
+        self.limbs = np.packbits(values > 0).view(">u8").astype(np.uint64)
         self.sums = (
             values.reshape(-1, 8) @ _SIGNS_OF_BYTES
         ).ravel()  # For each value of each byte.
@@ -91,27 +91,27 @@ class Bounds:
         """The bound for each number of signs that differ."""
         return _cosines(self.bits, self.margin)
 
-    def differences(self, layers: Layers, rows: Array) -> Array:
+    def differences(self, limbs: Limbs, rows: Array) -> Array:
         """Count the signs that differ, which is quick enough for every row."""
         size = int(rows[-1]) + 1
         is_dense = 2 * len(rows) > size
         found = np.zeros(size if is_dense else len(rows), np.uint16)
         for start in range(0, len(found), PIECE):
             span = slice(start, min(start + PIECE, len(found)))
-            for layer, word in zip(layers[1:], self.words, strict=True):
-                some = layer[span] if is_dense else layer.take(rows[span])
-                found[span] += np.bitwise_count(some ^ word)
+            for limb, query_limb in zip(limbs[1:], self.limbs, strict=True):
+                some = limb[span] if is_dense else limb.take(rows[span])
+                found[span] += np.bitwise_count(some ^ query_limb)
         return found.take(rows) if len(found) > len(rows) else found
 
-    def weighted(self, layers: Layers, rows: Array) -> Array:
+    def weighted(self, limbs: Limbs, rows: Array) -> Array:
         """Return a closer bound, for which each sign counts as much as the query's component."""
         size, places = 8 * PIECE // self.bits, np.arange(0, len(self.sums), 256)
         sums = [np.empty(0)]
         for start in range(0, len(rows), size):
             some = rows[start : start + size]
-            words = np.stack([layer.take(some) for layer in layers[1:]], axis=1, dtype=">u8")
-            sums.append(self.sums.take(words.view(np.uint8) + places) @ np.ones(len(places)))
-        own = layers[0].take(rows).astype(np.uint32).view(np.float32)
+            stacked = np.stack([limb.take(some) for limb in limbs[1:]], axis=1, dtype=">u8")
+            sums.append(self.sums.take(stacked.view(np.uint8) + places) @ np.ones(len(places)))
+        own = limbs[0].take(rows).astype(np.uint32).view(np.float32)
         estimates = joined(sums) / (self.length * np.maximum(own, 0.01, dtype=float))
         # The error is in proportion to the sine, so this solves: cosine - slack * sine = estimate.
         slack = self.margin * ERROR / sqrt(self.bits)

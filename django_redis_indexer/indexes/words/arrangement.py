@@ -18,8 +18,8 @@ from ...engine.structures import Cell
 from ...storage.batching import batches
 from ...storage.encoding import Range, equal_to, union
 from ...storage.steps import Steps
-from ...text.patterns import among
-from ...text.typos import Guess
+from ...text.patterns import matching_words
+from ...text.typos import FuzzyTerm
 from .cells import BEGINS, GAP, MAX_LENGTH, PLACES, ROUGH, WHOLE, length_of, places_by_word, text_of
 from .patterns import LONG_ROWS, Has, terms_of
 from .positions import LONG, ROW_SHIFT, Spans, phrase_starts, read, spans_in
@@ -33,13 +33,13 @@ _EVERY_PLACE = 2**PLACES - 1
 Places = dict[Has, list[Any]]  # For each word of a pattern: see Has.places().
 
 
-class Found(NamedTuple):
+class WordOrder(NamedTuple):
     """What each of some rows has."""
 
     pairs: list[Array]  # A typed word, and then the next.
     begins: Array  # All those pairs, and the typed words at the start of a text.
     places: Array  # Those of all the words.
-    joined: Array  # If one word was typed, those of its readings that are one word. Or else 0.
+    joined: Array  # If one word was typed, those of its variants that are one word. Or else 0.
     in_doubt: Array  # It may have less than the others say.
 
     def together(self, shares: Sequence[float]) -> Any:
@@ -48,7 +48,7 @@ class Found(NamedTuple):
 
 
 class Arrangement:
-    """The typed words in their order, each with the tests of its readings in one field."""
+    """The typed words in their order, each with the tests of its variants in one field."""
 
     def __init__(self, words: Sequence[Sequence[Has]], length: int) -> None:
         """``length`` is the number of words in a text that is just the query."""
@@ -56,7 +56,7 @@ class Arrangement:
         self.tests = list(dict.fromkeys(test for own in words for test in own))
 
     def lift(
-        self, points: Array, found: Found, shares: Sequence[float], lifts: Array | None = None
+        self, points: Array, found: WordOrder, shares: Sequence[float], lifts: Array | None = None
     ) -> None:
         """``shares`` has each pair's, and ``lifts`` what each row may gain by its start."""
         at = found.begins.nonzero()[0]
@@ -72,7 +72,7 @@ class Arrangement:
         whole = joined & WHOLE != 0
         return whole if joined is places else whole | (joined == 0) & (places >> 32 <= self.length)
 
-    def find(self, segment: Segment, rows: Array, exactly: bool) -> Steps[Found]:
+    def find(self, segment: Segment, rows: Array, exactly: bool) -> Steps[WordOrder]:
         places: Places = {}
         in_cells: dict[Cell, _Texts] = {}
         for test in self.tests:
@@ -87,12 +87,12 @@ class Arrangement:
             self._settle(found, at, (yield from self._read(segment, rows.take(at))))
         return found
 
-    def by_places(self, places: Places) -> Found:
-        """For words with one reading each, it also takes one row's numbers in place of arrays."""
+    def by_places(self, places: Places) -> WordOrder:
+        """For words with one variant each, it also takes one row's numbers in place of arrays."""
         every = reduce(or_, [each for own in places.values() for each in own])
         alone = [own[0] for own in places.values() if len(own) == 1] if not self.words[1:] else []
         if len(alone) == len(places):
-            return Found([], every & BEGINS != 0, every, every, every < 0)
+            return WordOrder([], every & BEGINS != 0, every, every, every < 0)
         is_rough, pairs = every & ROUGH != 0, list[Array]()
         leads = reduce(or_, [places[test][0] for test in self.words[0]]) & BEGINS != 0
         ends: Any = None
@@ -116,9 +116,9 @@ class Arrangement:
             ends, reach = last, reached
         begins = is_rough & reduce(and_, pairs, leads) | (every & ROUGH == 0) & (reach != 0)
         joined = reduce(or_, alone, every & 0)
-        return Found(pairs, begins, every, joined, is_rough & reduce(or_, pairs, begins))
+        return WordOrder(pairs, begins, every, joined, is_rough & reduce(or_, pairs, begins))
 
-    def _settle(self, found: Found, at: Array, spans: dict[Cell, Spans]) -> None:
+    def _settle(self, found: WordOrder, at: Array, spans: dict[Cell, Spans]) -> None:
         """Put right what was found of the rows at some places, by where their words stand."""
 
         def starts(tests: Sequence[Has], ends: Array | None = None) -> Array:
@@ -164,8 +164,8 @@ class _Texts:
         self.words = set[str]().union(*self.texts)
         self.lengths = np.minimum(np.fromiter(map(length_of, cells), np.int64), MAX_LENGTH) << 32
 
-    def places(self, item: Range | Guess) -> Array:
-        words, own = set(among(item, self.words)), np.zeros(len(self.texts), np.int64)
+    def places(self, item: Range | FuzzyTerm) -> Array:
+        words, own = set(matching_words(item, self.words)), np.zeros(len(self.texts), np.int64)
         for at, text in enumerate(self.texts):
             if not words.isdisjoint(text):
                 own[at] = reduce(or_, map(text.__getitem__, words.intersection(text)))

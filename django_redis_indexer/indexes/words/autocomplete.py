@@ -28,7 +28,7 @@ from ...text.analysis import (
 from ...text.derived import may_be_unfinished
 from ...text.forms import marked_forms
 from ...text.keystrokes import digits_so_far, without_pending_keys
-from ...text.patterns import begun, whole
+from ...text.patterns import prefix_patterns, whole
 from .arrangement import TOGETHER, WHOLE_FIELD, Arrangement
 from .cells import word_cell, word_postings, words_in
 from .forms import HasForm, form_postings
@@ -101,14 +101,18 @@ class AutocompleteIndex(Index):
             order = SortKey(first, True), SortKey(self.schema.key.cell)
         found = []
         for typed, more in dict.fromkeys(zip_longest(map(tuple, groups), map(tuple, derived))):
-            patterns = [pattern for words in typed for pattern in begun(words)]
+            patterns = [pattern for words in typed for pattern in prefix_patterns(words)]
             for words in more or ():
-                patterns += begun(words) if may_be_unfinished(words, typed[-1]) else [whole(words)]
-            ways = [self._begun(pattern, order) for pattern in dict.fromkeys(patterns)]
+                patterns += (
+                    prefix_patterns(words)
+                    if may_be_unfinished(words, typed[-1])
+                    else [whole(words)]
+                )
+            ways = [self._prefix_predicate(pattern, order) for pattern in dict.fromkeys(patterns)]
             found.append(ways[0] if len(ways) == 1 else Predicate(Or(ways), order=order))
         return found[0] if len(found) == 1 else And(found)
 
-    def _begun(self, pattern: Any, order: tuple[SortKey, ...]) -> Predicate:
+    def _prefix_predicate(self, pattern: Any, order: tuple[SortKey, ...]) -> Predicate:
         test, last = Has(self.words, pattern), pattern[-1][0]
         if len(pattern) > 1 or len(last) > SHORT or pattern[-1] != starting_with(last):
             return Predicate(test, order=order)
@@ -142,7 +146,9 @@ class Closeness(Score):
         self.forms = [HasForm(forms, starting_with(form)) for form in marked]
         self.filter, self.cells = And(()), words.reads
         self.whole = [any_of([Has(words, whole(each)) for each in own]) for own in groups]
-        begins = [[Has(words, start) for each in own for start in begun(each)] for own in groups]
+        begins = [
+            [Has(words, start) for each in own for start in prefix_patterns(each)] for own in groups
+        ]
         self.arrangement = Arrangement(begins, sum(max(map(len, own)) for own in groups))
 
     def __reduce__(self) -> tuple[Any, ...]:

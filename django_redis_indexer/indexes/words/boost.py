@@ -9,7 +9,7 @@ from ...engine.segments import Segment
 from ...exceptions import NotIndexed
 from ...schema.binding import Schema
 from ...schema.paths import canonical_path
-from ...storage.packing import NULL_WORD, Numbers
+from ...storage.packing import NULL_LIMB, Numbers
 from ...storage.steps import Steps
 
 LIMIT = 1e18  # So that infinity leaves a rank that is a number.
@@ -37,14 +37,14 @@ class Boost:
         self.cell, self.column, self.kind = cell, schema.packed[cell], kind
 
     def lifts(self, segment: Segment, rows: Array) -> Steps[Array]:
-        keys = yield from segment.layer_anyhow(self.column, 0, rows)
+        keys = yield from segment.limb_with_fallback(self.column, 0, rows)
         assert isinstance(self.column.packing, Numbers)
         numbers = self.column.packing.numbers(keys)
         if self.kind == "date":
             return _by_date(numbers - _EPOCH.toordinal())
         if self.kind == "datetime":
             return _by_date(numbers / 86_400e6)
-        numbers[(keys == NULL_WORD) | np.isnan(numbers)] = 0
+        numbers[(keys == NULL_LIMB) | np.isnan(numbers)] = 0
         return _by_size(numbers)
 
 

@@ -85,7 +85,7 @@ def length_of(cell: str) -> int:
     return int(cell[: cell.index(" ")].partition(PAST)[0])
 
 
-def noted(cell: str, mark: str) -> list[str]:
+def header_words(cell: str, mark: str) -> list[str]:
     """Return the words that follow the cell's number with FORM or with ACCENTED."""
     parts = cell[: cell.index(" ")].split(PAST)[1:]
     return [part[1:] for part in parts if part[0] == mark[1]]
@@ -112,7 +112,7 @@ def places_by_word(cell: str) -> dict[str, int]:
         own = 1 << start % PLACES | 1 << (end - 1) % PLACES | BEGINS * (start in starts)
         own |= WHOLE * (start in starts and end in ends)
         found[word] = found.get(word, rough) | own | ROUGH * (end != start + 1)
-    for word in noted(cell, ACCENTED):
+    for word in header_words(cell, ACCENTED):
         found[word] |= ONLY_ACCENTED
     return found
 

@@ -7,13 +7,13 @@ from ...engine.structures import Cell, Cells, Posting, Postings, Terms
 from ...schema.binding import Schema
 from ...storage.encoding import Range
 from ...storage.steps import Steps
-from .cells import FORM, RULES, noted
+from .cells import FORM, RULES, header_words
 
 
 def form_postings(schema: Schema, cell: Cell) -> Postings:
     def postings(cells: Cells) -> list[Posting]:
         text = cells[cell.position]
-        return [(form, b"", b"") for form in noted(text, FORM)] if FORM in text else []
+        return [(form, b"", b"") for form in header_words(text, FORM)] if FORM in text else []
 
     return schema.add_postings(f"forms:{cell.name.removesuffix(RULES)}", postings, cell)
 
@@ -26,10 +26,10 @@ class HasForm(Test):
 
     def holds(self, cells: Cells) -> bool:
         ((low, high),) = self.terms.ranges
-        return any(low <= form < high for form in noted(cells[self.cell.position], FORM))
+        return any(low <= form < high for form in header_words(cells[self.cell.position], FORM))
 
     def prepare(self, segment: LargeSegment) -> None:
-        segment.want_listing(self.terms)
+        segment.want_posting_list(self.terms)
 
     def mask(self, segment: Segment, rows: Rows) -> Steps[Array]:
         found = yield from has_terms(segment, self.terms, rows)

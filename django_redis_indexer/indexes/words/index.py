@@ -9,8 +9,8 @@ from ...engine.structures import Postings
 from ...schema.binding import Schema, ValueSource
 from ...schema.paths import InvalidDeclaration
 from ...text.analysis import SAMPLE, Analyzer, Stemming, analyze, signature, stemming
-from ...text.readings import Form, Language, Reading, Synonyms, synonym_lists
 from ...text.syntax import SearchClause, Term
+from ...text.variants import Form, Language, Synonyms, Variant, synonym_lists
 from .cells import encode_words, length_of, word_cell, word_postings
 from .forms import HasForm, form_postings
 from .patterns import Has, any_of
@@ -45,15 +45,15 @@ class WordIndex(Searchable):
 
     def bind(self, schema: Schema) -> None:
         column = self.column(schema, self.field, ("text",))
-        analyzer, variant = self._analysis()
+        analyzer, suffix = self._analysis()
         self.language, self.path = Language(analyzer, self.synonyms), column.path
 
-        def add(variant: str, analyzer: Analyzer) -> Postings:
-            name = f"words:{column.path}{':html' * html}{variant}"
+        def add(suffix: str, analyzer: Analyzer) -> Postings:
+            name = f"words:{column.path}{':html' * html}{suffix}"
             return word_postings(schema, word_cell(schema, name, column, analyzer, html))
 
         html = self.options["html"]
-        self.postings = add(variant, analyzer)
+        self.postings = add(suffix, analyzer)
         self.cell = self.postings.reads[0]
         # Stems cannot answer prefix*: "running" is held as "run", which runn* would miss.
         self.written = add("", analyze) if self.language.stems else self.postings
@@ -87,8 +87,8 @@ class WordIndex(Searchable):
         encoded = analyzer if ours else lambda text: encode_words(analyzer(text))
         return encoded, f":{signature(analyzer)}"
 
-    def test(self, reading: Reading) -> Has:
-        return Has(self.postings if reading.stems else self.written, reading.pattern)
+    def test(self, variant: Variant) -> Has:
+        return Has(self.postings if variant.stems else self.written, variant.pattern)
 
     def form_test(self, form: Form) -> Filter:
         tests: list[Filter] = [HasForm(self.forms, span) for span in form.marked]

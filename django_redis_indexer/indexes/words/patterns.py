@@ -11,16 +11,16 @@ from ...engine.arrays import (
     NO_ROWS,
     Array,
     Rows,
-    among,
     firsts,
     length,
     narrowed,
     numbers_of,
     overlap,
+    refine_mask,
 )
 from ...engine.filters import POSTINGS, VALUES, Filter, Or, Test
 from ...engine.layout import Layout
-from ...engine.listing import Listing
+from ...engine.posting_list import PostingList
 from ...engine.records import MARK
 from ...engine.segments import LargeSegment, Segment
 from ...engine.snapshot import Snapshot
@@ -30,7 +30,7 @@ from ...storage.encoding import END, PAST, TOP, Range, equal_to, union
 from ...storage.steps import Steps
 from ...text import patterns
 from ...text.patterns import Pattern
-from ...text.typos import Guess, Half, halves
+from ...text.typos import FuzzyTerm, SplitWord, halves
 from .cells import (
     ACCENTED,
     ALIAS,
@@ -39,13 +39,13 @@ from .cells import (
     MAX_COUNT,
     MAX_LENGTH,
     ONLY_ACCENTED,
+    header_words,
     length_of,
-    noted,
     text_of,
     words_in,
     written_counts,
 )
-from .guessing import Guesser
+from .fuzzy import FuzzyExpander
 from .positions import LONG, ROW_SHIFT, Phrase, Spans, phrase_starts, read, spans_in
 
 MANY = 2000  # With more postings, it is quicker to score each pair of a count and a length.
@@ -66,15 +66,15 @@ class Points(NamedTuple):
 NO_POINTS = Points(NO_ROWS, NO_ROWS, None)
 
 
-def terms_of(snapshot: Snapshot, postings: Postings, wanted: Range | Guess) -> Steps[Terms]:
-    if isinstance(wanted, Guess):
-        return (yield from Guesser.of(snapshot, postings).terms(snapshot, wanted))
+def terms_of(snapshot: Snapshot, postings: Postings, wanted: Range | FuzzyTerm) -> Steps[Terms]:
+    if isinstance(wanted, FuzzyTerm):
+        return (yield from FuzzyExpander.of(snapshot, postings).terms(snapshot, wanted))
     return Terms(postings, (wanted,))
 
 
-def likely_terms(snapshot: Snapshot, postings: Postings, wanted: Range | Guess) -> Terms | None:
-    if isinstance(wanted, Guess):
-        return Guesser.of(snapshot, postings).likely_terms(wanted)
+def likely_terms(snapshot: Snapshot, postings: Postings, wanted: Range | FuzzyTerm) -> Terms | None:
+    if isinstance(wanted, FuzzyTerm):
+        return FuzzyExpander.of(snapshot, postings).likely_terms(wanted)
     return Terms(postings, (wanted,))
 
 
@@ -90,7 +90,7 @@ class Has(Test):
     def sources(self, layout: Layout) -> Sequence[Terms]:
         return [Terms(self.postings, (each,)) for each in self.pattern if isinstance(each, tuple)]
 
-    def is_all_of(self, layout: Layout) -> bool:
+    def source_is_exact(self, layout: Layout) -> bool:
         return len(self.pattern) == 1 and isinstance(self.pattern[0], tuple)
 
     def cost(self, layout: Layout) -> int:
@@ -99,9 +99,9 @@ class Has(Test):
     def prepare(self, segment: LargeSegment) -> None:
         for wanted in self.pattern:
             if terms := likely_terms(segment.snapshot, self.postings, wanted):
-                segment.want_listing(terms)
+                segment.want_posting_list(terms)
 
-    def listings(self, segment: Segment, rows: Rows) -> Steps[list[Listing] | None]:
+    def posting_lists(self, segment: Segment, rows: Rows) -> Steps[list[PostingList] | None]:
         """Return the postings of each word, unless the rows' texts are the quicker way."""
         if type(segment) is not LargeSegment:
             return None
@@ -109,49 +109,56 @@ class Has(Test):
             return found  # type: ignore[no-any-return]
         for wanted in self.pattern:
             terms = yield from terms_of(segment.snapshot, self.postings, wanted)
-            if not (listing := (yield from segment.listing(terms, length(rows)))):
+            if not (posting_list := (yield from segment.posting_list(terms, length(rows)))):
                 return None
-            found.append(listing)
+            found.append(posting_list)
         segment.derived[self] = found
         return found  # type: ignore[no-any-return]
 
     def mask(self, segment: Segment, rows: Rows) -> Steps[Array]:
-        if not (listings := (yield from self.listings(segment, rows))):
+        if not (posting_lists := (yield from self.posting_lists(segment, rows))):
             texts = yield from segment.values(self.cell, rows)
             return (yield from self._counts_in(segment, texts)) > 0
-        if not all(listing.count for listing in listings):
+        if not all(posting_list.count for posting_list in posting_lists):
             return np.zeros(length(rows), bool)
-        found: Array = reduce(np.logical_and, [each.has(rows, segment.size) for each in listings])
-        has_phrase = partial(self._phrase_counts, segment, listings, once_is_enough=True)
-        return (yield from among(rows, found, has_phrase)) if listings[1:] else found
+        found: Array = reduce(
+            np.logical_and, [each.has(rows, segment.size) for each in posting_lists]
+        )
+        has_phrase = partial(self._phrase_counts, segment, posting_lists, once_is_enough=True)
+        return (yield from refine_mask(rows, found, has_phrase)) if posting_lists[1:] else found
 
     def points(self, segment: Segment, rows: Array, earn: Earn) -> Steps[Points]:
-        if not (listings := (yield from self.listings(segment, rows))):
+        if not (posting_lists := (yield from self.posting_lists(segment, rows))):
             texts = yield from segment.values(self.cell, rows)
             at = (counts := (yield from self._counts_in(segment, texts))).nonzero()[0]
             if not len(at):
                 return NO_POINTS
             return Points(at, *self._earned([texts[n] for n in at.tolist()], counts.take(at), earn))
-        if not all(listing.count for listing in listings):
+        if not all(posting_list.count for posting_list in posting_lists):
             return NO_POINTS
-        own = _by_row(listings[0])
-        if len(listings) == 1 and rows is listings[0].rows:
+        own = _by_row(posting_lists[0])
+        if len(posting_lists) == 1 and rows is posting_lists[0].rows:
             return Points(slice(None), own.earned(earn), own.derived, own.accented)
-        at, there = overlap(rows, listings[0].rows)
-        if len(listings) == 1:
+        at, there = overlap(rows, posting_lists[0].rows)
+        if len(posting_lists) == 1:
             derived, accented = (
                 None if each is None else each.take(there) for each in (own.derived, own.accented)
             )
             return Points(at, own.earned(earn, there), derived, accented)
         some = rows.take(at)
-        has_all = reduce(np.logical_and, [each.has(some, segment.size) for each in listings[1:]])
-        counts = yield from self._phrase_counts(segment, listings, narrowed(some, has_all), False)
+        has_all = reduce(
+            np.logical_and, [each.has(some, segment.size) for each in posting_lists[1:]]
+        )
+        counts = yield from self._phrase_counts(
+            segment, posting_lists, narrowed(some, has_all), False
+        )
         at, there = (narrowed(narrowed(each, has_all), counts > 0) for each in (at, there))
         earned = own.earned(earn, there, np.minimum(narrowed(counts, counts > 0), MAX_COUNT))
         flags = [
-            derived.take(listing.rows.searchsorted(rows.take(at)))
-            for wanted, listing in zip(self.pattern, listings, strict=True)
-            if type(wanted) is not Half and (derived := _by_row(listing).derived) is not None
+            derived.take(posting_list.rows.searchsorted(rows.take(at)))
+            for wanted, posting_list in zip(self.pattern, posting_lists, strict=True)
+            if type(wanted) is not SplitWord
+            and (derived := _by_row(posting_list).derived) is not None
         ]
         return Points(at, earned, reduce(np.logical_or, flags) if flags else None)
 
@@ -159,9 +166,12 @@ class Has(Test):
         """Work out from the cells that have it what their postings would say."""
         marked = [at for at, text in enumerate(texts) if DERIVED in text]
         derived = np.zeros(len(texts), bool)
-        for at in marked if type(self.pattern[0]) is not Half else ():
+        for at in marked if type(self.pattern[0]) is not SplitWord else ():
             written = written_counts(texts[at])
-            each = [sum(written[w] for w in patterns.among(one, written)) for one in self.pattern]
+            each = [
+                sum(written[w] for w in patterns.matching_words(one, written))
+                for one in self.pattern
+            ]
             derived[at] = not all(each)
             if len(each) == 1:
                 counts[at] = each[0] or 1
@@ -172,30 +182,38 @@ class Has(Test):
         return earn(np.minimum(counts, MAX_COUNT), lengths), derived if marked else None, accented
 
     def _lacks_plain(self, text: str) -> bool:
-        return {*patterns.among(self.pattern[0], words_in(text))} <= {*noted(text, ACCENTED)}
+        return {*patterns.matching_words(self.pattern[0], words_in(text))} <= {
+            *header_words(text, ACCENTED)
+        }
 
     def places(self, segment: Segment, rows: Array) -> Steps[list[Array] | None]:
         """Return the rows' postings for each word, without the counts, if those are at hand."""
-        if not (listings := (yield from self.listings(segment, rows))):
+        if not (posting_lists := (yield from self.posting_lists(segment, rows))):
             return None
         found = []
-        for listing in listings:
-            if listing.count and rows is listing.rows:
-                found.append(_by_row(listing).places)
+        for posting_list in posting_lists:
+            if posting_list.count and rows is posting_list.rows:
+                found.append(_by_row(posting_list).places)
                 continue
             found.append(np.zeros(len(rows), np.int64))
-            if listing.count:
-                at, there = overlap(rows, listing.rows)
-                found[-1][at] = _by_row(listing).places.take(there)
+            if posting_list.count:
+                at, there = overlap(rows, posting_list.rows)
+                found[-1][at] = _by_row(posting_list).places.take(there)
         return found
 
     def _phrase_counts(
-        self, segment: Segment, listings: Sequence[Listing], rows: Rows, once_is_enough: bool
+        self,
+        segment: Segment,
+        posting_lists: Sequence[PostingList],
+        rows: Rows,
+        once_is_enough: bool,
     ) -> Steps[Array]:
         texts = yield from segment.values(self.cell, rows := numbers_of(rows), LONG)
         counts = yield from self._counts_in(segment, texts)
         long = [at for at, text in enumerate(texts) if text.startswith(MARK)]
-        ranges = union(span for listing in listings for span in listing.source.ranges)
+        ranges = union(
+            span for posting_list in posting_lists for span in posting_list.source.ranges
+        )
         # Common words are soon side by side, so the first block of each often tells.
         for limit in (1, -1) if once_is_enough else (-1,):
             cut_short = set[int]()
@@ -208,9 +226,9 @@ class Has(Test):
 
     def phrases(self, words: Collection[str]) -> list[Phrase]:
         """Return each way to make it of some words."""
-        if type(first := self.pattern[0]) is Half:
+        if type(first := self.pattern[0]) is SplitWord:
             return [[[a], [b]] for a, b in halves(first.typed) if a in words and b in words]
-        return [[patterns.among(wanted, words) for wanted in self.pattern]]
+        return [[patterns.matching_words(wanted, words) for wanted in self.pattern]]
 
     def _counts_in(self, segment: Segment, texts: Sequence[str]) -> Steps[Array]:
         """Return how often each cell has it."""
@@ -224,9 +242,11 @@ class Has(Test):
             ends = (np.fromiter(map(len, texts), np.intp, len(texts)) + 1).cumsum()
             counts += np.bincount(ends.searchsorted(offsets, "right"), minlength=len(texts))
         if len(self.pattern) > 1 and (ALIAS in whole or not substrings):
-            unsure = [at for at, text in enumerate(texts) if not self.are_substrings_enough(text)]
-            counts[unsure] = 0
-            words = ((at, text_of(texts[at])) for at in unsure)
+            needs_positions = [
+                at for at, text in enumerate(texts) if not self.are_substrings_enough(text)
+            ]
+            counts[needs_positions] = 0
+            words = ((at, text_of(texts[at])) for at in needs_positions)
             self._add_phrases(counts, spans_in(words, self.pattern))
         return counts
 
@@ -237,20 +257,22 @@ class Has(Test):
     def _ranges_in(self, segment: Segment, texts: Sequence[str]) -> Steps[Sequence[Range]]:
         """Return the words that a guess stands for, which a vocabulary lists soonest."""
         (wanted,), snapshot = self.pattern, segment.snapshot
-        if snapshot and isinstance(wanted, Guess):
-            guesser = Guesser.of(snapshot, self.postings)
-            ranges = (yield from guesser.terms(snapshot, wanted)).ranges if guesser.is_early else ()
-            is_current = not snapshot.follows or guesser.time == snapshot.pinned.time
-            if guesser.is_early and is_current and len(ranges) <= MAX_SUBSTRINGS:
+        if snapshot and isinstance(wanted, FuzzyTerm):
+            expander = FuzzyExpander.of(snapshot, self.postings)
+            ranges = (
+                (yield from expander.terms(snapshot, wanted)).ranges if expander.is_early else ()
+            )
+            is_current = not snapshot.follows or expander.time == snapshot.pinned.time
+            if expander.is_early and is_current and len(ranges) <= MAX_SUBSTRINGS:
                 return ranges
-        return [*map(equal_to, patterns.among(wanted, set().union(*map(words_in, texts))))]
+        return [*map(equal_to, patterns.matching_words(wanted, set().union(*map(words_in, texts))))]
 
     def are_substrings_enough(self, cell: str) -> bool:
         """They miss a phrase that goes through an alias, since those stand at the cell's end."""
         if not self.substrings or ALIAS not in cell:
             return bool(self.substrings)
         aliases = cell[cell.index(ALIAS) :].partition(DERIVED)[0].split(" ")[1::2]
-        return not any(patterns.among(wanted, aliases) for wanted in set(self.pattern))
+        return not any(patterns.matching_words(wanted, aliases) for wanted in set(self.pattern))
 
 
 def _offsets(text: str, substring: str) -> Iterator[int]:
@@ -262,11 +284,11 @@ def _offsets(text: str, substring: str) -> Iterator[int]:
 
 def _substrings(pattern: Any) -> list[str]:
     """Return the texts that stand for a pattern in a cell, if a few do."""
-    if type(pattern[0]) is Half:
+    if type(pattern[0]) is SplitWord:
         return [f" {first} {second} " for first, second in halves(pattern[0].typed)]
     substring = " "
     for wanted in pattern:
-        if isinstance(wanted, Guess) or wanted[1] not in (wanted[0] + PAST, wanted[0] + TOP):
+        if isinstance(wanted, FuzzyTerm) or wanted[1] not in (wanted[0] + PAST, wanted[0] + TOP):
             return []
         substring += wanted[0] + " " if wanted[1][-1] == PAST else wanted[0]
     return [substring]
@@ -275,14 +297,14 @@ def _substrings(pattern: Any) -> list[str]:
 class _ByRow:
     """For each row of a listing, how often it has any of the words, and the length of its text."""
 
-    def __init__(self, listing: Listing) -> None:
-        both: Array = listing.field(4, ">u4").astype(np.uint32)
+    def __init__(self, posting_list: PostingList) -> None:
+        both: Array = posting_list.field(4, ">u4").astype(np.uint32)
         counts, lengths = both >> LENGTH_BITS, both & MAX_LENGTH
-        places = listing.field(8, ">u4").astype(np.int64)
+        places = posting_list.field(8, ">u4").astype(np.int64)
         accented = places >= ONLY_ACCENTED
-        if not listing.is_simple:
-            order = listing.numbers.argsort(kind="stable")
-            starts = firsts(listing.numbers.take(order)).nonzero()[0]
+        if not posting_list.is_simple:
+            order = posting_list.numbers.argsort(kind="stable")
+            starts = firsts(posting_list.numbers.take(order)).nonzero()[0]
             counts = np.minimum(np.add.reduceat(counts.take(order), starts), MAX_COUNT)
             lengths = lengths.take(order.take(starts))
             places = np.bitwise_or.reduceat(places.take(order), starts)
@@ -311,11 +333,11 @@ class _ByRow:
         return earn(self.counts.take(at) if counts is None else counts, self.lengths.take(at))
 
 
-def _by_row(listing: Listing) -> _ByRow:
-    with listing.lock:
-        if _ByRow not in listing.derived:
-            listing.derived[_ByRow] = _ByRow(listing)
-    return listing.derived[_ByRow]  # type: ignore[no-any-return]
+def _by_row(posting_list: PostingList) -> _ByRow:
+    with posting_list.lock:
+        if _ByRow not in posting_list.derived:
+            posting_list.derived[_ByRow] = _ByRow(posting_list)
+    return posting_list.derived[_ByRow]  # type: ignore[no-any-return]
 
 
 def any_of(tests: Sequence[Has]) -> Filter:

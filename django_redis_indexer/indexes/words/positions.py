@@ -18,8 +18,8 @@ from ...engine.structures import Cell
 from ...storage.encoding import PAST, SEP, Range
 from ...storage.steps import Steps
 from ...text.analysis import Words
-from ...text.patterns import among
-from ...text.typos import Guess
+from ...text.patterns import matching_words
+from ...text.typos import FuzzyTerm
 
 LONG = 4000  # Characters of a cell. A shorter one is read whole.
 BLOCK_LENGTH, RUN_LENGTH = 300, 200
@@ -98,12 +98,12 @@ def read(
     return found, cut_short
 
 
-def spans_in(texts: Iterable[tuple[int, Words]], items: Collection[Range | Guess]) -> Spans:
+def spans_in(texts: Iterable[tuple[int, Words]], items: Collection[Range | FuzzyTerm]) -> Spans:
     """Like read(), for texts that are at hand."""
     starts: defaultdict[tuple[str, int], set[int]] = defaultdict(set)
     for row, text in texts:
         words = {*text.plain, *(word for *_, word in text.aliases)}
-        wanted = {word for item in items for word in among(item, words)}
+        wanted = {word for item in items for word in matching_words(item, words)}
         for start, end, word in chain(zip(count(), count(1), text.plain), text.aliases):
             if word in wanted:
                 starts[word, end - start].add((row << ROW_SHIFT) + start)

@@ -23,9 +23,9 @@ from ...schema.binding import Schema
 from ...schema.paths import canonical_path
 from ...storage.server import Script
 from ...storage.steps import Steps
-from ...text.patterns import among
-from ...text.readings import BEGUN, ONE_MISTAKE
-from ...text.typos import Half, NearStart
+from ...text.patterns import matching_words
+from ...text.typos import NearPrefix, SplitWord
+from ...text.variants import ONE_TYPO, PREFIX
 from .arrangement import ANY_LIFT, AT_START, ONLY_WHOLE, TOGETHER, WHOLE_FIELD, Arrangement
 from .boost import Boost
 from .cells import MAX_LENGTH, ONLY_ACCENTED, words_in
@@ -39,7 +39,7 @@ MAX_TOP_K = 50  # Rows.
 # Lua ranks so many postings of one word, or looks up so many in other words', sooner than the
 # process can make a second call.
 MAX_RANKED, MAX_LOOKED_UP = 1000, 200
-DOUBT = 0.5  # With any word enough, what a mistake's share is worth if rows have the typed word.
+DOUBT = 0.5  # With any word enough, what a typo's share is worth if rows have the typed word.
 UNTYPED_ACCENTS_SHARE = 0.8  # For accents that only the field has: people often leave them out.
 USUAL_LENGTH = 20  # Of a text, where no statistics may be used.
 _TOP_K_FACTORS = AT_START, WHOLE_FIELD, UNTYPED_ACCENTS_SHARE
@@ -59,7 +59,7 @@ class Search(Score):
     scope: Scope | None  # Set if the model's manager hides rows.
     boost: Boost | None
     counted: Sequence[tuple[Postings, Any]]
-    is_loose: bool  # Rows are ranked first by how close their readings are.
+    has_tiers: bool  # Rows are ranked first by how close their variants are.
     scale: SharedScale | None = None
 
     def __init__(
@@ -79,7 +79,7 @@ class Search(Score):
         self.scope = scope
         self.is_any_of_many = options.match == "most" and len(self.words) > 1
         # Where any word will do, levels would put exact filler words above the one that matters.
-        self.is_loose = wording.has_loose_readings and not self.is_any_of_many
+        self.has_tiers = wording.has_inexact_variants and not self.is_any_of_many
         # The postings, and the words in them, whose rows are counted to tell what is rare.
         self.counted = [
             (test.postings, wanted)
@@ -91,10 +91,10 @@ class Search(Score):
         self.has_statistics = bool(self.counted)
         self.cells = [*{part.test.cell for parts in self.words for part in parts}]
         self.forms = {
-            (n, reading.form): self.fields[n].form_test(reading.form)
+            (n, variant.form): self.fields[n].form_test(variant.form)
             for parts in self.words
-            for n, _, reading in parts
-            if reading.form
+            for n, _, variant in parts
+            if variant.form
         }
         self.cells += cells_in(*self.forms.values()).difference(self.cells) if self.forms else ()
         self.cells += [self.boost.cell] if self.boost else []
@@ -113,7 +113,7 @@ class Search(Score):
         return search
 
     def share(self, scale: SharedScale) -> None:
-        self.scale, self.is_loose = scale, scale.step > 0
+        self.scale, self.has_tiers = scale, scale.step > 0
 
     def prepare(self, segment: LargeSegment) -> None:
         for parts in self.words:
@@ -156,7 +156,7 @@ class Search(Score):
         }
         for postings, wanted in self.counted:
             rows = having[postings.reads[0]]
-            found.append(sum(map(rows.__getitem__, among(wanted, rows.keys()))))
+            found.append(sum(map(rows.__getitem__, matching_words(wanted, rows.keys()))))
         return found
 
     def own_statistics(self, reader: Reader) -> Steps[Sequence[int]] | None:
@@ -173,7 +173,7 @@ class Search(Score):
         return ScopeStatistics([field.lengths for field in self.fields], tests)
 
     def rows_having(self, statistics: Sequence[int]) -> list[tuple[int, int]]:
-        """Return for each word how many rows have it as it was typed, and with mistakes."""
+        """Return for each word how many rows have it as it was typed, and with typos."""
         counts = iter(statistics[1 + len(self.totals) :])
         return [_rows_having(parts, counts) for parts in self.words]
 
@@ -191,27 +191,27 @@ class Search(Score):
             having = [scale.having.get(origin, (0, 0)) for origin in self.wording.origins]
         else:
             having = self.rows_having(statistics)
-        idfs = [_idf(typed or guessed, rows) for typed, guessed in having]
+        idfs = [_idf(typed or misspelled, rows) for typed, misspelled in having]
         # One level of closeness outweighs any score.
-        step = scale.step if scale else self.most_points(idfs) if self.is_loose else 0
+        step = scale.step if scale else self.most_points(idfs) if self.has_tiers else 0
         weights: Weights = []
-        for parts, idf, (typed, guessed) in zip(self.words, idfs, having, strict=True):
+        for parts, idf, (typed, misspelled) in zip(self.words, idfs, having, strict=True):
             fields: dict[int, list[Weight]] = {}
-            for n, test, reading in parts:
-                (level, share), derived, rarity = reading.closeness, reading.derived, idf
+            for n, test, variant in parts:
+                (level, share), derived, rarity = variant.closeness, variant.derived, idf
                 average = (statistics[1 + n] or USUAL_LENGTH) / own_rows
-                if level < BEGUN.level and not self.is_loose:
-                    # No level keeps a mistake down, and "that" must not earn as the rarer "what"
+                if level < PREFIX.level and not self.has_tiers:
+                    # No level keeps a typo down, and "that" must not earn as the rarer "what"
                     # does. But if no row has what was typed, its best correction stands for it.
-                    doubted = DOUBT * _idf(typed + guessed, rows)
-                    rarity = doubted if typed else idf / ONE_MISTAKE.share
+                    doubted = DOUBT * _idf(typed + misspelled, rows)
+                    rarity = doubted if typed else idf / ONE_TYPO.share
                 top = self.fields[n].weight * rarity * (K1 + 1) * share
                 top *= scale.factor if scale else 1
                 tiers = step * level, step * (level if self.typed[1:] else max(0, level - 1))
-                form = self.forms[n, reading.form] if reading.form else None
-                accented = 1 if reading.form and reading.form.marked else UNTYPED_ACCENTS_SHARE
+                form = self.forms[n, variant.form] if variant.form else None
+                accented = 1 if variant.form and variant.form.marked else UNTYPED_ACCENTS_SHARE
                 lift = ANY_LIFT
-                if level < BEGUN.level and not self.typed[1:]:
+                if level < PREFIX.level and not self.typed[1:]:
                     # A lone word's correction earns alike wherever it stands. Otherwise the texts
                     # that begin with the commonest one would fill the page.
                     top, lift = top * AT_START, ONLY_WHOLE
@@ -229,7 +229,7 @@ class Search(Score):
         self, segment: Segment, rows: Array, statistics: Sequence[int], count: int, descending: bool
     ) -> Steps[Array]:
         """Look at the order of the words only in rows that may be among the best."""
-        if not descending or len(rows) <= count or not (self.typed[1:] or self.is_loose):
+        if not descending or len(rows) <= count or not (self.typed[1:] or self.has_tiers):
             return rows
         tally = yield from self._tally(segment, rows, statistics)
         most = WHOLE_FIELD * (TOGETHER if self.typed[1:] else 1) * (1 + 1e-9)
@@ -263,7 +263,9 @@ class Search(Score):
         # Where most rows match, it is quicker to tally all than to look up each word's among them.
         is_dense = self.is_any_of_many and len(rows) > MANY and 2 * len(rows) > rows[-1] - rows[0]
         every = np.arange(rows[0], rows[-1] + 1) if is_dense else rows
-        tally = Tally(every, idfs, self.is_loose, FOR_MOST_WORDS if self.is_any_of_many else shares)
+        tally = Tally(
+            every, idfs, self.has_tiers, FOR_MOST_WORDS if self.is_any_of_many else shares
+        )
         for fields in weights:
             yield from tally.add_word(segment, fields)
         tally = tally.of(rows - rows[0]) if is_dense else tally
@@ -291,7 +293,7 @@ class Search(Score):
         alone = (
             self.wording.is_plain
             and not self.forms
-            and not (self.scale and (self.is_loose or self.words[1:]))
+            and not (self.scale and (self.has_tiers or self.words[1:]))
             and len(self.fields) == len(filters) == len(reader.partitions) == 1
         )
         if self.boost or not (alone and filters[0] is self.filter and order[0].descending):
@@ -355,21 +357,21 @@ def _fields(schema: Schema, names: Iterable[str] | None) -> list[Searchable]:
 
 
 def _is_counted(test: Has) -> bool:
-    return type(test.pattern[-1]) not in (Half, NearStart)
+    return type(test.pattern[-1]) not in (SplitWord, NearPrefix)
 
 
 def _rows_having(parts: Sequence[Part], counts: Iterator[int]) -> tuple[int, int]:
-    """Return how many rows have a word as it was typed, and how many with mistakes.
+    """Return how many rows have a word as it was typed, and how many with typos.
 
-    A word is as common as its commonest reading, and a phrase is as rare as its rarest word.
+    A word is as common as its commonest variant, and a phrase is as rare as its rarest word.
     """
     typed: dict[int, int] = {}
-    guessed: dict[int, int] = {}
-    for field, test, reading in parts:
+    misspelled: dict[int, int] = {}
+    for field, test, variant in parts:
         if _is_counted(test):
-            most = typed if reading.closeness.level >= BEGUN.level else guessed
+            most = typed if variant.closeness.level >= PREFIX.level else misspelled
             most[field] = max(most.get(field, 0), min(islice(counts, len(test.pattern))))
-    return sum(typed.values()), sum(guessed.values())
+    return sum(typed.values()), sum(misspelled.values())
 
 
 def _idf(having: int, rows: int) -> float:

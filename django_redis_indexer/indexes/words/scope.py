@@ -32,7 +32,7 @@ def length_column(schema: Schema, words: Cell) -> PackedColumn:
     name = f"length:{words.name}"
     known = (column for cell, column in schema.packed.items() if cell.name == name)
     if not (column := next(known, None)):
-        column = PackedColumn(f"column:{name}", (words,), _Length(layers=1))
+        column = PackedColumn(f"column:{name}", (words,), _Length(limbs=1))
         schema.packed[Cell(name, words.position, words.compute)] = column
     return column
 
@@ -56,11 +56,11 @@ class ScopeStatistics(Collector[Sequence[int], Sequence[int]]):
         for rows in matches.numbers():
             found.append(own := [len(rows)])
             for column in self.lengths:
-                own.append(int((yield from segment.layer_anyhow(column, 0, rows)).sum()))
+                own.append(int((yield from segment.limb_with_fallback(column, 0, rows)).sum()))
             for test in self.tests:
                 own.append(int((yield from test.mask(segment, rows)).sum()))
         return added_up(found)
 
-    def merge(self, fruits: Sequence[Sequence[int]]) -> Steps[Sequence[int]]:
+    def merge(self, segment_results: Sequence[Sequence[int]]) -> Steps[Sequence[int]]:
         yield from ()
-        return added_up([self.nothing, *fruits])
+        return added_up([self.nothing, *segment_results])

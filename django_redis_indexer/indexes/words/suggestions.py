@@ -1,4 +1,4 @@
-"""Choose the likeliest reading of each word of a fuzzy search, by the rows that have each."""
+"""Choose the likeliest variant of each word of a fuzzy search, by the rows that have each."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -13,10 +13,10 @@ from ...engine.scores import Score
 from ...engine.segments import Segment
 from ...storage.steps import Steps
 from ...text.analysis import analyze, word_groups
-from ...text.patterns import among
-from ...text.readings import BEGUN
+from ...text.patterns import matching_words
 from ...text.syntax import Term, tokens
-from ...text.typos import surprise
+from ...text.typos import typo_cost
+from ...text.variants import PREFIX
 from ...text.words import word_spans
 from .cells import text_of, words_in
 from .patterns import Has
@@ -28,7 +28,7 @@ from .wording import Options
 WordCounts = Counter[tuple[int, int, str]]
 
 
-class Offer(NamedTuple):
+class Correction(NamedTuple):
     """A correction that is likelier than what was typed."""
 
     typed: tuple[str, ...]  # The texts of the terms that it replaces.
@@ -41,7 +41,7 @@ class Offer(NamedTuple):
 def words_matching(test: Has, cell: str) -> set[str]:
     """Return the words by which a cell has a pattern, which it is known to have."""
     if len(test.pattern) == 1:
-        return set(among(test.pattern[0], words_in(cell)))
+        return set(matching_words(test.pattern[0], words_in(cell)))
     if test.substrings and test.are_substrings_enough(cell):
         return {substring.strip(" ") for substring in test.substrings if substring in cell}
     spans, found = spans_in([(0, text_of(cell))], test.pattern), set[str]()
@@ -68,12 +68,12 @@ class _CountWords(Collector[WordCounts, tuple[Search, WordCounts]]):
         for number, parts in enumerate(self.search.words):
             for position, part in enumerate(parts):
                 test, counts = part.test, Counter[str]()
-                listings = yield from test.listings(segment, all_rows)
-                if listings and len(listings) == 1:
-                    counts.update(listings[0].rows_by_term(flags))
-                for rows in () if listings and len(listings) == 1 else matches.numbers():
+                posting_lists = yield from test.posting_lists(segment, all_rows)
+                if posting_lists and len(posting_lists) == 1:
+                    counts.update(posting_lists[0].rows_by_term(flags))
+                for rows in () if posting_lists and len(posting_lists) == 1 else matches.numbers():
                     having = narrowed(rows, (yield from test.mask(segment, rows)))
-                    if len(test.pattern) > 1 and not part.reading.terms:
+                    if len(test.pattern) > 1 and not part.variant.terms:
                         counts[""] += len(having)  # They would never be offered.
                     else:
                         for cell in (yield from segment.values(test.cell, having)):
@@ -81,9 +81,9 @@ class _CountWords(Collector[WordCounts, tuple[Search, WordCounts]]):
                 found.update({(number, position, words): n for words, n in counts.items()})
         return found
 
-    def merge(self, fruits: Sequence[WordCounts]) -> Steps[tuple[Search, WordCounts]]:
+    def merge(self, segment_results: Sequence[WordCounts]) -> Steps[tuple[Search, WordCounts]]:
         yield from ()
-        return self.search, sum(fruits, Counter())
+        return self.search, sum(segment_results, Counter())
 
 
 def _counted(rows: Any, search: Search) -> Steps[tuple[Search, WordCounts]]:
@@ -103,54 +103,60 @@ def suggestion(
     if rows._redis_is_sliced:
         raise TypeError("Cannot suggest once a slice has been taken.")
     search = rows._redis_search(text, Options(True, prefix, "most", fields, trusted=frozenset()))
-    typed = {t.text for parts in search.words for part in parts for t in part.reading.terms}
+    typed = {t.text for parts in search.words for part in parts for t in part.variant.terms}
     if not typed:
         return None
-    found = offers(*(yield from _counted(rows, search)))
+    found = corrections(*(yield from _counted(rows, search)))
     if found and len(search.words) > 1:
-        trusted = frozenset(typed.difference(*(offer.typed for offer in found)))
+        trusted = frozenset(typed.difference(*(correction.typed for correction in found)))
         every_word = Search(
             search.schema, text, search.options._replace(match="all", trusted=trusted)
         )
         every_word, counts = yield from _counted(rows, every_word)
         if +counts:
-            likely = {(offer.typed, offer.words) for offer in found}
-            found = [one for one in offers(every_word, counts) if (one.typed, one.words) in likely]
+            likely = {(correction.typed, correction.words) for correction in found}
+            found = [
+                one for one in corrections(every_word, counts) if (one.typed, one.words) in likely
+            ]
         else:
-            found = [offer for offer in found if offer.stands_alone]
+            found = [correction for correction in found if correction.stands_alone]
     return corrected(text, found)
 
 
-def offers(search: Search, counts: WordCounts) -> list[Offer]:
+def corrections(search: Search, counts: WordCounts) -> list[Correction]:
     known: Counter[int] = Counter()
-    guessed: Counter[tuple[int, tuple[str, ...], str, bool]] = Counter()
+    misspelled: Counter[tuple[int, tuple[str, ...], str, bool]] = Counter()
     for (number, position, words), rows in (+counts).items():
-        reading = search.words[number][position].reading
-        if reading.closeness.level >= BEGUN.level:
+        variant = search.words[number][position].variant
+        if variant.closeness.level >= PREFIX.level:
             known[number] += rows
-        elif reading.terms:
-            guessed[number, tuple(term.text for term in reading.terms), words, reading.weak] += rows
-    texts = {text for _, typed, _, _ in guessed for text in typed}
+        elif variant.terms:
+            misspelled[number, tuple(term.text for term in variant.terms), words, variant.weak] += (
+                rows
+            )
+    texts = {text for _, typed, _, _ in misspelled for text in typed}
     parts = {text: analyze(text) for text in texts if len(word_groups(text, analyze)) == 1}
     found = []
-    for (number, typed, words, weak), rows in sorted(guessed.items()):
+    for (number, typed, words, weak), rows in sorted(misspelled.items()):
         if all(text in parts for text in typed):
-            between = " " * (" " in words)  # Punctuation is no mistake, whichever form a row has.
-            odds = log(rows) - surprise(" ".join(between.join(parts[t]) for t in typed), words)
+            between = " " * (" " in words)  # Punctuation is no typo, whichever form a row has.
+            odds = log(rows) - typo_cost(" ".join(between.join(parts[t]) for t in typed), words)
             # Any word may be misspelled in a row or two, but hardly in many.
             if odds > (1 + 2 * log(known[number]) if known[number] else -inf):
-                found.append(Offer(typed, words, number, odds, not (known[number] or weak)))
+                found.append(Correction(typed, words, number, odds, not (known[number] or weak)))
     return found
 
 
-def corrected(text: str, found: Iterable[Offer]) -> str | None:
-    best: dict[int, Offer] = {}
-    for offer in sorted(found, key=lambda offer: -offer.odds):
-        best.setdefault(offer.number, offer)
+def corrected(text: str, found: Iterable[Correction]) -> str | None:
+    best: dict[int, Correction] = {}
+    for correction in sorted(found, key=lambda correction: -correction.odds):
+        best.setdefault(correction.number, correction)
     new = text
     # Two words that become one go first, and leave nothing for a correction of either.
-    for offer in sorted(best.values(), key=lambda offer: (-len(offer.typed), offer.number)):
-        new = _replaced(new, offer.typed, regex.sub(r"σ\b", "ς", offer.words))
+    for correction in sorted(
+        best.values(), key=lambda correction: (-len(correction.typed), correction.number)
+    ):
+        new = _replaced(new, correction.typed, regex.sub(r"σ\b", "ς", correction.words))
     return None if new == text else new
 
 

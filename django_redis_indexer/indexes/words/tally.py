@@ -33,14 +33,14 @@ class Weight(NamedTuple):
     average: float  # The length of its field.
     tier: float  # What is added for being so close to what was typed.
     derived_tier: float  # And in its place, for a derived form.
-    derived: bool  # Every row that has this reading has it in a derived form.
+    derived: bool  # Every row that has this variant has it in a derived form.
     field: int
     form: Filter | None  # The rows that have it just as it was typed.
     accented_share: float  # For a row that has it only with accents.
     lift: int  # What a text may gain by beginning with it: see arrangement.py.
 
 
-# For each typed word and each field, its readings. The first that a row has is the one to count.
+# For each typed word and each field, its variants. The first that a row has is the one to count.
 Weights = list[list[list[Weight]]]
 
 
@@ -78,9 +78,9 @@ class Tally:
 
     def add_word(self, segment: Segment, fields: list[list[Weight]]) -> Steps[None]:
         rows, closest = self.rows, None if self.tiers is None else np.zeros(len(self.rows))
-        for readings in fields:
-            lacking = None  # The places of the rows that have no closer reading.
-            for weight in readings:
+        for variants in fields:
+            lacking = None  # The places of the rows that have no closer variant.
+            for weight in variants:
                 some = rows if lacking is None else rows.take(lacking)
                 earn = partial(earned, weight.top, weight.average)
                 found = yield from weight.test.points(segment, some, earn)
@@ -90,7 +90,7 @@ class Tally:
                 tier = yield from self._add(segment, weight, places, found)
                 if closest is not None:
                     closest[places] = np.maximum(closest[places], tier)
-                if weight is readings[-1] or len(found.earned) == len(some):
+                if weight is variants[-1] or len(found.earned) == len(some):
                     break
                 (left := np.ones(len(some), bool))[found.at] = False
                 lacking = left.nonzero()[0] if lacking is None else narrowed(lacking, left)

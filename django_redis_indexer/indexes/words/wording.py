@@ -9,8 +9,8 @@ from ...engine.structures import PackedColumn, Postings
 from ...schema.binding import Index
 from ...storage.encoding import equal_to
 from ...text.patterns import Pattern, whole
-from ...text.readings import EXACT, Form, Language, Meaning, Reading
 from ...text.syntax import Group, SearchClause, Term, parse
+from ...text.variants import EXACT, Form, Language, Meaning, Variant
 from .arrangement import Arrangement
 from .patterns import Has, any_of
 
@@ -40,7 +40,7 @@ class Searchable(Index):
     def form_test(self, form: Form) -> Filter:
         raise NotImplementedError
 
-    def test(self, reading: Reading) -> Has:
+    def test(self, variant: Variant) -> Has:
         raise NotImplementedError
 
 
@@ -54,11 +54,11 @@ class Options(NamedTuple):
 
 
 class Part(NamedTuple):
-    """One reading of a typed word or phrase, in one field."""
+    """One variant of a typed word or phrase, in one field."""
 
     field: int
     test: Has
-    reading: Reading
+    variant: Variant
 
 
 class Wording:
@@ -70,8 +70,8 @@ class Wording:
         self.origins: list[Origin] = []  # Of each of those.
         # In the typed order, which of those may stand in each place. None does in that of an &.
         self.typed: list[list[int]] = []
-        self.is_plain = False  # A row must have each of some words, which have no other reading.
-        self.has_loose_readings = False
+        self.is_plain = False  # A row must have each of some words, which have no other variant.
+        self.has_inexact_variants = False
         self._nodes: dict[Any, Filter] = {}
         self._numbers: dict[Any, int] = {}  # Of each of those in ``words``.
         self.filter = self._filter()
@@ -83,8 +83,8 @@ class Wording:
             if parts := [part for n in place for part in self.words[n] if part.field == field]:
                 typed.append(place)
                 tests.append([part.test for part in parts])
-                counted = [parts[0], *(part for part in parts if not part.reading.terms)]
-                length += max(len(part.reading.pattern) for part in counted)
+                counted = [parts[0], *(part for part in parts if not part.variant.terms)]
+                length += max(len(part.variant.pattern) for part in counted)
             elif not place and typed and any(self.typed[at:]) and self.fields[field].language.stem:
                 typed.append(typed[-1])
                 tests.append([Has(self.fields[field].postings, (equal_to("and"),))])
@@ -97,14 +97,18 @@ class Wording:
             return node
         clauses = parse(self.text, prefix)
         trusted, several = self.options.trusted, _least_terms(clauses) > 1
-        pinned = fuzzy and several and match == "all"
-        # suggest() counts the readings of short words alone, before it tries them beside the rest.
-        short = pinned or (several and trusted is not None)
+        needs_several_terms = fuzzy and several and match == "all"
+        # suggest() counts the variants of short words alone, before it tries them beside the rest.
+        short = needs_several_terms or (several and trusted is not None)
         each = [one.language.meanings(clauses, fuzzy, short, trusted or ()) for one in self.fields]
         if not (node := self._clauses(clauses, enumerate(zip(*each, strict=True)), False)):
             return NOTHING
-        if pinned and self.words and all(any(p.reading.weak for p in own) for own in self.words):
-            strong = [p.test for own in self.words for p in own if not p.reading.weak]
+        if (
+            needs_several_terms
+            and self.words
+            and all(any(p.variant.weak for p in own) for own in self.words)
+        ):
+            strong = [p.test for own in self.words for p in own if not p.variant.weak]
             return And([*(node.children if type(node) is And else [node]), any_of(strong)])
         return node
 
@@ -133,7 +137,7 @@ class Wording:
         return _join(And, [*wanted, *map(Not, unwanted)]) if wanted or unwanted else None
 
     def _plain(self) -> Filter | None:
-        """Most queries are a few words that each have one reading. This is quicker for those."""
+        """Most queries are a few words that each have one variant. This is quicker for those."""
         if any(field.synonyms or not field.language.stem for field in self.fields):
             return None
         for term, word in enumerate(self.text.lower().split()):
@@ -142,9 +146,9 @@ class Wording:
                 pattern = (equal_to(field.language.stem(word)),)  # type: ignore[misc]
                 form = Form((whole([word]),), ()) if field.language.stems else None
                 parts.append(
-                    Part(number, Has(field.postings, pattern), Reading(pattern, EXACT, form=form))
+                    Part(number, Has(field.postings, pattern), Variant(pattern, EXACT, form=form))
                 )
-            if (key := tuple([part.reading.pattern for part in parts])) not in self._nodes:
+            if (key := tuple([part.variant.pattern for part in parts])) not in self._nodes:
                 self._nodes[key] = any_of([part.test for part in parts])
                 self._numbers[key] = len(self.words)
                 self.words.append(parts)
@@ -172,7 +176,7 @@ class Wording:
     def _word(
         self, meanings: Sequence[tuple[int, Meaning]], origin: Origin, negated: bool
     ) -> Filter:
-        # A word that is typed twice may have other readings each time, by its neighbours.
+        # A word that is typed twice may have other variants each time, by its neighbours.
         key = negated, *[(field, len(own), *_certain(own)) for field, own in meanings]
         if key not in self._nodes:
             parts = [Part(n, self.fields[n].test(one), one) for n, own in meanings for one in own]
@@ -181,8 +185,8 @@ class Wording:
                 self._numbers[key] = len(self.words)
                 self.words.append(parts)
                 self.origins.append(origin)
-                self.has_loose_readings |= any(
-                    p.reading.closeness.level < EXACT.level for p in parts
+                self.has_inexact_variants |= any(
+                    p.variant.closeness.level < EXACT.level for p in parts
                 )
         if not negated:
             self.typed.append([self._numbers[key]])

@@ -90,20 +90,20 @@ class _Ids(Collector[Found, Found]):
             found.update(zip(ids, values, strict=True))
         return found
 
-    def merge(self, fruits: Sequence[Found]) -> Steps[Found]:
+    def merge(self, segment_results: Sequence[Found]) -> Steps[Found]:
         yield from ()
-        return {row_id: value for found in fruits for row_id, value in found.items()}
+        return {row_id: value for found in segment_results for row_id, value in found.items()}
 
 
 def collected(schema: Schema, rows: QuerySet[Any], collector: Collector[Any, T]) -> T:
     """Run a collector over the rows that SQL gives."""
     ids = [schema.key.id_for(pk) for pk in rows.order_by().values_list("pk", flat=True)]
     handle = handle_of(schema, primary_of(schema, rows.db))
-    fruits = [
-        _fruit(schema, current_rows(handle, some, range(schema.slots)), collector)
+    segment_results = [
+        _segment_result(schema, current_rows(handle, some, range(schema.slots)), collector)
         for some in batches(ids, 400)
     ]
-    return run(collector.merge(fruits))
+    return run(collector.merge(segment_results))
 
 
 def statistics_beside_sql(score: Score, matches: QuerySet[Any]) -> Sequence[int]:
@@ -114,7 +114,7 @@ def statistics_beside_sql(score: Score, matches: QuerySet[Any]) -> Sequence[int]
     return next(iter(keys.ids.statistics.values()))
 
 
-def _fruit(schema: Schema, rows: Sequence[Cells], collector: Collector[T, Any]) -> T:
+def _segment_result(schema: Schema, rows: Sequence[Cells], collector: Collector[T, Any]) -> T:
     segment = SmallSegment(schema, rows)
     return run(collector.collect(segment, Matches([(segment.every_row, None)])))
 
@@ -444,7 +444,7 @@ class KeyList:
         return found
 
     def _found_in(self, matching: Sequence[Cells]) -> Found:
-        return _fruit(self.schema, matching, self.ids)
+        return _segment_result(self.schema, matching, self.ids)
 
     def _load(self, ids: Sequence[str], may_lag: bool = False) -> list[Cells]:
         scored = (cell for score in self.spec.scores for cell in score.cells)

@@ -51,10 +51,10 @@ def test_signs_never_change():
     ids=["topics", "alike", "short", "sparse"],
 )
 def test_bounds_seldom_fail_whatever_the_vectors(vectors):
-    layers, rows, failures = signs.layers_of(stored(vectors)), np.arange(len(vectors)), []
+    limbs, rows, failures = signs.sign_limbs(stored(vectors)), np.arange(len(vectors)), []
     for query in vectors[:20].astype(float):
         bounds = signs.Bounds(cells.rounded(query, QUERY_STEPS)[0], MARGIN)
-        rough = bounds.by_differences[bounds.differences(layers, rows)]
-        most = np.minimum(rough, bounds.weighted(layers, rows))
+        rough = bounds.by_differences[bounds.differences(limbs, rows)]
+        most = np.minimum(rough, bounds.weighted(limbs, rows))
         failures.append(1 - distances(vectors, query) > most + 1e-4)
     assert np.mean(failures) < 0.005

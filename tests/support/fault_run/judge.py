@@ -158,7 +158,7 @@ class Judge:
             f"the slowest took {self.slowest_write:.2f} s\n"
             f"{counts['redis']:,} reads from Redis and {counts['sql']:,} from SQL; the slowest "
             f"took {self.slowest_read:.2f} s, and the stalest was {self.stalest_read:.2f} s old\n"
-            f"{counts['patched']:,} reads patched a layer that their process kept, and "
+            f"{counts['patched']:,} reads patched a limb that their process kept, and "
             f"{counts['quiet']:,} had a poll find nothing new\n"
             f"{counts['behind']:,} more reads had Redis's candidates checked in the database, "
             f"{counts['crowds behind']:,} of them for the crowd\n"

@@ -8,7 +8,7 @@ from django_redis_indexer.db import journal
 from django_redis_indexer.db.identity import Identity
 from django_redis_indexer.engine.arrays import NO_ROWS
 from django_redis_indexer.engine.changes import Changes
-from django_redis_indexer.engine.listing import Listing
+from django_redis_indexer.engine.posting_list import PostingList
 from django_redis_indexer.storage.server import Session
 from django_redis_indexer.sync.capture import Pending
 from django_redis_indexer.sync.catchup import CatchUp
@@ -36,7 +36,9 @@ def without(mechanism):
         elif mechanism == "hiding changed rows":
             stack.enter_context(patch.object(Changes, "hidden", NO_ROWS))
         elif mechanism == "updating postings":
-            stack.enter_context(patch.object(Listing, "updated", _only_cut(Listing.updated)))
+            stack.enter_context(
+                patch.object(PostingList, "updated", _only_cut(PostingList.updated))
+            )
         yield
 
 
@@ -66,4 +68,4 @@ def _advance_unchecked(work, advance, *args, **kwargs):
 
 
 def _only_cut(updated):
-    return lambda listing, changed, postings, size: updated(listing, NO_ROWS, {}, size)
+    return lambda old, changed, postings, size: updated(old, NO_ROWS, {}, size)

@@ -1,4 +1,4 @@
-"""From what was typed to what it may mean: other spellings, synonyms, completions and mistakes."""
+"""From what was typed to what it may mean: other spellings, synonyms, completions and typos."""
 
 from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
@@ -18,15 +18,15 @@ from .analysis import (
 from .derived import may_be_unfinished
 from .forms import marked_forms
 from .keystrokes import digits_so_far
-from .patterns import Pattern, begun, whole
+from .patterns import Pattern, prefix_patterns, whole
 from .syntax import SearchClause, Term, flattened
-from .typos import Guess, Half, Near, NearStart
+from .typos import FuzzyTerm, NearPrefix, NearWord, SplitWord
 from .vocabulary import HEADS, MAX_LENGTH
 from .words import is_unspaced
 
-# The letters that the typed word or the one meant must have, for one mistake and for two.
-FOR_ONE, FOR_TWO = 4, 8
-MAX_FORGIVEN = 16  # Words of one query. Each takes many times the work of an exact one.
+# The letters that the typed word or the one meant must have, for one typo and for two.
+ONE_TYPO_LENGTH, TWO_TYPOS_LENGTH = 4, 8
+MAX_FUZZY_WORDS = 16  # Words of one query. Each takes many times the work of an exact one.
 Synonyms = Iterable[Iterable[str]]
 
 
@@ -36,8 +36,8 @@ class Closeness(NamedTuple):
 
 
 EXACT, SYNONYM = Closeness(3, 1.0), Closeness(3, 0.9)
-BEGUN, FAR = Closeness(2, 0.8), Closeness(0, 0.4)
-ONE_MISTAKE, ODD_MISTAKE = Closeness(1, 0.7), Closeness(1, 0.5)
+PREFIX, FAR = Closeness(2, 0.8), Closeness(0, 0.4)
+ONE_TYPO, UNLIKELY_TYPO = Closeness(1, 0.7), Closeness(1, 0.5)
 
 
 class Form(NamedTuple):
@@ -47,17 +47,17 @@ class Form(NamedTuple):
     marked: tuple[Range, ...]  # All, among the words with accents, @ or #.
 
 
-class Reading(NamedTuple):
+class Variant(NamedTuple):
     pattern: Pattern
     closeness: Closeness
     stems: bool = False  # It is for the stems of a text, and not for its words as they are written.
     weak: bool = False  # It is too short to mean much, unless another word matches.
     terms: tuple[Term, ...] = ()  # Those that it would correct.
     derived: bool = False  # It is a derived form of what was typed, as 16 gb is of 16GB.
-    form: Form | None = None  # If a text may have this reading and not what was typed.
+    form: Form | None = None  # If a text may have this variant and not what was typed.
 
 
-Meaning = list[Reading]  # Of one group of words, closest first.
+Meaning = list[Variant]  # Of one group of words, closest first.
 
 
 class Language:
@@ -78,20 +78,20 @@ class Language:
         self,
         clauses: Sequence[SearchClause],
         fuzzy: bool = False,
-        pinned: bool = False,
+        needs_several_terms: bool = False,
         trusted: Container[str] = (),
     ) -> list[list[Meaning]]:
         """Return for each term, in order, a meaning for each of its groups of words.
 
-        ``pinned`` says that a row must match several terms, so that a short one may be mistaken.
+        ``needs_several_terms`` says that a row must match several, so a short one may have a typo.
         ``trusted`` has the texts of terms that are known to be right.
         """
         found, neighbours, spent = [], list[tuple[Term, Spellings, Meaning]](), 0
         for options, negated in flattened(clauses):
             neighbours = neighbours if options else []
             for term in options:
-                forgiving = fuzzy and not (negated or term.phrase or term.text in trusted)
-                forgiving = forgiving and term.unfinished == term.prefix
+                allows_typos = fuzzy and not (negated or term.phrase or term.text in trusted)
+                allows_typos = allows_typos and term.unfinished == term.prefix
                 groups = self._groups(term, self.analyzer)
                 written = self._groups(term, analyze) if self.stems else groups
                 pairs = zip(groups, written, strict=True)
@@ -105,20 +105,24 @@ class Language:
                     unfinished = term.prefix and meaning is found[-1][-1]
                     if unfinished:
                         starts = spellings + digits_so_far(term.text) * (not term.phrase)
-                        meaning += [Reading(p, BEGUN) for words in starts for p in begun(words)]
-                    if forgiving and not is_unspaced(spellings[0][0][0]):
+                        meaning += [
+                            Variant(p, PREFIX) for words in starts for p in prefix_patterns(words)
+                        ]
+                    if allows_typos and not is_unspaced(spellings[0][0][0]):
                         spent += len(spellings[-1])
-                        forgiving = spent <= MAX_FORGIVEN
-                    if forgiving and len(spellings[0]) == 1:
-                        meaning += self._mistaken(
-                            term, spellings[0][0], own[0][0], unfinished, pinned
+                        allows_typos = spent <= MAX_FUZZY_WORDS
+                    if allows_typos and len(spellings[0]) == 1:
+                        meaning += self._typo_variants(
+                            term, spellings[0][0], own[0][0], unfinished, needs_several_terms
                         )
-                    if forgiving and len(spellings[-1]) > 1:
-                        meaning += _mistaken_parts(term, max(spellings, key=len), unfinished)
+                    if allows_typos and len(spellings[-1]) > 1:
+                        meaning += _typo_variants_of_parts(
+                            term, max(spellings, key=len), unfinished
+                        )
                     meaning.sort(key=_order)
-                    if forgiving or self.longest:
+                    if allows_typos or self.longest:
                         neighbours.append((term, own, meaning))
-                        self._join(neighbours, forgiving, unfinished)
+                        self._join(neighbours, allows_typos, unfinished)
                     else:
                         neighbours = []
                 neighbours = [] if alone else neighbours
@@ -143,67 +147,77 @@ class Language:
             return
         for meaning, typed, own in zip(meanings, groups, more, strict=False):
             new = [whole(words) for words in own if words not in typed]
-            meaning += [Reading(pattern, EXACT, self.stems, derived=True) for pattern in new]
+            meaning += [Variant(pattern, EXACT, self.stems, derived=True) for pattern in new]
         if term.prefix:
             more, typed = derived(analyze) if self.stems else more, written[-1]
             starts = [w for w in more[-1] if w not in typed and may_be_unfinished(w, typed[-1])]
             # The start of a phone number stands for its earlier groups too.
             for meaning, own in zip(meanings, more, strict=False):
-                patterns = [p for words in starts if words in own for p in begun(words)]
-                meaning += [Reading(pattern, BEGUN, derived=True) for pattern in patterns]
+                patterns = [p for words in starts if words in own for p in prefix_patterns(words)]
+                meaning += [Variant(pattern, PREFIX, derived=True) for pattern in patterns]
 
     def _form(self, term: Term, written: Spellings) -> Form | None:
         accented, tagged = marked_forms(term.text) if self.stem else ((), ())
         marked = tuple(map(starting_with if term.prefix else equal_to, (*accented, *tagged)))
-        ways = (begun(words) if term.prefix else [whole(words)] for words in written)
+        ways = (prefix_patterns(words) if term.prefix else [whole(words)] for words in written)
         spellings = tuple(pattern for own in ways for pattern in own) if self.stems else ()
         return Form(spellings, marked) if spellings or marked else None
 
     def _exact(self, spellings: Spellings, term: Term, form: Form | None) -> Meaning:
         own = list(map(whole, spellings))
-        found = [Reading(pattern, EXACT, self.stems, form=form) for pattern in own]
+        found = [Variant(pattern, EXACT, self.stems, form=form) for pattern in own]
         if self.synonyms and not term.phrase:
             others = {other: None for words in spellings for other in self.synonyms.get(words, ())}
             found += [
-                Reading(each, SYNONYM, self.stems, form=form) for each in others if each not in own
+                Variant(each, SYNONYM, self.stems, form=form) for each in others if each not in own
             ]
         return found
 
-    def _mistaken(
-        self, term: Term, word: str, stem: str, unfinished: bool, pinned: bool
+    def _typo_variants(
+        self, term: Term, word: str, stem: str, unfinished: bool, needs_several_terms: bool
     ) -> Meaning:
         size, terms = len(word), (term,)
         if size + 2 > MAX_LENGTH or is_unspaced(word[0]) or not any(map(str.isalpha, word)):
             return []
         # Codes lie close together, so those with digits are forgiven less.
         is_code = any(map(str.isdigit, word))
-        if size < FOR_ONE:
-            if is_code or size < 2 + unfinished or not (pinned or unfinished):
+        if size < ONE_TYPO_LENGTH:
+            if is_code or size < 2 + unfinished or not (needs_several_terms or unfinished):
                 return []
-            near = Near(word, 1, 2 if pinned else FOR_ONE)
-            return [Reading((near,), ONE_MISTAKE, weak=pinned, terms=terms)]
-        found = [Reading((Near(word, 1, 2, easy=True),), ONE_MISTAKE, terms=terms)]
-        if size > FOR_ONE:
-            found.append(Reading((Half(word, False), Half(word, True)), ONE_MISTAKE, terms=terms))
-        found.append(Reading((Near(word, 1, 2, easy=False),), ODD_MISTAKE, terms=terms))
-        if self.stems and len(stem) > FOR_ONE:
-            found.append(Reading((Near(stem, 1, 2),), FAR, stems=True))
-        if size + 2 >= FOR_TWO and not is_code:
-            found.append(Reading((Near(word, 2, FOR_TWO * (size < FOR_TWO)),), FAR, terms=terms))
+            near = NearWord(word, 1, 2 if needs_several_terms else ONE_TYPO_LENGTH)
+            return [Variant((near,), ONE_TYPO, weak=needs_several_terms, terms=terms)]
+        found = [Variant((NearWord(word, 1, 2, easy=True),), ONE_TYPO, terms=terms)]
+        if size > ONE_TYPO_LENGTH:
+            found.append(
+                Variant((SplitWord(word, False), SplitWord(word, True)), ONE_TYPO, terms=terms)
+            )
+        found.append(Variant((NearWord(word, 1, 2, easy=False),), UNLIKELY_TYPO, terms=terms))
+        if self.stems and len(stem) > ONE_TYPO_LENGTH:
+            found.append(Variant((NearWord(stem, 1, 2),), FAR, stems=True))
+        if size + 2 >= TWO_TYPOS_LENGTH and not is_code:
+            found.append(
+                Variant(
+                    (NearWord(word, 2, TWO_TYPOS_LENGTH * (size < TWO_TYPOS_LENGTH)),),
+                    FAR,
+                    terms=terms,
+                )
+            )
         if unfinished and size >= HEADS[0]:
-            found.append(Reading((NearStart(word, 1 + (size >= FOR_TWO and not is_code)),), FAR))
+            found.append(
+                Variant((NearPrefix(word, 1 + (size >= TWO_TYPOS_LENGTH and not is_code)),), FAR)
+            )
         return found
 
     def _join(
-        self, groups: list[tuple[Term, Spellings, Meaning]], forgiving: bool, unfinished: bool
+        self, groups: list[tuple[Term, Spellings, Meaning]], allows_typos: bool, unfinished: bool
     ) -> None:
         """Add what the last group means together with those before it, to each of them."""
         for count in range(2, min(max(self.longest, 2), len(groups)) + 1):
             terms, spellings, meanings = zip(*groups[-count:], strict=True)
             words = tuple(word for own in spellings for word in own[-1])
             others = [other for other in self.synonyms.get(words, ()) if other != whole(words)]
-            found = [Reading(other, SYNONYM, self.stems) for other in others]
-            if forgiving and count == 2 and not terms[0].prefix:
+            found = [Variant(other, SYNONYM, self.stems) for other in others]
+            if allows_typos and count == 2 and not terms[0].prefix:
                 found += self._without_space(terms, unfinished)
             for meaning in meanings if found else ():
                 meaning += found
@@ -216,38 +230,38 @@ class Language:
         words = list(self.written(first + second))
         if len(words) != 1 or any(words == list(self.written(one)) for one in (first, second)):
             return []
-        found = [Reading(whole(words), ONE_MISTAKE, terms=terms)]
-        return found + [Reading(pattern, FAR) for pattern in begun(words) if unfinished]
+        found = [Variant(whole(words), ONE_TYPO, terms=terms)]
+        return found + [Variant(pattern, FAR) for pattern in prefix_patterns(words) if unfinished]
 
 
-def _order(reading: Reading) -> tuple[int, bool, float]:
+def _order(variant: Variant) -> tuple[int, bool, float]:
     """A derived form counts as the last of the level below."""
-    level, share = reading.closeness
-    return reading.derived - level, reading.derived, -share
+    level, share = variant.closeness
+    return variant.derived - level, variant.derived, -share
 
 
-def _mistaken_parts(term: Term, parts: Sequence[str], unfinished: bool) -> Meaning:
-    """The parts of a word with punctuation inside, side by side, with mistakes in any of them."""
+def _typo_variants_of_parts(term: Term, parts: Sequence[str], unfinished: bool) -> Meaning:
+    """The parts of a word with punctuation inside, side by side, with typos in any of them."""
 
-    def is_forgiven(part: str) -> bool:
-        return FOR_ONE <= len(part) <= MAX_LENGTH - 2 and not any(map(str.isdigit, part))
+    def allows_typos(part: str) -> bool:
+        return ONE_TYPO_LENGTH <= len(part) <= MAX_LENGTH - 2 and not any(map(str.isdigit, part))
 
-    def near(part: str, most: int) -> Range | Guess:
-        if not is_forgiven(part):
+    def near(part: str, most: int) -> Range | FuzzyTerm:
+        if not allows_typos(part):
             return equal_to(part)
-        return Near(part, most if len(part) >= FOR_TWO else 1, 2, or_fewer=True)
+        return NearWord(part, most if len(part) >= TWO_TYPOS_LENGTH else 1, 2, or_fewer=True)
 
-    if is_unspaced(parts[0][0]) or not any(map(is_forgiven, parts)):
+    if is_unspaced(parts[0][0]) or not any(map(allows_typos, parts)):
         return []
-    found = [Reading(tuple(near(part, 1) for part in parts), ONE_MISTAKE, terms=(term,))]
-    if any(len(part) >= FOR_TWO for part in parts):
-        found.append(Reading(tuple(near(part, 2) for part in parts), FAR, terms=(term,)))
+    found = [Variant(tuple(near(part, 1) for part in parts), ONE_TYPO, terms=(term,))]
+    if any(len(part) >= TWO_TYPOS_LENGTH for part in parts):
+        found.append(Variant(tuple(near(part, 2) for part in parts), FAR, terms=(term,)))
     if unfinished:
         *before, last = parts
-        start: Range | Guess = starting_with(last)
-        if is_forgiven(last) and len(last) >= HEADS[0]:
-            start = NearStart(last, 1 + (len(last) >= FOR_TWO))
-        found.append(Reading((*(near(part, 2) for part in before), start), FAR))
+        start: Range | FuzzyTerm = starting_with(last)
+        if allows_typos(last) and len(last) >= HEADS[0]:
+            start = NearPrefix(last, 1 + (len(last) >= TWO_TYPOS_LENGTH))
+        found.append(Variant((*(near(part, 2) for part in before), start), FAR))
     return found
 
 

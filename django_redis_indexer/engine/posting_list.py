@@ -16,7 +16,7 @@ LONG_TERM = 1000  # Postings, on average.
 DENSE = 32  # If one row in so many is listed, a flag for every row is kept.
 
 
-class Listing:
+class PostingList:
     """Each term's postings are side by side, in the order of their rows' numbers."""
 
     def __init__(
@@ -28,7 +28,7 @@ class Listing:
         self.lock = threading.Lock()  # So that one thread does, and the others need no memory.
 
     @classmethod
-    def of_blocks(cls, source: Terms, blocks: Sequence[bytes]) -> "Listing":
+    def of_blocks(cls, source: Terms, blocks: Sequence[bytes]) -> "PostingList":
         sizes: dict[bytes, int] = {}
         parts, width = [], source.postings.width
         for block in blocks:
@@ -124,7 +124,7 @@ class Listing:
             counts = np.add.reduceat(counted, starts, dtype=np.int32).tolist()
         return {term: n for term, n in zip(self.names, counts, strict=True) if n}
 
-    def updated(self, changed: Array, postings: Mapping[str, bytes], size: int) -> "Listing":
+    def updated(self, changed: Array, postings: Mapping[str, bytes], size: int) -> "PostingList":
         """Return it with some rows' new postings in place of their old, and no row past a size."""
         stays = np.zeros(max(size, self.end), bool)
         stays[:size] = True
@@ -136,13 +136,15 @@ class Listing:
         places = {term: at for at, term in enumerate(dict.fromkeys([*self.terms, *new]))}
         sizes = [*self.sizes, *(len(data) // width for data in new.values())]
         terms = np.array([*range(len(self.terms)), *map(places.get, new)]).repeat(sizes)
-        every = Listing(self.source, [], [], b"".join([self.data, *new.values()]))
+        every = PostingList(self.source, [], [], b"".join([self.data, *new.values()]))
         kept = np.concatenate([keep.nonzero()[0], np.arange(self.count, every.count)])
         keys = terms.take(kept) << 32 | every.numbers.take(kept)
         data = np.frombuffer(every.data, f"V{width}").take(kept.take(keys.argsort(kind="stable")))
         counts = np.bincount(keys >> 32, minlength=len(places))
         names = [term for term, count in zip(places, counts.tolist(), strict=True) if count]
-        return Listing(self.source, names, narrowed(counts, counts > 0).tolist(), data.tobytes())
+        return PostingList(
+            self.source, names, narrowed(counts, counts > 0).tolist(), data.tobytes()
+        )
 
 
 def following(blocks: list[bytes], last: bytes, width: int) -> list[bytes]:

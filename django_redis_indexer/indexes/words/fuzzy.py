@@ -11,13 +11,13 @@ from ...engine.changes import time_of
 from ...engine.snapshot import Snapshot
 from ...engine.structures import Postings, Terms
 from ...storage.steps import Steps
-from ...text.typos import Guess
+from ...text.typos import FuzzyTerm
 from ...text.vocabulary import Vocabulary
 
 MARKER = b"\xff"  # Starts a write's own member of the log of new terms. No term has this byte.
 
 
-class _Copy(NamedTuple):
+class _CachedVocabulary(NamedTuple):
     """A vocabulary, and the writes in the log of new terms between which it was read."""
 
     vocabulary: Vocabulary
@@ -25,10 +25,10 @@ class _Copy(NamedTuple):
     last: bytes
 
 
-class Guesser:
+class FuzzyExpander:
     def __init__(self, snapshot: Snapshot, postings: Postings) -> None:
         self.postings, self.key = postings, (snapshot.partition.key, ("vocabulary", postings.name))
-        self.copy: _Copy | None = snapshot.cache.get(self.key)
+        self.copy: _CachedVocabulary | None = snapshot.cache.get(self.key)
         self.check: Any = None  # What lua/fetch.lua has said of that copy, and when.
         self.time = -1
         # A copy from before the query's first call lacks no word of a text that the query reads.
@@ -37,22 +37,22 @@ class Guesser:
             self._want_check(snapshot, self.copy.first, self.copy.last)
 
     @classmethod
-    def of(cls, snapshot: Snapshot, postings: Postings) -> "Guesser":
-        if (key := ("guesser", postings)) not in snapshot.known:
+    def of(cls, snapshot: Snapshot, postings: Postings) -> "FuzzyExpander":
+        if (key := ("expander", postings)) not in snapshot.known:
             snapshot.known[key] = cls(snapshot, postings)
         return snapshot.known[key]  # type: ignore[no-any-return]
 
-    def likely_terms(self, guess: Guess) -> Terms | None:
+    def likely_terms(self, fuzzy_term: FuzzyTerm) -> Terms | None:
         """Return what a guess stands for in the copy, which may lack the newest words."""
         if not self.copy:
             return None
-        vocabulary, terms = guess.found.get(self.key, (None, None))
+        vocabulary, terms = fuzzy_term.found.get(self.key, (None, None))
         if vocabulary is not self.copy.vocabulary:
-            terms = Terms(self.postings, tuple(guess.ranges(self.copy.vocabulary)))
-            guess.found[self.key] = self.copy.vocabulary, terms
+            terms = Terms(self.postings, tuple(fuzzy_term.ranges(self.copy.vocabulary)))
+            fuzzy_term.found[self.key] = self.copy.vocabulary, terms
         return terms  # type: ignore[no-any-return]
 
-    def terms(self, snapshot: Snapshot, guess: Guess) -> Steps[Terms]:
+    def terms(self, snapshot: Snapshot, fuzzy_term: FuzzyTerm) -> Steps[Terms]:
         new: list[str] = []
         # A row that has changed since the base is in a small segment, which needs no vocabulary.
         while self.check != 1 or (snapshot.follows and self.time < snapshot.pinned.base.time):
@@ -71,13 +71,13 @@ class Guesser:
                 self.copy = self.check = None
             elif markers[-1] == newest:
                 self.copy = self._keep(
-                    snapshot, _Copy(self.copy.vocabulary.plus(new), newest, newest)
+                    snapshot, _CachedVocabulary(self.copy.vocabulary.plus(new), newest, newest)
                 )
                 self.check = 1
             else:
                 self._want_check(snapshot, markers[-1], newest)
                 yield from snapshot.fetch()
-        terms = self.likely_terms(guess)
+        terms = self.likely_terms(fuzzy_term)
         assert terms
         return terms
 
@@ -87,7 +87,7 @@ class Guesser:
 
         snapshot.want(receive, "new_terms", self.postings.name, first, last)
 
-    def _load(self, snapshot: Snapshot) -> Steps[_Copy]:
+    def _load(self, snapshot: Snapshot) -> Steps[_CachedVocabulary]:
         """The log has the terms that are added during the later calls."""
         words, tokens, more = list[str](), [], True
         while more:
@@ -95,8 +95,8 @@ class Guesser:
             token, terms, more = yield from snapshot.ask("terms", self.postings.name, start)
             tokens.append(token)
             words += terms.decode().split("\1")[:-1]
-        return self._keep(snapshot, _Copy(Vocabulary(words), tokens[0], tokens[-1]))
+        return self._keep(snapshot, _CachedVocabulary(Vocabulary(words), tokens[0], tokens[-1]))
 
-    def _keep(self, snapshot: Snapshot, copy: _Copy) -> _Copy:
+    def _keep(self, snapshot: Snapshot, copy: _CachedVocabulary) -> _CachedVocabulary:
         snapshot.cache.put(self.key, copy, copy.vocabulary.bytes)
         return copy
