@@ -7,7 +7,7 @@ from django.db.models import Manager, Model
 from django.db.models.manager import BaseManager
 from django.utils.functional import SimpleLazyObject
 
-from .query.compat import querysets
+from .compat import querysets
 from .query.fallback import writing_methods
 from .query.queryset import RedisQuerySet, adopt, keeping_filters, own_methods, starting_from, wrap
 from .schema.binding import Schema

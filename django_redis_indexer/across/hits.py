@@ -9,9 +9,9 @@ from typing import Any, Literal, NamedTuple, Self, overload
 from django.db.models import Model
 from django.db.models.manager import BaseManager
 
+from ..compat import projections, querysets
 from ..indexes.words.ranking import Search
 from ..indexes.words.wording import Searchable
-from ..query.compat import projections, querysets
 from ..query.queryset import RedisQuerySet
 from ..query.results import Results
 from ..schema.binding import Schema

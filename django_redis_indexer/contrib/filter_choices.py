@@ -10,7 +10,7 @@ from django.forms import BaseForm
 from django.http import QueryDict
 from rest_framework.filters import SearchFilter
 
-from ..query.compat.choices import choose
+from ..compat.choices import choose
 from ..query.translate import is_own_filter
 
 

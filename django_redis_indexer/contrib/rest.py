@@ -14,10 +14,10 @@ from rest_framework.exceptions import APIException
 from rest_framework.filters import BaseFilterBackend, SearchFilter
 from rest_framework.response import Response
 
+from ..compat.choices import choose, with_limits_fixed
 from ..exceptions import IndexUnavailable, QueryTooLarge
 from ..indexes.geo.geometry import Point
 from ..manager import BoundManager
-from ..query.compat.choices import choose, with_limits_fixed
 from ..query.facets import Facet
 from ..query.queryset import RedisQuerySet, adopt
 from ..text.analysis import MAX_QUERY_LENGTH

@@ -5,9 +5,9 @@ from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 
+from ..compat import choices, queries
 from ..indexes.words.ranking import Search
 from ..indexes.words.wording import Searchable
-from ..query.compat import choices, queries
 from ..query.translate import is_about
 from ..schema.binding import Schema
 

@@ -6,9 +6,10 @@ Its clock is not this machine's, and on MySQL it tells the time of the server's 
 import time
 from datetime import datetime, timedelta
 
-from django.db.models import Model, QuerySet
+from django.db.models import Model
 from django.db.models.functions import Now
 
+from ..compat.compilers import expression_sql
 from .connections import Connection, execute
 from .rows import converters
 
@@ -22,8 +23,8 @@ _readings: dict[str, tuple[float, datetime]] = {}  # By alias: a monotonic time,
 def now(connection: Connection, model: type[Model]) -> datetime:
     read_at, reading = _readings.get(connection.alias, (0, None))
     if reading is None or not 0 <= time.monotonic() - read_at < TRUSTED_SECONDS:
-        compiler, expression = QuerySet(model).query.get_compiler(connection=connection), Now()
-        sql, params = compiler.compile(expression)
+        expression = Now()
+        sql, params = expression_sql(model, expression, connection)
         connection.ensure_connection()
         asked_at = time.monotonic()
         ((found,),) = execute(connection, f"SELECT {sql}", params)

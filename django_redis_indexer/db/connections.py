@@ -10,6 +10,8 @@ from typing import Any
 from django.core.signals import request_started
 from django.db import DatabaseError, DataError, connections
 
+from ..compat.hooks import in_test_case as in_test_case
+
 Connection = Any  # Django's DatabaseWrapper, whose subclasses differ by vendor.
 Run = Callable[[Connection, str, Sequence[Any]], list[Any]]  # execute() or execute_logged().
 LOCK_SECONDS = 1
@@ -116,10 +118,6 @@ def is_serializable(connection: Connection) -> bool:
     if connection.vendor != "postgresql" or not in_transaction(connection):
         return False
     return execute(connection, "SHOW transaction_isolation") == [("serializable",)]
-
-
-def in_test_case(connection: Connection) -> bool:
-    return any(block._from_testcase for block in connection.atomic_blocks)
 
 
 def is_in_memory(connection: Connection) -> bool:

@@ -28,10 +28,10 @@ from django.db.models import (
 )
 from django.utils import timezone, translation
 
+from ..compat.descriptions import described
 from ..engine.structures import Values
 from ..exceptions import IndexUnavailable
 from ..schema.binding import Schema
-from ..schema.descriptions import described
 from ..schema.functions import FunctionField
 from ..schema.paths import split_path
 from ..storage.encoding import END, encode_text, has_conversion

@@ -17,10 +17,10 @@ from django.db.models import (
 )
 from django.db.models.expressions import Col
 
+from ..compat.expressions import every_row, expression_for
 from ..engine.structures import Values
 from ..schema.binding import Schema
 from ..schema.children import NAME as CHILD_MODELS
-from ..schema.expressions import every_row
 from ..schema.sources import Source
 from ..storage.encoding import value_field
 from .connections import (
@@ -269,7 +269,7 @@ class Loader(ByKeys):
     ) -> dict[tuple[Any, ...], Any]:
         """Return the values at a to-many path of some rows, by the key of the row that has each."""
         rows = every_row(self.schema).filter(self.gap)
-        parts = rows.query.resolve_ref(path).flatten()
+        parts = expression_for(rows.query, path).flatten()
         column = next(part for part in parts if isinstance(part, Col))
         fields = column.target.model._meta.pk_fields
         keys = {f"key {n}": field.get_col(column.alias) for n, field in enumerate(fields)}

@@ -24,12 +24,12 @@ from django.db.models import (
 )
 from django.db.models.expressions import Col
 from django.db.models.functions import Cast
-from django.db.models.sql.constants import LOUTER
 from django.utils import timezone
 
+from ..compat.compilers import select_sql, with_outer_joins
+from ..compat.expressions import Computed, every_row
 from ..exceptions import IndexUnavailable
 from ..schema.binding import Schema
-from ..schema.expressions import Computed, every_row
 from ..schema.paths import Column, split_path
 from ..schema.sources import condition_paths, sources_of
 from ..storage.encoding import INTEGER, built_in, decode_int, value_field
@@ -124,16 +124,6 @@ class Among(Lookup):
         return f"{column} IN ({placeholders(len(values))})", (*params, *values)
 
 
-def _with_outer_joins(rows: Any) -> Any:
-    """Keep the rows whose foreign key leads nowhere, as one with no constraint may."""
-    for alias, join in rows.query.alias_map.items():
-        relation = getattr(join, "join_field", None)
-        loose = getattr(relation, "db_constraint", True) is False
-        if loose or (relation and rows.query.alias_map[join.parent_alias].join_type == LOUTER):
-            rows.query.alias_map[alias] = join.promote()
-    return rows
-
-
 class Select:
     """A compiled query whose values are as the database holds them, without from_db_value()."""
 
@@ -147,13 +137,12 @@ class Select:
     ) -> None:
         self.paths = paths
         selected = [(expressions or {}).get(path) or path for path in paths]
-        query = _with_outer_joins(rows.values_list(*selected).order_by()[:limit]).query
-        compiler = query.get_compiler(None, connection, False)
+        values = with_outer_joins(rows.values_list(*selected).order_by()[:limit])
         with timezone.override(None):
-            self.sql, self.params = compiler.as_sql()
+            self.sql, self.params, columns = select_sql(values, connection)
         self.converted = [
             (position, expression)
-            for position, (expression, _, _) in enumerate(compiler.select)
+            for position, expression in enumerate(columns)
             if converters(expression, connection)
         ]
 

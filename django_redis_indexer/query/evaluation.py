@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from django.core.exceptions import FieldError
 from django.db import DEFAULT_DB_ALIAS, InterfaceError, OperationalError, connections
 
+from ..compat import projections, querysets
 from ..db.caches import uncached
 from ..engine.explain import explain
 from ..engine.filters import NOTHING, Filter, cells_in
@@ -28,7 +29,6 @@ from ..sync.handle import handle_of
 from ..sync.replicas import primary_of
 from ..sync.sessions import close_if_dropped
 from .behind import leave_few_to_sql
-from .compat import projections, querysets
 from .fallback import OnlySQL, allow_fallback, note_lacking, refuse_or_report, writing
 from .fitting import Incomplete, Lacking, parts_of, require
 from .lookups import in_default_zone

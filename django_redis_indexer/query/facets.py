@@ -9,6 +9,9 @@ from typing import Any
 
 from django.db.models import Value
 
+from ..compat import queries, querysets, where_tree
+from ..compat.expressions import is_overridden
+from ..compat.where_tree import Clause, Comparison, Inner, Junction, Moment, Note, Unreadable
 from ..engine.counting import Wanted, count_values
 from ..engine.filters import NOTHING, And, Between, Filter, cells_in, conjuncts
 from ..engine.planner import Plan
@@ -16,15 +19,12 @@ from ..engine.reader import Reader
 from ..engine.structures import Cell
 from ..exceptions import NotIndexed
 from ..schema.binding import Schema
-from ..schema.expressions import is_overridden
 from ..schema.filters import has_deferred, resolve_deferred
 from ..schema.jsonkeys import JSON_NULL, MISSING
 from ..schema.paths import Prepared, canonical_path
 from ..storage.encoding import NULL
 from ..storage.steps import Steps
 from . import advice, summaries
-from .compat import queries, querysets, where_tree
-from .compat.where_tree import Clause, Comparison, Inner, Junction, Moment, Note, Unreadable
 from .evaluation import Evaluation
 from .fallback import OnlySQL
 from .lookups import node_for, related, resolve

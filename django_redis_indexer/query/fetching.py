@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 from asgiref.sync import sync_to_async
 from django.db.models import Model, QuerySet, prefetch_related_objects
 
+from ..compat import projections, queries, querysets
+from ..compat.querysets import MAX_GET_RESULTS, BaseQuerySet, M
 from ..engine.counting import Wanted, count, count_values
 from ..engine.matching import Collector, collect
 from ..engine.paging import page
@@ -18,8 +20,6 @@ from ..storage.batching import batches
 from ..storage.steps import Steps, arun, blocking, run
 from . import summaries
 from .advice import advise_aggregate, joined
-from .compat import projections, queries, querysets
-from .compat.querysets import MAX_GET_RESULTS, BaseQuerySet, M
 from .evaluation import Evaluation
 from .facets import Facet, Faceting
 from .fallback import note_lacking

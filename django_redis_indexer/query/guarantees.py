@@ -8,9 +8,9 @@ from typing import Any
 
 from django.db.models import Q
 
+from ..compat import queries
+from ..compat.where_tree import Clause, Comparison, Junction, Note, leaves
 from ..schema.binding import Schema
-from .compat import queries
-from .compat.where_tree import Clause, Comparison, Junction, Note, leaves
 from .marks import Condition
 
 _TESTS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}

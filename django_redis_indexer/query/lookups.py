@@ -15,13 +15,13 @@ from django.db.models import Field, Model, Q
 from django.utils import timezone
 from django.utils.functional import LazyObject, Promise
 
+from ..compat.where_tree import lookup_origin
 from ..engine.filters import And, Filter, Not, Or
 from ..engine.related import for_one_related_row
 from ..schema.binding import Answer, Schema
 from ..schema.filters import DeferredPredicate, has_deferred, resolve_deferred
 from ..schema.paths import Column, canonical_path, has_gaps, split_path
 from ..storage.encoding import overrides
-from .compat.where_tree import lookup_origin
 
 MAX_DEPTH = 32
 MAX_LOOKUPS = 1000

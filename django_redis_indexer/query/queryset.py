@@ -14,6 +14,10 @@ from django.core.exceptions import FieldError
 from django.db import connections, router
 from django.db.models import Manager, Model, Q, QuerySet
 
+from ..compat import projections, queries, querysets, subclasses, where_tree
+from ..compat.expressions import expression_for
+from ..compat.querysets import LazyQuery, M
+from ..compat.where_tree import Marked
 from ..conf import config
 from ..db.rows import condition_of
 from ..engine.filters import NOTHING, Filter
@@ -29,9 +33,6 @@ from ..schema.children import LOOKUP as CHILD_LOOKUP
 from ..schema.paths import split_path
 from ..storage.steps import arun, run
 from .advice import advise_distance, advise_search
-from .compat import projections, queries, querysets, subclasses, where_tree
-from .compat.querysets import LazyQuery, M
-from .compat.where_tree import Marked
 from .evaluation import Evaluation
 from .fallback import OnlySQL, refusal, writing, writing_methods
 from .fetching import Fetching
@@ -183,7 +184,7 @@ class RedisQuerySet(Fetching[M]):
 
     def _redis_filter_now(self, query: Any, wanted: Q) -> None:
         if not isinstance(query, IndexedQuery):  # Someone has assigned it, and SQL will answer.
-            query.__class__ = subclasses.blended(type(query), IndexedQuery)
+            subclasses.mix_in(query, IndexedQuery)
         add_filter(self._redis_schema, query, wanted, self.db, self._redis_is_for_write)
 
     def _redis_then(self, lazy: LazyQuery, spec: Spec, call: querysets.NotedCall) -> Self:
@@ -305,7 +306,7 @@ class RedisQuerySet(Fetching[M]):
         if any(step.one_to_many or step.many_to_many for step in split_path(self.model, field)[0]):
             raise ValueError(f"collapse() needs {field!r} to have one value for each row.")
         rows = self.filter()
-        rows.query.chain().resolve_ref(field)  # Refuses an unknown name.
+        expression_for(rows.query.chain(), field)  # Refuses an unknown name.
         return _collapsed(rows, field)._redis_checked()  # type: ignore[no-any-return]
 
     if TYPE_CHECKING:  # Only the manager has it, but that is typed as this class.

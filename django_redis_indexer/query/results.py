@@ -13,6 +13,8 @@ from django.core.exceptions import FieldError
 from django.db import connections
 from django.db.models import DateTimeField, QuerySet
 
+from ..compat import projections, queries, querysets, where_tree
+from ..compat.projections import Projection
 from ..db.caches import uncached
 from ..db.rows import RowsByKey, content_types, is_backend_converter
 from ..engine.paging import page, with_order_scores
@@ -27,8 +29,6 @@ from ..storage.steps import Steps
 from ..sync.handle import IndexHandle, handle_of
 from ..text.collation import ORDERS
 from .behind import MAX_CHECKED, still_matching
-from .compat import projections, queries, querysets, where_tree
-from .compat.projections import Projection
 from .evaluation import Evaluation, T
 from .fallback import OnlySQL, writing
 from .marks import Collapsed, Condition

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from django.db.models import F, OrderBy
 
+from ..compat.expressions import is_overridden
 from ..engine.filters import Filter, Predicate, conjuncts
 from ..engine.scores import Order, Score, SortKey
 from ..engine.structures import Cell
 from ..exceptions import NotIndexed
 from ..schema.binding import Schema
-from ..schema.expressions import is_overridden
 from ..schema.paths import can_be_null, canonical_path, split_path
 from .advice import advise_collapse, advise_ordering, computed, joined
 from .lookups import answer_for

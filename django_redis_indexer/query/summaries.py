@@ -9,6 +9,7 @@ from typing import Any
 from django.db.models import Avg, Count, DecimalField, F, Max, Min, Sum
 from django.db.models.expressions import Star
 
+from ..compat.querysets import has_own_type
 from ..engine.counting import PartialSums, Wanted, count, count_values, float_sum
 from ..engine.filters import Between
 from ..engine.matching import collect
@@ -22,7 +23,6 @@ from ..schema.binding import Schema
 from ..schema.paths import Column, Prepared, can_be_null, canonical_path, split_path
 from ..storage.encoding import END, NOT_NULL, NULL, TEXT, has_conversion
 from ..storage.steps import Steps
-from .compat.querysets import has_own_type
 from .fitting import require
 from .lookups import BAD_VALUE
 from .results import decoder

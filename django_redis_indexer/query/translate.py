@@ -11,6 +11,20 @@ from django.db import connections
 from django.db.models import Q, Value
 from django.utils import timezone
 
+from ..compat import queries, where_tree
+from ..compat.where_tree import (
+    Clause,
+    Comparison,
+    Excluded,
+    Inner,
+    Junction,
+    Moment,
+    Note,
+    SameRow,
+    Scored,
+    Unreadable,
+    leaves,
+)
 from ..db import clock
 from ..db.column_types import retyped_cells
 from ..engine.filters import NOTHING, And, Filter, Not, Or, Xor
@@ -29,20 +43,6 @@ from ..schema.filters import (
 from ..schema.paths import Column, Prepared, WrongType, can_be_null, canonical_path, split_path
 from ..storage.encoding import codec_for
 from .advice import advise, column_at, computed, declarations_in, joined
-from .compat import queries, where_tree
-from .compat.where_tree import (
-    Clause,
-    Comparison,
-    Excluded,
-    Inner,
-    Junction,
-    Moment,
-    Note,
-    SameRow,
-    Scored,
-    Unreadable,
-    leaves,
-)
 from .fallback import OnlySQL
 from .fitting import parts_of
 from .guarantees import implies_condition, is_guaranteed

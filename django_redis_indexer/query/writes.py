@@ -6,7 +6,7 @@ from typing import Any
 
 from django.db import transaction
 
-from .compat import where_tree
+from ..compat import where_tree
 from .sql.in_python import LookupRules
 from .translate import lists_keys
 

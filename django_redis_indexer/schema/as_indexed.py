@@ -3,13 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache, partial
 from string import ascii_lowercase
 from typing import Any
 
 from django.db.models import BooleanField, F, Func, Q
 
+from ..compat.expressions import AsIndexed
 from ..storage.encoding import IP
 from ..text import collation
 from ..text.casing import unfoldings
@@ -34,14 +34,6 @@ _ENCODED = {
 _CYRILLIC = "".join(map(chr, range(0x430, 0x450)))
 _NOT_LOWERED = "ȠϘϴҊӅӉӍԀԂԄԆԈԊԌԎ"  # Capitals that are newer than the tables of MySQL's LOWER().
 SQL = tuple[str, Any]
-
-
-@dataclass(frozen=True)
-class AsIndexed:
-    """Wraps a lookup's value, to have SQL compare it as an index of this kind of values does."""
-
-    value: Any
-    kind: str
 
 
 def where(column: Column, lookup: str, value: Any) -> Q:

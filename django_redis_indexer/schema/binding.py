@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from django.db.models import Field, Model, Q
 
+from ..compat.expressions import ComputedField
 from ..engine.filters import Filter
 from ..engine.layout import Layout
 from ..engine.scores import Score
@@ -18,7 +19,6 @@ from ..engine.structures import Cell, Cells, Structure, Values
 from ..storage.encoding import END, NULL, PAST, SEP, Codec, codec_for, encode_text
 from ..storage.packing import Packing, packing_for
 from .arrays import ArrayLookups, array_state
-from .expressions import ComputedField
 from .filters import Comparisons, KeyComparisons
 from .functions import FunctionField, check_options
 from .paths import Column, InvalidDeclaration, canonical_path, resolve_column, split_path

@@ -13,10 +13,9 @@ from django.db import connections, router
 from django.db.models import Field, Lookup, TextField
 from django.db.models.expressions import Col
 from django.db.models.functions import Collate
-from django.db.models.sql import Query
 
+from ..compat.expressions import Computed, selected_by
 from ..storage.encoding import codec_for, overrides, value_field
-from .expressions import Computed
 
 # Patterns for the start of a type's name, by the kind of a field's values.
 _INTEGER = r"(tiny|small|medium|big)?int(eger|[248])?|(small|big)?serial[248]?"
@@ -149,9 +148,9 @@ def _operands(expression: Any) -> Iterator[Any]:
         yield from fields_behind(expression.target.value)
     elif isinstance(expression, Collate):
         yield TextField(db_collation=vars(expression)["collation"])
-    elif isinstance(expression, Query):
-        for selected in (*expression.select, *expression.annotation_select.values()):
-            yield from _operands(selected)
+    elif (selected := selected_by(expression)) is not None:
+        for each in selected:
+            yield from _operands(each)
     elif not isinstance(expression, Lookup):  # A condition only chooses among values.
         for source in getattr(expression, "get_source_expressions", list)():
             yield from _operands(source)

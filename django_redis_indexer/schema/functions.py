@@ -8,9 +8,10 @@ from typing import Any
 from django.conf import settings
 from django.db.models import DecimalField, Field, Manager, Model, TextField, Value
 
-from .descriptions import described
-from .expressions import ComputedField, widened
-from .paths import RELATIONS_HINT, InvalidDeclaration, can_follow, split_path
+from ..compat.descriptions import described
+from ..compat.expressions import ComputedField, widened
+from ..compat.relations import RELATIONS_HINT, can_follow
+from .paths import InvalidDeclaration, split_path
 
 OPTIONS = "depends_on", "version", "output_field"  # Those that go with ``compute``.
 

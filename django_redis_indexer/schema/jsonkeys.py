@@ -4,14 +4,14 @@ import json
 import re
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence
-from contextlib import suppress
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from math import isfinite
 from typing import Any
 
-from django.core.exceptions import EmptyResultSet, FullResultSet
+from django.core.exceptions import EmptyResultSet
 from django.db.models import Func, TextField
 
+from ..compat.compilers import from_and_where
 from ..storage.encoding import (
     NULL,
     SEP,
@@ -326,15 +326,9 @@ class _Contents(KeyPart):
     def as_mysql(self, compiler: Any, connection: Any) -> SQL:
         """MySQL cannot compare them, so those that the query's rows have are read and ranked."""
         contents, own = self.as_sql(compiler, connection)
-        tables, joined = compiler.get_from_clause()
-        where = compiler.query.where.split_having_qualify()[0]
-        test, tested = "TRUE", ()
-        if where and not compiler.query.subquery:  # Whose filters may need the outer query.
-            with suppress(EmptyResultSet, FullResultSet):
-                test, tested = compiler.compile(where)
+        rows, params = from_and_where(compiler)
         with connection.cursor() as cursor:
-            sql = f"SELECT DISTINCT {contents} FROM {' '.join(tables)} WHERE {test}"
-            cursor.execute(sql, (*own, *joined, *tested))
+            cursor.execute(f"SELECT DISTINCT {contents} {rows}", (*own, *params))
             ranks = {text: rank_of_contents(text) for (text,) in cursor.fetchall() if text}
         places = {rank: place for place, rank in enumerate(sorted(set(ranks.values())))}
         cases = "".join(f" WHEN %s THEN {places[rank]}" for rank in ranks.values())

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from django.conf import settings
 
+from ..compat.descriptions import described
 from ..engine.reader import Translation
 from ..storage.encoding import encode_text
 from .binding import Index, Schema
-from .descriptions import described
 from .paths import InvalidDeclaration
 from .reads import condition_reads, expression_reads
 from .sources import Watch, expressions_of, sources_of, watches_of

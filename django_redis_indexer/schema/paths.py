@@ -7,15 +7,14 @@ from typing import Any, NamedTuple
 
 from django.core.exceptions import FieldDoesNotExist, FieldError, ImproperlyConfigured
 from django.db import connection
-from django.db.models import ForeignKey, Model
-from django.db.models.query_utils import check_rel_lookup_compatibility
+from django.db.models import Model
 
+from ..compat.expressions import every_row, expression_for
+from ..compat.relations import RELATIONS_HINT, accepts_instance, can_follow
 from ..storage.encoding import NULL, Codec, codec_for, overrides, value_field
 from .column_types import Difference, declared_difference, fields_behind
-from .expressions import every_row
 from .jsonkeys import KEY, KeyCell, cell_for_lookup
 
-RELATIONS_HINT = "Use only foreign keys, many-to-many fields, generic relations and tags."
 # The kinds whose fields leave it to the database driver to refuse a value of the wrong type.
 _UNCHECKED: dict[str, tuple[type, ...]] = {
     "duration": (timedelta,),
@@ -98,7 +97,7 @@ class Column:
 
     def _key_of(self, instance: Model) -> Any:
         wanted = self.relation.related_model._meta
-        if not check_rel_lookup_compatibility(instance._meta.model, wanted, self.relation):
+        if not accepts_instance(self.relation, instance):
             raise ValueError(f'Cannot query "{instance}": Must be "{wanted.object_name}" instance.')
         if instance.pk is None:
             raise ValueError("Model instances passed to related filters must be saved.")
@@ -160,24 +159,6 @@ def _is_primary_key(model: type[Model], field: Any) -> bool:
     return getattr(field, "primary_key", False) and value_field(field) is value_field(key)
 
 
-def can_follow(field: Any) -> bool:
-    steps = getattr(field, "path_infos", ())
-    return not field.is_relation or (bool(steps) and all(can_join(s.join_field) for s in steps))
-
-
-def can_join(join_field: Any) -> bool:
-    """A ForeignObject has no one column that says which rows it joins."""
-    by_key = isinstance(getattr(join_field, "field", join_field), ForeignKey)
-    return by_key or any(map(content_type_beside, join_field.get_joining_fields()[0]))
-
-
-def content_type_beside(field: Any) -> Any:
-    """Return the other half of a GenericForeignKey, if this field holds the ids of one."""
-    meta = field.model._meta
-    keys = (key for key in meta.private_fields if getattr(key, "fk_field", None) == field.name)
-    return next((meta.get_field(key.ct_field) for key in keys), None)
-
-
 def has_gaps(field: Any) -> bool:
     """Tell whether a part of the field's value may be NULL when the whole is not."""
     kinds = "JSONField", "ArrayField", "HStoreField"
@@ -189,7 +170,7 @@ def resolve_column(schema: Any, path: str, whole: Codec | None = None) -> Column
     model = schema.model
     fields, transforms = split_path(model, path)
     try:
-        expression: Any = every_row(schema).query.resolve_ref(path)
+        expression = expression_for(every_row(schema).query, path)
     except (FieldError, FieldDoesNotExist) as error:
         raise InvalidDeclaration(
             "E001", f"{path!r} is not a field of {model._meta.label}.", str(error)

@@ -9,12 +9,11 @@ from django.apps import apps
 from django.core import checks
 from django.db.models import Model, Q
 from django.db.models.signals import class_prepared
-from django.db.models.sql import Query
 
+from ..compat.expressions import has_aggregate_or_window
 from ..storage.encoding import codec_for
 from .binding import Index, Schema
 from .children import ChildrenIndex, children_of
-from .expressions import without_exclusions
 from .paths import InvalidDeclaration
 from .sources import paths_of, sources_of
 
@@ -117,16 +116,15 @@ def _has_own_content_type(proxy: Any) -> bool:
 
 
 def _check_condition(model: type[Model], condition: Q) -> None:
-    query: Any = Query(model)
     try:
-        query.add_q(without_exclusions(model, condition))
+        reads_other_rows = has_aggregate_or_window(model, condition)
     except Exception as error:  # Each field has its own way to refuse a value.
         text = "The condition is not a valid filter."
         raise InvalidDeclaration("E007", text, str(error)) from None
     if any(hasattr(part, "query") for part in condition.flatten()):
         text = "The condition has a subquery, whose value can change with no write."
         raise InvalidDeclaration("E007", text, "Use only fields, relations and constants.")
-    if query.where.contains_aggregate or query.where.contains_over_clause:
+    if reads_other_rows:
         text = "The condition has an aggregate or a window, which depends on other rows."
         raise InvalidDeclaration("E007", text, "Use only fields, relations and constants.")
 

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db.models import ForeignKey, Model
-from django.db.models.sql import Query
 
+from ..compat.expressions import ComputedField
+from ..compat.relations import content_type_beside, inputs_of, joins_along
 from ..storage.encoding import built_in, value_field
 from .binding import Schema
-from .expressions import ComputedField
-from .paths import content_type_beside, split_path
+from .paths import split_path
 from .reads import condition_reads, expression_reads
 
 _decode = json.JSONDecoder(parse_float=Decimal, strict=False).decode
@@ -121,9 +121,7 @@ def _with_inputs(fields: Iterable[Any]) -> Iterator[Any]:
     for field in fields:
         yield field
         if getattr(field, "generated", False) and not field.db_persist:
-            query: Any = Query(field.model)
-            columns = query._gen_cols([field.expression.resolve_expression(query)])
-            yield from _with_inputs(column.target for column in columns)
+            yield from _with_inputs(inputs_of(field))
 
 
 @cache
@@ -156,9 +154,8 @@ def _route(own: Source, path: str) -> Iterator[tuple[Source, Sequence[Any]]]:
     fields, _ = split_path(model, path)
     if not (names := [field.name for field in fields]):
         return
-    query: Any = Query(model)
-    steps, _, last, _ = query.names_to_path(names, model._meta)
-    lengths = [len(query.names_to_path(names[: n + 1], model._meta)[0]) for n in range(len(names))]
+    steps, last = joins_along(model, names)
+    lengths = [len(joins_along(model, names[: n + 1])[0]) for n in range(len(names))]
     if fields[-1].is_relation and steps[-1].direct:
         # The key is in the table that points, so nothing is joined for it.
         last = steps.pop().join_field.get_joining_fields()[0][:1]

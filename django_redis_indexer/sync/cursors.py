@@ -6,19 +6,17 @@ from functools import cache
 from typing import Any
 
 from django.db import connections
-from django.db.backends.sqlite3.base import SQLiteCursorWrapper
 from django.db.backends.utils import CursorWrapper
 
+from ..compat.hooks import django_callproc, django_executescript, replace_cursor_methods
 from ..db.connections import Connection
 from .capture import text_of, tracker_of
 
 Cursor = Any  # Each driver has a class of its own.
-_callproc, _executescript = CursorWrapper.callproc, SQLiteCursorWrapper.executescript
 
 
 def install() -> None:
-    CursorWrapper.callproc = callproc  # type: ignore[method-assign]
-    SQLiteCursorWrapper.executescript = executescript  # type: ignore[method-assign]
+    replace_cursor_methods(callproc, executescript)
 
 
 def track_copy(connection: Connection) -> None:
@@ -39,7 +37,7 @@ def _tracked(cursor: Cursor, sql: object) -> Iterator[None]:
 
 def callproc(self: CursorWrapper, procname: str, *args: Any, **kwargs: Any) -> Any:
     def run(*_: object) -> Any:
-        return _callproc(self, procname, *args, **kwargs)
+        return django_callproc(self, procname, *args, **kwargs)
 
     verb = {"postgresql": "SELECT", "mysql": "CALL"}.get(self.db.vendor)
     if not verb:
@@ -49,7 +47,7 @@ def callproc(self: CursorWrapper, procname: str, *args: Any, **kwargs: Any) -> A
 
 def executescript(self: Cursor, script: str, /) -> Cursor:
     with _tracked(self, script):
-        return _executescript(self, script)
+        return django_executescript(self, script)
 
 
 @cache

@@ -6,15 +6,15 @@ related one. Where there are none, the handlers find those too.
 
 import threading
 from collections.abc import Iterator
-from functools import wraps
 from typing import Any
 
 from django.apps import apps
 from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import connections, router
-from django.db.models import CASCADE, Model, Q, QuerySet, signals
+from django.db.models import CASCADE, Q, QuerySet, signals
 
+from ..compat.hooks import has_primary_key, set_during_saves
 from ..db.rows import Select
 from ..schema.binding import Schema
 from ..schema.paths import split_path
@@ -88,7 +88,7 @@ def _before_save(sender: Any, instance: Any, **kwargs: Any) -> None:
     instance._state.redis_indexer_before = before = {}
     for schema, source in _untriggered.get(sender, ()):
         if not _is_own(source) and _is_touched(source, update_fields):
-            which, known = Q(pk=_key_in(source, instance)), instance._is_pk_set()
+            which, known = Q(pk=_key_in(source, instance)), has_primary_key(instance)
             moves = known and not _is_keyed(source)
             leaving = _affected(schema, source, which, using) if moves else []
             before[schema, source] = _values(source, which, using) if known else None, leaving
@@ -173,21 +173,9 @@ def mark_saves() -> None:
     """Tell the tracker which statements are a save()'s, so that it leaves their sync to the signal.
 
     A flag set by pre_save would stay set if the save then failed, and hold back the next write.
-    If Django lacks the method, the journal names a saved row as it does an updated one.
+    If Django lacks the hook, the journal names a saved row as it does an updated one.
     """
-    if not (usual := getattr(Model, "_save_table", None)) or hasattr(usual, "marks_saves"):
-        return
-
-    @wraps(usual)
-    def save_table(instance: Model, *args: Any, **kwargs: Any) -> Any:
-        token = saving.set(type(instance))
-        try:
-            return usual(instance, *args, **kwargs)
-        finally:
-            saving.reset(token)
-
-    vars(save_table)["marks_saves"] = True
-    Model._save_table = save_table  # type: ignore[attr-defined]
+    set_during_saves(saving)
 
 
 def _writers(table: Any) -> list[Any]:

@@ -17,7 +17,7 @@ MODULES = {
 LAYERS = [
     {"conf", "exceptions", "signals", "models"},
     {"storage"},
-    {"engine", "text"},
+    {"compat", "engine", "text"},
     {"schema"},
     {"indexes"},
     {"db"},

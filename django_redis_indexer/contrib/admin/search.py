@@ -14,12 +14,12 @@ from django.http import HttpRequest
 from django.utils.html import format_html
 from django.utils.text import smart_split, unescape_string_literal
 
+from ...compat import queries, querysets
 from ...exceptions import NotIndexed, QueryTooLarge
 from ...indexes.words.ranking import Search
 from ...indexes.words.wording import Options
 from ...manager import BoundManager
 from ...query.advice import advise, advise_own_lookup
-from ...query.compat import queries, querysets
 from ...query.evaluation import Evaluation
 from ...query.fallback import OnlySQL
 from ...query.lookups import MAX_LOOKUPS, resolve

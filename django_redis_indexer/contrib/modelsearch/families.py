@@ -11,6 +11,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db.models import BooleanField, Model
 from modelsearch import index as modelsearch
 
+from ...compat.relations import can_follow
 from ...indexes.lex import LexIndex
 from ...indexes.score import ScoreIndex
 from ...indexes.set import SetIndex
@@ -18,7 +19,7 @@ from ...indexes.words.index import WordIndex
 from ...manager import RedisManager
 from ...schema.binding import Index
 from ...schema.children import children_of
-from ...schema.paths import can_follow, canonical_path, split_path
+from ...schema.paths import canonical_path, split_path
 from ...storage.encoding import codec_for, value_field
 from ...text.analysis import stemming
 from .fields import Entry, entries

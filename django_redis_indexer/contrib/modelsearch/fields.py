@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from django.db.models import Manager, Model
 from modelsearch.index import RelatedFields
 
-from ...schema.paths import can_follow, split_path
+from ...compat.relations import can_follow
+from ...schema.paths import split_path
 
 
 class Entry(NamedTuple):

@@ -5,7 +5,7 @@ from typing import NoReturn
 from django.db.models import BooleanField, Expression, F, OrderBy, QuerySet, Window
 from django.db.models.functions import Random, RowNumber
 
-from ..compat import queries
+from ...compat import queries
 
 _PLACE = "redis_place_in_group"
 

@@ -15,11 +15,11 @@ from typing import Any
 from django.db import connections, transaction
 from django.db.models import Q, QuerySet
 
+from ...compat import compilers
 from ...db.caches import uncached
 from ...db.connections import execute, in_test_case, is_generated_sql
 from ...exceptions import IndexUnavailable
 from ...schema.binding import Schema
-from ..compat import compilers
 from .in_python import KeyList, LookupRules
 from .keysets import pk_in
 

@@ -7,13 +7,13 @@ from typing import Any
 from django.core.exceptions import EmptyResultSet
 from django.db.models import BooleanField, F, FloatField, Func, Q
 
+from ...compat.where_tree import Marked
 from ...db.connections import Connection, placeholders
 from ...db.rows import database_value
 from ...schema.as_indexed import SQL
 from ...schema.binding import Schema
 from ...schema.paths import converted_late, converts_late
 from ...storage.encoding import value_field
-from ..compat.where_tree import Marked
 
 SQLITE_VARIABLES = 900  # Past this a list goes as one, to leave the query's limit to the ORM.
 FLAT_CASES = 32  # More integer keys than this are found by halving, so that sorting stays n log n.

@@ -10,18 +10,9 @@ from django.core.exceptions import FieldError, FullResultSet
 from django.db import connections
 from django.db.models import Q
 
-from ...db.column_types import is_retyped
-from ...exceptions import NotIndexed, QueryTooLarge
-from ...schema import jsonkeys
-from ...schema.as_indexed import SQL, AsIndexed, Sortable, TextMatch, can_match, is_encoded
-from ...schema.binding import Schema
-from ...schema.column_types import fields_behind
-from ...schema.expressions import is_overridden
-from ...storage.encoding import codec_for
-from ...text.collation import ORDERS, sort_key
-from ..advice import advise_own_lookup, joined
-from ..compat.subclasses import blended
-from ..compat.where_tree import (
+from ...compat.expressions import AsIndexed, is_overridden
+from ...compat.subclasses import copy_without_mixin, mix_in
+from ...compat.where_tree import (
     Comparison,
     Inner,
     Joined,
@@ -33,6 +24,15 @@ from ..compat.where_tree import (
     parts_of,
     replace_admitting,
 )
+from ...db.column_types import is_retyped
+from ...exceptions import NotIndexed, QueryTooLarge
+from ...schema import jsonkeys
+from ...schema.as_indexed import SQL, Sortable, TextMatch, can_match, is_encoded
+from ...schema.binding import Schema
+from ...schema.column_types import fields_behind
+from ...storage.encoding import codec_for
+from ...text.collation import ORDERS, sort_key
+from ..advice import advise_own_lookup, joined
 from ..fallback import refusal
 from ..guarantees import is_guaranteed
 from ..lookups import BAD_VALUE, MAX_DEPTH, MAX_LOOKUPS, Resolved, answer_for, resolve
@@ -165,7 +165,8 @@ def _within_64_bits(number: Any) -> Any:
 
 def refined(lookup: Any, kind: str) -> Any:
     if kind in _REFINED and lookup.lookup_name != "isnull":
-        lookup.__class__, lookup.kind = blended(type(lookup), _AsIndexed, True), kind
+        mix_in(lookup, _AsIndexed, first=True)
+        lookup.kind = kind
     return lookup
 
 
@@ -199,8 +200,7 @@ class _AsIndexed:
         return f"{sql} {_OPERATORS[name]}", (*params, *keys)
 
     def _usual(self: Any, compiler: Any, connection: Any, **changes: Any) -> SQL:
-        usual = self.copy()
-        usual.__class__ = self.unblended
+        usual = copy_without_mixin(self)
         vars(usual).update(changes)
         return compiler.compile(usual)  # type: ignore[no-any-return]
 

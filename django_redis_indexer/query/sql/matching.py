@@ -7,6 +7,17 @@ from typing import Any
 from django.core.exceptions import EmptyResultSet
 from django.db.models import BooleanField, FloatField, Q, QuerySet
 
+from ...compat import queries, where_tree
+from ...compat.expressions import Computed, ComputedField
+from ...compat.where_tree import (
+    Clause,
+    Comparison,
+    JoinedLookup,
+    Junction,
+    Note,
+    Unreadable,
+    leaves,
+)
 from ...db.rows import database_value, indexed_rows
 from ...engine.filters import NOTHING, Filter
 from ...engine.scores import Score
@@ -14,11 +25,8 @@ from ...engine.structures import Cell
 from ...exceptions import NotIndexed
 from ...schema.as_indexed import SQL
 from ...schema.binding import Schema
-from ...schema.expressions import Computed, ComputedField
 from ...storage.encoding import NULL
 from ...sync.replicas import primary_of
-from ..compat import queries, where_tree
-from ..compat.where_tree import Clause, Comparison, JoinedLookup, Junction, Note, Unreadable, leaves
 from ..marks import needs_keys
 from ..spec import Spec
 from ..translate import context_of, lists_keys

@@ -8,6 +8,8 @@ from typing import Any, Self
 from django.core.exceptions import FieldError
 from django.db.models import F, OrderBy, Q
 
+from ...compat import queries, subclasses, where_tree
+from ...compat.queries import BaseQuery
 from ...db.column_types import is_retyped
 from ...engine.scores import Order, Score, SortKey, total_order
 from ...schema.as_indexed import SQL, Sortable, sort_terms
@@ -15,8 +17,6 @@ from ...schema.binding import Schema
 from ...schema.column_types import fields_behind
 from ...schema.paths import can_be_null
 from ...text.collation import ORDERS
-from ..compat import queries, subclasses, where_tree
-from ..compat.queries import BaseQuery
 from ..lookups import answer_for
 from ..marks import Collapsed, OwnLookup
 from ..spec import Collapse, Spec, asked_order, parse_ordering
@@ -46,7 +46,8 @@ class IndexedQuery(BaseQuery):
 
     @classmethod
     def adopt(cls, query: Any, schema: Schema) -> Self:
-        query.__class__, query.index_schema = subclasses.blended(type(query), cls), schema
+        subclasses.mix_in(query, cls)
+        query.index_schema = schema
         return query  # type: ignore[no-any-return]
 
     def computed_field(self, name: str) -> Any:

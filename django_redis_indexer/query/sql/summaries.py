@@ -22,14 +22,14 @@ from django.db.models import (
     Sum,
 )
 
+from ...compat import queries
+from ...compat.expressions import AsIndexed, expression_for, is_overridden
 from ...db.column_types import is_retyped
 from ...schema import jsonkeys
-from ...schema.as_indexed import AsIndexed, Sortable
+from ...schema.as_indexed import Sortable
 from ...schema.binding import Schema
-from ...schema.expressions import is_overridden
 from ...schema.paths import Column, InvalidDeclaration, canonical_path, resolve_column, split_path
 from ...storage.encoding import has_conversion
-from ..compat import queries
 from ..summaries import aggregated_cell, default_of, largest_first, sort_cell
 from .query import IndexedQuery
 
@@ -50,7 +50,7 @@ def facet(
         return largest_first(schema, column, rows.db, counts, limit, choices)
     joins = any(field.is_relation for field in split_path(schema.model, name)[0])
     groups = _groups(rows, schema, name, joins)
-    field = rows.query.clone().resolve_ref(name).output_field
+    field = expression_for(rows.query.clone(), name).output_field
     if type(field) is JSONField and not field.decoder:
         cells: Counter[str] = Counter()
         for value, count in groups:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 from django.conf import settings
@@ -15,6 +16,7 @@ from django.db.models import (
     Field,
     Func,
     IntegerField,
+    Model,
     OuterRef,
     Q,
     QuerySet,
@@ -236,3 +238,30 @@ def is_overridden(annotations: Mapping[str, Any], path: str) -> bool:
     """Tell whether an annotation takes a name, and is anything but the expression of that name."""
     found = annotations.get(name := path.partition("__")[0])
     return found is not None and not (isinstance(found, Computed) and found.target.name == name)
+
+
+@dataclass(frozen=True)
+class AsIndexed:
+    """Wraps a lookup's value, to have SQL compare it as an index of this kind of values does."""
+
+    value: Any
+    kind: str
+
+
+def expression_for(query: Query, name: str) -> Any:
+    """Return the expression that a name stands for, and add its joins to the query."""
+    return query.resolve_ref(name)
+
+
+def selected_by(expression: object) -> list[Any] | None:
+    """Return what a subquery selects, or None for any other expression."""
+    if not isinstance(expression, Query):
+        return None
+    return [*expression.select, *expression.annotation_select.values()]
+
+
+def has_aggregate_or_window(model: type[Model], condition: Q) -> bool:
+    """Raise what filter() would if the condition is not valid."""
+    query: Any = Query(model)
+    query.add_q(without_exclusions(model, condition))
+    return bool(query.where.contains_aggregate or query.where.contains_over_clause)

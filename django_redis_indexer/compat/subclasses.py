@@ -26,6 +26,17 @@ def blended(cls: type[Any], mixin: type[Any], first: bool = False) -> Any:
     return type(cls.__name__, bases, {"__reduce_ex__": reduce, "unblended": cls})
 
 
+def mix_in(instance: object, mixin: type[Any], first: bool = False) -> None:
+    """Give one of Django's objects a further base class, in place."""
+    instance.__class__ = blended(type(instance), mixin, first)
+
+
+def copy_without_mixin(lookup: Any) -> Any:
+    plain = lookup.copy()
+    plain.__class__ = lookup.unblended
+    return plain
+
+
 def _blank(*recipe: Any) -> Any:
     return copyreg.__newobj__(blended(*recipe))  # type: ignore[attr-defined]
 

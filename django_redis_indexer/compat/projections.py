@@ -12,7 +12,7 @@ from django.db.models import query as iterables
 from django.db.models.base import ModelState
 from django.db.models.utils import create_namedtuple_class
 
-from ...schema.expressions import Computed, every_row
+from .expressions import Computed, every_row
 from .queries import is_about, is_score
 
 _FETCH_ONE = getattr(models, "FETCH_ONE", None)  # From Django 6.1, as is the next.

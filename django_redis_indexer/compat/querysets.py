@@ -8,7 +8,7 @@ from django.db.models import Model, Q, QuerySet
 from django.db.models import query as iterables
 from django.db.models.manager import BaseManager
 
-from ...storage.steps import Steps, run
+from ..storage.steps import Steps, run
 from .projections import _FETCH_ONE, Projection, projection
 from .queries import drop_filters
 from .subclasses import overridden

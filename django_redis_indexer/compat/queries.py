@@ -8,8 +8,7 @@ from django.db.models import Q, QuerySet
 from django.db.models.sql import Query
 from django.db.models.sql.where import WhereNode
 
-from ...schema.as_indexed import AsIndexed
-from ...schema.expressions import NamingQuery
+from .expressions import AsIndexed, NamingQuery
 from .subclasses import overridden
 from .where_tree import (
     Clause,

@@ -16,7 +16,7 @@ from django.db.models.sql.constants import INNER
 from django.db.models.sql.datastructures import BaseTable, Join
 from django.db.models.sql.where import NothingNode, WhereNode
 
-from ...schema.expressions import Computed, every_row
+from .expressions import Computed, every_row
 from .subclasses import is_djangos
 
 

@@ -1,12 +1,16 @@
-"""The compiler of a whole statement, which a lookup in one of its subqueries knows nothing of."""
+"""Django's SQL compilers: compile a query without running it, and wrap each one that runs."""
 
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from functools import partial, wraps
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.core.exceptions import EmptyResultSet, FullResultSet
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models import Expression, Model, Q, QuerySet
 from django.db.models.sql import Query
 from django.db.models.sql.compiler import SQLCompiler, SQLDeleteCompiler, SQLUpdateCompiler
+from django.db.models.sql.constants import LOUTER
 
 from .queries import keys_only
 from .where_tree import parts_of
@@ -60,3 +64,40 @@ def narrowed(query: Any, alias: str, keep: Callable[[QuerySet[Any]], Q]) -> Any:
         keys.subquery, keys.explain_info = False, None
         Query.add_q(query, keep(QuerySet(query.model, keys, alias)))
     return query
+
+
+def with_outer_joins(rows: Any) -> Any:
+    """Keep the rows whose foreign key leads nowhere, as one with no constraint may."""
+    for alias, join in rows.query.alias_map.items():
+        relation = getattr(join, "join_field", None)
+        loose = getattr(relation, "db_constraint", True) is False
+        if loose or (relation and rows.query.alias_map[join.parent_alias].join_type == LOUTER):
+            rows.query.alias_map[alias] = join.promote()
+    return rows
+
+
+def select_sql(
+    rows: QuerySet[Any, Any], connection: BaseDatabaseWrapper
+) -> tuple[str, Any, list[Any]]:
+    """Return a QuerySet's SQL, its parameters, and the expression of each selected column."""
+    compiler = rows.query.get_compiler(None, connection, False)
+    sql, params = compiler.as_sql()
+    return sql, params, [expression for expression, _, _ in compiler.select]
+
+
+def expression_sql(
+    model: type[Model], expression: Expression, connection: BaseDatabaseWrapper
+) -> tuple[str, Any]:
+    sql, params = QuerySet(model).query.get_compiler(connection=connection).compile(expression)
+    return sql, params
+
+
+def from_and_where(compiler: Any) -> tuple[str, tuple[object, ...]]:
+    """Return ``FROM ... WHERE ...`` for at least the rows of the query that is being compiled."""
+    tables, joined = compiler.get_from_clause()
+    where = compiler.query.where.split_having_qualify()[0]
+    test, tested = "TRUE", ()
+    if where and not compiler.query.subquery:  # A subquery's filters may need the outer query.
+        with suppress(EmptyResultSet, FullResultSet):
+            test, tested = compiler.compile(where)
+    return f"FROM {' '.join(tables)} WHERE {test}", (*joined, *tested)
