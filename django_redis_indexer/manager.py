@@ -8,8 +8,9 @@ from django.db.models.manager import BaseManager
 from django.utils.functional import SimpleLazyObject
 
 from .compat import querysets
+from .query.creation import adopt, as_manager_filters, overriding_methods, queryset_of_manager, wrap
 from .query.fallback import writing_methods
-from .query.queryset import RedisQuerySet, adopt, keeping_filters, own_methods, starting_from, wrap
+from .query.queryset import RedisQuerySet
 from .schema.binding import Schema
 from .schema.paths import InvalidDeclaration
 from .schema.registry import Declaration
@@ -52,7 +53,7 @@ class RedisManager(Declaration):
         plain = _with_state(self._redis_base, vars(self))
         if self._redis_start:
             return adopt(self._redis_start(plain), self._redis_schema)
-        return starting_from(plain, self._redis_schema, args, kwargs)
+        return queryset_of_manager(plain, self._redis_schema, args, kwargs)
 
 
 class BoundManager:
@@ -91,7 +92,7 @@ class BoundManager:
         rows, schema = super().get_queryset(*args, **kwargs), self._redis_schema  # type: ignore[misc]
         if type(self._redis_declaration) is not RedisManager:
             ours = isinstance(rows, RedisQuerySet) and rows._redis_schema is schema
-            rows = keeping_filters(rows) if ours else adopt(rows, schema)
+            rows = as_manager_filters(rows) if ours else adopt(rows, schema)
         if hasattr(self, "core_filters"):  # A related manager, and so no prefetch.
             rows.query.lenient, rows.query.awaits_relation = False, True
         return rows  # type: ignore[no-any-return]
@@ -134,7 +135,8 @@ def _manager_class(declaration: RedisManager, model: type[Model], base: Any) -> 
     members = {
         name: method
         for name, method in querysets.manager_methods(BaseManager, RedisQuerySet).items()
-        if not hasattr(declared, name) and (name in own_methods(schema) or not hasattr(base, name))
+        if not hasattr(declared, name)
+        and (name in overriding_methods(schema) or not hasattr(base, name))
     }
     if not (hasattr(declared, "wrap") or hasattr(base, "wrap")):
         members["wrap"] = wrap

@@ -198,7 +198,7 @@ class Hits:
 
     def _count_each(self) -> Steps[list[int]]:
         def count(rows: RedisQuerySet[Model]) -> Steps[int]:
-            return rows._redis_count() if rows._redis_only_adds else blocking(rows.count)
+            return rows._redis_count() if rows._redis_overrides_nothing else blocking(rows.count)
 
         return gather([count(part.matches()) for part in self._parts])
 
@@ -239,7 +239,7 @@ class _Best:
     def __init__(self, rows: RedisQuerySet[Model]) -> None:
         self.rows, self.results = rows, Results(rows)
         self.found: list[Any] = []
-        self.is_loaded = querysets.hides_rows_late(rows._redis_own_class)
+        self.is_loaded = querysets.may_hide_rows_on_fetch(rows._redis_own_class)
 
     def ranks(self) -> Steps[list[float]]:
         results = self.results

@@ -12,10 +12,11 @@ from ..indexes.vector.distance import Distance
 from ..indexes.vector.hybrid import NEAREST, Hybrid, SharedNearness, span_of, worth_of_words
 from ..indexes.words.ranking import Search, SharedScale
 from ..indexes.words.wording import Origin
+from ..query.creation import every_indexed_row
 from ..query.evaluation import Evaluation
-from ..query.queryset import RedisQuerySet, every_indexed_row
+from ..query.queryset import RedisQuerySet
 from ..query.spec import Spec
-from ..query.sql.in_python import statistics_beside_sql
+from ..query.sql.in_python import statistics_for_sql_query
 from ..storage.steps import Steps, blocking, gather
 
 
@@ -69,7 +70,9 @@ def _share_distances(hybrids: Sequence[tuple[Any, Any]], worth: float) -> Steps[
 def _least_distances(rows: RedisQuerySet[Model], distance: Distance) -> Steps[list[float]]:
     nearest = rows.nearest(distance.index.field, distance.vector, to_attr="redis_distance")
     values: Any = nearest.values_list("redis_distance", flat=True)[:NEAREST]
-    return values._redis_fetch() if rows._redis_only_adds else blocking(lambda: list(values))
+    return (
+        values._redis_fetch() if rows._redis_overrides_nothing else blocking(lambda: list(values))
+    )
 
 
 def _statistics(rows: RedisQuerySet[Model], search: Search) -> Steps[Sequence[int]]:
@@ -81,7 +84,7 @@ def _statistics(rows: RedisQuerySet[Model], search: Search) -> Steps[Sequence[in
         return statistics_of(reader, spec.scores[0])
 
     def from_sql(matches: QuerySet[Model]) -> Sequence[int]:
-        return statistics_beside_sql(search, matches)
+        return statistics_for_sql_query(search, matches)
 
     matches = every_indexed_row(rows)._redis_scored(search, descending=True)
     return (yield from Evaluation(matches, ordered=False).answer("", from_redis, from_sql))

@@ -27,7 +27,7 @@ def _then(rows: Any, call: Callable[..., Any], *args: Any) -> Any:
     """Make a call on the Query now, or note it if the Query is not built yet."""
     if not isinstance(rows, BaseQuerySet):
         return rows
-    if (lazy := rows._redis_lazy) and rows._redis_is_as_made:
+    if (lazy := rows._redis_lazy) and rows._redis_is_unpatched:
         return rows._redis_with(lazy._replace(calls=(*lazy.calls, (call, args, True))))
     return call(rows, *args)
 

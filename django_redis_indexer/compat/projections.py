@@ -13,7 +13,7 @@ from django.db.models.base import ModelState
 from django.db.models.utils import create_namedtuple_class
 
 from .expressions import Computed, every_row
-from .queries import is_about, is_score
+from .queries import is_own_column, is_score
 
 _FETCH_ONE = getattr(models, "FETCH_ONE", None)  # From Django 6.1, as is the next.
 _bind_from_db: Any = getattr(iterables, "_get_from_db", None)
@@ -53,7 +53,7 @@ def projection(rows: Any) -> Projection:
     query, kind = rows.query, rows._iterable_class
     ordinary = getattr(rows, "_fetch_mode", None) is _FETCH_ONE and not query.select_related
     others = {name: each for name, each in query.annotation_select.items() if not is_score(each)}
-    own = all(isinstance(each, Computed) and is_about(query, each) for each in others.values())
+    own = all(isinstance(each, Computed) and is_own_column(query, each) for each in others.values())
     if not (ordinary and Projection(kind, None).is_djangos and own):
         return Projection(kind, None)
     computed = tuple((name, each.target.name) for name, each in others.items())

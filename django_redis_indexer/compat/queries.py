@@ -22,8 +22,8 @@ from .where_tree import (
     has_usual_tables,
     is_raw,
     joins_to,
-    many_behind,
     parts_of,
+    to_many_joins,
     walk,
 )
 
@@ -67,7 +67,7 @@ def has_own_order(query: Any) -> bool:
     return bool(query.combinator or query.distinct_fields or query.extra_order_by or bare)
 
 
-def picks_rows(query: Any) -> bool:
+def yields_one_item_per_row(query: Any) -> bool:
     """Tell whether the query yields one item for each of some rows, whatever the others are."""
     special = query.combinator or query.select_for_update or query.distinct_fields or query.extra
     if special or query.extra_tables or query.extra_order_by or query.is_empty():
@@ -81,28 +81,30 @@ def picks_rows(query: Any) -> bool:
         return False
     if not has_usual_tables(query):
         return False
-    if not (many := many_behind(query, aliases_in_use(query))) and not query._filtered_relations:
+    if not (many := to_many_joins(query, aliases_in_use(query))) and not query._filtered_relations:
         return True
     plain = [part for part in parts_of(query.where) if not part.contains_aggregate]
-    filtered = many_behind(query, aliases_in(plain))
+    filtered = to_many_joins(query, aliases_in(plain))
     # An aggregate brings the rows of a join together again.
     columns = [column for each in annotations for column in each.get_group_by_cols()]
-    divided = many_behind(query, aliases_in([*query.select, *columns]))
-    gathered = many_behind(query, aliases_in(annotations))
+    divided = to_many_joins(query, aliases_in([*query.select, *columns]))
+    gathered = to_many_joins(query, aliases_in(annotations))
     related = query._filtered_relations and query.select_related
     return not (related or divided or filtered & gathered or many - filtered - gathered)
 
 
-def aggregates_rows(query: Any) -> bool:
+def aggregates_all_matches(query: Any) -> bool:
     """Tell whether an aggregate of a field would be over all the rows that the filters leave."""
     computed = [each for each in query.annotations.values() if not is_score(each)]
     is_part = query.is_sliced or getattr(query, "collapse", None)
-    return picks_rows(query) and not (computed or is_part or query.select_related)
+    return yields_one_item_per_row(query) and not (computed or is_part or query.select_related)
 
 
 def as_compiled(query: Any, alias: str) -> Any:
     """Return the query with what its class adds at the last moment, or None if that is unknown."""
-    own = vars(type(query)).get("unblended", type(query))  # A class may be mixed in after ours.
+    own = vars(type(query)).get(
+        "class_without_mixin", type(query)
+    )  # A class may be mixed in after ours.
     if own is Query:
         return query
     if not isinstance(query, BaseQuery):
@@ -116,9 +118,9 @@ def as_compiled(query: Any, alias: str) -> Any:
     return compiler.query if usual else None
 
 
-def is_usual(query: Any) -> bool:
+def is_plain(query: Any) -> bool:
     """Tell whether no class of the project's or of another package is mixed into it."""
-    return getattr(query, "unblended", type(query)) is Query
+    return getattr(query, "class_without_mixin", type(query)) is Query
 
 
 def filters_of(model: Any, wanted: Q) -> list[Clause]:
@@ -127,7 +129,7 @@ def filters_of(model: Any, wanted: Q) -> list[Clause]:
     return conjuncts(query)
 
 
-def is_about(query: Any, key: Any) -> bool:
+def is_own_column(query: Any, key: Any) -> bool:
     """Tell whether a column is in the query's own table, and not in an outer query's."""
     return bool(getattr(key, "alias", None) == next(iter(query.alias_map), ""))
 
@@ -143,7 +145,7 @@ def drop_filters(query: Any, doomed: Sequence[Any]) -> None:
     kept = [part for part in parts_of(query.where) if not any(part is other for other in doomed)]
     query.where = WhereNode(kept)
     others = aliases_in([*kept, *query.select, *query.annotations.values()])
-    unused = many_behind(query, aliases_in(doomed)) - many_behind(query, others)
+    unused = to_many_joins(query, aliases_in(doomed)) - to_many_joins(query, others)
     for alias in query.alias_map:
         if unused.intersection(joins_to(query, alias)):
             query.alias_refcount[alias] = 0
@@ -190,13 +192,15 @@ class BaseQuery(NamingQuery):
     """A base behind the model's own Query class, so that class has the last word on filters."""
 
     index_schema: Any  # None in the subqueries that Django makes for itself.
-    unblended: type[Query]
+    class_without_mixin: type[Query]
     finished = False
     lenient: bool | None = None  # True if SQL answers without a word for want of an index.
     shared_joins: frozenset[str] = frozenset()
     taken_from: Query | None = None  # The query that has moved some of its filters to this one.
     awaits_relation = False  # The next filter is the one that a related manager adds.
-    minds_case = False  # Whether mind_case() has been through the filters that it came with.
+    is_case_sensitive = (
+        False  # Whether make_case_sensitive() has been through the filters that it came with.
+    )
     collapse: Any = None  # The Collapse, until with_collapse_as_filter() has made a filter of it.
 
     def forget_collapse(self) -> None:
@@ -226,7 +230,7 @@ class BaseQuery(NamingQuery):
 
     def split_exclude(self, filter_expr: Any, can_reuse: Any, names_with_path: Any) -> Any:
         key, value = filter_expr
-        if type(value) is Joined and not many_behind(self, can_reuse or ()):
+        if type(value) is Joined and not to_many_joins(self, can_reuse or ()):
             # The subquery would have none of this query's filters to narrow its list of keys.
             return self.build_filter(value.for_any_row, can_reuse=can_reuse)
         subquery, needed = super().split_exclude(filter_expr, can_reuse, names_with_path)
@@ -250,11 +254,11 @@ class BaseQuery(NamingQuery):
 
     def with_each_row_once(self: Any, may_move: Callable[[Clause], bool]) -> Any:
         """Move the filters through a to-many join to a subquery, if only they use that join."""
-        if not (repeating := many_behind(self, aliases_in_use(self))) or self.combinator:
+        if not (repeating := to_many_joins(self, aliases_in_use(self))) or self.combinator:
             return self
         if self._filtered_relations or (self.distinct and not self.group_by):
             return self
-        parts = [(part, many_behind(self, aliases_in([part]))) for part in parts_of(self.where)]
+        parts = [(part, to_many_joins(self, aliases_in([part]))) for part in parts_of(self.where)]
         shared = self._many_beyond_filters()
         shared.update(
             *(many for part, many in parts if many and not may_move(clause_of(self, part)))
@@ -281,7 +285,7 @@ class BaseQuery(NamingQuery):
         used = aliases_in([*self.select, *self.annotations.values(), *order]) | self.shared_joins
         raw = str([self.extra, [part.sqls for part in parts_of(self.where) if is_raw(part)]])
         raw += str([getattr(each, "sql", "") for each in walk(self.annotations.values())])
-        return many_behind(self, used | {alias for alias in self.alias_map if alias in raw})
+        return to_many_joins(self, used | {alias for alias in self.alias_map if alias in raw})
 
     def without_annotations(self, names: Iterable[str]) -> None:
         for name in names:

@@ -18,15 +18,17 @@ M = TypeVar("M", bound=Model)
 MAX_GET_RESULTS: int = iterables.MAX_GET_RESULTS
 
 
-def hides_rows_late(cls: Any) -> bool:
+def may_hide_rows_on_fetch(cls: Any) -> bool:
     """Tell whether a QuerySet class may leave out rows as it is evaluated."""
     return bool(overridden(cls, QuerySet) & {"_fetch_all", "__iter__"})
 
 
-def bare(rows: Any) -> QuerySet[Any]:
+def without_overrides(rows: Any) -> QuerySet[Any]:
     """Return the same rows with none of the project's overrides, unless those may hide some."""
     return (
-        rows if hides_rows_late(type(rows)) else QuerySet(rows.model, rows.query.chain(), rows._db)
+        rows
+        if may_hide_rows_on_fetch(type(rows))
+        else QuerySet(rows.model, rows.query.chain(), rows._db)
     )
 
 
@@ -44,7 +46,7 @@ def with_added_methods(source: Any, plain: Any) -> Any:
     return decoy.filter()
 
 
-def real_names(rows: Any, names: Sequence[str]) -> Sequence[str]:
+def rewritten_field_names(rows: Any, names: Sequence[str]) -> Sequence[str]:
     """Return the fields that a QuerySet class takes these names for, as in another language."""
     if "order_by" not in overridden(rows._redis_own_class, QuerySet):
         return names
@@ -52,7 +54,7 @@ def real_names(rows: Any, names: Sequence[str]) -> Sequence[str]:
     return found if [type(name) for name in found] == [str] * len(names) else names
 
 
-def has_own_type(aggregate: Any) -> bool:
+def has_explicit_output_field(aggregate: Any) -> bool:
     return "output_field" in aggregate._constructor_args[1]
 
 
@@ -67,12 +69,12 @@ def set_query(rows: Any, query: Any) -> Any:
     return query
 
 
-def holding(rows: Any, items: list[Any]) -> Any:
+def with_result_cache(rows: Any, items: list[Any]) -> Any:
     rows._result_cache, rows._prefetch_done = items, True
     return rows
 
 
-def unchosen(rows: Any, drop: Callable[[Clause], bool], hide: Iterable[str]) -> None:
+def without_order_and_slice(rows: Any, drop: Callable[[Clause], bool], hide: Iterable[str]) -> None:
     """Take the order, the slice, collapse(), and some filters and annotations off a copy."""
     query = rows.query
     if query.collapse:
@@ -114,7 +116,7 @@ class BaseQuerySet(QuerySet[M]):
 
     _redis_lazy: LazyQuery | None = None
     _redis_own_class: Any  # The model's.
-    _redis_only_adds = True  # That class overrides no method that builds or reads a query.
+    _redis_overrides_nothing = True  # That class overrides no method that builds or reads a query.
 
     _db: str | None
     _for_write: bool
@@ -165,7 +167,7 @@ class BaseQuerySet(QuerySet[M]):
         return lazy.projection if same else Projection(kind, None)
 
     @property
-    def _redis_is_as_made(self) -> bool:
+    def _redis_is_unpatched(self) -> bool:
         """Tell whether no package has put attributes of its own on this instance."""
         return len(self.__dict__) == len(_STATE)
 

@@ -14,7 +14,7 @@ def _cached(function: Function) -> Function:
 
 
 @_cached
-def blended(cls: type[Any], mixin: type[Any], first: bool = False) -> Any:
+def with_mixin(cls: type[Any], mixin: type[Any], first: bool = False) -> Any:
     """Return a subclass of both, named as ``cls`` is. Its instances can be pickled."""
     if issubclass(cls, mixin):
         return cls
@@ -23,26 +23,26 @@ def blended(cls: type[Any], mixin: type[Any], first: bool = False) -> Any:
         return _blank, (cls, mixin, first), self.__getstate__()
 
     bases = (mixin,) if issubclass(mixin, cls) else (mixin, cls) if first else (cls, mixin)
-    return type(cls.__name__, bases, {"__reduce_ex__": reduce, "unblended": cls})
+    return type(cls.__name__, bases, {"__reduce_ex__": reduce, "class_without_mixin": cls})
 
 
 def mix_in(instance: object, mixin: type[Any], first: bool = False) -> None:
     """Give one of Django's objects a further base class, in place."""
-    instance.__class__ = blended(type(instance), mixin, first)
+    instance.__class__ = with_mixin(type(instance), mixin, first)
 
 
 def copy_without_mixin(lookup: Any) -> Any:
     plain = lookup.copy()
-    plain.__class__ = lookup.unblended
+    plain.__class__ = lookup.class_without_mixin
     return plain
 
 
 def _blank(*recipe: Any) -> Any:
-    return copyreg.__newobj__(blended(*recipe))  # type: ignore[attr-defined]
+    return copyreg.__newobj__(with_mixin(*recipe))  # type: ignore[attr-defined]
 
 
 def is_djangos(thing: Any) -> bool:
-    return bool(getattr(thing, "unblended", thing).__module__.startswith("django."))
+    return bool(getattr(thing, "class_without_mixin", thing).__module__.startswith("django."))
 
 
 @_cached

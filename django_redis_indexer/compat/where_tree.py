@@ -193,18 +193,18 @@ def mark_chosen(query: Any, chosen: bool, but_for: Sequence[Any] = ()) -> None:
             vars(lookup)["redis_chosen"] = chosen
 
 
-def marks_of_unchosen(query: Any) -> list[Any]:
+def marks_of_manager_filters(query: Any) -> list[Any]:
     """Return for each lookup that the caller has not chosen its mark, or else None."""
     others = (each for each in lookups_in(query.where) if not _is_chosen(each))
     return [each.rhs if isinstance(each, Marked) else None for each in others]
 
 
-def replace_admitting(where: Any, change: Callable[[Any], Any], negated: bool = False) -> None:
+def replace_unnegated(where: Any, change: Callable[[Any], Any], negated: bool = False) -> None:
     """Replace the lookups that a row can only gain by passing."""
     negated ^= where.negated
     for at, child in enumerate(where.children if where.connector != Q.XOR else ()):
         if isinstance(child, WhereNode):
-            replace_admitting(child, change, negated)
+            replace_unnegated(child, change, negated)
         elif not negated:
             where.children[at] = change(child)
 
@@ -226,7 +226,7 @@ def clause_of(query: Any, node: Any) -> Clause:
     if isinstance(node, NothingNode):
         return NO_ROWS
     if isinstance(node, Marked):
-        return Note(node.rhs, bool(many_behind(query, aliases_in([node.lhs]))), _is_chosen(node))
+        return Note(node.rhs, bool(to_many_joins(query, aliases_in([node.lhs]))), _is_chosen(node))
     if not isinstance(node, Lookup):
         return Unreadable(type(node).__name__)
     if isinstance(node.lhs, Exists) and node.lookup_name == "exact" and node.rhs is True:
@@ -295,7 +295,7 @@ def _comparison(query: Any, lookup: Any) -> Clause:
         return Comparison((path,), name, mark.value, True, True, False, joins, many, chosen, mark)
     if not is_djangos(type(lookup)) or not name:
         return Unreadable(f"the custom lookup '{paths[0]}__{name}'")
-    value, as_indexed = _value(query, lookup.rhs), hasattr(lookup, "unblended")
+    value, as_indexed = _value(query, lookup.rhs), hasattr(lookup, "class_without_mixin")
     test = Comparison(paths, name, value, as_indexed, bool(transforms), False, joins, many, chosen)
     if isinstance(column, Computed) and column.target.in_python:
         test = replace(test, in_python=True)
@@ -395,7 +395,7 @@ def _is_to_many(query: Any, alias: str) -> bool:
     return bool(getattr(getattr(query.alias_map[alias], "join_field", None), "multiple", False))
 
 
-def many_behind(query: Any, aliases: Iterable[str]) -> set[str]:
+def to_many_joins(query: Any, aliases: Iterable[str]) -> set[str]:
     """Return the first to-many join on the way to each of these aliases."""
     ways = (joins_to(query, alias) for alias in aliases if alias in query.alias_map)
     firsts = (next((step for step in way if _is_to_many(query, step)), None) for way in ways)

@@ -11,7 +11,7 @@ from django.http import QueryDict
 from rest_framework.filters import SearchFilter
 
 from ..compat.choices import choose
-from ..query.translate import is_own_filter
+from ..query.clauses import is_own_filter
 
 
 @lru_cache(maxsize=256)

@@ -18,8 +18,9 @@ from ..compat.choices import choose, with_limits_fixed
 from ..exceptions import IndexUnavailable, QueryTooLarge
 from ..indexes.geo.geometry import Point
 from ..manager import BoundManager
+from ..query.creation import adopt
 from ..query.facets import Facet
-from ..query.queryset import RedisQuerySet, adopt
+from ..query.queryset import RedisQuerySet
 from ..text.analysis import MAX_QUERY_LENGTH
 from .filter_choices import noting_choices
 from .search_fields import within_search_fields, without_chosen_search

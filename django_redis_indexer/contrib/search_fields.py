@@ -8,7 +8,7 @@ from django.core.exceptions import ImproperlyConfigured
 from ..compat import choices, queries
 from ..indexes.words.ranking import Search
 from ..indexes.words.wording import Searchable
-from ..query.translate import is_about
+from ..query.clauses import is_lookup_on
 from ..schema.binding import Schema
 
 
@@ -35,7 +35,7 @@ def within_search_fields(
 
 def _among(schema: Schema, paths: Iterable[str], search_fields: Iterable[str]) -> list[str]:
     keys = [str(field).lstrip("^=@$") for field in search_fields]
-    return [path for path in paths if any(is_about(schema.model, key, path) for key in keys)]
+    return [path for path in paths if any(is_lookup_on(schema.model, key, path) for key in keys)]
 
 
 def without_chosen_search(rows: Any) -> tuple[Any, Search] | None:

@@ -16,13 +16,13 @@ from .rows import converters
 TRUSTED_SECONDS = 60
 # An answer is as old as its way back took. Counting so much keeps a row that the database has just
 # stamped out of the future. A slower answer is used only once.
-MOST_AGE, SLOW_SECONDS = 0.005, 0.1
-_readings: dict[str, tuple[float, datetime]] = {}  # By alias: a monotonic time, and the clock then.
+MAX_LATENCY_SECONDS, SLOW_SECONDS = 0.005, 0.1
+_samples: dict[str, tuple[float, datetime]] = {}  # By alias: a monotonic time, and the clock then.
 
 
 def now(connection: Connection, model: type[Model]) -> datetime:
-    read_at, reading = _readings.get(connection.alias, (0, None))
-    if reading is None or not 0 <= time.monotonic() - read_at < TRUSTED_SECONDS:
+    read_at, sample = _samples.get(connection.alias, (0, None))
+    if sample is None or not 0 <= time.monotonic() - read_at < TRUSTED_SECONDS:
         expression = Now()
         sql, params = expression_sql(model, expression, connection)
         connection.ensure_connection()
@@ -32,7 +32,7 @@ def now(connection: Connection, model: type[Model]) -> datetime:
         for convert in converters(expression, connection):
             found = convert(found, expression, connection)
         # SQLite tells no finer than a millisecond.
-        reading = found + timedelta(seconds=min(read_at - asked_at, MOST_AGE) + 0.001)
+        sample = found + timedelta(seconds=min(read_at - asked_at, MAX_LATENCY_SECONDS) + 0.001)
         if read_at - asked_at < SLOW_SECONDS:
-            _readings[connection.alias] = read_at, reading
-    return reading + timedelta(seconds=time.monotonic() - read_at)
+            _samples[connection.alias] = read_at, sample
+    return sample + timedelta(seconds=time.monotonic() - read_at)

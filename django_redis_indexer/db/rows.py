@@ -57,7 +57,7 @@ def condition_of(schema: Schema) -> Q:
         return Q()
     paths = [split_path(schema.model, path) for path in condition_paths(schema)]
     meeting: QuerySet[Any] = QuerySet(schema.model)
-    if any(_is_zoned(*path) for path in paths):
+    if any(_depends_on_time_zone(*path) for path in paths):
         return Q(_InDefaultZone(meeting.filter(schema.condition, pk=OuterRef("pk"))))
     if any(step.one_to_many or step.many_to_many for steps, _ in paths for step in steps):
         return Q(pk__in=meeting.filter(schema.condition).values("pk"))
@@ -76,7 +76,7 @@ def _is_generic(schema: Schema) -> bool:
     return any(source.typed_as for source in sources_of(schema))
 
 
-def _is_zoned(fields: Sequence[Any], rest: Sequence[str]) -> bool:
+def _depends_on_time_zone(fields: Sequence[Any], rest: Sequence[str]) -> bool:
     moment = value_field(fields[-1]) if fields and rest and fields[-1].concrete else None
     return isinstance(moment, DateTimeField) and moment.get_transform(rest[0]) is not None
 
@@ -167,7 +167,7 @@ class Select:
         return int(execute(connection, sql, self.params)[0][0])
 
 
-def _witness(column: Column, vendor: str) -> Func | None:
+def _raw_text(column: Column, vendor: str) -> Func | None:
     """Return what selects a column's text where its value may stand for another, if it ever may."""
     if vendor != "postgresql":  # MySQL's '0000-00-00' and SQLite's 'junk' are read as None.
         is_temporal = column.codec.kind in ("date", "datetime", "time")
@@ -186,11 +186,11 @@ class ExactSelect(Select):
         self, schema: Schema, rows: QuerySet[Any], paths: Sequence[str], connection: Connection
     ) -> None:
         columns = {at: schema.columns[p] for at, p in enumerate(paths) if p in schema.columns}
-        witnesses = {at: w for at, c in columns.items() if (w := _witness(c, connection.vendor))}
-        more = {f"witness {at}": witness for at, witness in witnesses.items()}
+        raw_texts = {at: w for at, c in columns.items() if (w := _raw_text(c, connection.vendor))}
+        more = {f"raw text {at}": text for at, text in raw_texts.items()}
         keys = {column.path: column.key for column in columns.values()}
         super().__init__(rows, [*paths, *more], connection, None, keys | more)
-        self.paths, self.witnessed = paths, list(witnesses)
+        self.paths, self.with_raw_text = paths, list(raw_texts)
         self.documents = [
             (paths.index(item.path), getattr(value_field(item.field), "decoder", None))
             for item in schema.stored
@@ -199,18 +199,18 @@ class ExactSelect(Select):
 
     def rows(self, connection: Connection, *args: Any, **kwargs: Any) -> list[Any]:
         rows, size = super().rows(connection, *args, **kwargs), len(self.paths)
-        for beside, at in enumerate(self.witnessed, size):
+        for text_at, at in enumerate(self.with_raw_text, size):
             for row in rows:
-                if row[beside] is not None and (
+                if row[text_at] is not None and (
                     row[at] is None or connection.vendor == "postgresql"
                 ):
-                    raise ValueError(f"Python has no exact value for {row[beside]!r}.")
+                    raise ValueError(f"Python has no exact value for {row[text_at]!r}.")
         for at, decoder in self.documents:
             for row in rows:
                 if isinstance(row[at], str) and len(row[at]) > _SHORT_JSON:
                     with suppress(json.JSONDecodeError):  # The field then gives the text.
                         json.loads(row[at], cls=decoder)
-        return [row[:size] for row in rows] if self.witnessed else rows
+        return [row[:size] for row in rows] if self.with_raw_text else rows
 
 
 class Keys(ExactSelect):

@@ -25,12 +25,13 @@ from ..schema.paths import Prepared, canonical_path
 from ..storage.encoding import NULL
 from ..storage.steps import Steps
 from . import advice, summaries
+from .clauses import is_lookup_on, is_own_filter
 from .evaluation import Evaluation
 from .fallback import OnlySQL
 from .lookups import node_for, related, resolve
 from .spec import Spec
 from .sql import summaries as sql_summaries
-from .translate import filters_without, is_about, is_own_filter
+from .translate import filters_without
 
 MAX_EDGES = 200
 _OF_ARRAYS = ("contains", "overlap", "contained_by")
@@ -81,7 +82,7 @@ class Faceting(Evaluation):
         for name, count in Counter(facet.field for facet in set(facets)).items():
             if count > 1:
                 raise ValueError(f"One call of facets() cannot count {name!r} in two ways.")
-        real = zip(facets, querysets.real_names(queryset, self.names), strict=True)
+        real = zip(facets, querysets.rewritten_field_names(queryset, self.names), strict=True)
         self.facets = [f if f.field == name else replace(f, field=name) for f, name in real]
         self.wanted = list(map(self._wanted, self.facets))
         self.used = [each.cell for each in self.wanted if each]
@@ -127,7 +128,7 @@ class Faceting(Evaluation):
         self.spec = spec._replace(filters=())  # For SQL, which leaves out filters by itself.
         # All lookups that match nothing share one node, which cannot tell whose it is.
         if self.lazy and NOTHING not in And(spec.filters).walk():
-            chosen = self.queryset._redis_chosen
+            chosen = self.queryset._redis_caller_lookups
             nodes = list(conjuncts(spec.filters, chosen))
             self.kept = [
                 {
@@ -147,12 +148,12 @@ class Faceting(Evaluation):
     def _is_own(self, node: Filter, path: str, chosen: dict[Filter, str]) -> bool:
         """Like is_own_filter(), without the time that it takes to build the Query."""
         if node in chosen:
-            return is_about(self.model, chosen[node], path)
+            return is_lookup_on(self.model, chosen[node], path)
         return bool(node.below()) and all(self._is_own(n, path, chosen) for n in node.below())
 
     def counts(self) -> Steps[dict[str, Counts]]:
-        own_rules = querysets.hides_rows_late(self.queryset._redis_own_class)
-        from_redis = None if own_rules else self._from_redis
+        may_hide_rows = querysets.may_hide_rows_on_fetch(self.queryset._redis_own_class)
+        from_redis = None if may_hide_rows else self._from_redis
         found = yield from self.answer("facets", from_redis, self._from_sql)
         return dict(zip(self.names, found, strict=True))
 
@@ -185,7 +186,9 @@ class Faceting(Evaluation):
         return summaries.largest_first(self.schema, cell.column, self.alias, counts, limit, choices)
 
     def _from_sql(self, rows: Any) -> list[Counts]:
-        return [self._one_from_sql(querysets.bare(rows), facet) for facet in self.facets]
+        return [
+            self._one_from_sql(querysets.without_overrides(rows), facet) for facet in self.facets
+        ]
 
     def _one_from_sql(self, rows: Any, facet: Facet) -> Counts:
         if facet.ignore_own_filter:
@@ -205,7 +208,7 @@ class Faceting(Evaluation):
 
     @cached_property
     def _clauses(self) -> list[Clause]:
-        if self.queryset._redis_lazy and not self.queryset._redis_chosen:
+        if self.queryset._redis_lazy and not self.queryset._redis_caller_lookups:
             return []
         return where_tree.conjuncts(self.queryset.all().query)  # Of a copy, so that it stays lazy.
 

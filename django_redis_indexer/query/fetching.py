@@ -33,8 +33,8 @@ Facets = dict[str, dict[Any, int]]
 T = TypeVar("T")
 
 
-def _both_forms(name: str, steps: Callable[..., Steps[Any]], when_built: bool = False) -> Any:
-    """Return a method and its async twin. Django's own serve once the Query has been built.
+def _sync_and_async(name: str, steps: Callable[..., Steps[Any]], when_built: bool = False) -> Any:
+    """Return a method and its async async_method. Django's own serve once the Query has been built.
 
     They then call the methods that Redis does answer, the async one from a thread.
     """
@@ -47,19 +47,19 @@ def _both_forms(name: str, steps: Callable[..., Steps[Any]], when_built: bool = 
         return run(steps(self, *args, **kwargs))
 
     @wraps(awaited)
-    async def twin(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if self._redis_lazy is None and not (when_built and self._redis_only_adds):
+    async def async_method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self._redis_lazy is None and not (when_built and self._redis_overrides_nothing):
             return await awaited(self, *args, **kwargs)
         return await arun(steps(self, *args, **kwargs))
 
-    return method, twin
+    return method, async_method
 
 
 class Fetching(BaseQuerySet[M]):
     _redis_schema: Schema
 
     @property
-    def _redis_rows_interact(self) -> bool:
+    def _redis_matches_are_interdependent(self) -> bool:
         """Tell whether a filter that takes some rows out could let others in."""
         lazy = self._redis_lazy
         scores: Iterable[Score] = (
@@ -82,7 +82,9 @@ class Fetching(BaseQuerySet[M]):
 
     async def __aiter__(self) -> AsyncIterator[M]:
         by_overrides = sync_to_async(lambda: list(self))
-        for row in await (arun(self._redis_fetch()) if self._redis_only_adds else by_overrides()):
+        for row in await (
+            arun(self._redis_fetch()) if self._redis_overrides_nothing else by_overrides()
+        ):
             yield row
 
     def _redis_finish(self, results: Results, chunk: Any) -> Steps[list[M]]:
@@ -116,7 +118,7 @@ class Fetching(BaseQuerySet[M]):
 
     def _redis_in_bulk(self, id_list: Any = None, *, field_name: str = "pk") -> Steps[dict[Any, M]]:
         """Django's own would ask in batches, which only SQL needs."""
-        if id_list is not None and self._redis_rows_interact:
+        if id_list is not None and self._redis_matches_are_interdependent:
             every = querysets.every_row_like(self).only(field_name)
             wanted = yield partial(every.in_bulk, id_list, field_name=field_name)
             found = yield from self.all()._redis_fetch()
@@ -134,7 +136,7 @@ class Fetching(BaseQuerySet[M]):
             yield from blocking(partial(QuerySet.in_bulk, self, id_list, field_name=field_name))
         )
 
-    in_bulk, ain_bulk = _both_forms("in_bulk", _redis_in_bulk, when_built=True)
+    in_bulk, ain_bulk = _sync_and_async("in_bulk", _redis_in_bulk, when_built=True)
 
     # One row.
 
@@ -145,16 +147,16 @@ class Fetching(BaseQuerySet[M]):
             return (yield from blocking(partial(QuerySet.get, matching)))
         rows = yield from matching[:MAX_GET_RESULTS]._redis_fetch(ordered=is_part)
         if len(rows) != 1:
-            raise _not_one(self.model, len(rows))
+            raise _get_error(self.model, len(rows))
         return rows[0]
 
-    def _redis_end(self, last: bool) -> Steps[M | None]:
+    def _redis_first_or_last(self, last: bool) -> Steps[M | None]:
         rows: Any = self if self.ordered else self.order_by("pk")
         rows = (rows.reverse() if last else rows)[:1]
         found = rows if isinstance(rows, list) else (yield from rows._redis_fetch())
         return found[0] if found else None
 
-    def _redis_least(self, name: str, fields: Sequence[Any]) -> Steps[Any]:
+    def _redis_earliest_or_latest(self, name: str, fields: Sequence[Any]) -> Steps[Any]:
         assert self._redis_lazy
         by = fields or self.model._meta.get_latest_by
         if not by or self._redis_is_sliced or self._redis_is_collapsed:  # For Django to judge.
@@ -167,13 +169,15 @@ class Fetching(BaseQuerySet[M]):
             return super().get(*args, **kwargs)
         return run(self._redis_get(*args, **kwargs))  # type: ignore[no-any-return]
 
-    aget = _both_forms("get", _redis_get)[1]
-    first, afirst = _both_forms("first", lambda self: self._redis_end(False))
-    last, alast = _both_forms("last", lambda self: self._redis_end(True))
-    earliest, aearliest = _both_forms(
-        "earliest", lambda self, *by: self._redis_least("earliest", by)
+    aget = _sync_and_async("get", _redis_get)[1]
+    first, afirst = _sync_and_async("first", lambda self: self._redis_first_or_last(False))
+    last, alast = _sync_and_async("last", lambda self: self._redis_first_or_last(True))
+    earliest, aearliest = _sync_and_async(
+        "earliest", lambda self, *by: self._redis_earliest_or_latest("earliest", by)
     )
-    latest, alatest = _both_forms("latest", lambda self, *by: self._redis_least("latest", by))
+    latest, alatest = _sync_and_async(
+        "latest", lambda self, *by: self._redis_earliest_or_latest("latest", by)
+    )
 
     # No rows, only facts about them.
 
@@ -193,7 +197,7 @@ class Fetching(BaseQuerySet[M]):
         schema, lazy = self._redis_schema, self._redis_lazy
         functions = summaries.simple_aggregates(schema, args, named)
         is_part = self._redis_is_sliced or self._redis_is_collapsed
-        if not functions or (is_part if lazy else not queries.aggregates_rows(self.query)):
+        if not functions or (is_part if lazy else not queries.aggregates_all_matches(self.query)):
             lacking = summaries.unindexed_paths(schema, [*args, *named.values()])
             if lacking and not is_part:
                 advice = joined([advise_aggregate(schema, path) for path in lacking])
@@ -207,7 +211,7 @@ class Fetching(BaseQuerySet[M]):
             return summaries.aggregate(reader, spec, evaluation.alias, functions)
 
         def from_sql(rows: Any) -> Any:
-            return sql_summaries.aggregate(querysets.bare(rows), schema, functions)
+            return sql_summaries.aggregate(querysets.without_overrides(rows), schema, functions)
 
         evaluation = Evaluation(self, ordered=False)
         evaluation.used = [summaries.aggregated_cell(schema, each) for each in functions.values()]
@@ -219,10 +223,10 @@ class Fetching(BaseQuerySet[M]):
             return Evaluation(self).explain()
         return blocking(lambda: QuerySet.explain(Evaluation(self).in_sql(), **options))
 
-    count, acount = _both_forms("count", _redis_count, when_built=True)
-    exists, aexists = _both_forms("exists", _redis_exists, when_built=True)
-    aggregate, aaggregate = _both_forms("aggregate", _redis_aggregate, when_built=True)
-    explain, aexplain = _both_forms("explain", _redis_explain, when_built=True)
+    count, acount = _sync_and_async("count", _redis_count, when_built=True)
+    exists, aexists = _sync_and_async("exists", _redis_exists, when_built=True)
+    aggregate, aaggregate = _sync_and_async("aggregate", _redis_aggregate, when_built=True)
+    explain, aexplain = _sync_and_async("explain", _redis_explain, when_built=True)
 
     async def acontains(self, obj: Any) -> bool:
         meta: Any = getattr(obj, "_meta", None)
@@ -233,7 +237,7 @@ class Fetching(BaseQuerySet[M]):
             and self._redis_lazy
             and self._redis_projection.has_instances
             and self._redis_rows is None
-            and not self._redis_rows_interact
+            and not self._redis_matches_are_interdependent
         ):
             return bool(await self.filter(pk=obj.pk).aexists())
         return await super().acontains(obj)
@@ -249,8 +253,8 @@ class Fetching(BaseQuerySet[M]):
         def from_sql(rows: Any) -> T:
             return collected(self._redis_schema, rows, make([*rows.query.scores().values()]))
 
-        own_rules = querysets.hides_rows_late(self._redis_own_class)
-        return Evaluation(self, False).answer(name, None if own_rules else from_redis, from_sql)
+        may_hide_rows = querysets.may_hide_rows_on_fetch(self._redis_own_class)
+        return Evaluation(self, False).answer(name, None if may_hide_rows else from_redis, from_sql)
 
     def _redis_facets(self, fields: Sequence[str | Facet]) -> Steps[Facets]:
         facets = [each if isinstance(each, Facet) else Facet(each) for each in fields]
@@ -295,7 +299,7 @@ def _is_unique(model: type[Model], name: str) -> bool:
     return by_constraint or getattr(model._meta.get_field(name), "unique", False)
 
 
-def _not_one(model: Any, found: int) -> Any:
+def _get_error(model: Any, found: int) -> Any:
     name = model._meta.object_name
     if not found:
         return model.DoesNotExist(f"{name} matching query does not exist.")

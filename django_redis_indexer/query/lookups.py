@@ -42,7 +42,7 @@ class Resolved(NamedTuple):
     first: Any  # The first field that the key names, if any.
     joins: bool  # Whether it compares a column of another table.
     last: Any  # The last field that the key names, if any.
-    may_wait: bool  # False if the field's own code prepares values, which must happen only once.
+    can_be_lazy: bool  # False if the field's own code prepares values, which must happen only once.
 
 
 def _compared(schema: Schema, path: str, column: Column | None) -> Iterable[Column]:
@@ -156,13 +156,13 @@ class SimpleFilter:
         self.count += 1
         if (found := resolve(self.schema, key)) is None or self.count > MAX_LOOKUPS:
             raise _NotSimple
-        make, column, lookup, in_django, first, joins, last, may_wait = found
-        if not may_wait:
+        make, column, lookup, in_django, first, joins, last, can_be_lazy = found
+        if not can_be_lazy:
             raise _NotSimple
         if lookup in ("in", "range"):
-            value = _fixed_list(value, last)
+            value = _frozen_list(value, last)
         elif type(value) not in _SCALARS:
-            value = _fixed(value, last if in_django else None)
+            value = _frozen(value, last if in_django else None)
         # Django takes a generated column for one that has no NULL, unless it is told otherwise.
         # And a part of a document or an array may be NULL when the whole is not.
         if negated and (getattr(last, "generated", False) or (column and last and has_gaps(last))):
@@ -183,7 +183,7 @@ class SimpleFilter:
         return node, (key, value)
 
 
-def _fixed(value: Any, field: Any) -> Any:
+def _frozen(value: Any, field: Any) -> Any:
     """Return a value that will not change, in place of one that may."""
     if isinstance(value, Model) and isinstance(field, Field) and field.is_relation:
         target: Any = field.target_field  # type: ignore[attr-defined]
@@ -193,11 +193,11 @@ def _fixed(value: Any, field: Any) -> Any:
     if isinstance(value, Model | LazyObject | Promise) or hasattr(value, "resolve_expression"):
         raise _NotSimple
     if isinstance(value, tuple | list):
-        _fixed_list([item for item in value if not isinstance(item, Model)], None)
+        _frozen_list([item for item in value if not isinstance(item, Model)], None)
     return type(value)(value) if type(value) in (list, set) else value
 
 
-def _fixed_list(values: Any, field: Any) -> list[Any]:
+def _frozen_list(values: Any, field: Any) -> list[Any]:
     """An iterator is left to Django, since this could fail after it has been used up."""
     if hasattr(values, "__next__") or hasattr(values, "resolve_expression"):
         raise _NotSimple
@@ -205,4 +205,4 @@ def _fixed_list(values: Any, field: Any) -> list[Any]:
     kinds = set(map(type, items))
     if type(None) in kinds:
         raise _NotSimple
-    return items if kinds <= _SCALARS else [_fixed(item, field) for item in items]
+    return items if kinds <= _SCALARS else [_frozen(item, field) for item in items]

@@ -7,19 +7,17 @@ the Query, as it would for the model's own QuerySet, and the Spec is read from t
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from copy import copy
-from functools import lru_cache, wraps
+from functools import wraps
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from django.core.exceptions import FieldError
-from django.db import connections, router
+from django.db import router
 from django.db.models import Manager, Model, Q, QuerySet
 
-from ..compat import projections, queries, querysets, subclasses, where_tree
+from ..compat import projections, querysets, subclasses
 from ..compat.expressions import expression_for
 from ..compat.querysets import LazyQuery, M
-from ..compat.where_tree import Marked
 from ..conf import config
-from ..db.rows import condition_of
 from ..engine.filters import NOTHING, Filter
 from ..engine.scores import Score, SortKey
 from ..exceptions import NotIndexed
@@ -29,67 +27,28 @@ from ..indexes.words.ranking import Search
 from ..indexes.words.suggestions import suggestion
 from ..indexes.words.wording import Options
 from ..schema.binding import Schema
-from ..schema.children import LOOKUP as CHILD_LOOKUP
 from ..schema.paths import split_path
 from ..storage.steps import arun, run
 from .advice import advise_distance, advise_search
 from .evaluation import Evaluation
-from .fallback import OnlySQL, refusal, writing, writing_methods
+from .fallback import OnlySQL, refusal, writing
 from .fetching import Fetching
+from .lazy_calls import (
+    apply_collapse,
+    apply_filter,
+    apply_score,
+    apply_score_order,
+    projecting_method,
+)
 from .lookups import SimpleFilter
-from .marks import Condition, OwnLookup
-from .scope import ManagerScope
 from .spec import Collapse, Spec, group_cell, lookups_order, parse_ordering
-from .sql.lookups import add_filter, marked, mind_case
-from .sql.matching import ScoreValue
+from .sql.lookups import add_filter
 from .sql.query import IndexedQuery
 from .translate import translate
 from .writes import locked_for_writing
 
 
-def _projecting(name: str) -> Any:
-    """Make a method that changes what is yielded, but not which rows are."""
-    usual = getattr(QuerySet, name)
-
-    @wraps(usual)
-    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        lazy = self._redis_lazy
-        simple = {str, bool}.issuperset(map(type, (*args, *kwargs.values())))
-        # With no field, flat=True warns, which a remembered call would not.
-        simple = simple and bool(args or not kwargs)
-        if lazy and simple and not lazy.spec.sliced and self._redis_projection.names:
-            projecting = (*lazy.projecting, (name, args, tuple(kwargs.items())))
-            scores = tuple(score.name for score in lazy.spec.scores)
-            if found := _sample(self._redis_schema, self.model, scores, projecting):
-                calls = (*lazy.calls, (_projected, projecting[-1], False))
-                return self._redis_projected_like(
-                    found[0], lazy._replace(projection=found[1], calls=calls, projecting=projecting)
-                )
-        return usual(self, *args, **kwargs)
-
-    return method
-
-
-def _projected(rows: Any, name: str, args: Any, options: Any) -> Any:
-    return getattr(QuerySet, name)(rows, *args, **dict(options))
-
-
-@lru_cache(maxsize=1024)
-def _sample(
-    schema: Schema, model: Any, scores: tuple[str, ...], projecting: tuple[Any, ...]
-) -> Any:
-    """Make the calls on a plain QuerySet once, since that takes as long as Redis does to answer."""
-    rows = projections.with_placeholders(schema, model, scores)
-    try:
-        for call in projecting:
-            rows = _projected(rows, *call)
-    except (FieldError, TypeError, ValueError):
-        return None
-    projection = projections.projection(rows)
-    return (rows, projection) if projection.names and queries.picks_rows(rows.query) else None
-
-
-def _restoring(name: str) -> Any:
+def _write_method(name: str) -> Any:
     """Django's methods that write leave their QuerySet marked for writing, and so for SQL."""
 
     @wraps(getattr(QuerySet, name))
@@ -103,8 +62,8 @@ def _restoring(name: str) -> Any:
     return method
 
 
-def _locking(name: str) -> Any:
-    write = _restoring(name)
+def _locking_write_method(name: str) -> Any:
+    write = _write_method(name)
 
     @wraps(write)
     def method(self: Any, /, **values: Any) -> Any:
@@ -116,7 +75,7 @@ def _locking(name: str) -> Any:
     return method
 
 
-def _among_collapsed(name: str) -> Any:
+def _after_collapse(name: str) -> Any:
     """These add an order of their own, which must not change what collapse() keeps."""
 
     @wraps(getattr(QuerySet, name))
@@ -144,7 +103,7 @@ class RedisQuerySet(Fetching[M]):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """Pickle the rows, as Django does, in the model's own QuerySet."""
-        return _itself, (querysets.holding(copy(self).to_queryset(), list(self)),)
+        return _itself, (querysets.with_result_cache(copy(self).to_queryset(), list(self)),)
 
     def _redis_checked(self, ordered: bool = False) -> Self:
         """Refuse a missing index at the call that needs it, if that is what the settings ask."""
@@ -172,14 +131,14 @@ class RedisQuerySet(Fetching[M]):
         spec = Spec._make(
             (spec.schema, filters, *spec[2:7], spec.deferred or simple.deferred, *spec[8:])
         )
-        call = _filtered, (simple.children, negated, simple.keys), True
-        return self._redis_then(lazy, spec, call)
+        call = apply_filter, (simple.children, negated, simple.keys), True
+        return self._redis_with_call(lazy, spec, call)
 
     @property
-    def _redis_chosen(self) -> dict[Filter, str]:
+    def _redis_caller_lookups(self) -> dict[Filter, str]:
         """The key of each lookup that the caller has added, while the query is lazy."""
         calls = self._redis_lazy.calls if self._redis_lazy else ()
-        own = (args[-1] for call, args, chooses in calls if call is _filtered and chooses)
+        own = (args[-1] for call, args, chooses in calls if call is apply_filter and chooses)
         return {node: key for keys in own for node, key in keys.items()}
 
     def _redis_filter_now(self, query: Any, wanted: Q) -> None:
@@ -187,7 +146,7 @@ class RedisQuerySet(Fetching[M]):
             subclasses.mix_in(query, IndexedQuery)
         add_filter(self._redis_schema, query, wanted, self.db, self._redis_is_for_write)
 
-    def _redis_then(self, lazy: LazyQuery, spec: Spec, call: querysets.NotedCall) -> Self:
+    def _redis_with_call(self, lazy: LazyQuery, spec: Spec, call: querysets.NotedCall) -> Self:
         _, projection, query, calls, projecting, every = lazy
         return self._redis_with(
             LazyQuery(spec, projection, query, (*calls, call), projecting, every)
@@ -273,9 +232,9 @@ class RedisQuerySet(Fetching[M]):
         if score.name in projections.field_names(self.model):
             raise ValueError(f"{score.name!r} would overwrite a field or an annotation.")
         lazy = self._redis_lazy
-        if lazy is None or lazy.projecting or not self._redis_is_as_made:
+        if lazy is None or lazy.projecting or not self._redis_is_unpatched:
             # Through filter(), so that what a project adds to its result is there.
-            return _sorted_by(_annotated(self.filter(), score), score, descending)  # type: ignore[no-any-return]
+            return apply_score_order(apply_score(self.filter(), score), score, descending)  # type: ignore[no-any-return]
         spec = lazy.spec
         scores = (*(other for other in spec.scores if other.name != score.name), score)
         filters, order = (*spec.filters, score.filter), (SortKey(score, descending),)
@@ -283,8 +242,8 @@ class RedisQuerySet(Fetching[M]):
         spec = Spec(spec.schema, filters, order, False, 0, None, scores, spec.deferred, collapse)
         calls: Any = (
             *lazy.calls,
-            (_annotated, (score,), False),
-            (_sorted_by, (score, descending), True),
+            (apply_score, (score,), False),
+            (apply_score_order, (score, descending), True),
         )
         return self._redis_with(
             LazyQuery(spec, lazy.projection, lazy.query, calls, (), lazy.has_every_row)
@@ -302,12 +261,12 @@ class RedisQuerySet(Fetching[M]):
             group_cell(self._redis_schema, field)
             if lazy := self._redis_lazy:
                 spec = lazy.spec._replace(collapse=Collapse(field, lazy.spec.reverse))
-                return self._redis_then(lazy, spec, (_collapsed, (field,), True))
+                return self._redis_with_call(lazy, spec, (apply_collapse, (field,), True))
         if any(step.one_to_many or step.many_to_many for step in split_path(self.model, field)[0]):
             raise ValueError(f"collapse() needs {field!r} to have one value for each row.")
         rows = self.filter()
         expression_for(rows.query.chain(), field)  # Refuses an unknown name.
-        return _collapsed(rows, field)._redis_checked()  # type: ignore[no-any-return]
+        return apply_collapse(rows, field)._redis_checked()  # type: ignore[no-any-return]
 
     if TYPE_CHECKING:  # Only the manager has it, but that is typed as this class.
 
@@ -324,7 +283,7 @@ class RedisQuerySet(Fetching[M]):
                 pass
             else:
                 spec = Spec(spec.schema, spec.filters, order, *spec[3:])
-                return self._redis_then(lazy, spec, (QuerySet.order_by, field_names, True))
+                return self._redis_with_call(lazy, spec, (QuerySet.order_by, field_names, True))
         return super().order_by(*field_names)._redis_checked(ordered=True)
 
     def reverse(self) -> Self:
@@ -332,7 +291,7 @@ class RedisQuerySet(Fetching[M]):
         if lazy is None or lazy.spec.sliced:
             return super().reverse()
         spec = lazy.spec._replace(reverse=not lazy.spec.reverse)
-        return self._redis_then(lazy, spec, (QuerySet.reverse, (), True))
+        return self._redis_with_call(lazy, spec, (QuerySet.reverse, (), True))
 
     @property
     def ordered(self) -> bool:
@@ -357,27 +316,38 @@ class RedisQuerySet(Fetching[M]):
         ):
             return super().__getitem__(key)
         call = QuerySet.__getitem__, (slice(start, stop),), True
-        part = self._redis_then(lazy, lazy.spec.slice(start, stop), call)
+        part = self._redis_with_call(lazy, lazy.spec.slice(start, stop), call)
         if type(key) is int:
             return list(part)[0]  # noqa: RUF015
         return list(part)[:: key.step] if key.step else part
 
     # What is yielded, and writes.
 
-    dates, datetimes = _among_collapsed("dates"), _among_collapsed("datetimes")
+    dates, datetimes = _after_collapse("dates"), _after_collapse("datetimes")
 
     def contains(self, obj: Model) -> bool:
-        if self._redis_rows is not None or not self._redis_rows_interact:
+        if self._redis_rows is not None or not self._redis_matches_are_interdependent:
             return super().contains(obj)
         every: QuerySet[M] = querysets.every_row_like(self)
         return every.filter(pk__in=self.values("pk")).contains(obj)
 
-    values, values_list = _projecting("values"), _projecting("values_list")
-    only, defer, distinct = _projecting("only"), _projecting("defer"), _projecting("distinct")
+    values, values_list = projecting_method("values"), projecting_method("values_list")
+    only, defer, distinct = (
+        projecting_method("only"),
+        projecting_method("defer"),
+        projecting_method("distinct"),
+    )
 
-    update, delete, create = _locking("update"), _locking("delete"), _restoring("create")
-    bulk_create, bulk_update = _restoring("bulk_create"), _restoring("bulk_update")
-    get_or_create, update_or_create = _restoring("get_or_create"), _restoring("update_or_create")
+    update, delete, create = (
+        _locking_write_method("update"),
+        _locking_write_method("delete"),
+        _write_method("create"),
+    )
+    bulk_create, bulk_update = _write_method("bulk_create"), _write_method("bulk_update")
+    get_or_create, update_or_create = (
+        _write_method("get_or_create"),
+        _write_method("update_or_create"),
+    )
 
 
 def _advise_vector(schema: Schema, name: str) -> str:
@@ -386,180 +356,4 @@ def _advise_vector(schema: Schema, name: str) -> str:
 
 
 def _itself(rows: Any) -> Any:
-    return rows
-
-
-# Calls that are put off. Each takes a QuerySet whose Query nothing else has.
-
-
-def _filtered(rows: Any, children: list[Any], negated: bool, keys: Any) -> Any:
-    rows = rows.all()  # Lookups of separate calls must not share their joins.
-    rows._redis_filter_now(rows.query, Q.create(children, negated=negated))
-    return rows
-
-
-def _require_indexed_query(query: object) -> None:
-    if not isinstance(query, IndexedQuery) or query.index_schema is None:
-        raise TypeError("This QuerySet's query was replaced, so only SQL can answer it.")
-
-
-def _annotated(rows: Any, score: Score) -> Any:
-    _require_indexed_query(query := rows.query)
-    if score.name in query.annotations.keys() - query.scores().keys():
-        raise ValueError(f"{score.name!r} would overwrite a field or an annotation.")
-    query.add_score(score)
-    return rows
-
-
-def _sorted_by(rows: Any, score: Score, descending: bool) -> Any:
-    rows.query.add_q(marked(score, connections[rows.db].vendor))
-    term = ScoreValue(score)
-    queries.set_order(rows.query, [term.desc() if descending else term.asc()], forwards=True)
-    rows.query.collapse = rows.query.collapse and rows.query.collapse._replace(reverse=False)
-    return rows
-
-
-def _collapsed(rows: Any, name: str) -> Any:
-    _require_indexed_query(rows.query)
-    rows.query.add_collapse(name)
-    return rows
-
-
-def _within_condition(rows: Any) -> Any:
-    schema = rows._redis_schema
-    rows.query.add_q(Q(Marked(condition_of(schema), Condition(schema))))
-    return rows
-
-
-# Where a manager's QuerySets come from.
-
-
-def own_methods(schema: Schema) -> list[str]:
-    """Return those of our methods that take the place of any that the model has of that name."""
-    brought = [name for index in schema.indexes for name in index.methods]
-    return ["facets", "afacets", "to_queryset", *["nearest"] * bool(schema.distances), *brought]
-
-
-@lru_cache(maxsize=1024)
-def _queryset_class(own: Any, schema: Schema) -> Any:
-    writes = writing_methods(own, skip=(QuerySet,))
-    changed = subclasses.overridden(own, QuerySet) - {*writes, "as_manager", "__repr__"}
-    members = writes | {name: getattr(RedisQuerySet, name) for name in own_methods(schema)}
-    members |= {"_redis_schema": schema, "_redis_own_class": own, "_redis_only_adds": not changed}
-    bases = (RedisQuerySet,) if own is QuerySet else (own, RedisQuerySet)
-    return type(own.__name__, bases, members | {"__module__": own.__module__})
-
-
-@lru_cache(maxsize=1024)
-def _every_row(own: Any, model: Any, schema: Schema) -> Any:
-    cls, plain = _queryset_class(own, schema), QuerySet[Any](model)
-    if not cls._redis_only_adds:
-        return None
-    calls = ((_within_condition, (), False),) if schema.condition else ()
-    query = IndexedQuery.adopt(plain.query, schema)
-    return cls._redis_blank(
-        model, LazyQuery(Spec(schema), projections.projection(plain), query, calls, (), True)
-    )
-
-
-def every_indexed_row(like: RedisQuerySet[M]) -> RedisQuerySet[M]:
-    """Return all the rows that the index of a query has, whatever any manager hides."""
-    schema = like._redis_schema
-    rows: RedisQuerySet[M] = _every_row(QuerySet, schema.model, schema).all()
-    rows._redis_named_database = like._redis_named_database
-    rows._redis_routing_hints = like._redis_routing_hints
-    return rows
-
-
-_empty_classes: dict[tuple[Any, ...], Any] = {}
-
-
-def _first_of_its_kind(cls: Any) -> Any:
-    """django-modeltranslation makes the same empty subclass anew for every QuerySet."""
-    if not all(
-        name.startswith("__") and not callable(member) for name, member in vars(cls).items()
-    ):
-        return cls
-    return _empty_classes.setdefault((cls.__module__, cls.__qualname__, cls.__bases__), cls)
-
-
-def starting_from(manager: Any, schema: Schema, args: Any, kwargs: Any) -> RedisQuerySet[Any]:
-    """Return what one of the model's own managers gives just now."""
-    own: Any = querysets.blank_queryset_class(manager)
-    is_child = manager.model._meta.concrete_model in schema.children
-    if own and not is_child and (every := _every_row(own, manager.model, schema)) is not None:
-        return every._redis_for_manager(manager)  # type: ignore[no-any-return]
-    return adopt(manager.get_queryset(*args, **kwargs), schema)
-
-
-def adopt(given: Any, schema: Schema) -> RedisQuerySet[Any]:
-    """Return a manager's QuerySet as one that the indexes answer."""
-    rows = _indexed(given, schema)
-    query, scope = rows.query, None
-    mind_case(schema, query)
-    if not query.scope and where_tree.conjuncts(query):
-        query.scope = scope = ManagerScope(schema, query.clone(), rows.db)
-    if schema.condition:
-        _within_condition(rows)
-    lazy = _made_lazy(rows)._redis_lazy
-    if scope and lazy and not lazy.spec.deferred:
-        scope.known = lazy.spec.filters, True
-    return rows
-
-
-def wrap(manager: Any, queryset: QuerySet[M] | Manager[M]) -> RedisQuerySet[M]:
-    """Return the rows of any QuerySet of this model, as a query that the indexes answer."""
-    schema, meta = manager._redis_schema, manager.model._meta
-    given = queryset.all() if isinstance(queryset, Manager) else queryset
-    if not isinstance(given, QuerySet):
-        raise TypeError(f"wrap() takes a QuerySet of {meta.label}, not a {type(given).__name__}.")
-    own = getattr(given.model, schema.name, manager)  # The parent of a proxy has none.
-    if not issubclass(given.model, meta.concrete_model) or own._redis_schema is not schema:
-        raise TypeError(
-            f"wrap() takes a QuerySet of {meta.label}, not of {given.model._meta.label}."
-        )
-    if isinstance(given, RedisQuerySet) and given._redis_schema is schema:
-        return keeping_filters(given.all())  # type: ignore[no-any-return]
-    rows, shown = _indexed(given, schema), manager.get_queryset()
-    rows.query.scope = getattr((shown._redis_lazy or shown).query, "scope", None)
-    return _made_lazy(rows)
-
-
-def _indexed(given: Any, schema: Schema) -> RedisQuerySet[Any]:
-    plain: Any = given.to_queryset() if isinstance(given, RedisQuerySet) else given
-    rows = querysets.take_over(plain, _queryset_class(_first_of_its_kind(plain.__class__), schema))
-    query = IndexedQuery.adopt(rows.query, schema)
-    vars(query).pop("sorts_as_indexed", None)
-    if (model := rows.model._meta.concrete_model) in schema.children:
-        lookup = OwnLookup(schema, CHILD_LOOKUP, model._meta.label_lower)
-        query.add_q(marked(lookup, connections[rows.db].vendor))
-    where_tree.mark_chosen(query, False)
-    return rows  # type: ignore[no-any-return]
-
-
-def _made_lazy(rows: RedisQuerySet[M]) -> RedisQuerySet[M]:
-    """From here on calls can be put off, if a sample can say what later ones would yield."""
-    schema, query = rows._redis_schema, rows.query
-    if rows._redis_only_adds and projections.yields_whole_instances(rows):
-        with suppress(OnlySQL, NotIndexed):
-            spec = translate(schema, query, rows.db, ordered=True)
-            projection = _every_row(QuerySet, rows.model, schema)._redis_lazy.projection
-            rows._redis_lazy = LazyQuery(spec, projection, query)
-    return rows
-
-
-def keeping_filters(rows: Any) -> Any:
-    """Make the filters so far the manager's, which SQL tests again when it fetches a page."""
-    if (lazy := rows._redis_lazy) and lazy.calls:
-        calls = tuple(
-            (call, args, chooses and call is not _filtered) for call, args, chooses in lazy.calls
-        )
-        rows._redis_lazy = lazy._replace(
-            calls=(*calls, (_as_managers, (), False)), has_every_row=False
-        )
-    return rows if lazy else _as_managers(rows)
-
-
-def _as_managers(rows: Any) -> Any:
-    where_tree.mark_chosen(rows.query, False)
     return rows

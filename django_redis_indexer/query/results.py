@@ -29,6 +29,7 @@ from ..storage.steps import Steps
 from ..sync.handle import IndexHandle, handle_of
 from ..text.collation import ORDERS
 from .behind import MAX_CHECKED, still_matching
+from .clauses import needs_key_list
 from .evaluation import Evaluation, T
 from .fallback import OnlySQL, writing
 from .marks import Collapsed, Condition
@@ -38,12 +39,12 @@ from .sifting import Sieve, id_of, sift
 from .spec import Spec, group_cell
 from .sql.keysets import PlaceInList, key_in
 from .sql.query import IndexedQuery
-from .translate import indexed_part, lists_keys
+from .translate import indexed_part
 
 Convert = Callable[[Any], Any]
 MAX_PAGE = 300  # The keys of so many rows fit in any database's statement.
-FIRST_GROUPED = 32  # The rows that collapse() looks at first.
-CHECKED_FOR_EACH = 7  # So the first batch mostly fills a page, if a fifth of the rows pass.
+FIRST_COLLAPSE_BATCH = 32  # The rows that collapse() looks at first.
+CANDIDATES_PER_ROW = 7  # So the first batch mostly fills a page, if a fifth of the rows pass.
 MAX_REJECTED = 4000
 _parse = json.JSONDecoder().raw_decode
 _MARKS = re.compile(rf"{MARK}[\d.]+")
@@ -169,7 +170,7 @@ def _sources(
     return _Sources(tuple(places), columns, tuple(slots))
 
 
-def _selects_itself(field: Any) -> bool:
+def _has_custom_select_sql(field: Any) -> bool:
     """Tell whether a field writes its own SQL, which may differ from one request to the next."""
     selected = field.get_col(field.model._meta.db_table).output_field
     return overrides(field, "get_col") or overrides(selected, "get_col", "select_format")
@@ -185,13 +186,13 @@ def _compiled_page(
     """
     schema, alias = handle.schema, handle.alias
     fields = list(map(schema.model._meta.get_field, names))
-    if any(map(_selects_itself, fields)):
+    if any(map(_has_custom_select_sql, fields)):
         return None
     conversions = [(n, each) for n, field in enumerate(fields) for each in _from_db(field, alias)]
     return RowsByKey(schema, names, connections[alias]), conversions
 
 
-def _is_sorted_apart(schema: Schema, key: SortKey, alias: str) -> bool:
+def _needs_full_sort_in_sql(schema: Schema, key: SortKey, alias: str) -> bool:
     """Tell whether SQL would have to sort every match, to have them in the order of an index."""
     if not isinstance(key.by, Cell) or not key.by.in_sql:
         return True
@@ -242,8 +243,10 @@ class Results(Evaluation):
         except FieldError:
             raise OnlySQL from None
         # Without a search, SQL is quicker by itself, unless no index of its own has the order.
-        is_search = order and any(map(lists_keys, where_tree.conjuncts(query)))
-        if not (is_search or (order and _is_sorted_apart(self.schema, order[0], self.alias))):
+        is_search = order and any(map(needs_key_list, where_tree.conjuncts(query)))
+        if not (
+            is_search or (order and _needs_full_sort_in_sql(self.schema, order[0], self.alias))
+        ):
             raise OnlySQL
         spec = indexed_part(self.schema, query, self.alias)
         if has_premises(spec):  # Their rows must pass every filter.
@@ -254,12 +257,14 @@ class Results(Evaluation):
     def _sifted(self, reader: LiveReader, plan: Plan, spec: Spec) -> Steps[list[Hit]]:
         collapse, wanted = spec.collapse, spec.stop
         is_reversed = collapse and collapse.reverse != spec.reverse
-        sieve = Sieve(FIRST_GROUPED, group=collapse and group_cell(self.schema, collapse.name))
+        sieve = Sieve(
+            FIRST_COLLAPSE_BATCH, group=collapse and group_cell(self.schema, collapse.name)
+        )
         if reader.is_behind:
             check = partial(still_matching, handle_of(self.schema, self.alias), reader, plan)
             sieve = Sieve((wanted or 0) + 10, [check], sieve.group, MAX_CHECKED)
         if self.checks_in_sql:
-            first = CHECKED_FOR_EACH * min(wanted or 0, MAX_PAGE) + 10
+            first = CANDIDATES_PER_ROW * min(wanted or 0, MAX_PAGE) + 10
             sieve = Sieve(first, [*sieve.checks, self._passing], sieve.group, self.checks_in_sql)
         hits, is_whole = yield from sift(
             reader, plan, spec.scores, None if is_reversed else wanted, sieve
@@ -285,7 +290,9 @@ class Results(Evaluation):
     def _among(self, built: Any, by_id: dict[str, Hit], hide_scores: bool) -> Any:
         """Return a plain QuerySet of some rows, without the filters that only an index has."""
         rows = querysets.on_database(built._redis_as_own_class(), self.alias)
-        querysets.unchosen(rows, lists_keys, [each.name for each in self.scores if hide_scores])
+        querysets.without_order_and_slice(
+            rows, needs_key_list, [each.name for each in self.scores if hide_scores]
+        )
         rows.query.add_q(key_in(self.schema, list(by_id)))
         rows.query.numbers = {
             score.name: {row_id: score.to_sql(hit[n]) for row_id, hit in by_id.items()}
@@ -366,16 +373,16 @@ class Results(Evaluation):
         fields = (field.name for field in model._meta.concrete_fields)
         return [name for name in fields if canonical_path(model, name) in names]
 
-    def _hides_no_row(self) -> bool:
+    def _needs_no_filter_in_sql(self) -> bool:
         """Tell whether the page's SQL has no filter to test again. The caller's own it need not."""
         rows = self.queryset
         if self.lazy and not self.checks_in_sql:
             return self.lazy.has_every_row
         query = self.lazy.query if self.lazy else rows.query
-        is_usual = rows._redis_only_adds and queries.is_usual(query)
+        is_usual = rows._redis_overrides_nothing and queries.is_plain(query)
         if not is_usual or self.model._meta.concrete_model in self.schema.children:
             return False
-        marks = where_tree.marks_of_unchosen(query)
+        marks = where_tree.marks_of_manager_filters(query)
         return bool(self.checks_in_sql) or all(
             isinstance(m, Score | Condition | Collapsed) for m in marks
         )
@@ -386,7 +393,7 @@ class Results(Evaluation):
         by_id = {id_of(hit): hit for hit in hits}
         kind, names, computed = self.projection
         plain, ready = kind is projections.INSTANCES and names and not (computed or deferred), None
-        if plain and len(hits) <= MAX_PAGE and self._hides_no_row():
+        if plain and len(hits) <= MAX_PAGE and self._needs_no_filter_in_sql():
             ready = _compiled_page(handle_of(schema, self.alias), names, content_types(schema))
         if names and ready:
             select, conversions = ready

@@ -6,7 +6,7 @@ from typing import Any
 from ..engine.filters import Filter
 from ..schema.binding import Schema
 from ..storage.steps import Steps
-from .translate import context_of
+from .translate import indexed_filters
 
 
 class ManagerScope:
@@ -21,6 +21,6 @@ class ManagerScope:
         return self
 
     def filters(self) -> Steps[Sequence[Filter] | None]:
-        known = self.known or (yield lambda: context_of(self.schema, self.query, self.alias))
+        known = self.known or (yield lambda: indexed_filters(self.schema, self.query, self.alias))
         self.known = known
         return known[0] if known[1] else None

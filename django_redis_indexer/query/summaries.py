@@ -9,7 +9,7 @@ from typing import Any
 from django.db.models import Avg, Count, DecimalField, F, Max, Min, Sum
 from django.db.models.expressions import Star
 
-from ..compat.querysets import has_own_type
+from ..compat.querysets import has_explicit_output_field
 from ..engine.counting import PartialSums, Wanted, count, count_values, float_sum
 from ..engine.filters import Between
 from ..engine.matching import collect
@@ -117,7 +117,7 @@ def aggregated_cell(schema: Schema, aggregate: Any) -> Cell | None:
     if type(aggregate) not in _SIMPLE:
         return None
     source, *more = aggregate.get_source_expressions()
-    typed = has_own_type(aggregate)
+    typed = has_explicit_output_field(aggregate)
     if any(more) or typed or hasattr(aggregate.default, "resolve_expression"):
         return None
     if isinstance(source, Star):

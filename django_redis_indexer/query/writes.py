@@ -7,8 +7,8 @@ from typing import Any
 from django.db import transaction
 
 from ..compat import where_tree
+from .clauses import needs_key_list
 from .sql.in_python import LookupRules
-from .translate import lists_keys
 
 
 @contextmanager
@@ -18,7 +18,11 @@ def locked_for_writing(rows: Any) -> Iterator[Any]:
     Django may first select the rows, for a cascade or a parent's table. That too then locks them.
     """
     query = rows.query
-    if query.is_sliced or query.combinator or not any(map(lists_keys, where_tree.conjuncts(query))):
+    if (
+        query.is_sliced
+        or query.combinator
+        or not any(map(needs_key_list, where_tree.conjuncts(query)))
+    ):
         yield rows
         return
     locking = rows._redis_built()

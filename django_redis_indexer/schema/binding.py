@@ -95,7 +95,9 @@ _dumps = json.JSONEncoder(ensure_ascii=False, separators=(END, ":")).encode
 
 
 NOT_STORED = "{}"  # The slot of a value that a page must read from the database.
-MAX_UNASKED = 16_000  # Characters of an indexed value. Redis holds a longer one only for ``store``.
+MAX_IMPLICITLY_STORED = (
+    16_000  # Characters of an indexed value. Redis holds a longer one only for ``store``.
+)
 
 
 class Answer(NamedTuple):
@@ -117,9 +119,9 @@ class Stored(NamedTuple):
             slots = [_dumps(each).replace(END, ",") for each in values]
         else:  # Starting the encoder takes longer than a value does. It escapes END in strings.
             slots = _dumps(values)[1:-1].split(END)
-        if self.is_asked_for or max(map(len, slots)) <= MAX_UNASKED:
+        if self.is_asked_for or max(map(len, slots)) <= MAX_IMPLICITLY_STORED:
             return slots
-        return [slot if len(slot) <= MAX_UNASKED else NOT_STORED for slot in slots]
+        return [slot if len(slot) <= MAX_IMPLICITLY_STORED else NOT_STORED for slot in slots]
 
 
 class Schema(Layout):
@@ -154,7 +156,7 @@ class Schema(Layout):
         self.children: dict[type[Model], str] = {}  # Those that share the index, and their paths.
         problems: list[InvalidDeclaration] = []
         for index in () if computed else indexes:
-            with _noting(problems):
+            with _collecting(problems):
                 self._compute(index)
         self.key = self._primary_key()
         self.id_cell, self.ids = self.key.cell, self.sorted_by(self.key.cell)
@@ -168,14 +170,14 @@ class Schema(Layout):
         ]
         self.owners: dict[str, Index] = {}
         for index in () if problems else self.indexes:
-            with _noting(problems):
+            with _collecting(problems):
                 index.bind(self)
             names = {structure.name for structure in self.structures} - built_in
             self.owners |= dict.fromkeys(names - self.owners.keys(), index)
         for column in self.columns.values():
             if column.path in self.cells or column.path not in self.unfiltered:
                 self._answer_equality(column)
-        with _noting(problems):
+        with _collecting(problems):
             self.stored = self._stored(store)
         # Those in use, which during a deploy may not be all that it knows.
         self.functions = [
@@ -185,7 +187,7 @@ class Schema(Layout):
         ]
         self.function_cells: dict[str, list[Cell]] = {}  # Those that are made from each's value.
         for function in () if problems else self.functions:
-            with _noting(problems):
+            with _collecting(problems):
                 self._bind_function(function)
         if problems:
             problems[0].others = problems[1:]
@@ -434,7 +436,7 @@ class Schema(Layout):
 
 
 @contextmanager
-def _noting(problems: list[InvalidDeclaration]) -> Iterator[None]:
+def _collecting(problems: list[InvalidDeclaration]) -> Iterator[None]:
     """Go on after a wrong index, so that one run of the checks reports them all."""
     try:
         yield

@@ -32,14 +32,14 @@ _untriggered: dict[Any, list[tuple[Schema, Source]]] = {}
 _pointed_at: dict[Any, list[tuple[Schema, Source, Any]]] = {}
 
 
-def _details(instance: Any, given: dict[str, Any]) -> tuple[str, Any]:
+def _using_and_update_fields(instance: Any, given: dict[str, Any]) -> tuple[str, Any]:
     """Packages such as django-oscar send model signals themselves, with less in them."""
     using = given.get("using") or router.db_for_write(type(instance), instance=instance)
     return using, given.get("update_fields")
 
 
 def _after_save(sender: Any, instance: Any, **kwargs: Any) -> None:
-    using, update_fields = _details(instance, kwargs)
+    using, update_fields = _using_and_update_fields(instance, kwargs)
     if _connected is not schemas():  # A model or a manager has been added since the start.
         connect()
     tracker = tracker_of(connections[using])
@@ -48,7 +48,7 @@ def _after_save(sender: Any, instance: Any, **kwargs: Any) -> None:
         change = tracker.change(schema)
         if _is_touched(source, update_fields):
             if _is_own(source):
-                _name(change, schema, source, instance)
+                _add_own_row(change, schema, source, instance)
             elif (schema, source) in before:
                 values, leaving = before[schema, source]
                 which = Q(pk=_key_in(source, instance))
@@ -60,7 +60,7 @@ def _after_save(sender: Any, instance: Any, **kwargs: Any) -> None:
     tracker.schedule()
 
 
-def _name(change: Change, schema: Schema, source: Source, instance: Any) -> None:
+def _add_own_row(change: Change, schema: Schema, source: Source, instance: Any) -> None:
     try:
         change.ids.add(schema.key.id_for(_key_in(source, instance)))
     except (TypeError, ValueError, AttributeError, ValidationError):  # It is an expression.
@@ -84,7 +84,7 @@ def _is_touched(source: Source, update_fields: Any) -> bool:
 
 def _before_save(sender: Any, instance: Any, **kwargs: Any) -> None:
     """Note what a related row holds, and the rows that it may leave."""
-    using, update_fields = _details(instance, kwargs)
+    using, update_fields = _using_and_update_fields(instance, kwargs)
     instance._state.redis_indexer_before = before = {}
     for schema, source in _untriggered.get(sender, ()):
         if not _is_own(source) and _is_touched(source, update_fields):
@@ -103,19 +103,19 @@ def _values(source: Source, which: Q, using: str) -> str:
 
 def _before_delete(sender: Any, instance: Any, **kwargs: Any) -> None:
     """A delete() is atomic, and its statement arranges for the sync."""
-    using, _ = _details(instance, kwargs)
+    using, _ = _using_and_update_fields(instance, kwargs)
     for schema, source in _untriggered.get(sender, ()):
         if _is_own(source):
-            _name(tracker_of(connections[using]).change(schema), schema, source, instance)
+            _add_own_row(tracker_of(connections[using]).change(schema), schema, source, instance)
         else:
-            _note(schema, source, Q(pk=_key_in(source, instance)), using)
+            _add_affected_rows(schema, source, Q(pk=_key_in(source, instance)), using)
 
 
-def _before_target_goes(sender: Any, instance: Any, **kwargs: Any) -> None:
+def _before_target_delete(sender: Any, instance: Any, **kwargs: Any) -> None:
     """Rows that point to this one are cleared, and its links removed, with no signal."""
-    using, _ = _details(instance, kwargs)
+    using, _ = _using_and_update_fields(instance, kwargs)
     for schema, source, field in _pointed_at.get(sender, ()):
-        _note(schema, source, Q((field.name, instance)), using)
+        _add_affected_rows(schema, source, Q((field.name, instance)), using)
 
 
 def _links_changed(sender: Any, instance: Any, action: str, using: str, **kwargs: Any) -> None:
@@ -125,7 +125,7 @@ def _links_changed(sender: Any, instance: Any, action: str, using: str, **kwargs
         tracker = tracker_of(connections[using])
         for schema, source in _untriggered.get(sender, ()):
             generic = [(source.fields[0].name, instance.pk)] if source.typed_as else []
-            _note(schema, source, Q(*(own or generic), _connector=Q.OR), using)
+            _add_affected_rows(schema, source, Q(*(own or generic), _connector=Q.OR), using)
             if action == "post_add" and len(own) > 1:  # Links the other way are yet to be added.
                 keys = [(key,) for key in kwargs["pk_set"]]
                 tracker.change(schema).ids.update(_ids_for(schema, source, keys, using))
@@ -155,7 +155,7 @@ def _ids_for(schema: Schema, source: Source, keys: list[Any], using: str) -> lis
     return [row_id for batch in batches(keys, BATCH) for row_id in find(connection, source, batch)]
 
 
-def _note(schema: Schema, source: Source, which: Q, using: str) -> None:
+def _add_affected_rows(schema: Schema, source: Source, which: Q, using: str) -> None:
     ids = _affected(schema, source, which, using)
     tracker_of(connections[using]).change(schema).ids.update(ids)
 
@@ -166,7 +166,7 @@ _WITHOUT_TRIGGERS: dict[Any, Any] = {
     signals.pre_delete: _before_delete,
     signals.m2m_changed: _links_changed,
 }
-_GOING: dict[Any, Any] = {signals.pre_delete: _before_target_goes}
+_FOR_TARGETS: dict[Any, Any] = {signals.pre_delete: _before_target_delete}
 
 
 def mark_saves() -> None:
@@ -178,13 +178,13 @@ def mark_saves() -> None:
     set_during_saves(saving)
 
 
-def _writers(table: Any) -> list[Any]:
+def _models_writing_to(table: Any) -> list[Any]:
     """Return each model that writes to a model's table: proxies and children too."""
     every = apps.get_models(include_auto_created=True)
     return [model for model in every if issubclass(model, table._meta.concrete_model)]
 
 
-def _silent_keys(schema: Schema, source: Source) -> Iterator[Any]:
+def _keys_without_signal(schema: Schema, source: Source) -> Iterator[Any]:
     """Yield the foreign keys through which a delete may change the index with no signal."""
     read = {field for path in paths_of(schema) for field in split_path(schema.model, path)[0]}
     for field in source.model._meta.local_concrete_fields:
@@ -196,7 +196,7 @@ def _silent_keys(schema: Schema, source: Source) -> Iterator[Any]:
 
 
 def _register(registry: dict[Any, Any], table: Any, about: Any) -> None:
-    for model in _writers(table):
+    for model in _models_writing_to(table):
         registry.setdefault(model, []).append(about)
 
 
@@ -215,12 +215,12 @@ def connect() -> None:
                 _register(watched, source.model, (schema, source))
                 if not (usual if schema.triggers is None else schema.triggers):
                     _register(untriggered, source.model, (schema, source))
-                    for field in _silent_keys(schema, source):
+                    for field in _keys_without_signal(schema, source):
                         _register(pointed_at, field.related_model, (schema, source, field))
         models_with_save_handler.intersection_update(watched)
         _replace(_watched, watched, _ALWAYS)
         _replace(_untriggered, untriggered, _WITHOUT_TRIGGERS)
-        _replace(_pointed_at, pointed_at, _GOING)
+        _replace(_pointed_at, pointed_at, _FOR_TARGETS)
         models_with_save_handler.update(model for model in watched if not model._meta.auto_created)
         _connected = known
 

@@ -11,7 +11,7 @@ from django.test.utils import CaptureQueriesContext
 
 from django_redis_indexer import Facet, RedisManager, ScoreIndex, WordIndex
 from django_redis_indexer.db import clock
-from django_redis_indexer.query import results, translate
+from django_redis_indexer.query import results, translator
 from django_redis_indexer.query.sql import in_python
 from tests.support.fixtures import no_sql_on
 from tests.support.help_centre import pks, site  # noqa: F401
@@ -126,7 +126,7 @@ def test_a_filter_on_the_rank(site, serve):
 def test_sql_checks_only_the_best_candidates(posts, monkeypatch):
     ours, plain = posts
     every = list(ours.search("copy"))
-    monkeypatch.setattr(translate, "MAX_SUBQUERY", 5)
+    monkeypatch.setattr(translator, "MAX_SUBQUERY", 5)
     monkeypatch.setattr(in_python.KeyList, "__init__", None)  # That would list every match.
     for test, passes in [
         (Q(secret__lt=10), lambda row: row.secret < 10),

@@ -41,7 +41,7 @@ def items(scratch, configure, monkeypatch):
         monkeypatch.setattr(module, "SPARE_ROWS", 100)
     monkeypatch.setattr(behind, "MAX_CHECKED", 200)
     monkeypatch.setattr(in_python, "MAX_EVALUATED", 100)
-    monkeypatch.setattr(in_python, "MAX_OTHERS", 10)
+    monkeypatch.setattr(in_python, "MAX_OTHER_EVENTS", 10)
     with behind_its_back():
         Shop.objects.filter(pk__gt=1).update(name="new castle")
         Item.objects.filter(price__lt=30).update(price=F("price") + 1)
@@ -122,7 +122,7 @@ def test_a_catch_up_in_the_middle_of_a_search_by_a_transaction_that_wrote(items,
 
     collect = in_python.collect
     monkeypatch.setattr(in_python, "collect", collect_after_a_catch_up)
-    monkeypatch.setattr(in_python, "MAX_OTHERS", 2 * ROWS)
+    monkeypatch.setattr(in_python, "MAX_OTHER_EVENTS", 2 * ROWS)
     with behind_its_back():
         items.objects.filter(price__gte=100).delete()
     ours, theirs = both(items)

@@ -20,10 +20,11 @@ from ...indexes.words.ranking import Search
 from ...indexes.words.wording import Options
 from ...manager import BoundManager
 from ...query.advice import advise, advise_own_lookup
+from ...query.creation import adopt
 from ...query.evaluation import Evaluation
 from ...query.fallback import OnlySQL
 from ...query.lookups import MAX_LOOKUPS, resolve
-from ...query.queryset import RedisQuerySet, adopt
+from ...query.queryset import RedisQuerySet
 from ...query.sql.keysets import key_in
 from ...schema.binding import Schema
 from ...schema.paths import canonical_path, split_path

@@ -5,7 +5,7 @@ tests a row again after waiting for its lock, but a list passes whatever the row
 
 So a statement is pinned: it is limited to the rows that pass its filters now, and the lists are
 made again. Those are then newer than any row that it can touch. A write is always pinned, with its
-rows locked. A read is first run as it is, and stands if the lists are the same afterwards.
+rows locked. A read is first run as it is, and is accepted if the lists are the same afterwards.
 """
 
 from collections.abc import Callable
@@ -39,7 +39,7 @@ class Statement:
         self.lists: list[KeyList] = []  # Those that a read rests on.
         self.pinned: dict[Any, list[Any]] = {}  # Primary keys, by concrete model.
 
-    def listing(self, rules: LookupRules, schema: Schema, only_admits: bool) -> LookupRules:
+    def rules_for_list(self, rules: LookupRules, schema: Schema, only_admits: bool) -> LookupRules:
         """Return the rules for a list. An old one that ``only_admits`` rows is a stale read."""
         if self.locks:
             return LookupRules("write", locked=self._pinned_ids(schema))
@@ -68,7 +68,7 @@ class Statement:
         self.guarded, query, runs = True, self.compiler.query, 1
         if in_test_case(self.compiler.connection):
             return result
-        while not self._stands(result):
+        while not self._is_still_valid(result):
             if runs == UNPINNED_READS + PINNED_READS:
                 raise IndexUnavailable(
                     f"The rows of {self.lists[0].schema.label} that match kept changing while "
@@ -79,16 +79,16 @@ class Statement:
             result, runs = self._run_again(), runs + 1
         return result
 
-    def _stands(self, result: Any) -> bool:
+    def _is_still_valid(self, result: Any) -> bool:
         """Once pinned, it sees other tables as any subquery does: as they were when it began."""
-        pinned, stands = self.pinned, False
+        pinned, is_valid = self.pinned, False
         lists = [e for e in self.lists if not pinned or self._pinned_ids(e.schema) is not None]
         try:
-            stands = all(each.is_current(self._pinned_ids(each.schema)) for each in lists)
+            is_valid = all(each.is_current(self._pinned_ids(each.schema)) for each in lists)
         finally:
-            if not stands:
+            if not is_valid:
                 compilers.discard(result)
-        return stands
+        return is_valid
 
     def _run_again(self) -> Any:
         self.lists = []

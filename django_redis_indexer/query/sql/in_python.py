@@ -50,7 +50,7 @@ MAX_EVALUATED = 10_000
 # waiting for this one's locks, or for its place in a pool. So Python then tests a larger table too.
 WAIT_SECONDS, MAX_EVALUATED_AFTER_WAITING = 1, 1_000_000
 MAX_LOADED = 10_000  # Rows in memory at once, of those that Python tests.
-MAX_OTHERS = 10_000  # Journal events that are judged beside Redis, beyond the caller's own.
+MAX_OTHER_EVENTS = 10_000  # Journal events that are judged beside Redis, beyond the caller's own.
 
 
 class LookupRules(NamedTuple):
@@ -106,7 +106,7 @@ def collected(schema: Schema, rows: QuerySet[Any], collector: Collector[Any, T])
     return run(collector.merge(segment_results))
 
 
-def statistics_beside_sql(score: Score, matches: QuerySet[Any]) -> Sequence[int]:
+def statistics_for_sql_query(score: Score, matches: QuerySet[Any]) -> Sequence[int]:
     """Return the statistics that a score would have, if SQL ran a query of its matches."""
     schema, rules = score.schema, getattr(matches.query, "lookup_rules", LookupRules())
     spec, every = Spec(schema, (score.filter,), scores=(score,)), partial(indexed_rows, schema)
@@ -259,14 +259,14 @@ class KeyList:
                 except IndexUnavailable as failure:
                     if not (isinstance(failure, Unapplied) or refuses_writes(failure)):
                         raise
-            return self._beside_journal(may_lag=not (own or strict))
+            return self._from_redis_and_journal(may_lag=not (own or strict))
         except IndexUnavailable as failure:
             self.failure, self.reader = failure, None
             if not own:
                 allow_fallback(self.schema, self.handle.alias, failure)
             return None
 
-    def _beside_journal(self, may_lag: bool) -> Found | None:
+    def _from_redis_and_journal(self, may_lag: bool) -> Found | None:
         """Take Redis's word for every row but those in the journal past its position.
 
         Redis need not be fresh for this, and the caller's own events are among those.
@@ -321,7 +321,7 @@ class KeyList:
                 return None
             if probe.unfinished:
                 finish(partition)
-        limit, events = MAX_OTHERS + 2 * own.unnamed, own.unlogged(self.handle)
+        limit, events = MAX_OTHER_EVENTS + 2 * own.unnamed, own.unlogged(self.handle)
         for position, catalog in {(probe.position or "", probe.catalog) for probe in probes}:
             page = journal.read(self.connection, generation.state, position, limit + len(own.ids))
             if page.more or not page.known or generation.catalog.differs_from(catalog):
@@ -339,7 +339,7 @@ class KeyList:
         may_lag = self._is_plain_read and not isinstance(self.ids.by, Cell)
         may_lag = may_lag and not has_own_writes(self.schema, self.handle.alias)
         current = self._load(changed, may_lag)
-        if changed and (score := self._counting_score()):
+        if changed and (score := self._score_with_statistics()):
             held = [
                 each for ids in batches(changed, BATCH) for each in generation.records(ids).values()
             ]
@@ -386,7 +386,7 @@ class KeyList:
         self.spec = spec
         return spec._replace(filters=tuple(usable))
 
-    def _counting_score(self) -> Score | None:
+    def _score_with_statistics(self) -> Score | None:
         """Return the score, if it depends on every row of the index."""
         return next((score for score in self.ids.scores if score.has_statistics), None)
 
@@ -395,7 +395,7 @@ class KeyList:
 
     def _keys(self, limit: int | None) -> Keys | None:
         """Return the query for the rows that Python would test, unless they are too many."""
-        rows = indexed_rows(self.schema) if self._counting_score() else self.narrowed()
+        rows = indexed_rows(self.schema) if self._score_with_statistics() else self.narrowed()
         paths = self.handle.loader(self.connection).key_paths
         select = Select(rows, paths, self.connection, limit and limit + 1)
         if limit and select.count(self.connection) > limit:
@@ -408,7 +408,7 @@ class KeyList:
                 f"{self.failure or f'Redis cannot answer for {self.schema.label} now.'} SQL does "
                 f"not have this lookup, and Python would have to test more than {limit:,} rows."
             )
-        matching, score = list[Cells](), self._counting_score()
+        matching, score = list[Cells](), self._score_with_statistics()
         statistics = [self._statistics(score, [])] if score else [[]]
         for ids in batches(select.ids(self.connection), MAX_LOADED):
             current = self._load(ids)

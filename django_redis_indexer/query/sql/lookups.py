@@ -22,7 +22,7 @@ from ...compat.where_tree import (
     lookups_in,
     mark_chosen,
     parts_of,
-    replace_admitting,
+    replace_unnegated,
 )
 from ...db.column_types import is_retyped
 from ...exceptions import NotIndexed, QueryTooLarge
@@ -64,7 +64,7 @@ def add_filter(schema: Schema, query: Any, wanted: Q, alias: str, for_write: boo
     query.awaits_relation = False
 
 
-def mind_case(schema: Schema, query: Any) -> None:
+def make_case_sensitive(schema: Schema, query: Any) -> None:
     """Have SQL mind case in those of a manager's filters that Redis answers, as Redis does."""
 
     def change(lookup: Any) -> Any:
@@ -77,11 +77,11 @@ def mind_case(schema: Schema, query: Any) -> None:
             return lookup
         return refined(lookup.copy(), "text")
 
-    query.minds_case = True
+    query.is_case_sensitive = True
     if any(each.vendor == "mysql" for each in connections.all()):  # using() may yet choose any.
         parts = (p for p in parts_of(query.where) if is_guaranteed(schema, clause_of(query, p)))
         guaranteed = {id(lookup) for part in parts for lookup in lookups_in(part)}
-        replace_admitting(query.where, change)
+        replace_unnegated(query.where, change)
 
 
 class _Rewriter:

@@ -27,9 +27,10 @@ from ...schema.as_indexed import SQL
 from ...schema.binding import Schema
 from ...storage.encoding import NULL
 from ...sync.replicas import primary_of
+from ..clauses import needs_key_list
 from ..marks import needs_keys
 from ..spec import Spec
-from ..translate import context_of, lists_keys
+from ..translate import indexed_filters
 from .guard import running
 from .in_python import KeyList, LookupRules
 from .keysets import Keyed, has_key
@@ -37,7 +38,7 @@ from .keysets import Keyed, has_key
 
 class _FromIndex(Keyed):
     def listed(self, compiler: Any, test: Filter | None, by: Score | Cell | None = None) -> KeyList:
-        own = queries.is_about(compiler.query, self.get_source_expressions()[0])
+        own = queries.is_own_column(compiler.query, self.get_source_expressions()[0])
         return _listed(self.schema, compiler, own, test, by)
 
 
@@ -49,12 +50,12 @@ def _listed(
     rules: LookupRules = getattr(query, "lookup_rules", None) or LookupRules()
     clauses = where_tree.conjuncts(query)
     if statement := running.get():
-        rules = statement.listing(rules, schema, own and all(map(_only_admits, clauses)))
+        rules = statement.rules_for_list(rules, schema, own and all(map(_only_admits, clauses)))
     # using(), or an outer query, may have taken the SQL to another database.
     alias = primary_of(schema, compiler.connection.alias)
     known = vars(compiler).setdefault("redis_key_lists", {})
     if own and schema not in known:
-        known[schema] = context_of(schema, query, alias)
+        known[schema] = indexed_filters(schema, query, alias)
     filters, whole = known[schema] if own else ([], False)
     extra = () if test is None or test in filters else (test,)
     lists: dict[object, KeyList] = known.setdefault((schema, own, extra, rules.checked), {})
@@ -83,7 +84,7 @@ def _listed(
 
 def _only_admits(clause: Clause) -> bool:
     """Tell whether a row that is missing from the clause's lists cannot pass for that reason."""
-    if type(clause) is not Junction or not lists_keys(clause):
+    if type(clause) is not Junction or not needs_key_list(clause):
         return True
     turns = clause.negated or clause.connector == Q.XOR
     return not turns and all(map(_only_admits, clause.children))
@@ -91,7 +92,7 @@ def _only_admits(clause: Clause) -> bool:
 
 def _narrows(clause: Clause) -> bool:
     """Tell whether SQL can test the clause with no help from an index or an outer query."""
-    return not lists_keys(clause) and all(
+    return not needs_key_list(clause) and all(
         type(leaf) is Note and not isinstance(leaf.mark, where_tree.Excluded)
         if type(leaf) is not Comparison
         else not isinstance(leaf.value, Unreadable)
@@ -108,7 +109,7 @@ def _passing(query: Any) -> QuerySet[Any]:
         clause = where_tree.clause_of(query, part)
         values = (getattr(leaf, "value", leaf) for leaf in leaves(clause))
         return not (
-            lists_keys(clause)
+            needs_key_list(clause)
             or part.contains_aggregate
             or part.contains_over_clause
             or any(type(value) is Unreadable and value.outer for value in values)

@@ -17,10 +17,11 @@ from ...schema.binding import Schema
 from ...schema.column_types import fields_behind
 from ...schema.paths import can_be_null
 from ...text.collation import ORDERS
+from ..clauses import is_indexed, mark_of
 from ..lookups import answer_for
 from ..marks import Collapsed, OwnLookup
 from ..spec import Collapse, Spec, asked_order, parse_ordering
-from ..translate import annotations_of, is_indexed, mark_of
+from ..translate import annotations_of
 from .collapse import NotApplied, first_of_each
 from .in_python import LookupRules
 from .lookups import refined

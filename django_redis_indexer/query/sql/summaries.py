@@ -42,7 +42,9 @@ def facet(
         column = (
             None if is_overridden(rows.query.annotations, name) else resolve_column(schema, name)
         )
-    if column and _has_own_rules(column, rows.db):  # Only the database knows which are equal.
+    if column and _has_database_equality(
+        column, rows.db
+    ):  # Only the database knows which are equal.
         if column.is_array:
             return _element_counts(rows, schema, column, limit)
     elif column and column.kind != "point":
@@ -69,7 +71,7 @@ def _element_counts(
     return dict(sorted(groups, key=lambda group: -group[-1])[:limit])
 
 
-def _has_own_rules(column: Column, alias: str) -> bool:
+def _has_database_equality(column: Column, alias: str) -> bool:
     return column.has_loose_equality or is_retyped(connections[alias], column.behind)
 
 
@@ -84,11 +86,11 @@ def ranges(
         # Django drops a bound that is past the column's range, and would so count NULL.
         tests.append((f"{path}__isnull", False))
         counts[f"range_{number}"] = Count(key, filter=Q(*tests), distinct=many)
-    rows = rows if is_overridden(rows.query.annotations, path) else _afresh(rows, schema)
+    rows = rows if is_overridden(rows.query.annotations, path) else _with_fresh_joins(rows, schema)
     return dict(zip(lookups, rows.aggregate(**counts).values(), strict=True))
 
 
-def _afresh(rows: QuerySet[Any], schema: Schema) -> QuerySet[Any]:
+def _with_fresh_joins(rows: QuerySet[Any], schema: Schema) -> QuerySet[Any]:
     """Return the same rows, with joins of their own whatever else is joined."""
     fresh = QuerySet[Any](rows.model, using=rows.db).filter(pk__in=rows.values("pk"))
     IndexedQuery.adopt(fresh.query, schema).sorts_as_indexed = False
@@ -96,9 +98,9 @@ def _afresh(rows: QuerySet[Any], schema: Schema) -> QuerySet[Any]:
 
 
 def _groups(rows: QuerySet[Any], schema: Schema, path: str, joins: bool, **more: Any) -> list[Any]:
-    may_repeat = joins or rows.query.distinct or not queries.aggregates_rows(rows.query)
+    may_repeat = joins or rows.query.distinct or not queries.aggregates_all_matches(rows.query)
     if may_repeat and path not in rows.query.annotations:
-        rows = _afresh(rows, schema)
+        rows = _with_fresh_joins(rows, schema)
     groups = rows.annotate(**more).order_by().values_list(*dict.fromkeys([path, *more]))
     return list(groups.annotate(facet_rows=Count("pk", distinct=True) if joins else Count("*")))
 
@@ -129,10 +131,10 @@ def aggregate(rows: QuerySet[Any], schema: Schema, aggregates: Mapping[str, Any]
         cell: Any = aggregated_cell(schema, function)
         kind = cell.column and cell.column.codec.kind
         compares = type(function) in (Min, Max) or function.distinct
-        compares = compares and not (cell.column and _has_own_rules(cell.column, rows.db))
+        compares = compares and not (cell.column and _has_database_equality(cell.column, rows.db))
         if compares and kind in ("text", "ip", "uuid", "boolean", "binary"):
             column = schema.columns_of(sort_cell(schema, cell))[0]
-            found[name] = _compared(rows, column, function)
+            found[name] = _by_index_order(rows, column, function)
         elif type(function) is Avg and kind != "float" and connections[rows.db].vendor == "mysql":
             found[name] = _exact_average(rows, cell.column.path, function)
     found |= rows.aggregate(**{k: v for k, v in aggregates.items() if k not in found})
@@ -154,7 +156,7 @@ def _exact_average(rows: QuerySet[Any], path: str, function: Any) -> Any:
     return total / count if count else rows.aggregate(default=function)["default"]
 
 
-def _compared(rows: QuerySet[Any], column: Column, function: Any) -> Any:
+def _by_index_order(rows: QuerySet[Any], column: Column, function: Any) -> Any:
     path = column.path
     if type(function) is Count:
         values = Sortable(F(path), column.codec.kind)
