@@ -55,7 +55,7 @@ def _install_tracker(connection: Any, **kwargs: Any) -> None:
         capture.tracker_of(connection)
         cursors.track_copy(connection)
         connection.redis_indexer_began = False
-        sessions.stateful.discard(connection)
+        sessions.with_session_state.discard(connection)
 
 
 def _follow_setting(setting: str, **kwargs: Any) -> None:

@@ -20,7 +20,7 @@ from .schema.sorted import SortedIndex
 from .storage.topology import Cluster, topology
 
 Message = checks.CheckMessage
-_BY_SQL = (
+_SQL_ANSWERS_HINT = (
     "SQL answers every query that filters, sorts, counts or aggregates by it. Remove its index, "
     "or give the column the type and the collation of one of Django's own fields."
 )
@@ -69,7 +69,7 @@ def _check_queries(manager: Any, model: Any) -> Iterator[Message]:
     try:
         with ExitStack() as stack:
             for connection in connections.all():
-                stack.enter_context(connection.execute_wrapper(_refuse))
+                stack.enter_context(connection.execute_wrapper(_refuse_sql))
             rows = manager.get_queryset()
             translate(manager._redis_schema, rows.query, rows.db, ordered=bool(rows.query.order_by))
     except NotIndexed as error:
@@ -81,7 +81,7 @@ def _check_queries(manager: Any, model: Any) -> Iterator[Message]:
         return
 
 
-def _refuse(*args: Any) -> None:
+def _refuse_sql(*args: Any) -> None:
     raise DatabaseError("System checks do not use the database.")
 
 
@@ -100,7 +100,7 @@ def _check_declared_types(
     for column in _compared_columns(schema, indexes):
         if column.has_loose_equality:
             text = f"The database compares {column.path!r} by {column.ordered_by}, unlike an index."
-            yield _message("W004", text, _BY_SQL, model)
+            yield _message("W004", text, _SQL_ANSWERS_HINT, model)
 
 
 @checks.register(checks.Tags.database)
@@ -125,7 +125,7 @@ def _check_catalog(columns: Sequence[Column], alias: str, model: Any) -> Iterato
             f"The column of {field} has {difference.cause}, which the field does not declare, "
             "and which compares unlike an index."
         )
-        yield _message("W005", text, _BY_SQL, model)
+        yield _message("W005", text, _SQL_ANSWERS_HINT, model)
 
 
 def _check_placement(schema: Schema, model: Any) -> Iterator[Message]:

@@ -47,7 +47,9 @@ def search_across(
     parts = []
     for rows, own_fields in zip(given, _fields_of_each(schemas, fields), strict=True):
         # A name that no model has is left in, for search() to refuse.
-        has_boost = _has(rows._redis_schema, boost) or not any(_has(s, boost) for s in schemas)
+        has_boost = _has_field(rows._redis_schema, boost) or not any(
+            _has_field(s, boost) for s in schemas
+        )
         options = {"fuzzy": fuzzy, "prefix": prefix, "match": match, "fields": own_fields}
         options["boost"] = boost if has_boost else None
         options["near"] = _near_of(rows._redis_schema, schemas, near)
@@ -70,7 +72,7 @@ def _checked(given: object) -> RedisQuerySet[Model]:
     return rows
 
 
-def _has(schema: Schema, name: object) -> bool:
+def _has_field(schema: Schema, name: object) -> bool:
     return isinstance(name, str) and bool(
         name in schema.computed or split_path(schema.model, name)[0]
     )
@@ -220,7 +222,7 @@ class Hits:
         scores: list[Any] = [rows._redis_score(Search.name) for rows in matches]
         unsearched = [part.rows for part in self._parts]
         yield from share_scale(unsearched, scores, [part.weight for part in self._parts])
-        best = [_Best(rows[: self._stop]) for rows in matches]
+        best = [_TopHits(rows[: self._stop]) for rows in matches]
         ranks = yield from gather([each.ranks() for each in best])
         # Stable, so ties go by the order of the models, and then by each model's own.
         merged = sorted(
@@ -233,7 +235,7 @@ class Hits:
         return sorted(chain(*found), key=lambda instance: -getattr(instance, Search.name))
 
 
-class _Best:
+class _TopHits:
     """One model's first hits. If SQL has answered, they are instances already."""
 
     def __init__(self, rows: RedisQuerySet[Model]) -> None:

@@ -15,7 +15,7 @@ from ..query.clauses import is_own_filter
 
 
 @lru_cache(maxsize=256)
-def noting_choices(backend: Any) -> Any:
+def with_choice_tracking(backend: Any) -> Any:
     """Return a subclass of a filter backend that notes choices, or else the backend itself."""
     if hasattr(backend, "get_filterset"):
         return type(backend.__name__, (_FilterSetChoices, backend), {})

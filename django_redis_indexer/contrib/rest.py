@@ -22,7 +22,7 @@ from ..query.creation import adopt
 from ..query.facets import Facet
 from ..query.queryset import RedisQuerySet
 from ..text.analysis import MAX_QUERY_LENGTH
-from .filter_choices import noting_choices
+from .filter_choices import with_choice_tracking
 from .search_fields import within_search_fields, without_chosen_search
 
 __all__ = [
@@ -138,14 +138,16 @@ class _ListedRows:
 
     @property
     def paginator(self) -> Any:
-        return self._watched(super().paginator)  # type: ignore[misc]
+        return self._record_rows_of(super().paginator)  # type: ignore[misc]
 
     def paginate_queryset(self, queryset: Any) -> Any:
         _answer_outages_with_503(self)
-        self._watched(self.paginator)  # The view may have a ``paginator`` property of its own.
+        self._record_rows_of(
+            self.paginator
+        )  # The view may have a ``paginator`` property of its own.
         return super().paginate_queryset(queryset)  # type: ignore[misc]
 
-    def _watched(self, paginator: Any) -> Any:
+    def _record_rows_of(self, paginator: Any) -> Any:
         if paginator is not None and "paginate_queryset" not in vars(paginator):
             paginate = paginator.paginate_queryset
 
@@ -189,7 +191,7 @@ class FacetsMixin(_ListedRows):
 
     def filter_queryset(self: Any, queryset: Any) -> Any:
         backends = self.filter_backends
-        vars(self)["filter_backends"] = list(map(noting_choices, backends))
+        vars(self)["filter_backends"] = list(map(with_choice_tracking, backends))
         try:
             return super().filter_queryset(queryset)  # type: ignore[misc]
         finally:

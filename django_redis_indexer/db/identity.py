@@ -24,7 +24,7 @@ class Identity(NamedTuple):
         """Names one server from its start, or on MySQL for as long as it stays on one host."""
         return str(self.started or digest(self.lineage))
 
-    def may_continue(self, earlier: "Identity") -> bool:
+    def shares_files_with(self, earlier: "Identity") -> bool:
         """Tell whether this has the files of another: it is a restart, a failover or a copy."""
         if self.started:  # A role may be unable to read the system identifier, which comes first.
             short, long = sorted([f"/{self.lineage}", f"/{earlier.lineage}"], key=len)
@@ -79,7 +79,7 @@ def condition(here: Identity) -> str:
     return f" AND {_STARTED} = {here.started:d}" if here.started else ""
 
 
-def has_all_until(connection: Connection, seconds: float) -> bool:
+def restarted_cleanly_within(connection: Connection, seconds: float) -> bool:
     """Tell whether the server has started within so many seconds, and not crashed in that time.
 
     Otherwise it may lack commits that were seen then, by a crash or as a standby that was behind.

@@ -47,30 +47,30 @@ class State:
     building: GenerationInfo | None
     # The JSON object in the column table_ids. It has the "owner", and on PostgreSQL the "schemas"
     # of the tables and how far the journal is "trimmed". A change to it is not counted.
-    notes: str = field(compare=False)
+    metadata_json: str = field(compare=False)
     # These two describe the database in which the row was found.
     here: Identity = field(compare=False)
     same_name: bool = field(compare=False)
     token: str = field(compare=False)  # What token_sql() gave when the row was read.
 
     @property
-    def noted(self) -> dict[str, Any]:
-        return _decoded(self.notes)
+    def metadata(self) -> dict[str, Any]:
+        return _decoded(self.metadata_json)
 
     @property
     def owner(self) -> Identity | None:
         """The server that last took the keys, as far as this database knows."""
-        found = self.noted.get("owner")
+        found = self.metadata.get("owner")
         return Identity(found["lineage"], found["run"]) if found else None
 
     @property
     def is_own(self) -> bool:
         """False for a row that came with a dump or a test clone. See also sync/ownership.py."""
         owner = self.owner
-        return self.same_name and (not owner or self.here.may_continue(owner))
+        return self.same_name and (not owner or self.here.shares_files_with(owner))
 
 
-def owner_note(here: Identity, earlier: dict[str, Any] | None = None) -> dict[str, Any]:
+def owner_metadata(here: Identity, earlier: dict[str, Any] | None = None) -> dict[str, Any]:
     """Layout 2's code reads it during an upgrade, and keeps a list of its own in it."""
     return {
         "owner": {"places": [], **(earlier or {}), "lineage": here.lineage, "run": here.started}
@@ -78,8 +78,8 @@ def owner_note(here: Identity, earlier: dict[str, Any] | None = None) -> dict[st
 
 
 @lru_cache(maxsize=256)
-def _decoded(notes: str) -> dict[str, Any]:
-    return dict(json.loads(notes or "{}"))
+def _decoded(metadata_json: str) -> dict[str, Any]:
+    return dict(json.loads(metadata_json or "{}"))
 
 
 def token_sql(connection: Connection, label: str) -> str:
@@ -88,7 +88,7 @@ def token_sql(connection: Connection, label: str) -> str:
 
 
 def _parse(connection: Connection, row: Any) -> State:
-    label, epoch, database, counter, live, building, notes, name, server, token = row
+    label, epoch, database, counter, live, building, metadata_json, name, server, token = row
     return State(
         label,
         epoch,
@@ -96,7 +96,7 @@ def _parse(connection: Connection, row: Any) -> State:
         counter,
         _generation(live),
         _generation(building),
-        notes or "",
+        metadata_json or "",
         here=identity.identify(connection, server),
         same_name=database == (name or _file_name(connection)),
         token=token,
@@ -163,7 +163,7 @@ def ensure(connection: Connection, label: str) -> State:
                 connection,
                 f"INSERT INTO {STATE} (label, epoch, database_name, counter, table_ids) "
                 "VALUES (%s, %s, %s, 0, %s)",
-                [label, _new_epoch(), database_name(connection), json.dumps(owner_note(here))],
+                [label, _new_epoch(), database_name(connection), json.dumps(owner_metadata(here))],
             )
     return state
 
@@ -174,23 +174,23 @@ def _new_epoch() -> str:
 
 def start_epoch(connection: Connection, old: State) -> bool:
     """Make a copied row this database's own, unless another process has."""
-    notes = json.dumps(old.noted | owner_note(old.here))
+    metadata_json = json.dumps(old.metadata | owner_metadata(old.here))
     return _update(
         connection,
         "epoch = %s, table_ids = %s, building = NULL WHERE label = %s AND epoch = %s",
-        [_new_epoch(), notes, old.label, old.epoch],
+        [_new_epoch(), metadata_json, old.label, old.epoch],
     )
 
 
-def note(connection: Connection, old: State, changes: dict[str, Any]) -> State | None:
+def update_metadata(connection: Connection, old: State, changes: dict[str, Any]) -> State | None:
     """Add to the notes, unless someone is changing them, or has since ``old`` was read."""
-    new, label = replace(old, notes=json.dumps(old.noted | changes)), "%s"
+    new, label = replace(old, metadata_json=json.dumps(old.metadata | changes)), "%s"
     if connection.vendor == "postgresql":  # A reader may hold the row until its transaction ends.
         label = f"(SELECT label FROM {STATE} WHERE label = %s FOR UPDATE SKIP LOCKED)"
     done = _update(
         connection,
         f"table_ids = %s WHERE label = {label} AND epoch = %s AND COALESCE(table_ids, '') = %s",
-        [new.notes, old.label, old.epoch, old.notes],
+        [new.metadata_json, old.label, old.epoch, old.metadata_json],
     )
     return new if done else None
 

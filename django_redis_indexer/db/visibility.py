@@ -27,15 +27,15 @@ class Table(NamedTuple):
     oid: int
     schema: str
     row_security: bool
-    binds: bool  # Whether that applies to this session.
+    row_security_active: bool  # Whether that applies to this session.
     temporary: bool
     readable: bool
     shadowed: bool  # Whether another schema has a table of this name.
     is_view: bool
-    as_logged_in: bool  # Whether the session has the role with which it logged in.
+    has_login_role: bool  # Whether the session has the role with which it logged in.
 
 
-class View(NamedTuple):
+class VisibleTables(NamedTuple):
     """What the names of an index's tables mean to a session. It is empty but on PostgreSQL."""
 
     tables: tuple[Table, ...] = ()
@@ -44,7 +44,9 @@ class View(NamedTuple):
     shadowed: bool = False
     # SQL that is true while a session sees these tables whole, to add to another statement.
     condition: str = ""
-    private_views: tuple[tuple[str, str], ...] = ()  # Each with why its rows depend on the session.
+    session_dependent_views: tuple[
+        tuple[str, str], ...
+    ] = ()  # Each with why its rows depend on the session.
 
     @property
     def has_policies(self) -> bool:
@@ -67,7 +69,7 @@ _RESOLVE = f"""SELECT name, c.oid, c.relnamespace::regnamespace::text, c.relrows
     LATERAL (SELECT * FROM pg_class WHERE oid = to_regclass(name) OFFSET 0) c
 """  # OFFSET 0 keeps the planner to the catalog's indexes, which matters with many schemas.
 # What a view reads, itself or through other views, that may differ from one session to the next.
-_PRIVATE = r"""WITH RECURSIVE used (kind, oid) AS (
+_SESSION_DEPENDENCIES = r"""WITH RECURSIVE used (kind, oid) AS (
         SELECT 'pg_class'::regclass::oid, {:d}::oid UNION SELECT refclassid, refobjid FROM used
         JOIN pg_class c ON c.oid = used.oid AND kind = c.tableoid AND relkind = 'v'
         JOIN pg_rewrite r ON ev_class = c.oid
@@ -96,67 +98,71 @@ _NAMESAKES = f"""SELECT c.relnamespace::regnamespace::text, (
 def tables_in(current: State) -> list[str]:
     """Return the tables of an index that may no longer be declared."""
     sources = current.live.sources if current.live else ()
-    return [*(json.loads(source)[0] for source in sources), *current.noted.get("schemas", ())]
+    return [*(json.loads(source)[0] for source in sources), *current.metadata.get("schemas", ())]
 
 
-def look(connection: Connection, tables: Sequence[str], catalog: Catalog | None = None) -> View:
+def visible_tables(
+    connection: Connection, tables: Sequence[str], catalog: Catalog | None = None
+) -> VisibleTables:
     if connection.vendor == "mysql":
         ((used,),) = execute(connection, "SELECT DATABASE()")
         # Whether names keep their case is up to the server.
         if str(used).lower() != connection.settings_dict["NAME"].lower():
             raise NotVisible(f"This session has switched to the database {used}.")
     if connection.vendor != "postgresql":
-        return View()
+        return VisibleTables()
     run_hooks(connection)
     names = list(dict.fromkeys(map(connection.ops.quote_name, tables)))
     found = {row[0]: Table(*row) for row in (catalog or Catalog(connection, tables)).ask(_RESOLVE)}
     seen = tuple(found[name] for name in names if name in found)
-    views = {table.name: _PRIVATE.format(table.oid) for table in seen if table.is_view}
+    views = {table.name: _SESSION_DEPENDENCIES.format(table.oid) for table in seen if table.is_view}
     tests = [
         f" AND to_regclass({literal(t.name)}) = {t.oid:d} AND NOT row_security_active({t.oid:d})"
         for t in seen
     ] + [f" AND NOT EXISTS ({sql})" for sql in views.values()]
-    return View(
+    return VisibleTables(
         seen,
         missing=tuple(name for name in names if name not in found),
         state_schema=found[STATE].schema if STATE in found else None,
         shadowed=any(table.shadowed for table in seen),
         condition="".join(tests).replace("%", "%%"),
-        private_views=tuple(
+        session_dependent_views=tuple(
             (name, reason) for name, sql in views.items() for (reason,) in execute(connection, sql)
         ),
     )
 
 
-def require_whole(view: View, label: str) -> None:
+def require_all_rows(visible: VisibleTables, label: str) -> None:
     """Raise unless an index could hold what the session sees. It need not be built."""
-    for table in view.tables:
-        if table.binds:
+    for table in visible.tables:
+        if table.row_security_active:
             raise NotVisible(
                 f"The table {table.name} has row-level security that binds this session. Redis "
                 f"cannot enforce that, so the session cannot use the index of {label}."
             )
         if table.temporary:
             raise NotVisible(f"A temporary table hides {table.name}, which {label} reads.")
-    for name, reason in view.private_views:
+    for name, reason in visible.session_dependent_views:
         raise NotVisible(
             f"The view {name} may show each session other rows, since {reason}. "
             f"So {label} cannot use an index."
         )
-    if view.missing:
-        raise NotVisible(f"The table {view.missing[0]}, which {label} reads, is not found.")
+    if visible.missing:
+        raise NotVisible(f"The table {visible.missing[0]}, which {label} reads, is not found.")
 
 
-def require_home(connection: Connection, view: View, current: State, strict: bool = True) -> None:
+def require_indexed_tables(
+    connection: Connection, visible: VisibleTables, current: State, strict: bool = True
+) -> None:
     """Raise unless the session's tables are those that the index belongs to.
 
     Without ``strict``, a table may stand in for one that is gone, as it may for a rebuild.
     """
-    recorded = current.noted.get("schemas", {})
-    for table in view.tables:
+    recorded = current.metadata.get("schemas", {})
+    for table in visible.tables:
         home = recorded.get(table.name)
         if home != table.schema:
-            home = _home(connection, view, current.label, table, home)
+            home = _indexed_schema(connection, visible, current.label, table, home)
         if home is None and strict:
             raise NotVisible(
                 f"{current.label} was built from {recorded[table.name]}.{table.name}, which is "
@@ -170,8 +176,8 @@ def require_home(connection: Connection, view: View, current: State, strict: boo
             )
 
 
-def _home(
-    connection: Connection, view: View, label: str, table: Table, recorded: str | None
+def _indexed_schema(
+    connection: Connection, visible: VisibleTables, label: str, table: Table, recorded: str | None
 ) -> str | None:
     """Return the schema whose table of this name the index belongs to, or None if that is gone."""
     journals = dict(execute(connection, _NAMESAKES, [triggers.prefix(label), table.oid]))
@@ -179,7 +185,7 @@ def _home(
         return recorded
     # The triggers follow a table that is moved, and know where an unrecorded index was built.
     for schema, journal in journals.items():
-        if journal and journal == view.state_schema:
+        if journal and journal == visible.state_schema:
             return str(schema)
     if journals.get(table.schema):
         raise NotVisible(
@@ -188,18 +194,18 @@ def _home(
         )
     if recorded:
         return None
-    return view.state_schema if view.state_schema in journals else table.schema
+    return visible.state_schema if visible.state_schema in journals else table.schema
 
 
-def is_recorded(view: View, current: State) -> bool:
-    recorded = current.noted.get("schemas", {})
-    return all(recorded.get(table.name) == table.schema for table in view.tables)
+def is_recorded(visible: VisibleTables, current: State) -> bool:
+    recorded = current.metadata.get("schemas", {})
+    return all(recorded.get(table.name) == table.schema for table in visible.tables)
 
 
-def note_schemas(connection: Connection, view: View, current: State) -> bool:
+def record_schemas(connection: Connection, visible: VisibleTables, current: State) -> bool:
     """Remember where the tables are. Return False if someone changed the row first."""
-    schemas = current.noted.get("schemas", {}) | {t.name: t.schema for t in view.tables}
-    return state.note(connection, current, {"schemas": schemas}) is not None
+    schemas = current.metadata.get("schemas", {}) | {t.name: t.schema for t in visible.tables}
+    return state.update_metadata(connection, current, {"schemas": schemas}) is not None
 
 
 def require_default_path(alias: str, label: str, tables: Sequence[str]) -> None:
@@ -208,7 +214,7 @@ def require_default_path(alias: str, label: str, tables: Sequence[str]) -> None:
     if shared.vendor != "postgresql":
         return
     with left_as_found(shared), private(alias) as fresh:
-        own, usual = look(shared, tables), look(fresh, tables)
+        own, usual = visible_tables(shared, tables), visible_tables(fresh, tables)
     if own.key != usual.key:
         others = [f"{t.schema}.{t.name}" for t in own.tables if t not in usual.tables]
         raise NotVisible(

@@ -80,7 +80,7 @@ class _Inspection:
     def _debit(self, name: str, number: int, entries: Sequence[bytes]) -> None:
         self.balances[name][min(number, self.size)] -= sum(map(hash, entries)) % MODULUS
 
-    def _at_once(self, *commands: Command) -> list[Any]:
+    def _run_atomically(self, *commands: Command) -> list[Any]:
         """Run commands in one step, while no row is half written. Note the rows that changed."""
         while True:
             state = "HMGET", self.key, "version", "unfinished"
@@ -109,7 +109,9 @@ class _Inspection:
     def _debit_rows(self, first: int) -> list[str]:
         """Return the ids of the rows."""
         numbers, ids = range(first, first + ROWS_PER_CALL), []
-        (records,) = self._at_once(("HMGET", f"{self.key}:rows", *map(number_bytes, numbers)))
+        (records,) = self._run_atomically(
+            ("HMGET", f"{self.key}:rows", *map(number_bytes, numbers))
+        )
         keys = {column: [b""] * ROWS_PER_CALL for column in self.schema.packed.values()}
         try:
             for number, record in zip(numbers, records, strict=True):
@@ -140,7 +142,7 @@ class _Inspection:
         if not (marks := [at for at, slot in enumerate(slots) if slot.startswith(MARK)]):
             return slots
         fields = [large_field(at, number_bytes(number)) for at in marks]
-        (large,) = self._at_once(("HMGET", f"{self.key}:large", *fields))
+        (large,) = self._run_atomically(("HMGET", f"{self.key}:large", *fields))
         for at, slot in zip(marks, large, strict=True):
             slots[at] = (slot or b"").decode()
         if split_large(slots)[0].encode() == record:
@@ -152,22 +154,24 @@ class _Inspection:
     def _check_columns(
         self, first: int, alive: list[bool], keys: dict[PackedColumn, list[bytes]]
     ) -> None:
-        """Writers store only a key's own words, so all others must be zero, as a free row's are."""
-        due: dict[str, Any] = {ALIVE: np.array(alive, "u1")}
+        """Writers store only a key's own limbs, so all others must be zero, as a free row's are."""
+        expected: dict[str, Any] = {ALIVE: np.array(alive, "u1")}
         for column, own in keys.items():
             padded = np.array(own, f"S{8 * column.packing.limbs}")
             limbs = padded.view(">u8").reshape(ROWS_PER_CALL, -1).T.astype("<u8")
-            due.update(zip(column.limbs, limbs, strict=True))
+            expected.update(zip(column.limbs, limbs, strict=True))
         commands = []
-        for limb, words in due.items():
-            start = first * words.itemsize // BLOCK_BYTES
-            fields = (f"{limb}:{start + n}" for n in range(words.itemsize))
+        for limb, values in expected.items():
+            start = first * values.itemsize // BLOCK_BYTES
+            fields = (f"{limb}:{start + n}" for n in range(values.itemsize))
             commands.append(("HMGET", f"{self.key}:columns", *fields))
-        for (limb, words), blocks in zip(due.items(), self._at_once(*commands), strict=True):
+        for (limb, values), blocks in zip(
+            expected.items(), self._run_atomically(*commands), strict=True
+        ):
             if any(block is not None and len(block) != BLOCK_BYTES for block in blocks):
                 raise self._damage("columns", "has a block of the wrong length")
-            held = np.frombuffer(b"".join(b or bytes(BLOCK_BYTES) for b in blocks), words.dtype)
-            if not self.changed[self._places(first + np.flatnonzero(held != words))].all():
+            held = np.frombuffer(b"".join(b or bytes(BLOCK_BYTES) for b in blocks), values.dtype)
+            if not self.changed[self._places(first + np.flatnonzero(held != values))].all():
                 raise self._damage("columns", f"has a wrong value in {limb}")
 
     # What the structures hold.
@@ -175,7 +179,9 @@ class _Inspection:
     def _credit_free_list(self) -> None:
         """Writers use only the end of the list, so the other numbers keep their places."""
         key, start = f"{self.key}:free", 0
-        while numbers := self._at_once(("LRANGE", key, start, start + ENTRIES_PER_CALL - 1))[0]:
+        while numbers := self._run_atomically(("LRANGE", key, start, start + ENTRIES_PER_CALL - 1))[
+            0
+        ]:
             self._credit("free", numbers)
             start += len(numbers)
 
@@ -191,7 +197,7 @@ class _Inspection:
         """Yield each entry once, in order, however writes split and shift the blocks meanwhile."""
         key, last = f"{self.key}:{structure.name}", b""
         while True:
-            before, after, negative, positive = self._at_once(
+            before, after, negative, positive = self._run_atomically(
                 ("ZREVRANGEBYLEX", key, b"[" + last, "-", "LIMIT", 0, 2),
                 ("ZRANGEBYLEX", key, b"(" + last, "+", "LIMIT", 0, ENTRIES_PER_CALL),
                 ("ZRANGEBYSCORE", key, "-inf", "(0", "LIMIT", 0, 1),
@@ -222,16 +228,18 @@ class _Inspection:
         key, held = f"{self.key}:{postings.name}:counts", dict[str, str]()
         for found in scan(self.server, "HSCAN", key, batch=ENTRIES_PER_CALL):
             held.update(zip(found[::2], found[1::2], strict=True))
-        due = postings.counts(sizes.items())
-        due |= {t: n for t, n in sizes.items() if t in held or n * postings.width > POSTINGS_BYTES}
-        for field in held.keys() | due.keys():
-            if held.get(field) != str(due.get(field)):
+        expected = postings.counts(sizes.items())
+        expected |= {
+            t: n for t, n in sizes.items() if t in held or n * postings.width > POSTINGS_BYTES
+        }
+        for field in held.keys() | expected.keys():
+            if held.get(field) != str(expected.get(field)):
                 self._check_count(postings, field)
 
     def _check_count(self, postings: Postings, field: str) -> None:
         key, is_prefix = f"{self.key}:{postings.name}", field.endswith(SEP)
         span = starting_with(field[:-1]) if is_prefix else equal_to(field)
-        held, blocks = self._at_once(
+        held, blocks = self._run_atomically(
             ("HGET", f"{key}:counts", field), ("ZRANGEBYLEX", key, *edges_of([span]))
         )
         count = sum(len(block.partition(b"\1")[2]) for block in blocks) // postings.width
@@ -244,7 +252,7 @@ class _Inspection:
     def _check_totals(self) -> None:
         """These prove nothing if a write came during the count."""
         names = [*self.schema.totals, *(f"postings:{name}" for name in self.schema.postings)]
-        totals = self._at_once(*(("HGET", self.key, name) for name in names))
+        totals = self._run_atomically(*(("HGET", self.key, name) for name in names))
         for name, total in zip(names, totals, strict=True):
             if not self.changed.any() and int(total or 0) != self.totals[name]:
                 raise Lost(f"The key {self.key} has a wrong total in {name}.")

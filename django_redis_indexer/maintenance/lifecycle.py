@@ -81,7 +81,9 @@ def _own_state(alias: str, label: str) -> State | None:
     names = visibility.tables_in(current) if current else []
     visibility.require_default_path(alias, label, names)
     if current:
-        visibility.require_home(connection, visibility.look(connection, names), current, False)
+        visibility.require_indexed_tables(
+            connection, visibility.visible_tables(connection, names), current, False
+        )
     return current
 
 

@@ -23,20 +23,20 @@ SAMPLES = 500  # Of each key's members, for MEMORY USAGE.
 def status(handle: IndexHandle) -> dict[str, Any]:
     connection, label = connections[handle.alias], handle.schema.label
     found = _blank(label, handle.alias, "not built")
-    view = visibility.look(connection, tables_of(handle.schema))
+    visible = visibility.visible_tables(connection, tables_of(handle.schema))
     current = state.read_any(connection, label) if tables.exist(connection) else None
     if current and current.same_name:
         found["backlog"] = journal.size(connection, label)
     try:
-        if current or not view.missing:  # Before `migrate`, it is only not built.
-            visibility.require_whole(view, label)
+        if current or not visible.missing:  # Before `migrate`, it is only not built.
+            visibility.require_all_rows(visible, label)
         if not current or not current.is_own:
             return found | _of_a_copy(handle, connection, current)
-        visibility.require_home(connection, view, current)
+        visibility.require_indexed_tables(connection, visible, current)
         found["rebuilding"] = lease.is_building(current)
         if current.live:
             generation = live.find(handle, connection)
-            probes = generation.probe(sized=generation.sized)
+            probes = generation.probe(size_checks=generation.size_checks)
             work = CatchUp(handle, connection, generation)
             found["backlog"] = _backlog(work, probes)
             live.require_own(generation)

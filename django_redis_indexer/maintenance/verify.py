@@ -89,13 +89,13 @@ class _Check:
             progress(len(ids))
         for partition in self.generation.partitions:
             integrity.check(self.schema, partition, partial(self._compare, kinds=("orphaned",)))
-        self.generation.examine(self.schema)
+        self.generation.check_key_sizes(self.schema)
         self.report.rows = sum(self.generation.each("HLEN", ":rows"))
 
     def _differences(self, ids: Sequence[str]) -> dict[str, tuple[str | None, str | None]]:
         held = self.generation.records(ids)
         rows, unreadable = self.work.loader.readable(
-            self.connection, ids, self.generation.view.condition
+            self.connection, ids, self.generation.visible.condition
         )
         self.report.unreadable |= unreadable
         if any(record.count(END) + 1 != self.schema.slots for record in held.values()):

@@ -23,7 +23,7 @@ from ..schema.binding import Schema
 from ..signals import query_executed
 from ..storage.steps import Steps
 from ..sync import usage
-from ..sync.capture import has_own_writes, is_unsure, may_have_own_writes
+from ..sync.capture import has_own_writes, may_have_own_writes, may_have_uncommitted_writes
 from ..sync.catchup import Unapplied
 from ..sync.handle import handle_of
 from ..sync.replicas import primary_of
@@ -151,7 +151,7 @@ class Evaluation:
     def _is_unsure(self) -> bool:
         if has_own_writes(self.schema, self.alias):
             raise OnlySQL
-        return is_unsure(handle_of(self.schema, self.alias))
+        return may_have_uncommitted_writes(handle_of(self.schema, self.alias))
 
     # From Redis.
 

@@ -73,9 +73,11 @@ def read(
     """
     if spec.schema.has_premises:
         from_redis = partial(with_premises_from_redis, from_redis)
-    if not handle.is_sought:
+    if not handle.lookup_attempted:
         yield partial(freshness.prepare, handle)
-    own = (yield partial(_for_session, handle)) if sessions.must_ask(handle) else handle
+    own = (
+        (yield partial(_for_session, handle)) if sessions.may_differ_by_session(handle) else handle
+    )
     generation = None if unsure or strict else own.current
     for attempt in range(ATTEMPTS):
         if generation:
@@ -84,7 +86,7 @@ def read(
             reader = yield partial(_caught_up, own, spec, unsure, needs_redis, strict)
         if own is not handle:
             handle.known = handle.current = reader.generation
-        elif reader.generation.view.shadowed:  # The catch-up has found a table of the same name.
+        elif reader.generation.visible.shadowed:  # The catch-up has found a table of the same name.
             handle.shadowed = True
             own = yield partial(_for_session, handle)
             generation = None if strict else own.current
@@ -108,7 +110,7 @@ def read(
         except RedisFailure as failure:
             # A cluster or Sentinel may by now name another server.
             moved = failure.moved or (generation and generation.topology.discovers)
-            own.doubt()
+            own.require_catch_up()
             if not moved or attempt == ATTEMPTS - 1:
                 raise
             yield partial(time.sleep, 0.01 * attempt)
@@ -132,20 +134,20 @@ def _caught_up(
         raise OnlySQL
     tracker = tracker_of(connection)
     try:
-        generation = health.for_reading(handle, unsure, tracker.is_pinned, strict)
+        generation = health.for_reading(handle, unsure, tracker.holds_old_snapshot, strict)
     except Behind as reason:
         known, needs_redis = reason.generation, needs_redis or any(map(needs_index, spec.filters))
         if strict or not (known and needs_redis):
             raise
-        if known.is_foreign:  # A copy's rows are no candidates, so there is nothing but to wait.
+        if known.may_hold_rows_of_copy:  # Those rows cannot serve as candidates, so wait.
             return _caught_up(handle, spec, unsure, needs_redis, strict=True)
-        if known.view.has_policies:
+        if known.visible.has_policies:
             sessions.for_session(handle)
         allow_fallback(handle.schema, handle.alias, reason)
         return LiveReader(known, trusted=True, is_behind=True)
-    if generation.view.has_policies:  # That may be news, from another thread's session.
+    if generation.visible.has_policies:  # That may be news, from another thread's session.
         sessions.for_session(handle)
-    tracker.unsure.discard(handle.schema)
+    tracker.maybe_written.discard(handle.schema)
     return LiveReader(generation, trusted=True)
 
 

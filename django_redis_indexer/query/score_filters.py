@@ -14,7 +14,7 @@ from ..engine.scores import OfScore, Score
 from ..engine.segments import LargeSegment, Segment
 from ..schema.filters import DeferredPredicate
 from ..storage.steps import Steps, run
-from ..sync.capture import is_unsure
+from ..sync.capture import may_have_uncommitted_writes
 from ..sync.handle import handle_of
 from ..sync.replicas import primary_of
 from .reading import LiveReader, read
@@ -67,7 +67,7 @@ def score_filter(score: Score, lookup: str, value: Any, alias: str) -> Filter:
     def resolve() -> Filter:
         handle = handle_of(score.schema, primary_of(score.schema, alias))
         spec = Spec(score.schema, () if score.premises else (score.filter,), scores=(score,))
-        return run(read(handle, spec, from_redis, is_unsure(handle)))
+        return run(read(handle, spec, from_redis, may_have_uncommitted_writes(handle)))
 
     return DeferredPredicate(resolve)
 

@@ -80,10 +80,11 @@ class Pending:
         for schema, change in other.changes.items():
             self.changes[schema].absorb(change)
 
-    def sync(self, connection: Connection, pinned: bool = False) -> None:
-        """Never raises, since the write has been committed.
+    def sync(self, connection: Connection, holds_old_snapshot: bool = False) -> None:
+        """Sync each changed index. Never raises, since the write has been committed.
 
-        A ``pinned`` connection has an open cursor, which holds SQLite to an old snapshot.
+        A connection that ``holds_old_snapshot`` has an open SQLite cursor and would read outdated
+        rows, so the sync uses a connection of its own.
         """
         for schema, change in self.changes.items():
             if not change:
@@ -94,11 +95,15 @@ class Pending:
                 with outside_transaction(connection) as outside:
                     if (events := change.unlogged(handle)) and tables.exist(outside):
                         journal.add(outside, schema.label, events)
-                    with private(handle.alias, 0.2) if pinned else nullcontext(outside) as fresh:
+                    with (
+                        private(handle.alias, 0.2)
+                        if holds_old_snapshot
+                        else nullcontext(outside) as fresh
+                    ):
                         change.sync(handle, fresh)
             except Exception as error:
                 if handle:
-                    handle.doubt()
+                    handle.require_catch_up()
                 unexpected = not isinstance(error, Error)
                 logger.warning("%s is not synced yet: %s", schema.label, error, exc_info=unexpected)
 
@@ -136,7 +141,7 @@ class Tracker:
         self._connection = ref(connection)
         self.pending = Pending()
         # The indexes that the open transaction may have changed by a function or a trigger.
-        self.unsure: set[Schema] = set()
+        self.maybe_written: set[Schema] = set()
         self.cursors: WeakSet[Any] = WeakSet()  # On SQLite, those that may still be reading.
 
     @property
@@ -148,17 +153,17 @@ class Tracker:
     ) -> Any:
         connection, cursor = self.connection, context["cursor"]
         text, vendor = text_of(sql, cursor.cursor), connection.vendor
-        if vendor != "sqlite" and statements.may_change_view(text, params):
-            sessions.mark_unsure(connection)
+        if vendor != "sqlite" and statements.may_change_visible_tables(text, params):
+            sessions.mark_for_recheck(connection)
         if is_raw := statements.is_raw(text):
-            sessions.switched.add(connection)
+            sessions.may_have_switched_role.add(connection)
             if statements.may_leave_state(text):
-                sessions.stateful.add(connection)
+                sessions.with_session_state.add(connection)
         if statements.is_read(text):
             if vendor == "sqlite":
                 self.cursors.add(cursor.cursor)
             elif connection.in_atomic_block and is_raw and not text.startswith("SET "):
-                self._mark_unsure()
+                self._mark_maybe_written()
             return run(sql, params, many, context)
         effect = statements.effect_of(text)
         try:
@@ -185,7 +190,7 @@ class Tracker:
             else:
                 self._count(effect, max(cursor.rowcount, 0))
         if not statements.is_control(text):
-            self._mark_unsure()
+            self._mark_maybe_written()
         return result
 
     def may_have_written(self, sql: str, rows: int = 0) -> None:
@@ -195,11 +200,11 @@ class Tracker:
             effect = statements.effect_of(sql)
             if effect.tables or self.pending.changes:
                 self._count(effect, max(rows, 1))
-            self._mark_unsure()
+            self._mark_maybe_written()
 
-    def _mark_unsure(self) -> None:
+    def _mark_maybe_written(self) -> None:
         if in_transaction(self.connection, ask=False):
-            self.unsure.update(schemas())
+            self.maybe_written.update(schemas())
             busy_trackers.add(self)
 
     def _wait_for_close(self, cursor: Any, effect: Effect) -> None:
@@ -253,7 +258,7 @@ class Tracker:
         return self.pending.changes[schema]
 
     @property
-    def is_pinned(self) -> bool:
+    def holds_old_snapshot(self) -> bool:
         """Tell whether an open cursor may hold the connection to an old snapshot."""
         return bool(self.cursors) and execute(self.connection, "PRAGMA journal_mode") == [("wal",)]
 
@@ -279,11 +284,11 @@ class Tracker:
 
     def flush(self) -> None:
         pending, self.pending = self.pending, Pending()
-        self.unsure.clear()
+        self.maybe_written.clear()
         if deferral := _own_deferral():
             deferral.pending.setdefault(self.connection.alias, Pending()).absorb(pending)
         elif pending.changes:
-            pending.sync(self.connection, self.is_pinned)
+            pending.sync(self.connection, self.holds_old_snapshot)
         busy_trackers.discard(self)
 
     def has_written(self, schema: Schema) -> bool:
@@ -327,14 +332,14 @@ def has_own_writes(schema: Schema, alias: str) -> bool:
     return any(pending.changes.get(schema) for pending in _deferred(alias))
 
 
-def is_unsure(handle: IndexHandle) -> bool:
+def may_have_uncommitted_writes(handle: IndexHandle) -> bool:
     """Tell whether the caller's transaction may have written by a function or a trigger."""
     connection, schema = connections[handle.alias], handle.schema
-    unsure = tracker_of(connection).unsure
-    asks = schema in unsure and handle.known and not connection.needs_rollback
-    if asks and not journal.may_have_own_events(connection, schema.label):
-        unsure.discard(schema)
-    return schema in unsure
+    maybe_written = tracker_of(connection).maybe_written
+    can_check = schema in maybe_written and handle.known and not connection.needs_rollback
+    if can_check and not journal.may_have_own_events(connection, schema.label):
+        maybe_written.discard(schema)
+    return schema in maybe_written
 
 
 def own_change(schema: Schema, alias: str) -> Change:

@@ -36,7 +36,7 @@ ADVANCE = Script(__package__, "advance")
 COMPARE_ALL = '{"changed": ""}'  # Facts that differ from those of any catalog.
 BATCH = 900  # Keys in one SQL statement.
 PAGE = 4 * BATCH  # Events.
-SPARE_ROWS = 2 * BATCH  # Of others' writes, that a request syncs. A thread does any more.
+MAX_REQUEST_ROWS = 2 * BATCH  # Of others' writes, that a request syncs. A thread does any more.
 
 
 class Behind(IndexUnavailable):
@@ -53,7 +53,7 @@ class Changed(Exception):
     """The state or the catalog is not as it was when the generation was found."""
 
 
-class Overtaken(Exception):
+class PositionConflict(Exception):
     """A position has moved, or Redis has lost some of the writes that it was to cover."""
 
 
@@ -80,7 +80,7 @@ class CatchUp:
         self.may_apply = may_apply and generation.schema is not None
         self.loader = handle.loader(connection, generation.schema)
         self.writer = Writer(
-            generation, self.loader, connection, generation.view.condition, self.name
+            generation, self.loader, connection, generation.visible.condition, self.name
         )
         self.writer.if_outdated = "call" if self.budget.may_compute else "raise"
         self.events = self.rows = self.changed = 0  # So far.
@@ -88,11 +88,11 @@ class CatchUp:
         self.holds_lease, self.renewed = False, time.monotonic()
         self.saw_all_commits = True
 
-    def run(self, probes: Sequence[Probe], thorough: bool) -> None:
-        """A ``thorough`` pass also checks the catalog, and so may mark the index as verified."""
+    def run(self, probes: Sequence[Probe], checks_catalog: bool) -> None:
+        """Apply the journal. Only a pass that ``checks_catalog`` marks the index as verified."""
         if is_serializable(self.connection):
             raise Unapplied(f"A serializable transaction cannot check {self.generation.label}.")
-        self.token_sql, self.token = self.generation.token(thorough)
+        self.token_sql, self.token = self.generation.token(checks_catalog)
         groups: dict[tuple[str, str], dict[Partition, Probe]] = defaultdict(dict)
         for partition, probe in zip(self.generation.partitions, probes, strict=True):
             if probe.unfinished:
@@ -101,21 +101,25 @@ class CatchUp:
         # They differ only if one server has gone back to a snapshot. The lease is on the first.
         for (position, catalog), group in reversed(groups.items()):
             self.group, self.position = group, position
-            self._follow(catalog, thorough)
+            self._follow(catalog, checks_catalog)
 
-    def _follow(self, catalog: str, thorough: bool) -> None:
-        redefined = thorough and self.generation.catalog.differs_from(catalog)
-        catalog = self.generation.catalog.following(catalog) if thorough else catalog
-        sample, compared = thorough, False
+    def _follow(self, catalog: str, checks_catalog: bool) -> None:
+        redefined = checks_catalog and self.generation.catalog.differs_from(catalog)
+        catalog = self.generation.catalog.updated_json(catalog) if checks_catalog else catalog
+        sample, compared = checks_catalog, False
         while True:
             page = self.read()
             # Comparing every row stands in for such a trigger once, while a thread mends it.
-            if thorough and self.generation.catalog.needs_repair and not (redefined or compared):
+            if (
+                checks_catalog
+                and self.generation.catalog.needs_repair
+                and not (redefined or compared)
+            ):
                 raise Behind(f"A trigger of {self.generation.label} misses replicated writes.")
             most = self.budget.rows if self.may_apply else BATCH
             ids = self.affected(page.events, most) if page.known and not redefined else None
             if not self.may_apply or not page.committed:
-                self._look(page, ids)
+                self._require_nothing_to_apply(page, ids)
                 break
             if ids is None or (sample and not page.more and self._is_truncated()):
                 if compared and page.position == self.position:
@@ -127,7 +131,7 @@ class CatchUp:
                 self._advance(self.compare_all(), catalog)
                 redefined, sample, compared = False, False, True
                 continue
-            self._spend(page, len(ids))
+            self._charge_budget(page, len(ids))
             self.sync(ids)
             if not page.more:
                 break
@@ -135,7 +139,7 @@ class CatchUp:
                 raise Behind(f"{self.generation.label} is catching up with a large change.")
             self._advance(page.position)
         if self.saw_all_commits:
-            self._advance(page.position, catalog, finished=True, verified=thorough)
+            self._advance(page.position, catalog, finished=True, verified=checks_catalog)
 
     def sync_events_past(self, position: str, also: Sequence[str]) -> bool:
         """Sync the rows of all events past a position, unless they are over the budget."""
@@ -162,7 +166,7 @@ class CatchUp:
             raise Changed
         return page
 
-    def _look(self, page: Page, ids: list[str] | None) -> None:
+    def _require_nothing_to_apply(self, page: Page, ids: list[str] | None) -> None:
         """Writers sync their own rows, so most events are for rows that Redis already has."""
         self.saw_all_commits = self.saw_all_commits and page.committed and not page.events
         if ids is None or page.more or len(ids) > BATCH or (ids and self.differing(ids)):
@@ -178,7 +182,9 @@ class CatchUp:
             held = {row_id: overlap.translate(record) for row_id, record in held.items()}
         try:
             reuse = Reuse(held, "raise")
-            rows, _ = self.loader.readable(self.connection, ids, generation.view.condition, reuse)
+            rows, _ = self.loader.readable(
+                self.connection, ids, generation.visible.condition, reuse
+            )
         except NotComputed:
             return list(ids)
         if overlap:
@@ -190,9 +196,9 @@ class CatchUp:
         if not self.generation.catalog.counters:
             return False
         ids = self.generation.some_ids(4)
-        return bool(ids and self.unexplained(self.differing(ids)))
+        return bool(ids and self.without_events(self.differing(ids)))
 
-    def unexplained(self, ids: Iterable[str]) -> set[str]:
+    def without_events(self, ids: Iterable[str]) -> set[str]:
         """Return those of some rows that no event past the position is about."""
         if not (found := set(ids)):
             return found
@@ -200,12 +206,12 @@ class CatchUp:
         named = None if page.more or not page.known else self.affected(page.events)
         return set() if named is None else found.difference(named)
 
-    def _spend(self, page: Page, rows: int) -> None:
+    def _charge_budget(self, page: Page, rows: int) -> None:
         """Give up before a page, or every caller would spend its whole budget before it did."""
         self.events += len(page.events)
-        if self.events + page.more > SPARE_ROWS or self.rows + rows > SPARE_ROWS:
+        if self.events + page.more > MAX_REQUEST_ROWS or self.rows + rows > MAX_REQUEST_ROWS:
             self._note_backlog()
-        if rows > 5 * SPARE_ROWS:  # That takes so long that readers should know at once.
+        if rows > 5 * MAX_REQUEST_ROWS:  # That takes so long that readers should know at once.
             self.generation.invalidate()
         if self.events + page.more > self.budget.events or self.rows + rows > self.budget.rows:
             raise Behind(f"{self.generation.label} is catching up with a large change.")
@@ -237,10 +243,10 @@ class CatchUp:
 
     def sync(self, ids: Sequence[str]) -> None:
         # A write must not wait for a table that only the index joins.
-        hurried = ids and len(self.generation.tables) > 1 and self.budget.events < inf
+        limits_waits = ids and len(self.generation.tables) > 1 and self.budget.events < inf
         # That takes a transaction, which must not stay open while the project's functions run.
-        hurried = hurried and not (self.loader.functions and self.budget.may_compute)
-        with brief_lock_waits(self.connection) if hurried else nullcontext():
+        limits_waits = limits_waits and not (self.loader.functions and self.budget.may_compute)
+        with brief_lock_waits(self.connection) if limits_waits else nullcontext():
             for some in batches(ids, PAGE // 2):
                 self._renew_lease()
                 try:
@@ -296,12 +302,12 @@ class CatchUp:
         replies = exchange(calls)
         self.holds_lease = self.holds_lease and not (finished and first in self.group)
         if None in replies:
-            raise Overtaken
+            raise PositionConflict
         self.position = self.generation.position = position
 
     def _renew_lease(self) -> None:
         if self.holds_lease and time.monotonic() > self.renewed + LEASE_MS / 5000:
             lease.renew(self.generation, "catch-up", self.name, LEASE_MS)
-            if self.rows > SPARE_ROWS:
+            if self.rows > MAX_REQUEST_ROWS:
                 self._note_backlog()
             self.renewed = time.monotonic()

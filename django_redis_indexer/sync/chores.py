@@ -29,13 +29,13 @@ def by_chance(chance: float) -> bool:
     return chance > 0 and _random.random() < chance
 
 
-def note(handle: IndexHandle, events: int) -> None:
+def count_events(handle: IndexHandle, events: int) -> None:
     """Some events have been applied."""
     if by_chance(events / TRIM_EVERY):
         handle.chores.add(TRIM)
 
 
-def note_check(handle: IndexHandle, probe: Probe) -> bool:
+def count_check(handle: IndexHandle, probe: Probe) -> bool:
     """An index is checked about once a second while it is read. Return True if an audit is due."""
     handle.checks += 1
     if handle.checks >= AUDIT_SECONDS and probe.now - probe.audited_at >= AUDIT_SECONDS * 1e6:
@@ -44,7 +44,7 @@ def note_check(handle: IndexHandle, probe: Probe) -> bool:
     return AUDIT in handle.chores
 
 
-def do(handle: IndexHandle, connection: Connection, name: str) -> None:
+def run_if_due(handle: IndexHandle, connection: Connection, name: str) -> None:
     if name in handle.chores:
         handle.chores.discard(name)
         {TRIM: trim, COMPARE: _compare}[name](handle, connection)
@@ -88,7 +88,7 @@ def audit(handle: IndexHandle, connection: Connection, generation: LiveGeneratio
     exchange(marks)
     _set_bookmark(generation, table_ids if len(table_ids) == count else [])
     # Drift is seldom alone. Without triggers it is to be expected, and the audit is the cure.
-    if work.changed and generation.watches and work.unexplained(work.writer.changed):
+    if work.changed and generation.watches and work.without_events(work.writer.changed):
         logger.warning(
             "%s had drifted from the database, so every row is compared.", generation.label
         )

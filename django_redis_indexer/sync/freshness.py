@@ -30,9 +30,9 @@ FRESH_SECONDS = 1
 def prepare(handle: IndexHandle) -> None:
     """Before a process's first read of a database, find the live generations of all its indexes."""
     connection = connections[handle.alias]
-    unknown = [each for s in schemas() if not (each := handle_of(s, handle.alias)).is_sought]
+    unknown = [each for s in schemas() if not (each := handle_of(s, handle.alias)).lookup_attempted]
     for each in (handle, *unknown):
-        each.is_sought = True
+        each.lookup_attempted = True
     if connection.vendor == "postgresql" and not in_test_case(connection):
         # A first read may come while a server loads the application, and then forks its workers.
         with suppress(IndexUnavailable, Error), left_as_found(connection):
@@ -47,7 +47,7 @@ def prepare(handle: IndexHandle) -> None:
 def check(handle: IndexHandle, generation: LiveGeneration) -> Steps[None]:
     """Raise Stale unless the index is fresh. Its calls must come before those of the read."""
     started, found = time.monotonic(), handle.poll
-    calls: list[Call] = generation.probe_calls("", generation.sized)
+    calls: list[Call] = generation.probe_calls("", generation.size_checks)
     is_recent = found and found.time >= max(started - FRESH_SECONDS, generation.confirmed_at)
     if generation.catalog_tokens and not is_recent:
         *replies, found = yield [*calls, (None, partial(_poll, handle))]
@@ -57,23 +57,25 @@ def check(handle: IndexHandle, generation: LiveGeneration) -> Steps[None]:
         probes = generation.probes_in(replies)
     except Lost:
         raise Stale from None
-    audits = chores.note_check(handle, probes[0])
+    audits = chores.count_check(handle, probes[0])
     # A process's first read lacks nothing that was committed before it started.
-    as_of = started - max(_age(generation, probe) for probe in probes) if handle.is_read else -inf
+    as_of = (
+        started - max(_age(generation, probe) for probe in probes) if handle.has_been_read else -inf
+    )
     if found and generation.catalog_tokens and found.time >= generation.confirmed_at:
         if not _confirms(found, generation):
             handle.known = None
             raise Stale
         generation.confirmed_at = found.time
         as_of = max(as_of, found.time) if _is_quiet(found, generation, probes) else as_of
-    if generation.view.has_policies:  # Another process's role says nothing of this one's.
+    if generation.visible.has_policies:  # Another process's role says nothing of this one's.
         as_of = min(as_of, generation.confirmed_at)
         handle.known = None if generation.confirmed_at < started - FRESH_SECONDS else handle.known
     if as_of < started - FRESH_SECONDS:
         raise Stale
-    handle.fresh_until, handle.is_read = as_of + FRESH_SECONDS, True
+    handle.fresh_until, handle.has_been_read = as_of + FRESH_SECONDS, True
     if audits:
-        yield partial(health.start, handle)
+        yield partial(health.start_recovery, handle)
 
 
 def _age(generation: LiveGeneration, probe: Probe) -> float:
@@ -84,12 +86,12 @@ def _age(generation: LiveGeneration, probe: Probe) -> float:
 
 def _poll(handle: IndexHandle) -> Poll | None:
     """Ask about every index that this process reads in the same database."""
-    place, connection = (handle.alias, handle.view), connections[handle.alias]
-    current = {each: each.current for each in handles() if (each.alias, each.view) == place}
+    place, connection = (handle.alias, handle.visible_key), connections[handle.alias]
+    current = {each: each.current for each in handles() if (each.alias, each.visible_key) == place}
     wanted = {
         each: g
         for each, g in current.items()
-        if g and (each.is_read or each is handle or not handle.poll)
+        if g and (each.has_been_read or each is handle or not handle.poll)
     }
     try:
         with unshared_with_forks(connection):

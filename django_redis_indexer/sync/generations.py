@@ -43,7 +43,7 @@ class Probe(NamedTuple):
     now: int
     position: str | None  # In the journal.
     catalog: str
-    context: str  # In which it was last verified: see LiveGeneration.see().
+    context: str  # In which it was last verified: see LiveGeneration.read_catalog().
     run: str  # Of the database whose rows it holds.
     written: str  # How many rows have been written to it, and how many deleted.
     audited_at: int
@@ -64,7 +64,7 @@ def namespace_of(state: State, prefix: str) -> str:
 
 class Generation:
     confirmed_at = -inf  # When this process last found the state and the catalog to be the same.
-    is_foreign = False  # Whether, at the last probe, a copy may have written its rows.
+    may_hold_rows_of_copy = False  # Whether, at the last probe, a copy may have written its rows.
     position: str | None = None  # In the journal. Redis had all before it, at some time.
     unreadable: frozenset[str] = frozenset()  # What the last probe found: see Probe.
 
@@ -104,19 +104,19 @@ class Generation:
         """Run a command on one key of every partition."""
         return exchange([(server, (name, key + suffix, *args)) for server, key in self.partitions])
 
-    def probe(self, claimant: str = "", sized: Sequence[str] = ()) -> list[Probe]:
+    def probe(self, claimant: str = "", size_checks: Sequence[str] = ()) -> list[Probe]:
         """Raise Lost unless every partition is whole. ``claimant`` asks for the catch-up lease."""
         try:
-            return self.probes_in(exchange(self.probe_calls(claimant, sized)))
+            return self.probes_in(exchange(self.probe_calls(claimant, size_checks)))
         except RedisFailure as failure:
             if "WRONGTYPE" in str(failure):
                 raise Lost(f"A key of {self.label} is damaged: it has another type.") from failure
             raise
 
-    def probe_calls(self, claimant: str, sized: Sequence[str]) -> list[Call]:
+    def probe_calls(self, claimant: str, size_checks: Sequence[str]) -> list[Call]:
         silence = int(min(time.monotonic() - self.confirmed_at, 1e9) * 1000)
         return [
-            (server, _PROBE(key, "" if n else claimant, LEASE_MS, self.run, silence, *sized))
+            (server, _PROBE(key, "" if n else claimant, LEASE_MS, self.run, silence, *size_checks))
             for n, (server, key) in enumerate(self.partitions)
         ]
 
@@ -131,7 +131,7 @@ class Generation:
                 raise Lost(f"The position of {self.label} is damaged.")
         self.unreadable = frozenset(name for probe in probes for name in probe.unreadable)
         taken = self.is_recorded_owner and any(probe.run not in (self.run, "") for probe in probes)
-        self.is_foreign = taken or any(probe.foreign for probe in probes)
+        self.may_hold_rows_of_copy = taken or any(probe.foreign for probe in probes)
         if all((probe.run, probe.position) == (self.run, probes[0].position) for probe in probes):
             self.position = probes[0].position
         return probes
@@ -144,8 +144,8 @@ class Generation:
             self.check_servers()  # Which says it more plainly, if INFO is allowed.
         return self.partitions[0].server.failure(ResponseError(probe.lease.lstrip("-")))
 
-    def examine(self, schema: Schema) -> list[Probe]:
-        return self.probe(sized=_sized_arguments(schema))
+    def check_key_sizes(self, schema: Schema) -> list[Probe]:
+        return self.probe(size_checks=_size_checks_of(schema))
 
     def invalidate(self, seconds: float = 0) -> None:
         """Make readers look at the database before they trust this generation, for so long."""
@@ -153,7 +153,7 @@ class Generation:
             with suppress(RedisFailure):  # A read by key needs only its own server.
                 server.call(*_INVALIDATE(key, int(seconds * 1000)))
 
-    def unverify(self) -> None:
+    def require_catalog_check(self) -> None:
         """Make readers look at the database's catalog too."""
         with suppress(RedisFailure):  # The catch-up that follows finds a server that has moved.
             self.each("HDEL", "", "context")
@@ -220,7 +220,7 @@ def sized_keys(schema: Schema) -> list[tuple[str, str]]:
     return found + [("ZCARD", name) for name in (*schema.sorted_sets, *schema.postings)]
 
 
-def _sized_arguments(schema: Schema) -> list[str]:
+def _size_checks_of(schema: Schema) -> list[str]:
     return [part for each in sized_keys(schema) for part in each]
 
 
@@ -256,11 +256,13 @@ def keys_by_generation(servers: Topology, namespace: str) -> dict[int, list[tupl
     return found
 
 
-def sweep(servers: Topology, namespace: str, doomed: Callable[[int], bool]) -> None:
-    """Delete the keys of some generations. ``doomed`` is asked after the keys have been listed."""
+def sweep(servers: Topology, namespace: str, should_delete: Callable[[int], bool]) -> None:
+    """Delete the keys of some generations. ``should_delete`` is called after the scan."""
     for _ in range(2):  # Until it lost its ``built`` key, a writer could add others.
         listed = keys_by_generation(servers, namespace)
-        found = [pair for number, pairs in listed.items() if doomed(number) for pair in pairs]
+        found = [
+            pair for number, pairs in listed.items() if should_delete(number) for pair in pairs
+        ]
         if not found:
             return
         # Writers and readers check these keys, and so notice before any data is gone.
@@ -283,7 +285,7 @@ class LiveGeneration(Generation):
     ) -> None:
         super().__init__(current, info, long_timeouts)
         self.state, self.manifest = current, manifest.load(info.fingerprint)
-        self.declared, self.view = declared, visibility.View()
+        self.declared, self.visible = declared, visibility.VisibleTables()
         is_own = self.manifest.whole == manifest.fingerprint(declared)
         self.overlap = None if is_own else _overlap(declared, info.fingerprint)
         # None if it has an index that this code cannot compute, and so cannot write.
@@ -295,9 +297,9 @@ class LiveGeneration(Generation):
         return triggered(self.info)
 
     @cached_property
-    def sized(self) -> list[str]:
+    def size_checks(self) -> list[str]:
         schema = self.schema or (self.overlap.readable if self.overlap else self.declared)
-        return _sized_arguments(schema)
+        return _size_checks_of(schema)
 
     @cached_property
     def sources_by_tag(self) -> dict[str, list[Source]]:
@@ -315,7 +317,7 @@ class LiveGeneration(Generation):
             return f"{self.state_sql} || {self.catalog_sql}", self.state.token + expected
         return self.state_sql, self.state.token
 
-    def see(self, catalog: Catalog) -> None:
+    def read_catalog(self, catalog: Catalog) -> None:
         """Read all that the catalog says of the tables, as its session sees them."""
         connection, self.confirmed_at = catalog.connection, time.monotonic()
         self.state_sql = state.token_sql(connection, self.label)
@@ -325,8 +327,10 @@ class LiveGeneration(Generation):
                 self.catalog_tokens = {name: tokens[name] for name in own.names}
             joined = f"(SELECT string_agg(token, '') FROM ({TOKENS}) tokens)"
             self.catalog_sql = own.with_tables(joined).replace("%", "%%")
-        view = visibility.look(connection, self.tables, catalog)
-        self.view = view._replace(condition=view.condition + identity.condition(self.state.here))
+        visible = visibility.visible_tables(connection, self.tables, catalog)
+        self.visible = visible._replace(
+            condition=visible.condition + identity.condition(self.state.here)
+        )
         self.catalog = triggers.facts(
             catalog, self.label, self.manifest.watches, bool(self.watches)
         )
@@ -338,7 +342,7 @@ class LiveGeneration(Generation):
         stamp = object() if connection.vendor == "sqlite" else (self.catalog_tokens, self.catalog)
         self.retyped = column_types.retyped_cells(connection, self.declared, stamp, catalog)
         retyped = sorted(cell.name for cell in self.retyped)
-        self.context = digest(repr([self.run, view.shadowed, view.has_policies, retyped]))
+        self.context = digest(repr([self.run, visible.shadowed, visible.has_policies, retyped]))
 
 
 def triggered(info: GenerationInfo | None) -> list[Watch]:

@@ -13,34 +13,36 @@ from ..db.rows import content_types
 from ..schema.binding import Schema
 from .generations import LiveGeneration
 
-ViewKey = tuple[object, ...]
+VisibleKey = tuple[object, ...]
 # For each index and alias, the connections that may see other tables than when they last read it.
-unsure_sessions: defaultdict[tuple[Schema, str], WeakSet[Connection]] = defaultdict(WeakSet)
+sessions_to_recheck: defaultdict[tuple[Schema, str], WeakSet[Connection]] = defaultdict(WeakSet)
 
 
 class IndexHandle:
-    def __init__(self, schema: Schema, alias: str, settings: Config, view: ViewKey = ()) -> None:
+    def __init__(
+        self, schema: Schema, alias: str, settings: Config, visible_key: VisibleKey = ()
+    ) -> None:
         self.schema, self.alias, self.settings = schema, alias, settings
         self.pid = os.getpid()
         self.triggers = settings.triggers if schema.triggers is None else schema.triggers
         # While another schema has a table of the same name, readers leave the usual handle for
-        # one that serves only the sessions with their own ``view``: see sessions.py.
-        self.shadowed, self.view = False, view
+        # one that serves only the sessions with their own ``visible_key``: see sessions.py.
+        self.shadowed, self.visible_key = False, visible_key
         self.has_policies = False  # Whether a table has row-level security.
-        self.unsure_sessions = unsure_sessions[schema, alias]
+        self.sessions_to_recheck = sessions_to_recheck[schema, alias]
         self.known: LiveGeneration | None = None  # The live generation, as it was last found.
         # The same, while readers may trust Redis's word on how fresh it is.
         self.current: LiveGeneration | None = None
         self.fresh_until = 0.0  # By time.monotonic(). A read after that has it checked.
         self.poll: Poll | None = None  # The last one that asked about this index.
         self.writers_turn_at = 0.0  # When a writer is next to move the position, if it has to.
-        self.doubts = 0  # How often they have been told not to.
+        self.catch_up_requests = 0  # How often they have been told not to.
         self.failure = ""  # Why SQL last had to answer.
-        self.is_sought = False  # Whether this process has looked for the live generation.
-        self.is_read = False  # Whether it has read from it.
+        self.lookup_attempted = False  # Whether this process has looked for the live generation.
+        self.has_been_read = False  # Whether it has read from it.
         # For health.py: its thread, when it may start again, and what it has been asked to do.
         self.thread: threading.Thread | None = None
-        self.resting_until = 0.0
+        self.retry_at = 0.0
         self.chores: set[str] = set()
         self.checks = 0  # Since this process last asked for an audit.
         self.cannot_connect = False
@@ -52,24 +54,26 @@ class IndexHandle:
             self._loaders[key] = Loader(schema, connection)
         return self._loaders[key]
 
-    def doubt(self) -> None:
+    def require_catch_up(self) -> None:
         """Have the next read wait for a catch-up, whatever Redis says of its freshness."""
-        self.doubts += 1
+        self.catch_up_requests += 1
         self.current = None
 
     def forget(self) -> None:
         self.known = None
-        self.doubt()
+        self.require_catch_up()
 
 
-_handles: dict[tuple[Schema, str, ViewKey], IndexHandle] = {}
+_handles: dict[tuple[Schema, str, VisibleKey], IndexHandle] = {}
 
 
-def handle_of(schema: Schema, alias: str, view: ViewKey = ()) -> IndexHandle:
-    handle = _handles.get((schema, alias, view))
+def handle_of(schema: Schema, alias: str, visible_key: VisibleKey = ()) -> IndexHandle:
+    handle = _handles.get((schema, alias, visible_key))
     # A thread does not survive a fork, and uWSGI runs no hook that would tell of one.
     if handle is None or handle.settings is not config() or handle.pid != os.getpid():
-        handle = _handles[schema, alias, view] = IndexHandle(schema, alias, config(), view)
+        handle = _handles[schema, alias, visible_key] = IndexHandle(
+            schema, alias, config(), visible_key
+        )
     return handle
 
 

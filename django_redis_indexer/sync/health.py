@@ -45,7 +45,7 @@ from ..signals import rows_synced
 from ..storage.server import RedisFailure
 from ..storage.topology import topology
 from . import chores, live, ownership, sessions
-from .catchup import BATCH, SPARE_ROWS, Behind, Budget, CatchUp, Changed, Unapplied
+from .catchup import BATCH, MAX_REQUEST_ROWS, Behind, Budget, CatchUp, Changed, Unapplied
 from .generations import Generation, LiveGeneration
 from .handle import IndexHandle
 from .live import NotBuilt, Outdated
@@ -63,36 +63,45 @@ OTHERS_EVENTS = 50  # That it takes along when only the journal can name its own
 MAX_AHEAD = 250  # Once writers have synced so many rows, a thread moves the position on.
 BUSY_EVENTS, ROUND_SECONDS = 25, 0.25  # While each round finds so many, the thread goes on.
 RETRY_SECONDS = 1
-REST_FACTOR = 20  # A build that filled Redis is tried again after this many times its length.
+BACKOFF_FACTOR = 20  # A build that filled Redis is tried again after this many times its length.
 
 
 # Readers.
 
 
-def for_reading(handle: IndexHandle, unsure: bool, pinned: bool, strict: bool) -> LiveGeneration:
+def for_reading(
+    handle: IndexHandle, may_have_uncommitted_writes: bool, holds_old_snapshot: bool, strict: bool
+) -> LiveGeneration:
     """Return the live generation, once it is fresh enough to read, or raise IndexUnavailable.
 
-    An ``unsure`` reader may have uncommitted writes, and a ``pinned`` one an open cursor that holds
-    SQLite to an old snapshot. A ``strict`` one may lead to a write. It needs all that is committed
-    by now, and is the only one to wait for a backlog.
+    A reader ``holds_old_snapshot`` if it has an open SQLite cursor. A ``strict`` read may lead to a
+    write, so it needs every commit up to now, and it alone waits for a backlog.
     """
-    shared, doubts = connections[handle.alias], handle.doubts
-    inside = in_transaction(shared)
-    aside = shared.vendor == "sqlite" and (pinned or inside) and not unsure
-    most = inf if strict or handle.cannot_connect else SPARE_ROWS
+    shared, catch_up_requests = connections[handle.alias], handle.catch_up_requests
+    is_in_transaction = in_transaction(shared)
+    uses_own_connection = (
+        shared.vendor == "sqlite"
+        and (holds_old_snapshot or is_in_transaction)
+        and not may_have_uncommitted_writes
+    )
+    most = inf if strict or handle.cannot_connect else MAX_REQUEST_ROWS
     patience = BRIEF_SECONDS if handle.settings.fallback else WITHOUT_FALLBACK_SECONDS
     # Only PostgreSQL's journal tells what a transaction has changed, and only with triggers.
-    may_apply = aside or not inside or (handle.triggers and shared.vendor == "postgresql")
+    may_apply = (
+        uses_own_connection
+        or not is_in_transaction
+        or (handle.triggers and shared.vendor == "postgresql")
+    )
     turn = Turn(
         handle,
-        partial(private, handle.alias, 0.2) if aside else partial(borrowed, shared),
+        partial(private, handle.alias, 0.2) if uses_own_connection else partial(borrowed, shared),
         Budget(most, most, may_compute=most == inf),
         wait=LONG_WAIT_SECONDS if strict else patience,
-        strict=strict or unsure or handle.current is None,
-        may_apply=may_apply and not unsure,
-        is_patient=strict,
+        strict=strict or may_have_uncommitted_writes or handle.current is None,
+        may_apply=may_apply and not may_have_uncommitted_writes,
+        waits_for_backlog=strict,
     )
-    with unshared_with_forks(shared) if handle.is_read else left_as_found(shared):
+    with unshared_with_forks(shared) if handle.has_been_read else left_as_found(shared):
         try:
             with _reporting(turn):
                 generation = _take(turn, shared)
@@ -100,15 +109,15 @@ def for_reading(handle: IndexHandle, unsure: bool, pinned: bool, strict: bool) -
             if type(failure) is Behind:
                 # No doubt is cast, so that reads go on as soon as anyone has caught up.
                 failure.generation = turn.generation
-                start(handle)
+                start_recovery(handle)
             else:
                 _on_failure(handle, failure, chance=0.01)
             raise
-    if doubts == handle.doubts:
-        handle.current, handle.is_read = generation, True
-    chores.note(handle, turn.events)
-    if turn.left_over or handle.chores:
-        start(handle)
+    if catch_up_requests == handle.catch_up_requests:
+        handle.current, handle.has_been_read = generation, True
+    chores.count_events(handle, turn.events)
+    if turn.needs_thread or handle.chores:
+        start_recovery(handle)
     return generation
 
 
@@ -122,12 +131,12 @@ def _take(turn: Turn, shared: Connection) -> LiveGeneration:
     except (NotBuilt, Lost, Behind) as failure:
         # memory:// builds on first use, and a thread cannot share an in-memory database.
         in_memory = topology().in_memory
-        here = in_memory or (is_in_memory(shared) and not isinstance(failure, NotBuilt))
-        if not here or in_transaction(shared):
+        recovers_inline = in_memory or (is_in_memory(shared) and not isinstance(failure, NotBuilt))
+        if not recovers_inline or in_transaction(shared):
             if isinstance(failure.__cause__, NotComputed):
                 return _wait_for_functions(turn)
             raise
-    recover(turn.handle, lasting=False)
+    recover(turn.handle, keep_going=False)
     return turn.take()
 
 
@@ -135,7 +144,7 @@ def _wait_for_functions(turn: Turn) -> LiveGeneration:
     """A thread calls them, so that a slow one costs the reader no more than any catch-up may."""
     deadline, pause = time.monotonic() + turn.wait, 0.005
     while True:
-        start(turn.handle)
+        start_recovery(turn.handle)
         time.sleep(max(0, min(pause := 2 * pause, 0.1, deadline - time.monotonic())))
         turn.wait = max(0, deadline - time.monotonic())
         try:
@@ -167,14 +176,14 @@ def _report(handle: IndexHandle, rows: int, started: float) -> None:
 def _on_failure(handle: IndexHandle, failure: Exception, chance: float) -> None:
     """``chance`` is that of a trim, since the journal grows whatever is wrong."""
     if not isinstance(failure, Unapplied):
-        handle.doubt()
+        handle.require_catch_up()
     if isinstance(failure, Lost | Behind) or (
         isinstance(failure, NotBuilt) and topology().in_memory
     ):
-        start(handle)
+        start_recovery(handle)
     elif chores.by_chance(chance):
         handle.chores.add(chores.TRIM)
-        start(handle)
+        start_recovery(handle)
 
 
 # Writers.
@@ -205,17 +214,17 @@ def after_commit(
         changed = synced.changed if synced else 0
         needs_thread = bool(synced and synced.writer.ahead >= MAX_AHEAD)
         if not synced or not (may_lag or time.monotonic() < handle.writers_turn_at):
-            budget = Budget(own + SPARE_ROWS, inf if wide else own + SPARE_ROWS)
+            budget = Budget(own + MAX_REQUEST_ROWS, inf if wide else own + MAX_REQUEST_ROWS)
             wait = 0 if synced else BRIEF_SECONDS * (1 + own / BATCH)
             turn = Turn(handle, partial(nullcontext, connection), QUICK if synced else budget, wait)
             handle.writers_turn_at, needs_thread = time.monotonic() + 1, True
             with suppress(Behind) if synced else nullcontext():
                 turn.take()
-                events, needs_thread = turn.events, turn.left_over
-        chores.note(handle, events)
-        chores.do(handle, connection, chores.TRIM)
+                events, needs_thread = turn.events, turn.needs_thread
+        chores.count_events(handle, events)
+        chores.run_if_due(handle, connection, chores.TRIM)
         if needs_thread:
-            start(handle)
+            start_recovery(handle)
     except Exception as error:
         if type(error) is Behind and 0 < unnamed <= OWN_ROWS and turn and turn.generation:
             with suppress(IndexUnavailable, Error):
@@ -228,10 +237,10 @@ def after_commit(
 def _find_anew(handle: IndexHandle, connection: Connection) -> None:
     """Have every process read the catalog before it answers again."""
     if handle.known:  # Others go by the same, which may differ from what is found next.
-        handle.known.unverify()
+        handle.known.require_catalog_check()
     handle.forget()
     handle.known = generation = live.find(handle, connection)
-    generation.unverify()
+    generation.require_catalog_check()
 
 
 def _sync_own(
@@ -280,7 +289,7 @@ def _after_failed_sync(
     # memory:// starts empty in every process, and is built by the first read.
     unbuilt = topology().in_memory and isinstance(error, Lost | NotBuilt)
     if unbuilt or type(error) is NotBuilt:
-        handle.doubt()
+        handle.require_catch_up()
         return
     with suppress(IndexUnavailable, Error):
         _invalidate(handle, connection)
@@ -305,9 +314,9 @@ def _invalidate(handle: IndexHandle, connection: Connection) -> None:
 # Recovery.
 
 
-def start(handle: IndexHandle) -> None:
+def start_recovery(handle: IndexHandle) -> None:
     """Run recover() in a thread, unless this process is already doing so."""
-    busy = time.monotonic() < handle.resting_until or (handle.thread and handle.thread.is_alive())
+    busy = time.monotonic() < handle.retry_at or (handle.thread and handle.thread.is_alive())
     if not (busy or is_in_memory(connections[handle.alias])):
         handle.thread = threading.Thread(
             target=_recover_and_log, args=[handle], name="redis-indexer-recovery", daemon=True
@@ -317,7 +326,7 @@ def start(handle: IndexHandle) -> None:
 
 def _recover_and_log(handle: IndexHandle) -> None:
     try:
-        with resting_on_failure(handle):
+        with backing_off(handle):
             recover(handle)
     except Exception as error:
         unexpected = not isinstance(error, IndexUnavailable | Error)
@@ -328,19 +337,19 @@ def _recover_and_log(handle: IndexHandle) -> None:
 
 
 @contextmanager
-def resting_on_failure(handle: IndexHandle) -> Iterator[None]:
+def backing_off(handle: IndexHandle) -> Iterator[None]:
     """An index that does not fit in Redis must not keep the database busy with rebuilds."""
     started = time.monotonic()
     try:
         yield
     except Exception as error:
-        factor = REST_FACTOR if isinstance(error, RedisFailure) and error.full else 0
+        factor = BACKOFF_FACTOR if isinstance(error, RedisFailure) and error.full else 0
         rest = max(factor * (time.monotonic() - started), RETRY_SECONDS)
-        handle.resting_until = started + rest
+        handle.retry_at = started + rest
         raise
 
 
-def recover(handle: IndexHandle, lasting: bool = True) -> None:
+def recover(handle: IndexHandle, keep_going: bool = True) -> None:
     """Catch up, and stay ahead of readers while much is written. Build again what is lost."""
     with ExitStack() as stack:
         try:
@@ -350,7 +359,7 @@ def recover(handle: IndexHandle, lasting: bool = True) -> None:
             raise
         handle.cannot_connect = False
         turn = Turn.in_background(handle, connection, BRIEF_SECONDS)
-        while _catch_up_or_build(turn, connection) > BUSY_EVENTS and lasting:
+        while _catch_up_or_build(turn, connection) > BUSY_EVENTS and keep_going:
             time.sleep(ROUND_SECONDS)
 
 
@@ -366,7 +375,7 @@ def recover_and_wait(handle: IndexHandle) -> int:
 def _catch_up_or_build(turn: Turn, connection: Connection) -> int:
     """Return the number of events that were applied."""
     handle, waits = turn.handle, turn.wait == inf
-    chores.do(handle, connection, chores.TRIM)  # First, since it needs no Redis.
+    chores.run_if_due(handle, connection, chores.TRIM)  # First, since it needs no Redis.
     audits = chores.AUDIT in handle.chores
     handle.chores.discard(chores.AUDIT)
     try:
@@ -382,20 +391,20 @@ def _catch_up_or_build(turn: Turn, connection: Connection) -> int:
         if waits:
             raise
     except Behind:  # Another process has the lease.
-        handle.resting_until = time.monotonic() + ROUND_SECONDS
+        handle.retry_at = time.monotonic() + ROUND_SECONDS
     except (Lost, NotBuilt) as failure:
         first = isinstance(failure, NotBuilt)
         if first and waits:
             raise
-        handle.resting_until = time.monotonic() + RETRY_SECONDS
+        handle.retry_at = time.monotonic() + RETRY_SECONDS
         if first and not topology().in_memory:
             return 0  # Only the trim was wanted. The first build is left to `rebuild`.
         lost = None if first else turn.state
         turn.changed += rebuild(handle, replacing=lost, wait=waits, because=str(failure)) or 0
-        handle.resting_until = 0
+        handle.retry_at = 0
     else:
-        chores.note(handle, turn.events)
-        chores.do(handle, connection, chores.TRIM)
-        chores.do(handle, connection, chores.COMPARE)
+        chores.count_events(handle, turn.events)
+        chores.run_if_due(handle, connection, chores.TRIM)
+        chores.run_if_due(handle, connection, chores.COMPARE)
         return turn.events
     return 0

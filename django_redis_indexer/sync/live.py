@@ -52,8 +52,8 @@ def find(
         catalog = Catalog(connection, [*generation.tables, *tables_of(handle.schema)])
         catalog = shared if shared and set(catalog.names) <= set(shared.names) else catalog
         run_hooks(connection)
-        generation.see(catalog)
-        _check_view(handle, catalog, generation)
+        generation.read_catalog(catalog)
+        _check_visible_tables(handle, catalog, generation)
         if not triggers.missing(connection, label, generation.watches, catalog):
             if not shared:
                 generation.check_servers()
@@ -76,7 +76,7 @@ def find_all(handles: Sequence[IndexHandle], connection: Connection) -> None:
             if not checked.issuperset(servers := dict(generation.partitions)):
                 generation.check_servers()
                 checked.update(servers)
-            if not (handle.doubts or handle.shadowed):
+            if not (handle.catch_up_requests or handle.shadowed):
                 handle.known = handle.current = generation
 
 
@@ -110,19 +110,24 @@ def require_own(generation: LiveGeneration) -> None:
         raise Outdated(f"{generation.label} was built from another declaration: {REBUILD}.")
 
 
-def _check_view(handle: IndexHandle, catalog: Catalog, generation: LiveGeneration) -> None:
+def _check_visible_tables(
+    handle: IndexHandle, catalog: Catalog, generation: LiveGeneration
+) -> None:
     """Raise unless the session sees just what the index holds."""
-    connection, view, current = catalog.connection, generation.view, generation.state
-    handle.shadowed = handle.shadowed or view.shadowed
-    handle.has_policies = view.has_policies
-    visibility.require_whole(view, generation.label)
+    connection, visible, current = catalog.connection, generation.visible, generation.state
+    handle.shadowed = handle.shadowed or visible.shadowed
+    handle.has_policies = visible.has_policies
+    visibility.require_all_rows(visible, generation.label)
     declared = tables_of(handle.schema)
-    if handle.view and handle.view != visibility.look(connection, declared, catalog).key:
+    if (
+        handle.visible_key
+        and handle.visible_key != visibility.visible_tables(connection, declared, catalog).key
+    ):
         raise visibility.NotVisible(
             f"This session's search_path leads to other tables of {generation.label} than that of "
             "a new connection."
         )
-    visibility.require_home(connection, view, current)
-    is_noted = visibility.is_recorded(view, current)
+    visibility.require_indexed_tables(connection, visible, current)
+    is_noted = visibility.is_recorded(visible, current)
     if not (is_noted or in_transaction(connection)) and identity.is_writable(connection):
-        visibility.note_schemas(connection, view, current)
+        visibility.record_schemas(connection, visible, current)

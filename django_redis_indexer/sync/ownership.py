@@ -23,13 +23,13 @@ from ..storage.keys import claim_key, every_version, generation_of, namespace, v
 from ..storage.server import Script, Server
 from ..storage.topology import topology
 from . import lease
-from .catchup import COMPARE_ALL, SPARE_ROWS
+from .catchup import COMPARE_ALL, MAX_REQUEST_ROWS
 from .generations import LiveGeneration, idle_seconds, namespace_of, scan, sweep
 from .handle import IndexHandle
 
 logger = logging.getLogger("django_redis_indexer.sync")
 SILENT_SECONDS = 3  # A database that is being read is heard from more often than this.
-LATELY_SECONDS = 300  # No key is deleted for so long after an earlier owner was heard from.
+GRACE_SECONDS = 300  # No key is deleted for so long after an earlier owner was heard from.
 _CLAIM = Script(__package__, "claim")
 
 
@@ -75,7 +75,7 @@ def claim(current: State, wait: bool) -> str:
     ]
     while True:
         idle = min([1e9, *(idle_seconds(*each) for each in metas)])
-        times = (int(seconds * 1000) for seconds in (idle, SILENT_SECONDS, LATELY_SECONDS))
+        times = (int(seconds * 1000) for seconds in (idle, SILENT_SECONDS, GRACE_SECONDS))
         verdict = str(server.call(*_CLAIM(key, run, recorded, *times)))
         if verdict != "undecided" or not wait:
             return verdict
@@ -105,7 +105,7 @@ def take_over(connection: Connection, generation: LiveGeneration) -> None:
     """Make the keys this run's, and have the next catch-up compare the rows that may differ."""
     current, label = generation.state, generation.label
     idle = min(idle_seconds(*each) for each in generation.partitions)
-    has_all = identity.has_all_until(connection, idle)
+    has_all = identity.restarted_cleanly_within(connection, idle)
     if claim(current, wait=True) == "copy":
         raise Copied(label)
     with lease.held(generation, "take-over") as ours:
@@ -114,7 +114,9 @@ def take_over(connection: Connection, generation: LiveGeneration) -> None:
         runs = set(generation.each("HGET", "", "run"))
         if runs == {generation.run}:
             return
-        generation.each("HSET", "", "run", "", "context", "", "foreign", int(generation.is_foreign))
+        generation.each(
+            "HSET", "", "run", "", "context", "", "foreign", int(generation.may_hold_rows_of_copy)
+        )
         generation.each("SET", ":built", "")  # Fails the syncs that are under way.
         follows = runs == {(current.owner or current.here).run} and has_all
         found = [_written_ahead(each) if follows else None for each in generation.partitions]
@@ -122,7 +124,9 @@ def take_over(connection: Connection, generation: LiveGeneration) -> None:
             generation.each("HSET", "", "catalog", COMPARE_ALL)
         ids = [row_id for own in found for row_id in own or ()]
         journal.add(connection, label, [journal.Event(journal.BY_ID, json.dumps(i)) for i in ids])
-        state.note(connection, current, state.owner_note(current.here, current.noted.get("owner")))
+        state.update_metadata(
+            connection, current, state.owner_metadata(current.here, current.metadata.get("owner"))
+        )
         generation.each("HSET", "", "run", generation.run)
 
 
@@ -134,11 +138,11 @@ def _written_ahead(partition: Partition) -> list[str] | None:
     server, key = partition
     covered, deleted = server.call("HMGET", key, "covered", "deleted")
     written, then_deleted = (covered or "0 ?").split()
-    log = "ZRANGEBYSCORE", f"{key}:changes", f"({written}", "+inf", "LIMIT", 0, SPARE_ROWS
+    log = "ZRANGEBYSCORE", f"{key}:changes", f"({written}", "+inf", "LIMIT", 0, MAX_REQUEST_ROWS
     writes = server.call_raw(*log)
     packed = b"".join(each.partition(b"/")[2] for each in writes)
     is_whole = not writes or writes[0].startswith(f"{written}:".encode())
-    if then_deleted != (deleted or "0") or not is_whole or len(packed) >= 4 * SPARE_ROWS:
+    if then_deleted != (deleted or "0") or not is_whole or len(packed) >= 4 * MAX_REQUEST_ROWS:
         return None
     records = server.call("HMGET", f"{key}:rows", *batches(packed, 4)) if packed else []
     return sorted({record.partition(END)[0] for record in records})
@@ -157,10 +161,12 @@ def may_delete(current: State) -> bool:
 
 
 def delete_keys(
-    namespace: str, doomed: Callable[[int], bool] = lambda number: True, forget_owner: bool = True
+    namespace: str,
+    should_delete: Callable[[int], bool] = lambda number: True,
+    forget_owner: bool = True,
 ) -> None:
     """Delete some generations, or else all that Redis has of an epoch in one layout."""
-    sweep(topology(long_timeouts=True), namespace, doomed)
+    sweep(topology(long_timeouts=True), namespace, should_delete)
     if forget_owner:
         server, key = _located(claim_key(namespace))
         server.call("DEL", key)

@@ -25,7 +25,7 @@ from ..storage.server import RedisFailure
 from ..storage.topology import topology
 from ..storage.trial import try_commands
 from . import generations, lease, live, ownership, usage
-from .catchup import BATCH, Behind, CatchUp, Changed, Overtaken
+from .catchup import BATCH, Behind, CatchUp, Changed, PositionConflict
 from .generations import Generation, LiveGeneration, keys_by_generation, namespace_of, sweep
 from .handle import IndexHandle
 from .turns import Turn
@@ -62,7 +62,7 @@ def rebuild(
     if wait:  # Otherwise it is a repair in the background, with no session to stand for.
         visibility.require_default_path(handle.alias, label, names)
     with Workers(handle, workers) as pool, private(handle.alias, lock_seconds=10) as connection:
-        visibility.require_whole(visibility.look(connection, names), label)
+        visibility.require_all_rows(visibility.visible_tables(connection, names), label)
         tables.create(connection)
         is_new = ownership.start_own_epoch(connection, label)
         first = replacing if replacing and not is_new else state.ensure(connection, label)
@@ -102,7 +102,7 @@ def is_current(handle: IndexHandle, connection: Connection) -> bool:
         restore_triggers(handle.alias, current)
     try:
         generation = live.find(handle, connection, long_timeouts=True)
-        generation.probe(sized=generation.sized)
+        generation.probe(size_checks=generation.size_checks)
     except (live.NotBuilt, Lost, visibility.NotVisible):
         return False
     except IndexUnavailable:
@@ -175,9 +175,9 @@ class _Build:
             placement=tuple(topology().placement()),
             sources=tuple(watch.name for watch in contents.watches if handle.triggers),
         )
-        self.view = visibility.look(connection, tables_of(handle.schema))
-        visibility.require_whole(self.view, self.label)
-        visibility.require_home(connection, self.view, current, strict=False)
+        self.visible = visibility.visible_tables(connection, tables_of(handle.schema))
+        visibility.require_all_rows(self.visible, self.label)
+        visibility.require_indexed_tables(connection, self.visible, current, strict=False)
         self.generation = LiveGeneration(handle.schema, current, self.info, long_timeouts=True)
         self.namespace = namespace_of(current, self.info.prefix)
 
@@ -242,13 +242,15 @@ class _Build:
     def _copy_table(self, pool: Workers, progress: Progress) -> None:
         def report(rows: int) -> None:
             self._check_state()
-            self._check_view()
+            self._check_visible_tables()
             progress(rows)
 
         generation, connection = self.generation, self.connection
         generation.begin()
         generation.each("HSET", "", NEEDS_CLEAN_UP, 1)
-        generation.see(Catalog(connection, [*generation.tables, *tables_of(self.handle.schema)]))
+        generation.read_catalog(
+            Catalog(connection, [*generation.tables, *tables_of(self.handle.schema)])
+        )
         position = journal.begin(connection, self.label)
         ids = CatchUp(self.handle, connection, generation).table_ids(BATCH)
         totals = pool.fill(connection, self.state, generation, ids, report)
@@ -256,7 +258,9 @@ class _Build:
             if sum(int(held or 0) for held in generation.each("HGET", "", name)) != total:
                 raise Lost(f"Redis lost writes while {self.label} was being built.")
         # Only a partition that has a position counts as whole.
-        generation.each("HSET", "", "position", position, "catalog", generation.catalog.following())
+        generation.each(
+            "HSET", "", "position", position, "catalog", generation.catalog.updated_json()
+        )
 
     def _catch_up(self) -> None:
         """Leave little for after the switch."""
@@ -264,21 +268,24 @@ class _Build:
             self.generation.state = self._check_state()
             try:
                 work = CatchUp(self.handle, self.connection, self.generation)
-                work.run(self.generation.probe(sized=self.generation.sized), thorough=False)
+                work.run(
+                    self.generation.probe(size_checks=self.generation.size_checks),
+                    checks_catalog=False,
+                )
                 return
             except Changed:  # The state row's notes changed, so try again.
                 pass
-            except Overtaken:
+            except PositionConflict:
                 raise Lost(f"Redis lost writes while {self.label} was being built.") from None
 
     def _switch(self) -> None:
         # Found anew, since the servers may have failed over to ones that lack it.
-        Generation(self.state, self.info, long_timeouts=True).examine(self.handle.schema)
+        Generation(self.state, self.info, long_timeouts=True).check_key_sizes(self.handle.schema)
         if triggers.missing(self.connection, self.label, self.generation.watches):
             raise Superseded(f"A trigger of {self.label} was removed while it was being rebuilt.")
-        self._check_view()
-        while not visibility.is_recorded(self.view, current := self._check_state()):
-            if not visibility.note_schemas(self.connection, self.view, current):
+        self._check_visible_tables()
+        while not visibility.is_recorded(self.visible, current := self._check_state()):
+            if not visibility.record_schemas(self.connection, self.visible, current):
                 time.sleep(0.05)
         # Writers will stop syncing the old generation, so its readers must watch the state.
         if self.state.live:
@@ -300,10 +307,10 @@ class _Build:
             raise Superseded(f"Another process took over or dropped {self.label}.")
         return current
 
-    def _check_view(self) -> None:
-        view = visibility.look(self.connection, tables_of(self.handle.schema))
-        visibility.require_whole(view, self.label)
-        if view.key != self.view.key:
+    def _check_visible_tables(self) -> None:
+        visible = visibility.visible_tables(self.connection, tables_of(self.handle.schema))
+        visibility.require_all_rows(visible, self.label)
+        if visible.key != self.visible.key:
             raise Superseded(f"A table of {self.label} was replaced while it was being rebuilt.")
 
     def _sweep(self) -> None:

@@ -10,7 +10,7 @@ from ..db import identity, state, tables, visibility
 from ..db.connections import unshared_with_forks
 from ..schema.binding import Schema
 from ..schema.sources import tables_of
-from .sessions import switched
+from .sessions import may_have_switched_role
 
 RECHECK_SECONDS = 1
 # Whether an alias is a replica, and until when to believe it.
@@ -23,7 +23,7 @@ def primary_of(schema: Schema, alias: str) -> str:
         return alias
     if mirrored := connections[alias].settings_dict["TEST"].get("MIRROR"):
         return str(mirrored)
-    if _is_bound(schema, alias, primary):
+    if _has_row_security(schema, alias, primary):
         return alias
     if not router.allow_migrate_model(alias, schema.model):
         return primary
@@ -33,36 +33,39 @@ def primary_of(schema: Schema, alias: str) -> str:
         with ExitStack() as stack:  # A server that is loading the application may fork next.
             for name in (alias, primary):
                 stack.enter_context(unshared_with_forks(connections[name]))
-            is_replica = _follows(schema, alias, primary)
+            is_replica = _is_replica_of(schema, alias, primary)
         _known[key] = is_replica, inf if is_replica else time.monotonic() + RECHECK_SECONDS
     return primary if is_replica else alias
 
 
-def _is_bound(schema: Schema, alias: str, primary: str) -> bool:
+def _has_row_security(schema: Schema, alias: str, primary: str) -> bool:
     """Tell whether row-level security binds the alias, which the primary's role would get round."""
     connection, usual = connections[alias], connections[primary].settings_dict
     is_alike = all(connection.settings_dict[name] == usual[name] for name in ("USER", "OPTIONS"))
-    is_switched = connection in switched
+    is_switched = connection in may_have_switched_role
     if connection.vendor != "postgresql" or (is_alike and not is_switched):
         return False
-    binds, until = _known.get(key := (schema, alias, "row-level security"), (False, -inf))
+    row_security_active, until = _known.get(
+        key := (schema, alias, "row-level security"), (False, -inf)
+    )
     if is_switched or time.monotonic() > until:
         with unshared_with_forks(connection):
-            binds = any(
-                each.binds for each in visibility.look(connection, tables_of(schema)).tables
+            row_security_active = any(
+                each.row_security_active
+                for each in visibility.visible_tables(connection, tables_of(schema)).tables
             )
-        _known[key] = binds, time.monotonic() + RECHECK_SECONDS
-    return binds
+        _known[key] = row_security_active, time.monotonic() + RECHECK_SECONDS
+    return row_security_active
 
 
-def _follows(schema: Schema, alias: str, primary: str) -> bool:
+def _is_replica_of(schema: Schema, alias: str, primary: str) -> bool:
     # A replica has its primary's state row, but one that lags may not have it yet.
     row = _row(schema, alias)
     original = _row(schema, primary) if row else None
     if not (row and row.same_name and original and row.epoch == original.epoch):
         return False
     # So has a copy that was restored once. Two aliases may also lead to one database.
-    same_files = row.here.may_continue(original.here)
+    same_files = row.here.shares_files_with(original.here)
     same = same_files and row.here.run == original.here.run
     return same or identity.is_replica(connections[alias], same_files)
 

@@ -15,15 +15,21 @@ from ..db.connections import Connection, in_transaction, unshared_with_forks
 from ..exceptions import IndexUnavailable
 from ..schema.registry import schemas
 from ..schema.sources import tables_of
-from .handle import IndexHandle, handle_of, unsure_sessions
+from .handle import IndexHandle, handle_of, sessions_to_recheck
 
-switched: WeakSet[Connection] = WeakSet()  # Those that may have another role than at their start.
-stateful: WeakSet[Connection] = WeakSet()  # Those with a setting or a lock of their own.
+may_have_switched_role: WeakSet[Connection] = (
+    WeakSet()
+)  # Those that may have another role than at their start.
+with_session_state: WeakSet[Connection] = WeakSet()  # Those with a setting or a lock of their own.
 
 
 def close_if_dropped(connection: Connection) -> bool:
     """Let the next statement reconnect, if the session is dead and nothing is lost with it."""
-    if connection.connection is None or connection in stateful or in_transaction(connection, False):
+    if (
+        connection.connection is None
+        or connection in with_session_state
+        or in_transaction(connection, False)
+    ):
         return False
     is_dead = not connection.is_usable()
     if is_dead:
@@ -31,43 +37,51 @@ def close_if_dropped(connection: Connection) -> bool:
     return is_dead
 
 
-def must_ask(handle: IndexHandle) -> bool:
+def may_differ_by_session(handle: IndexHandle) -> bool:
     """Tell whether any session may see other rows than the index has."""
-    return bool(handle.shadowed or handle.unsure_sessions or (handle.has_policies and switched))
+    return bool(
+        handle.shadowed
+        or handle.sessions_to_recheck
+        or (handle.has_policies and may_have_switched_role)
+    )
 
 
-def mark_unsure(connection: Connection) -> None:
+def mark_for_recheck(connection: Connection) -> None:
     """Have the connection's next read of each index look at what the session sees."""
-    switched.add(connection)
+    may_have_switched_role.add(connection)
     for schema in schemas():
-        unsure_sessions[schema, connection.alias].add(connection)
+        sessions_to_recheck[schema, connection.alias].add(connection)
 
 
 def for_session(handle: IndexHandle) -> IndexHandle:
     """Return the handle that the caller may read from, or raise IndexUnavailable."""
     schema, connection = handle.schema, connections[handle.alias]
-    unsure = handle.unsure_sessions
+    to_recheck = handle.sessions_to_recheck
     if not (
-        handle.shadowed or connection in unsure or (handle.has_policies and connection in switched)
+        handle.shadowed
+        or connection in to_recheck
+        or (handle.has_policies and connection in may_have_switched_role)
     ):
         return handle
     try:
         with unshared_with_forks(connection):
-            view = visibility.look(connection, tables_of(schema))
+            visible = visibility.visible_tables(connection, tables_of(schema))
     except (DatabaseError, InterfaceError) as error:
         raise IndexUnavailable(f"The session's tables could not be found: {error}") from error
-    visibility.require_whole(view, schema.label)
-    for table in view.tables:
+    visibility.require_all_rows(visible, schema.label)
+    for table in visible.tables:
         if not table.readable:
             raise visibility.NotVisible(f"This session's role may not read all of {table.name}.")
-    handle.shadowed = view.shadowed
+    handle.shadowed = visible.shadowed
     # The end of a transaction may bring back an earlier role.
-    if all(table.as_logged_in for table in view.tables) and not in_transaction(connection, False):
-        switched.discard(connection)
-    if view.shadowed:
-        handle = handle_of(schema, handle.alias, view.key)
+    if all(table.has_login_role for table in visible.tables) and not in_transaction(
+        connection, False
+    ):
+        may_have_switched_role.discard(connection)
+    if visible.shadowed:
+        handle = handle_of(schema, handle.alias, visible.key)
     else:
-        unsure.discard(connection)
-        if any(each and each.view.shadowed for each in (handle.known, handle.current)):
+        to_recheck.discard(connection)
+        if any(each and each.visible.shadowed for each in (handle.known, handle.current)):
             handle.forget()
     return handle

@@ -117,7 +117,7 @@ _LATER_CHANGES = re.compile(f"; {_CHANGE}", FLAGS)
 _SETTING = re.compile(r"search_path|\brole\b|session_authorization", FLAGS)
 
 
-def may_change_view(sql: str, params: Any) -> bool:
+def may_change_visible_tables(sql: str, params: Any) -> bool:
     """This sees every statement, so the cheap tests come first."""
     if _FIRST_CHANGES.match(sql) or (";" in sql and _LATER_CHANGES.search(sql)):
         return True

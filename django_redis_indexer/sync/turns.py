@@ -13,7 +13,7 @@ from ..db.state import State
 from ..engine.reader import Lost
 from ..storage.server import RedisFailure
 from . import lease, live, ownership
-from .catchup import Behind, Budget, CatchUp, Changed, Overtaken, Unapplied
+from .catchup import Behind, Budget, CatchUp, Changed, PositionConflict, Unapplied
 from .generations import PROMISED, RECENT, Generation, LiveGeneration, Probe
 from .handle import IndexHandle
 from .writer import OtherRun
@@ -33,7 +33,7 @@ class Turn:
     strict: bool = True  # It needs all that is committed by now, not just what was promised.
     may_apply: bool = True  # Otherwise it can only make sure that there is nothing to apply.
     # It also waits for a backlog, and for the few seconds that tell a restart from a copy.
-    is_patient: bool = True
+    waits_for_backlog: bool = True
     is_background: bool = False  # No request waits for it, so it has long timeouts.
 
     @classmethod
@@ -48,12 +48,12 @@ class Turn:
     def take(self) -> LiveGeneration:
         """Return the live generation, once it is as fresh as the caller needs."""
         self.events = 0  # How many it has applied.
-        self.left_over = False  # Whether a thread should go on with the work.
+        self.needs_thread = False  # Whether a thread should go on with the work.
         self.just_found = False  # Whether the catalog has been read during this turn.
         self.deadline = time.monotonic() + self.wait
         for attempt in range(ATTEMPTS):
             try:
-                self._reach(generation := self.generation or self._find())
+                self._wait_or_catch_up(generation := self.generation or self._find())
                 return self.generation or generation
             except OtherRun:
                 if self.just_found and self.generation:
@@ -61,7 +61,7 @@ class Turn:
                 self.generation = None
             except Changed:
                 self.generation = None
-            except Overtaken:
+            except PositionConflict:
                 pass
             except Lost:
                 # Keys that are gone are no loss if a rebuild has switched generations meanwhile.
@@ -86,8 +86,8 @@ class Turn:
             self.handle.known = None
         with self.connect() as connection:
             generation = self.generation = live.find(self.handle, connection, self.is_background)
-            mends = self.is_background and generation.catalog.needs_repair
-            if mends and not in_transaction(connection) and identity.is_writable(connection):
+            repairs = self.is_background and generation.catalog.needs_repair
+            if repairs and not in_transaction(connection) and identity.is_writable(connection):
                 triggers.repair(connection, generation.label, generation.watches)
                 raise Changed
         self.state, self.just_found = generation.state, True
@@ -99,31 +99,33 @@ class Turn:
         """A hurried reader leaves it to the thread."""
         with self.connect() as connection:
             live.require_successor(self.handle, connection, generation.state)
-            if in_transaction(connection) or not (self.is_patient or self.wait > 1):
+            if in_transaction(connection) or not (self.waits_for_backlog or self.wait > 1):
                 raise Behind(f"{generation.label} has yet to pass to this run of the database.")
             ownership.take_over(connection, generation)
         time.sleep(0.01)  # Another process may be the one that is at it.
 
-    def _reach(self, generation: LiveGeneration) -> None:
+    def _wait_or_catch_up(self, generation: LiveGeneration) -> None:
         """Wait for whoever has the lease, or else catch up."""
         name, pause = secrets.token_hex(6), 0.0005
         claimant = name if self.may_apply and generation.schema else ""
-        first = probes = generation.probe(claimant, generation.sized)
+        first = probes = generation.probe(claimant, generation.size_checks)
         while probes[0].lease == "taken" and claimant and probes[0].run == generation.run:
             if self._is_enough(generation, first, probes):
                 return
-            if time.monotonic() > self.deadline or (probes[0].has_backlog and not self.is_patient):
+            if time.monotonic() > self.deadline or (
+                probes[0].has_backlog and not self.waits_for_backlog
+            ):
                 raise Behind(f"{generation.label} is catching up with a large change.")
             time.sleep(pause := min(pause * 1.5, 0.02))
             self.just_found = False
             if (probes := generation.probe())[0].lease == "free":
                 if self._is_enough(generation, first, probes):
                     return
-                probes = generation.probe(claimant, generation.sized)
+                probes = generation.probe(claimant, generation.size_checks)
         try:
             self._catch_up(generation, probes, name)
         except Behind:
-            self.left_over = True
+            self.needs_thread = True
             if not self._is_enough(generation, first, probes):
                 raise
 
@@ -143,19 +145,19 @@ class Turn:
         leads, refusal, work = probes[0].lease == "ours", generation.refusal(probes[0]), None
         if refusal and refusal.moved:
             raise refusal
-        thorough = self.just_found or any(
+        checks_catalog = self.just_found or any(
             probe.context != generation.context or not 0 <= probe.now - probe.verified_at < RECENT
             for probe in probes
         )
         try:
             if any(probe.run != generation.run for probe in probes):
                 raise OtherRun
-            if thorough and not (generation.catalog_tokens or self.just_found):
-                generation = self._found_again(generation)
+            if checks_catalog and not (generation.catalog_tokens or self.just_found):
+                generation = self._find_again(generation)
             with self.connect() as connection:
                 work = CatchUp(self.handle, connection, generation, self.budget, leads, name)
                 work.holds_lease, work.saw_all_commits = leads, not refusal
-                work.run(probes, thorough)
+                work.run(probes, checks_catalog)
         except Unapplied as error:
             raise (refusal or error) from None
         finally:
@@ -165,11 +167,11 @@ class Turn:
                 lease.release(generation, "catch-up", name)
         busy = work.events > BUSY_EVENTS and not self.strict
         unfinished = not (work.saw_all_commits or refusal)
-        self.left_over = busy or unfinished or generation.catalog.needs_repair
+        self.needs_thread = busy or unfinished or generation.catalog.needs_repair
 
-    def _found_again(self, old: LiveGeneration) -> LiveGeneration:
+    def _find_again(self, old: LiveGeneration) -> LiveGeneration:
         """Where no one expression tells whether the catalog has changed, it is read again."""
         new = self._find()
         if (new.partitions, new.context) != (old.partitions, old.context):
-            raise Overtaken
+            raise PositionConflict
         return new

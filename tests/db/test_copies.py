@@ -260,4 +260,4 @@ def test_a_replica_shares_the_index(redis_server, transactional_db, database_ser
     ],
 )
 def test_which_servers_have_the_same_files(earlier, here, continues):
-    assert here.may_continue(earlier) == continues
+    assert here.shares_files_with(earlier) == continues

@@ -154,7 +154,7 @@ def test_a_role_that_comes_back_as_a_transaction_ends(build):
     with transaction.atomic():
         run_sql("SET LOCAL ROLE NONE")
         assert assert_answers("redis") == ["ann", "bob"]
-    handle().doubt()
+    handle().require_catch_up()
     assert assert_answers("sql") == ["ann"]
 
 

@@ -193,7 +193,7 @@ def keep_reading():
 
 
 def test_a_copy_from_before_a_rebuild_leaves_the_later_keys_alone(database_server, monkeypatch):
-    monkeypatch.setattr(ownership, "LATELY_SECONDS", 0)
+    monkeypatch.setattr(ownership, "GRACE_SECONDS", 0)
     with PhysicalCopy(database_server) as copy:
         command("rebuild", LABEL)
         before = snapshot(pattern := f"*:{current_state().epoch}:*")

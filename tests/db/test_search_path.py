@@ -13,7 +13,7 @@ from django.db import connection, connections, transaction
 
 from django_redis_indexer.db import triggers
 from django_redis_indexer.maintenance import lifecycle
-from django_redis_indexer.sync.statements import may_change_view
+from django_redis_indexer.sync.statements import may_change_visible_tables
 from django_redis_indexer.testing import assert_index_matches
 from tests.apps.league.models import Player
 from tests.db.test_databases import statements
@@ -215,7 +215,7 @@ def test_an_index_with_no_record_of_its_schema(built, build, configure, use_trig
         Player.objects.get().save()
         assert assert_answers("sql") == ["two"]
     assert assert_answers("redis") == ["public"]
-    assert current_state().noted["schemas"] == {'"league_player"': "public"}
+    assert current_state().metadata["schemas"] == {'"league_player"': "public"}
 
 
 @postgresql
@@ -263,4 +263,4 @@ def test_a_schema_with_its_own_tables_has_its_own_index(built):
     ],
 )
 def test_statements_that_make_the_next_read_look(sql, params, expected):
-    assert may_change_view(sql, params) == expected
+    assert may_change_visible_tables(sql, params) == expected

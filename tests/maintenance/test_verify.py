@@ -121,7 +121,7 @@ def test_plain_damage_mends_itself():
     for damage in PLAIN_DAMAGE:
         expire_verification()
         inflict(damage)
-        handle().resting_until = 0
+        handle().retry_at = 0
         wait_for_the_right_answer()
         assert verify.verify(handle()).clean, damage
 

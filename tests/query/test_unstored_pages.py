@@ -149,4 +149,4 @@ def test_a_page_does_not_count_as_a_write(create, serve):
     rows = serve(model)
     with transaction.atomic():
         assert [row.note for row in rows.order_by("rank")] == ["only"]
-        assert not tracker_of(connection).unsure
+        assert not tracker_of(connection).maybe_written

@@ -183,7 +183,7 @@ def test_one_server_down_gives_the_fallback_and_never_a_part(build, settings, ca
         configure(settings, URL=[a.url, b.url, c.url])
         build(Player, partitions=6)
         answers = [ask() for ask in questions]
-        with fault(b), patch("django_redis_indexer.sync.health.start"):
+        with fault(b), patch("django_redis_indexer.sync.health.start_recovery"):
             for ask in questions:
                 with pytest.raises(IndexUnavailable, match=str(b.port)):
                     ask()

@@ -38,7 +38,7 @@ def items(scratch, configure, monkeypatch):
     Item.objects.bulk_create(Item(shop_id=1 + n % 3, price=n, colour=n % 2) for n in range(ROWS))
     rebuild(Item)
     for module in (catchup, health):
-        monkeypatch.setattr(module, "SPARE_ROWS", 100)
+        monkeypatch.setattr(module, "MAX_REQUEST_ROWS", 100)
     monkeypatch.setattr(behind, "MAX_CHECKED", 200)
     monkeypatch.setattr(in_python, "MAX_EVALUATED", 100)
     monkeypatch.setattr(in_python, "MAX_OTHER_EVENTS", 10)
@@ -46,7 +46,7 @@ def items(scratch, configure, monkeypatch):
         Shop.objects.filter(pk__gt=1).update(name="new castle")
         Item.objects.filter(price__lt=30).update(price=F("price") + 1)
     expire_verification(Item)
-    with patch.object(health, "start"):  # The backlog stays.
+    with patch.object(health, "start_recovery"):  # The backlog stays.
         yield Item
 
 
@@ -117,7 +117,7 @@ def test_a_catch_up_in_the_middle_of_a_search_by_a_transaction_that_wrote(items,
     """Redis then no longer counts the rows that the search is about to take out of its counts."""
 
     def collect_after_a_catch_up(*args):
-        health.recover(handle(items), lasting=False)
+        health.recover(handle(items), keep_going=False)
         return collect(*args)
 
     collect = in_python.collect

@@ -39,7 +39,7 @@ def chunks_left():
 
 def check_structures():
     integrity.check(R.schema, partition(), lambda ids: None)
-    live_generation(Item).examine(R.schema)
+    live_generation(Item).check_key_sizes(R.schema)
 
 
 def assert_right(*searched):

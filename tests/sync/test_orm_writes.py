@@ -213,7 +213,7 @@ def test_a_proxy_shares_the_index(built):
 
 @slow
 def test_a_large_write_is_synced_whole(built, monkeypatch):
-    monkeypatch.setattr(health, "SPARE_ROWS", 0)
+    monkeypatch.setattr(health, "MAX_REQUEST_ROWS", 0)
     M.bulk_create(Musician(name="Extra", band=built.who) for _ in range(2100))
     assert len(held(Musician)) == 2103
     # One row of the journal, and many of the index.

@@ -151,10 +151,10 @@ def test_an_index_that_does_not_fit_is_not_rebuilt_over_and_over(client, build, 
     client.flushall()
     client.config_set("maxmemory", client.info()["used_memory"] + 1_000_000)
     started = time.monotonic()
-    health.start(handle())
+    health.start_recovery(handle())
     handle().thread.join()
     assert "maxmemory" in caplog.text
-    assert handle().resting_until - started > 5 * (time.monotonic() - started)
+    assert handle().retry_at - started > 5 * (time.monotonic() - started)
     assert client.dbsize() == 0
 
 
@@ -162,12 +162,15 @@ def test_an_index_that_does_not_fit_is_not_rebuilt_over_and_over(client, build, 
 @needs_redis_server
 def test_a_large_backlog_is_left_to_one_thread(players, monkeypatch, settings, caplog):
     configure(settings, FALLBACK=True)
-    monkeypatch.setattr(health, "SPARE_ROWS", 900)
+    monkeypatch.setattr(health, "MAX_REQUEST_ROWS", 900)
     with behind_its_back():
         add_players(4100, first=100)
     expire_verification()
     before = current_state()
-    with patch.object(health, "start") as start, patch.object(writer.Writer, "sync") as sync:
+    with (
+        patch.object(health, "start_recovery") as start,
+        patch.object(writer.Writer, "sync") as sync,
+    ):
         assert in_redis() == in_sql()
     assert ("catching up" in caplog.text, start.called, sync.called) == (True, True, False)
     in_redis()

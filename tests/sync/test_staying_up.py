@@ -95,7 +95,7 @@ def test_a_transaction_searches_while_no_other_session_can_catch_up(build, monke
     add_players(50)
     monkeypatch.setattr(in_python, "WAIT_SECONDS", 0)
     monkeypatch.setattr(in_python, "MAX_LOADED", 7)
-    with declared(*OLD), patch.object(health, "start"):
+    with declared(*OLD), patch.object(health, "start_recovery"):
         build(Player)
         journal.add(connection, LABEL, [journal.Event("", journal.EVERY_ROW)])
         with transaction.atomic():

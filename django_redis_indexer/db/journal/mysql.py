@@ -39,14 +39,16 @@ def read(connection: Connection, current: State, position: str, limit: int, toke
     unread = rows[seen:] + [row[1:] for row in found if row[2] and not row[1]]
     more, rows_read = len(unread) > limit, unread[:limit]
     passed = [row for row in rows_read if row[0]]
-    frozen = in_transaction(connection)  # No variable tells the open transaction's isolation.
+    has_fixed_snapshot = in_transaction(
+        connection
+    )  # No variable tells the open transaction's isolation.
     return Page(
         [Event(*row[2:]) for row in rows_read],
         json.dumps(passed[-1][:2]) if passed else position,
         more,
-        known=seen or (frozen and not rows if last else not more),
+        known=seen or (has_fixed_snapshot and not rows if last else not more),
         token=found[0][0],
-        committed=not frozen,
+        committed=not has_fixed_snapshot,
     )
 
 

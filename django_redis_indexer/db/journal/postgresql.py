@@ -48,14 +48,17 @@ def read(connection: Connection, current: State, position: str, limit: int, toke
     ((reply,),) = execute(connection, f"{sql} FROM ({' UNION ALL '.join(selects)}) listed", labels)
     value, has_written, snapshot, own, isolation, found = json.loads(reply)
     running = _running(snapshot, own)
-    frozen = in_transaction(connection) and isolation in ("repeatable read", "serializable")
+    has_fixed_snapshot = in_transaction(connection) and isolation in (
+        "repeatable read",
+        "serializable",
+    )
     rows = sorted([(int(txid), int(n), source, key) for txid, n, source, key in found or ()])
     unread = [row for row in rows if row[1] != last[1] or row[0] != last[0]]
     more, rows_read = len(unread) > limit, unread[:limit]
-    known = len(unread) < len(rows) or (not more if position == START else frozen)
+    known = len(unread) < len(rows) or (not more if position == START else has_fixed_snapshot)
     # A frozen session may not see the last event, so there only the horizon tells of a trim.
-    needed = [*gaps, *([last[0] + 1] if frozen and last[0] else [])]
-    elsewhere = current.noted.get("elsewhere", ())
+    needed = [*gaps, *([last[0] + 1] if has_fixed_snapshot and last[0] else [])]
+    elsewhere = current.metadata.get("elsewhere", ())
     known = known and all(txid >= _horizon(current) or txid in elsewhere for txid in needed)
     passed = [row for row in rows_read if row[0] not in running]
     if passed:
@@ -71,7 +74,7 @@ def read(connection: Connection, current: State, position: str, limit: int, toke
         more,
         known,
         value,
-        committed=not (frozen or has_written),
+        committed=not (has_fixed_snapshot or has_written),
     )
 
 
@@ -110,7 +113,7 @@ def prepare(connection: Connection, label: str) -> None:
 
 def _horizon(current: State) -> int:
     """Return the transaction before which events may have been trimmed."""
-    epoch, txid = current.noted.get("trimmed", ("", 0))
+    epoch, txid = current.metadata.get("trimmed", ("", 0))
     return int(txid) if epoch == current.epoch else 0
 
 
@@ -130,9 +133,12 @@ def trim(connection: Connection, current: State, keep: int) -> None:
     for txid, number in rows:
         horizon = max(int(txid) + 1, _horizon(current))
         # Positions may be waiting for these, and must know that they have lost nothing.
-        passed = {*current.noted.get("elsewhere", ()), *(t for t in elsewhere if t < horizon)}
-        notes = {"trimmed": [current.epoch, horizon], "elsewhere": sorted(passed)[-MAX_ELSEWHERE:]}
-        if state.note(connection, current, notes):
+        passed = {*current.metadata.get("elsewhere", ()), *(t for t in elsewhere if t < horizon)}
+        changes = {
+            "trimmed": [current.epoch, horizon],
+            "elsewhere": sorted(passed)[-MAX_ELSEWHERE:],
+        }
+        if state.update_metadata(connection, current, changes):
             _delete(connection, current.label, f"(txid, id) <= ('{int(txid):d}', {number:d})")
 
 

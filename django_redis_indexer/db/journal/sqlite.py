@@ -24,14 +24,14 @@ def read(connection: Connection, current: State, position: str, limit: int, toke
     rows = [row[1:] for row in found if row[1]]
     seen = bool(rows) and list(rows[0][:2]) == last
     more, rows = len(rows) - seen > limit, rows[seen : seen + limit]
-    frozen = in_transaction(connection)
+    has_fixed_snapshot = in_transaction(connection)
     return Page(
         [Event(*row[2:]) for row in rows],
         json.dumps(rows[-1][:2]) if rows else position,
         more,
-        known=seen or not last or (frozen and not rows),
+        known=seen or not last or (has_fixed_snapshot and not rows),
         token=found[0][0],
-        committed=not frozen,
+        committed=not has_fixed_snapshot,
     )
 
 

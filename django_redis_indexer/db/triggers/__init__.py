@@ -24,7 +24,7 @@ from .base import CatalogFacts, Installed, Trigger
 PREFIX = "redis_indexer_"
 PATIENCE_SECONDS = 60
 _VENDORS: dict[str, Any] = {"postgresql": postgresql, "sqlite": sqlite, "mysql": mysql}
-_OTHERWISE = "If the table cannot have triggers, give its RedisManager triggers=False."
+_NO_TRIGGERS_HINT = "If the table cannot have triggers, give its RedisManager triggers=False."
 
 
 def prefix(label: str) -> str:
@@ -70,18 +70,20 @@ def facts(catalog: Catalog, label: str, watches: Sequence[Watch], triggered: boo
     return found
 
 
-def _for_changes(alias: str) -> AbstractContextManager[Connection]:
+def _ddl_connection(alias: str) -> AbstractContextManager[Connection]:
     """On MySQL, a change that waits would deadlock a transaction that reads and then writes."""
     return private(alias, lock_seconds=0 if connections[alias].vendor == "mysql" else 1)
 
 
 def install(alias: str, label: str, watches: Sequence[Watch], after_gap: bool) -> bool:
     """Add the missing triggers, if any. ``after_gap`` journals that writes may have gone unseen."""
-    with _for_changes(alias) as connection:
+    with _ddl_connection(alias) as connection:
         lacking = missing(connection, label, watches)
         for trigger in lacking:
             create = partial(_create, connection, trigger, after_gap)
-            _persist(connection, create, f"install a trigger on {trigger.watch.table}", _OTHERWISE)
+            _retry_while_locked(
+                connection, create, f"install a trigger on {trigger.watch.table}", _NO_TRIGGERS_HINT
+            )
         repair(connection, label, watches)
     return bool(lacking)
 
@@ -90,7 +92,7 @@ def repair(connection: Connection, label: str, watches: Sequence[Watch]) -> None
     """Mend the triggers that are there, but not as they would be made now."""
     wanted = _wanted(connection, label, watches)
     if _VENDORS[connection.vendor].repairs(connection, wanted):
-        _persist(connection, partial(_repair, connection, wanted), "mend a trigger")
+        _retry_while_locked(connection, partial(_repair, connection, wanted), "mend a trigger")
 
 
 def _repair(connection: Connection, wanted: Sequence[Trigger]) -> None:
@@ -114,15 +116,15 @@ def _create(connection: Connection, trigger: Trigger, after_gap: bool) -> None:
 def remove(alias: str, label: str, keep: Iterable[str] = ()) -> None:
     """``keep`` has the names of watches."""
     kept = tuple(f"{prefix(label)}{digest(name)}_" for name in keep)
-    with _for_changes(alias) as connection:
+    with _ddl_connection(alias) as connection:
         for name, trigger in installed(connection, label).items():
             if not name.startswith(kept):
                 drop = partial(execute, connection, _VENDORS[connection.vendor].drop(name))
-                _persist(connection, drop, f"remove a trigger from {trigger.table}")
+                _retry_while_locked(connection, drop, f"remove a trigger from {trigger.table}")
 
 
-def _persist(
-    connection: Connection, change: Callable[[], object], aim: str, hint: str = ""
+def _retry_while_locked(
+    connection: Connection, change: Callable[[], object], action: str, hint: str = ""
 ) -> None:
     """Retry with short waits, since writes would queue behind one long wait for the lock."""
     deadline, vendor = time.monotonic() + PATIENCE_SECONDS, _VENDORS[connection.vendor]
@@ -135,6 +137,6 @@ def _persist(
             code = error_code(error)
             if code not in vendor.BUSY or time.monotonic() > deadline:
                 busy = "A long transaction is using the table." if code in vendor.BUSY else hint
-                text = f"Could not {aim}: {str(error).strip()}. {vendor.HINTS.get(code, busy)}"
+                text = f"Could not {action}: {str(error).strip()}. {vendor.HINTS.get(code, busy)}"
                 raise IndexUnavailable(text.rstrip()) from error
             time.sleep(0.02 if connection.vendor == "mysql" else 0.3)

@@ -35,7 +35,7 @@ class CatalogFacts(NamedTuple):
             for name in old.keys() - lone
         )
 
-    def following(self, text: str = "{}") -> str:
+    def updated_json(self, text: str = "{}") -> str:
         """Return what to remember in place of earlier facts."""
         hidden = {name: fact for name, fact in json.loads(text).items() if name in self.optional}
         return json.dumps(hidden | self.facts, sort_keys=True)

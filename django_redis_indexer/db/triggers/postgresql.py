@@ -59,7 +59,12 @@ _FACTS = f"""WITH RECURSIVE tree (name, oid) AS (
         )
     FROM tree, LATERAL (SELECT * FROM pg_class WHERE oid = tree.oid OFFSET 0) c
 """
-_AGES = {"INSERT": ["new"], "UPDATE": ["old", "new"], "DELETE": ["old"], "TRUNCATE": []}
+_TRANSITION_TABLES = {
+    "INSERT": ["new"],
+    "UPDATE": ["old", "new"],
+    "DELETE": ["old"],
+    "TRUNCATE": [],
+}
 # If a column is renamed, its name means the outer one. No key can have that value, and
 # it differs between the old rows and the new.
 _ROWS = """
@@ -116,7 +121,7 @@ END
 
 
 def events(connection: Connection, watch: Watch) -> Sequence[str]:
-    return ["ROWS", *_AGES]  # First the one that a role may lack the rights for.
+    return ["ROWS", *_TRANSITION_TABLES]  # First the one that a role may lack the rights for.
 
 
 def works(connection: Connection, wanted: Trigger, found: Installed) -> bool:
@@ -136,9 +141,9 @@ def _statement_keys(connection: Connection, watch: Watch, verb: str) -> str:
             age=age,
             sign=1 if age == "new" else -1,
         )
-        for age in _AGES[verb]
+        for age in _TRANSITION_TABLES[verb]
     )
-    return _KEYS.format(" UNION ALL ".join(ages)) if _AGES[verb] else "SELECT '*'"
+    return _KEYS.format(" UNION ALL ".join(ages)) if _TRANSITION_TABLES[verb] else "SELECT '*'"
 
 
 def _array(names: Sequence[str]) -> str:
@@ -178,7 +183,7 @@ def create(connection: Connection, trigger: Trigger) -> list[str]:
     ]
     if by_row:
         return statements + _row_triggers(connection, name, table, function)
-    rows = " ".join(f"{age} TABLE AS {age}_rows" for age in _AGES[verb])
+    rows = " ".join(f"{age} TABLE AS {age}_rows" for age in _TRANSITION_TABLES[verb])
     return [
         *statements,
         f"CREATE TRIGGER {name} AFTER {verb} ON {table} {rows and f'REFERENCING {rows}'} "

@@ -82,7 +82,7 @@ def _unique_keys(connection: Connection, table: str) -> dict[str, dict[str, str]
     return keys
 
 
-def _has_keys(columns: Iterable[tuple[str, str]], watch: Watch) -> bool:
+def _covers_watch_keys(columns: Iterable[tuple[str, str]], watch: Watch) -> bool:
     """Tell whether two rows that are equal in these columns and collations make the same event."""
     return {name for name, collation in columns if collation == "BINARY"} >= set(watch.keys)
 
@@ -117,7 +117,7 @@ def _index_conflicts(connection: Connection, watch: Watch) -> Iterator[tuple[str
     quote = connection.ops.quote_name
     for index, sql in execute(connection, _UNIQUE_INDEXES, [watch.table]):
         keys = execute(connection, _INDEX_KEYS, [index])
-        if _has_keys(keys, watch):
+        if _covers_watch_keys(keys, watch):
             continue
         columns = list(map(quote, _columns_in(connection, watch.table, sql)))
         terms, condition = _parse_index(sql)
@@ -150,7 +150,7 @@ def _defaulted(connection: Connection, watch: Watch) -> list[str]:
     if not (names := [name for (name,) in execute(connection, sql, [watch.table])]):
         return []
     keys = _unique_keys(connection, watch.table).values()
-    texts = [" ".join(key) for key in keys if not _has_keys(key.items(), watch)]
+    texts = [" ".join(key) for key in keys if not _covers_watch_keys(key.items(), watch)]
     texts += [sql for sql, _, _ in _index_conflicts(connection, watch)]
     unique = {column for text in texts for column in _columns_in(connection, watch.table, text)}
     return [name for name in names if name in unique]
@@ -190,7 +190,7 @@ def _parts(connection: Connection, trigger: Trigger) -> Iterator[str]:
     def same_row(row: str) -> str:
         return " AND ".join(f"t.{c} = {row}.{c}" for c in map(quote, unique.get("", ["rowid"])))
 
-    def of(value: str, where: str) -> str:
+    def select_from_row(value: str, where: str) -> str:
         return f"(SELECT (SELECT {value} FROM {table} t WHERE {where}) FROM (SELECT {stand_ins}))"
 
     def log(*keys: str) -> str:
@@ -198,24 +198,31 @@ def _parts(connection: Connection, trigger: Trigger) -> Iterator[str]:
         event = f"{_literal(label)}, {tag}, k, random()"
         return f"{_INSERT} SELECT {event} FROM ({found}) WHERE k NOTNULL;"
 
-    def in_the_way(columns: dict[str, str]) -> str:
+    def conflicting_key(columns: dict[str, str]) -> str:
         """REPLACE deletes such a row, and fires no trigger for it."""
         tests = [f"t.{quote(c)} = NEW.{quote(c)} COLLATE {quote(columns[c])}" for c in columns]
-        return of(key, " AND ".join(tests) + other)
+        return select_from_row(key, " AND ".join(tests) + other)
 
     other = f" AND NOT ({same_row('OLD')})" if verb == "BEFORE_UPDATE" else ""
-    replaced = [in_the_way(each) for each in unique.values() if not _has_keys(each.items(), watch)]
-    make_way = log(*replaced) if replaced else "SELECT 1;"
+    replaced = [
+        conflicting_key(each)
+        for each in unique.values()
+        if not _covers_watch_keys(each.items(), watch)
+    ]
+    log_replaced = log(*replaced) if replaced else "SELECT 1;"
     # From before an update until after it, an event with no label holds the old key and values.
     own = _literal(f"{label} {watch.tag}")  # Another index may have the same watch.
     old = f"FROM {JOURNAL} WHERE label = '' AND source = {own}"
-    old_key, new_key = of(key, same_row("OLD")), of(key, same_row("NEW"))
-    old_values, new_values = of(values, same_row("OLD")), of(values, same_row("NEW"))
+    old_key, new_key = select_from_row(key, same_row("OLD")), select_from_row(key, same_row("NEW"))
+    old_values, new_values = (
+        select_from_row(values, same_row("OLD")),
+        select_from_row(values, same_row("NEW")),
+    )
     body = {
         "INSERT": log(new_key),
         "DELETE": log(old_key),
-        "BEFORE_INSERT": make_way,
-        "BEFORE_UPDATE": f"{make_way} {_INSERT} "
+        "BEFORE_INSERT": log_replaced,
+        "BEFORE_UPDATE": f"{log_replaced} {_INSERT} "
         f"SELECT '', {own}, coalesce({old_key}, '*'), {old_values};",
         "UPDATE": log(
             f"row_key {old} AND nonce IS NOT {new_values}",
@@ -229,7 +236,7 @@ def _parts(connection: Connection, trigger: Trigger) -> Iterator[str]:
             # Without the index, each write would scan the table.
             exists = f"EXISTS (SELECT 1 FROM sqlite_master WHERE sql = {_literal(sql)})"
             gone = ", ".join(f"NULL AS {column}" for column in columns)
-            found = f"(SELECT {of(key, test + other)} FROM (SELECT {gone}) AS NEW)"
+            found = f"(SELECT {select_from_row(key, test + other)} FROM (SELECT {gone}) AS NEW)"
             yield log(f"CASE WHEN {exists} THEN {found} END")
 
 

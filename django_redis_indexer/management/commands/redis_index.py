@@ -89,7 +89,7 @@ class Command(BaseCommand):
         failures = []
         for label, job in jobs:
             try:
-                self.say(label, job())
+                self.report_line(label, job())
             except (CommandError, ImproperlyConfigured, IndexUnavailable, Error) as error:
                 if self.options["traceback"]:
                     raise
@@ -108,7 +108,7 @@ class Command(BaseCommand):
         undeclared = lifecycle.undeclared(alias) if takes_undeclared else []
         known = [*declared, *(label for label, _ in undeclared)]
         chosen = set() if labels else set(known)
-        for label, shared in zip(labels, _shared(labels), strict=True):
+        for label, shared in zip(labels, _index_labels(labels), strict=True):
             found = {name for name in known if f"{name}.".startswith(f"{shared}.")}
             if not found:
                 raise CommandError(f"{label} has no index. These do: {', '.join(known) or 'none'}.")
@@ -118,7 +118,7 @@ class Command(BaseCommand):
             [pair for pair in undeclared if pair[0] in chosen],
         )
 
-    def say(self, label: str, text: str) -> None:
+    def report_line(self, label: str, text: str) -> None:
         if self.options["verbosity"]:
             self.stdout.write(f"{label}: {text}")
 
@@ -156,7 +156,7 @@ class Command(BaseCommand):
             raise CommandError(str(report))
         if report.clean or self.options["repair"]:
             return f"{'clean' if report.clean else 'repaired'}. {report}"
-        self.say(handle.schema.label, f"drifted. {report}")
+        self.report_line(handle.schema.label, f"drifted. {report}")
         raise CommandError("Drift was found. Run verify --repair.")
 
     def advise(self, handle: IndexHandle) -> str:
@@ -194,10 +194,10 @@ class Command(BaseCommand):
         failures: dict[IndexHandle, str] = {}
         while not interrupted:
             for handle in handles:
-                if time.monotonic() < handle.resting_until:
+                if time.monotonic() < handle.retry_at:
                     continue
                 try:
-                    with health.resting_on_failure(handle):
+                    with health.backing_off(handle):
                         health.recover_and_wait(handle)
                     failures.pop(handle, None)
                 except (IndexUnavailable, Error) as error:
@@ -230,7 +230,7 @@ def _drop(label: str, alias: str) -> str:
     return "dropped"
 
 
-def _shared(labels: Sequence[str]) -> Iterator[str]:
+def _index_labels(labels: Sequence[str]) -> Iterator[str]:
     """Yield the labels as indexes have them. A proxy or a child stands for the index it shares."""
     sharing: dict[str, Any] = {}
     for model, declaration in declarations():

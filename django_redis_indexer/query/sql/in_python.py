@@ -30,7 +30,7 @@ from ...storage.encoding import END, encode_text, equal_to
 from ...storage.server import RedisFailure
 from ...storage.steps import Steps, run
 from ...sync import health, live
-from ...sync.capture import has_own_writes, is_unsure, own_change
+from ...sync.capture import has_own_writes, may_have_uncommitted_writes, own_change
 from ...sync.catchup import BATCH, Behind, CatchUp, Unapplied
 from ...sync.generations import LiveGeneration
 from ...sync.handle import IndexHandle, handle_of
@@ -252,7 +252,7 @@ class KeyList:
         strict = not self._is_plain_read
         try:
             if not own:
-                unsure = is_unsure(self.handle)
+                unsure = may_have_uncommitted_writes(self.handle)
                 try:
                     found = read(self.handle, Spec(self.schema), self._merge, unsure, True, strict)
                     return run(found)
@@ -289,7 +289,7 @@ class KeyList:
             if time.monotonic() > deadline:
                 self.limit = MAX_EVALUATED_AFTER_WAITING
                 break
-            health.start(self.handle)  # Only another session can move the position.
+            health.start_recovery(self.handle)  # Only another session can move the position.
             time.sleep(0.05)
         return None
 
@@ -300,10 +300,10 @@ class KeyList:
         except Lost:
             if not generation.is_live_in(state.read(self.connection, generation.label)):
                 raise Stale from None
-            health.start(self.handle)
+            health.start_recovery(self.handle)
             raise
         is_behind = changed is None
-        if is_behind and (generation.is_foreign or not may_lag):
+        if is_behind and (generation.may_hold_rows_of_copy or not may_lag):
             return None
         if is_behind:
             reason = Behind(f"{generation.label} is catching up with a large change.")
@@ -314,10 +314,10 @@ class KeyList:
         """Return None if others have left too much in the journal, or any row may have changed."""
         own, probes = (
             own_change(self.schema, self.handle.alias),
-            generation.probe(sized=generation.sized),
+            generation.probe(size_checks=generation.size_checks),
         )
         for partition, probe in zip(generation.partitions, probes, strict=True):
-            if probe.run != generation.run or generation.is_foreign:
+            if probe.run != generation.run or generation.may_hold_rows_of_copy:
                 return None
             if probe.unfinished:
                 finish(partition)

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 from django.db.models import Q, Sum
 
-from django_redis_indexer.sync.catchup import SPARE_ROWS
+from django_redis_indexer.sync.catchup import MAX_REQUEST_ROWS
 from tests.apps.league.models import Player
 from tests.support.fault_run import releases
 
 ROWS, PAGE = 100, 10
 ROLLED_BACK = 10**12
 LOST = 10**9  # What a write that a failover will lose adds to each score.
-CROWD = range(10**6, 10**6 + 2 * SPARE_ROWS)  # More rows than a request will apply.
+CROWD = range(10**6, 10**6 + 2 * MAX_REQUEST_ROWS)  # More rows than a request will apply.
 ARRIVING = "arriving"  # A word that the whole crowd has for a time.
 COLOURS = ["red", "blue", "green"]
 GUEST_SCORES = {"early": -1, "late": -2}
