@@ -5,7 +5,7 @@ only the rows that have changed meanwhile.
 """
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..storage.encoding import END
 from .arrays import unpacked
@@ -43,11 +43,15 @@ class Candidates:
         return self.snapshot.partition.key, (self.snapshot.layout, hash(source) % KEPT_SOURCES)
 
     def segment(
-        self, packed: bytes, found: Any, label: bytes = b"", changed: bytes | None = None
+        self,
+        packed: bytes,
+        found: list[bytes] | bytes,
+        label: bytes = b"",
+        changed: bytes | None = None,
     ) -> SmallSegment:
         """Take a reply, which has either whole records or the cells that were asked for."""
         snapshot, numbers = self.snapshot, unpacked(packed).tolist()
-        if type(found) is list:
+        if isinstance(found, list):
             records = snapshot.reader.checked([record.decode() for record in found])
             snapshot.has_read(numbers, records)
             rows = [record.split(END) for record in records]

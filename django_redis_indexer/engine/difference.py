@@ -2,11 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from ..storage.encoding import END
 from ..storage.packing import ALIVE, number_bytes
-from ..storage.server import MAX_ARGUMENTS, RedisFailure, Script
+from ..storage.server import MAX_ARGUMENTS, Argument, RedisFailure, Script
 from .layout import Layout
 from .reader import Lost, Partition
 from .records import LARGE, large_field, split_large
@@ -24,7 +23,7 @@ MEMBER_WORK, LIMB_WORK, POSTING_WORK = 1, 2, 3
 BYTES_PER_WORK = 1000  # Of a record.
 
 # One of lua/operations.lua, the name of what it changes, and its arguments.
-Operation = tuple[str, str, Sequence[Any]]
+Operation = tuple[str, str, Sequence[Argument]]
 
 
 class Difference:
@@ -85,7 +84,7 @@ class Difference:
             self._add_large(row, old or "", new or "")
         return True
 
-    def _cells(self, record: str | None) -> Any:
+    def _cells(self, record: str | None) -> Cells | None:
         if record is None:
             return None
         if record.count(END) + 1 != self.layout.slots:
@@ -113,7 +112,7 @@ class Difference:
             if not ((old := old[8:]) + (new := new[8:])):
                 break
 
-    def arguments(self) -> list[Any]:
+    def arguments(self) -> list[Argument]:
         """What does not fit in the call is packed into chunks, which finish() then applies."""
         first, *later = self._entry_calls()
         operations = [*self._row_operations(), *first]
@@ -126,7 +125,9 @@ class Difference:
 
     def _row_operations(self) -> Iterator[Operation]:
         """Yield the operations of which one row cannot have very many."""
-        if kept := [part for pair in self.records.items() if pair[1] for part in pair]:
+        if kept := [
+            part for row, record in self.records.items() if record for part in (row, record)
+        ]:
             yield "records", "rows", kept
         if len(self.new) < len(self.records):
             yield "free", "free", [row for row, record in self.records.items() if not record]
@@ -182,13 +183,14 @@ def _work_of(structure: SortedSet | Postings) -> int:
 
 def _edits(
     structure: SortedSet | Postings, removed: list[bytes], added: list[bytes]
-) -> list[tuple[str, list[Any], list[bytes]]]:
+) -> list[tuple[str, list[Argument], list[bytes]]]:
     """Return operations, each with its first arguments and then its entries."""
     if isinstance(structure, SortedSet):
         return [("remove", [], removed), ("add", [], added)]
     edits = [entry + b"-" for entry in removed] + [entry + b"+" for entry in added]
     edits.sort(reverse=True)
     is_vocabulary = "1" * (structure.counted == "vocabulary")
+    found: list[tuple[str, list[Argument], list[bytes]]]
     found = [("postings", [structure.width, structure.after, is_vocabulary], edits)]
     if structure.counted:
         steps = Counter([entry[: -structure.width - 1] for entry in added])
@@ -198,14 +200,14 @@ def _edits(
     return found
 
 
-def _flat(operations: Iterable[Operation]) -> list[Any]:
-    flat: list[Any] = []
+def _flat(operations: Iterable[Operation]) -> list[Argument]:
+    flat: list[Argument] = []
     for operation, name, arguments in operations:
         flat += operation, name, len(arguments)
         flat += arguments
     return flat
 
 
-def _packed(arguments: Iterable[Any]) -> bytes:
+def _packed(arguments: Iterable[Argument]) -> bytes:
     parts = (each if type(each) is bytes else str(each).encode() for each in arguments)
     return b"".join([len(part).to_bytes(4) + part for part in parts])

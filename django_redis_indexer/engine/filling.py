@@ -11,7 +11,7 @@ import numpy as np
 from ..storage.batching import batches
 from ..storage.encoding import END
 from ..storage.packing import ALIVE, number_bytes
-from ..storage.server import Command, Script, Server, Session
+from ..storage.server import Argument, Command, Script, Server, Session
 from .layout import Layout
 from .reader import Partition
 from .records import LARGE, large_field, split_large
@@ -53,13 +53,13 @@ def _stream(server: Server, trips: Iterable[list[Command]]) -> list[Any]:
         return session.receive()
 
 
-def _columns(layout: Layout, rows: Sequence[Cells]) -> Iterator[Any]:
+def _columns(layout: Layout, rows: Sequence[Cells]) -> Iterator[Argument]:
     yield from (ALIVE, 1, b"\1" * len(rows))
     for column in layout.packed.values():
         yield from _limbs(column, rows)
 
 
-def _limbs(column: PackedColumn, rows: Sequence[Cells]) -> Iterator[Any]:
+def _limbs(column: PackedColumn, rows: Sequence[Cells]) -> Iterator[Argument]:
     keys = list(map(column.packing.key, map(itemgetter(column.reads[0].position), rows)))
     depth = min(-(-max(map(len, keys)) // 8), column.packing.limbs)
     limbs = np.array(keys, f"S{8 * depth or 8}").view(">u8").reshape(len(rows), -1)

@@ -292,7 +292,12 @@ class Finder:
         # Few rows are quicker to test from their records, which then need no second call either.
         is_small = access.exact or count <= 2 * FEW or self.large.lacks_arrays
         records = max(records, count) if records and (access.exact or count <= 2 * FEW) else records
-        options = "1" * reverse, self.collector.stop if ties else "", "1" * access.exact, SHORT_LIST
+        options = (
+            "1" * reverse,
+            (self.collector.stop or 0) if ties else "",
+            "1" * access.exact,
+            SHORT_LIST,
+        )
         cells = positions if is_small and count <= segments.SMALL else "", records
         walk = "walk", count, *options, *cells, *access_arguments(access)
         self.snapshot.want(self._receive_walk, *walk)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..storage.encoding import END, PAST, SEP, Range
-from ..storage.server import Script
+from ..storage.server import Argument, Script
 from ..storage.steps import Steps
 from .arrays import numbers_of
 from .planner import Plan
@@ -27,7 +27,7 @@ def first_hits(
     score: Score, reader: Reader, sorted_set: SortedSet, span: Range, count: int
 ) -> Steps[list[Hit] | None]:
     """Return each partition's first rows in a range, for a Score.top() that rises as they do."""
-    args = sorted_set.name, *edges_of([span]), 0, count, 0
+    args: tuple[Argument, ...] = sorted_set.name, *edges_of([span]), 0, count, 0
     reader.slots += tuple([cell.position for cell in score.cells])
     if not (records := (yield from reader.records(PAGE, reader.partitions, *args))):
         return None if records is None else []
@@ -72,7 +72,14 @@ class RankRange:
         come up to the first of those, and nearly as many do, since keys are spread at random.
         """
         while offset > max(SHALLOW, len(partitions)):
-            args = self.name, *edges_of([self.span]), offset // len(partitions) - 1, 1, self.reverse
+            share = offset // len(partitions)
+            args: tuple[Argument, ...] = (
+                self.name,
+                *edges_of([self.span]),
+                share - 1,
+                1,
+                self.reverse,
+            )
             replies = yield from reader.ask(PAGE, partitions, *args, "ids")
             if not (members := [member for reply in replies for member in reply]):
                 self.span = "", ""  # Fewer rows than the offset are left.

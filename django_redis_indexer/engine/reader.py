@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..exceptions import IndexUnavailable
 from ..storage.encoding import END, PAST, SEP
-from ..storage.server import Call, Script, Server
+from ..storage.server import Argument, Call, Script, Server
 from ..storage.steps import Steps
 from .layout import Layout
 from .structures import Cell
@@ -69,7 +69,7 @@ class Reader:
             return _listed(tuple(at for slot in slots if (at := there[slot]) is not None))
         return _listed(tuple(slots))
 
-    def calls(self, script: Script, partitions: Sequence[Partition], *args: Any) -> list[Call]:
+    def calls(self, script: Script, partitions: Sequence[Partition], *args: Argument) -> list[Call]:
         """Return the step that runs a script. Its first argument is for lua/guard.lua."""
         guard = "1" if self.trusted else self.context
         if self.slots:
@@ -78,7 +78,9 @@ class Reader:
             guard = SEP.join([guard, *self.unreadable])
         return [(server, script(key, guard, *args)) for server, key in partitions]
 
-    def ask(self, script: Script, partitions: Sequence[Partition], *args: Any) -> Steps[list[Any]]:
+    def ask(
+        self, script: Script, partitions: Sequence[Partition], *args: Argument
+    ) -> Steps[list[Any]]:
         replies: list[Any] = yield self.calls(script, partitions, *args)
         if None in replies:
             raise Stale
@@ -86,7 +88,7 @@ class Reader:
         return replies
 
     def records(
-        self, script: Script, partitions: Sequence[Partition], *args: Any
+        self, script: Script, partitions: Sequence[Partition], *args: Argument
     ) -> Steps[list[str] | None]:
         """Run a script that returns records. Return None if any partition had too many."""
         replies = yield from self.ask(script, partitions, *args)

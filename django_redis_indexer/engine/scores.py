@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
+from django.db.models import Expression, Field
+
 from ..storage.encoding import END, NULL
 from ..storage.steps import Steps
 from .arrays import Array
@@ -92,23 +94,23 @@ class Score:
         """Return the score to use, now that the rows of each premise are known by their ids."""
         raise NotImplementedError
 
-    def over(self, layout: Layout) -> Self:
+    def over(self, schema: Any) -> "Score":
         """Return this score without what a generation lacks, if it can do without that."""
         return self
 
     # For a query that SQL runs.
 
-    def sql(self) -> Any:
+    def sql(self) -> Expression | None:
         """Return the expression for it, or None to have keys() give SQL each row's number."""
 
-    def field(self) -> Any:
+    def field(self) -> "Field[Any, Any] | None":
         """Return the output field of that expression, if it is not a plain FloatField."""
 
     def to_sql(self, number: float) -> float:
         """Turn the number that rows are sorted by into the one that SQL works with."""
         return number
 
-    def present(self, number: float) -> Any:
+    def present(self, number: float) -> object:
         """Turn it into the value of the attribute."""
         return number
 

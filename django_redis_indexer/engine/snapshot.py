@@ -14,7 +14,7 @@ from typing import Any
 from ..storage.batching import batches
 from ..storage.encoding import END, PAST, SEP, TOP, Range
 from ..storage.packing import number_bytes
-from ..storage.server import Command, Raw, Script
+from ..storage.server import Argument, Call, Command, Raw, Script
 from ..storage.steps import Steps
 from .arrays import packed, unpacked
 from .cache import cache
@@ -56,7 +56,7 @@ class Snapshot:
         self.reader, self.partition, self.cache = reader, partition, cache()
         self.layout, self.follows, self.version = reader.layout, follows, b""
         self.latest: Changes | None = self.cache.get(self._key) if follows else None
-        self.queue: list[tuple[tuple[Any, ...], Receive]] = []
+        self.queue: list[tuple[tuple[Argument, ...], Receive]] = []
         self.known: dict[Hashable, Any] = {}  # What has been fetched, or asked for.
         self.has_conflict = False
         self._changed: set[int] = set()  # Since it was pinned.
@@ -70,11 +70,11 @@ class Snapshot:
 
     # Calls.
 
-    def want(self, receive: Receive, *operation: Any) -> None:
+    def want(self, receive: Receive, *operation: Argument) -> None:
         """Queue an operation of lua/fetch.lua. ``receive`` is not called if Lua passes over it."""
         self.queue.append((operation, receive))
 
-    def want_known(self, key: Hashable, *operation: Any) -> None:
+    def want_known(self, key: Hashable, *operation: Argument) -> None:
         if key not in self.known:
             self.known[key] = None
             self.want(partial(self.known.__setitem__, key), *operation)
@@ -83,7 +83,7 @@ class Snapshot:
         while self.queue or not self.version:
             yield from self.call()
 
-    def ask(self, *operation: Any) -> Steps[Any]:
+    def ask(self, *operation: Argument) -> Steps[Any]:
         replies: list[Any] = []
         self.want(replies.append, *operation)
         yield from self.fetch()
@@ -91,7 +91,7 @@ class Snapshot:
 
     def call(self, *before: Command) -> Steps[list[Any]]:
         """Send what is queued, after some plain commands, whose replies are returned."""
-        args: list[Any] = []
+        args: list[Argument] = []
         receivers, work, is_first = [], 0, not self.version
         for operation, receive in self.queue:
             work += SPELLING_COST if operation[0] == "spell" else len(operation) + 1
@@ -101,7 +101,7 @@ class Snapshot:
             receivers.append(receive)
         del self.queue[: len(receivers)]
         since = self.latest.version if self.latest else self.version
-        calls = [(self.partition.server, command) for command in before]
+        calls: list[Call] = [(self.partition.server, command) for command in before]
         *others, reply = yield calls + self._calls(since, is_first, args)
         if reply is None:
             raise Stale
@@ -122,7 +122,7 @@ class Snapshot:
                 receive(found)
         return list(others)
 
-    def _calls(self, since: bytes, is_first: bool, args: Sequence[Any] = ()) -> list[Any]:
+    def _calls(self, since: bytes, is_first: bool, args: Sequence[Argument] = ()) -> list[Call]:
         """Changes that outweigh the kept arrays are not followed: those are fetched anew."""
         most: int | str = MOST_FOLLOWED if self.follows else ""
         if is_first and self.latest:

@@ -2,7 +2,7 @@ import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal, Unpack
+from typing import Literal, Unpack
 
 from ..engine.filters import Between, Predicate, Test
 from ..engine.structures import AccessPath, Cells, Posting, Postings, Terms
@@ -90,7 +90,7 @@ class LexIndex(SortedIndex):
         return [(encode_text(piece), b"", b"") for piece in pieces]
 
     def _answer(self, schema: Schema, name: str, make: Callable[[str, bool], Predicate]) -> None:
-        def lookup(folded: bool, value: Any) -> Predicate:
+        def lookup(folded: bool, value: object) -> Predicate:
             if value is None:
                 raise ValueError("Cannot use None as a query value")
             text = str(value).casefold() if folded else str(value)
@@ -106,7 +106,7 @@ class LexIndex(SortedIndex):
             )
         return Predicate(Between(self.cell, (starting_with(encode_text(text)),)))
 
-    def _iexact(self, value: Any) -> Predicate:
+    def _iexact(self, value: object) -> Predicate:
         if value is None:
             return self.comparisons.isnull(True)
         text = str(value).casefold()

@@ -9,6 +9,7 @@ import redis
 import redis.asyncio
 from asgiref.sync import sync_to_async
 from redis import exceptions as errors
+from redis.asyncio.connection import AbstractConnection
 
 from .server import Call, Command, Raw, Server, by_server, can_repeat, exchange, pack, with_source
 
@@ -59,7 +60,7 @@ class _Pool:
         self.connect_timeout = self.timeout and self.timeout + connecting  # And the handshake.
         self.options = options | {"socket_timeout": None, "socket_connect_timeout": None}
         self.semaphore = asyncio.Semaphore(MAX_CONNECTIONS)
-        self.idle: list[tuple[int, Any]] = []  # Connections, each after its era.
+        self.idle: list[tuple[int, AbstractConnection]] = []  # Connections, each after its era.
 
     async def call(self, commands: Sequence[Command], anew: bool = False) -> list[Any]:
         reconnects, pooled = self.server.reconnects, None if anew else await self._pooled()
@@ -80,7 +81,7 @@ class _Pool:
             await connection.disconnect(nowait=True)
         return replies
 
-    async def _pooled(self) -> Any:
+    async def _pooled(self) -> AbstractConnection | None:
         """Only its own loop may close a connection, so Server.reconnect() leaves that to this."""
         while self.idle:
             reconnects, connection = self.idle.pop()
@@ -89,7 +90,9 @@ class _Pool:
             await connection.disconnect(nowait=True)
         return None
 
-    async def _pipeline(self, connection: Any, commands: Sequence[Command]) -> list[Any]:
+    async def _pipeline(
+        self, connection: AbstractConnection, commands: Sequence[Command]
+    ) -> list[Any]:
         replies = [await _within(self.timeout, _send_and_read(connection, commands))]
         replies += [await _within(self.timeout, _read(connection, each)) for each in commands[1:]]
         for position, reply in enumerate(replies):
@@ -105,12 +108,12 @@ class _Pool:
         await asyncio.gather(*closing, return_exceptions=True)
 
 
-async def _send_and_read(connection: Any, commands: Sequence[Command]) -> Any:
+async def _send_and_read(connection: AbstractConnection, commands: Sequence[Command]) -> object:
     await connection.send_packed_command(pack(commands), check_health=False)
     return await _read(connection, commands[0])
 
 
-async def _read(connection: Any, command: Command) -> Any:
+async def _read(connection: AbstractConnection, command: Command) -> object:
     try:
         return await connection.read_response(disable_decoding=type(command) is Raw)
     except errors.NoScriptError:
@@ -142,7 +145,9 @@ async def _within(seconds: float | None, work: Awaitable[T]) -> T:
 
 
 # By process too: a forked child must neither use its parent's connections nor close them.
-_loops: dict[tuple[int, asyncio.AbstractEventLoop], tuple[dict[Server, _Pool], Any]] = {}
+_loops: dict[
+    tuple[int, asyncio.AbstractEventLoop], tuple[dict[Server, _Pool], AsyncIterator[None]]
+] = {}
 
 
 async def _pools_of_this_loop() -> dict[Server, _Pool]:

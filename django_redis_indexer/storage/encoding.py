@@ -15,13 +15,16 @@ from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Context, Decimal
 from operator import itemgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from django.conf import settings
 from django.db.models import Field
 from django.utils import timezone
 from django.utils.ipv6 import clean_ipv6_address
+
+if TYPE_CHECKING:  # GEOS needs GDAL, which most projects lack.
+    from django.contrib.gis.geos import GEOSGeometry
 
 END = "\x00"  # Ends a cell of a row record.
 SEP = "\x01"  # Ends a part of a sorted set member. Sorts before any character of a value.
@@ -265,12 +268,12 @@ _CODECS = {
 }
 
 
-def overrides(field: Any, *methods: str) -> bool:
+def overrides(field: object, *methods: str) -> bool:
     """Tell whether any of these is not Django's, and so may depend on the request."""
     return not all(getattr(field, name).__module__.startswith("django.") for name in methods)
 
 
-def has_conversion(field: Any) -> bool:
+def has_conversion(field: object) -> bool:
     """Tell whether a field's own code converts what the database gives."""
     return hasattr(field, "from_db_value") or overrides(field, "get_db_converters")
 
@@ -301,21 +304,21 @@ def codec_for(field: "Field[Any, Any]") -> Codec | None:
     step, context = Decimal(1).scaleb(-(places or 0)), Context(prec=2000)
     rounds = places is not None and not getattr(field, "has_more_places", False)
 
-    def decode(key: str) -> Any:
-        padded = (number := DECIMAL.decode(key)).quantize(step, context=context)
+    def decode(key: str) -> Decimal:
+        padded = (number := decode_decimal(key)).quantize(step, context=context)
         return padded if rounds or padded == number else number
 
     return replace(DECIMAL, decode=decode)
 
 
 def _array_of(element: Codec) -> Codec:
-    def each(convert: Any) -> Any:
+    def each(convert: Callable[[Any], Any] | None) -> Callable[[Any], Any] | None:
         return convert and (lambda items: [None if x is None else convert(x) for x in items])
 
     return Codec("array", str, str, each(element.dump), each(element.load))
 
 
-def _load_point(text: str) -> Any:
+def _load_point(text: str) -> "GEOSGeometry":
     from django.contrib.gis.geos import GEOSGeometry  # Only now, since it needs GDAL.
 
     return GEOSGeometry(text)
@@ -324,6 +327,6 @@ def _load_point(text: str) -> Any:
 _POINT = Codec("point", str, str, lambda point: point.hexewkb.decode(), _load_point)
 
 
-def built_in(field: Any) -> Any:
+def built_in(field: "Field[Any, Any]") -> "type[Field[Any, Any]]":
     """Return Django's own class, since a subclass may convert to and from what the column holds."""
     return next(base for base in type(field).__mro__ if base.__module__.startswith("django."))

@@ -20,6 +20,7 @@ from redis import exceptions as errors
 
 from ..exceptions import IndexUnavailable
 
+Argument = str | bytes | int | float
 Command = tuple[Any, ...]
 MAX_ARGUMENTS = 3900  # Of one command. ElastiCache Serverless takes no more than 3,999.
 
@@ -51,7 +52,7 @@ class Script:
         self.sha = sha1(source.encode(), usedforsecurity=False).hexdigest()
         _sources[self.sha] = source
 
-    def __call__(self, key: str, *args: Any) -> Command:
+    def __call__(self, key: str, *args: object) -> Command:
         return self.kind(("EVALSHA", self.sha, 1, key, *args))
 
 
@@ -157,12 +158,12 @@ class Server:
         self.last_wanted = 0.0  # When a caller last found it hung.
         self.pid = os.getpid()
 
-    def call(self, *command: Any) -> Any:
+    def call(self, *command: object) -> Any:
         """Run one command that is safe to repeat."""
         with Session(self) as session:
             return session.call([command])[0]
 
-    def call_raw(self, *command: Any) -> Any:
+    def call_raw(self, *command: object) -> Any:
         with Session(self) as session:
             return session.call([Raw(command)])[0]
 
@@ -192,11 +193,11 @@ class Server:
         _reconnects[self.address] += 1
         self.close()
 
-    def pooled(self, wanted: int) -> Any:
+    def pooled(self, reconnects_now: int) -> Any:
         """Take an idle connection of an era, or return None."""
         try:
             reconnects, connection = self.idle.pop()
-            while reconnects != wanted:
+            while reconnects != reconnects_now:
                 connection.disconnect()
                 reconnects, connection = self.idle.pop()
         except IndexError:

@@ -6,6 +6,7 @@ All of this works on folded text. A derived form earns less than the text as it 
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
+from typing import Any
 
 from .folding import CUT
 from .words import word_pattern
@@ -39,7 +40,7 @@ def derived_aliases(folded: str) -> Iterator[tuple[int, int, str]]:
     """Yield 427 for 0427, a phone number in one word, and "and" for &, which takes no place."""
     if not (_CLUE.search(folded) and _CLOSER_CLUE.search(folded)):  # A quick way to rule them out.
         return
-    found = list(word_pattern(folded).finditer(folded))
+    found: list[Any] = list(word_pattern(folded).finditer(folded))
     starts = [word.start() for word in found]
     numbers = {word.start(): at for at, word in enumerate(found) if word[0].isdecimal()}
     for sign in _AMPERSAND.finditer(folded):

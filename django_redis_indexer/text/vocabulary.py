@@ -4,9 +4,12 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from functools import reduce
 from operator import or_
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
+
+Codes = TypeVar("Codes", int, NDArray[np.uint64])  # One letter's code point, or many.
 
 MAX_LENGTH = 32  # Longer words are cut to this, which leaves their starts to be found.
 HEADS = range(5, 10)  # The lengths at which the start of each word has a mask of its own.
@@ -14,9 +17,10 @@ MAX_RECENT = 2000
 WORD_BYTES = 78 + 4 * (len(HEADS) + 1)
 
 
-def _pair(first: Any, second: Any) -> Any:
+def _pair(first: Codes, second: Codes) -> Codes:
     """The bit for two neighbours, in either order, so that a swap leaves it alone."""
-    return 1 << (first * second + 7 * (first + second)) % 61
+    bit: Codes = 1 << (first * second + 7 * (first + second)) % 61
+    return bit
 
 
 class Vocabulary:
@@ -53,7 +57,7 @@ class Vocabulary:
             return Vocabulary(base.words + recent)
         return Vocabulary(recent, base)
 
-    def __contains__(self, word: Any) -> bool:
+    def __contains__(self, word: str) -> bool:
         start, end = self._of_lengths(len(word), len(word))
         at = bisect_left(self.words, word, start, end)
         return (at < end and self.words[at] == word) or bool(self.older and word in self.older)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
 
 import regex
 
@@ -60,7 +59,7 @@ MAX_PARTS = 4  # More neighbours are joined only if they are the whole compound.
 CODE_DIGITS = 6  # With fewer, 3-5 is a range or a score, and not a code that may be typed as 35.
 
 
-def word_pattern(folded: str) -> Any:
+def word_pattern(folded: str) -> "re.Pattern[str] | regex.Pattern[str]":
     return ASCII_WORD if folded.isascii() else WORD
 
 
@@ -68,7 +67,7 @@ def cut_offsets(text: str) -> list[int]:
     """Return where the parts of words meet, in text that still has its case."""
     offsets: list[int] = []
     end = 0
-    clue: Any = _ASCII_CUT if text.isascii() else _MAY_BE_CUT
+    clue = _ASCII_CUT if text.isascii() else _MAY_BE_CUT
     while found := clue.search(text, end):
         start = _BEFORE.match(text, end, found.start()).start()  # type: ignore[union-attr]
         end = _AFTER.match(text, found.start()).end()  # type: ignore[union-attr]

@@ -126,8 +126,8 @@ local function save(version)
 end
 
 return {
-  BLOCK_BYTES = BLOCK_BYTES, POSTINGS_BYTES = POSTINGS_BYTES, changed_terms = changed_terms,
-  to_bytes = to_bytes, to_number = to_number, count = count, place = place, put = put,
+  POSTINGS_BYTES = POSTINGS_BYTES, changed_terms = changed_terms,
+  to_bytes = to_bytes, to_number = to_number, count = count, put = put,
   order_of = order_of, position = position, block_for = block_for,
   save = save,
 }

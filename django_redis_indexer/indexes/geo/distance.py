@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from math import cos, radians
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 from django.contrib.gis.measure import D
-from django.db.models import FloatField
+from django.db.models import Expression, FloatField, Func
 from django.db.models.functions import ASin, Cos, Least, Power, Radians, Sin, Sqrt
 
 from ...engine.arrays import Array, narrowed
@@ -14,6 +14,7 @@ from ...engine.filters import Filter, Predicate
 from ...engine.reader import Reader
 from ...engine.scores import Hit, Order, Score
 from ...engine.segments import Segment
+from ...engine.structures import Cell, SortedSet
 from ...storage.encoding import END
 from ...storage.server import Script
 from ...storage.steps import Steps
@@ -27,10 +28,21 @@ SAMPLE = 300  # The rows that tell how near the first must be.
 _NO_DISTANCE = vars(D(m=0))
 
 
+class PositionIndex(Protocol):
+    """What a Distance needs of a GeoIndex."""
+
+    cell: Cell
+    squares: SortedSet
+    coordinates: list[Func]
+
+    @property
+    def located(self) -> Predicate: ...
+
+
 class Distance(Score):
     """Its keys are haversines."""
 
-    def __init__(self, index: Any, centre: Point) -> None:
+    def __init__(self, index: PositionIndex, centre: Point) -> None:
         self.index, self.centre = index, centre
         self.filter, self.cells = index.located, (index.cell,)
 
@@ -75,10 +87,10 @@ class Distance(Score):
             return circle.reach if circle.centre == self.centre else None
         return ANYWHERE if test is self.index.located else None
 
-    def sql(self) -> Any:
+    def sql(self) -> Expression:
         return 2 * geometry.EARTH_RADIUS * ASin(Sqrt(Least(self.haversine(), 1.0)))
 
-    def haversine(self) -> Any:
+    def haversine(self) -> Expression:
         lat, lon = self.index.coordinates
         north = Power(Sin(Radians(lat - self.centre.lat) / 2.0), 2.0)
         east = Power(Sin(Radians(lon - self.centre.lon) / 2.0), 2.0)
@@ -93,13 +105,15 @@ class Distance(Score):
         fields["m"] = geometry.to_metres(number)
         return made
 
-    def field(self) -> Any:
+    def field(self) -> "_MetresField":
         return _MetresField()
 
 
 class _MetresField(FloatField):
-    def from_db_value(self, value: float | None, expression: Any, connection: Any) -> D | None:
+    def from_db_value(
+        self, value: float | None, expression: object, connection: object
+    ) -> D | None:
         return None if value is None else D(m=value)
 
-    def get_prep_value(self, value: Any) -> Any:
+    def get_prep_value(self, value: object) -> object:
         return super().get_prep_value(value.m if isinstance(value, D) else value)

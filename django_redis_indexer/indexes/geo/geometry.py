@@ -9,7 +9,6 @@ from ...storage.encoding import PAIRS, PAST, SEP, Range, union
 EARTH_RADIUS = 6371008.8  # The mean radius in metres, which PostGIS uses too.
 _EQUATORIAL, _FLATTENING = 6378137.0, 1 / 298.257223563  # Of the WGS 84 spheroid.
 LEVELS = 20  # The smallest square is about 38 by 19 metres.
-_RADIAN = pi / 180
 _SIDE = 1 << LEVELS
 _SPREAD = [int(f"{n:b}", 4) for n in range(1024)]  # Puts a zero before each bit.
 _FINE = 2**24  # The steps of a rough position.

@@ -72,7 +72,7 @@ class GeoIndex(Index):
         lookups = {"distance_lte": self._distance_lte, "within": self._within}
         self.is_geography = self.is_point and self.columns[0].field.geography
         if not self.is_point:
-            self.coordinates: list[Any] = [Cast(F(c.path), FloatField()) for c in self.columns]
+            self.coordinates: list[Func] = [Cast(F(c.path), FloatField()) for c in self.columns]
             schema.answer_name(self, **lookups)
             return
         path, srid = self.columns[0].path, self.columns[0].field.srid
@@ -97,10 +97,10 @@ class GeoIndex(Index):
         cell = cells[self.cell.position]
         return [] if cell == NULL else [geometry.head(*position(cell))]
 
-    def nearest(self, value: Any) -> Distance:
+    def nearest(self, value: object) -> Distance:
         return Distance(self, self.point(value))
 
-    def distance(self, first: Any, second: Any) -> D:
+    def distance(self, first: object, second: object) -> D:
         score, end = self.nearest(first), self.point(second)
         return score.present(haversines(score.centre, np.array([end.lat]), np.array([end.lon]))[0])
 
@@ -124,7 +124,7 @@ class GeoIndex(Index):
         globe = InBox(self.cell, Box(south=-90, west=-180, north=90, east=180))
         return Predicate(globe, lambda _: self._box_sql(-90, -180, 90, 180), [access])
 
-    def _distance_lte(self, value: Any) -> Predicate:
+    def _distance_lte(self, value: object) -> Predicate:
         if not (isinstance(value, tuple | list) and len(value) == 2 and isinstance(value[1], D)):
             raise TypeError(f"distance_lte takes a centre and a D, such as D(km=5), not {value!r}.")
         centre, metres = self.point(value[0]), value[1].m

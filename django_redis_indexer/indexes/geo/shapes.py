@@ -4,7 +4,7 @@ import struct
 from dataclasses import dataclass
 from functools import partial
 from math import cos, pi, radians
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from ...storage.packing import Packing
 from ...storage.steps import Steps
 from . import geometry, polygons
 from .geometry import Box, Point
+
+if TYPE_CHECKING:  # GEOS needs GDAL, which most projects lack.
+    from django.contrib.gis.geos import GEOSGeometry
 
 WGS84 = 4326  # The SRID of latitudes and longitudes.
 LATITUDES, LONGITUDES = 0, 1
@@ -56,7 +59,7 @@ def haversines(centre: Point, lats: Array, lons: Array) -> Array:
     return north * north + scale * east * east  # type: ignore[no-any-return]
 
 
-def geos_point(lat: float, lon: float) -> Any:
+def geos_point(lat: float, lon: float) -> "GEOSGeometry":
     from django.contrib.gis import geos  # Only now, since it needs GDAL.
 
     return geos.Point(lon, lat, srid=WGS84)

@@ -2,7 +2,7 @@
 
 from collections import UserList
 from collections.abc import Callable
-from decimal import Context, localcontext
+from decimal import Context, Decimal, localcontext
 from functools import cached_property
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from math import floor
@@ -41,7 +41,7 @@ _FAR = 2**150  # Past every IPv6 address, and within what encode_int() tells apa
 _EXACT = Context(prec=2000, traps=[])
 
 
-def _scaled(number: Any, scale: int) -> int:
+def _scaled(number: float | Decimal, scale: int) -> int:
     with localcontext(_EXACT):
         return floor(max(-_FAR, min(number * scale, _FAR))) if number == number else _FAR
 

@@ -5,19 +5,22 @@ from copy import copy
 from dataclasses import replace
 from functools import cache, cached_property
 from math import inf, sqrt
-from typing import Any, Self
+from typing import Protocol, Self
 
 import numpy as np
+from django.db.models import Case
 
 from ...engine.arrays import Array, joined, narrowed
+from ...engine.filters import Predicate
 from ...engine.records import LARGE
 from ...engine.scores import Order, Score
 from ...engine.segments import LargeSegment, Segment
+from ...engine.structures import Cell, PackedColumn
 from ...storage.batching import batches
 from ...storage.encoding import NULL
 from ...storage.steps import Steps
 from . import cells, pgvector
-from .page import NearestPage
+from .page import BoundedScore, NearestPage
 from .signs import Bounds, Limbs, lengths_in, sign_limbs
 
 # In standard errors. About one row in 400 lies beyond the first, and one in 20,000 the second.
@@ -26,11 +29,21 @@ QUERY_STEPS = 2**23  # As fine as float32. Sums of products with a cell's steps 
 BATCH = 1000  # Vectors that are decoded at once.
 
 
-class Distance(Score):
+class IndexedVectors(pgvector.IndexedColumn, Protocol):
+    """What a Distance needs of a VectorIndex."""
+
+    field: str
+    cell: Cell
+    signs: PackedColumn
+    present: Predicate
+    present_in_sql: Predicate
+
+
+class Distance(BoundedScore):
     is_approximate = True
     margin = MARGIN
 
-    def __init__(self, index: Any, vector: Array) -> None:
+    def __init__(self, index: IndexedVectors, vector: Array) -> None:
         self.index, self.vector, self.cells = index, vector, (index.cell,)
         self.in_sql = pgvector.can_answer(index)
         self.filter = index.present_in_sql if self.in_sql else index.present
@@ -80,7 +93,8 @@ class Distance(Score):
         """Return some limbs of signs, and the places of the rows in those."""
         column = self.index.signs
         packing = copy(column.packing)
-        packing.key = cache(packing.key)  # Each limb takes in the same changed rows.
+        # Every limb is updated from the same changed rows, so compute each row's key only once.
+        packing.key = cache(packing.key)  # type: ignore[method-assign]
         column, depths = replace(column, packing=packing), range(packing.limbs)
         # All the limbs cost so many times what one does, so fewer uses count.
         uses = slice(0, len(rows) // len(depths) + 1)
@@ -122,7 +136,7 @@ class Distance(Score):
     ) -> NearestPage:
         return NearestPage(self, order, scores, start, stop)
 
-    def sql(self) -> Any:
+    def sql(self) -> Case | None:
         return pgvector.distance(self.index, self.vector) if self.in_sql else None
 
 

@@ -11,6 +11,7 @@ from ...engine.reader import Reader
 from ...engine.scores import OfScore, Premise, Score
 from ...engine.segments import LargeSegment, Segment, SmallSegment
 from ...engine.snapshot import Snapshot
+from ...schema.binding import Schema
 from ...storage.encoding import equal_to
 from ...storage.steps import Steps
 from ..words.ranking import Search
@@ -71,7 +72,7 @@ class Hybrid(Score):
     def given(self, found: Sequence[Mapping[str, float]]) -> "Hybrid":
         return self._with(self.words, self.distances, found)
 
-    def over(self, schema: Any) -> Any:
+    def over(self, schema: Schema) -> "Hybrid | Search":
         """Until a new VectorIndex is built, the search goes on by words."""
         words = self.words.over(schema)
         if self.found is not None:
@@ -79,8 +80,13 @@ class Hybrid(Score):
         live = [each for each in self.distances if each.index.cell not in schema.absent]
         return self._with(words, live, None) if live else words
 
-    def _with(self, *arguments: Any) -> "Hybrid":
-        other = Hybrid(*arguments)
+    def _with(
+        self,
+        words: Search,
+        distances: Sequence[Any],
+        found: Sequence[Mapping[str, float]] | None,
+    ) -> "Hybrid":
+        other = Hybrid(words, distances, found)
         other.scale = self.scale
         return other
 

@@ -1,5 +1,5 @@
 from functools import reduce
-from typing import Any, Literal
+from typing import Literal
 
 from django.db.models import Field, Model
 
@@ -104,7 +104,7 @@ class VectorIndex(Index):
         )
         return None if has_no_angle else vector
 
-    def nearest(self, value: Any) -> Distance:
+    def nearest(self, value: object) -> Distance:
         if isinstance(value, Model):
             held = reduce(lambda at, name: at and getattr(at, name), self.field.split("__"), value)
             if (vector := cells.from_column(held, self.dimensions)) is None:
@@ -115,6 +115,6 @@ class VectorIndex(Index):
             raise ValueError("The vector is all zeros, so it has no cosine with any other.")
         return Distance(self, vector)
 
-    def distance(self, first: Any, second: Any) -> float:
+    def distance(self, first: object, second: object) -> float:
         slot = cells.encode(self.nearest(second).vector).encode()
         return self.nearest(first).of_slots([slot])[0]

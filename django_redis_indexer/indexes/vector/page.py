@@ -8,7 +8,6 @@ order. And no row whose bound is past a page's last key can be on it, so its vec
 
 from collections.abc import Sequence
 from math import inf
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from ...engine.matching import FEW, Collector, Matches
 from ...engine.scores import Hit, Order, Score, SortKey, sort
 from ...engine.segments import LargeSegment, Segment
 from ...storage.steps import Steps, gather
+from .signs import Limbs
 
 MAX_EXACT = 200  # So few matches are all compared.
 SAMPLE = 4000  # The bounds that are looked at to choose the first candidates.
@@ -24,10 +24,23 @@ CANDIDATES = 500  # At least so many rows get a close bound before any vector is
 _KEY = Score()  # Stands for the key in an order.
 
 
+class BoundedScore(Score):
+    """A score whose lower bound can be computed from the rows' signs, without their vectors."""
+
+    def limbs(self, segment: Segment, rows: Array) -> Steps[tuple[Limbs, Array]]:
+        raise NotImplementedError
+
+    def rough_bounds(self, limbs: Limbs, places: Array) -> Array:
+        raise NotImplementedError
+
+    def close_bounds(self, limbs: Limbs, places: Array) -> Array:
+        raise NotImplementedError
+
+
 class _Part:
     """The matches of one segment. ``at`` are always places among its rows."""
 
-    def __init__(self, score: Any, segment: Segment, rows: Array) -> None:
+    def __init__(self, score: BoundedScore, segment: Segment, rows: Array) -> None:
         self.score, self.segment, self.rows = score, segment, rows
         self.level = -inf  # The rows whose rough bound is up to this have become candidates.
         self.waiting, self.bounds = NO_ROWS, np.empty(0)  # Candidates that have not been compared.
@@ -64,7 +77,12 @@ class NearestPage(Collector[_Part, list[Hit]]):
     records = FEW
 
     def __init__(
-        self, score: Score, order: Order, scores: Sequence[Score], start: int, end: int | None
+        self,
+        score: BoundedScore,
+        order: Order,
+        scores: Sequence[Score],
+        start: int,
+        end: int | None,
     ) -> None:
         self.score, self.order, self.scores = score, order, scores
         self.start, self.end = start, end

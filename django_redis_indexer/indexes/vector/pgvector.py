@@ -1,12 +1,24 @@
 """The SQL for a column of pgvector's, whose package need not be installed."""
 
 import json
-from typing import Any
+from typing import Any, Protocol
 
 from django.db import connections, router
-from django.db.models import BooleanField, Case, F, Field, FloatField, Func, Q, Value, When
+from django.db.models import BooleanField, Case, F, Field, FloatField, Func, Model, Q, Value, When
 
 from ...engine.arrays import Array
+from ...schema.paths import Column
+from .metrics import Metric
+
+
+class IndexedColumn(Protocol):
+    """What the SQL needs of a VectorIndex."""
+
+    model: type[Model]
+    source: Column
+    dimensions: int
+    metric: Metric
+    options: dict[str, Any]
 
 
 def is_pgvector_field(field: Field) -> bool:
@@ -14,17 +26,17 @@ def is_pgvector_field(field: Field) -> bool:
     return not names.isdisjoint({"VectorField", "HalfVectorField"})
 
 
-def can_answer(index: Any) -> bool:
+def can_answer(index: IndexedColumn) -> bool:
     """Another database holds such a field as text."""
     is_own = is_pgvector_field(index.source.field)
     return is_own and connections[router.db_for_write(index.model)].vendor == "postgresql"
 
 
-def _vector(expression: Any) -> Func:
+def _vector(expression: F | Value) -> Func:
     return Func(expression, template="(%(expressions)s)::vector", output_field=Field())
 
 
-def has_vector(index: Any) -> Q:
+def has_vector(index: IndexedColumn) -> Q:
     column = _vector(F(index.source.path))
     tests = [f"vector_dims(%(expressions)s) = {index.dimensions:d}"]
     tests += ["vector_norm(%(expressions)s) > 0"] * (index.options["metric"] == "cosine")
@@ -32,7 +44,7 @@ def has_vector(index: Any) -> Q:
     return Q(Func(column, template=template, output_field=BooleanField()))
 
 
-def distance(index: Any, vector: Array) -> Case:
+def distance(index: IndexedColumn, vector: Array) -> Case:
     """The CASE also keeps PostgreSQL from a graph index, whose pages may be short."""
     sides = _vector(F(index.source.path)), _vector(Value(json.dumps(vector.tolist())))
     operator = f" {index.metric.operator} "

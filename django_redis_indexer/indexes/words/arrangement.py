@@ -42,9 +42,10 @@ class WordOrder(NamedTuple):
     joined: Array  # If one word was typed, those of its variants that are one word. Or else 0.
     in_doubt: Array  # It may have less than the others say.
 
-    def together(self, shares: Sequence[float]) -> Any:
+    def together(self, shares: Sequence[float]) -> Array:
         # Not sum(), which adds floats more exactly than arrays, so that ties would break apart.
-        return 1 + (TOGETHER - 1) * reduce(add, map(mul, self.pairs, shares))
+        factors: Array = 1 + (TOGETHER - 1) * reduce(add, map(mul, self.pairs, shares))
+        return factors
 
 
 class Arrangement:
@@ -67,9 +68,9 @@ class Arrangement:
         if found.pairs:
             points *= found.together(shares)
 
-    def is_whole(self, places: Any, joined: Any) -> Any:
+    def is_whole(self, places: Array, joined: Array) -> Array:
         """Of a text that begins with the query. Wi-Fi has more words than were typed in wifi."""
-        whole = joined & WHOLE != 0
+        whole: Array = joined & WHOLE != 0
         return whole if joined is places else whole | (joined == 0) & (places >> 32 <= self.length)
 
     def find(self, segment: Segment, rows: Array, exactly: bool) -> Steps[WordOrder]:

@@ -83,11 +83,11 @@ class AutocompleteIndex(Index):
         prefixes = {word[:length] for word in words for length in _LENGTHS}
         return [(prefix, rank, b"") for prefix in prefixes]
 
-    def _phrase(self, value: Any) -> Filter:
+    def _phrase(self, value: object) -> Filter:
         spellings = phrase_spellings(text := without_pending_keys(query_text(value)), analyze)
         return self._typed(text, [spellings] if spellings else [], [derived_phrases(text, analyze)])
 
-    def _lookup(self, value: Any) -> Filter:
+    def _lookup(self, value: object) -> Filter:
         groups = word_groups(text := without_pending_keys(query_text(value)), analyze)
         groups = groups and [*groups[:-1], groups[-1] + digits_so_far(text)]
         return self._typed(text, groups, derived_groups(text, analyze)[: len(groups)])

@@ -82,7 +82,7 @@ class FuzzyExpander:
         return terms
 
     def _want_check(self, snapshot: Snapshot, first: bytes, last: bytes) -> None:
-        def receive(reply: Any) -> None:
+        def receive(reply: int | list[bytes | None]) -> None:
             self.check, self.time = reply, time_of(snapshot.version)
 
         snapshot.want(receive, "new_terms", self.postings.name, first, last)

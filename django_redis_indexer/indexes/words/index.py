@@ -1,6 +1,6 @@
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Unpack
+from typing import Unpack
 
 from django.core.exceptions import ImproperlyConfigured
 
@@ -96,11 +96,11 @@ class WordIndex(Searchable):
             tests.append(any_of([Has(self.written, pattern) for pattern in form.spellings]))
         return tests[0] if len(tests) == 1 else And(tests)
 
-    def _lookup(self, combine: Callable[[Sequence[Filter]], Branch], value: Any) -> Filter:
+    def _lookup(self, combine: Callable[[Sequence[Filter]], Branch], value: object) -> Filter:
         texts = value if isinstance(value, list | tuple | set | frozenset) else [query_text(value)]
         return self._node(combine, Term(" ".join(map(str, texts)), False, False))
 
-    def _contains_phrase(self, value: Any) -> Filter:
+    def _contains_phrase(self, value: object) -> Filter:
         return self._node(And, Term(query_text(value), True, False))
 
     def _node(self, combine: Callable[[Sequence[Filter]], Branch], term: Term) -> Filter:
@@ -109,7 +109,7 @@ class WordIndex(Searchable):
         return found[0] if len(found) == 1 else combine(found) if found else NOTHING
 
 
-def query_text(value: Any) -> str:
+def query_text(value: object) -> str:
     if value is None:
         raise ValueError("Cannot use None as a query value")
     return str(value)

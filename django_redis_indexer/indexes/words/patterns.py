@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial, reduce
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -57,7 +57,7 @@ Earn = Callable[[Array, Array], Array]  # From counts and the lengths of their t
 class Points(NamedTuple):
     """The places of the rows that have a pattern, and what each earns by it."""
 
-    at: Any
+    at: Array | slice
     earned: Array
     derived: Array | None  # Whether each has some word of it only in a derived form.
     accented: Array | None = None  # Whether each has it only with accents, if it is one word.
@@ -162,7 +162,9 @@ class Has(Test):
         ]
         return Points(at, earned, reduce(np.logical_or, flags) if flags else None)
 
-    def _earned(self, texts: list[str], counts: Array, earn: Earn) -> tuple[Array, Any, Any]:
+    def _earned(
+        self, texts: list[str], counts: Array, earn: Earn
+    ) -> tuple[Array, Array | None, Array | None]:
         """Work out from the cells that have it what their postings would say."""
         marked = [at for at, text in enumerate(texts) if DERIVED in text]
         derived = np.zeros(len(texts), bool)
@@ -282,7 +284,7 @@ def _offsets(text: str, substring: str) -> Iterator[int]:
         yield at
 
 
-def _substrings(pattern: Any) -> list[str]:
+def _substrings(pattern: Pattern) -> list[str]:
     """Return the texts that stand for a pattern in a cell, if a few do."""
     if type(pattern[0]) is SplitWord:
         return [f" {first} {second} " for first, second in halves(pattern[0].typed)]

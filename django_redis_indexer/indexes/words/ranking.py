@@ -21,7 +21,7 @@ from ...engine.structures import Postings, Terms
 from ...exceptions import NotIndexed
 from ...schema.binding import Schema
 from ...schema.paths import canonical_path
-from ...storage.server import Script
+from ...storage.server import Argument, Script
 from ...storage.steps import Steps
 from ...text.patterns import matching_words
 from ...text.typos import NearPrefix, SplitWord
@@ -102,7 +102,7 @@ class Search(Score):
     def __reduce__(self) -> tuple[Any, ...]:
         return Search, (self.schema, self.text, self.options, self.scope)
 
-    def over(self, schema: Any) -> "Search":
+    def over(self, schema: Schema) -> "Search":
         """Return this search without the fields, or the boost, that a generation lacks."""
         live = [field.path for field in self.fields if field in schema.indexes]
         boost = self.boost and self.boost.cell in schema.packed and self.options.boost
@@ -305,6 +305,7 @@ class Search(Score):
         if count > MAX_TOP_K or min(kept) > most or max(kept) > 5 * MAX_RANKED:
             return None
         words = [word for word, _ in spans]
+        args: tuple[Argument, ...]
         args = field.postings.name, field.total, count, most, *_TOP_K_FACTORS, *words
         if not (reply := (yield from reader.ask(TOP_K, reader.partitions, *args))[0]):
             return None

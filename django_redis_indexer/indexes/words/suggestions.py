@@ -1,13 +1,13 @@
 """Choose the likeliest variant of each word of a fuzzy search, by the rows that have each."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from math import inf, log
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import regex
 
-from ...engine.arrays import narrowed
+from ...engine.arrays import Array, narrowed
 from ...engine.matching import Collector, Matches
 from ...engine.scores import Score
 from ...engine.segments import Segment
@@ -24,8 +24,26 @@ from .positions import phrase_starts, spans_in
 from .ranking import Search
 from .wording import Options
 
+T = TypeVar("T")
 # The rows for each of a search's words, each of its parts, and the words that matched that.
 WordCounts = Counter[tuple[int, int, str]]
+
+
+class SearchableRows(Protocol):
+    """What suggestion() needs of a QuerySet."""
+
+    @property
+    def _redis_is_sliced(self) -> bool: ...
+
+    def filter(self) -> Self: ...
+
+    def _redis_search(self, text: str, options: Options) -> Search: ...
+
+    def _redis_scored(self, score: Score, descending: bool) -> Self: ...
+
+    def _redis_collect(
+        self, name: str, make: Callable[[Sequence[Score]], Collector[Any, T]]
+    ) -> Steps[T]: ...
 
 
 class Correction(NamedTuple):
@@ -46,7 +64,7 @@ def words_matching(test: Has, cell: str) -> set[str]:
         return {substring.strip(" ") for substring in test.substrings if substring in cell}
     spans, found = spans_in([(0, text_of(cell))], test.pattern), set[str]()
     for phrase in test.phrases(spans):
-        ways: list[tuple[str, Any]] = [("", None)]  # The last words, and where they start.
+        ways: list[tuple[str, Array | None]] = [("", None)]  # The last words, and where they start.
         for words in reversed(phrase):
             longer = (
                 (f"{w} {r}", phrase_starts([[w]], spans, at)) for r, at in ways for w in words
@@ -86,14 +104,14 @@ class _CountWords(Collector[WordCounts, tuple[Search, WordCounts]]):
         return self.search, sum(segment_results, Counter())
 
 
-def _counted(rows: Any, search: Search) -> Steps[tuple[Search, WordCounts]]:
+def _counted(rows: SearchableRows, search: Search) -> Steps[tuple[Search, WordCounts]]:
     """Count the words of a search's matches, so that hidden rows have no say."""
     matches = rows.filter()._redis_scored(search, descending=True)
-    return matches._redis_collect("suggest", _CountWords)  # type: ignore[no-any-return]
+    return matches._redis_collect("suggest", _CountWords)
 
 
 def suggestion(
-    rows: Any, text: str, fields: Iterable[str] | None, prefix: bool
+    rows: SearchableRows, text: str, fields: Iterable[str] | None, prefix: bool
 ) -> Steps[str | None]:
     """Judge each word by all the rows that have it, and then choose by those that have the rest.
 

@@ -1,7 +1,7 @@
 """What rows earn by each typed word: BM25, and less for another form of the word."""
 
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from ...engine.segments import Segment
 from ...storage.steps import Steps
 from .arrangement import ANY_LIFT
 from .patterns import Has, Points
+
+Numeric = TypeVar("Numeric", float, Array)
 
 K1, B = 1.2, 0.75  # The usual BM25 constants.
 
@@ -44,7 +46,7 @@ class Weight(NamedTuple):
 Weights = list[list[list[Weight]]]
 
 
-def earned(top: float, average: float, count: Any, length: Any) -> Any:
+def earned(top: float, average: float, count: Numeric, length: Numeric) -> Numeric:
     """BM25, of numbers or of arrays. Both must give the same bits, or ties would break apart."""
     return top * count / (count + (K1 * (1 - B) + length * (K1 * B / average)))
 
@@ -97,11 +99,13 @@ class Tally:
         if self.tiers is not None and closest is not None:
             self.tiers += closest
 
-    def _add(self, segment: Segment, weight: Weight, places: Any, found: Points) -> Steps[Any]:
+    def _add(
+        self, segment: Segment, weight: Weight, places: Array | slice, found: Points
+    ) -> Steps[Array | float]:
         """Return the tier of each of these rows."""
         points, count, field = found.earned, len(self.rows), weight.field
-        tier: Any = weight.tier
-        lift: Any = weight.lift
+        tier: Array | float = weight.tier
+        lift: Array | int = weight.lift
         if found.accented is not None:
             points = np.where(found.accented, points * weight.accented_share, points)
         if weight.form:

@@ -1,7 +1,7 @@
 """From the text of a search box to a filter, and to the words that earn a rank."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ...engine.filters import NOTHING, And, Filter, Not, Or
@@ -72,8 +72,8 @@ class Wording:
         self.typed: list[list[int]] = []
         self.is_plain = False  # A row must have each of some words, which have no other variant.
         self.has_inexact_variants = False
-        self._nodes: dict[Any, Filter] = {}
-        self._numbers: dict[Any, int] = {}  # Of each of those in ``words``.
+        self._nodes: dict[Hashable, Filter] = {}
+        self._numbers: dict[Hashable, int] = {}  # Of each of those in ``words``.
         self.filter = self._filter()
 
     def arrangement(self, field: int) -> tuple[list[list[int]], Arrangement]:
