@@ -10,9 +10,9 @@ from ..storage.steps import Steps
 
 Array = NDArray[Any]
 Rows = Array | slice  # Row numbers in rising order. A slice has all from its start to its stop.
-MaskOf = Callable[[Rows], Steps[Array]]  # From some rows to a flag for each.
+MaskOf = Callable[[Rows], Steps[Array]]  # Takes some rows, and returns a boolean for each.
 NO_ROWS: Array = np.empty(0, np.intp)
-SPARSE = 16  # Below one in so many, rows are quicker to pick out than to mask.
+SPARSE = 16  # If under one row in this many is left, testing just those beats masking all.
 
 
 def length(rows: Rows) -> int:
@@ -36,7 +36,7 @@ def narrowed(rows: Rows, mask: Array) -> Array:
 
 
 def refine_mask(rows: Rows, mask: Array, test: MaskOf, is_cheap: bool = False) -> Steps[Array]:
-    """Narrow a mask of some rows to those that also pass a test."""
+    """Return a mask of the rows that are set in ``mask`` and also pass a test."""
     count = np.count_nonzero(mask)
     if not count:
         return mask
@@ -76,18 +76,19 @@ def distinct(values: Array) -> Array:
 
 
 def merged(parts: Sequence[Array]) -> Array:
-    """Like distinct(), for parts that each have their numbers once and in order."""
+    """Like distinct(), for several arrays that are each sorted and distinct."""
     return parts[0] if len(parts) == 1 else distinct(joined(parts))
 
 
 def marked(numbers: Array, size: int) -> Array:
+    """Return a mask of this size in which these numbers are set."""
     mask = np.zeros(size, bool)
     mask[numbers] = True
     return mask
 
 
 def overlap(rows: Array, others: Array) -> tuple[Array, Array]:
-    """Return the places of the numbers that are in both arrays: in the first, and in the second."""
+    """Return the offsets, in each of two sorted arrays, of the numbers that both have."""
     if not (len(rows) and len(others)):
         return NO_ROWS, NO_ROWS
     if len(others) < len(rows):

@@ -16,7 +16,7 @@ from ..storage.steps import Steps
 T = TypeVar("T")
 Key = tuple[Hashable, Hashable]  # An owner, and its name for the item.
 ITEM_BYTES = 2000  # What Python needs for an item beside its data.
-WAIT_SECONDS = 5  # For another thread's load, after which a caller does its own.
+WAIT_SECONDS = 5  # How long to wait for another thread's load before loading it too.
 
 
 class _Load(threading.Event):
@@ -24,7 +24,7 @@ class _Load(threading.Event):
 
 
 class Cache:
-    """Drops what has gone unused for longest."""
+    """A least-recently-used cache with a limit in bytes."""
 
     def __init__(self, limit: int) -> None:
         self.limit, self.bytes, self.pid = limit, 0, os.getpid()

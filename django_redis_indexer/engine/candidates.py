@@ -1,7 +1,7 @@
 """The cells of a query's few candidates, which come with its first call and make a small segment.
 
-The process keeps those of its latest sources. So a tenant's next query, or next keystroke, reads
-only the rows that have changed meanwhile.
+The process caches the cells of its most recent sources. So a tenant's next query, or the next
+keystroke, reads only the rows that have changed meanwhile.
 """
 
 from collections.abc import Hashable, Iterable, Sequence
@@ -26,7 +26,7 @@ class _CachedCandidates(NamedTuple):
 
 class Candidates:
     def __init__(self, snapshot: Snapshot, cells: Iterable[Cell], sources: Sequence[Hashable]):
-        """Redis knows a source by its place among ``sources``, counted from 1."""
+        """lua/fetch.lua refers to a source by its position in ``sources``, counted from 1."""
         self.snapshot, self.sources, wanted = snapshot, sources, set(cells)
         self.kept: _CachedCandidates | None = None
         self.known: tuple[int, bytes] = 0, b""  # For lua/fetch.lua: a source, and a version.
@@ -49,7 +49,7 @@ class Candidates:
         label: bytes = b"",
         changed: bytes | None = None,
     ) -> SmallSegment:
-        """Take a reply, which has either whole records or the cells that were asked for."""
+        """Build a segment from a reply, which has either whole records or the requested cells."""
         snapshot, numbers = self.snapshot, unpacked(packed).tolist()
         if isinstance(found, list):
             records = snapshot.reader.checked([record.decode() for record in found])

@@ -1,8 +1,9 @@
-"""The rows of a partition that have changed since the arrays that this process keeps were read.
+"""The rows of a partition that have changed since this process read its cached arrays.
 
-Those arrays are the large segment, which is right as of its **base**. The rows that have changed
-since are the small segment, which hides them in the large one. Once they are many the base moves
-on, and each array takes them in when it is next used. So a write never costs a reader the arrays.
+The arrays make up the large segment, which is correct as of a time called its **base**. Rows
+changed since then make up a small segment, and are hidden in the large one. When there are many
+such rows the base advances, and each array is patched on its next use. So a write never forces a
+reader to load the arrays again.
 
 A point in time is the number of rows that had been written to the partition by then.
 """
@@ -21,14 +22,15 @@ from .arrays import Array
 from .structures import Cells, Postings, Terms
 
 Changed = Mapping[int, Cells | None]  # By row number. None for a row that has been deleted.
-LEAST_RECENT = 50  # Rows that the small segment may have, however small the large one.
+LEAST_RECENT = 50  # The small segment may always have this many rows.
 MAX_RECENT_BYTES = 100_000
-MAX_IDLE_READS = 30  # With no write for so many reads, the small segment is not worth its cost.
-SLOT_BYTES = 60  # What Python needs for each.
+# After this many reads with no write, the base advances, to save testing the small segment.
+MAX_IDLE_READS = 30
+SLOT_BYTES = 60  # Python's overhead for each slot of a record.
 
 
 def time_of(version: bytes) -> int:
-    """A version also has the server's clock, which tells it from one before a restore."""
+    """Return a version's time. The rest of it is the server's clock, which detects a restore."""
     return int(version.partition(b":")[0])
 
 
@@ -37,7 +39,7 @@ def memory_of(rows: Changed) -> int:
 
 
 class Batch(NamedTuple):
-    """What one move of the base took in."""
+    """The changed rows of one advance of the base."""
 
     start: int
     stop: int
@@ -46,7 +48,7 @@ class Batch(NamedTuple):
 
 
 class Update:
-    """The rows that an array lacks."""
+    """The changed rows with which a cached array must be patched."""
 
     def __init__(self, rows: Changed) -> None:
         self.numbers: Array = np.fromiter(rows, np.intp, len(rows))
@@ -54,14 +56,15 @@ class Update:
         self._postings: dict[Postings, dict[str, bytes]] = {}
 
     def postings(self, terms: Terms) -> dict[str, bytes]:
-        """Return at least those of some terms."""
+        """Return the changed rows' postings by term. They may include other terms than these."""
         (postings, ranges), rows = terms, self.present
         if postings in self._postings:
             return self._postings[postings]
-        if postings.counted and is_point(ranges):  # Such a term stands in its cell as it is.
+        if postings.counted and is_point(ranges):  # Such a term is a substring of its cell.
             at, term = postings.reads[0].position, ranges[0][0]
             rows = {number: cells for number, cells in rows.items() if term in cells[at]}
-        if 2 * len(rows) > len(self.present):  # Then all, so that other terms can use them too.
+        # Compute them for all rows, so that other terms can reuse them.
+        if 2 * len(rows) > len(self.present):
             rows = self.present
         found = postings.by_term(map(number_bytes, rows), rows.values())
         return self._postings.setdefault(postings, found) if rows is self.present else found
@@ -81,7 +84,8 @@ class Base:
         return self.batches[0].start if self.batches else self.time
 
     def update_since(self, time: int) -> Update:
-        if (last := self._last_update) and last[0] == time:  # A query's arrays are often alike.
+        # A query's arrays often have the same age.
+        if (last := self._last_update) and last[0] == time:
             return last[1]
         batches = (batch.rows for batch in self.batches if batch.stop > time)
         update = Update({number: cells for rows in batches for number, cells in rows.items()})
@@ -93,7 +97,8 @@ class Base:
 class Changes:
     """A partition as of one version. Threads share it, so only ``idle_reads`` ever changes."""
 
-    owner: object  # Of the kept arrays. It is replaced when the changes can no longer be followed.
+    # Identifies the cached arrays. It is replaced when they can no longer be patched.
+    owner: object
     version: bytes
     base: Base
     recent: Changed = field(default_factory=dict)
@@ -123,7 +128,10 @@ class Changes:
 
     @property
     def is_small(self) -> bool:
-        """Each read pays for the small segment, and each move of the base for the large one."""
+        """Whether the base can stay.
+
+        Each read tests the small segment, but advancing the base patches the large one.
+        """
         most = max(LEAST_RECENT, isqrt(self.base.size) // 8)
         return len(self.recent) <= most and self.recent_memory < MAX_RECENT_BYTES
 

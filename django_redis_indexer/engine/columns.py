@@ -13,7 +13,7 @@ from .arrays import Array, MaskOf, Rows, flags, narrowed, refine_mask
 from .segments import Segment
 from .structures import Cell, PackedColumn
 
-MAX_COMPARED = 16  # More ranges are looked up, and not tried in turn.
+MAX_COMPARED = 16  # With more ranges, a binary search is faster than comparing with each.
 
 
 def by_values(segment: Segment, cell: Cell, ranges: Sequence[Range], rows: Rows) -> Steps[Array]:
@@ -46,12 +46,15 @@ def between(
 class _Range(NamedTuple):
     segment: Segment
     column: PackedColumn
-    exactly: MaskOf  # For the rows whose limbs are not at hand.
+    exactly: MaskOf  # Tests rows by their cells, where the limbs are not loaded.
 
     def mask(
         self, low: list[int], high: list[int], depth: int, rows: Rows, limb: Array | None = None
     ) -> Steps[Array]:
-        """The ends are their limbs from this one on. One with none leaves no row out."""
+        """Test a range.
+
+        ``low`` and ``high`` are its ends' limbs from ``depth`` on, or empty if open.
+        """
         segment, column, exactly = self
         limb = (yield from segment.limb(column, depth, rows)) if limb is None else limb
         if limb is None:
@@ -81,7 +84,7 @@ class _Range(NamedTuple):
 def _in_any(
     column: PackedColumn, edges: list[bytes], limb: Array, rows: Rows, exactly: MaskOf
 ) -> Steps[Array]:
-    """A key is in some range if an odd number of edges come up to it."""
+    """Test many ranges at once. A key is in one if an odd number of edges are at or below it."""
     heads = np.array([edge[:8] for edge in edges], "S8").view(">u8").astype(np.uint64)
     longer = np.fromiter(map(len, edges), np.intp, len(edges)) > 8
     past = longer & column.packing.ends(heads, 0)

@@ -23,8 +23,8 @@ from .segments import LargeSegment, Segment
 from .snapshot import MAX_RANGES, Snapshot, access_arguments
 from .structures import Cell, PackedColumn, Postings, Terms
 
-MAX_VALUES = 5000  # Of a cell whose counts are read in one call.
-FEW_VALUES = 16  # So few are quicker to count in turn than all at once.
+MAX_VALUES = 5000  # The most distinct values of a cell whose stored counts are read in one call.
+FEW_VALUES = 16  # With so few distinct values, counting each in turn beats np.bincount().
 
 
 def count(reader: Reader, plan: Plan) -> Steps[int]:
@@ -67,9 +67,11 @@ class Count(Collector[int, int]):
 
 
 class Wanted(NamedTuple):
+    """One facet to count."""
     cell: Cell
-    filters: Sequence[Filter] = ()  # Beyond the plan's.
-    ranges: Sequence[Filter] = ()  # If given, rows are counted by the positions of these, as text.
+    filters: Sequence[Filter] = ()  # In addition to the plan's filters.
+    # If given, count the rows that pass each of these, keyed by its offset as text.
+    ranges: Sequence[Filter] = ()
     nulls: Sequence[str] = ()  # If given, these values all count as NULL.
 
 
@@ -88,7 +90,7 @@ def count_values(reader: Reader, plan: Plan, wanted: Sequence[Wanted]) -> Steps[
 
 
 def _all_counts(snapshot: Snapshot, wanted: Sequence[Postings]) -> Steps[list[dict[str, int]]]:
-    """Leave out those that have too many values."""
+    """Return the stored counts of each of the postings, leaving out any with too many values."""
     replies: list[bytes] = []
     for postings in wanted:
         snapshot.want(replies.append, "counts", postings.name, MAX_VALUES)
@@ -210,7 +212,7 @@ def _by_keys(segment: LargeSegment, column: PackedColumn, rows: Array) -> Steps[
 
 
 class PartialSums(Collector[tuple[list[str], int], tuple[Counter[str], int]]):
-    """Gives values that add up to what the rows' values do, and the number of rows."""
+    """Gives partial sums and single values that add up to the column's total, and the row count."""
 
     def __init__(self, column: PackedColumn) -> None:
         self.column, self.cells = column, column.reads
@@ -238,7 +240,7 @@ class PartialSums(Collector[tuple[list[str], int], tuple[Counter[str], int]]):
 def _total(packing: Numbers, keys: Array) -> str:
     if isinstance(packing, Floats):
         return encode_float(float_sum(packing.numbers(keys).tolist()))
-    # Halves cannot overflow.
+    # Sum the high and the low 32 bits separately, so that neither sum overflows.
     whole = (int((keys >> 32).sum()) << 32) + int((keys & 0xFFFFFFFF).sum())
     return packing.exact_cell(whole - ZERO * (len(keys) - 1))
 

@@ -1,4 +1,4 @@
-"""What must change in a partition when some rows' records do."""
+"""What must change in a partition's structures when some rows' records change."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,7 +14,8 @@ from .structures import Cells, PackedColumn, Postings, SortedSet
 WRITE = Script(__package__, "write")
 FINISH = Script(__package__, "finish")
 QUEUED, REFUSED = "queued", "refused"  # What WRITE answers, if not "written".
-NEW_ROW = 255 << 24  # New rows count from here until Redis numbers them. Also in the Lua.
+# Temporary numbers for new rows start here. Redis assigns the real ones. Also in the Lua.
+NEW_ROW = 255 << 24
 
 # Work is in units of what a member of a sorted set costs Redis, about 7 µs at a million rows.
 # A limb or a posting costs the most when it has a block to itself.
@@ -31,7 +32,8 @@ class Difference:
 
     def __init__(self, layout: Layout) -> None:
         self.layout, self.work, self.new_rows = layout, 0, 0
-        self.records: dict[bytes, str | None] = {}  # This and the others are by row number.
+        # The keys are row numbers, here and in each dictionary of ``limbs``.
+        self.records: dict[bytes, str | None] = {}
         self.limbs: defaultdict[str, dict[bytes, bytes]] = defaultdict(dict)
         self.large: dict[bytes, str | None] = {}  # By field.
         self.entries: dict[SortedSet | Postings, tuple[list[bytes], list[bytes]]] = {}
@@ -43,7 +45,7 @@ class Difference:
         return bool(self.records)
 
     def add(self, number: bytes | None, old: str | None, new: str | None) -> bool:
-        """Take a row, or return False if it must wait for another call. The first always fits."""
+        """Add a row's change, or return False if this call is full. The first row always fits."""
         if old == new:
             return True
         row = number or number_bytes(NEW_ROW + self.new_rows)
@@ -124,7 +126,7 @@ class Difference:
         return [b"".join(self.records), self.new_rows, *flat]
 
     def _row_operations(self) -> Iterator[Operation]:
-        """Yield the operations of which one row cannot have very many."""
+        """Yield the operations that always fit in the first call, since each row has only a few."""
         if kept := [
             part for row, record in self.records.items() if record for part in (row, record)
         ]:
@@ -143,7 +145,7 @@ class Difference:
         yield from (("count", name, (step,)) for name, step in totals.items() if step)
 
     def _entry_calls(self) -> list[list[Operation]]:
-        """Share out the members and postings. Only those of one large row take several calls.
+        """Divide the members and postings among calls. Only a single large row needs several.
 
         The set of ids comes first and so is never queued, which lets other writers find the row.
         """
@@ -164,7 +166,10 @@ class Difference:
 
 
 def finish(partition: Partition) -> None:
-    """Apply what the write of a large row has queued, if anything. Anyone may, at any time."""
+    """Apply the chunks that a large row's write has queued.
+
+    Any process may call this at any time.
+    """
     server, key = partition
     try:
         while (left := server.call(*FINISH(key))) > 0:

@@ -30,7 +30,10 @@ Runs = dict[tuple[int, str], dict[str, bytes]]
 def fill(
     layout: Layout, partition: Partition, records: Sequence[str]
 ) -> dict[str, dict[str, bytes]]:
-    """Write all but the postings, which are returned since they are best written together."""
+    """Write everything but the postings.
+
+    Return those, so that many batches' are written together.
+    """
     rows = [record.split(END) for record in records]
     first: Any = ""  # The first call numbers the rows.
     for limbs in batches([*_columns(layout, rows)], 3 * ENTRIES_PER_CALL):
@@ -41,9 +44,9 @@ def fill(
 
 
 def _stream(server: Server, trips: Iterable[list[Command]]) -> list[Any]:
-    """Make each trip's commands while Redis runs those of the one before. Return the last replies.
+    """Send batches of commands, building each while Redis runs the last. Return the final replies.
 
-    Redis serves others between two trips.
+    Redis serves other clients between two batches.
     """
     with Session(server) as session:
         session.send([("PING",)])  # A session's first call may be sent twice.
@@ -105,13 +108,16 @@ def _blocks(term: bytes, data: bytes | bytearray, width: int) -> list[bytes]:
     if len(data) == width:
         return [term + data]
     postings, size = np.frombuffer(data, f"S{width}").copy(), POSTINGS_BYTES // width * width
-    postings.sort(kind="stable")  # Which finds the runs that are in order already.
+    postings.sort(kind="stable")  # A stable sort is fast on runs that are already in order.
     data = postings.tobytes()
     return [term + data[at : at + size] for at in range(0, len(data), size)]
 
 
 class PostingsWriter:
-    """Gathers runs of postings. If they outgrow its memory, it merges them in Redis at the end."""
+    """Buffers postings.
+
+    If they outgrow MEMORY_BYTES, it writes them and merges blocks at the end.
+    """
 
     def __init__(self, layout: Layout, partitions: Sequence[Partition]) -> None:
         self.layout, self.partitions = layout, partitions
@@ -179,13 +185,13 @@ def _replacing(
 
 
 def _merging(partition: Partition, postings: Postings) -> Iterator[list[Command]]:
-    """Put each term's blocks in order, which were written at different times and may overlap."""
+    """Merge each term's blocks, which were written at different times and may overlap."""
     (server, key), name = partition, postings.name
     old: list[bytes] = []
     new: list[bytes] = []
     counts: dict[bytes, int] = {}
     every = blocks_of(server, f"{key}:{name}")
-    # Only terms that the walk has passed are replaced, so it never meets its own work.
+    # Only terms that the scan has passed are replaced, so the scan never sees the new blocks.
     for term, group in groupby(every, key=lambda block: block[: block.index(b"\1") + 1]):
         if len(own := list(group)) > 1:
             old += own

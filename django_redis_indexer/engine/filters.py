@@ -26,15 +26,15 @@ class Filter:
     matches: Any
 
     def mask(self, segment: Segment, rows: Rows) -> Steps[Array]:
-        """Return a flag for each of the rows. The caller does not change it."""
+        """Return a mask of the rows that match. The caller must not modify it."""
         raise NotImplementedError
 
     def sources(self, layout: Layout) -> Sequence[Terms]:
-        """Return some terms. Every match is among the rows of each."""
+        """Return sources: sets of terms, each of whose rows include every match."""
         return ()
 
     def source_is_exact(self, layout: Layout) -> bool:
-        """Tell whether it has one source, all of whose rows match."""
+        """Tell whether the filter has one source, and every row of that source matches."""
         return False
 
     def prepare(self, segment: LargeSegment) -> None:
@@ -46,10 +46,11 @@ class Filter:
         return max([child.cost(layout) for child in self.below()], default=POSTINGS)
 
     def bound(self) -> Bound | None:
-        """Return a cell and its ranges, if the filter says no more than that."""
+        """Return a cell and its ranges, if the filter is exactly "the cell is in these ranges"."""
         return None
 
     def below(self) -> Sequence["Filter"]:
+        """Return the child filters."""
         return ()
 
     def walk(self) -> Iterator["Filter"]:
@@ -82,13 +83,13 @@ class Test(Filter):
 
 @dataclass(slots=True, eq=False)
 class Between(Test):
-    ranges: Sequence[Range]  # In order, and apart.
+    ranges: Sequence[Range]  # Sorted and disjoint.
 
     def bound(self) -> Bound:
         return self.cell, self.ranges
 
     def _terms(self, layout: Layout) -> tuple[Terms, bool] | None:
-        """Return the values that it holds, or with True those that it lacks, if they are listed."""
+        """Return the terms to read, if the cell has postings, and whether to negate their rows."""
         if self.cell.group or not (postings := layout.listed.get(self.cell)):
             return None
         ranges, negated = self.ranges, False
@@ -153,7 +154,7 @@ class And(Branch):
         return self.narrow(segment, rows, None)
 
     def narrow(self, segment: Segment, rows: Rows, mask: Array | None) -> Steps[Array]:
-        """Like mask(), for the rows that a mask has left."""
+        """Like mask(), but only rows that are set in ``mask`` can match."""
         for cost, child in self._by_cost(segment.layout):
             if mask is None:
                 mask = yield from child.mask(segment, rows)
@@ -220,16 +221,16 @@ class Not(Wrapper):
 
 @dataclass(slots=True, eq=False)
 class Predicate(Wrapper):
-    """What an index makes of one argument of filter(): a test, and ways to its rows."""
+    """One argument of filter(): its test, and the structures that can find its rows."""
 
-    # For a lookup that Django lacks: from the vendor to a Q that is never unknown.
+    # For a lookup that Django lacks: takes the database vendor, and returns a Q that is never NULL.
     sql: Callable[[str], Any] | None = None
     accesses: Sequence[AccessPath] = ()  # A Between needs none: the planner finds its sorted sets.
     order: tuple[Any, ...] = ()  # The SortKeys to use if the query asks for none.
     terms: Sequence[Terms] = ()  # Every match is in each of these.
     exact: bool = False  # Every row that is in each of them matches.
-    # Its own way to the first rows of a query that has no other filter: see Score.top().
-    # It gets the reader, the order, and how many rows are wanted, or None for all.
+    # A shortcut to the first rows of a query that has no other filter: see Score.top(). It takes
+    # the reader, the order, and how many rows are wanted, or None for all.
     top: Callable[..., Steps[Any]] | None = None
 
     def bound(self) -> Bound | None:

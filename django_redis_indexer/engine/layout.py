@@ -1,4 +1,4 @@
-"""The cells and structures of one index, which its kinds add to."""
+"""The cells and structures of one index. Each declaration's bind() adds to them."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -22,14 +22,15 @@ class Layout:
     id_cell: Cell
     ids: SortedSet
     slots: int  # Of a record: its cells, and then its stored values.
-    blank: Cells  # Those of a row that has no values.
+    blank: Cells  # The cells of a row that has no values.
 
     def __init__(self) -> None:
         self.cells: dict[str, Cell] = {}
         self.sorted_sets: dict[str, SortedSet] = {}
         self.postings: dict[str, Postings] = {}
         self.packed: dict[Cell, PackedColumn] = {}
-        self.listed: dict[Cell, Postings] = {}  # Those whose terms are a cell's values.
+        # For each cell that has them, the postings of its values.
+        self.listed: dict[Cell, Postings] = {}
         self.totals: dict[str, Callable[[Cells], int]] = {}  # Summed over the rows of a partition.
 
     @property
@@ -61,14 +62,14 @@ class Layout:
         return self.postings.setdefault(name, Postings(name, reads, postings, **form))
 
     def pack(self, cell: Cell, packing: Packing | None = None) -> None:
-        """Let a filter or an order on a cell go through many rows without their records."""
+        """Add a column for a cell, so that filters and orders need not read the records."""
         if cell.group:
             self.list_values(cell)
         elif cell not in self.packed:
             self.packed[cell] = PackedColumn(f"column:{cell.name}", (cell,), packing or Packing())
 
     def list_values(self, cell: Cell, is_array: bool = False) -> None:
-        """Let the rows that have a value be found without going through all."""
+        """Add postings for a cell's values, so that a value's rows are found without a scan."""
         name, at = f"rows:{cell.name}", cell.position
         if cell in self.listed:
             return
@@ -83,14 +84,15 @@ class Layout:
             tagged = partial(self._tagged, cell)
             self.listed[cell] = self.add_postings(name, tagged, after=TAG_BYTES, repeats=True)
             group = tuple(other for other in self.listed if other.group == cell.group)
-            for each in group:  # A tag depends on them all.
+            for each in group:  # A tag is computed from all the group's cells.
                 postings = self.listed[each] = replace(self.listed[each], reads=group)
                 self.postings[postings.name] = postings
 
     def _tagged(self, cell: Cell, cells: Cells) -> set[Posting]:
-        """Give each related row a tag, by which two cells' postings can be about the same one.
+        """Return postings tagged by related row, so that two filters can require the same one.
 
-        A tag depends on the row's own values, so a new related row leaves the others' alone.
+        A tag depends only on its related row's values, so adding a related row changes no other
+        tag.
         """
         group = self.listed[cell].reads
         if len(group) == 1:

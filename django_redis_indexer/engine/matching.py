@@ -1,8 +1,9 @@
 """Find the rows of each segment that a plan's filters leave, and hand them to a collector.
 
-A query starts from the fewest rows that some structure can list. If those are few, their cells come
-with the first call and make a small segment. Otherwise the query runs over the partition's large
-segment, and over the small one of the rows that have changed since that was read.
+A query starts from its shortest source: a range or a posting list that includes every match. If
+that has few rows, their cells come with the first call and make a small segment. Otherwise the
+query runs over the partition's large segment, and over a small one of the rows that have changed
+since the arrays were read.
 """
 
 from collections.abc import Iterator, Sequence
@@ -31,17 +32,22 @@ SegmentResult = TypeVar("SegmentResult")
 Result = TypeVar("Result")
 Statistics = dict[Score, Sequence[int]]
 
-FEW = 40  # So few rows are quicker to test from their records than in arrays that are at hand.
-PIECE = 2**17  # Rows that are gone through at once, or two such if that is all. It bounds memory.
-# Up to these shares of all rows, listing them takes less time than going through a column.
+FEW = 40  # Up to this many rows are quicker to test from their records than in cached arrays.
+# Rows are tested in pieces of this size, to bound memory. Two pieces' worth run as one.
+PIECE = 2**17
+# Up to these fractions of all rows, reading a range or a posting list beats scanning a column.
 RANGE_SHARE, POSTINGS_SHARE = 1 / 400, 1 / 3
-SHORT_LIST = 50_000  # So many rows are sorted as quickly as the first of all rows are tried.
-MAX_WALKED = 300  # The end of a page that is worth looking for in order.
+# For a source of up to this many rows, sorting it is as fast as walking all rows in order.
+SHORT_LIST = 50_000
+MAX_WALKED = 300  # A page that ends later than this is not looked for by walking a sorted set.
 ATTEMPTS = 8
 
 
 class Matches:
-    """Some rows of a segment, in pieces. Each piece is some rows, and which of them match."""
+    """The matching rows of a segment, in pieces.
+
+    A piece is some rows and a mask, or None for all.
+    """
 
     def __init__(self, pieces: Sequence[tuple[Rows, Array | None]]) -> None:
         self.pieces = pieces
@@ -56,7 +62,7 @@ class Matches:
         return _listed(*self.pieces[0])
 
     def numbers(self) -> Iterator[Array]:
-        """Yield those of each piece that has any."""
+        """Yield the row numbers of each piece that has any matches."""
         for rows, mask in self.pieces:
             numbers = self._only_piece if len(self.pieces) == 1 else _listed(rows, mask)
             if len(numbers):
@@ -88,19 +94,20 @@ def _listed(rows: Rows, mask: Array | None) -> Array:
 
 
 class Collector(Generic[SegmentResult, Result]):
-    """Makes a fruit of each segment's matches, and a result of all the fruits."""
+    """Computes a result from each segment's matches, and merges those into the query's result."""
 
-    cells: Sequence[Cell] = ()  # Those that it reads, beside the scores'.
+    cells: Sequence[Cell] = ()  # The cells that collect() reads, apart from the scores' cells.
     scores: Sequence[Score] = ()
-    stop: int | None = None  # If set, it needs only so many matches, the first in the plan's order.
-    records = 0  # If a query has so few candidates, it is quickest to have their whole records.
+    # If set, only the first ``stop`` matches in the plan's order are needed.
+    stop: int | None = None
+    records = 0  # With up to this many candidates, the first call fetches their whole records.
 
     def prepare(self, segment: LargeSegment) -> None:
         """Say which arrays collect() will use, so that those come with the query's first call."""
         segment.want_cells(*self.cells)
 
     def use(self, statistics: Statistics) -> None:
-        """Take the statistics of its scores. This comes before collect()."""
+        """Receive the scores' statistics. This is called before collect()."""
         self.statistics = statistics
 
     def collect(self, segment: Segment, matches: Matches) -> Steps[SegmentResult]:
@@ -164,7 +171,7 @@ def matches_in(segment: SmallSegment, test: Filter) -> Steps[Matches]:
 class _SharedMatches(NamedTuple):
     """The matches of some filters in a large segment, before any row is hidden."""
 
-    others: Sequence[Filter]  # All but the last, which holds this.
+    others: Sequence[Filter]  # The query's filters, except the last, on which this tuple is stored.
     base: Base
     until: int
     matches: Matches
@@ -176,8 +183,8 @@ class Finder:
     small: SmallSegment | None  # Set if the first call brought every row that may match.
     small_matches: Matches | None
     walked: Array | None  # The first rows in the query's order.
-    first: Matches | None  # The matches among those, if they suffice.
-    listed: tuple[int, Array] | None  # A time, and the rows in a range by then.
+    first: Matches | None  # The matches among ``walked``, if they fill the page.
+    listed: tuple[int, Array] | None  # A time, and the rows of the shortest range as of that time.
 
     def __init__(
         self, reader: Reader, partition: Partition, plan: Plan, collector: Collector[Any, Any]
@@ -212,7 +219,7 @@ class Finder:
                     return
 
     def begin_again(self) -> Steps[None]:
-        if self.small:  # With their whole records, nothing is left to be read later.
+        if self.small:  # Fetch whole records, so that no later call can conflict.
             yield from self.begin(segments.SMALL)
         else:
             yield from self.snapshot.call() if self._lags() else ()
@@ -270,7 +277,7 @@ class Finder:
         yield from snapshot.fetch()
 
     def _want_sources(self) -> float:
-        """Return the fewest rows that any of them had when the process last saw it."""
+        """Request the sources. Return the length of the shortest one that is cached."""
         for label, access in enumerate(self.accesses, 1):
             self.snapshot.want(id, "source", label, *access_arguments(access))
         numbered = enumerate(self.sources, 1 + len(self.accesses))
@@ -336,7 +343,7 @@ class Finder:
         return segment_results
 
     def _found_before(self) -> _SharedMatches | None:
-        """A page, its count and its facets are copies of one query, and so share their filters."""
+        """Return the matches that a copy of this query has found, as a page does for its count."""
         filters, latest = self.plan.filters, self.snapshot.latest
         known = getattr(filters[-1], "matches", None) if filters else None
         found: _SharedMatches | None = known.get(self.partition.key) if known else None
@@ -363,7 +370,7 @@ class Finder:
         rows, done = None, None
         if self.listed and self.listed[0] >= self.snapshot.pinned.base.time:
             rows = narrowed(self.listed[1], self.listed[1] < large.size)
-        # A long one is loaded only if no short one is at hand.
+        # Load a long posting list only if no shorter source is at hand.
         for terms, owner in sorted(self.sources, key=lambda s: not large.has_posting_list(s[0])):
             if rows is not None and not large.has_posting_list(terms):
                 break

@@ -1,4 +1,4 @@
-"""A page of a plan's rows: in one call from a range or a score's own way, or by sort keys."""
+"""A page of a plan's rows: from one range, by a score's shortcut, or by comparing sort keys."""
 
 from collections.abc import Iterator, Sequence
 
@@ -20,10 +20,11 @@ from .segments import LargeSegment, Segment
 from .structures import Cell
 
 RECORD = Script(__package__, "record")
-MAX_TOP = 500  # The end of a page that a score or a lookup is asked to find in its own way.
-SLACK = 8  # So many records more than a page needs cost less than another sort key.
-SAMPLE = 2000  # The keys that are looked at to guess where a page ends.
-_NUMBER = 2**32 - 1  # A row is its number, and above that its segment's place in the list.
+MAX_TOP = 500  # A page that ends later than this does not use the top() of a score or a lookup.
+SLACK = 8  # Fetching this many extra records costs less than comparing another sort key.
+SAMPLE = 2000  # How many keys are sampled to estimate where a page ends.
+# Across segments, a row is its number in the low 32 bits, and its segment's offset above them.
+_NUMBER = 2**32 - 1
 
 Part = tuple[Segment, Array]
 
@@ -37,10 +38,10 @@ def page(
     ids_suffice: bool = False,
     in_sequence: bool = False,
 ) -> Steps[list[Hit]]:
-    """Each hit has these scores, and then any other that the order has.
+    """Return a page of hits. Each has these scores, followed by any others in the order.
 
-    An approximate score's page is sorted, unless it must be ``in_sequence``, and so be the start
-    of any longer page.
+    An approximate score's page is sorted by the exact score. With ``in_sequence`` it keeps the
+    approximate order, so that it is the start of any longer page.
     """
     if plan.is_empty or start == stop:
         return []
@@ -83,7 +84,8 @@ class Page(Collector[Part, list[Hit]]):
 
     def __init__(self, plan: Plan, scores: Sequence[Score], start: int, stop: int | None) -> None:
         self.order, self.scores, self.start, self.stop = plan.order, scores, start, stop
-        # The id seldom has more ties to break than the page's records do.
+        # The last key is the id. The page's records can usually break those ties, so skip its
+        # column.
         keys = plan.order[: max(len(plan.order) - 1, 1)] if start or stop else ()
         self.cells = [by for by, *_ in keys if isinstance(by, Cell)]
         self.records = matching.FEW if stop else 2 * matching.FEW**2
@@ -125,7 +127,8 @@ class Page(Collector[Part, list[Hit]]):
 
 
 class _RankSelector:
-    """Picks the rows of some ranks out of several segments' matches."""
+    """Selects the rows between two ranks from several segments' matches, without sorting them all.
+    """
 
     def __init__(self, page: Page, parts: Sequence[Part]) -> None:
         self.order, self.statistics = page.order, page.statistics
@@ -136,7 +139,7 @@ class _RankSelector:
         self.known: dict[Score, tuple[Array, Array]] = {}  # Some rows, and their scores.
 
     def between(self, start: int, stop: int | None) -> Steps[tuple[Array, int]]:
-        """Return at least the rows of these ranks, and how many before them are left out."""
+        """Return a superset of the rows of these ranks, and how many earlier rows it leaves out."""
         yield from self._choose(self.rows, 0, 0, start, len(self.rows) if stop is None else stop)
         chosen = joined(self.chosen)
         return np.sort(chosen) if len(self.chosen) > 1 else chosen, self.skipped
@@ -194,7 +197,8 @@ class _RankSelector:
     def _choose(self, rows: Array, level: int, depth: int, low: int, high: int) -> Steps[None]:
         """Choose at least the rows that rank from ``low`` to ``high``, and skip those before.
 
-        They all tie on the sort keys before ``level``, and on its limbs before ``depth``.
+        The rows all tie on the sort keys before ``level``, and on that key's limbs before
+        ``depth``.
         """
         high = min(high, len(rows))
         if low >= high:
@@ -237,7 +241,7 @@ class _RankSelector:
 
 
 def _leading(keys: Array, count: int, descending: bool) -> Array | None:
-    """Return the places of some keys that include the first ``count``, if a sample can tell."""
+    """Return the offsets of a superset of the first ``count`` keys, or None if sampling fails."""
     step = len(keys) // SAMPLE
     sample = np.sort(keys[::step])
     if (rank := count // step + count // (4 * step) + 8) >= len(sample):

@@ -1,4 +1,4 @@
-"""What the filters and the order of a query let the sorted sets do."""
+"""The query planner: which sorted sets can serve a query's filters and its order."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
@@ -28,7 +28,11 @@ Bounds = dict[Cell, Sequence[Range]]
 
 
 class Plan:
-    """``bounds`` are the cells that the filters hold to ranges, and ``others`` the rest."""
+    """A query's filters and order.
+
+    ``bounds`` has the ranges that the filters allow for each cell, and ``others`` has the remaining
+    filters.
+    """
 
     def __init__(self, layout: Layout, filters: Sequence[Filter]) -> None:
         self.layout, self.filters = layout, filters
@@ -38,14 +42,17 @@ class Plan:
         for node in filters:
             self._add(node)
         self.is_empty = not all(self.bounds.values())
-        # The cells that are held to one value.
+        # The cells that the filters restrict to one value.
         self.points = tuple([cell for cell, ranges in self.bounds.items() if is_point(ranges)])
         self.order: Order = ()
         self._known_accesses: list[AccessPath] | None = None
 
     @property
     def accesses(self) -> list[AccessPath]:
-        """The access paths that each hold every match. A shortcut never needs them."""
+        """The access paths that each include every match.
+
+        They are found lazily, since shortcuts need none.
+        """
         if self._known_accesses is None:
             self._known_accesses = [] if self.is_empty else list(self._accesses())
         return self._known_accesses
@@ -68,7 +75,7 @@ class Plan:
         return found
 
     def partitions_to_read(self, reader: Reader) -> Sequence[Partition]:
-        """Return the partitions that may have its rows."""
+        """Return the partitions that may have matching rows."""
         partitions = reader.partitions
         ids = self.bounds.get(self.layout.id_cell) if len(partitions) > 1 else None
         if not ids or not are_points(ids):
@@ -213,7 +220,7 @@ class Plan:
 def _one_range_of_shape(
     layout: Layout, bounded: tuple[Cell, ...], points: tuple[Cell, ...], order: Order
 ) -> tuple[SortedSet, tuple[Cell, ...] | None, Sequence[Cell], Cell] | None:
-    """Plan once for all queries that differ only in their values, by planning with stand-ins.
+    """Plan once for all queries that differ only in their values, by using placeholder values.
 
     Return the sorted set, its order, the cells that lead its range, and the one that ends it.
     """

@@ -11,21 +11,22 @@ from ..storage.encoding import within
 from .arrays import NO_ROWS, Array, Rows, distinct, firsts, length, marked, narrowed, overlap, pick
 from .structures import Terms
 
-TERM_BYTES = 150  # What Python needs for each.
-LONG_TERM = 1000  # Postings, on average.
-DENSE = 32  # If one row in so many is listed, a flag for every row is kept.
+TERM_BYTES = 150  # Python's overhead for each term.
+LONG_TERM = 1000  # With more postings for each term, on average, the terms are counted one by one.
+DENSE = 32  # If the list has over one row in this many, a mask of all rows is cached.
 
 
 class PostingList:
-    """Each term's postings are side by side, in the order of their rows' numbers."""
+    """The postings of some terms, grouped by term, and in row number order within each."""
 
     def __init__(
         self, source: Terms, terms: list[bytes], sizes: Sequence[int], data: bytes
     ) -> None:
         self.source, self.terms, self.sizes, self.data = source, terms, sizes, data
         self.count = len(data) // source.postings.width
-        self.derived: dict[object, Any] = {}  # What a kind has worked out from it.
-        self.lock = threading.Lock()  # So that one thread does, and the others need no memory.
+        # Arrays computed from these postings, such as a kind of index needs.
+        self.derived: dict[object, Any] = {}
+        self.lock = threading.Lock()  # Only one thread computes them, which saves memory.
 
     @classmethod
     def of_blocks(cls, source: Terms, blocks: Sequence[bytes]) -> "PostingList":
@@ -39,7 +40,7 @@ class PostingList:
 
     @property
     def memory(self) -> int:
-        """The most that this will hold, with all that is worked out from it."""
+        """An upper bound on the bytes that the list and its derived arrays take."""
         postings, rows = self.source.postings, min(self.count, self.end)
         by_row = (0 if self.is_simple else 8) + 4 * postings.after
         flags = min(3 * self.end, DENSE * self.count)
@@ -48,7 +49,7 @@ class PostingList:
 
     @property
     def is_simple(self) -> bool:
-        """Tell whether it has each row once, and in order."""
+        """Whether the list has each row once, and in order."""
         postings = self.source.postings
         return len(self.terms) <= 1 and not postings.before and not postings.repeats
 
@@ -65,7 +66,7 @@ class PostingList:
 
     @cached_property
     def end(self) -> int:
-        """The number after its last row's."""
+        """One more than the highest row number."""
         if not self.count:
             return 0
         return int(self.numbers[-1] if self.is_simple else self.numbers.max()) + 1
@@ -95,11 +96,11 @@ class PostingList:
         return [term.decode() for term in self.terms]
 
     def for_each_posting(self, values: Array) -> Array:
-        """Repeat a value for each term."""
+        """Expand an array with one value for each term to one with a value for each posting."""
         return values.repeat(self.sizes)
 
     def term_of_each_row(self, size: int) -> Array:
-        """Return the place of each row's term, where each row has just one."""
+        """Return the offset in ``terms`` of each row's term. Each row must have exactly one."""
         with self.lock:
             found: Array = self.derived.get("terms", NO_ROWS)
             if len(found) < size:
@@ -110,7 +111,7 @@ class PostingList:
         return found
 
     def rows_by_term(self, wanted: Array) -> dict[str, int]:
-        """Count the rows that have each term, of those that a flag for every row wants."""
+        """Count each term's rows, among those set in ``wanted``, a mask of all rows."""
         if not self.count:
             return {}
         counted, starts = wanted.take(self.numbers), np.cumsum(self.sizes) - self.sizes
@@ -125,7 +126,7 @@ class PostingList:
         return {term: n for term, n in zip(self.names, counts, strict=True) if n}
 
     def updated(self, changed: Array, postings: Mapping[str, bytes], size: int) -> "PostingList":
-        """Return it with some rows' new postings in place of their old, and no row past a size."""
+        """Return a list with the changed rows' postings replaced, and no row from ``size`` on."""
         stays = np.zeros(max(size, self.end), bool)
         stays[:size] = True
         stays[changed] = False

@@ -13,7 +13,8 @@ from .segments import SmallSegment
 from .structures import AccessPath, Cell, SortedSet
 
 PAGE, COUNT = Script(__package__, "page"), Script(__package__, "count")
-SHALLOW = 60  # An offset up to this is cheaper to fetch from every partition than to locate.
+# Up to this offset, fetching the skipped rows from every partition beats locating the page.
+SHALLOW = 60
 
 
 def edges_of(ranges: Sequence[Range]) -> list[str]:
@@ -26,7 +27,7 @@ def edges_of(ranges: Sequence[Range]) -> list[str]:
 def first_hits(
     score: Score, reader: Reader, sorted_set: SortedSet, span: Range, count: int
 ) -> Steps[list[Hit] | None]:
-    """Return each partition's first rows in a range, for a Score.top() that rises as they do."""
+    """Return each partition's first rows in a range, for a score that rises in the set's order."""
     args: tuple[Argument, ...] = sorted_set.name, *edges_of([span]), 0, count, 0
     reader.slots += tuple([cell.position for cell in score.cells])
     if not (records := (yield from reader.records(PAGE, reader.partitions, *args))):
@@ -68,8 +69,9 @@ class RankRange:
     def _skip(self, reader: Reader, partitions: Sequence[Partition], offset: int) -> Steps[int]:
         """Move the start of the range past most of the offset, and return what is left of it.
 
-        Take each partition's member at an equal share of the offset. No more rows than the offset
-        come up to the first of those, and nearly as many do, since keys are spread at random.
+        Take the member at rank offset / partitions in each partition, and cut at the first of
+        those. At most ``offset`` rows come before the cut, and nearly that many do, since rows are
+        spread at random.
         """
         while offset > max(SHALLOW, len(partitions)):
             share = offset // len(partitions)

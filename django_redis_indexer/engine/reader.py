@@ -29,7 +29,8 @@ class Partition(NamedTuple):
 class Translation(NamedTuple):
     """How to read the records of a generation that was built from another declaration."""
 
-    positions: Sequence[int | None]  # Of each of our slots in its records, if they have that slot.
+    # Where its records have each slot of the current layout, or None.
+    positions: Sequence[int | None]
     cells: int  # How many of its slots are cells.
 
     def of(self, record: str) -> str:
@@ -38,9 +39,10 @@ class Translation(NamedTuple):
 
 
 class Reader:
-    """Once one call has found the index fresh, it is ``trusted``.
+    """Runs read scripts on the partitions.
 
-    The later calls of a long read must not fail for the time that it has taken.
+    Once one call has found the index fresh, the reader is ``trusted``, so that a long read does not
+    fail for the time that it has taken.
     """
 
     __slots__ = ("context", "layout", "partitions", "slots", "translation", "trusted", "unreadable")
@@ -49,7 +51,7 @@ class Reader:
         self,
         layout: Layout,
         partitions: Sequence[Partition],
-        context: str,  # The partitions must have been verified in the same one.
+        context: str,  # The partitions must have been verified in this context.
         trusted: bool,
         unreadable: frozenset[str],
         translation: Translation | None,
@@ -57,7 +59,8 @@ class Reader:
         self.layout, self.partitions = layout, partitions
         self.context, self.trusted = context, trusted
         self.unreadable, self.translation = unreadable, translation
-        self.slots: tuple[int, ...] = ()  # Those that records must have, however large.
+        # The slots that fetched records must include, even if large.
+        self.slots: tuple[int, ...] = ()
 
     def position(self, cell: Cell) -> int:
         return self.translation.positions[cell.position] or 0 if self.translation else cell.position

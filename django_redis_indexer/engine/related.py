@@ -42,8 +42,8 @@ MAX_JOINED = 5000  # Rows whose related rows are in memory at once.
 def for_one_related_row(test: Filter, group: str) -> Filter:
     """Return a filter that holds if the test does for some one row of a to-many relation.
 
-    As little as possible is left under a Related. Every row has at least one related row, which
-    is all NULL if it has no other.
+    As few tests as possible are put under a Related, which is slow. A row with no related rows
+    counts as having one that is all NULL, as in a LEFT JOIN.
     """
     if not _cells_of(test, group):
         return test
@@ -81,12 +81,13 @@ def _cells_of(test: Filter, group: str) -> set[Cell]:
 
 @dataclass(slots=True, eq=False)
 class Related(Wrapper):
-    """A posting has a tag for its related row, so tests of two cells can be about the same one."""
+    """Its child must hold for a single related row. Tags in the postings identify that row."""
 
     group: str
 
     def _terms(self, layout: Layout, test: Filter) -> Terms | None:
-        """Return the terms that pass a test, or else all those of its cell if it has just one."""
+        """Return the terms to read for a test of one cell: those that pass if known, or else all.
+        """
         cells = set(_free_cells(test))
         if len(cells) != 1 or any(type(part) in (Related, Unjoined) for part in test.walk()):
             return None
@@ -174,7 +175,7 @@ class Related(Wrapper):
 
 
 class _Joined(SmallSegment):
-    """A row for each related row. Other cells are those of the row that it is related to."""
+    """A join: one row for each related row. Cells outside the relation come from the parent row."""
 
     def __init__(self, parent: Segment, owners: Array, columns: dict[Cell, list[str]]) -> None:
         super().__init__(parent.layout, columns)
@@ -189,7 +190,7 @@ class _Joined(SmallSegment):
 
 
 class Unjoined(Wrapper):
-    """Sees all related rows again, as a subquery does."""
+    """Tests its child against all the related rows, even inside a Related, as a subquery would."""
 
     def mask(self, segment: Segment, rows: Rows) -> Steps[Array]:
         if type(segment) is not _Joined:

@@ -24,12 +24,14 @@ class Score:
     """A number that a query computes for each row, and sets on its instance as ``name``."""
 
     name: str
-    schema: Any  # Whose rows it is for.
-    filter: Filter  # The rows that have it.
-    cells: Sequence[Cell] = ()  # Those that keys() reads.
+    schema: Any  # The Schema, a class that the engine cannot import.
+    filter: Filter  # Matches the rows that have a score.
+    cells: Sequence[Cell] = ()  # The cells that keys() reads.
     has_statistics = False
-    is_approximate = False  # Its collector() may give a row a little later than its score would.
-    premises: Sequence["Premise"] = ()  # If it has any, given() must come before its use.
+    # If True, collector() may place a row a little later than its score would.
+    is_approximate = False
+    # If there are any, given() must be called before the score is used.
+    premises: Sequence["Premise"] = ()
     recipe: tuple[Any, ...]  # The arguments of Schema.nearest() that made it, for a pickle.
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -40,15 +42,16 @@ class Score:
         raise NotImplementedError
 
     def statistics(self, source: Snapshot | SmallSegment) -> Steps[list[int]]:
-        """Return facts about all the rows of a source. keys() gets their sums over all sources."""
+        """Return counts over all the rows of a source. keys() gets their sums over all sources."""
         yield from ()
         return []
 
     def want_statistics(self, snapshot: Snapshot) -> None:
-        """Say what statistics() will ask of it, so that one call brings it all."""
+        """Request what statistics() will need from the snapshot, so that one call fetches it all.
+        """
 
     def own_statistics(self, reader: Reader) -> Steps[Sequence[int]] | None:
-        """Return the steps that give those sums, if they take a query of their own."""
+        """Return steps that compute the summed statistics, if that takes a separate query."""
         return None
 
     def prepare(self, segment: LargeSegment) -> None:
@@ -65,7 +68,7 @@ class Score:
     def top(
         self, reader: Reader, filters: Sequence[Filter], order: "Order", count: int
     ) -> Steps[list[Hit] | None]:
-        """Find at least the first rows of an order that starts with this score, in its own way.
+        """A shortcut to a superset of the first ``count`` rows, for an order that starts with this score.
 
         Return them in any order, or None to have keys() called for every match.
         """
@@ -82,7 +85,7 @@ class Score:
         raise NotImplementedError
 
     def careful(self) -> Self:
-        """Return this score with an approximation that as good as never errs."""
+        """Return this score with a margin so wide that its approximation almost never errs."""
         return self
 
     def may_be_within(self, segment: Segment, rows: Array, most: float) -> Steps[Array]:
@@ -95,13 +98,14 @@ class Score:
         raise NotImplementedError
 
     def over(self, schema: Any) -> "Score":
-        """Return this score without what a generation lacks, if it can do without that."""
+        """Return this score without the indexes that a generation lacks, if it can do without them.
+        """
         return self
 
     # For a query that SQL runs.
 
     def sql(self) -> Expression | None:
-        """Return the expression for it, or None to have keys() give SQL each row's number."""
+        """Return the score as a Django expression, or None to have keys() compute it for SQL."""
 
     def field(self) -> "Field[Any, Any] | None":
         """Return the output field of that expression, if it is not a plain FloatField."""
@@ -111,12 +115,16 @@ class Score:
         return number
 
     def present(self, number: float) -> object:
-        """Turn it into the value of the attribute."""
+        """Convert the number that rows are sorted by to the value of the instance's attribute."""
         return number
 
 
 class Premise(NamedTuple):
-    """The first rows by another score, among those that pass a query's other filters and these."""
+    """Rows that a score depends on, which must be found first.
+
+    They are the first ``rows`` by another score, among those that pass the query's other filters
+    and these.
+    """
 
     score: Score
     filters: Sequence[Filter]
@@ -125,7 +133,7 @@ class Premise(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class OfScore(Wrapper):
-    """Its child is the filter of the rows that have a score. It changes when the score does."""
+    """Wraps the filter of the rows that have a score, so that both can be replaced together."""
 
     score: Score
 

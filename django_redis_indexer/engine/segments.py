@@ -1,7 +1,7 @@
 """Some rows of an index, which filters, scores and collectors all read in the same way.
 
-Any segment gives the ``values`` of a cell. A large one also has arrays, which are quicker for many
-rows. It gives None in place of one that is not worth fetching for the rows that are asked about.
+Every segment gives the ``values`` of a cell. A large segment also has arrays, which are quicker for
+many rows. A method returns None if its array is not worth fetching for the rows in question.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -25,10 +25,10 @@ from .reader import Reader
 from .snapshot import MAX_RANGES, Snapshot, access_arguments
 from .structures import AccessPath, Cell, Cells, PackedColumn, Terms
 
-SMALL = 1000  # The records of so few rows cost less to read than the arrays of a large table.
+SMALL = 1000  # Reading up to this many records costs less than loading the arrays of a large table.
 RECORD_COST = 250  # Reading one record takes as long as loading this many rows of an array.
 BLOCKS_PER_CALL = 500  # A megabyte.
-KEPT_BLOCKS = 8  # A listing of fewer blocks and of few rows takes no longer to fetch than to keep.
+KEPT_BLOCKS = 8  # A posting list with few rows and at most this many blocks is not worth caching.
 
 
 class Segment:
@@ -36,10 +36,10 @@ class Segment:
 
     def __init__(self, layout: Layout, snapshot: Snapshot | None) -> None:
         self.layout, self.snapshot = layout, snapshot
-        self.derived: dict[Hashable, Any] = {}  # What a kind has worked out for this query.
+        self.derived: dict[Hashable, Any] = {}  # What a kind of index has computed for this query.
 
     def values(self, cell: Cell, rows: Rows, longest: int = 0) -> Steps[list[str]]:
-        """With ``longest``, a value that is longer and still in Redis is left as its mark."""
+        """Return one cell of each row. With ``longest``, a longer value may come as its MARK."""
         raise NotImplementedError
 
     def limb(self, column: PackedColumn, depth: int, rows: Rows) -> Steps[Array | None]:
@@ -55,7 +55,7 @@ class Segment:
         return np.array([key[8 * depth :][:8] for key in keys], "S8").view(">u8").astype(np.uint64)
 
     def posting_list(self, terms: Terms, uses: int) -> Steps[PostingList | None]:
-        """``uses`` is the number of rows that it is wanted for."""
+        """Return the postings of some terms. ``uses`` is how many rows the caller will test."""
         yield from ()
         return None
 
@@ -78,7 +78,8 @@ class SmallSegment(Segment):
         numbers: Sequence[int] = (),
         snapshot: Snapshot | None = None,
     ) -> None:
-        """Give each row's cells, or some cells of all the rows."""
+        """``rows`` is either the cells of each row, or a list of all the rows' values for each cell.
+        """
         super().__init__(layout, snapshot)
         self._columns = rows if isinstance(rows, dict) else {}
         self._rows = () if isinstance(rows, dict) else rows
@@ -106,7 +107,7 @@ class SmallSegment(Segment):
     def row_numbers(self, rows: Array) -> list[int]:
         return [self.numbers[at] for at in rows.tolist()]
 
-    # As a Snapshot has them, for a score's statistics.
+    # Snapshot has these too, so that Score.statistics() can take either.
 
     @property
     def rows(self) -> int:
@@ -118,7 +119,10 @@ class SmallSegment(Segment):
 
 
 class CachedArray(NamedTuple):
-    """An array that is right about each row that has not changed between these two times."""
+    """A cached array.
+
+    It is correct for each row that did not change from ``since`` to ``until``.
+    """
 
     value: Any
     since: int
@@ -147,15 +151,16 @@ class LargeSegment(Segment):
         self.lacks_arrays |= not self._kept(column.limb(0))
 
     def want_cells(self, *cells: Cell) -> None:
-        """Want the columns of those that have one."""
+        """Request the column of each cell that has one."""
         for cell in cells:
             if column := self.layout.packed.get(cell):
                 self.want_column(column)
 
     def want_posting_list(self, terms: Terms, label: int | str = "") -> int | None:
-        """Have it come with the first call if it is short. Return its length if it is kept.
+        """Request a posting list with the first call, if it is short. Return its length if cached.
 
-        One with a label is a source: it has every match, so a short one may spare the arrays.
+        A label makes the list a source: it has every match, so a short one may make arrays
+        unnecessary.
         """
         if kept := self._kept(terms):
             return int(kept.value.count)
@@ -228,7 +233,7 @@ class LargeSegment(Segment):
         return update(kept, self.snapshot.pinned.base.update_since(kept.since))
 
     def _is_worth_loading(self, key: Hashable, uses: int) -> bool:
-        """What records cost adds up from query to query, until the array would have paid."""
+        """Load an array once the records read in its place, over all queries, have cost as much."""
         snapshot = self.snapshot
         name, cost = (snapshot.pinned.owner, ("spent", key)), max(RECORD_COST, snapshot.row_bytes)
         spent = (snapshot.cache.get(name) or 0) + uses * cost * bool(RECORD_COST)
@@ -337,7 +342,7 @@ class LargeSegment(Segment):
     # Values.
 
     def keys(self, column: PackedColumn, rows: Array) -> Steps[tuple[Array, Array]]:
-        """Return the rows' sort keys as byte strings, and the places of those that stop short."""
+        """Return the rows' sort keys as byte strings, and the offsets of the incomplete ones."""
         limbs: list[Array] = []
         at = np.arange(len(rows))
         while len(at):
@@ -370,7 +375,7 @@ def _resized(values: Array, size: int) -> Array:
 
 
 def kept_count(reader: Reader, terms: Terms) -> int:
-    """Return how many postings the process keeps of some terms in the first partition."""
+    """Return the length of the first partition's cached posting list for some terms, or 0."""
     kept = cache()
     changes = kept.get((reader.partitions[0].key, reader.layout))
     found = changes and kept.get((changes.owner, terms))

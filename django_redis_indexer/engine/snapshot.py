@@ -1,8 +1,9 @@
 """One partition, as one query sees it through any number of calls.
 
 The query's answer is as of the version at which it is **pinned**. Each later call also says which
-rows have changed since. If the query has read one of those, or an array that may have them, it has
-a **conflict**. It is then pinned again and runs again, with all the rest that it has read.
+rows have changed since. If the query has read one of those rows, or an array that may include the
+change, it has a **conflict**. It is then pinned to the new version and runs again, reusing what is
+still current.
 """
 
 import json
@@ -24,13 +25,17 @@ from .records import MARK, large_field
 from .structures import COUNTED_PREFIXES, AccessPath, Cell, Cells, Terms
 
 FETCH = Script(__package__, "fetch", raw=True)
-MAX_ARGUMENTS = 3500  # Of one call, and so a few milliseconds of Redis's time.
+# The limit for one call, which keeps it to a few milliseconds of Redis's time.
+MAX_ARGUMENTS = 3500
 CALL_BYTES = 1_000_000  # Of large slots.
 MAX_RANGES = 1000  # Of one operation.
-SPELLING_COST = 200  # As so many arguments, since it probes for each letter.
-FIRST_CHANGES = 200  # So many changed rows come with a first call. One thread fetches any more.
+# A "spell" operation counts as this many arguments, since it probes each letter.
+SPELLING_COST = 200
+FIRST_CHANGES = 200  # Up to this many changed rows come with a first call. One thread fetches more.
 LEAST_FOLLOWED, MOST_FOLLOWED = 64_000, 64_000_000  # The bytes of changed rows worth fetching.
-LEAST_ROOM = 1_000_000  # For changed rows, so that a query's arrays outlast it under any setting.
+# The least memory for changed rows, so that a running query's arrays can be patched whatever
+# CACHE_MB is.
+LEAST_ROOM = 1_000_000
 _FOR_ARRAYS = "source", "posting_list", "branch", "spell", "few", "walk", "list"
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 Receive = Callable[[Any], object]
@@ -49,18 +54,18 @@ class Snapshot:
     rows: int
     row_bytes: int  # On average, with the large slots.
     budget: int  # The records that one call may read.
-    pinned: Changes  # Only if it follows the changes.
+    pinned: Changes  # Set only if ``follows`` is True.
 
     def __init__(self, reader: Reader, partition: Partition, follows: bool = False) -> None:
-        """One that ``follows`` the partition's changes can use the process's arrays."""
+        """With ``follows``, the snapshot tracks changed rows, and so can use the cached arrays."""
         self.reader, self.partition, self.cache = reader, partition, cache()
         self.layout, self.follows, self.version = reader.layout, follows, b""
         self.latest: Changes | None = self.cache.get(self._key) if follows else None
         self.queue: list[tuple[tuple[Argument, ...], Receive]] = []
         self.known: dict[Hashable, Any] = {}  # What has been fetched, or asked for.
         self.has_conflict = False
-        self._changed: set[int] = set()  # Since it was pinned.
-        self._outdated: set[int] = set()  # Those of them whose records have not been read since.
+        self._changed: set[int] = set()  # The rows that have changed since pin().
+        self._outdated: set[int] = set()  # The changed rows whose records have not been read again.
         self._records: dict[int, str | None] = {}
         self._values: dict[tuple[Cell, Hashable], dict[int, Any]] = {}
 
@@ -71,7 +76,7 @@ class Snapshot:
     # Calls.
 
     def want(self, receive: Receive, *operation: Argument) -> None:
-        """Queue an operation of lua/fetch.lua. ``receive`` is not called if Lua passes over it."""
+        """Queue an operation of lua/fetch.lua. ``receive`` gets the reply, unless Lua skips it."""
         self.queue.append((operation, receive))
 
     def want_known(self, key: Hashable, *operation: Argument) -> None:
@@ -123,7 +128,10 @@ class Snapshot:
         return list(others)
 
     def _calls(self, since: bytes, is_first: bool, args: Sequence[Argument] = ()) -> list[Call]:
-        """Changes that outweigh the kept arrays are not followed: those are fetched anew."""
+        """Build the call.
+
+        If the changes outweigh the cached arrays, the arrays are loaded again.
+        """
         most: int | str = MOST_FOLLOWED if self.follows else ""
         if is_first and self.latest:
             most = min(max(self.cache.owned[self.latest.owner], LEAST_FOLLOWED), MOST_FOLLOWED)
@@ -188,7 +196,7 @@ class Snapshot:
         return new
 
     def _shared(self, new: Changes) -> Changes:
-        """Start anew, unless another thread has just done so."""
+        """Replace the cached state with a new one, unless another thread has just done so."""
         with self.cache.lock:
             shared: Changes | None = self.cache.get(self._key)
             if shared and not (self.latest and shared.owner is self.latest.owner):
@@ -215,7 +223,7 @@ class Snapshot:
         self._records.update(zip(numbers, records, strict=True))
 
     def records(self, numbers: Sequence[int]) -> Steps[list[str | None]]:
-        """Return some rows' records. One is None only if there is a conflict."""
+        """Return some rows' records. A record is None only if there is a conflict."""
         read, slots = self._records, self.reader.slots
         recent = self.pinned.present if self.follows else {}
         for number in recent.keys() & numbers if recent else ():
@@ -251,9 +259,10 @@ class Snapshot:
     def converted(
         self, cell: Cell, numbers: Sequence[int], length: int, convert: Convert
     ) -> Steps[list[Any]]:
-        """Return what a function makes of a large cell of some rows, and keep only that.
+        """Return ``convert``'s result for a large cell of each row, and cache only the results.
 
-        It gets many at once, each of about this length, or None for a row that has no such slot.
+        ``convert`` takes many slots at once, each of about ``length``, or None for a row without
+        one.
         """
         read, position = self._values.setdefault((cell, convert), {}), self.reader.position(cell)
         missing = [number for number in numbers if number not in read]
@@ -307,7 +316,7 @@ class Snapshot:
 
 
 def _count_field(span: Range) -> str:
-    """Return the field of the counts that would have a range's own, if there is such a field."""
+    """Return the field of the counts hash that covers exactly this range, or SEP if none can."""
     low, high = span
     if high == low + TOP and len(low) in COUNTED_PREFIXES:
         return low + SEP

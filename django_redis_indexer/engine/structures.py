@@ -16,7 +16,8 @@ from ..storage.packing import Packing
 Values = dict[str, Any]  # A row from the database, by path. A to-many path has a list.
 Cells = Sequence[str]  # A row as Redis holds it. The first cell is its id.
 Posting = tuple[str, bytes, bytes]  # A term, and what comes before and after the row's number.
-COUNTED_PREFIXES = 1, 2  # Their lengths. A longer one begins few enough terms to add them up.
+# The prefix lengths with stored counts. A longer prefix has few terms, whose counts are added up.
+COUNTED_PREFIXES = 1, 2
 
 
 def values_in(cell: str) -> list[str]:
@@ -33,7 +34,7 @@ class Cell:
     column: Any = None  # The schema's Column, if the cell is just its encoded value.
     sorts: Any = None  # The schema's Column, if the cell is only for the order of its values.
     group: str | None = None  # Set if the cell has a part for each row of a to-many relation.
-    split: Callable[[str], list[str]] = values_in  # Gives those parts.
+    split: Callable[[str], list[str]] = values_in  # Splits the cell into those parts.
     in_sql: bool = True  # False if SQL cannot test what it holds.
 
 
@@ -46,12 +47,13 @@ class SortedSet:
 
     name: str
     reads: tuple[Cell, ...]  # A change to other cells leaves the entries alone.
-    heads: Callable[[Cells], Iterable[str]] | None  # Each once. None if ``parts`` make just one.
+    # Returns distinct heads. None if ``parts`` make the only head.
+    heads: Callable[[Cells], Iterable[str]] | None
     parts: tuple[Cell, ...] = ()  # Set if a head is just these cells, which the planner can use.
 
     @cached_property
     def _texts(self) -> Callable[[Cells], Sequence[str]]:
-        """The set of ids has the id only once."""
+        """Picks a member's cells and then its id. The set of ids has only the id."""
         positions = [cell.position for cell in self.parts]
         return itemgetter(slice(1)) if positions == [0] else itemgetter(*positions, 0)
 
@@ -99,7 +101,7 @@ class Postings:
         return self.before + 4 + self.after
 
     def entries(self, cells: Cells, number: bytes) -> list[bytes]:
-        """Each is like a block of one posting."""
+        """Return a row's entries, each in the form of a block with one posting."""
         return [
             b"".join((term.encode(), b"\1", before, number, after))
             for term, before, after in self.postings(cells)
@@ -114,7 +116,10 @@ class Postings:
         return dict(zip(found, map(b"".join, found.values()), strict=True))
 
     def counts(self, sizes: Iterable[tuple[str, int]]) -> dict[str, int]:
-        """From some terms' numbers of postings to the counts that do not depend on the blocks."""
+        """Return the counts to store, given each term's number of postings.
+
+        Counts that depend on the blocks are left out.
+        """
         if self.counted != "vocabulary":
             return dict(sizes) if self.counted else {}
         found: defaultdict[str, int] = defaultdict(int)
@@ -133,9 +138,10 @@ class AccessPath(NamedTuple):
     sorted_set: SortedSet
     ranges: Sequence[Range]
     order: tuple[Cell, ...] | None = None  # What the members sort by before their id, if known.
-    exact: bool = False  # They hold each matching row once, and no other row.
-    # Stands in for the ranges. For each place of a text: the characters that may stand there, each
-    # with how many places it takes. Then whether the text must end there. Redis finds the ranges.
+    exact: bool = False  # The ranges hold each matching row once, and no other row.
+    # Replaces ``ranges`` for a case-insensitive lookup, whose ranges Redis finds. First, for each
+    # position of the text: the characters that may stand there, and how many positions each fills.
+    # Second, whether the value must end there.
     spellings: tuple[Sequence[Sequence[tuple[str, int]]], bool] | None = None
 
 

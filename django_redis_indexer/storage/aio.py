@@ -14,7 +14,8 @@ from redis.asyncio.connection import AbstractConnection
 from .server import Call, Command, Raw, Server, by_server, can_repeat, exchange, pack, with_source
 
 T = TypeVar("T")
-MAX_CONNECTIONS = 32  # Of one pool. More tasks than this queue, and cannot use up the descriptors.
+# For each pool. Further tasks wait, so they cannot use up the file descriptors.
+MAX_CONNECTIONS = 32
 TICKS = 4
 
 _ASYNC_CLASSES: dict[type[Any], type[Any]] = {
@@ -57,10 +58,12 @@ class _Pool:
         options = {k: v for k, v in server.options.items() if k not in _BLOCKING_OPTIONS}
         self.timeout = options.get("socket_timeout")
         connecting = options.get("socket_connect_timeout") or self.timeout
-        self.connect_timeout = self.timeout and self.timeout + connecting  # And the handshake.
+        # The handshake takes a round trip.
+        self.connect_timeout = self.timeout and self.timeout + connecting
         self.options = options | {"socket_timeout": None, "socket_connect_timeout": None}
         self.semaphore = asyncio.Semaphore(MAX_CONNECTIONS)
-        self.idle: list[tuple[int, AbstractConnection]] = []  # Connections, each after its era.
+        # Each connection, with the value of ``reconnects`` when it was made.
+        self.idle: list[tuple[int, AbstractConnection]] = []
 
     async def call(self, commands: Sequence[Command], anew: bool = False) -> list[Any]:
         reconnects, pooled = self.server.reconnects, None if anew else await self._pooled()
@@ -82,7 +85,11 @@ class _Pool:
         return replies
 
     async def _pooled(self) -> AbstractConnection | None:
-        """Only its own loop may close a connection, so Server.reconnect() leaves that to this."""
+        """Return an idle connection, or None.
+
+        This also closes outdated ones, since Server.reconnect() may run outside the loop that owns
+        them.
+        """
         while self.idle:
             reconnects, connection = self.idle.pop()
             if reconnects == self.server.reconnects:
@@ -121,7 +128,10 @@ async def _read(connection: AbstractConnection, command: Command) -> object:
 
 
 async def _within(seconds: float | None, work: Awaitable[T]) -> T:
-    """Count the time in ticks, so that other code that blocks the loop is not blamed on Redis."""
+    """Await with a timeout.
+
+    It counts timer ticks, so that time in which other code blocks the loop is not blamed on Redis.
+    """
     if seconds is None:
         return await work
     loop, step = asyncio.get_running_loop(), seconds / TICKS
@@ -144,7 +154,7 @@ async def _within(seconds: float | None, work: Awaitable[T]) -> T:
         timer.cancel()
 
 
-# By process too: a forked child must neither use its parent's connections nor close them.
+# Keyed by process id too: a forked child must neither use nor close its parent's connections.
 _loops: dict[
     tuple[int, asyncio.AbstractEventLoop], tuple[dict[Server, _Pool], AsyncIterator[None]]
 ] = {}

@@ -36,8 +36,8 @@ Range = tuple[str, str]  # Half open: low <= x < high.
 NOT_NULL: Range = ("", NULL)
 EVERYTHING: Range = ("", NULL + PAST)
 
-# An escape is a lead and a tail. Tails never stand alone, so a substring search over encoded text
-# cannot match half an escape.
+# An escape is a lead character and a tail. A tail's characters never occur alone, so a substring
+# search over encoded text cannot match half an escape.
 _ESCAPES = {chr(n): f"\x02{chr(3 + n // 3)}{chr(3 + n % 3)}" for n in range(6)} | {
     "\U0010fffe": "\U0010fffe\x03",
     "\U0010ffff": "\U0010fffe\x04",
@@ -56,6 +56,7 @@ def equal_to(key: str) -> Range:
 
 
 def is_point(ranges: Sequence[Range]) -> bool:
+    """Tell whether the ranges hold exactly one value."""
     return len(ranges) == 1 and ranges[0][1] == ranges[0][0] + PAST
 
 
@@ -64,7 +65,7 @@ def are_points(ranges: Sequence[Range]) -> bool:
 
 
 def within(ranges: Sequence[Range], key: str) -> bool:
-    """The ranges are in order, and apart."""
+    """Tell whether a key is in one of the ranges, which must be sorted and disjoint."""
     found = bisect_right(ranges, key, key=itemgetter(0))
     return found > 0 and key < ranges[found - 1][1]
 
@@ -111,9 +112,9 @@ def decode_int(key: str) -> int:
 
 
 def encode_class(number: int) -> str:
-    """Two characters for a number's sign, length and first six bits. They never fall as it rises.
+    """Round a number to two characters that keep its order: its sign, length and top six bits.
 
-    So each number under 64 has a class to itself, and a larger one shares it with those within 3%.
+    Each number under 64 has its own class. A larger one shares a class with those within 3% of it.
     """
     size = abs(number)
     if size >= 64:
@@ -155,7 +156,7 @@ def decode_decimal(key: str) -> Decimal:
 
 
 def union(ranges: Iterable[Range]) -> list[Range]:
-    """Return ranges that are in order, apart and not empty."""
+    """Merge ranges into sorted, disjoint and non-empty ones."""
     merged: list[Range] = []
     for low, high in sorted(ranges):
         if merged and low <= merged[-1][1]:
@@ -269,7 +270,8 @@ _CODECS = {
 
 
 def overrides(field: object, *methods: str) -> bool:
-    """Tell whether any of these is not Django's, and so may depend on the request."""
+    """Tell whether a project overrides any of these methods, which may then depend on the request.
+    """
     return not all(getattr(field, name).__module__.startswith("django.") for name in methods)
 
 
@@ -319,7 +321,7 @@ def _array_of(element: Codec) -> Codec:
 
 
 def _load_point(text: str) -> "GEOSGeometry":
-    from django.contrib.gis.geos import GEOSGeometry  # Only now, since it needs GDAL.
+    from django.contrib.gis.geos import GEOSGeometry  # Imported late, since GEOS needs GDAL.
 
     return GEOSGeometry(text)
 
@@ -328,5 +330,5 @@ _POINT = Codec("point", str, str, lambda point: point.hexewkb.decode(), _load_po
 
 
 def built_in(field: "Field[Any, Any]") -> "type[Field[Any, Any]]":
-    """Return Django's own class, since a subclass may convert to and from what the column holds."""
+    """Return the field's nearest Django class, which lacks any conversion that a subclass adds."""
     return next(base for base in type(field).__mro__ if base.__module__.startswith("django."))

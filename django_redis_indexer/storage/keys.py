@@ -14,8 +14,8 @@ CLUSTER_SLOTS = 16384
 def versioned(prefix: str) -> str:
     """Return the prefix that a generation of this layout records.
 
-    Every release names a generation's keys alike from it, so that a writer of one release can
-    always invalidate the index of another.
+    Every release derives a generation's keys from this prefix in the same way, so a writer of one
+    release can always invalidate the index of another.
     """
     return f"{prefix}:{LAYOUT_VERSION}"
 
@@ -37,7 +37,10 @@ def partition_key(namespace: str, generation: int, partition: int, partitions: i
 
 
 def claim_key(namespace: str) -> str:
-    """Return the key that says which run of the database owns an epoch, once there were two."""
+    """Return the key that names the database run that owns an epoch.
+
+    It exists only after a second run has appeared.
+    """
     return f"{namespace}:owner:{{0}}"
 
 

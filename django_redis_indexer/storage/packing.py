@@ -1,7 +1,8 @@
 """Columns: one value for each row of a partition, in arrays by row number.
 
-A value becomes a sort key, whose bytes compare as the values do. Its first eight bytes are in the
-column's first limb, the next eight in the second, and so on. Most numbers need one limb.
+A value becomes a sort key, whose bytes compare as the values do. The key is cut into **limbs** of
+eight bytes, each read as a 64-bit integer. A column has one array for the first limbs, one for the
+second, and so on. Most numbers need one limb.
 """
 
 from decimal import ROUND_FLOOR, Context, Decimal
@@ -12,11 +13,13 @@ from numpy.typing import NDArray
 
 from .encoding import NULL, PAST, Codec, decode_decimal, decode_int, encode_decimal, encode_int
 
-BLOCK_BYTES = 2016  # Of one hash field: it fits an allocation of 2,048. Also in the Lua.
+# The size of one hash field, which fits an allocation of 2,048. Also in the Lua.
+BLOCK_BYTES = 2016
 MAX_LIMBS = 32  # Rows whose keys agree this far are told apart by their records.
-ALIVE = "alive:0"  # The limb that is 1 for each row number in use.
+ALIVE = "alive:0"  # Names an array of one byte for each row number: 1 if it is in use.
 ZERO, NULL_LIMB = 2**63, 2**64 - 1
-_LEAST, _MOST = 0, 2**64 - 2  # Each stands for every number past it, and is followed by the cell.
+# A number out of range gets one of these limbs, and its cell follows in the key.
+_LEAST, _MOST = 0, 2**64 - 2
 _NULL_KEY = NULL_LIMB.to_bytes(8)
 _EXACT = Context(prec=2000)
 
@@ -27,7 +30,7 @@ def number_bytes(number: int) -> bytes:
 
 
 class Packing:
-    """For text, and any other cell that is compared as it is."""
+    """Converts between cells and sort keys. This base class suits text, whose key is its UTF-8."""
 
     def __init__(self, limbs: int = MAX_LIMBS) -> None:
         self.limbs = limbs
@@ -40,16 +43,16 @@ class Packing:
         return self.key(edge)
 
     def cell(self, key: bytes) -> str:
-        """Undo key(). Zeros at the end may be missing."""
+        """Return the cell that a key stands for. The key's trailing zeros may be missing."""
         return key.decode()
 
     def ends(self, limb: Any, depth: int) -> Any:
-        """Tell whether a key stops at this limb. It also takes an array of limbs."""
+        """Tell whether this limb is the last of its key. For an array of limbs, return a mask."""
         return limb & 0xFF == 0  # No cell holds a zero byte.
 
 
 class Numbers(Packing):
-    """Eight bytes, which the cell follows only if they cannot tell the value."""
+    """A number's key is one limb. If that cannot hold the exact value, the cell follows it."""
 
     def limb(self, cell: str) -> int:
         limb = decode_int(cell) + ZERO
@@ -59,7 +62,7 @@ class Numbers(Packing):
         return encode_int(limb - ZERO)
 
     def numbers(self, limbs: NDArray[np.uint64]) -> NDArray[np.float64]:
-        """Return about the values that some first limbs stand for."""
+        """Return the approximate values of some first limbs."""
         return (limbs ^ np.uint64(ZERO)).view(np.int64).astype(float)
 
     def key(self, cell: str) -> bytes:
@@ -95,7 +98,10 @@ class Floats(Numbers):
 
 
 class Decimals(Numbers):
-    """Counts halves of the last place, so that an odd limb stands for what lies between two."""
+    """The limb counts halves of the last decimal place.
+
+    An odd limb is a value between two steps.
+    """
 
     def __init__(self, places: int) -> None:
         super().__init__()

@@ -22,7 +22,7 @@ from ..exceptions import IndexUnavailable
 
 Argument = str | bytes | int | float
 Command = tuple[Any, ...]
-MAX_ARGUMENTS = 3900  # Of one command. ElastiCache Serverless takes no more than 3,999.
+MAX_ARGUMENTS = 3900  # The limit for one command. ElastiCache Serverless takes no more than 3,999.
 
 # A script is given one key and makes the names of the partition's others from it. Dragonfly allows
 # that only after this first line, which is a plain comment to Redis.
@@ -102,13 +102,13 @@ _CODE = re.compile(
     re.VERBOSE,
 )
 
-# How often each address has been told to reconnect. A connection from an earlier era is not used
-# again. It is kept by address, since short timeouts and long ones have a Server each.
+# How many times each address has been told to reconnect. A connection made before the last time is
+# not used again. The count is by address, since short and long timeouts each have their own Server.
 _reconnects: defaultdict[str, int] = defaultdict(int)
 
 
 class RedisFailure(IndexUnavailable):
-    """A call failed. ``moved`` tells that the keys are not as expected, and must be found anew."""
+    """A call failed. ``moved`` means that the keys are elsewhere or gone, so look them up again."""
 
     def __init__(self, message: str, moved: bool = False, code: str = "") -> None:
         super().__init__(message)
@@ -153,9 +153,10 @@ class Server:
         self.address = address  # Free of credentials, so safe to show.
         self.connection_class = connection_class
         self.options = options
-        self.idle: list[tuple[int, Any]] = []  # Connections, each after its era.
+        # Each connection, with the value of ``reconnects`` when it was made.
+        self.idle: list[tuple[int, Any]] = []
         self.is_breaker_open = False
-        self.last_wanted = 0.0  # When a caller last found it hung.
+        self.last_wanted = 0.0  # When a caller last found the breaker open.
         self.pid = os.getpid()
 
     def call(self, *command: object) -> Any:
@@ -194,7 +195,7 @@ class Server:
         self.close()
 
     def pooled(self, reconnects_now: int) -> Any:
-        """Take an idle connection of an era, or return None."""
+        """Take an idle connection that was made since the last reconnect(), or return None."""
         try:
             reconnects, connection = self.idle.pop()
             while reconnects != reconnects_now:
@@ -205,7 +206,7 @@ class Server:
         return connection
 
     def check_breaker(self) -> None:
-        """Comes before every use of a connection, so it is also where a fork is noticed."""
+        """Raise if the breaker is open. Every call starts here, so this also detects a fork."""
         # Not os.register_at_fork(): uWSGI forks in C, and runs no Python hooks.
         if self.pid != os.getpid():
             # The sockets are the parent's, and so is the thread that would close the breaker.
@@ -216,7 +217,10 @@ class Server:
             raise RedisFailure(f"Redis at {self.address} timed out and has not answered since.")
 
     def failure(self, error: Exception) -> RedisFailure:
-        """Translate an error. A timeout opens the breaker; a refusal costs nothing to repeat."""
+        """Convert a redis-py error.
+
+        Only a timeout opens the breaker, since other errors fail fast.
+        """
         if isinstance(error, errors.TimeoutError) and not self.is_breaker_open:
             self.is_breaker_open, self.last_wanted = True, time.monotonic()
             threading.Thread(
@@ -275,7 +279,7 @@ class Session:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        # After an error it may hold unread replies or a WATCH.
+        # After an error, the connection may hold unread replies or a WATCH.
         if kind is None and self.reconnects == _reconnects[self.server.address]:
             self.server.idle.append((self.reconnects, self.connection))
         else:
@@ -322,7 +326,7 @@ class Session:
         self.send(self.commands)
 
 
-# With no server, it is a function that blocks. That is called while the others are under way.
+# A command for a server, or None and a blocking function, which runs while Redis works.
 Call = tuple[Server, Command] | tuple[None, Callable[[], Any]]
 
 

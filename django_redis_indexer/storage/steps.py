@@ -23,9 +23,9 @@ def blocking(function: Callable[[], T]) -> Steps[T]:
 
 
 def gather(each: Sequence[Steps[T]]) -> Steps[list[T]]:
-    """Run steps side by side, so that their calls to Redis share their trips.
+    """Run several generators of steps concurrently, so that their calls share round trips.
 
-    If a trip fails, each that had a call in it is thrown the error.
+    If a round trip fails, the error is thrown into every generator that had a call in it.
     """
     if len(each) == 1:
         return [(yield from each[0])]

@@ -45,10 +45,12 @@ class Topology:
         return [server.address for server in self.servers]
 
     def names(self, placement: Sequence[str]) -> bool:
+        """Tell whether every server of a placement is in the settings under the same address."""
         return set(placement) <= set(self.placement())
 
     def reaches(self, placement: Sequence[str]) -> bool:
-        # Equal lengths will do: two machines may know one server by different names.
+        """Tell whether a generation with this placement can be found on these servers."""
+        # The same number of servers is enough: two machines may know one server by different names.
         return len(placement) == len(self.placement()) or self.names(placement)
 
     def locate(self, key: str, partition: int, placement: Sequence[str]) -> Server:
@@ -70,7 +72,7 @@ class Discovered(Topology):
     """Servers that are found by asking the hosts in the URL."""
 
     discovers = True
-    discovery_hosts: list[Server]  # Those to ask. The last one that answered is first.
+    discovery_hosts: list[Server]  # The last host that answered comes first.
 
     def __init__(self, seeds: list[Address], options: dict[str, Any]) -> None:
         super().__init__([])
@@ -87,7 +89,7 @@ class Discovered(Topology):
         return self._known[host, port]
 
     def ask(self, *command: str) -> tuple[Server, Any]:
-        """Ask one informant, and then the others at once, so that their timeouts do not add up."""
+        """Ask one host, and then all the others at once, so that their timeouts do not add up."""
         first, *others = self.discovery_hosts
         try:
             return _answer(first, command)

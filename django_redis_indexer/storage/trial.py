@@ -15,7 +15,7 @@ _TRIAL = Script(__package__, "trial")
 def try_commands(partitions: Iterable[tuple[Server, str]]) -> None:
     """Raise IndexUnavailable if a server refuses one. Each server takes two round trips."""
     for server, partition_key in dict(partitions).items():
-        key = f"{partition_key}:lease:trial:{token_hex(8)}"  # A sweep passes over leases.
+        key = f"{partition_key}:lease:trial:{token_hex(8)}"  # Clean-up leaves lease keys alone.
         script = _TRIAL(key)
         with Session(server) as session:
             with _explained(server, "a command that the library needs"):
@@ -32,7 +32,7 @@ def try_commands(partitions: Iterable[tuple[Server, str]]) -> None:
 
 
 def _plain_commands(key: str) -> list[Command]:
-    """Return those that no script uses. The first is a write, which a full Redis refuses."""
+    """Return the commands that are sent outside scripts. A full Redis refuses the first."""
     return [
         ("MSET", key, 0),
         ("INCR", key),
@@ -50,7 +50,7 @@ def _plain_commands(key: str) -> list[Command]:
 
 @contextmanager
 def _explained(server: Server, what: str) -> Iterator[None]:
-    """Leave as it is a failure that may pass, such as that of a full, busy or replaced server."""
+    """Report a refused command as such. Temporary failures, as of a full server, pass unchanged."""
     try:
         yield
     except RedisFailure as failure:

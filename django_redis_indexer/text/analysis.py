@@ -20,8 +20,9 @@ MAX_QUERY_WORDS = 64
 MAX_WORD_LENGTH = 100
 MAX_MIXTURES = 16
 
-# Every supported Python has these characters in its Unicode tables. The second line is for
-# stemmers that no version tells of: it has the kind of words that Snowball's releases differ on.
+# signature() analyses this text. Every supported Python has its characters in its Unicode tables.
+# The second line has words that Snowball's releases stem differently, to detect a change in a
+# stemmer that reports no version.
 SAMPLE = (
     "The QUICK foxes weren't running to north-west Łódź, C++ 3.14 a@b.example #1 音乐 Москвы "
     "university added organization emergency lateral pasted evening geologist internal skis"
@@ -29,14 +30,17 @@ SAMPLE = (
 
 
 class Words(NamedTuple):
-    """An alias is another spelling of the words from ``start`` to ``end``, as wifi is of wi fi.
+    """The words of a text, and their aliases.
 
-    A word with parts, such as 16GB, stands in ``plain`` as those parts, and is their alias.
+    An alias is another spelling of the words from ``start`` to ``end``, as wifi is of wi fi.
+
+    A word with parts, such as 16GB, is split in ``plain``, and its whole form is an alias.
     """
 
     plain: Sequence[str]
     aliases: Sequence[tuple[int, int, str]]  # Each one's start, end and word.
-    derived: Sequence[str] = ()  # Those of both that were not written so, once for each place.
+    # The words and aliases that are derived forms, once per occurrence.
+    derived: Sequence[str] = ()
     cuts: int = 0  # How many more words ``plain`` has than were written.
 
 
@@ -89,7 +93,7 @@ def signature(analyzer: Analyzer) -> str:
 
 
 def read(text: str, analyzer: Analyzer) -> Words:
-    """The words of a stored text. An analyzer that is not one of ours gives no aliases."""
+    """Return the words of a stored text. A custom analyzer gives no aliases."""
     if not (stem := stemmer_of(analyzer)):
         return Words(list(analyzer(text)), ())
     folded = _folded(text := cut(text))
@@ -142,7 +146,10 @@ def _word_groups(text: str, analyzer: Analyzer) -> list[Spellings]:
 
 
 def _spellings(written: Spellings, other: Spellings | None = None) -> Spellings:
-    """Each is a group's words joined, and then apart. Apart, each word may take either form."""
+    """Combine a group's spellings as written with those that spell out letters, as ue for ü.
+
+    Both lists have the words joined, and then apart. Apart, each word may take either form.
+    """
     if not other:
         return written
     pairs = zip(written[1], other[1], strict=False)
@@ -171,7 +178,7 @@ def _derived_groups(folded: str) -> Iterator[Spellings]:
             found += _cut_spellings(written)
         if (simple := simplified(written)) != written:
             found += _cut_spellings(simple)
-        # Each group of a phone number is satisfied by the whole of it.
+        # The whole phone number matches each of its groups.
         found += [(word[1:],) for start, end, word in numbers if start <= at <= end - len(words)]
         typed = next(split(written.replace(CUT, "")))[0] if gaps else (written,)
         yield found + [joined for own in (typed, *found) if (joined := as_joined(own)) != own]
@@ -203,7 +210,11 @@ def derived_phrases(text: str, analyzer: Analyzer) -> Spellings:
 
 
 def _in_a_phrase(typed: Spellings, derived: Spellings) -> Spellings:
-    """Leave out a phone number, which is for several groups, and words that their parts find."""
+    """Return one group's spellings for use inside a phrase.
+
+    That leaves out a whole phone number, which spans several groups, and a word that its parts
+    would find anyway.
+    """
     size = len("".join(typed[-1]))
     firsts = [words[0].removeprefix(JOINED) for words in derived]
     derived = list(compress(derived, [not word.isdigit() or len(word) <= size for word in firsts]))
@@ -212,14 +223,18 @@ def _in_a_phrase(typed: Spellings, derived: Spellings) -> Spellings:
 
 
 def phrase_spellings(text: str, analyzer: Analyzer) -> Spellings:
-    """All the words of a query as one group."""
+    """Return the spellings of a whole query, taken as one phrase."""
     groups = word_groups(text, analyzer)
     check_query_words(sum(len(spellings[-1]) for spellings in groups))
     return _mixtures(groups) if groups else []
 
 
 def _mixtures(groups: list[Spellings]) -> Spellings:
-    """Each group in each of its spellings. Once those are many, the later groups vary in step."""
+    """Return every combination of the groups' spellings.
+
+    Past MAX_MIXTURES, the later groups all take their first spelling, then all their second, and so
+    on.
+    """
     free, count = 0, 1
     while free < len(groups) and (count := count * len(groups[free])) <= MAX_MIXTURES:
         free += 1
@@ -230,7 +245,8 @@ def _mixtures(groups: list[Spellings]) -> Spellings:
 
 
 def stemmer_of(analyzer: Analyzer) -> Callable[[str], str] | None:
-    """Return what one of our analyzers does to each word."""
+    """Return the function that a built-in analyzer applies to each word, or None for a custom one.
+    """
     return str if analyzer is analyze else analyzer.stem if type(analyzer) is Stemming else None
 
 

@@ -9,7 +9,7 @@ _LAST_CASED = 0x1F000
 
 @cache
 def unfoldings() -> dict[str, list[tuple[str, str]]]:
-    """Return each character that casefold() changes and its folding, by the folding's start."""
+    """Return (character, casefolded) pairs, grouped by the first casefolded character."""
     found: dict[str, list[tuple[str, str]]] = {}
     for character in map(chr, range(_LAST_CASED)):
         if (folded := character.casefold()) != character:
@@ -20,8 +20,8 @@ def unfoldings() -> dict[str, list[tuple[str, str]]]:
 def spellings(folded: str, whole: bool) -> list[list[tuple[str, int]]]:
     """For each position, the characters that may stand there and how many positions each fills.
 
-    Lua follows those that the sorted set has, which saves a second set of folded values and
-    leaves the matches in the order of their own spelling.
+    Lua tries only the spellings that the sorted set has. That saves a second set of case-folded
+    values, and keeps the matches in the order of their stored spelling.
     """
     steps = []
     for position, letter in enumerate(folded):

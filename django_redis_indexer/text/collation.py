@@ -1,8 +1,7 @@
 """The orders that people expect. In both, case and accents decide only ties.
 
-The natural order also compares numbers by their values.
-Each step is one that SQL can take too: see schema/as_indexed.py.
-Redis holds the keys, so a change here is a change of the layout.
+SQL can compute the same keys: see schema/as_indexed.py. Redis stores the keys, so a change here
+needs a new LAYOUT_VERSION.
 """
 
 import re
@@ -20,7 +19,8 @@ BLOCKS = (
     "\ufb00\ufb06",
     "\uff21\uff3a",
 )
-# Arabic, Persian, the scripts of India, Thai, Lao, Tibetan, Myanmar, Khmer, Mongolian, full width.
+# The digit zero in Arabic, Persian, the scripts of India, Thai, Lao, Tibetan, Myanmar, Khmer,
+# Mongolian and full width.
 _ZEROS = (
     0x660,
     0x6F0,
@@ -35,7 +35,7 @@ _ZEROS = (
 )
 DIGITS = {zero + n: str(n) for zero in _ZEROS for n in range(10)}
 NUMBER = re.compile("0*([0-9]+)")
-TIE = "\x01"  # Between a text's letters and the text itself.
+TIE = "\x01"  # Separates the folded text from the original, which breaks ties.
 # Letters that Unicode does not decompose. The last is not an accented и.
 _SPELLED = dict(zip("łđðøıħŧςſй", "lddoihtσsй", strict=True)) | {
     "ß": "ss",
@@ -68,7 +68,7 @@ def _number_key(number: re.Match[str]) -> str:
 
 @cache
 def letters(order: str) -> dict[int, str]:
-    """Return what each character sorts as, unless that is itself."""
+    """Return a str.translate() table from each character to the text that it sorts as."""
     if order == "natural":
         return letters("human") | DIGITS
     codes = (code for ends in ("AZ", *BLOCKS) for code in range(ord(ends[0]), ord(ends[1]) + 1))

@@ -1,6 +1,6 @@
-"""The forms of numbers and small words that match, though they are written otherwise.
+"""Derived forms: other ways to write numbers and small words, such as 427 for 0427.
 
-All of this works on folded text. A derived form earns less than the text as it was typed.
+These functions take folded text. A derived form scores less than the text as it was typed.
 """
 
 import re
@@ -13,8 +13,8 @@ from .words import word_pattern
 
 PHONE_DIGITS = range(7, 25)  # With fewer, 100 200 is two numbers. With more, it is a table.
 MAX_GROUPS = 7
-# A text's groups are joined behind a sign, which only a query of so many digits looks for. So an
-# unfinished 12 does not find 1 212 555 0132.
+# A phone number's groups are indexed as one word, with JOINED in front. Only a query of at least
+# LEAST_JOINED digits looks for such words, so an unfinished 12 does not find 1 212 555 0132.
 JOINED, LEAST_JOINED = "+", 4
 
 _GAP = r"[^\w.,:&]{1,3}"
@@ -24,7 +24,7 @@ _GROUPS = re.compile(
     rf"(?:(?:(?<=\+\d)|(?<=0)(?=\d))\d*+(?:(?:\.|{_GAP})\d++)+|\d*+(?:{_GAP}\d++(?![.,:]\d))+)"
 )
 _DIGITS = re.compile(r"\d+")
-# Not those of 1.05 or 1,000, but that of the month in 5.03.2024.
+# Leading zeros. The zeros in 1.05 and 1,000 do not count, but the month's in 5.03.2024 does.
 _ZEROS = re.compile(r"0(?<!\d0)(?:(?<!\d[.,]0)0*(?=\d)|(?<=\.0)(?=\d\.\d))")
 _AMPERSAND = re.compile(r"&(?<!&&)(?!&)")
 # The words that French, Italian and Catalan elide before a vowel, and the v of v1.2.
@@ -37,7 +37,10 @@ _CLOSER_CLUE = re.compile(r"[0-9&](?:(?<=&)|(?<=\b0)|(?<=_0)|\W{1,3}\d)")
 
 
 def derived_aliases(folded: str) -> Iterator[tuple[int, int, str]]:
-    """Yield 427 for 0427, a phone number in one word, and "and" for &, which takes no place."""
+    """Yield aliases: 427 for 0427, a phone number as one word, and "and" for &.
+
+    The alias of & has no width: its start equals its end.
+    """
     if not (_CLUE.search(folded) and _CLOSER_CLUE.search(folded)):  # A quick way to rule them out.
         return
     found: list[Any] = list(word_pattern(folded).finditer(folded))
@@ -78,11 +81,11 @@ def with_numbers_joined(folded: str) -> str:
 
 
 def as_joined(words: tuple[str, ...]) -> tuple[str, ...]:
-    """Return a query's words as a text has them that writes their numbers in groups."""
+    """Return the words with JOINED before each long number, as grouped digits are indexed."""
     return tuple(JOINED * (word.isdigit() and len(word) >= LEAST_JOINED) + word for word in words)
 
 
 def may_be_unfinished(words: tuple[str, ...], typed: tuple[str, ...]) -> bool:
-    """Whether a derived spelling may stand for a prefix. 04 is not the start of every 4."""
+    """Tell whether a derived spelling may be a prefix. Typing 04 must not find 45."""
     last = words[-1].removeprefix(JOINED)
     return not (last.isdigit() and "".join(typed).endswith("0" + last))

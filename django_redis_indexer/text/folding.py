@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import regex
 
-PUNCTUATION = "-"  # Stands for any but the few that are kept as they are.
+PUNCTUATION = "-"  # Replaces all punctuation, except the few signs that are kept.
 SEAM = "\N{INVISIBLE SEPARATOR}"  # Punctuation that does not show.
-CUT = "\x1a"  # Stands between the parts of one word. Being ASCII, it leaves most texts so.
+CUT = "\x1a"  # Separates the parts of one word. It is ASCII, so ASCII texts stay on the fast path.
 # Unassigned pictographs count, so that a newer table of emoji finds the same words.
 EMOJI = r"[[\p{Extended_Pictographic}&&[\p{Emoji}\p{Cn}]]--[©®]]"
 FLAG_LETTER = r"\p{Regional_Indicator}"
@@ -105,10 +105,10 @@ def fold(text: str) -> str:
 
 
 def resolve_controls(text: str) -> str:
-    """Settle the invisible characters whose meaning depends on their neighbours. Offsets stay.
+    """Replace the invisible characters whose meaning depends on context, keeping all offsets.
 
-    Persian's half-space is like a hyphen, and joiners and tags make one emoji of several.
-    Elsewhere they only shape letters, so they become a character that folding drops.
+    Persian's half-space is like a hyphen, and joiners and tags make one emoji of several. Elsewhere
+    they only shape letters, so they become a character that folding drops.
     """
 
     def resolved(found: regex.Match[str]) -> str:
@@ -136,7 +136,7 @@ def _fold_character(char: str) -> str:
     if char in _WHOLE:
         return _WHOLE[char]
     parts = unicodedata.normalize("NFKD", char)
-    # Marks go before case does, as casefold() turns the Greek iota subscript into a letter.
+    # Drop marks before casefold(), which would turn the Greek iota subscript into a letter.
     bare = "".join(part for part in parts if not _is_optional_mark(part))
     folded = "".join(map(_fold_part, bare.casefold()))
     if len(parts) > 1 and unicodedata.category(char) in ("So", "Sc", "No"):

@@ -1,4 +1,4 @@
-"""The marks that folding drops from a word, and that someone may have typed on purpose."""
+"""Accents, @ and #: folding drops them from a word, but someone may type them on purpose."""
 
 import re
 import unicodedata
@@ -10,7 +10,7 @@ from .folding import fold
 
 _SIGN = re.compile("[@#＠＃]")
 _TAG = regex.compile(r"(?<![\w@#&])([@#＠＃])(\w++)")
-# Scripts with no spaces have no words here, and their variants are not accents.
+# This leaves out scripts written without spaces, whose letter variants are not accents.
 _WORD = regex.compile(r"[\w&&[\x00-\u0dff\u1dc0-\u1fff]]++", regex.V1)
 
 

@@ -49,7 +49,7 @@ def highlight(
 
 
 def _best_cluster(matches: list[Match], length: int) -> tuple[int, int]:
-    """The first stretch that fits with the most distinct terms, and then the most matches."""
+    """Return the span of at most ``length`` with the most distinct terms, then most matches."""
     best, best_score = (0, 0), (0, 0)
     inside: Counter[int] = Counter()
     first = 0
@@ -70,7 +70,7 @@ def _best_cluster(matches: list[Match], length: int) -> tuple[int, int]:
 def _window(
     cluster: tuple[int, int], tokens: list[Token], length: int, total: int
 ) -> tuple[int, int]:
-    """Centre the cluster, then draw each cut inwards to the edge of a word, if there is one."""
+    """Centre a window on the cluster, then move each end inwards to a word boundary."""
     first, last = cluster
     margin = max(0, length - (last - first)) // 2
     start = max(0, min(first - margin, total - length))
@@ -95,7 +95,7 @@ def _render(text: str, matches: list[Match], start: int, end: int) -> Iterator[s
 
 
 def _marks(matches: list[Match], start: int, end: int) -> list[tuple[int, int]]:
-    """The matches cut to the window, with those that touch or overlap made one."""
+    """Return the matches clipped to the window, merging those that touch or overlap."""
     marks: list[tuple[int, int]] = []
     for match in matches:
         first, last = max(match.start, start), min(match.end, end)

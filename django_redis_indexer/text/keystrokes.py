@@ -24,7 +24,7 @@ def digits_so_far(text: str) -> list[tuple[str, ...]]:
 
 
 def continuations(word: str) -> list[tuple[Range, ...]]:
-    """Return the words that a last word may be the start of. It may turn into two."""
+    """Return the word ranges that an unfinished last word may become. In Korean it may split."""
     code = ord(word) if len(word) == 1 else 0
     if 0 <= code - _FIRST_CONSONANT < _CONSONANTS:
         return [(equal_to(word),), (_syllables_with(word),)]

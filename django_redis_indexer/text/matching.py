@@ -13,7 +13,7 @@ from .variants import Language
 from .words import cut, cut_offsets, word_spans
 
 _CHUNK, _AMPERSAND = re.compile(r"\S+"), re.compile("[&＆﹠]")
-# How far ahead a word is looked for. With no limit, each that is not there would cost a whole scan.
+# How far ahead to look for a word. With no limit, each missing word would cost a whole scan.
 _MAX_GAP = 1000
 
 
@@ -62,7 +62,7 @@ def _tokenize_chunk(chunk: str, analyzer: Analyzer) -> list[Token]:
 
 
 def _locate(words: list[str], chunk: str) -> Iterator[Token]:
-    """Place the words of an analyzer that splits text its own way, at worst on the whole chunk."""
+    """Find the offsets of a custom analyzer's words. A word that is not found spans the chunk."""
     position = 0
     for word in words:
         limit = position + _MAX_GAP + len(word)
@@ -82,7 +82,8 @@ def find_matches(
     meanings = chain(*language.meanings(clauses, fuzzy, needs_several_terms))
     analyzers = {False: language.written, language.stems: language.analyzer}
     texts = {stems: read(text, analyzer) for stems, analyzer in analyzers.items()}
-    if texts[language.stems].plain != [token.word for token in tokens]:  # It reads across spaces.
+    # The analyzer joins words across spaces.
+    if texts[language.stems].plain != [token.word for token in tokens]:
         texts = dict.fromkeys(texts, Words([token.word for token in tokens], ()))
     found = set()
     for number, meaning in enumerate(dict.fromkeys(map(tuple, meanings))):
@@ -91,7 +92,8 @@ def find_matches(
             # Where a closer variant has matched, another would only add the words beside it.
             taken = {at for span in spans for at in range(*span)}
             for variant in variants:
-                if not (variant.weak and spans):  # Or "the" would also mark each "he" and "they".
+                # Otherwise "the" would also mark each "he" and "they".
+                if not (variant.weak and spans):
                     own = covered_spans(variant.pattern, texts[variant.stems])
                     spans.update(span for span in own if taken.isdisjoint(range(*span)))
         found |= {Match(*_offsets(text, tokens, *span), number) for span in spans}

@@ -1,4 +1,4 @@
-"""What a search looks for in a text. Indexes, ranks and highlights all go by these."""
+"""Patterns: what a search looks for in a text. Filters, ranks and highlights all use them."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -7,11 +7,12 @@ from .analysis import Words
 from .keystrokes import continuations
 from .typos import FuzzyTerm, SplitWord, halves
 
-# Words side by side. Each is one of those in a range, or of those that a guess stands for.
+# Consecutive words. Each item is a range of words or a fuzzy term.
 Pattern = tuple[Range | FuzzyTerm, ...]
 
 
 def whole(words: Sequence[str]) -> Pattern:
+    """Return the pattern for exactly these words."""
     return tuple(map(equal_to, words))
 
 
@@ -29,17 +30,17 @@ def matching_words(wanted: Range | FuzzyTerm, words: Collection[str]) -> list[st
     return [word for word in words if low <= word < high]
 
 
-# A word or an alias of a text: its start, its end, and a bit for each item that it fits.
+# A word or an alias of a text: its start, its end, and a bit for each pattern item that it matches.
 _Step = tuple[int, int, int]
 
 
 def covered_spans(pattern: Pattern, text: Words) -> list[tuple[int, int]]:
-    """Return the start and end of each stretch of words that the pattern's places cover."""
+    """Return the start and end of each run of words that the pattern's occurrences cover."""
     if type(first := pattern[0]) is SplitWord:
         return [span for pair in halves(first.typed) for span in covered_spans(whole(pair), text)]
     spans: list[tuple[int, int]] = []
     last, ended_from = 1 << (len(pattern) - 1), -1
-    # An ampersand takes no place, so in a phrase it is covered by its neighbours.
+    # An ampersand has no width, so in a phrase its neighbours' spans cover it.
     steps = [step for step in _steps_in_places(pattern, text) if step[1] > step[0] or last == 1]
     inside = {end for _, end, bits in steps if bits != last}
     inside &= {start for start, _, bits in steps if bits != 1}
@@ -56,10 +57,10 @@ def covered_spans(pattern: Pattern, text: Words) -> list[tuple[int, int]]:
 
 
 def _steps_in_places(pattern: Pattern, text: Words) -> Iterator[_Step]:
-    """Keep only the bits by which a step is part of a place.
+    """Yield the steps, keeping only the bits that belong to a whole occurrence of the pattern.
 
-    This is the shift-and algorithm, run from each end. It reads the text twice, however long the
-    pattern is and however its places overlap.
+    This is the shift-and algorithm, run from each end. It passes over the text twice, however long
+    the pattern is and however its occurrences overlap.
     """
     steps, last = _steps(pattern, text), 1 << (len(pattern) - 1)
     # By position: the items that may end there, since the rest of the pattern follows.

@@ -18,7 +18,8 @@ class Term(NamedTuple):
     phrase: bool
     prefix: bool
     unfinished: bool = False  # It is a prefix only because it is still being typed.
-    is_numbers: bool = False  # It was several terms, which may be the groups of a phone number.
+    # Several numbers joined into one term, since they may be a phone number.
+    is_numbers: bool = False
 
 
 class Group(NamedTuple):
@@ -35,7 +36,7 @@ class SearchClause(NamedTuple):
 
 
 class Token(NamedTuple):
-    value: Term | str  # Or a parenthesis.
+    value: Term | str  # A str is a parenthesis.
     minus: bool
     is_excluded: bool  # By its own minus, or by that of a group around it.
     start: int
@@ -125,7 +126,8 @@ def tokens(text: str) -> Iterator[Token]:
         for chunk in _CHUNK.finditer(text):
             yield Token(Term(chunk[0], False, False), False, False, *chunk.span())
         return
-    # For each open parenthesis, whether it is negated, or None if a word has it, as in f(a, b).
+    # For each open parenthesis: whether it is negated, or None if it is part of a word, as in f(a,
+    # b).
     opened: list[bool | None] = []
     for found in _TOKEN.finditer(text.translate(_WIDE_PARENTHESES)):
         minus, word = bool(found["minus"]), found["word"] or ""
@@ -184,7 +186,7 @@ def _number(clause: SearchClause) -> Term | None:
 
 
 def _as_clause(clauses: list[SearchClause], negated: bool) -> list[SearchClause]:
-    """Parentheses that add nothing leave no trace, so there are fewer levels than terms."""
+    """Turn a group into a clause. Needless parentheses are dropped, which limits the nesting."""
     if len(clauses) == 1 and (negated or not clauses[0].negated):
         return [SearchClause(clauses[0].options, clauses[0].negated != negated)]
     return [SearchClause((Group(tuple(clauses)),), negated)] if clauses else []

@@ -1,4 +1,4 @@
-"""The words that someone may have meant to type."""
+"""Fuzzy terms: the words that someone may have meant, given a word with a typo."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -19,10 +19,10 @@ _SOFT_C, _REPEATED = re.compile("c(?=[eiy])"), re.compile(r"(.)(?=\1)")
 
 @dataclass(slots=True, eq=False)
 class FuzzyTerm:
-    """Some words that are known only by a test, so that a vocabulary is needed to list them."""
+    """A set of words defined by a test, such as "one typo away". A vocabulary can list them."""
 
     typed: str
-    # What each vocabulary gave, since a page and its count both ask.
+    # Caches the words found in each vocabulary, since a page and its count both need them.
     found: dict[Any, Any] = field(default_factory=dict, kw_only=True)
 
     def matching_words(self, words: Collection[str]) -> list[str]:
@@ -35,11 +35,12 @@ class FuzzyTerm:
 
 @dataclass(slots=True, eq=False)
 class NearWord(FuzzyTerm):
-    """The words at so many typos: a letter added, dropped or replaced, or two swapped."""
+    """The words that are ``typos`` edits away: a letter added, dropped or replaced, or two swapped.
+    """
 
     typos: int
     shortest: int
-    easy: bool | None = None  # Only the words for which this is an easy slip, or only the others.
+    easy: bool | None = None  # True keeps only the likely typos, and False only the unlikely ones.
     or_fewer: bool = False
 
     def matching_words(self, words: Collection[str]) -> list[str]:
@@ -57,7 +58,7 @@ class NearWord(FuzzyTerm):
 
 @dataclass(slots=True, eq=False)
 class NearPrefix(FuzzyTerm):
-    """The words that begin with something at most so many typos away."""
+    """The words with a prefix that is at most ``typos`` edits away from the typed text."""
 
     typos: int
 
@@ -98,20 +99,21 @@ class SplitWord(FuzzyTerm):
 
 
 def halves(typed: str) -> list[tuple[str, str]]:
-    """A single letter is left out, since that is just one letter too many."""
+    """Return each way to split a word in two. One letter alone counts as a typo, not as a word."""
     return [(typed[:at], typed[at:]) for at in range(2, len(typed) - 1)]
 
 
 def typo_cost(typed: str, meant: str) -> float:
-    """Return about the logarithm of the odds against typing one for the other."""
+    """Estimate how unlikely a typo is, as the logarithm of the odds against it."""
     unlike = _sound(typed) != _sound(meant)
     return 3.5 * OSA.distance(typed, meant) + 3 * _strange_letters(typed, meant) + unlike
 
 
 def _strange_letters(typed: str, meant: str) -> int:
-    """Count the typed letters that the word lacks and that do not sound right.
+    """Count the typed letters that the intended word lacks, and that sound unlike its letters.
 
-    Each is one of a whole alphabet, where a word has few letters to drop, double or swap.
+    Such a typo is unlikely: the letter is one of a whole alphabet, whereas a word has only a few
+    letters to drop, double or swap.
     """
     count = len(typed) - LCSseq.similarity(sorted(typed), sorted(meant))
     return count and min(count, OSA.distance(_sound(typed), _sound(meant)))

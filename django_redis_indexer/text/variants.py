@@ -1,4 +1,4 @@
-"""From what was typed to what it may mean: other spellings, synonyms, completions and typos."""
+"""Query variants: the spellings, synonyms, completions and corrections of each typed word."""
 
 from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
@@ -24,15 +24,16 @@ from .typos import FuzzyTerm, NearPrefix, NearWord, SplitWord
 from .vocabulary import HEADS, MAX_LENGTH
 from .words import is_unspaced
 
-# The letters that the typed word or the one meant must have, for one typo and for two.
+# How long the typed word or the intended one must be for one typo to be allowed, and for two.
 ONE_TYPO_LENGTH, TWO_TYPOS_LENGTH = 4, 8
-MAX_FUZZY_WORDS = 16  # Words of one query. Each takes many times the work of an exact one.
+MAX_FUZZY_WORDS = 16  # In one query. A fuzzy word takes many times the work of an exact one.
 Synonyms = Iterable[Iterable[str]]
 
 
 class Closeness(NamedTuple):
-    level: int  # A row with a higher one comes first.
-    share: float  # Of the score that the typed word itself would earn.
+    """How close a variant is to what was typed."""
+    level: int  # Rows that match at a higher level rank first.
+    share: float  # The fraction of the score that the typed word itself would get.
 
 
 EXACT, SYNONYM = Closeness(3, 1.0), Closeness(3, 0.9)
@@ -41,27 +42,28 @@ ONE_TYPO, UNLIKELY_TYPO = Closeness(1, 0.7), Closeness(1, 0.5)
 
 
 class Form(NamedTuple):
-    """What was typed, where it says more than a word's folded stem."""
+    """The exact form that was typed: the ending, accents, @ or # that a folded stem lacks."""
 
-    spellings: tuple[Pattern, ...]  # Any one, among the words as they are written.
-    marked: tuple[Range, ...]  # All, among the words with accents, @ or #.
+    spellings: tuple[Pattern, ...]  # A row must have one of these among its unstemmed words.
+    marked: tuple[Range, ...]  # A row must have all of these among its words with accents, @ or #.
 
 
 class Variant(NamedTuple):
+    """One thing that a typed word may stand for."""
     pattern: Pattern
     closeness: Closeness
-    stems: bool = False  # It is for the stems of a text, and not for its words as they are written.
-    weak: bool = False  # It is too short to mean much, unless another word matches.
-    terms: tuple[Term, ...] = ()  # Those that it would correct.
-    derived: bool = False  # It is a derived form of what was typed, as 16 gb is of 16GB.
-    form: Form | None = None  # If a text may have this variant and not what was typed.
+    stems: bool = False  # The pattern applies to a text's stems, and not to its words as written.
+    weak: bool = False  # The word is so short that this counts only if another word matches.
+    terms: tuple[Term, ...] = ()  # The typed terms that this variant corrects.
+    derived: bool = False  # True for a derived form, such as 16 gb for 16GB.
+    form: Form | None = None  # Set if a text can match this variant without the exact typed form.
 
 
-Meaning = list[Variant]  # Of one group of words, closest first.
+Meaning = list[Variant]  # The variants of one group of words, closest first.
 
 
 class Language:
-    """How the queries for one field are read."""
+    """Turns the queries for one field into variants, by its analyzer and synonyms."""
 
     def __init__(self, analyzer: Analyzer, synonyms: Synonyms = ()) -> None:
         self.analyzer, self.stems = analyzer, type(analyzer) is Stemming
@@ -81,10 +83,10 @@ class Language:
         needs_several_terms: bool = False,
         trusted: Container[str] = (),
     ) -> list[list[Meaning]]:
-        """Return for each term, in order, a meaning for each of its groups of words.
+        """Return a list for each term, with the variants of each of its groups of words.
 
-        ``needs_several_terms`` says that a row must match several, so a short one may have a typo.
-        ``trusted`` has the texts of terms that are known to be right.
+        With ``needs_several_terms`` a row must match several terms, so typos are allowed in short
+        ones too. ``trusted`` has the terms that are known to be spelled correctly.
         """
         found, neighbours, spent = [], list[tuple[Term, Spellings, Meaning]](), 0
         for options, negated in flattened(clauses):
@@ -131,7 +133,7 @@ class Language:
     def _groups(self, term: Term, analyzer: Analyzer) -> list[Spellings]:
         if term.phrase:
             return [spellings] if (spellings := phrase_spellings(term.text, analyzer)) else []
-        if term.is_numbers and not self.stem:  # Someone's own analyzer is given each term.
+        if term.is_numbers and not self.stem:  # A custom analyzer gets each term separately.
             return [group for text in term.text.split() for group in word_groups(text, analyzer)]
         return word_groups(term.text, analyzer)
 
@@ -179,7 +181,7 @@ class Language:
         size, terms = len(word), (term,)
         if size + 2 > MAX_LENGTH or is_unspaced(word[0]) or not any(map(str.isalpha, word)):
             return []
-        # Codes lie close together, so those with digits are forgiven less.
+        # A word with digits is likely a code. Codes differ little, so allow fewer typos in them.
         is_code = any(map(str.isdigit, word))
         if size < ONE_TYPO_LENGTH:
             if is_code or size < 2 + unfinished or not (needs_several_terms or unfinished):
@@ -211,7 +213,7 @@ class Language:
     def _join(
         self, groups: list[tuple[Term, Spellings, Meaning]], allows_typos: bool, unfinished: bool
     ) -> None:
-        """Add what the last group means together with those before it, to each of them."""
+        """Add the variants that span several groups: longer synonyms, and words typed apart."""
         for count in range(2, min(max(self.longest, 2), len(groups)) + 1):
             terms, spellings, meanings = zip(*groups[-count:], strict=True)
             words = tuple(word for own in spellings for word in own[-1])
@@ -235,13 +237,13 @@ class Language:
 
 
 def _order(variant: Variant) -> tuple[int, bool, float]:
-    """A derived form counts as the last of the level below."""
+    """Sort by closeness. A derived form comes last in the level below its own."""
     level, share = variant.closeness
     return variant.derived - level, variant.derived, -share
 
 
 def _typo_variants_of_parts(term: Term, parts: Sequence[str], unfinished: bool) -> Meaning:
-    """The parts of a word with punctuation inside, side by side, with typos in any of them."""
+    """Return the variants of a word with punctuation inside, allowing typos in each part."""
 
     def allows_typos(part: str) -> bool:
         return ONE_TYPO_LENGTH <= len(part) <= MAX_LENGTH - 2 and not any(map(str.isdigit, part))

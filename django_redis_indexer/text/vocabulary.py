@@ -11,22 +11,22 @@ from numpy.typing import NDArray
 
 Codes = TypeVar("Codes", int, NDArray[np.uint64])  # One letter's code point, or many.
 
-MAX_LENGTH = 32  # Longer words are cut to this, which leaves their starts to be found.
-HEADS = range(5, 10)  # The lengths at which the start of each word has a mask of its own.
+MAX_LENGTH = 32  # Longer words are truncated to this, so they can still be found by a prefix.
+HEADS = range(5, 10)  # The prefix lengths that get a letter mask of their own.
 MAX_RECENT = 2000
 WORD_BYTES = 78 + 4 * (len(HEADS) + 1)
 
 
 def _pair(first: Codes, second: Codes) -> Codes:
-    """The bit for two neighbours, in either order, so that a swap leaves it alone."""
+    """Return the bit for two adjacent letters. Their order is ignored, so a swap keeps the bit."""
     bit: Codes = 1 << (first * second + 7 * (first + second)) % 61
     return bit
 
 
 class Vocabulary:
-    """Each word has a mask with a bit for each letter, and one with a bit for each pair of them.
+    """Words with two bit masks each: one of their letters, and one of their adjacent pairs.
 
-    A typo brings in at most one letter and two pairs, which rules out nearly every word.
+    One typo adds at most one letter and two pairs, so comparing masks rules out nearly every word.
     """
 
     def __init__(self, words: Iterable[str], older: "Vocabulary | None" = None) -> None:
@@ -49,7 +49,10 @@ class Vocabulary:
         self.bytes: int = own + (older.bytes if older else 0)
 
     def plus(self, words: Iterable[str]) -> "Vocabulary":
-        """New words are kept beside the rest until they are many, since arranging all is slow."""
+        """Return a vocabulary with these words too.
+
+        They are kept apart until there are many, since rebuilding all the masks is slow.
+        """
         if not (new := [word for word in words if word[1:] and word[:MAX_LENGTH] not in self]):
             return self
         base, recent = (self.older, self.words + new) if self.older else (self, new)
@@ -66,7 +69,7 @@ class Vocabulary:
         return self.starts[min(least, MAX_LENGTH + 1)], self.starts[min(most, MAX_LENGTH) + 1]
 
     def like(self, typed: str, typos: int, unfinished: bool, shortest: int = 0) -> list[str]:
-        """Return at least the words that are so many typos away, or that have such a start."""
+        """Return a superset of the words within ``typos`` edits, or with such a prefix."""
         longest = MAX_LENGTH if unfinished else len(typed) + typos
         start, end = self._of_lengths(max(len(typed) - typos, shortest), longest)
         codes = list(map(ord, f" {typed}" if unfinished else f" {typed} "))

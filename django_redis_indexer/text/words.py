@@ -34,7 +34,7 @@ WORD = regex.compile(
     rf"|{_SINGLE}\p{{M}}*|{EMOJI}(?:{JOINER}{EMOJI}|{TAG})*|{FLAG_LETTER}{{1,2}}",
     regex.V1,
 )
-# And over the stand-ins of _shape().
+# The same rule over the output of _shape().
 _WORD_SHAPE = re.compile(r"u(?:m|ju)*|ff?|[a0][a0m]*(?:\+\+(?!a)|#(?![a0]))?")
 
 # Where a word is cut into parts: 16|GB, mp|3, refresh|Calendars and XML|Parser, but not UR|Ls.
@@ -52,10 +52,10 @@ _MAY_BE_CUT = regex.compile(r"[\p{Lu}\d](?:(?<=[^\s\d].)|(?<=\d)[^\s\d])")
 _BEFORE, _AFTER = regex.compile(r"(?r)[^\s\x1c-\x1f]*"), re.compile(r"\S*")
 _CUT_IN_A_WORD = regex.compile(rf"{CUT}(?<=[{_START}\p{{M}}].){CUT}*{_START}", regex.V1)
 _MIXED = re.compile(r"\d\D|\D\d")
-MAX_CUTS = 6  # With more, short parts and digits, it is a hash or a key, which stays whole.
+MAX_CUTS = 6  # A word with digits and more short parts is a hash or a key, and stays whole.
 
 _INNER_PUNCTUATION = re.compile(r"[^a-z0-9\s](?<=\S.)[a-z0-9]")
-MAX_PARTS = 4  # More neighbours are joined only if they are the whole compound.
+MAX_PARTS = 4  # A longer run of parts is joined only if it is the whole compound.
 CODE_DIGITS = 6  # With fewer, 3-5 is a range or a score, and not a code that may be typed as 35.
 
 
@@ -78,6 +78,7 @@ def cut_offsets(text: str) -> list[int]:
 
 
 def cut(text: str) -> str:
+    """Return the text with CUT between the parts of its words, as in 16GB."""
     if not (offsets := cut_offsets(text)):
         return text
     return CUT.join(text[start:end] for start, end in pairwise([0, *offsets, len(text)]))
@@ -93,7 +94,7 @@ def _is_spaced(word: str) -> bool:
 
 
 def runs(folded: str) -> Iterator[tuple[list[str], list[str]]]:
-    """Yield the words that stay side by side, and what stands between each two."""
+    """Yield each run of words that no space separates, and the text between its words."""
     words: list[str] = []
     gaps: list[str] = []
     end = 0
@@ -116,7 +117,7 @@ def runs(folded: str) -> Iterator[tuple[list[str], list[str]]]:
 
 
 def _stretches(words: list[str], gaps: list[str]) -> list[tuple[int, int]]:
-    """Cut a run wherever its words may not be written as one."""
+    """Return the spans of a run whose words may be joined into one word."""
     is_code = sum(map(str.isdigit, "".join(words))) >= CODE_DIGITS
     cuts = []
     for at, gap in enumerate(gaps, 1):
@@ -140,8 +141,8 @@ def split(folded: str) -> Iterator[list[tuple[str, ...]]]:
 def compounds(folded: str) -> Iterator[tuple[int, int, bool]]:
     """Yield the start and end, counted in words, of whatever may be typed as one word.
 
-    Each comes with whether it is derived, by starting or ending at a cut. Of the single words, only
-    those are yielded.
+    The flag says whether the span is a derived form, which means that it starts or ends at a cut. A
+    single word is yielded only if it is derived.
     """
     if folded.isascii() and not _INNER_PUNCTUATION.search(folded):
         return
@@ -187,7 +188,11 @@ def word_spans(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _shape(char: str) -> str:
-    """A stand-in: a letter, 0 digit, m mark, u a word alone, f half a flag, j joiner of emoji."""
+    """Return a character's class.
+
+    "a" is a letter, "0" a digit, "m" a mark, "u" a word by itself, "f" half a flag and "j" the
+    joiner of emoji.
+    """
     if char == JOINER:
         return "j"
     folded = fold(char)

@@ -13,8 +13,8 @@ size = (size or 0) + 0
 local since, operations = ARGV[2], {}
 local lag = since == "" and 0 or changes.time_of(version) - changes.time_of(since)
 
--- The source with the fewest rows; whether the caller lacks a long listing; and whether the reply
--- has all the rows that the query needs, so that it uses no array.
+-- `shortest` is the source with the fewest rows. `lacks_posting_list` means that one was too long
+-- to send. `complete` means that the reply has every row that the query needs, so it uses no array.
 local shortest, lacks_posting_list, complete = nil, false, false
 
 local function offer(source)
@@ -133,8 +133,8 @@ function operations.posting_list(label, name, is_simple, before, width, ...)
   return blocks
 end
 
--- Stands before the sources of each branch of an OR, and with their number after the last. If each
--- has a short source, those make one together.
+-- Called before the sources of each branch of an OR, and once more after the last, with the number
+-- of branches. If every branch has a short source, their union becomes a source.
 local branches = {}
 function operations.branch(count, small)
   branches[#branches + 1], shortest = shortest or false, nil
@@ -168,10 +168,10 @@ function operations.list(share, small)
   return shortest.count <= most and concat(shortest.list())
 end
 
--- Returns the numbers of the first rows in some ranges; their records or cells, if `positions` asks
--- for any; and whether no others follow. With `ties`, it leaves out those that tie with a row that
--- follows, and gives up unless so many are left. Unless they are `exact`, a source of at most
--- `short` rows is the quicker way.
+-- Walks some ranges in order. Returns the first rows' numbers; their records or cells, if
+-- `positions` asks for any; and whether the ranges have ended. With `ties`, it leaves out rows that
+-- tie with a later row, and gives up if fewer than `ties` remain. If the ranges are not `exact`, it
+-- also gives up when a source has at most `short` rows, since sorting those is quicker.
 function operations.walk(count, reverse, ties, exact, short, positions, records, name, ...)
   if complete or (exact == "" and shortest and shortest.count <= min(short + 0, size / 20)) then return false end
   local numbers, ended = sets.walk(meta .. ":" .. name, sets.edges_of(name, ...), count + 0, reverse ~= "", ties ~= "")
@@ -283,7 +283,8 @@ while at <= #ARGV do
   at = last + 1
 end
 
--- Nothing if the reply is complete; 1 if no row has changed; 0 if the caller must start anew.
+-- Returns the changed rows; or false if the reply is complete, 1 if no row has changed, or 0 if the
+-- caller must drop its cached arrays.
 local function changed()
   if complete then return false end
   if since == version then return 1 end

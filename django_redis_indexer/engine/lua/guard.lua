@@ -20,7 +20,8 @@ if unreadable and unreadable ~= "0" then
   if unreadable ~= 0 then return false end
 end
 
-local LARGE_BYTES = 1e6 -- That one call may read, unless its first row alone has more.
+-- The bytes of large slots that one call may read. Its first row may exceed this.
+local LARGE_BYTES = 1e6
 local partition = {
   rows = rows + 0,
   row_bytes = math.floor((bytes or 0) / math.max(rows + 0, 1)),

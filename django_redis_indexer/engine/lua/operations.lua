@@ -9,7 +9,7 @@ local position, count = structures.position, structures.count
 
 local operations = {}
 
--- Until it has a number, the nth new row of a write goes by NEW_ROW + n, counted from 0.
+-- Until it has a real number, the nth new row of a write is called NEW_ROW + n, counted from 0.
 local NEW_ROW, PLUS = 255 * 2 ^ 24, byte("+")
 local given = {}
 
@@ -17,7 +17,7 @@ local function give(numbers)
   for at = 1, #numbers, 4 do given[structures.to_bytes(NEW_ROW + (at - 1) / 4)] = sub(numbers, at, at + 3) end
 end
 
--- Returns an entry with its row's own number, which `after` bytes follow.
+-- Replaces the temporary row number in an entry with the real one. `after` bytes follow the number.
 local function numbered(entry, after)
   local at = #entry - after - 3
   if byte(entry, at) ~= 255 then return entry end
@@ -45,7 +45,8 @@ function operations.free(name, args, from, to)
   count("deleted", to - from + 1)
 end
 
--- Sizes count what should have changed, so that a missing or spare member stays in sight.
+-- Sizes count the intended change and not Redis's reply, so that a missing or extra member can
+-- still be detected.
 function operations.add(name, args, from, to)
   local scored, n = {}, 0
   for i = from, to do
@@ -60,7 +61,7 @@ function operations.remove(name, args, from, to)
   count("size:" .. name, from - to - 1)
 end
 
--- Writes a value for each of some packed numbers, and those of neighbours together.
+-- Writes one value for each of some packed row numbers. Consecutive rows are written together.
 local function put_each(limb, numbers, values)
   numbers = all_numbered(numbers)
   local rows = #numbers / 4
@@ -162,7 +163,7 @@ local function edit_block(key, width, edits, from, to, vocabulary)
     edit = edits[i]
     if i > to or #edit ~= cut + width + 1 or sub(edit, 1, cut) ~= term then break end
     local own, rest = order_of(edit, cut, width)
-    -- A new row that took a freed number may be out of turn.
+    -- A new row that reuses a freed number may be out of order.
     if own > first or (own == first and rest > second) then break end
     first, second = own, rest
   end

@@ -13,7 +13,7 @@ local function to_number(bytes, at)
   return ((a * 256 + b) * 256 + c) * 256 + d
 end
 
--- Fields of the metadata to add to.
+-- The amounts to add to fields of the metadata.
 local steps = {}
 -- By the name of their postings, the terms that are new (true) or that no row has any more (false).
 local changed_terms = {}

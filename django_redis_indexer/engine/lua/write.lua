@@ -1,6 +1,6 @@
--- Changes some rows. ARGV: the rows' numbers, how many of the rows
--- are new, then operations. Answers "written"; "queued" if it has left chunks for finish.lua; or
--- "refused", and changes nothing, if an earlier write has.
+-- Changes some rows. ARGV: the rows' numbers, how many of the rows are new, then operations.
+-- Returns "written"; "queued" if it has left chunks for finish.lua; or "refused", with nothing
+-- changed, if an earlier write still has queued chunks.
 local structures = require("structures")
 local operations = require("operations")
 local call, meta, concat = redis.call, KEYS[1], table.concat
