@@ -68,6 +68,7 @@ class Count(Collector[int, int]):
 
 class Wanted(NamedTuple):
     """One facet to count."""
+
     cell: Cell
     filters: Sequence[Filter] = ()  # In addition to the plan's filters.
     # If given, count the rows that pass each of these, keyed by its offset as text.

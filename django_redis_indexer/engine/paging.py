@@ -127,8 +127,7 @@ class Page(Collector[Part, list[Hit]]):
 
 
 class _RankSelector:
-    """Selects the rows between two ranks from several segments' matches, without sorting them all.
-    """
+    """Selects the rows between two ranks from several segments' matches, without a full sort."""
 
     def __init__(self, page: Page, parts: Sequence[Part]) -> None:
         self.order, self.statistics = page.order, page.statistics

@@ -86,8 +86,7 @@ class Related(Wrapper):
     group: str
 
     def _terms(self, layout: Layout, test: Filter) -> Terms | None:
-        """Return the terms to read for a test of one cell: those that pass if known, or else all.
-        """
+        """Return the terms to read for a test of one cell: those that pass, or else all."""
         cells = set(_free_cells(test))
         if len(cells) != 1 or any(type(part) in (Related, Unjoined) for part in test.walk()):
             return None

@@ -47,11 +47,10 @@ class Score:
         return []
 
     def want_statistics(self, snapshot: Snapshot) -> None:
-        """Request what statistics() will need from the snapshot, so that one call fetches it all.
-        """
+        """Request what statistics() will need, so that one call fetches it all."""
 
     def own_statistics(self, reader: Reader) -> Steps[Sequence[int]] | None:
-        """Return steps that compute the summed statistics, if that takes a separate query."""
+        """Return steps that compute the summed statistics, if that takes its own query."""
         return None
 
     def prepare(self, segment: LargeSegment) -> None:
@@ -68,7 +67,7 @@ class Score:
     def top(
         self, reader: Reader, filters: Sequence[Filter], order: "Order", count: int
     ) -> Steps[list[Hit] | None]:
-        """A shortcut to a superset of the first ``count`` rows, for an order that starts with this score.
+        """Find a superset of the first ``count`` rows by this score, if there is a shortcut.
 
         Return them in any order, or None to have keys() called for every match.
         """
@@ -98,8 +97,7 @@ class Score:
         raise NotImplementedError
 
     def over(self, schema: Any) -> "Score":
-        """Return this score without the indexes that a generation lacks, if it can do without them.
-        """
+        """Return this score without the indexes that a generation lacks, if that is possible."""
         return self
 
     # For a query that SQL runs.

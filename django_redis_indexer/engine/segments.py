@@ -78,8 +78,7 @@ class SmallSegment(Segment):
         numbers: Sequence[int] = (),
         snapshot: Snapshot | None = None,
     ) -> None:
-        """``rows`` is either the cells of each row, or a list of all the rows' values for each cell.
-        """
+        """``rows`` is each row's cells, or else a list of values for each cell."""
         super().__init__(layout, snapshot)
         self._columns = rows if isinstance(rows, dict) else {}
         self._rows = () if isinstance(rows, dict) else rows

@@ -1,1 +1,1 @@
-"""One file for each kind of index: what it keeps of a row, and which lookups it answers."""
+"""The kinds of index. Each says what it stores for a row, and which lookups it answers."""

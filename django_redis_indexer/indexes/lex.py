@@ -16,12 +16,12 @@ from ..text.collation import ORDERS, sort_key
 KEY_LENGTH = 40
 # A substring is found by the pieces that start at each character, and an ending by the last piece.
 PIECE_LENGTH = 4
-MAX_PIECES = 6  # Of one query. The rows that have them all are then tested.
+MAX_PIECES = 6  # For one query. The rows that have all of these pieces are then tested.
 
 
 @dataclass(slots=True, eq=False)
 class Matching(Test):
-    """Compares a text with each value, in which case may first be folded."""
+    """Compares each value with a text, ignoring case if ``folded`` is True."""
 
     matches: Callable[[str, str], bool]
     text: str

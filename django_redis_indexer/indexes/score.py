@@ -13,7 +13,7 @@ from ..schema.filters import DeferredPredicate
 from ..schema.sorted import SCORED_KINDS, Per, SortedIndex
 from ..storage.encoding import NULL, Range, union
 
-# From the keys at which a period starts and the next one does.
+# For each lookup, its range, given the keys of the period's start and of the next period's start.
 _PERIOD_BOUNDS: dict[str, Callable[[str, str], Range]] = {
     "exact": lambda start, end: (start, end),
     "gt": lambda start, end: (end, NULL),

@@ -270,8 +270,7 @@ _CODECS = {
 
 
 def overrides(field: object, *methods: str) -> bool:
-    """Tell whether a project overrides any of these methods, which may then depend on the request.
-    """
+    """Tell whether a project overrides any of these methods, perhaps to depend on the request."""
     return not all(getattr(field, name).__module__.startswith("django.") for name in methods)
 
 

@@ -245,8 +245,7 @@ def _mixtures(groups: list[Spellings]) -> Spellings:
 
 
 def stemmer_of(analyzer: Analyzer) -> Callable[[str], str] | None:
-    """Return the function that a built-in analyzer applies to each word, or None for a custom one.
-    """
+    """Return the function that a built-in analyzer applies to each word. A custom one has none."""
     return str if analyzer is analyze else analyzer.stem if type(analyzer) is Stemming else None
 
 

@@ -35,7 +35,9 @@ class FuzzyTerm:
 
 @dataclass(slots=True, eq=False)
 class NearWord(FuzzyTerm):
-    """The words that are ``typos`` edits away: a letter added, dropped or replaced, or two swapped.
+    """The words that are ``typos`` edits away.
+
+    An edit adds, drops or replaces a letter, or swaps two.
     """
 
     typos: int

@@ -32,6 +32,7 @@ Synonyms = Iterable[Iterable[str]]
 
 class Closeness(NamedTuple):
     """How close a variant is to what was typed."""
+
     level: int  # Rows that match at a higher level rank first.
     share: float  # The fraction of the score that the typed word itself would get.
 
@@ -50,6 +51,7 @@ class Form(NamedTuple):
 
 class Variant(NamedTuple):
     """One thing that a typed word may stand for."""
+
     pattern: Pattern
     closeness: Closeness
     stems: bool = False  # The pattern applies to a text's stems, and not to its words as written.

@@ -23,8 +23,8 @@ from .geometry import Point
 from .shapes import LATITUDES, LONGITUDES, InCircle, degrees, haversines
 
 NEAREST = Script(__package__, "nearest")
-ANYWHERE = 2.0  # Past every haversine.
-SAMPLE = 300  # The rows that tell how near the first must be.
+ANYWHERE = 2.0  # Greater than any haversine.
+SAMPLE = 300  # How many rows are sampled to bound the distance of the nearest ones.
 _NO_DISTANCE = vars(D(m=0))
 
 
@@ -40,7 +40,10 @@ class PositionIndex(Protocol):
 
 
 class Distance(Score):
-    """Its keys are haversines."""
+    """The distance from a centre.
+
+    Rows are sorted by its haversine, which is cheaper than metres.
+    """
 
     def __init__(self, index: PositionIndex, centre: Point) -> None:
         self.index, self.centre = index, centre
@@ -54,7 +57,7 @@ class Distance(Score):
     def narrow(
         self, segment: Segment, rows: Array, statistics: Sequence[int], count: int, descending: bool
     ) -> Steps[Array]:
-        """No row that is nearer than some others is further north or south than they are far."""
+        """Drop the rows whose latitude alone puts them beyond the nearest ``count`` of a sample."""
         if descending or (step := len(rows) // max(SAMPLE, count)) < 2:
             return rows
         lats = yield from degrees(segment, self.index.cell, LATITUDES, rows)
@@ -81,7 +84,7 @@ class Distance(Score):
         return [hit for hit in zip(records, keys, strict=True) if hit[1] <= reach]
 
     def _reach_of(self, test: Filter) -> float | None:
-        """Return how far from the centre a filter reaches, if it says no more than that."""
+        """Return a filter's radius as a haversine, if it is only a circle around this centre."""
         circle = test.child if type(test) is Predicate else None
         if type(circle) is InCircle and circle.cell is self.index.cell and not circle.on_spheroid:
             return circle.reach if circle.centre == self.centre else None

@@ -11,7 +11,7 @@ _EQUATORIAL, _FLATTENING = 6378137.0, 1 / 298.257223563  # Of the WGS 84 spheroi
 LEVELS = 20  # The smallest square is about 38 by 19 metres.
 _SIDE = 1 << LEVELS
 _SPREAD = [int(f"{n:b}", 4) for n in range(1024)]  # Puts a zero before each bit.
-_FINE = 2**24  # The steps of a rough position.
+_FINE = 2**24  # The resolution of the approximate position in a member: about a metre.
 _MARGIN = 1e-7  # Degrees added to a circle's box, for rounding.
 
 
@@ -55,7 +55,10 @@ class Box:
 
 
 def _wrapped(lon: float) -> float:
-    """The digits are wrapped as written, since in floats 300.1 - 360 is not -59.9."""
+    """Wrap a longitude into -180 to 180.
+
+    Use exact fractions, since in floats 300.1 - 360 is not -59.9.
+    """
     return lon if -180 <= lon <= 180 else float((Fraction(repr(lon)) + 180) % 360 - 180)
 
 
@@ -107,7 +110,10 @@ def _interleave(x: int, y: int) -> int:
 
 
 def quadkey(lat: float, lon: float) -> int:
-    """Return a key that the points of any square of the quadtree share a range of."""
+    """Return a point's quadtree key.
+
+    The points of any one square have a contiguous range of keys.
+    """
     return _interleave(_column(lon), _row(lat))
 
 

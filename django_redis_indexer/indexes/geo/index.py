@@ -27,7 +27,7 @@ def _in_degrees(shape: Any) -> Any:
 
 
 class _Coordinate(Func):
-    """Of a PointField. A point that is NULL or empty is off the globe."""
+    """One coordinate of a PointField. A NULL or empty point gives 999, which is in no box."""
 
     template, output_field = "COALESCE(%(function)s(%(expressions)s), 999)", FloatField()
 
@@ -48,7 +48,7 @@ class _Cover(UserList[Range]):
 
 
 class GeoIndex(Index):
-    """Circles, boxes and nearest rows. A row whose coordinates are NULL or invalid is nowhere."""
+    """Circles, boxes and nearest rows. A row with NULL or invalid coordinates never matches."""
 
     methods = ("distance",)
 

@@ -24,7 +24,8 @@ if TYPE_CHECKING:  # GEOS needs GDAL, which most projects lack.
 
 WGS84 = 4326  # The SRID of latitudes and longitudes.
 LATITUDES, LONGITUDES = 0, 1
-SPHEROID_SLACK = 0.012  # By what share of a haversine the sphere may be wrong.
+# The relative error of a haversine on the sphere, compared with the spheroid.
+SPHEROID_SLACK = 0.012
 
 
 def position(cell: str) -> tuple[float, float]:
@@ -60,7 +61,7 @@ def haversines(centre: Point, lats: Array, lons: Array) -> Array:
 
 
 def geos_point(lat: float, lon: float) -> "GEOSGeometry":
-    from django.contrib.gis import geos  # Only now, since it needs GDAL.
+    from django.contrib.gis import geos  # Imported late, since GEOS needs GDAL.
 
     return geos.Point(lon, lat, srid=WGS84)
 
@@ -126,7 +127,7 @@ class InCircle(InShape):
 
 
 class InPolygon(InShape):
-    """As in GeoDjango, its edges are straight in degrees, and are not within it."""
+    """A polygon. As in GeoDjango, edges are straight in degrees, and points on them are outside."""
 
     def __init__(self, cell: Cell, box: Box, polygon: Any) -> None:
         self.cell, self.box, self.polygon = cell, box, polygon

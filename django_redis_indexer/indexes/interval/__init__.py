@@ -46,7 +46,7 @@ def _scaled(number: float | Decimal, scale: int) -> int:
         return floor(max(-_FAR, min(number * scale, _FAR))) if number == number else _FAR
 
 
-# For each kind, a whole number that never falls as a key rises.
+# For each kind of value, a function from its key to an integer that keeps the order.
 _POSITIONS: dict[str, Callable[[str], int]] = {
     **dict.fromkeys(("integer", "date", "time", "datetime", "duration"), decode_int),
     "float": lambda key: _scaled(decode_float(key), 2**32),
@@ -55,7 +55,7 @@ _POSITIONS: dict[str, Callable[[str], int]] = {
 
 
 class WidthClasses(UserList[Range]):
-    """For each class of width, the range of starts from which a position can be reached."""
+    """For each class of width, the range of starts of the intervals that may hold a position."""
 
     def __init__(self, family: str, position: int) -> None:
         self.family, self.position = family, position
@@ -65,7 +65,7 @@ class WidthClasses(UserList[Range]):
         return self._first(len(f"{2 * _FAR:x}"))
 
     def likely(self) -> list[Range]:
-        """Return fewer ranges: widths past both 2**32 and the position are rare, so are one."""
+        """Return fewer ranges: the rare classes wider than 2**32 and the position share one."""
         count = max(8, len(f"{abs(self.position):x}"))
         return [*self._first(count), (self.family + chr(65 + count), self.family + NULL)]
 
@@ -165,7 +165,7 @@ class IntervalIndex(Index):
         classes = WidthClasses(family, self.position(key))
 
         def top(reader: Reader, order: Order, count: int | None) -> Steps[list[Hit] | None]:
-            """Few ranges start near the value and end past it, so all of those are read."""
+            """Few intervals start near the value and end past it, so read them all."""
             reader.slots += self.start.position, self.end.position
             for ranges in (classes.likely(), classes):
                 args = self.starts.name, key, *edges_of(ranges)

@@ -16,9 +16,9 @@ import numpy as np
 from ...engine.arrays import Array
 
 MAX_MAGNITUDE = 1e30  # So that a vector's length fits a float32.
-# A cell is text, so two characters of ASCII hold a component of 13 bits, and one bit more. Those
-# bits of 13 pairs make a 14th component. Without that, the usual numbers of dimensions would each
-# just miss one of the sizes that Redis allocates, and waste a sixth of the next.
+# A cell is text, so two ASCII characters hold one 13-bit component and a spare bit. The spare bits
+# of 13 pairs hold a 14th component. Without that, vectors of the usual dimensions would just exceed
+# one of Redis's allocation sizes, and waste a sixth of the next size.
 FIRST_CHARACTER, BASE, PAIRS = 3, 125, 13
 MOST_STEPS = (BASE * BASE // 2 - 1) // 2
 STEP_CHARACTERS = 16
@@ -28,7 +28,7 @@ _BIT_VALUES = (2**_BITS).astype(np.float32)
 
 class Vectors(NamedTuple):
     counts: Array  # A row of whole numbers for each vector, as floats.
-    steps: Array  # What each vector's numbers count.
+    steps: Array  # The step of each vector. A component is its count times the step.
 
 
 def checked(value: object, dimensions: int) -> Array:
@@ -59,7 +59,7 @@ def checked(value: object, dimensions: int) -> Array:
 
 
 def from_column(value: object, dimensions: int) -> Array | None:
-    """Take a value as the driver gives it. A field's empty default stands for no vector."""
+    """Convert a value from the database driver. An empty one, a field's default, gives None."""
     if isinstance(value, str):  # pgvector's text is JSON too.
         value = json.loads(value or "null")
     is_empty = isinstance(value, list | bytes | memoryview) and not len(value)

@@ -1,4 +1,4 @@
-"""The score of nearest(): a row's distance from a vector, and the least that its signs allow."""
+"""The score of nearest(): a row's distance from a vector, and a lower bound from its signs."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -23,7 +23,8 @@ from . import cells, pgvector
 from .page import BoundedScore, NearestPage
 from .signs import Bounds, Limbs, lengths_in, sign_limbs
 
-# In standard errors. About one row in 400 lies beyond the first, and one in 20,000 the second.
+# In standard errors. The bound is wrong for about one row in 400 with MARGIN, and one in 20,000
+# with CAREFUL_MARGIN.
 MARGIN, CAREFUL_MARGIN = 3.0, 4.0
 QUERY_STEPS = 2**23  # As fine as float32. Sums of products with a cell's steps stay exact.
 BATCH = 1000  # Vectors that are decoded at once.
@@ -66,7 +67,10 @@ class Distance(BoundedScore):
         return np.array([each for some in batches(slots, BATCH) for each in self.of_slots(some)])
 
     def of_slots(self, slots: Sequence[bytes | None]) -> list[float]:
-        """A row has none if it has changed meanwhile, and then the query runs again."""
+        """Return the distances of stored vectors.
+
+        A slot is None if its row changed, and then the query runs again.
+        """
         counts, steps = self._decoded(slots)
         lengths = np.sqrt(np.einsum("ij,ij->i", counts, counts))
         cosines = counts @ self.counts / np.maximum(lengths * self.count_length, 1)
@@ -77,10 +81,11 @@ class Distance(BoundedScore):
         dimensions = self.index.dimensions
         return cells.decode([slot or _zeros(dimensions) for slot in slots], dimensions)
 
-    # The least distances that rows may have.
+    # Lower bounds on the rows' distances.
 
     def careful(self) -> Self:
-        other = object.__new__(type(self))  # copy() would go by the recipe.
+        # copy() would use __reduce__(), and build the score again.
+        other = object.__new__(type(self))
         vars(other).update(vars(self), margin=CAREFUL_MARGIN)
         vars(other).pop("bounds", None)
         return other
@@ -90,13 +95,13 @@ class Distance(BoundedScore):
         return Bounds(self.counts, self.margin)
 
     def limbs(self, segment: Segment, rows: Array) -> Steps[tuple[Limbs, Array]]:
-        """Return some limbs of signs, and the places of the rows in those."""
+        """Return the arrays of the signs' limbs, and the rows' offsets in those arrays."""
         column = self.index.signs
         packing = copy(column.packing)
         # Every limb is updated from the same changed rows, so compute each row's key only once.
         packing.key = cache(packing.key)  # type: ignore[method-assign]
         column, depths = replace(column, packing=packing), range(packing.limbs)
-        # All the limbs cost so many times what one does, so fewer uses count.
+        # Loading all the limbs costs many times what one does, so report fewer uses.
         uses = slice(0, len(rows) // len(depths) + 1)
         if (yield from segment.limb(column, 0, uses)) is not None:
             limbs = []

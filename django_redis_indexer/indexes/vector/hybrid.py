@@ -16,22 +16,25 @@ from ...storage.encoding import equal_to
 from ...storage.steps import Steps
 from ..words.ranking import Search
 
-NEAREST = 50  # So many rows match by their vectors.
+NEAREST = 50  # This many of the nearest rows match by their vectors.
 # What the nearest row earns, where a text of the usual length earns 1 for having every word once.
 WEIGHT = 0.5
-LEAST = 0.01  # The share of that which the last of the nearest earns.
+LEAST = 0.01  # The fraction of WEIGHT that the last of the nearest rows gets.
 Span = tuple[float, float]  # The distances of the nearest row, and of the last that counts.
 
 
 class SharedNearness(NamedTuple):
-    """What the searches of several models go by, so that their ranks can be compared."""
+    """The scale that the searches of several models share, so that their ranks can be compared."""
 
     worth: float
     spans: Mapping[str, Span]  # By the name of the index.
 
 
 def span_of(distances: Sequence[float]) -> Span:
-    """Models differ in what distance means near, so only the rows themselves can tell."""
+    """Return the nearest rows' span.
+
+    What counts as near depends on the embedding model, so no fixed distance will do.
+    """
     least = sorted(distances)[:NEAREST] or [0]
     return least[0], least[-1]
 
@@ -140,5 +143,6 @@ def _share(distance: float, least: float, most: float) -> float:
     if distance <= least:
         return 1 + LEAST
     beyond = (distance - most) / (most - least or 1)
-    # Only beside other models' rows can one lie past the span. Such rows still keep their order.
+    # A row can lie past the span only if other models' rows set it. Such rows still keep their
+    # order.
     return LEAST - beyond if beyond < 0 else LEAST / (1 + beyond)

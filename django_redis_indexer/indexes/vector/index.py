@@ -57,9 +57,9 @@ class VectorIndex(Index):
         self.name, self.model = f"vector:{name}", schema.model
         self.cell = schema.cell(self.name, self._encoded, in_sql=False)
         self.signs = PackedColumn(f"signs:{name}", (self.cell,), Signs(self.dimensions))
-        # Under a stand-in for the cell, since a vector cannot be read back from its signs.
+        # Register the signs under a placeholder cell, since a vector cannot be read back from them.
         schema.packed[Cell(self.signs.name, self.cell.position, self._encoded)] = self.signs
-        # So that a count reads no vectors. Few rows lack one, so those are the ones to list.
+        # List the rows that lack a vector, which are few, so that a count reads no vectors.
         self.lacks = schema.cell(f"lacks:{name}", self._lacks, in_sql=False)
         postings = schema.add_postings(self.lacks.name, self._postings, self.lacks)
         span = (equal_to(_LACKING),)
@@ -92,7 +92,8 @@ class VectorIndex(Index):
     def _lacks(self, values: Values) -> str:
         try:
             return _LACKING if self._encoded(values) == NULL else ""
-        except (KeyError, TypeError, ValueError, RecursionError):  # The other cell reports it.
+        # The vector's own cell reports the error.
+        except (KeyError, TypeError, ValueError, RecursionError):
             return _LACKING
 
     def _postings(self, row: Cells) -> list[Posting]:

@@ -9,7 +9,7 @@ from ...engine.arrays import Array
 
 
 class Metric(NamedTuple):
-    distances: Callable[[Array, Any, float], Array]  # It never rises with the cosine.
+    distances: Callable[[Array, Any, float], Array]  # It falls as the cosine rises.
     operator: str  # pgvector's.
     has_lengths: bool = True
 

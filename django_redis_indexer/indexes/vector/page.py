@@ -18,9 +18,9 @@ from ...engine.segments import LargeSegment, Segment
 from ...storage.steps import Steps, gather
 from .signs import Limbs
 
-MAX_EXACT = 200  # So few matches are all compared.
+MAX_EXACT = 200  # Up to this many matches are all compared exactly.
 SAMPLE = 4000  # The bounds that are looked at to choose the first candidates.
-CANDIDATES = 500  # At least so many rows get a close bound before any vector is fetched.
+CANDIDATES = 500  # At least this many rows get a close bound before any vector is fetched.
 _KEY = Score()  # Stands for the key in an order.
 
 
@@ -38,7 +38,7 @@ class BoundedScore(Score):
 
 
 class _Part:
-    """The matches of one segment. ``at`` are always places among its rows."""
+    """The matches of one segment. A variable named ``at`` holds offsets into ``rows``."""
 
     def __init__(self, score: BoundedScore, segment: Segment, rows: Array) -> None:
         self.score, self.segment, self.rows = score, segment, rows

@@ -27,7 +27,7 @@ def is_pgvector_field(field: Field) -> bool:
 
 
 def can_answer(index: IndexedColumn) -> bool:
-    """Another database holds such a field as text."""
+    """Tell whether SQL can compute distances. Outside PostgreSQL, a pgvector field is just text."""
     is_own = is_pgvector_field(index.source.field)
     return is_own and connections[router.db_for_write(index.model)].vendor == "postgresql"
 
@@ -45,7 +45,10 @@ def has_vector(index: IndexedColumn) -> Q:
 
 
 def distance(index: IndexedColumn, vector: Array) -> Case:
-    """The CASE also keeps PostgreSQL from a graph index, whose pages may be short."""
+    """Return the distance as SQL.
+
+    The CASE also stops PostgreSQL from using an approximate index, which may return too few rows.
+    """
     sides = _vector(F(index.source.path)), _vector(Value(json.dumps(vector.tolist())))
     operator = f" {index.metric.operator} "
     apart = Func(

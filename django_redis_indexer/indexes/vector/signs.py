@@ -1,4 +1,4 @@
-"""A vector's signs after a random rotation, and how similar they let it be to another.
+"""A vector's signs after a random rotation, which bound its similarity to another vector.
 
 The rotation makes an estimate's error the same for any data, so it has a known bound. This is the
 idea of RaBitQ (Gao and Long, 2024). No mean is subtracted, so a row's signs depend on no other row.
@@ -18,7 +18,7 @@ from .cells import Vectors, decode
 
 MIN_BITS = 384  # A shorter vector is padded with zeros, which makes its estimates as good.
 ROUNDS = 3
-PIECE = 65_536  # So many limbs are gone through at once, which fit in the processor's cache.
+PIECE = 65_536  # This many limbs are processed at once, which fit in the processor's cache.
 ERROR = sqrt(np.pi / 2 - 1)  # The standard error of a weighted estimate, for one bit.
 _HADAMARD = reduce(np.kron, [np.array([[1.0, 1], [1, -1]])] * 6)
 _SIGNS_OF_BYTES = 2.0 * np.unpackbits(np.arange(256, dtype=np.uint8)[None], axis=0) - 1
@@ -33,7 +33,10 @@ def bits_for(dimensions: int) -> int:
 
 @cache
 def _shuffles(bits: int) -> list[tuple[Array, Array]]:
-    """From a hash, since NumPy's random numbers may change between its releases."""
+    """Return each round's permutation and sign flips.
+
+    They come from a hash, since NumPy's random numbers may change between releases.
+    """
     noise = np.frombuffer(shake_128(b"rotation").digest(4 * ROUNDS * bits), "<u4")
     return [(own.argsort(kind="stable"), 1 - 2.0 * (own & 1)) for own in noise.reshape(ROUNDS, -1)]
 
@@ -123,7 +126,10 @@ class Bounds:
 
 @lru_cache(maxsize=64)
 def _cosines(bits: int, margin: float) -> Array:
-    """A sign differs with a chance of the angle over pi. Wilson's interval gives the least."""
+    """Return the greatest likely cosine for each number of differing signs.
+
+    A sign differs with a probability of angle / pi. Wilson's interval gives the least likely angle.
+    """
     share, spread = np.arange(bits + 1) / bits, margin * margin / bits
     reach = np.sqrt(spread * share * (1 - share) + spread * spread / 4)
     # Rounded, since cos() may differ between machines in its last bit.

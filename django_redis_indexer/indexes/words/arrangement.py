@@ -1,7 +1,7 @@
 """Whether a text has the typed words side by side, and begins with them.
 
-A posting says where its word stands in a short text. For a longer one it only rules places out, and
-the text is read if that leaves a doubt.
+A posting gives its word's exact positions in a short text. For a longer text it only rules
+positions out, and the text is read if that leaves a doubt.
 """
 
 from collections.abc import Sequence
@@ -24,26 +24,31 @@ from .cells import BEGINS, GAP, MAX_LENGTH, PLACES, ROUGH, WHOLE, length_of, pla
 from .patterns import LONG_ROWS, Has, terms_of
 from .positions import LONG, ROW_SHIFT, Spans, phrase_starts, read, spans_in
 
-# What a field earns, as a multiple of its BM25.
+# Factors on a field's BM25: the words are adjacent, start the text, or are the whole text.
 TOGETHER, AT_START, WHOLE_FIELD = 2.0, 1.5, 2.0
-# What is left for a row to earn: if it begins with the query, and if it is the query.
-ONLY_WHOLE, ANY_LIFT = 1, 2  # And 0 for nothing.
+# Which factors a row may still get. Each is a row of _LIFTS, whose two columns are for a text that
+# begins with the query and for one that is the query.
+ONLY_WHOLE, ANY_LIFT = 1, 2  # 0 allows neither factor.
 _LIFTS = np.array([[1, 1], [1, WHOLE_FIELD / AT_START], [AT_START, WHOLE_FIELD]])
 _EVERY_PLACE = 2**PLACES - 1
 Places = dict[Has, list[Any]]  # For each word of a pattern: see Has.places().
 
 
 class WordOrder(NamedTuple):
-    """What each of some rows has."""
+    """How the typed words are arranged in each of some rows.
 
-    pairs: list[Array]  # A typed word, and then the next.
-    begins: Array  # All those pairs, and the typed words at the start of a text.
-    places: Array  # Those of all the words.
-    joined: Array  # If one word was typed, those of its variants that are one word. Or else 0.
-    in_doubt: Array  # It may have less than the others say.
+    Each array has one item for each row.
+    """
+
+    pairs: list[Array]  # For each two adjacent typed words: the text has them adjacent too.
+    begins: Array  # The text starts with all the typed words, in order.
+    places: Array  # The position bits of all the words: see cells.py.
+    joined: Array  # If one word was typed, the position bits of its one-word variants. Otherwise 0.
+    in_doubt: Array  # The other arrays may overstate this row, so its text must be read.
 
     def together(self, shares: Sequence[float]) -> Array:
-        # Not sum(), which adds floats more exactly than arrays, so that ties would break apart.
+        # Not sum(), which rounds floats differently from arrays, so equal scores would stop being
+        # ties.
         factors: Array = 1 + (TOGETHER - 1) * reduce(add, map(mul, self.pairs, shares))
         return factors
 
@@ -59,7 +64,11 @@ class Arrangement:
     def lift(
         self, points: Array, found: WordOrder, shares: Sequence[float], lifts: Array | None = None
     ) -> None:
-        """``shares`` has each pair's, and ``lifts`` what each row may gain by its start."""
+        """Multiply the points in place by the factors for word order.
+
+        ``shares`` has the weight of each pair of words, and ``lifts`` says which factors each row
+        may get.
+        """
         at = found.begins.nonzero()[0]
         places = found.places.take(at)
         joined = places if found.joined is found.places else found.joined.take(at)
@@ -69,7 +78,10 @@ class Arrangement:
             points *= found.together(shares)
 
     def is_whole(self, places: Array, joined: Array) -> Array:
-        """Of a text that begins with the query. Wi-Fi has more words than were typed in wifi."""
+        """Tell whether a text that begins with the query has nothing else.
+
+        Counting words is not enough, since Wi-Fi has two and wifi one.
+        """
         whole: Array = joined & WHOLE != 0
         return whole if joined is places else whole | (joined == 0) & (places >> 32 <= self.length)
 
@@ -89,7 +101,10 @@ class Arrangement:
         return found
 
     def by_places(self, places: Places) -> WordOrder:
-        """For words with one variant each, it also takes one row's numbers in place of arrays."""
+        """Work out the word order from position bits.
+
+        If each word has one variant, one row's integers may replace the arrays.
+        """
         every = reduce(or_, [each for own in places.values() for each in own])
         alone = [own[0] for own in places.values() if len(own) == 1] if not self.words[1:] else []
         if len(alone) == len(places):
@@ -99,7 +114,7 @@ class Arrangement:
         ends: Any = None
         reach: Any = 1  # Where the next word must stand, for the text to begin with them all.
         for tests in self.words:
-            # Readings of one word, which most are, can be taken together.
+            # Most variants are a single word, and those can be handled together.
             single = [own[0] for own in map(places.__getitem__, tests) if len(own) == 1]
             starts = last = reduce(or_, single) & _EVERY_PLACE if single else 0
             reached = (starts & reach) << 1
@@ -120,7 +135,7 @@ class Arrangement:
         return WordOrder(pairs, begins, every, joined, is_rough & reduce(or_, pairs, begins))
 
     def _settle(self, found: WordOrder, at: Array, spans: dict[Cell, Spans]) -> None:
-        """Put right what was found of the rows at some places, by where their words stand."""
+        """Correct ``found`` for the rows at some offsets, from their words' exact positions."""
 
         def starts(tests: Sequence[Has], ends: Array | None = None) -> Array:
             ways = [(way, spans[t.cell]) for t in tests for way in t.phrases(spans[t.cell])]
@@ -138,7 +153,7 @@ class Arrangement:
             found.begins[at] &= marked(leading >> ROW_SHIFT, len(at))
 
     def _read(self, segment: Segment, rows: Array) -> Steps[dict[Cell, Spans]]:
-        """Stems and words as written are in a cell each."""
+        """Read the words' exact positions, by cell, since stems have a separate cell."""
         found = {}
         for postings in dict.fromkeys(test.postings for test in self.tests):
             cell, ranges = postings.reads[0], list[Range]()
@@ -158,7 +173,7 @@ class Arrangement:
 
 
 class _Texts:
-    """What the postings of some cells would say, as Has.places() gives it."""
+    """Computes from cells the same position bits that Has.places() reads from postings."""
 
     def __init__(self, cells: Sequence[str]) -> None:
         self.texts = list(map(places_by_word, cells))

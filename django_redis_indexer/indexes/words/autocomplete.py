@@ -36,8 +36,8 @@ from .index import query_text
 from .patterns import Has, any_of
 
 COMPLETIONS = Script(__package__, "completions")
-# Prefixes up to this long have postings of their own, in the order of the rank. A longer one
-# begins few words, whose postings are read.
+# Prefixes up to this length have their own postings, sorted by rank. A longer prefix matches few
+# words, so those words' postings are read.
 SHORT = 3
 _LENGTHS = range(1, SHORT + 1)
 
@@ -66,7 +66,8 @@ class AutocompleteIndex(Index):
             self.order = (SortKey(rank, True, can_be_null(schema.model, source.path)),)
         else:
             form_postings(schema, self.cell)
-        # Postings move when their rank changes, so a count, which often does, is ranked by class.
+        # A posting moves whenever its rank changes. An integer such as a count changes often, so it
+        # is rounded to a class.
         if rank_by and source.codec.kind == "integer":
             self.rank = schema.mapped_cell(f"class:{source.path}", source, encode_class)
             self.rank_key, self.rank_bytes = Packing().key, 2
@@ -122,9 +123,10 @@ class AutocompleteIndex(Index):
     def _top(
         self, prefix: str, reader: Reader, order: Order, count: int | None
     ) -> Steps[list[Hit] | None]:
-        """Postings that start with their row's rank have the best rows last.
+        """Read the best rows from the end of a prefix's postings, which are sorted by rank.
 
-        That rank may be rough, so all that tie with the last are read, and their records decide.
+        The rank in a posting may be rounded, so all rows that tie with the last are read too, and
+        their records decide the order.
         """
         best_first = self.order[0] if self.order else SortKey(self.rank, True)
         if not (count and order) or order[0] != best_first:

@@ -12,9 +12,9 @@ from ...schema.paths import canonical_path
 from ...storage.packing import NULL_LIMB, Numbers
 from ...storage.steps import Steps
 
-LIMIT = 1e18  # So that infinity leaves a rank that is a number.
+LIMIT = 1e18  # Caps a value, so that infinity still gives a finite rank.
 YEAR = 365.2425  # In days.
-GROWTH = 0.6931471805599453 / 5  # In a year. It is ln(2) / 5, so a lift doubles in five years.
+GROWTH = 0.6931471805599453 / 5  # For each year. It is ln(2) / 5, so a boost doubles in five years.
 NEUTRAL_YEAR = 2030  # Its first day has a lift of 1.
 FIRST_YEAR, LAST_YEAR = 1900, 2100
 SQUARINGS = 16
@@ -57,7 +57,10 @@ def _by_size(numbers: Array) -> Array:
 
 
 def _by_date(days_since_epoch: Array) -> Array:
-    """Growth from a fixed day orders rows as decay from today would, and no rank ever drifts."""
+    """Grow from a fixed day.
+
+    That orders rows as decay from today would, but ranks never change with time.
+    """
     years = _EPOCH.year + days_since_epoch / YEAR
     # A later date is a placeholder, and must not outrank every real one. NULL's key is later still.
     years[(years < FIRST_YEAR) | (years > LAST_YEAR)] = FIRST_YEAR

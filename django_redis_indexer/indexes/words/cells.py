@@ -1,9 +1,9 @@
 """A text's words as one cell, such as ``"2 old town "``: their number, then each and a space.
 
-Looking for `` old `` finds a word, `` old town `` a phrase and `` ol`` a prefix. The aliases come
-next, each after a mark that says which words it stands for. Last, the derived words are repeated,
-each with a mark in front. The number may be followed by the text's marked forms, such as ``café``,
-and by the words that it has only with accents.
+Looking for `` old `` finds a word, `` old town `` a phrase and `` ol`` a prefix. After the words
+come the aliases, each after ALIAS and the span that it stands for. Last come the derived words
+again, each after DERIVED. The leading number may be followed by the text's forms with accents, @ or
+# (FORM), and by the words that the text has only with accents (ACCENTED).
 """
 
 from bisect import bisect_left
@@ -28,11 +28,12 @@ _MARKS = GAP, ALIAS, DERIVED
 _SPACE = "\x02\x05\x03"  # An escape that encode_text() leaves free.
 # A posting has 12 bits for a count and 20 for a length. BM25 can hardly tell more from these.
 LENGTH_BITS, MAX_COUNT, MAX_LENGTH = 20, 2**12 - 1, 2**20 - 1
-# Then come 32 bits. The lowest say where the word stands, and start again after so many places.
+# Then come 32 bits. The lowest PLACES bits are the word's positions, modulo PLACES. The top four
+# are these flags.
 PLACES = 28
-WHOLE = 1 << 28  # It is all of a text.
-BEGINS = 1 << 29  # It is the first word of a text.
-ROUGH = 1 << 30  # Its places only tell where it may stand, as the text is long or has aliases.
+WHOLE = 1 << 28  # The word is the whole text.
+BEGINS = 1 << 29  # The word is the first of the text.
+ROUGH = 1 << 30  # The positions are only possibilities, since the text is long or has aliases.
 ONLY_ACCENTED = 1 << 31
 _SHORT_PLACES = [1 | BEGINS, *(1 << place for place in range(1, PLACES - 1))]
 
@@ -50,7 +51,7 @@ def words_in(cell: str) -> list[str]:
 
 
 def written_counts(cell: str) -> Counter[str]:
-    """Count each word's places, but for the derived ones. A word with only those stays, with 0."""
+    """Count each word's occurrences, except derived ones. A word that is only derived counts 0."""
     counts = Counter(words_in(cell))
     if DERIVED in cell:
         counts.subtract(cell[:-1].split(" " + DERIVED)[1:])
@@ -157,7 +158,10 @@ def word_cell(
 
 
 def word_postings(schema: Schema, cell: Cell) -> Postings:
-    """A posting says how often the text has the word as written, its length, and the places."""
+    """Add a cell's postings.
+
+    Each has the word's count, the text's length and the word's positions.
+    """
 
     def postings(cells: Cells) -> list[Posting]:
         text = cells[cell.position]

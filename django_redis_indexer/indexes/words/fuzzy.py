@@ -1,7 +1,7 @@
-"""Find the words that are known only by a test, such as those near a mistyped one.
+"""Expand a fuzzy term into the words of the index that it matches.
 
-The process keeps each partition's vocabulary. A query asks for the words that its copy gives, and
-has that copy checked in the same call. The copy may have words that no row has any more.
+The process caches a copy of each partition's vocabulary. A query expands its fuzzy terms by that
+copy, and has Redis check the copy in the same call. The copy may still have words that no row has.
 """
 
 from functools import partial
@@ -14,11 +14,12 @@ from ...storage.steps import Steps
 from ...text.typos import FuzzyTerm
 from ...text.vocabulary import Vocabulary
 
-MARKER = b"\xff"  # Starts a write's own member of the log of new terms. No term has this byte.
+# Starts the member that marks a write in the log of new terms. No term has this byte.
+MARKER = b"\xff"
 
 
 class _CachedVocabulary(NamedTuple):
-    """A vocabulary, and the writes in the log of new terms between which it was read."""
+    """A vocabulary, and the newest write in the log of new terms when its load began and ended."""
 
     vocabulary: Vocabulary
     first: bytes
@@ -29,7 +30,8 @@ class FuzzyExpander:
     def __init__(self, snapshot: Snapshot, postings: Postings) -> None:
         self.postings, self.key = postings, (snapshot.partition.key, ("vocabulary", postings.name))
         self.copy: _CachedVocabulary | None = snapshot.cache.get(self.key)
-        self.check: Any = None  # What lua/fetch.lua has said of that copy, and when.
+        # lua/fetch.lua's verdict on the copy, as of ``time``: 1 if it is current.
+        self.check: Any = None
         self.time = -1
         # A copy from before the query's first call lacks no word of a text that the query reads.
         self.is_early = bool(self.copy) and not snapshot.version
@@ -43,7 +45,7 @@ class FuzzyExpander:
         return snapshot.known[key]  # type: ignore[no-any-return]
 
     def likely_terms(self, fuzzy_term: FuzzyTerm) -> Terms | None:
-        """Return what a guess stands for in the copy, which may lack the newest words."""
+        """Expand a fuzzy term by the cached copy, which may lack the newest words."""
         if not self.copy:
             return None
         vocabulary, terms = fuzzy_term.found.get(self.key, (None, None))
@@ -88,7 +90,10 @@ class FuzzyExpander:
         snapshot.want(receive, "new_terms", self.postings.name, first, last)
 
     def _load(self, snapshot: Snapshot) -> Steps[_CachedVocabulary]:
-        """The log has the terms that are added during the later calls."""
+        """Load the whole vocabulary.
+
+        Terms that are added meanwhile come from the log afterwards.
+        """
         words, tokens, more = list[str](), [], True
         while more:
             start = f"({words[-1]}\2" if words else "-"

@@ -83,7 +83,8 @@ class WordIndex(Searchable):
         if isinstance(found, str | set) or not all(isinstance(word, str) for word in found):
             hint = "An analyzer returns a list of strings, in the order of the text."
             raise InvalidDeclaration("E004", f"The analyzer of {self!r} gave {found!r}.", hint)
-        ours = analyzer is analyze or type(analyzer) is Stemming  # Their words need no escapes.
+        # The built-in analyzers' words need no escaping.
+        ours = analyzer is analyze or type(analyzer) is Stemming
         encoded = analyzer if ours else lambda text: encode_words(analyzer(text))
         return encoded, f":{signature(analyzer)}"
 

@@ -48,19 +48,20 @@ from .cells import (
 from .fuzzy import FuzzyExpander
 from .positions import LONG, ROW_SHIFT, Phrase, Spans, phrase_starts, read, spans_in
 
-MANY = 2000  # With more postings, it is quicker to score each pair of a count and a length.
-LONG_ROWS = 200  # Whose words' positions are held at once.
-MAX_SUBSTRINGS = 50  # To look for in some texts, in place of testing each of their words.
+MANY = 2000  # With more postings, it is quicker to score each distinct (count, length) once.
+LONG_ROWS = 200  # How many long texts' positions are in memory at once.
+# Up to this many words are searched for as substrings. With more, each word of the texts is tested.
+MAX_SUBSTRINGS = 50
 Earn = Callable[[Array, Array], Array]  # From counts and the lengths of their texts to points.
 
 
 class Points(NamedTuple):
-    """The places of the rows that have a pattern, and what each earns by it."""
+    """The offsets of the rows that have a pattern, and the points that each gets for it."""
 
     at: Array | slice
     earned: Array
-    derived: Array | None  # Whether each has some word of it only in a derived form.
-    accented: Array | None = None  # Whether each has it only with accents, if it is one word.
+    derived: Array | None  # Whether each row has one of the words only in a derived form.
+    accented: Array | None = None  # For one word: whether each row has it only with accents.
 
 
 NO_POINTS = Points(NO_ROWS, NO_ROWS, None)
@@ -79,7 +80,10 @@ def likely_terms(snapshot: Snapshot, postings: Postings, wanted: Range | FuzzyTe
 
 
 class Has(Test):
-    """Postings answer for a single word. For a phrase they tell which texts to look in."""
+    """Matches the rows that have a pattern.
+
+    Postings are enough for a single word. For a phrase, they tell which texts to look in.
+    """
 
     __slots__ = ("pattern", "postings", "substrings")
 
@@ -165,7 +169,7 @@ class Has(Test):
     def _earned(
         self, texts: list[str], counts: Array, earn: Earn
     ) -> tuple[Array, Array | None, Array | None]:
-        """Work out from the cells that have it what their postings would say."""
+        """Compute from the matching rows' cells what their postings would give."""
         marked = [at for at, text in enumerate(texts) if DERIVED in text]
         derived = np.zeros(len(texts), bool)
         for at in marked if type(self.pattern[0]) is not SplitWord else ():
@@ -227,13 +231,13 @@ class Has(Test):
         return counts > 0 if once_is_enough else counts
 
     def phrases(self, words: Collection[str]) -> list[Phrase]:
-        """Return each way to make it of some words."""
+        """Return each way to form the pattern from these words."""
         if type(first := self.pattern[0]) is SplitWord:
             return [[[a], [b]] for a, b in halves(first.typed) if a in words and b in words]
         return [[patterns.matching_words(wanted, words) for wanted in self.pattern]]
 
     def _counts_in(self, segment: Segment, texts: Sequence[str]) -> Steps[Array]:
-        """Return how often each cell has it."""
+        """Return how often the pattern occurs in each cell."""
         substrings, counts, whole = self.substrings, np.zeros(len(texts)), END.join(texts)
         if len(self.pattern) == 1 and not substrings:
             ranges = yield from self._ranges_in(segment, texts)
@@ -257,7 +261,7 @@ class Has(Test):
             np.add.at(counts, phrase_starts(phrase, spans) >> ROW_SHIFT, 1)
 
     def _ranges_in(self, segment: Segment, texts: Sequence[str]) -> Steps[Sequence[Range]]:
-        """Return the words that a guess stands for, which a vocabulary lists soonest."""
+        """Return the words that a one-item pattern matches, by the vocabulary if it is current."""
         (wanted,), snapshot = self.pattern, segment.snapshot
         if snapshot and isinstance(wanted, FuzzyTerm):
             expander = FuzzyExpander.of(snapshot, self.postings)
@@ -270,7 +274,10 @@ class Has(Test):
         return [*map(equal_to, patterns.matching_words(wanted, set().union(*map(words_in, texts))))]
 
     def are_substrings_enough(self, cell: str) -> bool:
-        """They miss a phrase that goes through an alias, since those stand at the cell's end."""
+        """Tell whether a substring search finds every match in a cell.
+
+        It misses a phrase that goes through an alias, since aliases are at the cell's end.
+        """
         if not self.substrings or ALIAS not in cell:
             return bool(self.substrings)
         aliases = cell[cell.index(ALIAS) :].partition(DERIVED)[0].split(" ")[1::2]
@@ -278,14 +285,14 @@ class Has(Test):
 
 
 def _offsets(text: str, substring: str) -> Iterator[int]:
-    """Two may share a space."""
+    """Yield the offset of each occurrence. They may overlap, since two words share a space."""
     at = -1
     while (at := text.find(substring, at + 1)) >= 0:
         yield at
 
 
 def _substrings(pattern: Pattern) -> list[str]:
-    """Return the texts that stand for a pattern in a cell, if a few do."""
+    """Return the substrings whose presence in a cell means a match, or [] if there are too many."""
     if type(pattern[0]) is SplitWord:
         return [f" {first} {second} " for first, second in halves(pattern[0].typed)]
     substring = " "
@@ -297,7 +304,7 @@ def _substrings(pattern: Pattern) -> list[str]:
 
 
 class _ByRow:
-    """For each row of a listing, how often it has any of the words, and the length of its text."""
+    """For each row of a posting list: how often it has any of the words, and its text's length."""
 
     def __init__(self, posting_list: PostingList) -> None:
         both: Array = posting_list.field(4, ">u4").astype(np.uint32)
@@ -316,7 +323,7 @@ class _ByRow:
         self.derived: Array | None = None  # Whether each has them only in derived forms.
         if not counts.all():
             self.derived, counts = counts == 0, np.maximum(counts, 1)
-        self.pairs = None  # If set, which of the counts and lengths each row has.
+        self.pairs = None  # If set, each row's offset into ``counts`` and ``lengths``.
         if len(counts) > MANY:
             width = int(lengths.max()) + 1
             if (size := (int(counts.max()) + 1) * width) <= len(counts) // 4:
@@ -325,7 +332,10 @@ class _ByRow:
         self.counts, self.lengths = counts.astype(float), lengths.astype(float)
 
     def earned(self, earn: Earn, at: Array | None = None, counts: Array | None = None) -> Array:
-        """``at`` picks some rows, and ``counts`` takes the place of theirs."""
+        """Return the points of the rows at ``at``, or of all.
+
+        ``counts`` replaces their own counts.
+        """
         if self.pairs is not None:
             at = self.pairs if at is None else self.pairs.take(at)
             if counts is None and len(at) > len(self.counts):

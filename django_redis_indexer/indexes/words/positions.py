@@ -1,8 +1,8 @@
 """Where each word stands in a long text, so that a phrase can be found without reading the text.
 
-A row's words are in order, in blocks of a sorted set. A block starts with the row's id and its own
-last word. Then comes each word, how many places it takes, its first place, and the step to each
-next one as a character.
+A row's words are sorted, and stored in blocks of a sorted set. A block starts with the row's id and
+the block's last word. Then comes each word, its width in words, its first position, and the
+distance to each next position as one character.
 """
 
 from bisect import bisect_left
@@ -25,10 +25,10 @@ LONG = 4000  # Characters of a cell. A shorter one is read whole.
 BLOCK_LENGTH, RUN_LENGTH = 300, 200
 _FIRST, _LAST = 0x21, 0xD7FF  # The characters for a step: no space, and no surrogate.
 
-ROW_SHIFT = 32  # Above these bits, a position has its row's place in some list.
-# For each word, how many places it takes, and the positions at which it starts, in order.
+ROW_SHIFT = 32  # A position has its row's offset above these bits, and the word's position in them.
+# For each word: its width in words, and the sorted positions at which it starts.
 Spans = defaultdict[str, list[tuple[int, Array]]]
-Phrase = list[list[str]]  # The words that may stand in each of its places.
+Phrase = list[list[str]]  # For each position of a phrase, the words that may stand there.
 
 
 def name_for(cell: Cell) -> str:
@@ -69,9 +69,10 @@ def read(
     ranges: Sequence[Range],
     limit: int,
 ) -> Steps[tuple[Spans, set[int]]]:
-    """Return where some words are in the long texts of the rows at some places.
+    """Return the positions of some words in the long texts of the rows at the offsets ``at``.
 
-    Only ``limit`` blocks are read for each range, so also return the places of rows that have more.
+    Only ``limit`` blocks are read for each range, so also return the offsets of the rows that have
+    more.
     """
     assert segment.snapshot
     ids = yield from segment.values(segment.layout.id_cell, rows := rows.take(at))
@@ -114,8 +115,11 @@ def spans_in(texts: Iterable[tuple[int, Words]], items: Collection[Range | Fuzzy
 
 
 def phrase_starts(phrase: Phrase, spans: Spans, ends: Array | None = None) -> Array:
-    """Return where it starts. With ``ends``, it must be followed by one of those positions."""
-    wide = ends  # Those of them that start with a word that takes a place, as & does not.
+    """Return where a phrase starts.
+
+    With ``ends``, it must end just before one of those positions.
+    """
+    wide = ends  # Like ``ends``, but without matches that start with &, which has no width.
     for words in reversed(phrase):
         fitting = [each for word in words for each in spans.get(word, ())]
         empty = [_before(0, starts, wide) for width, starts in fitting if not width]

@@ -36,17 +36,18 @@ from .wording import Options, Origin, Part, Searchable, Wording
 
 TOP_K = Script(__package__, "top_k")
 MAX_TOP_K = 50  # Rows.
-# Lua ranks so many postings of one word, or looks up so many in other words', sooner than the
-# process can make a second call.
+# Lua can rank MAX_RANKED postings of one word, or look up MAX_LOOKED_UP in other words' postings,
+# in less time than a second call takes.
 MAX_RANKED, MAX_LOOKED_UP = 1000, 200
-DOUBT = 0.5  # With any word enough, what a typo's share is worth if rows have the typed word.
-UNTYPED_ACCENTS_SHARE = 0.8  # For accents that only the field has: people often leave them out.
-USUAL_LENGTH = 20  # Of a text, where no statistics may be used.
+DOUBT = 0.5  # With match="most", the factor on a correction's IDF if some rows have the typed word.
+# The factor for a word whose accents were not typed. People often leave them out.
+UNTYPED_ACCENTS_SHARE = 0.8
+USUAL_LENGTH = 20  # The average length to assume for a text when there are no statistics.
 _TOP_K_FACTORS = AT_START, WHOLE_FIELD, UNTYPED_ACCENTS_SHARE
 
 
 class SharedScale(NamedTuple):
-    """What the searches of several models go by, so that their ranks can be compared."""
+    """The scale that the searches of several models share, so that their ranks can be compared."""
 
     rows: int
     having: Mapping[Origin, tuple[int, int]]  # As Search.rows_having() gives it, added up.
@@ -59,7 +60,7 @@ class Search(Score):
     scope: Scope | None  # Set if the model's manager hides rows.
     boost: Boost | None
     counted: Sequence[tuple[Postings, Any]]
-    has_tiers: bool  # Rows are ranked first by how close their variants are.
+    has_tiers: bool  # Rows rank first by the closeness level of their variants, and then by points.
     scale: SharedScale | None = None
 
     def __init__(
@@ -78,9 +79,10 @@ class Search(Score):
         self.filter, self.words, self.typed = wording.filter, wording.words, wording.typed
         self.scope = scope
         self.is_any_of_many = options.match == "most" and len(self.words) > 1
-        # Where any word will do, levels would put exact filler words above the one that matters.
+        # With match="most", tiers would rank exact filler words above a typo in the word that
+        # matters.
         self.has_tiers = wording.has_inexact_variants and not self.is_any_of_many
-        # The postings, and the words in them, whose rows are counted to tell what is rare.
+        # The postings and words whose rows are counted for the IDF.
         self.counted = [
             (test.postings, wanted)
             for parts in self.words
@@ -178,12 +180,12 @@ class Search(Score):
         return [_rows_having(parts, counts) for parts in self.words]
 
     def most_points(self, idfs: Sequence[float]) -> float:
-        """Return what no row earns more than, but by its boost and its level of closeness."""
+        """Return an upper bound on a row's points, before its boost and its tier."""
         most = (K1 + 1) * WHOLE_FIELD * (TOGETHER if self.typed[1:] else 1)
         return most * sum([field.weight for field in self.fields]) * sum(idfs)
 
     def weights(self, statistics: Sequence[int]) -> tuple[Weights, list[float]]:
-        """Also return how rare each word is."""
+        """Return the weight of each variant, and the IDF of each typed word."""
         statistics, scale = statistics or [0] * (1 + len(self.totals)), self.scale
         rows = own_rows = statistics[0] or 1
         if scale:
@@ -201,8 +203,9 @@ class Search(Score):
                 (level, share), derived, rarity = variant.closeness, variant.derived, idf
                 average = (statistics[1 + n] or USUAL_LENGTH) / own_rows
                 if level < PREFIX.level and not self.has_tiers:
-                    # No level keeps a typo down, and "that" must not earn as the rarer "what"
-                    # does. But if no row has what was typed, its best correction stands for it.
+                    # Without tiers, lower a typo's IDF: "that" must not score as the rarer "what"
+                    # does. But if no row has the typed word, its best correction gets the full
+                    # score.
                     doubted = DOUBT * _idf(typed + misspelled, rows)
                     rarity = doubted if typed else idf / ONE_TYPO.share
                 top = self.fields[n].weight * rarity * (K1 + 1) * share
@@ -212,8 +215,9 @@ class Search(Score):
                 accented = 1 if variant.form and variant.form.marked else UNTYPED_ACCENTS_SHARE
                 lift = ANY_LIFT
                 if level < PREFIX.level and not self.typed[1:]:
-                    # A lone word's correction earns alike wherever it stands. Otherwise the texts
-                    # that begin with the commonest one would fill the page.
+                    # In a one-word query, a correction scores the same wherever it stands.
+                    # Otherwise the texts that begin with the commonest correction would fill the
+                    # page.
                     top, lift = top * AT_START, ONLY_WHOLE
                 weight = Weight(test, top, average, *tiers, derived, n, form, accented, lift)
                 fields.setdefault(n, []).append(weight)
@@ -274,7 +278,10 @@ class Search(Score):
         return tally
 
     def _ranks(self, segment: Segment, tally: Tally, exactly: bool) -> Steps[tuple[Array, Array]]:
-        """Unless it is ``exactly``, the rows that the second array flags may rank lower."""
+        """Return the ranks, and a mask of the rows whose rank may be too high.
+
+        With ``exactly``, ignore the mask.
+        """
         in_doubt, lifted = np.zeros(len(tally.rows), bool), {}
         for field, points in tally.points.items():
             typed, arrangement = self.arrangements[field]
@@ -289,7 +296,7 @@ class Search(Score):
         self, reader: Reader, filters: Sequence[Filter], order: Order, count: int
     ) -> Steps[list[Hit] | None]:
         """Let Lua find the best rows that have all of some rare words, in the only field."""
-        # Of several partitions, none would know the others' statistics.
+        # This needs a single partition, since none knows the others' statistics.
         alone = (
             self.wording.is_plain
             and not self.forms
@@ -300,7 +307,7 @@ class Search(Score):
             return None
         (field,), spans = self.fields, [span for _, span in self.counted]
         most = MAX_LOOKED_UP if spans[1:] else MAX_RANKED
-        # Postings that the process keeps tell when the call would be wasted.
+        # Cached posting lists show in advance when Lua would give up.
         kept = [kept_count(reader, Terms(field.postings, (span,))) for span in spans]
         if count > MAX_TOP_K or min(kept) > most or max(kept) > 5 * MAX_RANKED:
             return None
@@ -333,9 +340,9 @@ class Search(Score):
 
 
 def _pair_shares(idfs: Sequence[float], of_many: bool = False) -> list[float]:
-    """Two neighbours count as much as the commoner of them.
+    """Return the weight of each pair of adjacent words, by the IDF of the commoner word.
 
-    Where any word will do, a pair is only a share of the whole query, and not of all its pairs.
+    With match="most", a pair's weight is relative to all the words, and not to all the pairs.
     """
     weights = list(map(min, idfs, idfs[1:]))
     return [weight / sum(idfs if of_many else weights) for weight in weights]

@@ -19,7 +19,7 @@ from .patterns import Has
 
 class Scope(Protocol):
     def filters(self) -> Steps[Sequence[Filter] | None]:
-        """Return those of the manager, or None if the indexes cannot test them all."""
+        """Return the manager's filters, or None if the indexes cannot test them all."""
 
 
 class _Length(Packing):
@@ -28,7 +28,7 @@ class _Length(Packing):
 
 
 def length_column(schema: Schema, words: Cell) -> PackedColumn:
-    """It has a stand-in for a cell, since the words cannot be read back from it."""
+    """Add a column of text lengths. Its cell is a placeholder, since it cannot give the words."""
     name = f"length:{words.name}"
     known = (column for cell, column in schema.packed.items() if cell.name == name)
     if not (column := next(known, None)):

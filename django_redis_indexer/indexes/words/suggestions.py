@@ -25,7 +25,7 @@ from .ranking import Search
 from .wording import Options
 
 T = TypeVar("T")
-# The rows for each of a search's words, each of its parts, and the words that matched that.
+# Row counts, keyed by the offset of a search's word, the offset of its part, and the matched words.
 WordCounts = Counter[tuple[int, int, str]]
 
 
@@ -92,7 +92,8 @@ class _CountWords(Collector[WordCounts, tuple[Search, WordCounts]]):
                 for rows in () if posting_lists and len(posting_lists) == 1 else matches.numbers():
                     having = narrowed(rows, (yield from test.mask(segment, rows)))
                     if len(test.pattern) > 1 and not part.variant.terms:
-                        counts[""] += len(having)  # They would never be offered.
+                        # These words would never be suggested, so only count the rows.
+                        counts[""] += len(having)
                     else:
                         for cell in (yield from segment.values(test.cell, having)):
                             counts.update(words_matching(test, cell))
@@ -105,7 +106,7 @@ class _CountWords(Collector[WordCounts, tuple[Search, WordCounts]]):
 
 
 def _counted(rows: SearchableRows, search: Search) -> Steps[tuple[Search, WordCounts]]:
-    """Count the words of a search's matches, so that hidden rows have no say."""
+    """Count words only in a search's matches, so that hidden rows affect no suggestion."""
     matches = rows.filter()._redis_scored(search, descending=True)
     return matches._redis_collect("suggest", _CountWords)
 
@@ -113,10 +114,13 @@ def _counted(rows: SearchableRows, search: Search) -> Steps[tuple[Search, WordCo
 def suggestion(
     rows: SearchableRows, text: str, fields: Iterable[str] | None, prefix: bool
 ) -> Steps[str | None]:
-    """Judge each word by all the rows that have it, and then choose by those that have the rest.
+    """Return the text with its likely typos corrected, or None.
 
-    The first step keeps "red coat" from becoming "red boat". The second tells "new york" from
-    "new yak".
+    First judge each word by all the rows that have it. Then choose among its corrections by the
+    rows that also have the other words.
+
+    The first step keeps "red coat" from becoming "red boat". The second tells "new york" from "new
+    yak".
     """
     if rows._redis_is_sliced:
         raise TypeError("Cannot suggest once a slice has been taken.")
@@ -170,7 +174,7 @@ def corrected(text: str, found: Iterable[Correction]) -> str | None:
     for correction in sorted(found, key=lambda correction: -correction.odds):
         best.setdefault(correction.number, correction)
     new = text
-    # Two words that become one go first, and leave nothing for a correction of either.
+    # First join the words that were typed apart, so that neither is then corrected by itself.
     for correction in sorted(
         best.values(), key=lambda correction: (-len(correction.typed), correction.number)
     ):

@@ -1,4 +1,4 @@
-"""What rows earn by each typed word: BM25, and less for another form of the word."""
+"""The points that rows get for each typed word: BM25, and less for another form of the word."""
 
 from functools import partial, reduce
 from typing import NamedTuple, TypeVar
@@ -18,36 +18,38 @@ K1, B = 1.2, 0.75  # The usual BM25 constants.
 
 
 class Shares(NamedTuple):
-    """What a word earns if a field has it, but not as it was typed."""
+    """The factors on a word's points when a field has it in another form than was typed."""
 
     other_form: float  # Without the ending, the accents or the sign.
     derived: float
 
 
-# A lone word as it was typed comes before any derived form, of which there may be a flood.
+# In a one-word query, the typed form must outrank every derived form, since there may be very many.
 FOR_ONE_WORD, FOR_ALL_WORDS = Shares(0.4, 0.001), Shares(0.4, 0.4)
 FOR_MOST_WORDS = Shares(0.9, 0.5)  # Here another ending is nearly as good a sign of the subject.
 
 
 class Weight(NamedTuple):
+    """How one variant scores in one field."""
+
     test: Has
     top: float  # The most that it can earn.
-    average: float  # The length of its field.
-    tier: float  # What is added for being so close to what was typed.
-    derived_tier: float  # And in its place, for a derived form.
+    average: float  # The average length of the field's texts.
+    tier: float  # The points added for the variant's level of closeness.
+    derived_tier: float  # Replaces ``tier`` for a derived form.
     derived: bool  # Every row that has this variant has it in a derived form.
     field: int
-    form: Filter | None  # The rows that have it just as it was typed.
-    accented_share: float  # For a row that has it only with accents.
-    lift: int  # What a text may gain by beginning with it: see arrangement.py.
+    form: Filter | None  # Matches the rows that have the word exactly as typed.
+    accented_share: float  # The factor for a row that has the word only with accents.
+    lift: int  # Which factors a text may get for beginning with the word: see arrangement.py.
 
 
-# For each typed word and each field, its variants. The first that a row has is the one to count.
+# For each typed word and each field, the weights of its variants. Only a row's first match counts.
 Weights = list[list[list[Weight]]]
 
 
 def earned(top: float, average: float, count: Numeric, length: Numeric) -> Numeric:
-    """BM25, of numbers or of arrays. Both must give the same bits, or ties would break apart."""
+    """Return BM25, for numbers or arrays. Both must round alike, so that ties stay ties."""
     return top * count / (count + (K1 * (1 - B) + length * (K1 * B / average)))
 
 
@@ -57,8 +59,8 @@ class Tally:
     def __init__(self, rows: Array, idfs: list[float], has_tiers: bool, shares: Shares) -> None:
         self.rows, self.idfs, self.shares = rows, idfs, shares
         self.boosts: Array | None = None
-        self.points: dict[int, Array] = {}  # This and the next are by field.
-        self.lifts: dict[int, Array] = {}  # The least of its words', if any is not ANY_LIFT.
+        self.points: dict[int, Array] = {}  # By field, as is ``lifts``.
+        self.lifts: dict[int, Array] = {}  # Each row's lowest Weight.lift, if any is not ANY_LIFT.
         self.tiers = np.zeros(len(rows)) if has_tiers else None
 
     def total(self, factor: float = 1, points: dict[int, Array] | None = None) -> Array:
@@ -70,7 +72,7 @@ class Tally:
         return total if self.tiers is None else total + self.tiers
 
     def of(self, at: Array) -> "Tally":
-        """Return that of the rows at some places."""
+        """Return the tally of the rows at some offsets."""
         some = Tally(self.rows.take(at), self.idfs, False, self.shares)
         some.points = {field: own.take(at) for field, own in self.points.items()}
         some.lifts = {field: own.take(at) for field, own in self.lifts.items()}
@@ -81,7 +83,7 @@ class Tally:
     def add_word(self, segment: Segment, fields: list[list[Weight]]) -> Steps[None]:
         rows, closest = self.rows, None if self.tiers is None else np.zeros(len(self.rows))
         for variants in fields:
-            lacking = None  # The places of the rows that have no closer variant.
+            lacking = None  # The offsets of the rows that have no closer variant.
             for weight in variants:
                 some = rows if lacking is None else rows.take(lacking)
                 earn = partial(earned, weight.top, weight.average)
@@ -102,7 +104,7 @@ class Tally:
     def _add(
         self, segment: Segment, weight: Weight, places: Array | slice, found: Points
     ) -> Steps[Array | float]:
-        """Return the tier of each of these rows."""
+        """Add one variant's points to the rows at ``places``, and return their tiers."""
         points, count, field = found.earned, len(self.rows), weight.field
         tier: Array | float = weight.tier
         lift: Array | int = weight.lift

@@ -18,8 +18,8 @@ from .patterns import Has, any_of
 _WORD = r"(?:[a-zA-Z][a-z]{0,39}|[A-Z]{2,40}|[1-9][0-9]{0,5}(?! [0-9]))"
 _PLAIN = re.compile(rf"(?!.*OR){_WORD}(?: {_WORD}){{0,19}}")
 _AMPERSAND = (Term("&", False, False),)
-# Which term of the text a word comes from, and which of its words it is. Other fields may read the
-# term as other words, so this is what tells that the searches of two models mean the same one.
+# The offset of a word's term in the query, and of the word in that term. Fields may split a term
+# into different words, so this is how the searches of two models identify the same word.
 Origin = tuple[int, int]
 
 
@@ -33,7 +33,7 @@ class Searchable(Index):
     synonyms: Sequence[Sequence[str]]
     language: Language
     postings: Postings
-    written: Postings  # Those of the words with their endings.
+    written: Postings  # The postings of the unstemmed words.
     lengths: PackedColumn
     total: str  # The name under which Redis adds up the lengths of the texts.
 
@@ -62,22 +62,24 @@ class Part(NamedTuple):
 
 
 class Wording:
-    """What a typed text asks of some fields."""
+    """A parsed search over some fields: its filter, and the words that count towards the rank."""
 
     def __init__(self, fields: Sequence[Searchable], text: str, options: Options) -> None:
         self.fields, self.text, self.options = fields, text, options
-        self.words: list[list[Part]] = []  # Those that earn score. The parts of one share its idf.
-        self.origins: list[Origin] = []  # Of each of those.
-        # In the typed order, which of those may stand in each place. None does in that of an &.
+        # The words that are scored. The parts of one word share its IDF.
+        self.words: list[list[Part]] = []
+        self.origins: list[Origin] = []  # The origin of each of ``words``.
+        # For each position of the query, the offsets in ``words`` that may stand there. An & has
+        # none.
         self.typed: list[list[int]] = []
         self.is_plain = False  # A row must have each of some words, which have no other variant.
         self.has_inexact_variants = False
         self._nodes: dict[Hashable, Filter] = {}
-        self._numbers: dict[Hashable, int] = {}  # Of each of those in ``words``.
+        self._numbers: dict[Hashable, int] = {}  # Each word's offset in ``words``.
         self.filter = self._filter()
 
     def arrangement(self, field: int) -> tuple[list[list[int]], Arrangement]:
-        """Return the typed words that a field can have, and what it must have of them."""
+        """Return the typed words that apply to a field, and their Arrangement in it."""
         typed, tests, length = list[list[int]](), list[list[Has]](), 0
         for at, place in enumerate(self.typed):
             if parts := [part for n in place for part in self.words[n] if part.field == field]:
@@ -137,7 +139,7 @@ class Wording:
         return _join(And, [*wanted, *map(Not, unwanted)]) if wanted or unwanted else None
 
     def _plain(self) -> Filter | None:
-        """Most queries are a few words that each have one variant. This is quicker for those."""
+        """A fast path for the usual query: a few words, each with only one variant."""
         if any(field.synonyms or not field.language.stem for field in self.fields):
             return None
         for term, word in enumerate(self.text.lower().split()):
@@ -203,7 +205,7 @@ def _least_terms(clauses: Sequence[SearchClause]) -> int:
 
 
 def _certain(meaning: Meaning) -> list[Pattern]:
-    """Return the patterns that have no guess. A guess is equal only to itself."""
+    """Return the patterns without a fuzzy term, since fuzzy terms compare by identity."""
     return [one.pattern for one in meaning if set(map(type, one.pattern)) == {tuple}]
 
 

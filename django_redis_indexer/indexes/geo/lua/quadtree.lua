@@ -60,7 +60,7 @@ return function(key, lat, lon, centre, reach, want, allowance)
   end
 
   local visit
-  -- Visits the quarters of a square, nearest first, but for one that is done.
+  -- Visits the quarters of a square, nearest first, skipping the quarter `done`.
   local function split(first, size, south, west, height, done)
     size, height = size / 4, height / 2
     local top, right = south + height, west + 2 * height

@@ -1,8 +1,8 @@
--- For a search of a few rare words in one field. Returns its statistics, records that include
--- the best rows', and for each word the two halves of those rows' postings; or 0 if that would take long,
--- and then the process ranks the postings.
--- ARGV: trusted, postings, the field's total length, how many rows, how many postings; the factors for
--- a text that begins with a word, for one that is the word, and for accents; then the words.
+-- Ranks a search for a few rare words in one field. Returns its statistics; records that include
+-- the best rows; and for each word, those rows' postings as two 32-bit halves. Returns 0 if that
+-- would take long, and then Python ranks the postings. ARGV: trusted, postings, the field's total
+-- length, how many rows, how many postings; the factors for a text that begins with a word, for a
+-- text that is the word, and for accents; then the words.
 local partition = require("engine/guard")
 if not partition then return false end
 local call, meta, budget = redis.call, KEYS[1], partition.budget
@@ -29,8 +29,9 @@ local function number_at(block, at)
   return ((a * 256 + b) * 256 + c) * 256 + d
 end
 
--- It is asked for rising numbers, so it never goes back to an earlier block. Searching for a
--- number's last two bytes, which are seldom zeros, is several times quicker than halving in Lua.
+-- Tells whether a list has a row. Callers ask for rising numbers, so it never goes back a block.
+-- Searching for the number's last two bytes, which are seldom zeros, is several times quicker than
+-- a binary search in Lua.
 local function has(list, number, ending)
   while number >= list.next do
     list.block = list.block + 1
