@@ -77,7 +77,8 @@ def _check_queries(manager: Any, model: Any) -> Iterator[Message]:
             f"The manager that {manager.name} starts from needs an index, so Redis answers nothing."
         )
         yield _message("W003", text, str(error), model)
-    except Exception:  # It may need a request or a database. The first query then warns.
+    # The manager may need a request or a database. Its first query warns instead.
+    except Exception:
         return
 
 

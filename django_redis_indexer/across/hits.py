@@ -46,7 +46,7 @@ def search_across(
     schemas = [rows._redis_schema for rows in given]
     parts = []
     for rows, own_fields in zip(given, _fields_of_each(schemas, fields), strict=True):
-        # A name that no model has is left in, for search() to refuse.
+        # Keep a name that no model has, so that search() rejects it.
         has_boost = _has_field(rows._redis_schema, boost) or not any(
             _has_field(s, boost) for s in schemas
         )
@@ -56,7 +56,7 @@ def search_across(
         weight = next((weights[cls] for cls in rows.model.__mro__ if cls in weights), 1)
         if own_fields != []:
             parts.append(_Part(rows, text, options, weight))
-            parts[-1].matches()  # So that wrong options are refused by this call.
+            parts[-1].matches()  # Raises now if the options are invalid.
     return Hits(parts, [rows.model for rows in given])
 
 
@@ -79,7 +79,7 @@ def _has_field(schema: Schema, name: object) -> bool:
 
 
 def _near_of(schema: Schema, schemas: Sequence[Schema], near: Mapping[str, Any] | None) -> Any:
-    """A model is searched by its words alone if only the others have an index of the vectors."""
+    """Return ``near`` without the fields that only other models have a vector index on."""
     if not isinstance(near, Mapping):
         return near
     elsewhere = {name for each in schemas for name in each.distances} - schema.distances.keys()
@@ -87,7 +87,7 @@ def _near_of(schema: Schema, schemas: Sequence[Schema], near: Mapping[str, Any] 
 
 
 def _fields_of_each(schemas: Sequence[Schema], fields: Iterable[str] | None) -> list[Any]:
-    """Each model is searched in those of the fields that it has words of."""
+    """Return each model's share of ``fields``: those that it has a word index on."""
 
     def has_words(schema: Schema, name: str) -> bool:
         paths = (each.path for each in schema.indexes if isinstance(each, Searchable))
@@ -110,7 +110,7 @@ class _Part(NamedTuple):
 
 
 class Hits:
-    """Like a QuerySet, it reads nothing until it has to, and then keeps what it has read."""
+    """The results of search_across(). Like a QuerySet, they are lazy, and cached once read."""
 
     ordered = True  # For Paginator.
 
@@ -132,7 +132,7 @@ class Hits:
     __copy__ = all
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle has the hits, as that of a QuerySet has, in a list."""
+        """Pickle as a list of the hits. Like pickling a QuerySet, this runs the search."""
         return list, (list(self),)
 
     @overload
@@ -217,14 +217,14 @@ class Hits:
         return self._instances
 
     def _read(self) -> Steps[list[Model]]:
-        """Each model gives its best hits, and instances are made only of those on the page."""
+        """Merge each model's top hits, and make instances only for those on the page."""
         matches = [part.matches() for part in self._parts]
         scores: list[Any] = [rows._redis_score(Search.name) for rows in matches]
         unsearched = [part.rows for part in self._parts]
         yield from share_scale(unsearched, scores, [part.weight for part in self._parts])
         best = [_TopHits(rows[: self._stop]) for rows in matches]
         ranks = yield from gather([each.ranks() for each in best])
-        # Stable, so ties go by the order of the models, and then by each model's own.
+        # The sort is stable, so ties keep the order of the models, and then each model's own order.
         merged = sorted(
             ((rank, n, at) for n, own in enumerate(ranks) for at, rank in enumerate(own)),
             key=lambda hit: -hit[0],

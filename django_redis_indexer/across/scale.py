@@ -1,4 +1,4 @@
-"""Put the searches of several models on one scale, by how rare each word is in them all."""
+"""Make the scores of several models comparable, by sharing their word statistics."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -25,11 +25,11 @@ def share_scale(
     scores: Sequence[Search | Hybrid],
     factors: Sequence[float],
 ) -> Steps[None]:
-    """Each QuerySet is to have one of the scores, which is multiplied by one of the factors."""
+    """Put the scores on one scale. Each QuerySet has one score, and one factor to weight it."""
     searches = [each.words if isinstance(each, Hybrid) else each for each in scores]
     hybrids = [pair for pair in zip(querysets, scores, strict=True) if isinstance(pair[1], Hybrid)]
     found = yield from gather(list(map(_statistics, querysets, searches)))
-    # An index that is searched twice counts once, unless managers show other parts of it.
+    # An index that is searched twice counts once, unless its managers show different rows.
     counted = {
         (each.schema, each.scope): (each, own) for each, own in zip(searches, found, strict=True)
     }
@@ -53,7 +53,7 @@ def share_scale(
 
 
 def _share_distances(hybrids: Sequence[tuple[Any, Any]], worth: float) -> Steps[None]:
-    """How near a row counts as near is taken from the nearest rows of all the models."""
+    """Scale the vector distances by the nearest rows across all the models."""
     wanted = [(rows, each) for rows, hybrid in hybrids for each in hybrid.distances]
     found = yield from gather([_least_distances(*pair) for pair in wanted])
     distances, metrics = defaultdict[str, list[float]](list), dict[str, str]()
@@ -76,7 +76,7 @@ def _least_distances(rows: RedisQuerySet[Model], distance: Distance) -> Steps[li
 
 
 def _statistics(rows: RedisQuerySet[Model], search: Search) -> Steps[Sequence[int]]:
-    """They do not depend on the QuerySet's filters, so Redis has them even if SQL tests those."""
+    """Return the word statistics. They ignore filters, so Redis has them even if SQL filters."""
     if not search.has_statistics:
         return ()
 

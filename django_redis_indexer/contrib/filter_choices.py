@@ -1,4 +1,7 @@
-"""Tell which filters of REST framework's and django-filter's backends are a visitor's choices."""
+"""Mark the filters that a visitor chose, in REST framework's and django-filter's backends.
+
+A facet may ignore a visitor's choice, but never a limit that the view imposes.
+"""
 
 from collections.abc import Callable
 from copy import copy
@@ -16,7 +19,7 @@ from ..query.clauses import is_own_filter
 
 @lru_cache(maxsize=256)
 def with_choice_tracking(backend: Any) -> Any:
-    """Return a subclass of a filter backend that notes choices, or else the backend itself."""
+    """Return a subclass of the backend that marks choices, or the backend if it is unknown."""
     if hasattr(backend, "get_filterset"):
         return type(backend.__name__, (_FilterSetChoices, backend), {})
     if getattr(backend, "filter_queryset", None) is SearchFilter.filter_queryset:
@@ -31,7 +34,7 @@ class _SearchChoice:
 
 
 class _FilterSetChoices:
-    """Wraps each filter, since the rest of a FilterSet or of its backend may add limits."""
+    """Wraps each filter separately, since the FilterSet or its backend may add limits."""
 
     def get_filterset(self, request: Any, queryset: Any, view: Any) -> Any:
         filterset = super().get_filterset(request, queryset, view)  # type: ignore[misc]
@@ -56,7 +59,7 @@ def _filter(
         is_choice = False
     if not is_choice:
         return apply(rows, value)
-    # A project's own code may add a limit on another field beside the choice.
+    # A custom filter may also add a limit on another field, and that limit is not a choice.
     declared = filterset.filters[name]
     is_stock = not declared.method and apply.__module__.startswith("django_filters.")
     accepts = None if is_stock else partial(is_own_filter, rows.model, declared.field_name)
@@ -64,7 +67,7 @@ def _filter(
 
 
 def _is_as_sent(form: Any, sent: QueryDict, name: str, value: Any) -> bool:
-    """Code that replaces the data, or cleans it, may force a value or supply a default."""
+    """Tell whether the value is the visitor's own. Custom data or cleaning could force a value."""
     if form.data is not sent or name not in form.fields or form.fields[name].disabled:
         return False
     has_own_cleaning = type(form).clean is not BaseForm.clean or hasattr(form, f"clean_{name}")

@@ -39,7 +39,7 @@ logger = logging.getLogger("django_redis_indexer.query")
 
 
 class ServiceUnavailable(APIException):
-    """What a client is told of an IndexUnavailable, whose own message may name servers."""
+    """The 503 response for IndexUnavailable, whose own message may reveal server addresses."""
 
     status_code = status.HTTP_503_SERVICE_UNAVAILABLE
     default_detail = "This query cannot be answered at the moment. Try again shortly."
@@ -62,9 +62,10 @@ def _for_clients(error: Exception) -> Exception:
 
 
 def _answer_outages_with_503(view: Any) -> None:
-    """A QuerySet is lazy, so it fails in the paginator or serializer, after the filter returns.
+    """Make this view answer IndexUnavailable with a 503.
 
-    Each request has a view object of its own, so no other is affected.
+    A QuerySet is lazy, so it raises in the paginator or the serializer, after the filter returns.
+    Each request has its own view object, so other requests are not affected.
     """
     if isinstance(view, views.APIView):
         handle = view.handle_exception
@@ -128,9 +129,9 @@ class RankedSearchFilter(SearchFilter):
 
 
 class _ListedRows:
-    """Notes the rows that reach the paginator, or else the serializer.
+    """Records the QuerySet that reaches the paginator, or else the serializer.
 
-    Any method before that may leave rows out, even one of a class that comes after the mixin.
+    Any earlier method may still filter the rows, even one of a class listed after the mixin.
     """
 
     _paginated_rows: Any = None
@@ -223,7 +224,7 @@ class FacetsMixin(_ListedRows):
 
 
 def _bucket(key: Any, count: int, is_range: bool) -> dict[str, Any]:
-    """Not keyed by value, since JSON's keys are only strings."""
+    """Return one facet bucket. Buckets form a list, since JSON's keys can only be strings."""
     return ({"from": key[0], "to": key[1]} if is_range else {"value": key}) | {"count": count}
 
 

@@ -1,4 +1,4 @@
-"""Keep search() and suggest() to the ``search_fields`` of a view or an admin."""
+"""Restrict search() and suggest() to the ``search_fields`` of a view or an admin."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -24,7 +24,7 @@ def within_search_fields(
     """Return the options of search(), with ``fields`` narrowed to the ``search_fields``."""
     names, asked = list(map(str, search_fields)), options.get("fields")
     if isinstance(asked, str):
-        return dict(options)  # For search() to refuse.
+        return dict(options)  # search() rejects a string.
     if fields := word_fields(schema, names) if asked is None else _among(schema, asked, names):
         return {**options, "fields": fields}
     problem = f"{type(owner).__name__} has no words to search: none of its search_fields, {names},"
@@ -41,7 +41,8 @@ def _among(schema: Schema, paths: Iterable[str], search_fields: Iterable[str]) -
 def without_chosen_search(rows: Any) -> tuple[Any, Search] | None:
     """Return the rows that a visitor's search looked through, and that search, if both are known.
 
-    A slice from the start only shortens the list of matches. Any other hides the best of them.
+    A slice from the start only shortens the matches. Any other slice hides the best matches, and so
+    gives None.
     """
     rows = rows.all()
     searches = [mark for mark in choices.chosen_marks(rows) if isinstance(mark, Search)]

@@ -22,7 +22,7 @@ _NOT_A_FAILURE = "Nothing failed. SQL answers after a transaction's own writes, 
 
 
 class RedisIndexPanel(Panel):
-    """Shows each query of a RedisManager: who answered, in what time and by what plan."""
+    """Shows each RedisManager query: whether Redis or SQL answered, its time and its plan."""
 
     title = "Redis indexes"
     template = "django_redis_indexer/panel.html"

@@ -1,4 +1,4 @@
-"""Keep a cache of SQL results from answering in Redis's place."""
+"""Bypass django-cachalot, which would otherwise return cached SQL results."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from django.apps import apps
 
 @contextmanager
 def uncached() -> Iterator[None]:
-    """django-cachalot knows nothing of other programs' writes, which an index does follow."""
+    """Disable django-cachalot, which, unlike an index, misses other programs' writes."""
     if "cachalot" not in apps.app_configs:
         yield
         return
@@ -18,4 +18,5 @@ def uncached() -> Iterator[None]:
     try:
         yield
     finally:
-        disabled.__exit__(None, None, None)  # Told of an exception, it would stay off.
+        # If __exit__() were given the exception, the cache would stay disabled.
+        disabled.__exit__(None, None, None)

@@ -1,13 +1,13 @@
-"""Questions about some tables, each asked once for them all."""
+"""Query the database's catalog about several tables at once, and cache the results."""
 
 from collections.abc import Iterable
 from typing import Any
 
 from .connections import Connection, execute
 
-TABLES = "@tables"  # In a statement for PostgreSQL, it stands for an array of the quoted names.
-# For each table, a text that changes whenever a look at the catalog could find something new.
-# A view has none, nor has a table with children.
+TABLES = "@tables"  # In PostgreSQL statements, a placeholder for the array of table names.
+# For each table, a token that changes whenever its catalog entries may have changed. Views and
+# tables with children get no token.
 TOKENS = f"""SELECT name, concat_ws(' ', c.oid, relnamespace, relfilenode, relrowsecurity,
         row_security_active(c.oid),
         (SELECT count(*) FROM pg_class namesake WHERE namesake.relname = c.relname),
@@ -28,7 +28,7 @@ def text_array(texts: Iterable[str]) -> str:
 
 
 class Catalog:
-    """It never asks again, so it serves for one moment only."""
+    """Runs each query once and caches the result, so an instance must be short-lived."""
 
     def __init__(self, connection: Connection, tables: Iterable[str]) -> None:
         self.connection = connection

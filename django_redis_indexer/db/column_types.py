@@ -1,4 +1,4 @@
-"""The columns that a migration or a DBA gave another type or collation than their fields say."""
+"""Find columns whose real type or collation differs from what their fields declare."""
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -18,10 +18,10 @@ from .catalog import TABLES, Catalog
 from .connections import Connection, execute, in_transaction, placeholders, run_hooks
 from .triggers.sqlite import listed_terms
 
-# A column's type, its collation unless that is the default, and whether that is deterministic.
+# A column's type, its collation ("" for the default), and whether the collation is deterministic.
 Definition = tuple[str, str, bool | None]
 
-# A domain compares as the type that it is made from.
+# A domain compares like its base type.
 _POSTGRESQL = f"""SELECT name, attname,
     CASE typtype WHEN 'd' THEN format_type(typbasetype, typtypmod)
         ELSE format_type(atttypid, atttypmod) END,
@@ -31,7 +31,7 @@ _POSTGRESQL = f"""SELECT name, attname,
     JOIN pg_type ON pg_type.oid = atttypid
     LEFT JOIN pg_collation ON pg_collation.oid = attcollation
 """
-# Every column has a collation here, so one that nobody asked for cannot be told from the rest.
+# On MySQL every column has a collation, so a default one cannot be told from a chosen one.
 _MYSQL = """SELECT table_name, column_name, column_type FROM information_schema.columns
     WHERE table_schema = DATABASE() AND table_name IN ({})
 """
@@ -41,13 +41,13 @@ _SQLITE = """SELECT m.name, c.name, c.type, c.cid, m.type = 'view', m.sql
 """
 
 
-# By alias and field: the stamp with which the catalog was last read, and what it said.
+# By alias and field: the stamp at the last read of the catalog, and the difference found then.
 _known: dict[tuple[str, Any], tuple[object, Difference | None]] = {}
 _redefining: WeakSet[Connection] = WeakSet()
 
 
 def note_redefinition(connection: Connection) -> None:
-    """Forget what the catalog said, once the connection's change is committed or rolled back."""
+    """Clear the cache once this connection's DDL is committed or rolled back."""
     _redefining.add(connection)
 
 
@@ -57,7 +57,7 @@ def is_retyped(
     stamp: object = None,
     catalog: Catalog | None = None,
 ) -> bool:
-    """Tell whether any is undeclared(). The catalog is read once, and again for a new ``stamp``."""
+    """Tell whether any of the fields is undeclared(). Cached until ``stamp`` changes."""
     alias = connection.alias
     if connection in _redefining:
         if in_transaction(connection, ask=False):
@@ -75,7 +75,10 @@ def is_retyped(
 def retyped_cells(
     connection: Connection, schema: Schema, stamp: object = None, catalog: Catalog | None = None
 ) -> frozenset[Cell]:
-    """Return the cells that must not be compared. Those of words and of a human order may."""
+    """Return the cells that Redis would compare differently from the database.
+
+    Cells of words and of a human order are exempt, since they never follow the column's type.
+    """
     fields = [field for column in schema.columns.values() for field in column.behind]
     if not is_retyped(connection, fields, stamp, catalog):
         return frozenset()
@@ -91,7 +94,7 @@ def retyped_cells(
 def undeclared(
     connection: Connection, fields: Iterable[Any], catalog: Catalog | None = None
 ) -> dict[Any, Difference]:
-    """Return the fields whose columns compare unlike an index, in a way that they do not state."""
+    """Return the fields whose comparisons depend on an undeclared column type or collation."""
     tables = {f: f.model._meta.db_table for f in fields if _has_column(f)}
     definitions = _definitions(connection, sorted(set(tables.values())), catalog) if tables else {}
     found = {}
@@ -114,7 +117,7 @@ def _has_column(field: Any) -> bool:
 def _definitions(
     connection: Connection, tables: list[str], catalog: Catalog | None
 ) -> dict[tuple[str, str], Definition]:
-    """The keys are the names of a table and a column, in lower case."""
+    """Return each column's definition, by lower-case table name and column name."""
     rows: list[Any] = []
     names = placeholders(len(tables))
     if connection.vendor == "postgresql":
@@ -137,7 +140,7 @@ def _definitions(
 
 @lru_cache(maxsize=256)
 def _table_collations(create_table: str) -> dict[int, str]:
-    """Return them by the column's place. SQLite has them only in the table's statement."""
+    """Return collations by column position. SQLite has them only in the CREATE TABLE text."""
     found = {}
     for place, term in enumerate(listed_terms(create_table)[0]):
         words = [token for token, depth in term if not depth and token.strip()]
@@ -148,7 +151,7 @@ def _table_collations(create_table: str) -> dict[int, str]:
 
 
 def _view_collation(connection: Connection, view: str, column: str) -> str:
-    """No statement need name it, but a UNION compares by that of its first part."""
+    """Find a view column's collation by experiment: a UNION uses that of its first SELECT."""
     view, column = map(connection.ops.quote_name, (view, column))
     sql = f"SELECT {column} FROM {view} WHERE 0 UNION VALUES ('a'), ('A'), ('A '), ('a  ')"
     return {3: "NOCASE", 2: "RTRIM"}.get(len(execute(connection, sql)), "")

@@ -1,7 +1,8 @@
 """Tell a database from its copies, which have the same name and the same rows.
 
-Everything is asked of the server, and no address plays a part. Those change at every restart of a
-pod, differ between a pooler and a direct connection, and are equal on some hosts' branches.
+The identity comes from the server, never from its address. Addresses change at every restart of a
+pod, differ between a pooler and a direct connection, and on some hosts are the same for all
+branches.
 """
 
 import os
@@ -16,16 +17,17 @@ from .tables import STATE
 class Identity(NamedTuple):
     """The database that a connection has reached."""
 
-    lineage: str  # Changed by a dump and restore. A physical copy keeps it.
-    started: int = 0  # When the PostgreSQL server did, in microseconds.
+    # Identifies the data files. A dump and restore changes it, and a physical copy keeps it.
+    lineage: str
+    started: int = 0  # When the PostgreSQL server started, in microseconds.
 
     @property
     def run(self) -> str:
-        """Names one server from its start, or on MySQL for as long as it stays on one host."""
+        """An id that lasts until the server restarts, or on MySQL until it changes host."""
         return str(self.started or digest(self.lineage))
 
     def shares_files_with(self, earlier: "Identity") -> bool:
-        """Tell whether this has the files of another: it is a restart, a failover or a copy."""
+        """Tell whether this database is a restart, a failover or a physical copy of ``earlier``."""
         if self.started:  # A role may be unable to read the system identifier, which comes first.
             short, long = sorted([f"/{self.lineage}", f"/{earlier.lineage}"], key=len)
             return long.endswith(short)
@@ -33,15 +35,15 @@ class Identity(NamedTuple):
 
 
 _HOST_AND_PORT = re.compile(r"^\S+ \d+ ")  # How a lineage starts on MySQL.
-# The server may recover from a crash with no new postmaster, but it then resets its statistics.
-# Before version 15 those are too slow to ask for.
+# Crash recovery may keep the postmaster's start time, but it resets the statistics. Before version
+# 15, reading the statistics is too slow.
 _RESET = "pg_stat_get_bgwriter_stat_reset_time()"
 _STARTED = (
     "(extract(epoch FROM greatest(pg_postmaster_start_time(), CASE WHEN "
     f"current_setting('server_version_num')::int >= 150000 THEN {_RESET} END)) * 1000000)::bigint"
 )
-# Cheap enough for every look at the state table ``s``, and different whenever the identity is.
-# The file's path has the oid of the database.
+# SQL whose value changes whenever the identity does, and is cheap enough to add to every read of
+# the state table ``s``. On PostgreSQL the file's path includes the oid of the database.
 TOKENS = {
     "postgresql": f"concat({_STARTED}, pg_relation_filepath(s.tableoid), "
     "has_function_privilege('pg_control_system()', 'EXECUTE'))",
@@ -52,8 +54,9 @@ _known: dict[tuple[Any, ...], Identity] = {}
 
 
 def identify(connection: Connection, token: str = "") -> Identity:
-    """Give the value of TOKENS if it is at hand. The server is asked once for each."""
-    if connection.vendor == "sqlite":  # Its path is already compared, as the database's name.
+    """Return the identity, cached by ``token``. Pass the value of TOKENS to save a query."""
+    # The file's path is already compared, as the database's name.
+    if connection.vendor == "sqlite":
         return Identity("memory" if is_in_memory(connection) else f"inode {_inode(connection)}")
     if not token:
         row = (
@@ -75,14 +78,14 @@ def identify(connection: Connection, token: str = "") -> Identity:
 
 
 def condition(here: Identity) -> str:
-    """Return SQL to add to a statement's tests, which holds only during the same run."""
+    """Return an AND clause that becomes false once the server has restarted."""
     return f" AND {_STARTED} = {here.started:d}" if here.started else ""
 
 
 def restarted_cleanly_within(connection: Connection, seconds: float) -> bool:
-    """Tell whether the server has started within so many seconds, and not crashed in that time.
+    """Tell whether the server started in the last ``seconds``, with no crash in that time.
 
-    Otherwise it may lack commits that were seen then, by a crash or as a standby that was behind.
+    Otherwise it may have lost commits, in a crash or because it was a lagging standby.
     """
     if connection.vendor == "mysql":
         return False
@@ -110,13 +113,13 @@ def _mysql_lineage(connection: Connection) -> str:
 
 
 def _show(connection: Connection, kind: str, *names: str) -> dict[str, str]:
-    """SHOW leaves out what a server does not have, where @@name would fail."""
+    """Use SHOW, which omits unknown variables where @@name would raise an error."""
     listed = ", ".join(f"'{name}'" for name in names)
     return dict(execute(connection, f"SHOW GLOBAL {kind} WHERE Variable_name IN ({listed})"))
 
 
 def is_replica(connection: Connection, same_files: bool = True) -> bool:
-    """Tell whether the server follows another, as a copy that was restored once does not."""
+    """Tell whether the server replicates from another. A restored copy does not."""
     if connection.vendor == "postgresql":
         ((standby, subscribed),) = execute(
             connection,
@@ -133,7 +136,7 @@ def is_replica(connection: Connection, same_files: bool = True) -> bool:
 
 
 def is_writable(connection: Connection) -> bool:
-    """Ask without a failing statement, which would abort a transaction on PostgreSQL."""
+    """Check the settings, since a failed trial write would abort a PostgreSQL transaction."""
     if connection.vendor == "mysql":
         return set(_show(connection, "VARIABLES", "read_only", "innodb_read_only").values()) == {
             "OFF"

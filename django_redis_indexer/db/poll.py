@@ -10,8 +10,8 @@ from .catalog import TOKENS, Catalog
 from .connections import Connection, select_aside
 from .tables import JOURNAL, STATE
 
-# A stricter transaction sees the database as it was when it began. A serializable one would
-# conflict with every writer if it read the end of the journal.
+# Above READ COMMITTED, a transaction sees the database as it was at its start. A serializable
+# transaction would conflict with every writer if it read the end of the journal.
 _POLL = f"""SELECT json_build_array(
     CASE current_setting('transaction_isolation') WHEN 'read committed' THEN 0
         ELSE extract(epoch FROM statement_timestamp() - now()) END,
@@ -26,13 +26,13 @@ _POLL = f"""SELECT json_build_array(
 
 
 class Poll(NamedTuple):
-    time: float  # By time.monotonic(). All that was committed by then is counted.
+    time: float  # By time.monotonic(). The poll saw every commit up to this time.
     running: list[str]  # The transactions that were open.
     indexes: dict[str, list[str]]  # By label: the token of its state, and its last event.
     tables: dict[str, str | None]  # The token of each table that was asked about.
 
     def finds_nothing_past(self, label: str, position: str) -> bool:
-        """Tell whether the journal ended at a position: see journal/postgresql.py."""
+        """Tell whether the journal has no events past a position: see journal/postgresql.py."""
         *last, waiting = json.loads(position) or (0, 0, [])
         ended = self.indexes[label][1] == f"{last[0]} {last[1]}"
         return ended and all(str(txid) in self.running for txid, _ in waiting)

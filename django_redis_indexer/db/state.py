@@ -16,9 +16,9 @@ from .connections import Connection, execute, is_in_memory
 from .identity import Identity
 from .tables import STATE
 
-# The database's name. SQLite has none, and goes by its file's.
+# SQL for the database's name. On SQLite the file's path is used instead.
 _NAMES = {"postgresql": "current_database()", "mysql": "DATABASE()", "sqlite": "''"}
-# Changes whenever the row ``s``, or the database that it is in, does.
+# SQL whose value changes whenever the state row ``s`` or the database's identity does.
 TOKENS = {
     vendor: f"concat_ws(' ', s.epoch, s.counter, s.table_ids, {name}, {identity.TOKENS[vendor]})"
     for vendor, name in _NAMES.items()
@@ -45,10 +45,10 @@ class State:
     counter: int
     live: GenerationInfo | None
     building: GenerationInfo | None
-    # The JSON object in the column table_ids. It has the "owner", and on PostgreSQL the "schemas"
-    # of the tables and how far the journal is "trimmed". A change to it is not counted.
+    # The JSON object in the column table_ids. It has the "owner", and on PostgreSQL the tables'
+    # "schemas" and how far the journal is "trimmed". Changing it does not raise the counter.
     metadata_json: str = field(compare=False)
-    # These two describe the database in which the row was found.
+    # The identity of the database in which the row was found, and whether its name is ``database``.
     here: Identity = field(compare=False)
     same_name: bool = field(compare=False)
     token: str = field(compare=False)  # What token_sql() gave when the row was read.
@@ -59,7 +59,7 @@ class State:
 
     @property
     def owner(self) -> Identity | None:
-        """The server that last took the keys, as far as this database knows."""
+        """The server that last owned the keys in Redis, according to this row."""
         found = self.metadata.get("owner")
         return Identity(found["lineage"], found["run"]) if found else None
 
@@ -71,7 +71,7 @@ class State:
 
 
 def owner_metadata(here: Identity, earlier: dict[str, Any] | None = None) -> dict[str, Any]:
-    """Layout 2's code reads it during an upgrade, and keeps a list of its own in it."""
+    """Return the owner's entry. During an upgrade, the release of layout 2 needs its "places"."""
     return {
         "owner": {"places": [], **(earlier or {}), "lineage": here.lineage, "run": here.started}
     }
@@ -83,7 +83,7 @@ def _decoded(metadata_json: str) -> dict[str, Any]:
 
 
 def token_sql(connection: Connection, label: str) -> str:
-    """Return an expression that changes whenever the state, or the database it is in, does."""
+    """Return SQL whose value changes whenever the state row or the database's identity does."""
     return f"(SELECT {TOKENS[connection.vendor]} FROM {STATE} s WHERE s.label = '{label}')"
 
 
@@ -137,7 +137,7 @@ def read(connection: Connection, label: str) -> State | None:
 
 
 def read_any(connection: Connection, label: str, catalog: Catalog | None = None) -> State | None:
-    """Return the row even if it is another database's, whose keys must be left alone."""
+    """Return the row even if it was copied from another database, which still owns the keys."""
     vendor = connection.vendor
     sql = (
         "SELECT label, epoch, database_name, counter, live, building, table_ids, "
@@ -173,7 +173,7 @@ def _new_epoch() -> str:
 
 
 def start_epoch(connection: Connection, old: State) -> bool:
-    """Make a copied row this database's own, unless another process has."""
+    """Give a copied row a new epoch. Return False if another process did so first."""
     metadata_json = json.dumps(old.metadata | owner_metadata(old.here))
     return _update(
         connection,
@@ -183,7 +183,7 @@ def start_epoch(connection: Connection, old: State) -> bool:
 
 
 def update_metadata(connection: Connection, old: State, changes: dict[str, Any]) -> State | None:
-    """Add to the notes, unless someone is changing them, or has since ``old`` was read."""
+    """Compare and set the metadata. Return None if the row is locked or differs from ``old``."""
     new, label = replace(old, metadata_json=json.dumps(old.metadata | changes)), "%s"
     if connection.vendor == "postgresql":  # A reader may hold the row until its transaction ends.
         label = f"(SELECT label FROM {STATE} WHERE label = %s FOR UPDATE SKIP LOCKED)"
@@ -196,7 +196,7 @@ def update_metadata(connection: Connection, old: State, changes: dict[str, Any])
 
 
 def swap(connection: Connection, old: State, **changes: Any) -> State | None:
-    """Change the state and raise its counter, unless that has changed since ``old`` was read."""
+    """Compare and set the generations, and raise the counter. Return None on a conflict."""
     new = replace(old, counter=old.counter + 1, **changes)
     done = _update(
         connection,

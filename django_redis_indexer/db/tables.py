@@ -16,7 +16,7 @@ VENDORS = "postgresql", "sqlite", "mysql"
 
 
 def create(connection: Connection) -> None:
-    """Make the tables where a router kept the migrations away, or they have not been run."""
+    """Create the tables if the migrations have not run here, as when a router excludes them."""
     if connection.vendor not in VENDORS:
         raise IndexUnavailable(f"The {connection.display_name} database is not supported.")
     initial, log = (
@@ -29,7 +29,7 @@ def create(connection: Connection) -> None:
 
 
 def exist(connection: Connection, catalog: Catalog | None = None) -> bool:
-    """Ask without a failing statement, which would abort a transaction on PostgreSQL."""
+    """Check the catalog, since a failed SELECT would abort a PostgreSQL transaction."""
     question = {
         "postgresql": f"SELECT 1 WHERE to_regclass('{STATE}') IS NOT NULL",
         "sqlite": f"SELECT 1 FROM sqlite_master WHERE name = '{STATE}'",

@@ -1,7 +1,7 @@
-"""Whether a database session sees the very rows that an index holds.
+"""Check that a database session sees exactly the rows that an index holds.
 
-It does not if row-level security binds it, if a view may show each session other rows, or if a
-table's name leads to another schema.
+A session may see other rows because of row-level security, a view that depends on the session, or a
+search_path that resolves a table's name to another schema.
 """
 
 import json
@@ -19,7 +19,7 @@ from .tables import STATE
 
 
 class NotVisible(IndexUnavailable):
-    """The session's rows are not the index's. Nothing is broken, so there is nothing to recover."""
+    """The session sees other rows than the index holds. No recovery is needed."""
 
 
 class Table(NamedTuple):
@@ -27,7 +27,7 @@ class Table(NamedTuple):
     oid: int
     schema: str
     row_security: bool
-    row_security_active: bool  # Whether that applies to this session.
+    row_security_active: bool  # Whether row-level security applies to this session.
     temporary: bool
     readable: bool
     shadowed: bool  # Whether another schema has a table of this name.
@@ -36,17 +36,17 @@ class Table(NamedTuple):
 
 
 class VisibleTables(NamedTuple):
-    """What the names of an index's tables mean to a session. It is empty but on PostgreSQL."""
+    """The tables that an index's table names resolve to in a session. Only for PostgreSQL."""
 
     tables: tuple[Table, ...] = ()
     missing: tuple[str, ...] = ()
     state_schema: str | None = None
     shadowed: bool = False
-    # SQL that is true while a session sees these tables whole, to add to another statement.
+    # An AND clause that holds while the session sees all rows of these same tables.
     condition: str = ""
     session_dependent_views: tuple[
         tuple[str, str], ...
-    ] = ()  # Each with why its rows depend on the session.
+    ] = ()  # Each view's name, and why its rows depend on the session.
 
     @property
     def has_policies(self) -> bool:
@@ -68,7 +68,7 @@ _RESOLVE = f"""SELECT name, c.oid, c.relnamespace::regnamespace::text, c.relrows
     FROM unnest({TABLES} || '{STATE}'::text) name,
     LATERAL (SELECT * FROM pg_class WHERE oid = to_regclass(name) OFFSET 0) c
 """  # OFFSET 0 keeps the planner to the catalog's indexes, which matters with many schemas.
-# What a view reads, itself or through other views, that may differ from one session to the next.
+# Lists what a view reads, directly or through other views, that may differ between sessions.
 _SESSION_DEPENDENCIES = r"""WITH RECURSIVE used (kind, oid) AS (
         SELECT 'pg_class'::regclass::oid, {:d}::oid UNION SELECT refclassid, refobjid FROM used
         JOIN pg_class c ON c.oid = used.oid AND kind = c.tableoid AND relkind = 'v'
@@ -85,7 +85,8 @@ _SESSION_DEPENDENCIES = r"""WITH RECURSIVE used (kind, oid) AS (
     FROM used JOIN pg_proc p USING (oid) JOIN pg_language l ON l.oid = prolang
     WHERE kind = p.tableoid AND provolatile <> 'i' AND lanname NOT IN ('c', 'internal')
 """
-# Each schema that has a table of the name, and the schema of the journal that it writes to.
+# Lists each schema that has a table of this name, with the schema of the journal that the table's
+# triggers write to.
 _NAMESAKES = f"""SELECT c.relnamespace::regnamespace::text, (
         SELECT min(pronamespace::regnamespace::text) FROM pg_trigger
         JOIN pg_proc ON pg_proc.oid = tgfoid WHERE tgrelid = c.oid AND starts_with(tgname, %s)
@@ -133,7 +134,7 @@ def visible_tables(
 
 
 def require_all_rows(visible: VisibleTables, label: str) -> None:
-    """Raise unless an index could hold what the session sees. It need not be built."""
+    """Raise NotVisible unless the session sees every row of every table."""
     for table in visible.tables:
         if table.row_security_active:
             raise NotVisible(
@@ -183,7 +184,7 @@ def _indexed_schema(
     journals = dict(execute(connection, _NAMESAKES, [triggers.prefix(label), table.oid]))
     if recorded in journals:
         return recorded
-    # The triggers follow a table that is moved, and know where an unrecorded index was built.
+    # Triggers move with their table, so they show the index's schema even if none is recorded.
     for schema, journal in journals.items():
         if journal and journal == visible.state_schema:
             return str(schema)
@@ -203,13 +204,13 @@ def is_recorded(visible: VisibleTables, current: State) -> bool:
 
 
 def record_schemas(connection: Connection, visible: VisibleTables, current: State) -> bool:
-    """Remember where the tables are. Return False if someone changed the row first."""
+    """Record the tables' schemas. Return False if the state row changed meanwhile."""
     schemas = current.metadata.get("schemas", {}) | {t.name: t.schema for t in visible.tables}
     return state.update_metadata(connection, current, {"schemas": schemas}) is not None
 
 
 def require_default_path(alias: str, label: str, tables: Sequence[str]) -> None:
-    """Maintenance opens connections of its own, which must find the tables that the caller does."""
+    """Raise unless a new connection, as maintenance uses, sees the same tables as the caller."""
     shared = connections[alias]
     if shared.vendor != "postgresql":
         return

@@ -34,7 +34,7 @@ def report(schema: Schema, alias: str) -> Iterator[str]:
 
 
 def _why_useless(schema: Schema, alias: str, declaration: str) -> str | None:
-    """A query that lacks an index does not ask the catalog what its column really is."""
+    """Return why the column's real type would make the proposed index useless, or None."""
     try:
         path = compared_path(declaration)
         fields = resolve_column(schema, path).behind if path else ()
@@ -50,7 +50,7 @@ def _queries(count: int) -> str:
 
 
 def _is_unused(schema: Schema, index: Index, used: set[str]) -> bool:
-    """The cells of its ``per`` or ``rank_by`` do not count."""
+    """Tell whether no query used the index. Its ``per`` and ``rank_by`` cells do not count."""
     path, named = canonical_path(schema.model, index.field), index.field in schema.named
     own = [name for name in cells_of(schema, index) if named or path in name.split(":")]
     return bool(own) and type(index) is not ChildrenIndex and used.isdisjoint(own)

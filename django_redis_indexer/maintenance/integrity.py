@@ -1,8 +1,8 @@
 """Check that a partition's structures hold just what its records call for.
 
-Each structure has a balance for each row: the hashes of the entries that it holds, less those of
-the entries that the record calls for. Every balance must come to zero. Writes go on meanwhile, so
-each call also reads the log of changes, and a row that is named there is not judged.
+Each structure has a balance for each row: the sum of the hashes of its stored entries, minus that
+of the entries expected from the row's record. Every balance must be zero. Writes continue during
+the check, so each call also reads the change log, and rows that changed are skipped.
 """
 
 from collections import Counter
@@ -31,7 +31,7 @@ from ..sync.generations import scan
 
 ENTRIES_PER_CALL = 1000
 MODULUS = 2**32  # Of a balance.
-ROWS_PER_CALL = BLOCK_BYTES  # Their values are whole blocks of each limb.
+ROWS_PER_CALL = BLOCK_BYTES  # So that each call reads whole blocks of each column.
 
 
 def check(schema: Schema, partition: Partition, visit: Callable[[Sequence[str]], None]) -> None:
@@ -45,7 +45,7 @@ class _Inspection:
         version, size = self.server.call_raw("HMGET", self.key, "version", "size")
         self.version, self.size = version or b"0", int(size or 0)
         self.structures: dict[str, SortedSet | Postings] = {**schema.sorted_sets, **schema.postings}
-        # These arrays go by row number. Their last place is for all the later numbers.
+        # These arrays are indexed by row number. The last element stands for all rows added since.
         self.changed = np.zeros(self.size + 1, bool)
         self.balances = {n: np.zeros(self.size + 1, np.int64) for n in ("free", *self.structures)}
         self.totals: Counter[str] = Counter()
@@ -81,7 +81,7 @@ class _Inspection:
         self.balances[name][min(number, self.size)] -= sum(map(hash, entries)) % MODULUS
 
     def _run_atomically(self, *commands: Command) -> list[Any]:
-        """Run commands in one step, while no row is half written. Note the rows that changed."""
+        """Run commands in MULTI/EXEC, while no row is half written. Record the changed rows."""
         while True:
             state = "HMGET", self.key, "version", "unfinished"
             log = "ZRANGEBYSCORE", f"{self.key}:changes", f"({time_of(self.version)}", "+inf"
@@ -154,7 +154,7 @@ class _Inspection:
     def _check_columns(
         self, first: int, alive: list[bool], keys: dict[PackedColumn, list[bytes]]
     ) -> None:
-        """Writers store only a key's own limbs, so all others must be zero, as a free row's are."""
+        """Writers store only the limbs that a key needs, so all other limbs must be zero."""
         expected: dict[str, Any] = {ALIVE: np.array(alive, "u1")}
         for column, own in keys.items():
             padded = np.array(own, f"S{8 * column.packing.limbs}")
@@ -224,7 +224,7 @@ class _Inspection:
     # Counts and totals.
 
     def _check_counts(self, postings: Postings, sizes: dict[str, int]) -> None:
-        """A write may have changed a count since its postings were read, so look again if so."""
+        """Check the counts. Read a mismatch again, since a write may have changed the count."""
         key, held = f"{self.key}:{postings.name}:counts", dict[str, str]()
         for found in scan(self.server, "HSCAN", key, batch=ENTRIES_PER_CALL):
             held.update(zip(found[::2], found[1::2], strict=True))
@@ -250,7 +250,7 @@ class _Inspection:
             raise self._damage(f"{postings.name}:counts", "has a wrong count")
 
     def _check_totals(self) -> None:
-        """These prove nothing if a write came during the count."""
+        """Check the totals, unless a write during the inspection has made them incomparable."""
         names = [*self.schema.totals, *(f"postings:{name}" for name in self.schema.postings)]
         totals = self._run_atomically(*(("HGET", self.key, name) for name in names))
         for name, total in zip(names, totals, strict=True):

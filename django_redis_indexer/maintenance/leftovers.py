@@ -23,7 +23,7 @@ class Leftover(NamedTuple):
 
     @property
     def abandoned(self) -> bool:
-        """Redis cannot say whose the keys are. They may be those of a database that is alive."""
+        """Only idle keys count, since recently used keys may belong to a running database."""
         return self.idle >= IDLE_SECONDS
 
 

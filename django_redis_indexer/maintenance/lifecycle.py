@@ -64,12 +64,13 @@ def drop(label: str, alias: str) -> None:
         handle.forget()
     if failure:
         raise failure
-    if current and current.live and not may_delete:  # Or its writers would go on using them.
+    # Otherwise writers would keep using the keys that remain.
+    if current and current.live and not may_delete:
         Generation(current, current.live).invalidate()
     if current and may_delete:
         for namespace in ownership.namespaces(current):
             ownership.delete_keys(namespace)
-    with suppress(IndexUnavailable):  # It expires by itself.
+    with suppress(IndexUnavailable):  # The usage record expires by itself.
         usage.forget(label, alias)
     state.delete(connection, label)
 
@@ -88,7 +89,7 @@ def _own_state(alias: str, label: str) -> State | None:
 
 
 def restore_triggers(alias: str) -> None:
-    """Put back those that a migration dropped, and remove those of a model that is gone."""
+    """Reinstall triggers that a migration dropped, and remove those of a deleted model."""
     connection = connections[alias]
     if in_transaction(connection):
         return
@@ -96,7 +97,7 @@ def restore_triggers(alias: str) -> None:
         try:
             current = _own_state(alias, label)
         except visibility.NotVisible:
-            continue  # Another schema was migrated, and its tables say nothing of this index's.
+            continue  # The migration was of another PostgreSQL schema than this index's.
         sources = current.live.sources if current and current.live else ()
         try:
             if not all(_exists(alias, *json.loads(source)) for source in sources):

@@ -1,4 +1,4 @@
-"""The state, size and backlog of each index. Looking changes nothing."""
+"""Report the state, size and backlog of each index, without changing anything."""
 
 from contextlib import suppress
 from typing import Any
@@ -17,7 +17,7 @@ from ..sync.generations import Generation, Probe, sized_keys
 from ..sync.handle import IndexHandle
 from ..sync.live import NotBuilt
 
-SAMPLES = 500  # Of each key's members, for MEMORY USAGE.
+SAMPLES = 500  # How many members of each key MEMORY USAGE samples.
 
 
 def status(handle: IndexHandle) -> dict[str, Any]:
@@ -28,7 +28,8 @@ def status(handle: IndexHandle) -> dict[str, Any]:
     if current and current.same_name:
         found["backlog"] = journal.size(connection, label)
     try:
-        if current or not visible.missing:  # Before `migrate`, it is only not built.
+        # Tables that `migrate` has yet to create count as "not built".
+        if current or not visible.missing:
             visibility.require_all_rows(visible, label)
         if not current or not current.is_own:
             return found | _of_a_copy(handle, connection, current)

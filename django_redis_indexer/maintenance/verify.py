@@ -27,7 +27,8 @@ EXAMPLES = 10
 class Report:
     rows: int = 0
     drift: Counter[str] = field(default_factory=Counter)  # Missing, stale and orphaned rows.
-    examples: dict[str, list[Any]] = field(default_factory=dict)  # The first keys of each.
+    # The first primary keys of each kind of drift.
+    examples: dict[str, list[Any]] = field(default_factory=dict)
     damage: str | None = None  # What is wrong with the index as a whole.
     unreadable: dict[str, str] = field(default_factory=dict)  # No repair can fix these rows.
 
@@ -48,7 +49,7 @@ class Report:
 def verify(
     handle: IndexHandle, repair: bool = False, progress: Progress = lambda rows: None
 ) -> Report:
-    """Return what was found. With ``repair``, it has been put right."""
+    """Return the differences found. With ``repair``, also fix them."""
     schema = handle.schema
     visibility.require_default_path(handle.alias, schema.label, tables_of(schema))
     with private(handle.alias, lock_seconds=10) as connection:
@@ -104,7 +105,7 @@ class _Check:
 
     def _compare(self, ids: Sequence[str], kinds: Sequence[str]) -> None:
         suspects = self._differences(ids)
-        # A write in flight differs too, but not in the same way after the journal is applied.
+        # A row that is being written differs too, but that difference changes after a catch-up.
         for _ in range(2):
             if suspects:
                 self._catch_up()
@@ -117,7 +118,8 @@ class _Check:
                 self._count(kind, row_id)
                 drifted.append(row_id)
         if self.repair and drifted:
-            self.work.writer.if_outdated = None  # A function may have changed with no new version.
+            # A ``compute=`` function may have changed without a new version.
+            self.work.writer.if_outdated = None
             self.work.sync(drifted)
 
     def _catch_up(self) -> None:

@@ -1,4 +1,4 @@
-"""The state table and the journal. This imports nothing from the package, so it cannot change."""
+"""Create the state table and the journal. Imports nothing from the package, which may change."""
 
 from typing import Any
 
@@ -44,7 +44,7 @@ CREATE = {
         f"{_CREATE_STATE} {_BYTEWISE}",
     ],
 }
-# Each gives the statements that remove the library's triggers.
+# Each query returns the statements that remove the library's triggers.
 _TRIGGERS = {
     "postgresql": f"""SELECT 'DROP FUNCTION ' || oid::regprocedure || ' CASCADE' FROM pg_proc
         WHERE starts_with(proname, 'redis_indexer_') AND pronamespace =
@@ -66,7 +66,7 @@ def remove(apps: Any, editor: Any) -> None:
         with editor.connection.cursor() as cursor:
             cursor.execute(_TRIGGERS[editor.connection.vendor])
             triggers = [statement for (statement,) in cursor.fetchall()]
-        # Triggers go first, or they would fail every write for want of the journal.
+        # Drop the triggers first, or every write would fail once the journal is gone.
         for statement in triggers + [f"DROP TABLE IF EXISTS {name}" for name in (STATE, JOURNAL)]:
             editor.execute(statement, None)
 

@@ -1,6 +1,6 @@
 """Give journal events an order that a position can refer to: see db/journal/.
 
-Writers use the journal meanwhile. So this waits for its lock only briefly, again and again.
+Writers keep using the journal, so this migration takes its lock with short waits and retries.
 """
 
 import time
@@ -86,7 +86,7 @@ def _is_lock_wait(error: DatabaseError) -> bool:
 class Migration(migrations.Migration):
     atomic = False
     dependencies = [("django_redis_indexer", "0001_initial")]
-    # Nothing is undone, since the column is in nobody's way, and triggers may name it.
+    # The reverse does nothing, since the column is harmless, and triggers may refer to it.
     operations = [
         migrations.RunPython(
             lambda apps, editor: apply(editor.connection), migrations.RunPython.noop

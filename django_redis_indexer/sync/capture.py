@@ -37,16 +37,17 @@ logger = logging.getLogger("django_redis_indexer.sync")
 
 @dataclass
 class Change:
-    """What has been written that one index reads.
+    """The unsynced writes to the tables of one index.
 
-    The statement of a save() raises ``awaited``. Its signal lowers that again, and either
-    names the rows or raises ``unnamed``. The ``ids`` suffice if both end at 0.
+    The SQL of a save() increments ``awaited``. The post_save handler decrements it, and either adds
+    the rows to ``ids`` or increments ``unnamed``. If both counts end at 0, ``ids`` is complete.
     """
 
-    ids: set[str] = field(default_factory=set)  # Rows that signals have named.
+    # Ids of the rows that signal handlers have reported.
+    ids: set[str] = field(default_factory=set)
     awaited: int = 0  # Journal events of a save() whose signal is yet to come.
-    unnamed: int = 0  # Those of other statements.
-    wide: bool = False  # Some are about a related table.
+    unnamed: int = 0  # Journal events whose rows are known only to the journal.
+    wide: bool = False  # Some writes were to a related table, and so may affect many rows.
     redefined: bool = False
     every_row: bool = False  # Any row may have changed, and no trigger says so.
 
@@ -112,17 +113,18 @@ class Pending:
 class Deferral:
     """A deferred_sync() block. A copy of its context may run in another thread, or after its end.
 
-    So only the block's own thread puts off its syncs, and the others only see what it has put off.
+    So only the block's own thread defers its syncs. Other threads only read ``pending``.
     """
 
-    thread: tuple[int, int] | None  # None once it has ended.
+    thread: tuple[int, int] | None  # None once the block has ended.
     pending: dict[str, Pending] = field(default_factory=dict)  # By alias.
 
 
-# Those with writes that Redis does not have yet. While there are none, a read need not look.
+# Trackers with unsynced writes. While this is empty, a read skips the check for its own writes.
 busy_trackers: WeakSet["Tracker"] = WeakSet()
 models_with_save_handler: set[Any] = set()
-saving: ContextVar[Any] = ContextVar("redis_indexer_saving", default=None)  # The model, if any.
+# The model that is being saved.
+saving: ContextVar[Any] = ContextVar("redis_indexer_saving", default=None)
 _deferrals: ContextVar[tuple[Deferral, ...]] = ContextVar("deferred_sync", default=())
 
 
@@ -135,14 +137,14 @@ def _deferred(alias: str) -> list[Pending]:
 
 
 class Tracker:
-    """An execute wrapper. Signals and the journal say what changed; this says when to sync."""
+    """An execute wrapper that decides when to sync. Signals and the journal say what changed."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = ref(connection)
         self.pending = Pending()
         # The indexes that the open transaction may have changed by a function or a trigger.
         self.maybe_written: set[Schema] = set()
-        self.cursors: WeakSet[Any] = WeakSet()  # On SQLite, those that may still be reading.
+        self.cursors: WeakSet[Any] = WeakSet()  # On SQLite, the cursors that may still be reading.
 
     @property
     def connection(self) -> Connection:
@@ -174,8 +176,9 @@ class Tracker:
                 self.may_have_written(text)
             raise
         if not effect.counted:
-            connection.redis_indexer_began = True  # Perhaps: see in_transaction().
-        # It may also have ended a transaction that had written.
+            # The statement may have begun a transaction: see in_transaction().
+            connection.redis_indexer_began = True
+        # A raw statement may also have ended a transaction that had pending changes.
         if effect.tables or (self.pending.changes and not effect.counted):
             if saved := saving.get():
                 has_handler = saved in models_with_save_handler and bool(post_save.receivers)
@@ -194,7 +197,7 @@ class Tracker:
         return result
 
     def may_have_written(self, sql: str, rows: int = 0) -> None:
-        """Note a statement that failed, or that ran past Django. Its own error must get through."""
+        """Record a statement that failed or bypassed Django. Never hides the statement's error."""
         self.connection.redis_indexer_began = True
         with suppress(Error):
             effect = statements.effect_of(sql)
@@ -213,7 +216,8 @@ class Tracker:
         SQLite counts and commits a statement that returns rows only after they are read. On MySQL,
         the first statement of a sync would discard the results not yet read.
         """
-        # Weak, since a cycle would keep a cursor that the user drops open, and its write undone.
+        # Weak, since a reference cycle would keep an abandoned cursor open, and its write
+        # uncommitted.
         inner, outer = cursor.cursor, ref(cursor)
 
         def close() -> None:
@@ -226,14 +230,14 @@ class Tracker:
                 self._count(effect, rows)
 
         cursor.close = close
-        # At once too, for a caller who reads and never closes the cursor.
+        # Also record the write now, in case the caller never closes the cursor.
         if self.connection.in_atomic_block or not self.connection.autocommit:
             self._count(effect, 1)
         elif self.connection.vendor == "mysql" or in_transaction(self.connection):
             self._note(effect, 1)
 
     def _count(self, effect: Effect, rows: int) -> None:
-        # What a procedure or a WITH clause has written is not in the count.
+        # The rowcount omits what a procedure or a WITH clause wrote.
         self._note(effect, rows or not effect.counted)
         self.schedule()
 

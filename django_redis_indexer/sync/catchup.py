@@ -36,13 +36,15 @@ ADVANCE = Script(__package__, "advance")
 COMPARE_ALL = '{"changed": ""}'  # Facts that differ from those of any catalog.
 BATCH = 900  # Keys in one SQL statement.
 PAGE = 4 * BATCH  # Events.
-MAX_REQUEST_ROWS = 2 * BATCH  # Of others' writes, that a request syncs. A thread does any more.
+# The most rows of other writers that a request syncs. A thread syncs the rest.
+MAX_REQUEST_ROWS = 2 * BATCH
 
 
 class Behind(IndexUnavailable):
     """The journal holds more than the caller should wait for."""
 
-    generation: LiveGeneration | None = None  # If set, its rows may serve as candidates.
+    # If set, Redis's rows may serve as candidates for SQL to check.
+    generation: LiveGeneration | None = None
 
 
 class Unapplied(Behind):
@@ -50,11 +52,11 @@ class Unapplied(Behind):
 
 
 class Changed(Exception):
-    """The state or the catalog is not as it was when the generation was found."""
+    """The state row or the catalog has changed since the generation was looked up."""
 
 
 class PositionConflict(Exception):
-    """A position has moved, or Redis has lost some of the writes that it was to cover."""
+    """The position cannot advance: another process moved it, or Redis lost some writes."""
 
 
 class Budget(NamedTuple):
@@ -64,7 +66,7 @@ class Budget(NamedTuple):
 
 
 class CatchUp:
-    """One pass. Without ``may_apply`` it only makes sure that there is nothing to apply."""
+    """One pass over the journal. Without ``may_apply``, it only checks that Redis is in sync."""
 
     def __init__(
         self,
@@ -83,7 +85,7 @@ class CatchUp:
             generation, self.loader, connection, generation.visible.condition, self.name
         )
         self.writer.if_outdated = "call" if self.budget.may_compute else "raise"
-        self.events = self.rows = self.changed = 0  # So far.
+        self.events = self.rows = self.changed = 0  # Running totals of this pass.
         self.position = journal.START
         self.holds_lease, self.renewed = False, time.monotonic()
         self.saw_all_commits = True
@@ -98,7 +100,8 @@ class CatchUp:
             if probe.unfinished:
                 finish(partition)
             groups[probe.position or "", probe.catalog][partition] = probe
-        # They differ only if one server has gone back to a snapshot. The lease is on the first.
+        # Positions differ only if a server was restored from a snapshot. The first partition holds
+        # the lease, so it goes last.
         for (position, catalog), group in reversed(groups.items()):
             self.group, self.position = group, position
             self._follow(catalog, checks_catalog)
@@ -109,7 +112,8 @@ class CatchUp:
         sample, compared = checks_catalog, False
         while True:
             page = self.read()
-            # Comparing every row stands in for such a trigger once, while a thread mends it.
+            # A full comparison makes up for a faulty trigger once, while a thread repairs the
+            # trigger.
             if (
                 checks_catalog
                 and self.generation.catalog.needs_repair
@@ -126,7 +130,7 @@ class CatchUp:
                     raise Unapplied(
                         f"This session cannot number the journal of {self.generation.label}."
                     )
-                if redefined:  # Or a change that is undone before this ends would go unseen.
+                if redefined:  # Record it first, in case the DDL is reverted during the comparison.
                     self._advance(self.position, catalog=COMPARE_ALL)
                 self._advance(self.compare_all(), catalog)
                 redefined, sample, compared = False, False, True
@@ -167,7 +171,8 @@ class CatchUp:
         return page
 
     def _require_nothing_to_apply(self, page: Page, ids: list[str] | None) -> None:
-        """Writers sync their own rows, so most events are for rows that Redis already has."""
+        """Raise Unapplied unless Redis has these rows already. Usually their writers synced them.
+        """
         self.saw_all_commits = self.saw_all_commits and page.committed and not page.events
         if ids is None or page.more or len(ids) > BATCH or (ids and self.differing(ids)):
             raise Unapplied(
@@ -175,7 +180,7 @@ class CatchUp:
             )
 
     def differing(self, ids: Sequence[str]) -> list[str]:
-        """Return the rows whose records are not what this session reads."""
+        """Return the ids of the rows that differ between Redis and this session."""
         generation = self.generation
         held, overlap = generation.records(ids), None if generation.schema else generation.overlap
         if overlap:
@@ -192,14 +197,14 @@ class CatchUp:
         return [row_id for row_id in ids if held.get(row_id) != rows.get(row_id)]
 
     def _is_truncated(self) -> bool:
-        """To a MySQL role without PROCESS, TRUNCATE may show only as rows that left no event."""
+        """Sample rows for a TRUNCATE, which a MySQL role without PROCESS may not see otherwise."""
         if not self.generation.catalog.counters:
             return False
         ids = self.generation.some_ids(4)
         return bool(ids and self.without_events(self.differing(ids)))
 
     def without_events(self, ids: Iterable[str]) -> set[str]:
-        """Return those of some rows that no event past the position is about."""
+        """Return the ids that no event past the position affects."""
         if not (found := set(ids)):
             return found
         page = journal.read(self.connection, self.generation.state, self.position, BATCH)
@@ -207,11 +212,12 @@ class CatchUp:
         return set() if named is None else found.difference(named)
 
     def _charge_budget(self, page: Page, rows: int) -> None:
-        """Give up before a page, or every caller would spend its whole budget before it did."""
+        """Raise Behind before applying a page that would exceed the budget, to waste no work."""
         self.events += len(page.events)
         if self.events + page.more > MAX_REQUEST_ROWS or self.rows + rows > MAX_REQUEST_ROWS:
             self._note_backlog()
-        if rows > 5 * MAX_REQUEST_ROWS:  # That takes so long that readers should know at once.
+        # This will take long, so tell readers now that the index is stale.
+        if rows > 5 * MAX_REQUEST_ROWS:
             self.generation.invalidate()
         if self.events + page.more > self.budget.events or self.rows + rows > self.budget.rows:
             raise Behind(f"{self.generation.label} is catching up with a large change.")
@@ -244,7 +250,7 @@ class CatchUp:
     def sync(self, ids: Sequence[str]) -> None:
         # A write must not wait for a table that only the index joins.
         limits_waits = ids and len(self.generation.tables) > 1 and self.budget.events < inf
-        # That takes a transaction, which must not stay open while the project's functions run.
+        # Limiting waits needs a transaction, which must not stay open while ``compute=`` runs.
         limits_waits = limits_waits and not (self.loader.functions and self.budget.may_compute)
         with brief_lock_waits(self.connection) if limits_waits else nullcontext():
             for some in batches(ids, PAGE // 2):

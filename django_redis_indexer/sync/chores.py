@@ -1,4 +1,4 @@
-"""What is done now and then, beside catching up: the rolling audit, and trimming."""
+"""Occasional upkeep: the rolling audit, and trimming the journal."""
 
 import logging
 from contextlib import suppress
@@ -19,24 +19,26 @@ from .handle import IndexHandle
 logger = logging.getLogger("django_redis_indexer.sync")
 TRIM, AUDIT, COMPARE = "trim", "audit", "compare"
 TRIM_EVERY = 10_000  # Events, on average.
-AUDIT_SECONDS, AUDIT_ROWS = 10, 100  # After so many seconds of reads, so many rows are compared.
-AUDIT_BYTES = 100_000  # Fewer if they are long, since analysing them holds up the process's reads.
-_random = SystemRandom()  # The project may have seeded the usual one, and workers share its state.
+AUDIT_SECONDS, AUDIT_ROWS = 10, 100  # Compare AUDIT_ROWS rows after every AUDIT_SECONDS of reads.
+# Audit fewer rows if they are long, since analysing them delays this process's reads.
+AUDIT_BYTES = 100_000
+# The project may have seeded the global generator, and forked workers share its state.
+_random = SystemRandom()
 
 
 def by_chance(chance: float) -> bool:
-    """Chance needs no counter, which a short-lived process or a stopped Redis could not keep."""
+    """Used in place of a counter, which a short-lived process or a stopped Redis would lose."""
     return chance > 0 and _random.random() < chance
 
 
 def count_events(handle: IndexHandle, events: int) -> None:
-    """Some events have been applied."""
+    """Schedule a trim about once in every TRIM_EVERY applied events."""
     if by_chance(events / TRIM_EVERY):
         handle.chores.add(TRIM)
 
 
 def count_check(handle: IndexHandle, probe: Probe) -> bool:
-    """An index is checked about once a second while it is read. Return True if an audit is due."""
+    """Count a freshness check, made about once a second. Return True if an audit is due."""
     handle.checks += 1
     if handle.checks >= AUDIT_SECONDS and probe.now - probe.audited_at >= AUDIT_SECONDS * 1e6:
         handle.checks = 0
@@ -60,9 +62,9 @@ def trim(handle: IndexHandle, connection: Connection) -> None:
 
 
 def audit(handle: IndexHandle, connection: Connection, generation: LiveGeneration) -> int:
-    """Sync the next few rows of the table and of Redis, for drift that nothing has announced.
+    """Sync the next few rows of the table and of Redis, to find drift that left no event.
 
-    Return how many had changed.
+    Return the number of rows that differed.
     """
     home, work = generation.partitions[0], CatchUp(handle, connection, generation)
     home.server.call("HSET", home.key, "audited_at", int(home.server.call("TIME")[0]) * 1000)
@@ -87,7 +89,7 @@ def audit(handle: IndexHandle, connection: Connection, generation: LiveGeneratio
     work.sync(sorted(set(ids)))
     exchange(marks)
     _set_bookmark(generation, table_ids if len(table_ids) == count else [])
-    # Drift is seldom alone. Without triggers it is to be expected, and the audit is the cure.
+    # One drifted row suggests more. Without triggers drift is expected, and the audit repairs it.
     if work.changed and generation.watches and work.without_events(work.writer.changed):
         logger.warning(
             "%s had drifted from the database, so every row is compared.", generation.label
@@ -97,7 +99,7 @@ def audit(handle: IndexHandle, connection: Connection, generation: LiveGeneratio
 
 
 def _set_bookmark(generation: Generation, ids: list[str]) -> None:
-    """Note the last row that Redis has, by partition and number. Its id would outlive it."""
+    """Store the last audited row by partition and number, so that no deleted id stays in Redis."""
     home, bookmark = generation.partitions[0], ""
     for row_id in reversed(ids):
         place = partition_of(row_id, len(generation.partitions))

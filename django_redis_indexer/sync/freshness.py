@@ -1,8 +1,8 @@
 """Find out whether an index is fresh, in the same round trip as a read.
 
-Once a second a process probes each index that it reads. The index is fresh if someone has caught it
-up within that time, or if the database says that nothing was committed past its position. One poll
-of the database tells that for all indexes, and is made while Redis answers.
+Once a second, a process probes each index that it reads. An index is fresh if it was caught up
+within that second, or if nothing was committed past its position. One poll of the database checks
+all indexes, and runs while Redis answers.
 """
 
 import time
@@ -39,13 +39,13 @@ def prepare(handle: IndexHandle) -> None:
             with borrowed(connection):
                 live.find_all(unknown, connection)
             if handle.current and (found := _poll(handle)):
-                # In a stricter transaction, all that was found is as old as the poll.
+                # Above READ COMMITTED, these lookups saw the same old snapshot as the poll.
                 for generation in filter(None, (each.current for each in unknown)):
                     generation.confirmed_at = min(generation.confirmed_at, found.time)
 
 
 def check(handle: IndexHandle, generation: LiveGeneration) -> Steps[None]:
-    """Raise Stale unless the index is fresh. Its calls must come before those of the read."""
+    """Raise Stale unless the index is fresh. These Redis calls must precede the read's."""
     started, found = time.monotonic(), handle.poll
     calls: list[Call] = generation.probe_calls("", generation.size_checks)
     is_recent = found and found.time >= max(started - FRESH_SECONDS, generation.confirmed_at)
@@ -58,7 +58,7 @@ def check(handle: IndexHandle, generation: LiveGeneration) -> Steps[None]:
     except Lost:
         raise Stale from None
     audits = chores.count_check(handle, probes[0])
-    # A process's first read lacks nothing that was committed before it started.
+    # A process's first read must see every earlier commit, so it trusts no earlier check.
     as_of = (
         started - max(_age(generation, probe) for probe in probes) if handle.has_been_read else -inf
     )
@@ -68,7 +68,7 @@ def check(handle: IndexHandle, generation: LiveGeneration) -> Steps[None]:
             raise Stale
         generation.confirmed_at = found.time
         as_of = max(as_of, found.time) if _is_quiet(found, generation, probes) else as_of
-    if generation.visible.has_policies:  # Another process's role says nothing of this one's.
+    if generation.visible.has_policies:  # Another process's check may have used another role.
         as_of = min(as_of, generation.confirmed_at)
         handle.known = None if generation.confirmed_at < started - FRESH_SECONDS else handle.known
     if as_of < started - FRESH_SECONDS:
@@ -79,7 +79,7 @@ def check(handle: IndexHandle, generation: LiveGeneration) -> Steps[None]:
 
 
 def _age(generation: LiveGeneration, probe: Probe) -> float:
-    """Return the seconds since a catch-up verified a partition, if this process can go by that."""
+    """Return the seconds since a partition was verified, or inf if that was in another context."""
     usable = probe.context == generation.context and probe.verified_at <= probe.now
     return (probe.now - probe.verified_at) / 1e6 if usable else inf
 
@@ -96,7 +96,7 @@ def _poll(handle: IndexHandle) -> Poll | None:
     try:
         with unshared_with_forks(connection):
             found = poll(connection, [table for each in wanted.values() for table in each.tables])
-    except Error:  # The catch-up that follows tries again, and reports it.
+    except Error:  # The catch-up that follows tries again, and reports the error.
         sessions.close_if_dropped(connection)
         return None
     for each in wanted:
@@ -112,6 +112,7 @@ def _confirms(found: Poll, generation: LiveGeneration) -> bool:
 
 
 def _is_quiet(found: Poll, generation: LiveGeneration, probes: Sequence[Probe]) -> bool:
+    """Tell whether nothing has changed in the database since the partitions were caught up."""
     return not generation.catalog.needs_repair and all(
         probe.context == generation.context
         and found.finds_nothing_past(generation.label, probe.position or "")

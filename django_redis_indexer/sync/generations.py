@@ -30,7 +30,8 @@ from ..storage.keys import LAYOUT_VERSION
 from ..storage.server import Call, Raw, RedisFailure, Script, Server, exchange
 from ..storage.topology import Topology, topology
 
-# Ages of verified_at, in µs. PROMISED leaves a margin to 2 seconds.
+# Ages of verified_at, in µs. A catch-up skips the catalog if it was checked within RECENT. PROMISED
+# is the promised 2 seconds of staleness, less a margin.
 RECENT, PROMISED = 500_000, 1_800_000
 LEASE_MS = 1000
 _PROBE = Script(__package__, "probe")
@@ -38,22 +39,23 @@ _INVALIDATE = Script(__package__, "invalidate")
 
 
 class Probe(NamedTuple):
-    """What a partition says of itself: see lua/probe.lua. Times are its server's, in µs."""
+    """A partition's status, from lua/probe.lua. Times are by its server's clock, in µs."""
 
     now: int
     position: str | None  # In the journal.
     catalog: str
-    context: str  # In which it was last verified: see LiveGeneration.read_catalog().
-    run: str  # Of the database whose rows it holds.
-    written: str  # How many rows have been written to it, and how many deleted.
+    context: str  # The LiveGeneration.context of the last verification.
+    run: str  # The run of the database whose rows the partition holds: see Identity.run.
+    written: str  # The counts of written rows and of deleted rows.
     audited_at: int
     verified_at: int  # When the last catch-up began that also checked the database's catalog.
     synced_at: int  # When the last catch-up of any kind began.
-    invalidated_at: int  # A catch-up must have begun by this time, since a write is missing.
+    # A write is missing, so readers need a catch-up that began after this time.
+    invalidated_at: int
     unreadable: list[str]  # The values and cells that could not be read for some row.
     unfinished: int  # Whether a large row is half written.
     has_backlog: int  # Whether a catch-up has just found more than a reader should wait for.
-    foreign: int  # Whether it was taken back from a copy, whose rows it may still have.
+    foreign: int  # Whether a copy of the database owned the keys, and may have left rows in them.
     lease: str  # "ours", "free", "taken", or why Redis refused it.
     damaged: str | None
 
@@ -63,9 +65,9 @@ def namespace_of(state: State, prefix: str) -> str:
 
 
 class Generation:
-    confirmed_at = -inf  # When this process last found the state and the catalog to be the same.
-    may_hold_rows_of_copy = False  # Whether, at the last probe, a copy may have written its rows.
-    position: str | None = None  # In the journal. Redis had all before it, at some time.
+    confirmed_at = -inf  # When this process last found the state row and the catalog unchanged.
+    may_hold_rows_of_copy = False  # As of the last probe.
+    position: str | None = None  # A journal position that all partitions have reached at some time.
     unreadable: frozenset[str] = frozenset()  # What the last probe found: see Probe.
 
     def __init__(self, state: State, info: GenerationInfo, long_timeouts: bool = False) -> None:
@@ -105,7 +107,7 @@ class Generation:
         return exchange([(server, (name, key + suffix, *args)) for server, key in self.partitions])
 
     def probe(self, claimant: str = "", size_checks: Sequence[str] = ()) -> list[Probe]:
-        """Raise Lost unless every partition is whole. ``claimant`` asks for the catch-up lease."""
+        """Raise Lost unless every partition is intact. ``claimant`` asks for the catch-up lease."""
         try:
             return self.probes_in(exchange(self.probe_calls(claimant, size_checks)))
         except RedisFailure as failure:
@@ -141,25 +143,25 @@ class Generation:
         if probe.lease in ("ours", "free", "taken"):
             return None
         if probe.lease.startswith(("READONLY", "-READONLY")):
-            self.check_servers()  # Which says it more plainly, if INFO is allowed.
+            self.check_servers()  # This raises a clearer error, if INFO is allowed.
         return self.partitions[0].server.failure(ResponseError(probe.lease.lstrip("-")))
 
     def check_key_sizes(self, schema: Schema) -> list[Probe]:
         return self.probe(size_checks=_size_checks_of(schema))
 
     def invalidate(self, seconds: float = 0) -> None:
-        """Make readers look at the database before they trust this generation, for so long."""
+        """Make readers catch up before they trust this generation, now and for ``seconds``."""
         for server, key in self.partitions:
             with suppress(RedisFailure):  # A read by key needs only its own server.
                 server.call(*_INVALIDATE(key, int(seconds * 1000)))
 
     def require_catalog_check(self) -> None:
-        """Make readers look at the database's catalog too."""
+        """Make the next catch-up check the database's catalog too."""
         with suppress(RedisFailure):  # The catch-up that follows finds a server that has moved.
             self.each("HDEL", "", "context")
 
     def check_servers(self) -> None:
-        """Refuse a server that INFO shows to be unfit. Some hosts tell little, or nothing."""
+        """Raise if INFO shows that a server is unsafe to use. Some hosts restrict INFO."""
         for server in dict(self.partitions):
             _refuse_if_unsafe(server, server.info())
 
@@ -206,7 +208,7 @@ def ids_of(members: Iterable[bytes]) -> list[str]:
 
 
 def idle_seconds(server: Server, key: str) -> float:
-    """Return how long ago a partition's database was last heard from, by any layout's fields."""
+    """Return the seconds since a partition's database was last active, in any layout."""
     fields = "born", "heard_at", "verified_at", "shadowed_verified_at", "stamp"
     (seconds, micros), times = exchange([(server, ("TIME",)), (server, ("HMGET", key, *fields))])
     last = max((int(each) for each in times if each), default=-inf)
@@ -258,14 +260,15 @@ def keys_by_generation(servers: Topology, namespace: str) -> dict[int, list[tupl
 
 def sweep(servers: Topology, namespace: str, should_delete: Callable[[int], bool]) -> None:
     """Delete the keys of some generations. ``should_delete`` is called after the scan."""
-    for _ in range(2):  # Until it lost its ``built`` key, a writer could add others.
+    for _ in range(2):  # Twice, since a writer can add keys until the ``built`` key is deleted.
         listed = keys_by_generation(servers, namespace)
         found = [
             pair for number, pairs in listed.items() if should_delete(number) for pair in pairs
         ]
         if not found:
             return
-        # Writers and readers check these keys, and so notice before any data is gone.
+        # Delete ``built`` and the metadata first, so that readers and writers notice before data is
+        # gone.
         found.sort(key=lambda pair: (not pair[1].endswith("}:built"), not pair[1].endswith("}")))
         for server, key in found:
             server.call("UNLINK", key)
@@ -275,10 +278,14 @@ class LiveGeneration(Generation):
     """A generation, and all that it takes to read it and to bring it up to date."""
 
     catalog: CatalogFacts
-    context = ""  # What a process must know of the database in order to trust another's check.
-    # By table, if each has one. While they stay the same, so do the view and the facts.
+    # A digest of the run and of catalog facts. A process trusts another's check only if their
+    # contexts are equal.
+    context = ""
+    # By table, or empty if any table has no token. While the tokens are unchanged, so are
+    # ``visible`` and ``catalog``.
     catalog_tokens: Mapping[str, str] = MappingProxyType({})
-    retyped: frozenset[Cell] = frozenset()  # Their columns compare otherwise than declared.
+    # Cells whose columns do not compare as their fields declare.
+    retyped: frozenset[Cell] = frozenset()
 
     def __init__(
         self, declared: Schema, current: State, info: GenerationInfo, long_timeouts: bool = False
@@ -288,7 +295,7 @@ class LiveGeneration(Generation):
         self.declared, self.visible = declared, visibility.VisibleTables()
         is_own = self.manifest.whole == manifest.fingerprint(declared)
         self.overlap = None if is_own else _overlap(declared, info.fingerprint)
-        # None if it has an index that this code cannot compute, and so cannot write.
+        # None if the generation has an index that this release cannot compute, and so cannot write.
         self.schema = self.overlap.writable if self.overlap else declared
         self.tables = list(dict.fromkeys(watch.table for watch in self.manifest.watches))
 
@@ -311,17 +318,18 @@ class LiveGeneration(Generation):
         return found
 
     def token(self, with_catalog: bool) -> tuple[str, str]:
-        """Return SQL whose value stays the same while all this still holds, and that value."""
+        """Return SQL that detects a change of state or catalog, and its expected value."""
         if with_catalog and self.catalog_tokens:
             expected = "".join(self.catalog_tokens.values())
             return f"{self.state_sql} || {self.catalog_sql}", self.state.token + expected
         return self.state_sql, self.state.token
 
     def read_catalog(self, catalog: Catalog) -> None:
-        """Read all that the catalog says of the tables, as its session sees them."""
+        """Read the catalog's facts about the tables, as the catalog's session sees them."""
         connection, self.confirmed_at = catalog.connection, time.monotonic()
         self.state_sql = state.token_sql(connection, self.label)
-        if connection.vendor == "postgresql":  # First, so that a change during the rest shows.
+        # Read the tokens first, so that a change during the later queries is noticed.
+        if connection.vendor == "postgresql":
             own, tokens = Catalog(connection, sorted(self.tables)), dict(catalog.ask(TOKENS))
             if tokens.keys() >= set(own.names):
                 self.catalog_tokens = {name: tokens[name] for name in own.names}
@@ -338,7 +346,7 @@ class LiveGeneration(Generation):
             read = _columns(source.watch for source in sources_of(self.declared))
             unread = _columns(self.manifest.watches) - read
             self.catalog = self.catalog._replace(optional=self.catalog.optional | unread)
-        # SQLite's facts lack collations, and asking it takes no round trip.
+        # SQLite's facts lack collations, so always read them again. That takes no round trip.
         stamp = object() if connection.vendor == "sqlite" else (self.catalog_tokens, self.catalog)
         self.retyped = column_types.retyped_cells(connection, self.declared, stamp, catalog)
         retyped = sorted(cell.name for cell in self.retyped)

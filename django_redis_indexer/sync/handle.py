@@ -14,7 +14,7 @@ from ..schema.binding import Schema
 from .generations import LiveGeneration
 
 VisibleKey = tuple[object, ...]
-# For each index and alias, the connections that may see other tables than when they last read it.
+# By index and alias: the connections whose visible tables may have changed since their last read.
 sessions_to_recheck: defaultdict[tuple[Schema, str], WeakSet[Connection]] = defaultdict(WeakSet)
 
 
@@ -25,26 +25,26 @@ class IndexHandle:
         self.schema, self.alias, self.settings = schema, alias, settings
         self.pid = os.getpid()
         self.triggers = settings.triggers if schema.triggers is None else schema.triggers
-        # While another schema has a table of the same name, readers leave the usual handle for
-        # one that serves only the sessions with their own ``visible_key``: see sessions.py.
+        # ``shadowed`` says that another PostgreSQL schema has a table of the same name. Readers
+        # then use one handle for each ``visible_key``: see sessions.py.
         self.shadowed, self.visible_key = False, visible_key
         self.has_policies = False  # Whether a table has row-level security.
         self.sessions_to_recheck = sessions_to_recheck[schema, alias]
         self.known: LiveGeneration | None = None  # The live generation, as it was last found.
-        # The same, while readers may trust Redis's word on how fresh it is.
+        # The same generation, or None if the next read must catch up first.
         self.current: LiveGeneration | None = None
-        self.fresh_until = 0.0  # By time.monotonic(). A read after that has it checked.
-        self.poll: Poll | None = None  # The last one that asked about this index.
-        self.writers_turn_at = 0.0  # When a writer is next to move the position, if it has to.
-        self.catch_up_requests = 0  # How often they have been told not to.
+        self.fresh_until = 0.0  # By time.monotonic(). A later read checks freshness again.
+        self.poll: Poll | None = None  # The last poll that included this index.
+        self.writers_turn_at = 0.0  # When a writer should next advance the journal position.
+        self.catch_up_requests = 0  # The number of calls of require_catch_up().
         self.failure = ""  # Why SQL last had to answer.
         self.lookup_attempted = False  # Whether this process has looked for the live generation.
-        self.has_been_read = False  # Whether it has read from it.
-        # For health.py: its thread, when it may start again, and what it has been asked to do.
+        self.has_been_read = False  # Whether this process has read from the index.
+        # For health.py: the recovery thread, when it may next start, and its pending chores.
         self.thread: threading.Thread | None = None
         self.retry_at = 0.0
         self.chores: set[str] = set()
-        self.checks = 0  # Since this process last asked for an audit.
+        self.checks = 0  # Freshness checks since this process last scheduled an audit.
         self.cannot_connect = False
         self._loaders: dict[object, Loader] = {}
 

@@ -55,15 +55,16 @@ from .writer import OtherRun
 
 logger = logging.getLogger("django_redis_indexer.sync")
 BRIEF_SECONDS = 0.1  # How long a request waits for another process's catch-up.
-WITHOUT_FALLBACK_SECONDS = 5  # The same, if it would otherwise fail and there is no backlog.
-LONG_WAIT_SECONDS = 120  # The same, if it may lead to a write.
+WITHOUT_FALLBACK_SECONDS = 5  # The wait if there is neither a fallback nor a backlog.
+LONG_WAIT_SECONDS = 120  # The wait for a read that may lead to a write.
 QUICK = Budget(100, 100)  # For a writer whose own rows are synced.
-OWN_ROWS = 250  # A writer syncs so many by themselves. With more, it catches up.
-OTHERS_EVENTS = 50  # That it takes along when only the journal can name its own rows.
-MAX_AHEAD = 250  # Once writers have synced so many rows, a thread moves the position on.
-BUSY_EVENTS, ROUND_SECONDS = 25, 0.25  # While each round finds so many, the thread goes on.
+OWN_ROWS = 250  # Up to this many rows, a writer syncs only its own. With more, it catches up.
+OTHERS_EVENTS = 50  # The most events of others that a writer applies along with its own.
+MAX_AHEAD = 250  # After writers sync this many rows, a thread advances the position.
+# The thread continues while each round applies more than BUSY_EVENTS.
+BUSY_EVENTS, ROUND_SECONDS = 25, 0.25
 RETRY_SECONDS = 1
-BACKOFF_FACTOR = 20  # A build that filled Redis is tried again after this many times its length.
+BACKOFF_FACTOR = 20  # After a build fills Redis, wait this many times the build's duration.
 
 
 # Readers.
@@ -107,7 +108,8 @@ def for_reading(
                 generation = _take(turn, shared)
         except IndexUnavailable as failure:
             if type(failure) is Behind:
-                # No doubt is cast, so that reads go on as soon as anyone has caught up.
+                # Do not require a catch-up here, so that reads resume as soon as any process
+                # catches up.
                 failure.generation = turn.generation
                 start_recovery(handle)
             else:
@@ -141,7 +143,7 @@ def _take(turn: Turn, shared: Connection) -> LiveGeneration:
 
 
 def _wait_for_functions(turn: Turn) -> LiveGeneration:
-    """A thread calls them, so that a slow one costs the reader no more than any catch-up may."""
+    """Wait while a thread runs ``compute=``, so that a slow function cannot block the reader."""
     deadline, pause = time.monotonic() + turn.wait, 0.005
     while True:
         start_recovery(turn.handle)
@@ -174,7 +176,7 @@ def _report(handle: IndexHandle, rows: int, started: float) -> None:
 
 
 def _on_failure(handle: IndexHandle, failure: Exception, chance: float) -> None:
-    """``chance`` is that of a trim, since the journal grows whatever is wrong."""
+    """``chance`` is the probability of a trim, since the journal grows during any failure."""
     if not isinstance(failure, Unapplied):
         handle.require_catch_up()
     if isinstance(failure, Lost | Behind) or (
@@ -206,8 +208,8 @@ def after_commit(
     try:
         if redefined:
             _find_anew(handle, connection)
-        # Only PostgreSQL tells of a restart. Elsewhere a restore shows by the position alone, so
-        # that must keep up with the rows.
+        # Only PostgreSQL reports a restart. Elsewhere only the position reveals a restore, so the
+        # position must keep up with the rows.
         may_lag = connection.vendor == "postgresql"
         is_few = (events := unnamed + len(ids)) <= OWN_ROWS and (may_lag or not unnamed)
         synced = _sync_own(handle, connection, ids, unnamed) if is_few and not redefined else None
@@ -236,7 +238,7 @@ def after_commit(
 
 def _find_anew(handle: IndexHandle, connection: Connection) -> None:
     """Have every process read the catalog before it answers again."""
-    if handle.known:  # Others go by the same, which may differ from what is found next.
+    if handle.known:  # Other processes use this generation, which may not be the one found next.
         handle.known.require_catalog_check()
     handle.forget()
     handle.known = generation = live.find(handle, connection)
@@ -246,7 +248,7 @@ def _find_anew(handle: IndexHandle, connection: Connection) -> None:
 def _sync_own(
     handle: IndexHandle, connection: Connection, ids: Sequence[str], unnamed: int
 ) -> CatchUp | None:
-    """The quick path, which moves no position. Return None if it takes a catch-up."""
+    """Sync the writer's own rows, and move no position. Return None if a catch-up is needed."""
     known, label = handle.known, handle.schema.label
     generation = handle.known = known or live.find(handle, connection)
     position, most = generation.position, 2 * unnamed + OTHERS_EVENTS
@@ -268,13 +270,13 @@ def _sync_own(
     if work.writer.is_invalidated and not generation.is_live_in(state.read(connection, label)):
         handle.known = None
         return None
-    # The database may spell a key otherwise than the instance does, as by rounding it.
+    # The database may store a key differently from the instance, for example rounded.
     exact = all(column.codec.kind in ("integer", "uuid") for column in handle.schema.key.columns)
     return work if unnamed or exact or work.writer.found == len(ids) else None
 
 
 def _sync_newest(work: CatchUp, ids: Sequence[str]) -> None:
-    """Behind a backlog, a small write's own events are among the last."""
+    """Sync the newest events. Despite a backlog, they include those of a small, recent write."""
     events = journal.newest(work.connection, work.generation.label, 2 * OWN_ROWS)
     named = [event for event in events if event.key != journal.EVERY_ROW]
     work.writer.name = ""
@@ -330,7 +332,7 @@ def _recover_and_log(handle: IndexHandle) -> None:
             recover(handle)
     except Exception as error:
         unexpected = not isinstance(error, IndexUnavailable | Error)
-        handle.forget()  # Readers may be going by something that the thread found to be wrong.
+        handle.forget()  # Readers may be relying on a generation that the thread found to be wrong.
         logger.warning("Could not recover %s: %s", handle.schema.label, error, exc_info=unexpected)
     finally:
         connections.close_all()  # Looking up a content type opens this thread's own.
@@ -338,7 +340,7 @@ def _recover_and_log(handle: IndexHandle) -> None:
 
 @contextmanager
 def backing_off(handle: IndexHandle) -> Iterator[None]:
-    """An index that does not fit in Redis must not keep the database busy with rebuilds."""
+    """Delay the next attempt after a failure, so that a full Redis causes no rebuild loop."""
     started = time.monotonic()
     try:
         yield
@@ -350,7 +352,7 @@ def backing_off(handle: IndexHandle) -> Iterator[None]:
 
 
 def recover(handle: IndexHandle, keep_going: bool = True) -> None:
-    """Catch up, and stay ahead of readers while much is written. Build again what is lost."""
+    """Catch up, or rebuild a lost index. With ``keep_going``, repeat while writes are heavy."""
     with ExitStack() as stack:
         try:
             connection = stack.enter_context(private(handle.alias, lock_seconds=10))
@@ -364,7 +366,7 @@ def recover(handle: IndexHandle, keep_going: bool = True) -> None:
 
 
 def recover_and_wait(handle: IndexHandle) -> int:
-    """Like recover(), but wait for whoever else is at work. Return the rows that changed."""
+    """Like recover(), but wait for other processes. Return the number of changed rows."""
     with borrowed(connections[handle.alias]) as connection:
         turn = Turn.in_background(handle, connection, wait=inf)
         handle.chores.add(chores.AUDIT)

@@ -1,4 +1,7 @@
-"""Keys that expire unless their holder lives. They save double work; safety rests on the state."""
+"""Leases: Redis keys that expire unless renewed. They only prevent duplicate work.
+
+Correctness depends on the state row, never on a lease.
+"""
 
 import secrets
 import threading
@@ -39,7 +42,7 @@ def held(generation: Generation, purpose: str) -> Iterator[bool]:
 
 
 def renew(generation: Generation, purpose: str, holder: str, milliseconds: int) -> None:
-    """Do nothing if the lease has expired and is now another's."""
+    """Extend the lease, unless it has expired and another holder has taken it."""
     server, key = generation.partitions[0]
     server.call(*_LEASE(key, purpose, holder, milliseconds))
 

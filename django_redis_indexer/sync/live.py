@@ -27,7 +27,7 @@ class NotBuilt(IndexUnavailable):
 
 
 class Outdated(NotBuilt):
-    """One is live, and the code of another release may be using it."""
+    """The live generation does not suit this code, and another release may be using it."""
 
 
 def find(
@@ -36,7 +36,10 @@ def find(
     long_timeouts: bool = False,
     shared: Catalog | None = None,
 ) -> LiveGeneration:
-    """A ``shared`` catalog knows the tables of other indexes too. Its caller checks the servers."""
+    """Return the live generation, or raise IndexUnavailable.
+
+    A ``shared`` catalog covers other indexes' tables too. With one, the caller checks the servers.
+    """
     label = handle.schema.label
     if not tables.exist(connection, shared):
         raise NotBuilt(f"No index is built in this database: {REBUILD}.")
@@ -58,7 +61,7 @@ def find(
             if not shared:
                 generation.check_servers()
             return generation
-        # A rebuild removes the triggers that only the generation it replaced had use for.
+        # A rebuild may just have replaced this generation and removed its triggers. If so, retry.
         if shared or generation.is_live_in(state.read(connection, label)):
             raise Outdated(
                 f"A trigger of {label} is missing or disabled: "
@@ -67,11 +70,12 @@ def find(
 
 
 def find_all(handles: Sequence[IndexHandle], connection: Connection) -> None:
-    """Spare a process's first request a dozen statements for each index that it reads."""
+    """Look up several indexes together, which saves a dozen statements for each."""
     catalog = Catalog(connection, [name for each in handles for name in tables_of(each.schema)])
     checked: set[Server] = set()
     for handle in handles:
-        with suppress(NotBuilt, Lost, visibility.NotVisible):  # Its own first read says why.
+        # The index's own first read reports the error.
+        with suppress(NotBuilt, Lost, visibility.NotVisible):
             generation = find(handle, connection, shared=catalog)
             if not checked.issuperset(servers := dict(generation.partitions)):
                 generation.check_servers()
@@ -85,7 +89,7 @@ def _not_built_here(label: str) -> NotBuilt:
 
 
 def require_successor(handle: IndexHandle, connection: Connection, current: State) -> None:
-    """Raise if a new run cannot be a restart: it is a standby, or a copy under another alias."""
+    """Raise if this database is a standby, or a copy whose original has another alias."""
     primary = router.db_for_write(handle.schema.model)
     other = connections[primary] if primary != handle.alias else None
     original = other and tables.exist(other) and state.read_any(other, current.label)

@@ -1,8 +1,9 @@
 """Keep the keys in Redis for the database that built them, and give a copy keys of its own.
 
-A restart, a failover and a physical copy look alike: a new run of a server, with one state row.
-Only the earlier run tells them apart, by being heard from or not. So a new run takes the keys once
-that is silent, and is a copy if that goes on. If it comes back later, it takes its keys back.
+A restart, a failover and a physical copy look alike: a new run of a server, with the same state
+row. The only difference is whether the earlier run is still active. If the earlier run falls
+silent, the new run takes the keys. If it stays active, the new run is a copy. If it returns later,
+it takes its keys back.
 """
 
 import json
@@ -28,8 +29,8 @@ from .generations import LiveGeneration, idle_seconds, namespace_of, scan, sweep
 from .handle import IndexHandle
 
 logger = logging.getLogger("django_redis_indexer.sync")
-SILENT_SECONDS = 3  # A database that is being read is heard from more often than this.
-GRACE_SECONDS = 300  # No key is deleted for so long after an earlier owner was heard from.
+SILENT_SECONDS = 3  # A database that is being read shows activity more often than this.
+GRACE_SECONDS = 300  # No key is deleted until an earlier owner has been silent for this long.
 _CLAIM = Script(__package__, "claim")
 
 
@@ -41,7 +42,7 @@ class Copied(Lost):
 
 
 def may_adopt(handle: IndexHandle, connection: Connection) -> bool:
-    """Tell whether a database may take an index, or start one, with nobody asking for it."""
+    """Tell whether this database may take over or start an index automatically."""
     return (
         handle.alias == router.db_for_write(handle.schema.model)
         and identity.is_writable(connection)
@@ -64,10 +65,10 @@ def claim(current: State, wait: bool) -> str:
         if (n := generation_of(meta, at))
     }
     live = current.live and current.live.number
-    # This database is as the owner was before one of its rebuilds.
+    # This database is a copy from before one of the owner's rebuilds.
     if built and standing != "former" and (max(built) > current.counter or live not in built):
         return "copy"
-    # Any of the owner's indexes shows that it is alive. Layout 2 names no run.
+    # Activity in any of the owner's indexes shows that the owner is alive. Layout 2 stores no run.
     metas = [
         (at, meta)
         for at, meta in metas
@@ -83,7 +84,7 @@ def claim(current: State, wait: bool) -> str:
 
 
 def _partitions(current: State) -> list[tuple[Server, str]]:
-    """Return those of every index of a database of this name, in any epoch and layout."""
+    """Return the partitions of all indexes with this database name, in any epoch and layout."""
     servers, prefixes = topology(long_timeouts=True), every_version(config().prefix)
     starts = tuple(namespace(each, current.database, "", "").removesuffix(":") for each in prefixes)
     found = (
@@ -133,7 +134,7 @@ def take_over(connection: Connection, generation: LiveGeneration) -> None:
 def _written_ahead(partition: Partition) -> list[str] | None:
     """Return the rows that were written since the last catch-up, which a new run may lack.
 
-    Return None if they are many, or if some have been deleted and so are no longer known.
+    Return None if there are too many, or if rows were deleted, since their ids are no longer known.
     """
     server, key = partition
     covered, deleted = server.call("HMGET", key, "covered", "deleted")
@@ -149,7 +150,7 @@ def _written_ahead(partition: Partition) -> list[str] | None:
 
 
 def may_delete(current: State) -> bool:
-    """Tell whether no other server may be using the epoch's keys."""
+    """Tell whether the epoch's keys are safe to delete: no other server may be using them."""
     if claim(current, wait=False) == "owned":
         return True
     logger.warning(
@@ -173,7 +174,7 @@ def delete_keys(
 
 
 def namespaces(current: State) -> set[str]:
-    """Return those that this database may have keys in. A builder that died leaves no record.
+    """Return every namespace that may hold this database's keys, even from a crashed build.
 
     A row with no owner may be from a dump of a database that has since gone on to a later layout
     under the same epoch, so only the keys of layout 1 count as its own.
@@ -187,14 +188,14 @@ def namespaces(current: State) -> set[str]:
 def start_own_epoch(connection: Connection, label: str) -> bool:
     """If the database is a copy, or its row names no owner and so may be one, start a new epoch.
 
-    The row still names a live generation, of which Redis now has nothing. So the index counts as
-    lost, and whichever process sees that builds it again, even if this one dies.
+    The row still names a live generation, but the new epoch has no keys. So the index counts as
+    lost, and any process that notices rebuilds it, even if this process dies.
     """
     old = state.read_any(connection, label)
     if not (old and old.same_name):
         return False
     if not old.owner:
-        for start in namespaces(old):  # First, since nothing would name them later.
+        for start in namespaces(old):  # First, since the new epoch loses track of these keys.
             delete_keys(start)
     elif old.is_own and claim(old, wait=True) != "copy":
         return False

@@ -40,7 +40,7 @@ NEEDS_CLEAN_UP = "needs_clean_up"
 
 
 class Superseded(IndexUnavailable):
-    """The state changed under a builder: it was thought dead, or its index was dropped."""
+    """The state row changed during a build: the builder was presumed dead, or the index dropped."""
 
 
 def rebuild(
@@ -53,13 +53,14 @@ def rebuild(
     if_outdated: bool = False,
     because: str = "",
 ) -> int | None:
-    """Return the number of rows, or None if nothing was built. ``wait`` is for another builder.
+    """Return the number of rows, or None if nothing was built.
 
-    ``replacing`` has a live generation that is lost. Nothing is done once that has been replaced.
+    ``wait`` says whether to wait for another builder. ``replacing`` is a state whose live
+    generation is lost. If another process has already replaced that generation, nothing is built.
     """
     label, failures = handle.schema.label, 0
     names = tables_of(handle.schema)
-    if wait:  # Otherwise it is a repair in the background, with no session to stand for.
+    if wait:  # A background repair has no caller's session to compare with.
         visibility.require_default_path(handle.alias, label, names)
     with Workers(handle, workers) as pool, private(handle.alias, lock_seconds=10) as connection:
         visibility.require_all_rows(visibility.visible_tables(connection, names), label)
@@ -97,7 +98,7 @@ def rebuild(
 
 
 def is_current(handle: IndexHandle, connection: Connection) -> bool:
-    """Tell whether the live generation is whole, and just what this code would build."""
+    """Tell whether the live generation is intact, and matches what this code would build."""
     if current := state.read(connection, handle.schema.label):
         restore_triggers(handle.alias, current)
     try:
@@ -118,16 +119,16 @@ def is_misplaced(handle: IndexHandle, info: GenerationInfo) -> bool:
 
 
 def restore_triggers(alias: str, current: State) -> None:
-    """Put back those of the live generation that are missing, as after some migrations."""
+    """Reinstall the live generation's missing triggers, which a migration may have dropped."""
     if current.live and triggers.install(
         alias, current.label, generations.triggered(current.live), True
     ):
-        with suppress(IndexUnavailable):  # Readers look by themselves within a second.
+        with suppress(IndexUnavailable):  # Readers notice within a second anyway.
             Generation(current, current.live).invalidate()
 
 
 def _finish_earlier_build(handle: IndexHandle, connection: Connection, current: State) -> None:
-    """Its builder may have died after the switch, and older code may have run on since."""
+    """Clean up after a builder that died after its switch, or after an older release."""
     if current.live and any(Generation(current, current.live).each("HGET", "", NEEDS_CLEAN_UP)):
         _clean_up(handle, connection, current, replaced=current)
     else:
@@ -145,7 +146,8 @@ def _clean_up(handle: IndexHandle, connection: Connection, current: State, repla
     usage.forget(current.label, handle.alias, keep_current=True)
     # Otherwise another builder has started, which needs its triggers and will clean up itself.
     if current.live and not current.building and state.read(connection, current.label) == current:
-        with suppress(IndexUnavailable):  # Spare triggers only cost time, until the next try.
+        # Unused triggers only slow writes, and the next clean-up retries.
+        with suppress(IndexUnavailable):
             triggers.remove(handle.alias, current.label, keep=current.live.sources)
             Generation(current, current.live).each("HDEL", "", NEEDS_CLEAN_UP)
 
@@ -153,7 +155,7 @@ def _clean_up(handle: IndexHandle, connection: Connection, current: State, repla
 def _is_unused(
     connection: Connection, current: State, number: int, lost: GenerationInfo | None = None
 ) -> bool:
-    """A builder claims its number before it writes, so keys of any other are never used."""
+    """A builder claims its number before it writes, so keys with other numbers are unused."""
     now = state.read(connection, current.label)
     used = (now.live, now.building) if now and now.epoch == current.epoch else ()
     return not any(each and each != lost and each.number == number for each in used)
@@ -196,7 +198,7 @@ class _Build:
                 self._catch_up()
                 self._switch()
         self.handle.forget()
-        with suppress(Behind):  # Another process is at it.
+        with suppress(Behind):  # Another process is catching up.
             Turn.in_background(self.handle, self.connection, SWITCH_SECONDS).take()
         self.rows = sum(self.generation.each("HLEN", ":rows"))
         _clean_up(self.handle, self.connection, self.state, replaced=old)
@@ -211,11 +213,13 @@ class _Build:
                     f"{self.label} has moved to {', '.join(live.placement)}. "
                     "Change URL, or run `manage.py redis_index rebuild` to bring it back."
                 )
-            self.lost = None  # Those who know its servers may still have all of it.
+            # The generation may be intact on servers that this process does not know.
+            self.lost = None
 
     def _claim(self) -> bool:
-        # For want of a trigger that both have, the live generation may have missed writes.
-        # If it has another layout, that layout's code would trust it again once they are back.
+        # If a trigger of both generations is missing, the live generation may have missed writes.
+        # Log the gap, or a release with another layout would trust that generation once the trigger
+        # is back.
         watched = self.state.live.sources if self.state.live else ()
         shared = [watch for watch in self.generation.watches if watch.name in watched]
         gap = bool(triggers.missing(self.connection, self.label, shared))
@@ -226,7 +230,7 @@ class _Build:
 
     @contextmanager
     def _undone_on_failure(self) -> Iterator[None]:
-        """Half a generation may be what fills Redis, and nothing would apply its events."""
+        """Remove a failed build's keys and triggers, which would fill Redis and the journal."""
         try:
             yield
         except BaseException:
@@ -257,13 +261,13 @@ class _Build:
         for name, total in totals.items():
             if sum(int(held or 0) for held in generation.each("HGET", "", name)) != total:
                 raise Lost(f"Redis lost writes while {self.label} was being built.")
-        # Only a partition that has a position counts as whole.
+        # A partition counts as complete only once it has a position.
         generation.each(
             "HSET", "", "position", position, "catalog", generation.catalog.updated_json()
         )
 
     def _catch_up(self) -> None:
-        """Leave little for after the switch."""
+        """Catch up before the switch, so that little is left to apply after it."""
         for _ in range(ATTEMPTS):
             self.generation.state = self._check_state()
             try:
@@ -273,13 +277,13 @@ class _Build:
                     checks_catalog=False,
                 )
                 return
-            except Changed:  # The state row's notes changed, so try again.
+            except Changed:  # The state row's metadata changed, so try again.
                 pass
             except PositionConflict:
                 raise Lost(f"Redis lost writes while {self.label} was being built.") from None
 
     def _switch(self) -> None:
-        # Found anew, since the servers may have failed over to ones that lack it.
+        # Locate the generation again, since a failover may have led to servers that lack it.
         Generation(self.state, self.info, long_timeouts=True).check_key_sizes(self.handle.schema)
         if triggers.missing(self.connection, self.label, self.generation.watches):
             raise Superseded(f"A trigger of {self.label} was removed while it was being rebuilt.")

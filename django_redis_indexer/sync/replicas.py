@@ -13,7 +13,7 @@ from ..schema.sources import tables_of
 from .sessions import may_have_switched_role
 
 RECHECK_SECONDS = 1
-# Whether an alias is a replica, and until when to believe it.
+# Cached answers about an alias, each with the time at which it expires.
 _known: dict[tuple[Schema, str, str], tuple[bool, float]] = {}
 
 
@@ -39,7 +39,7 @@ def primary_of(schema: Schema, alias: str) -> str:
 
 
 def _has_row_security(schema: Schema, alias: str, primary: str) -> bool:
-    """Tell whether row-level security binds the alias, which the primary's role would get round."""
+    """Tell whether the alias is under row-level security, which the primary might bypass."""
     connection, usual = connections[alias], connections[primary].settings_dict
     is_alike = all(connection.settings_dict[name] == usual[name] for name in ("USER", "OPTIONS"))
     is_switched = connection in may_have_switched_role
@@ -64,7 +64,7 @@ def _is_replica_of(schema: Schema, alias: str, primary: str) -> bool:
     original = _row(schema, primary) if row else None
     if not (row and row.same_name and original and row.epoch == original.epoch):
         return False
-    # So has a copy that was restored once. Two aliases may also lead to one database.
+    # A restored copy has the same state row too, and two aliases may lead to one database.
     same_files = row.here.shares_files_with(original.here)
     same = same_files and row.here.run == original.here.run
     return same or identity.is_replica(connections[alias], same_files)

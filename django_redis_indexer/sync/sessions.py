@@ -1,9 +1,9 @@
 """Choose the index that is right for the reader's own database session.
 
-As a rule every session sees the same tables, and a read asks the database nothing. It asks only
-while another schema has a table of the same name, or after a statement that could change what
-its session sees. Under row-level security it also asks after any raw statement, and for as long
-as it has another role than it logged in with.
+Usually every session sees the same tables, and a read runs no SQL. A read checks its session only
+while another schema has a table of the same name, or after a statement that could change what the
+session sees. Under row-level security it also checks after any raw statement, and while the
+session's role differs from its login role.
 """
 
 from weakref import WeakSet
@@ -19,8 +19,9 @@ from .handle import IndexHandle, handle_of, sessions_to_recheck
 
 may_have_switched_role: WeakSet[Connection] = (
     WeakSet()
-)  # Those that may have another role than at their start.
-with_session_state: WeakSet[Connection] = WeakSet()  # Those with a setting or a lock of their own.
+)  # Connections that may no longer have their login role.
+# Connections with a setting or a lock that reconnecting would lose.
+with_session_state: WeakSet[Connection] = WeakSet()
 
 
 def close_if_dropped(connection: Connection) -> bool:
@@ -47,7 +48,7 @@ def may_differ_by_session(handle: IndexHandle) -> bool:
 
 
 def mark_for_recheck(connection: Connection) -> None:
-    """Have the connection's next read of each index look at what the session sees."""
+    """Make the connection's next read of each index check which tables the session sees."""
     may_have_switched_role.add(connection)
     for schema in schemas():
         sessions_to_recheck[schema, connection.alias].add(connection)

@@ -1,6 +1,6 @@
 """What an SQL statement may change. A missed write only delays a sync until the next catch-up.
 
-This tells only when to look. What has changed is in the journal, and in the database's catalog.
+This module only decides when to sync. The journal and the catalog say what has changed.
 """
 
 import re
@@ -21,7 +21,7 @@ _TARGET = re.compile(r'(?:INSERT(?: OR)?(?: IGNORE)? INTO|UPDATE|DELETE FROM) ["
 _WRITES = {"INSERT", "UPDATE", "DELETE", "REPLACE", "MERGE", "COPY", "LOAD"}
 _DEFINITIONS = {"ALTER", "DROP", "RENAME", "TRUNCATE"}
 _OPAQUE = {"CALL", "DO", "EXECUTE"}
-_WRAPPERS = {"WITH", "BEGIN"}  # Which may have a write further on.
+_WRAPPERS = {"WITH", "BEGIN"}  # These may contain a write.
 _INNER_WRITE = re.compile(r"\b(insert|delete|merge|update(?!\s+(of|nowait|skip)\b|\s*$))\b")
 _UNIQUE_INDEX = re.compile(r"\bunique\s+index\b")
 _CONTROL = re.compile(
@@ -36,10 +36,10 @@ _SESSION_STATE = re.compile(
 
 
 class Effect(NamedTuple):
-    tables: Sequence[str] = ()  # Those that some index reads.
-    redefines: bool = False  # It may change them in a way that fires no trigger.
+    tables: Sequence[str] = ()  # The written tables that some index reads.
+    redefines: bool = False  # The statement may change the tables without firing a trigger.
     truncates: bool = False
-    counted: bool = False  # The cursor's rowcount is that of all the rows that it wrote.
+    counted: bool = False  # The cursor's rowcount covers every row that the statement wrote.
 
 
 @lru_cache(maxsize=1)
@@ -47,7 +47,8 @@ def _watched(known: tuple[Schema, ...]) -> dict[str, list[Schema]]:
     """List an index under a table once for each journal event that one changed row makes."""
     found: dict[str, list[Schema]] = {}
     for schema in known:
-        for watch in watches_of(schema, "mysql"):  # Those of any other database are among them.
+        # MySQL's watches include those of every other vendor.
+        for watch in watches_of(schema, "mysql"):
             found.setdefault(table_key(watch.table), []).append(schema)
     return found
 
@@ -85,7 +86,7 @@ def _names(text: str, name: str) -> bool:
 
 
 def is_raw(sql: str) -> bool:
-    """Such a statement may call a function that writes, or that changes the session's role."""
+    """Tell whether SQL is hand-written, and so may call a function that writes or sets a role."""
     is_usual = sql.startswith(("SAVEPOINT", "RELEASE", "ROLLBACK", "BEGIN")) and ";" not in sql
     return not (is_generated_sql.get() or is_usual or _TARGET.match(sql))
 
@@ -118,7 +119,7 @@ _SETTING = re.compile(r"search_path|\brole\b|session_authorization", FLAGS)
 
 
 def may_change_visible_tables(sql: str, params: Any) -> bool:
-    """This sees every statement, so the cheap tests come first."""
+    """Runs for every statement, so the cheap tests come first."""
     if _FIRST_CHANGES.match(sql) or (";" in sql and _LATER_CHANGES.search(sql)):
         return True
     lowered = sql.lower()

@@ -29,12 +29,12 @@ class Turn:
     handle: IndexHandle
     connect: Callable[[], AbstractContextManager[Connection]]
     budget: Budget
-    wait: float  # Seconds, for another's catch-up.
-    strict: bool = True  # It needs all that is committed by now, not just what was promised.
-    may_apply: bool = True  # Otherwise it can only make sure that there is nothing to apply.
-    # It also waits for a backlog, and for the few seconds that tell a restart from a copy.
+    wait: float  # Seconds to wait for another process's catch-up.
+    strict: bool = True  # The caller needs every commit up to now, and accepts no staleness.
+    may_apply: bool = True  # If false, the caller can only check that there is nothing to apply.
+    # Also covers the wait of a few seconds that tells a restart from a copy.
     waits_for_backlog: bool = True
-    is_background: bool = False  # No request waits for it, so it has long timeouts.
+    is_background: bool = False  # No request is waiting, so long timeouts apply.
 
     @classmethod
     def in_background(cls, handle: IndexHandle, connection: Connection, wait: float) -> "Turn":
@@ -47,7 +47,7 @@ class Turn:
 
     def take(self) -> LiveGeneration:
         """Return the live generation, once it is as fresh as the caller needs."""
-        self.events = 0  # How many it has applied.
+        self.events = 0  # Events applied in this turn.
         self.needs_thread = False  # Whether a thread should go on with the work.
         self.just_found = False  # Whether the catalog has been read during this turn.
         self.deadline = time.monotonic() + self.wait
@@ -96,13 +96,13 @@ class Turn:
         return generation
 
     def _take_over(self, generation: LiveGeneration) -> None:
-        """A hurried reader leaves it to the thread."""
+        """Take the keys for this run. A reader that cannot wait leaves that to the thread."""
         with self.connect() as connection:
             live.require_successor(self.handle, connection, generation.state)
             if in_transaction(connection) or not (self.waits_for_backlog or self.wait > 1):
                 raise Behind(f"{generation.label} has yet to pass to this run of the database.")
             ownership.take_over(connection, generation)
-        time.sleep(0.01)  # Another process may be the one that is at it.
+        time.sleep(0.01)  # Another process may be doing the take-over.
 
     def _wait_or_catch_up(self, generation: LiveGeneration) -> None:
         """Wait for whoever has the lease, or else catch up."""
@@ -170,7 +170,7 @@ class Turn:
         self.needs_thread = busy or unfinished or generation.catalog.needs_repair
 
     def _find_again(self, old: LiveGeneration) -> LiveGeneration:
-        """Where no one expression tells whether the catalog has changed, it is read again."""
+        """Read the catalog again, for tables that have no token to show a change."""
         new = self._find()
         if (new.partitions, new.context) != (old.partitions, old.context):
             raise PositionConflict

@@ -22,7 +22,7 @@ from ..storage.keys import every_version, namespace, versioned
 from ..storage.server import Call, Command, Server, exchange
 from ..storage.topology import Topology, topology
 
-MAX_SHAPES, MAX_SHAPE_LENGTH = 500, 2000  # The rarest make way.
+MAX_SHAPES, MAX_SHAPE_LENGTH = 500, 2000  # The rarest shapes are evicted.
 KEEP_SECONDS = 30 * 24 * 3600  # After the last query that was noted.
 REPEAT_SECONDS = 3600  # The least time between one process's reports that it uses a cell.
 
@@ -32,7 +32,7 @@ _unsent: deque[tuple[float, Topology, Command]] = deque()
 
 
 class QueryShape(NamedTuple):
-    reason: str  # It has no values in it.
+    reason: str  # Contains none of the query's values.
     declarations: Sequence[str]
     queries: int
 

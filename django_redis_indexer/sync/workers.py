@@ -25,7 +25,7 @@ from .handle import IndexHandle, handle_of
 from .writer import log_unreadable
 
 Progress = Callable[[int], object]
-Filled = tuple[int, int, Runs]  # The rows of a batch, those that were written, and their postings.
+Filled = tuple[int, int, Runs]  # A batch's size, the number of rows written, and their postings.
 
 
 class Workers:
@@ -119,7 +119,7 @@ _worker: dict[str, Any] = {}
 
 def _start(alias: str, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C for all.
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # With which the pool ends its workers.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The pool ends its workers with SIGTERM.
     _worker["stack"] = stack = ExitStack()
     _worker["connection"] = stack.enter_context(private(alias, lock_seconds=10))
     threading.Thread(target=_end_with, args=[parent], daemon=True).start()

@@ -1,7 +1,7 @@
 """Make Redis hold what the database holds for some rows.
 
-Watching before the rows are read is what orders concurrent syncs, with no clock or version:
-one that read a row before another wrote it fails, and reads again.
+WATCH comes before the SQL read, which orders concurrent syncs without a clock or a version. If
+another sync writes the row in between, this sync's transaction fails, and it reads again.
 """
 
 import logging
@@ -28,11 +28,11 @@ RECEIPT_SECONDS = 600
 
 
 class OtherRun(IndexUnavailable):
-    """The keys are not, or not yet, those of the server that the caller has reached."""
+    """The keys belong to another run of the database than the one that the caller is using."""
 
 
 class Writer:
-    """``name`` has Redis count this writer's batches, so that a lost one shows: see advance.lua."""
+    """Syncs rows. With a ``name``, Redis counts its batches to reveal a loss: see advance.lua."""
 
     def __init__(
         self,
@@ -44,12 +44,12 @@ class Writer:
     ) -> None:
         self.generation, self.loader, self.connection = generation, loader, connection
         self.condition, self.name, self.size = condition, name, BATCH
-        # For a row whose computed value is outdated. With None, every value is computed anew.
+        # What to do when a row's ``compute=`` value is outdated. None recomputes every value.
         self.if_outdated: Literal["call", "raise"] | None = "call"
         self.receipts: Counter[Partition] = Counter()
         self.unsent: dict[
             str, str
-        ] = {}  # Records that did not fit, kept for their computed values.
+        ] = {}  # Records that did not fit in a batch, kept so that ``compute=`` need not run again.
         self.found = 0  # Rows that the database had under the ids that were asked for.
         self.changed: list[str] = []  # The rows whose records differed, in the last call.
         self.ahead = 0  # The rows that all writers have synced since the last catch-up.
@@ -78,7 +78,8 @@ class Writer:
                 done = batch.prepare()
                 if done < len(batch.watched):
                     self.size, ids = done, batch.watched[done:] + ids
-                elif done >= self.size:  # Slowly, since rows that do not fit are read in vain.
+                # Grow slowly, since rows that do not fit are read for nothing.
+                elif done >= self.size:
                     self.size = min(done + done // 8 + 1, BATCH)
             if last and not last.receive():
                 conflicted.append(last.ids)
@@ -98,7 +99,7 @@ class Writer:
                 self._resolve_conflict(partition, conflicted)
 
     def _differing(self, partition: Partition, ids: list[str]) -> list[str]:
-        """Leave out the rows that are in step, which takes no WATCH and so cannot conflict."""
+        """Return the ids of the rows that differ. This uses no WATCH, and so cannot conflict."""
         server, key = partition
         with Session(server) as session:
             *_, held = session.call(

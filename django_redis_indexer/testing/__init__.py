@@ -82,7 +82,7 @@ def assert_index_matches(*models: type[Model], using: str | None = None) -> None
 class RedisIndexTestCase(TransactionTestCase):
     """Each test has indexes of its own, for ``indexed_models`` or for all.
 
-    They are at ``redis_url``, or else in a private Redis that lasts as long as the class.
+    The indexes are at ``redis_url``, or else in a private Redis that lasts as long as the class.
     """
 
     indexed_models: Sequence[type[Model]] = ()

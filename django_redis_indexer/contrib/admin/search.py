@@ -46,7 +46,8 @@ class RedisSearchMixin:
 
     model: Any
     redis_manager = "redis_objects"
-    search_options: Mapping[str, Any] | None = None  # If set, search() answers, with these.
+    # If set, the admin uses search() with these options.
+    search_options: Mapping[str, Any] | None = None
     search_suggest = False  # Whether a search that finds nothing says "Did you mean".
 
     def get_redis_matches(
@@ -60,10 +61,11 @@ class RedisSearchMixin:
             return rows.search(search_term, **self._options_for(fields))
         lookups = [_lookup_for(rows._redis_schema, str(field)) for field in fields]
         terms = list(_terms(search_term))
-        if len(terms) * len(lookups) > MAX_LOOKUPS:  # Before each is tried against each field.
+        # Checked before each term is tried against each field.
+        if len(terms) * len(lookups) > MAX_LOOKUPS:
             limit = MAX_LOOKUPS // len(lookups)
             raise QueryTooLarge(f"The search has {len(terms)} words, and the limit is {limit}.")
-        # A word index knows nothing of a term such as "&", so the other terms decide.
+        # A word index ignores a term such as "&", so only the other terms are used.
         if any(lookup.rpartition("__")[2] in _PHRASES for lookup in lookups):
             terms = [term for term in terms if analyze(term)] or terms
         return rows.filter(*(_any_of(rows, lookups, term) for term in terms))
@@ -86,8 +88,8 @@ class RedisSearchMixin:
                 matches = matches if matches.ordered else matches.order_by("pk")
                 Evaluation(matches).read_spec()
                 return matches, False
-        # The change list, its filters and its actions may do whatever SQL can. It may also list
-        # rows that the default manager hides, so the search starts from all.
+        # The change list, its filters and its actions need a plain SQL QuerySet. The list may also
+        # show rows that the default manager hides, so the search covers every row.
         every = adopt(querysets.every_row_like(queryset), schema)
         matches = self.get_redis_matches(request, every, search_term)
         keys = matches.order_by().values_list("pk", flat=True)
@@ -169,7 +171,8 @@ def _lookup_for(schema: Schema, search_field: str) -> str:
     column, answered = schema.columns.get(path), schema.lookups.get(path, {})
     is_text = column is not None and column.codec.kind == "text"
     for lookup in lookups:
-        if lookup in answered and not (is_text and lookup == "exact"):  # Which minds case.
+        # ``exact`` is case-sensitive.
+        if lookup in answered and not (is_text and lookup == "exact"):
             return f"{name}__{lookup}"
     has_lookup = not answered and split_path(schema.model, name)[1]
     key = name if has_lookup else f"{name}__{lookups[0]}"
@@ -196,7 +199,7 @@ def _any_of(rows: RedisQuerySet[Any], lookups: list[str], term: str) -> Q:
 
 
 def _accepts(rows: RedisQuerySet[Any], lookup: str, term: str) -> bool:
-    """A word cannot be compared with a number or a date."""
+    """Tell whether the term is valid for the lookup. A word is not, for a number or a date."""
     try:
         rows.filter((lookup, term))
     except QueryTooLarge:

@@ -1,6 +1,6 @@
 """The journal: a log of the keys of changed rows, written in the transaction that changed them.
 
-Consumers keep their own positions in it, which only the vendor's module can read.
+Each consumer keeps its own position in the journal. A position's format depends on the vendor.
 """
 
 from collections.abc import Sequence
@@ -18,14 +18,14 @@ from .events import BY_ID, EVERY_ROW, START, Event, Page
 
 __all__ = ["BY_ID", "EVERY_ROW", "START", "Event", "Page"]
 
-KEEP = 100_000  # Events of each index, for a Redis that comes back from a snapshot.
+KEEP = 100_000  # Events kept per index, so that a Redis restored from a snapshot can catch up.
 _VENDORS: dict[str, Any] = {"postgresql": postgresql, "sqlite": sqlite, "mysql": mysql}
 
 
 def read(
     connection: Connection, current: State, position: str, limit: int, token: str = "''"
 ) -> Page:
-    """Return the first events past a position. ``token`` is evaluated in the same statement."""
+    """Return the first events past a position, with the value of the SQL expression ``token``."""
     page: Page = _VENDORS[connection.vendor].read(connection, current, position, limit, token)
     return page
 
@@ -48,7 +48,7 @@ def may_have_own_events(connection: Connection, label: str) -> bool:
 
 
 def number(connection: Connection, label: str) -> None:
-    """Do what must be done before a position can pass the newest events."""
+    """On MySQL, number the newest events. A position cannot pass an unnumbered event."""
     if connection.vendor == "mysql":
         mysql.number(connection, label, batches=1)
 
@@ -59,7 +59,7 @@ def end(connection: Connection, label: str) -> str:
 
 
 def begin(connection: Connection, label: str) -> str:
-    """Return a new consumer's position, with an event by which it will be recognised."""
+    """Return a new consumer's position. Adds an empty event for that position to refer to."""
     if connection.vendor == "postgresql":
         postgresql.prepare(connection, label)
     add(connection, label, [Event("", "")])
@@ -67,7 +67,7 @@ def begin(connection: Connection, label: str) -> str:
 
 
 def add(connection: Connection, label: str, events: Sequence[Event]) -> None:
-    """Do a trigger's work, if the index exists."""
+    """Add events to the journal as a trigger would, if the index exists."""
     for some in batches(events, 400):
         rows = " UNION ALL ".join(["SELECT %s AS source, %s AS row_key"] * len(some))
         execute(

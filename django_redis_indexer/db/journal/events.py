@@ -1,4 +1,4 @@
-"""What every vendor's journal is made of."""
+"""The types and constants that all vendors' journals share."""
 
 import re
 from typing import NamedTuple
@@ -8,7 +8,7 @@ BY_ID = "id"  # The source of an event whose key is a row's id, as the signal ha
 START = "[]"  # The position before every event.
 POSITION = re.compile(
     r"\[(\d+, (-?\d+|null)(, \[(\[\d+, \d+\](, (?=\[))?)*\])?)?\]"
-)  # Any vendor's.
+)  # Matches a position of any vendor.
 
 
 class Event(NamedTuple):
@@ -20,10 +20,10 @@ class Page(NamedTuple):
     """The first events past a position."""
 
     events: list[Event]
-    position: str  # Where a consumer is once it has applied them.
+    position: str  # The consumer's position after it has applied the events.
     more: bool
-    # False if events past the position have been trimmed, or the database never had it.
+    # False if events past the position were trimmed, or the database never had that position.
     known: bool
     token: str  # The value of the caller's own SQL expression.
-    # False if the session may read rows as they were in an old snapshot, or as it has changed them.
+    # False if the session may see an old snapshot, or its own uncommitted writes.
     committed: bool = True

@@ -1,7 +1,8 @@
 """MySQL does not say which transactions are open, so events are numbered once they are seen.
 
-Their number is a ``tick``: a time that only rises, given under a lock on the state row. A position
-is ``[tick, id]``. A session that cannot write reads the events without passing them.
+An event's number is a ``tick``: a timestamp that only rises, assigned under a lock on the state
+row. A position is ``[tick, id]``. A read-only session reads unnumbered events, but cannot move its
+position past them.
 """
 
 import json
@@ -53,7 +54,7 @@ def read(connection: Connection, current: State, position: str, limit: int, toke
 
 
 def number(connection: Connection, label: str, batches: float = float("inf")) -> None:
-    """Let positions pass the events that are committed, if this session may write."""
+    """Give committed events a tick, so that positions can pass them. Needs write access."""
     unnumbered = f"SELECT id {_IN_ORDER} AND tick IS NULL LIMIT {BATCH}"
     while batches and not in_transaction(connection):
         ids = [each for (each,) in execute(connection, unnumbered, [label])]

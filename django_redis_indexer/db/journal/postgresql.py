@@ -33,7 +33,7 @@ _OWN_EVENT = (
 def read(connection: Connection, current: State, position: str, limit: int, token: str) -> Page:
     *last, waiting = json.loads(position) or (0, 0, [])
     gaps = dict(waiting)
-    # The last event is read again. If it is gone, the position means nothing any more.
+    # Read the position's own event again. If that event is gone, the position is no longer valid.
     ranges = [f"(txid, id) >= ('{last[0]:d}', {last[1]:d})"]
     ranges += [f"txid = '{txid:d}' AND id > {after:d}" for txid, after in gaps.items()]
     selects = (
@@ -41,7 +41,7 @@ def read(connection: Connection, current: State, position: str, limit: int, toke
         for each in ranges
     )
     written = f"({_OWN_EVENT})" if in_transaction(connection) else "false"
-    # As one value, which takes the driver a fraction of the time that rows would.
+    # Fetch one JSON value, which the driver decodes much faster than rows.
     listed = "json_agg(ARRAY[txid::text, id::text, source, row_key])"
     sql = f"SELECT json_build_array({token}, {written}, {_SESSION}, {listed})::text "
     labels = [current.label] * (len(ranges) + (written != "false"))
@@ -56,7 +56,7 @@ def read(connection: Connection, current: State, position: str, limit: int, toke
     unread = [row for row in rows if row[1] != last[1] or row[0] != last[0]]
     more, rows_read = len(unread) > limit, unread[:limit]
     known = len(unread) < len(rows) or (not more if position == START else has_fixed_snapshot)
-    # A frozen session may not see the last event, so there only the horizon tells of a trim.
+    # An old snapshot may not show the position's event, so only the horizon reveals a trim.
     needed = [*gaps, *([last[0] + 1] if has_fixed_snapshot and last[0] else [])]
     elsewhere = current.metadata.get("elsewhere", ())
     known = known and all(txid >= _horizon(current) or txid in elsewhere for txid in needed)
@@ -107,7 +107,7 @@ def end(connection: Connection, label: str) -> str:
 
 
 def prepare(connection: Connection, label: str) -> None:
-    """Events that came with a dump may have ids which this server has yet to give out."""
+    """Delete events from a restored dump whose transaction ids this server has not reached."""
     _delete(connection, label, "txid >= pg_snapshot_xmax(pg_current_snapshot())")
 
 
@@ -118,7 +118,7 @@ def _horizon(current: State) -> int:
 
 
 def trim(connection: Connection, current: State, keep: int) -> None:
-    """An open transaction in this database may yet commit events before any later one's."""
+    """Trim no further than the oldest open transaction, which may still commit events."""
     ((snapshot,),) = execute(connection, "SELECT pg_current_snapshot()::text")
     others = {int(xid) for (xid,) in execute(connection, _IN_OTHER_DATABASES) if xid}
     running = _running(snapshot, None)
@@ -132,7 +132,8 @@ def trim(connection: Connection, current: State, keep: int) -> None:
     )
     for txid, number in rows:
         horizon = max(int(txid) + 1, _horizon(current))
-        # Positions may be waiting for these, and must know that they have lost nothing.
+        # A position may be waiting for transactions of other databases. Record those, so that the
+        # trim does not invalidate it.
         passed = {*current.metadata.get("elsewhere", ()), *(t for t in elsewhere if t < horizon)}
         changes = {
             "trimmed": [current.epoch, horizon],
@@ -147,7 +148,7 @@ def clear(connection: Connection, label: str) -> None:
 
 
 def _delete(connection: Connection, label: str, condition: str) -> None:
-    """Delete the oldest first, in batches that wait for nobody."""
+    """Delete the oldest first, in batches that skip locked rows."""
     after = "('0', 0)"
     while rows := execute(
         connection,

@@ -1,7 +1,7 @@
 """With one writer at a time, events commit in the order of their ids.
 
-A position is ``[id, nonce]``. The random nonce tells an event from one that got the same id after
-an older file was put back. A trigger of the journal's own trims it: see migration 0002.
+A position is ``[id, nonce]``. The random nonce distinguishes two events that got the same id
+because an older file was restored. A trigger on the journal trims it: see migration 0002.
 """
 
 import json

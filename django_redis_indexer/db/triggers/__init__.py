@@ -1,7 +1,7 @@
 """Install, list and remove the triggers that fill the journal.
 
-A trigger names only the journal and its own table, outlives changes to that table's columns, and
-fails no write: docs/guarantees.md has the details.
+A trigger refers only to the journal and to its own table. It survives changes to that table's
+columns, and never makes a write fail: docs/guarantees.md has the details.
 """
 
 import time
@@ -56,7 +56,7 @@ def missing(
 
 
 def _works(connection: Connection, wanted: Trigger, found: Installed | None) -> bool:
-    """A trigger follows its table when that is renamed, and another may then take the name."""
+    """Also check the table: a trigger stays with a renamed table, whose old name may be reused."""
     table = split_identifier(wanted.watch.table)[1]
     # PostgreSQL cuts long names, and MySQL may lower them.
     in_place = found is not None and found.table[:63].lower() == table[:63].lower()
@@ -64,19 +64,22 @@ def _works(connection: Connection, wanted: Trigger, found: Installed | None) -> 
 
 
 def facts(catalog: Catalog, label: str, watches: Sequence[Watch], triggered: bool) -> CatalogFacts:
-    """Return the facts of the catalog that change when rows do with no trigger firing."""
+    """Return the catalog facts that reveal changes which fire no trigger, such as TRUNCATE."""
     names = [each.name for each in _wanted(catalog.connection, label, watches) if triggered]
     found: CatalogFacts = _VENDORS[catalog.connection.vendor].facts(catalog, watches, names)
     return found
 
 
 def _ddl_connection(alias: str) -> AbstractContextManager[Connection]:
-    """On MySQL, a change that waits would deadlock a transaction that reads and then writes."""
+    """On MySQL, DDL must not wait: it would deadlock a transaction that reads and then writes."""
     return private(alias, lock_seconds=0 if connections[alias].vendor == "mysql" else 1)
 
 
 def install(alias: str, label: str, watches: Sequence[Watch], after_gap: bool) -> bool:
-    """Add the missing triggers, if any. ``after_gap`` journals that writes may have gone unseen."""
+    """Add the missing triggers, and return whether there were any.
+
+    ``after_gap`` says that writes may have been missed, so that every row must be compared.
+    """
     with _ddl_connection(alias) as connection:
         lacking = missing(connection, label, watches)
         for trigger in lacking:
@@ -89,7 +92,7 @@ def install(alias: str, label: str, watches: Sequence[Watch], after_gap: bool) -
 
 
 def repair(connection: Connection, label: str, watches: Sequence[Watch]) -> None:
-    """Mend the triggers that are there, but not as they would be made now."""
+    """Repair the installed triggers that differ from what install() would create now."""
     wanted = _wanted(connection, label, watches)
     if _VENDORS[connection.vendor].repairs(connection, wanted):
         _retry_while_locked(connection, partial(_repair, connection, wanted), "mend a trigger")
@@ -114,7 +117,7 @@ def _create(connection: Connection, trigger: Trigger, after_gap: bool) -> None:
 
 
 def remove(alias: str, label: str, keep: Iterable[str] = ()) -> None:
-    """``keep`` has the names of watches."""
+    """Remove an index's triggers, except those of the watches named in ``keep``."""
     kept = tuple(f"{prefix(label)}{digest(name)}_" for name in keep)
     with _ddl_connection(alias) as connection:
         for name, trigger in installed(connection, label).items():

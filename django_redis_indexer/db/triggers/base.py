@@ -1,4 +1,4 @@
-"""What the vendors' modules are given, and what they return."""
+"""The types that the vendors' trigger modules take and return."""
 
 import json
 from typing import Any, NamedTuple
@@ -15,17 +15,19 @@ class Trigger(NamedTuple):
 
 class Installed(NamedTuple):
     table: str
-    detail: Any  # From which the vendor's works() tells whether it does its job.
+    detail: Any  # The vendor's works() uses this to tell whether the trigger is functional.
 
 
 class CatalogFacts(NamedTuple):
-    """What the database's catalog says of some tables. If one changes, any row may have."""
+    """What the catalog says about some tables. If a fact changes, any row may have changed."""
 
     facts: dict[str, str]  # A column's fact has the key "<table> <column>".
-    # It means nothing if these are new, as for an empty partition, or hidden from this role.
+    # Facts that may appear or vanish harmlessly: those of an empty partition, or those hidden from
+    # this role.
     optional: frozenset[str] = frozenset()
     needs_repair: bool = False  # A trigger is in a mode in which it misses some writes.
-    counters: frozenset[str] = frozenset()  # These facts are numbers, and only a fall counts.
+    # Facts that are numbers, and count as changed only when they decrease.
+    counters: frozenset[str] = frozenset()
 
     def differs_from(self, text: str) -> bool:
         old, new = json.loads(text), self.facts
@@ -36,6 +38,6 @@ class CatalogFacts(NamedTuple):
         )
 
     def updated_json(self, text: str = "{}") -> str:
-        """Return what to remember in place of earlier facts."""
+        """Return the facts to store, keeping the optional ones of ``text`` that are now hidden."""
         hidden = {name: fact for name, fact in json.loads(text).items() if name in self.optional}
         return json.dumps(hidden | self.facts, sort_keys=True)

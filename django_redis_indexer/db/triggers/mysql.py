@@ -1,3 +1,5 @@
+"""Row triggers for MySQL and MariaDB."""
+
 import re
 from collections.abc import Sequence
 from itertools import pairwise
@@ -27,7 +29,7 @@ _ROWS = {"INSERT": ["NEW"], "UPDATE": ["OLD", "NEW"], "DELETE": ["OLD"]}
 
 
 def events(connection: Connection, watch: Watch) -> Sequence[str]:
-    """A watch with no keys is on a table whose deletes cascade, which fires no other trigger."""
+    """A watch without keys exists only for cascading deletes, which fire no child's trigger."""
     return list(_ROWS) if watch.keys else ["DELETE"]
 
 
@@ -67,7 +69,7 @@ def create(connection: Connection, trigger: Trigger) -> list[str]:
         return f"INSERT INTO {JOURNAL} (label, source, row_key) VALUES ({values});"
 
     def same(old: str, new: str) -> str:
-        """A collation may call two texts equal, and two floats may have one text."""
+        """Compare both ways: a collation may equate two texts, and two floats may print alike."""
         return f"{old} <=> {new} AND CAST({old} AS BINARY) <=> CAST({new} AS BINARY)"
 
     first, *second = map(key, _ROWS[verb])
@@ -99,7 +101,7 @@ def facts(catalog: Catalog, watches: Sequence[Watch], names: list[str]) -> Catal
     tables = {_file_name(database, watch.table): watch.table for watch in watches}
     for table in tables.values():
         read = {name for watch in watches if watch.table == table for name in watch.columns}
-        # Each with the one before it, which tells a column from another that has taken its name.
+        # Record each column's predecessor too, to notice when another column takes over its name.
         types = _types(connection, table)
         pairs = pairwise(["", *types])
         facts |= {f"{table} {name}": f"{was} {types[name]}" for was, name in pairs if name in read}
@@ -114,7 +116,7 @@ def facts(catalog: Catalog, watches: Sequence[Watch], names: list[str]) -> Catal
     except OperationalError as error:
         if error_code(error) != _NEEDS_PROCESS_PRIVILEGE:
             raise
-    # A role that cannot see the id may still see that AUTO_INCREMENT has begun again.
+    # A role that cannot see the InnoDB id can still see that AUTO_INCREMENT was reset.
     hidden = [table for name, table in tables.items() if names and name not in facts]
     counters = {f"next id of {table}": _next_id(connection, table) for table in hidden}
     optional = frozenset([*tables, *(f"next id of {table}" for table in tables.values())])
@@ -122,14 +124,14 @@ def facts(catalog: Catalog, watches: Sequence[Watch], names: list[str]) -> Catal
 
 
 def _next_id(connection: Connection, table: str) -> str:
-    """MySQL's information_schema gives a value that may be a day old."""
+    """Use SHOW CREATE TABLE, since information_schema's value may be a day old."""
     ((_, text, *_),) = execute(connection, f"SHOW CREATE TABLE {connection.ops.quote_name(table)}")
     found = re.search(r"^\) .*? AUTO_INCREMENT=(\d+)", text, re.MULTILINE)
     return found[1] if found else "1"
 
 
 def _created(connection: Connection, names: list[str]) -> dict[str, str]:
-    """A trigger that was dropped and put back has missed the writes in between."""
+    """Return the creation times. A recreated trigger has missed the writes in between."""
     sql = (
         "SELECT trigger_name, UNIX_TIMESTAMP(created) FROM information_schema.triggers "
         f"WHERE trigger_schema = DATABASE() AND trigger_name IN ({placeholders(len(names))})"
@@ -138,7 +140,10 @@ def _created(connection: Connection, names: list[str]) -> dict[str, str]:
 
 
 def _replicated(connection: Connection) -> dict[str, str]:
-    """Return how far MariaDB has applied row events that fired no trigger. Raise while it does."""
+    """Return MariaDB's replication position if replicated writes fire no trigger.
+
+    Raise IndexUnavailable while the server is still replicating that way.
+    """
     sql = "SELECT @@gtid_slave_pos, @@slave_run_triggers_for_rbr"
     ((position, runs_triggers),) = execute(connection, sql)
     if not position or runs_triggers != "NO":

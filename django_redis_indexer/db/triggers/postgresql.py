@@ -1,7 +1,7 @@
 """One trigger for each statement, which costs a bulk write far less than one for each row.
 
-Those do not fire for replicated writes, nor for writes addressed to another table of a partition
-or inheritance tree. A trigger for each row takes these, and is otherwise idle.
+Statement triggers do not fire for replicated writes, nor for writes addressed to another table of a
+partition or inheritance tree. A row trigger logs those writes, and is otherwise idle.
 """
 
 from collections.abc import Sequence
@@ -21,9 +21,9 @@ HINTS = {
 _TREE = """WITH RECURSIVE tree (oid) AS (
     SELECT {} UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid
 )"""
-# Each trigger has a function of its own name, which stays behind when its table is dropped.
-# A schema with a journal of its own must not take those of a schema later in the path for its own.
-# A row trigger in the mode 'O' misses replicated writes, and only the table's owner can mend that.
+# Each trigger has a function of the same name, which remains when the table is dropped. Only
+# functions in the journal's schema count, since a schema later in search_path may have its own. A
+# row trigger in mode 'O' misses replicated writes, and only the table's owner can repair it.
 INSTALLED = rf"""
     SELECT proname, coalesce(relname, ''), CASE
         WHEN proname NOT LIKE '%\_rows' THEN tgenabled IN ('O', 'A')
@@ -42,8 +42,8 @@ INSTALLED = rf"""
     WHERE proname LIKE 'redis\_indexer\_%' AND pg_function_is_visible(p.oid)
     AND pronamespace = ALL (SELECT relnamespace FROM pg_class WHERE oid = to_regclass('{JOURNAL}'))
 """
-# Each table and its children. A new file means TRUNCATE or a rewrite, and a new version of a
-# trigger that it was disabled.
+# Facts about each table and its children. A new file means TRUNCATE or a rewrite. A new xmin of a
+# trigger means that the trigger may have been disabled for a while.
 _FACTS = f"""WITH RECURSIVE tree (name, oid) AS (
         SELECT name, to_regclass(name)::oid FROM unnest({TABLES}) name
         UNION SELECT name, inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid
@@ -65,19 +65,19 @@ _TRANSITION_TABLES = {
     "DELETE": ["old"],
     "TRUNCATE": [],
 }
-# If a column is renamed, its name means the outer one. No key can have that value, and
-# it differs between the old rows and the new.
+# After a column is renamed, its old name resolves to a stand-in in the outer query. No key can have
+# the stand-in's value, and that value differs between the old rows and the new.
 _ROWS = """
     SELECT found.k COLLATE "C", found.v COLLATE "C", {sign} AS n
     FROM (SELECT {stand_ins}) renamed,
     LATERAL (SELECT jsonb_build_array({keys})::text AS k, {values} AS v FROM {age}_rows) found
 """
-# In order, since Redis writes rows that are neighbours twice as fast.
+# Sorted, since Redis writes neighbouring rows twice as fast.
 _KEYS = """
     SELECT DISTINCT ON (length(k), k) k FROM ({}) ages
     GROUP BY length(k), k, v HAVING sum(n) <> 0 ORDER BY length(k), k
 """
-# A session plans once, for its first statement. A bulk write's plan must not slow its later saves.
+# A session plans the trigger's query once. A plan for a bulk write must not slow later saves.
 _SETTINGS = "SET jit = off SET enable_hashagg = off SET extra_float_digits = 1"
 # OLD.name would fail once the column is renamed or has another type, and to_jsonb() does not.
 _ROW_KEYS = """
@@ -93,9 +93,9 @@ _ROW_KEYS = """
         now := '{{}}';
     END;
 """
-# An event's id would become the session's lastval(), by which some programs find the row that
-# they inserted. So a spare sequence is used last, and is set to the value from before. The
-# last setval() hides that value from other sessions, and leaves lastval() alone.
+# An event's id would become the session's lastval(), which some programs use to find the row that
+# they inserted. So the trigger ends by setting a spare sequence to the previous lastval(). The
+# second setval() hides that value from other sessions, and leaves lastval() alone.
 _BODY = """
 #variable_conflict use_column
 DECLARE
@@ -121,7 +121,8 @@ END
 
 
 def events(connection: Connection, watch: Watch) -> Sequence[str]:
-    return ["ROWS", *_TRANSITION_TABLES]  # First the one that a role may lack the rights for.
+    # The row trigger comes first, since it needs the most privileges.
+    return ["ROWS", *_TRANSITION_TABLES]
 
 
 def works(connection: Connection, wanted: Trigger, found: Installed) -> bool:
@@ -131,7 +132,7 @@ def works(connection: Connection, wanted: Trigger, found: Installed) -> bool:
 def _statement_keys(connection: Connection, watch: Watch, verb: str) -> str:
     quote = connection.ops.quote_name
     keys, columns = ", ".join(map(quote, watch.keys)), list(map(quote, watch.columns))
-    # As text, since some types have no equality, and others a loose one.
+    # Compare as text, since some types have no equality operator, and others a loose one.
     values = f"ROW({', '.join(columns)})::text" if verb == "UPDATE" else "''"
     ages = (
         _ROWS.format(
@@ -147,7 +148,7 @@ def _statement_keys(connection: Connection, watch: Watch, verb: str) -> str:
 
 
 def _array(names: Sequence[str]) -> str:
-    """It has no cast, so that a trigger which an upgrade keeps is the same as a new one."""
+    """Without a cast, so that new triggers have the same text as those of earlier releases."""
     return f"ARRAY[{', '.join(map(literal, names))}]"
 
 
@@ -208,9 +209,9 @@ def _row_triggers(connection: Connection, name: str, table: str, function: str) 
 
 
 def repairs(connection: Connection, wanted: Sequence[Trigger]) -> list[str]:
-    """Return the statements that let row triggers hear replicated writes.
+    """Return the statements that make row triggers fire for replicated writes.
 
-    A new one does not, nor one after ENABLE TRIGGER ALL, which pg_restore may run.
+    A new trigger does not, and ENABLE TRIGGER ALL, which pg_restore may run, resets the mode.
     """
     sql = r"""SELECT tgrelid::regclass::text, tgname, relkind = 'p' OR EXISTS (
             SELECT FROM pg_inherits WHERE tgrelid IN (inhrelid, inhparent)
@@ -238,7 +239,7 @@ def facts(catalog: Catalog, watches: Sequence[Watch], names: list[str]) -> Catal
         ours = [trigger for trigger in triggers if trigger[0] in names]
         found[str(oid)] = " ".join([file, *(version for _, version, _ in ours)])
         needs_repair |= any(name.endswith("_rows") and mode == "O" for name, _, mode in ours)
-        # Only a partition that has never been analyzed is measured, since that takes a lock.
+        # Measuring takes a lock, so measure only partitions that have never been analyzed.
         if maybe_empty and not execute(connection, "SELECT pg_relation_size(%s)", [oid])[0][0]:
             optional.add(str(oid))
     return CatalogFacts(found, frozenset(optional), needs_repair)

@@ -1,7 +1,7 @@
 """SQLite refuses to drop a column that a trigger names as OLD.name or NEW.name.
 
-So these triggers use only the table's own keys that way. They read other values in a query where a
-column that is gone means an outer one of its name.
+So these triggers name only the table's own keys that way. They read other values in a subquery,
+where the name of a dropped column resolves to a stand-in in the outer query.
 """
 
 import re
@@ -36,7 +36,7 @@ _UNIQUE_INDEXES = """SELECT name, sql FROM pragma_index_list(%s) JOIN sqlite_mas
     WHERE "unique" AND origin = 'c' AND type = 'index' ORDER BY name"""
 _INDEX_KEYS = "SELECT name, coll FROM pragma_index_xinfo(%s) WHERE key"
 _QUOTED = r""" (?:"[^"]*")+ | (?:`[^`]*`)+ | \[[^]]*] """
-# Comments and the name of a column's table match too, but not as the group.
+# Comments and table qualifiers match outside the group, so findall() gives "" for them.
 _TOKEN = re.compile(
     rf""" --[^\n]* | /\*.*?(?:\*/|$) | (?: {_QUOTED} | [^\W\d]\w* ) \s*\.
     | ( {_QUOTED} | (?:'[^']*')+ | \w+ | . )""",
@@ -49,12 +49,12 @@ def events(connection: Connection, watch: Watch) -> Sequence[str]:
 
 
 def works(connection: Connection, wanted: Trigger, found: Installed) -> bool:
-    """When a column is renamed, SQLite makes the trigger follow it."""
+    """Compare the trigger's text, which SQLite rewrites when a column is renamed."""
     return all(part in found.detail for part in _parts(connection, wanted))
 
 
 def repairs(connection: Connection, wanted: Sequence[Trigger]) -> list[str]:
-    """A part for an index that is gone is idle, but may name a function that will go too."""
+    """Recreate triggers that refer to a dropped index, whose functions may be removed too."""
     found = {name: Installed(*facts) for name, *facts in execute(connection, INSTALLED)}
     statements = []
     for trigger in wanted:
@@ -69,7 +69,7 @@ def _literal(text: str) -> str:
 
 
 def _unique_keys(connection: Connection, table: str) -> dict[str, dict[str, str]]:
-    """Return each key's columns and collations. Unlike an index, a key lasts with its table."""
+    """Return the columns and collations of the table's own unique keys, not of its indexes."""
     keys: dict[str, dict[str, str]] = {}
     for name, column, collation in execute(
         connection,
@@ -88,7 +88,10 @@ def _covers_watch_keys(columns: Iterable[tuple[str, str]], watch: Watch) -> bool
 
 
 def listed_terms(sql: str) -> tuple[list[list[tuple[str, int]]], str]:
-    """Split a statement's first list into terms, of tokens with their depths. The rest follows."""
+    """Split a statement's first parenthesised list into terms, and return the rest too.
+
+    Each term is a list of tokens, each with its depth of nesting.
+    """
     tokens = (token or " " for token in _TOKEN.findall(sql))
     next((token for token in tokens if token == "("), None)
     terms: list[list[tuple[str, int]]] = [[]]
@@ -131,7 +134,7 @@ def _index_conflicts(connection: Connection, watch: Watch) -> Iterator[tuple[str
 
 
 def _new_rows(connection: Connection, table: str, columns: Sequence[str]) -> Iterator[str]:
-    """Yield queries for what NEW may be. Its key is -1 until SQLite has chosen one."""
+    """Yield a query for each possible NEW row. NEW's key is -1 until SQLite assigns one."""
     quote, values = connection.ops.quote_name, {column: f"NEW.{column}" for column in columns}
     yield "SELECT " + ", ".join(f"{value} AS {column}" for column, value in values.items())
     key, *others = map(quote, _unique_keys(connection, table).get("", ["rowid"]))
@@ -145,7 +148,7 @@ def _new_rows(connection: Connection, table: str, columns: Sequence[str]) -> Ite
 
 
 def _defaulted(connection: Connection, watch: Watch) -> list[str]:
-    """Return the unique columns in which REPLACE puts the default for a NULL, after any trigger."""
+    """Return the unique columns where REPLACE turns NULL into the default, after the triggers."""
     sql = """SELECT name FROM pragma_table_info(%s) WHERE "notnull" AND dflt_value NOTNULL"""
     if not (names := [name for (name,) in execute(connection, sql, [watch.table])]):
         return []
@@ -161,7 +164,7 @@ def _columns_in(connection: Connection, table: str, sql: str) -> list[str]:
         execute(connection, "SELECT name, hidden FROM pragma_table_xinfo(%s)", [table])
     )
     named = [c for c in is_generated if re.search(rf"(?i)(?<!\w){re.escape(c)}(?!\w)", sql)]
-    # An update works out NEW's generated columns from only those others that a trigger names.
+    # In an update, SQLite computes NEW's generated columns only from columns that a trigger names.
     return named if named and not any(map(is_generated.get, named)) else list(is_generated)
 
 
@@ -199,7 +202,7 @@ def _parts(connection: Connection, trigger: Trigger) -> Iterator[str]:
         return f"{_INSERT} SELECT {event} FROM ({found}) WHERE k NOTNULL;"
 
     def conflicting_key(columns: dict[str, str]) -> str:
-        """REPLACE deletes such a row, and fires no trigger for it."""
+        """Select the key of a row that REPLACE would delete without firing a trigger."""
         tests = [f"t.{quote(c)} = NEW.{quote(c)} COLLATE {quote(columns[c])}" for c in columns]
         return select_from_row(key, " AND ".join(tests) + other)
 
@@ -210,7 +213,7 @@ def _parts(connection: Connection, trigger: Trigger) -> Iterator[str]:
         if not _covers_watch_keys(each.items(), watch)
     ]
     log_replaced = log(*replaced) if replaced else "SELECT 1;"
-    # From before an update until after it, an event with no label holds the old key and values.
+    # During an update, a temporary event with no label holds the row's old key and values.
     own = _literal(f"{label} {watch.tag}")  # Another index may have the same watch.
     old = f"FROM {JOURNAL} WHERE label = '' AND source = {own}"
     old_key, new_key = select_from_row(key, same_row("OLD")), select_from_row(key, same_row("NEW"))

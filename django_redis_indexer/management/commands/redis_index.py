@@ -1,3 +1,5 @@
+"""The `redis_index` management command."""
+
 import json
 import signal
 import threading
@@ -58,7 +60,7 @@ class Command(BaseCommand):
         add("--workers", type=int, default=1, help="rebuild: the number of processes")
         for flag, (action, text) in FLAGS.items():
             add(f"--{flag}", action="store_true", help=f"{action}: {text}")
-        # Before Python 3.12, `rebuild --workers 2 shop` would be refused for the order.
+        # Before Python 3.12, argparse rejects a label after an option: `rebuild --workers 2 shop`.
         parser.parse_args = parser.parse_intermixed_args  # type: ignore[method-assign]
 
     def handle(self, *args: Any, **options: Any) -> None:
@@ -85,7 +87,7 @@ class Command(BaseCommand):
             self.run_each(jobs + [(pair[0], partial(_drop, *pair)) for pair in undeclared])
 
     def run_each(self, jobs: Sequence[tuple[str, Callable[[], str]]]) -> None:
-        """One index that fails does not keep the others waiting."""
+        """Run every job, even if some fail, and report the failures at the end."""
         failures = []
         for label, job in jobs:
             try:
@@ -102,7 +104,7 @@ class Command(BaseCommand):
     def select(
         self, labels: Sequence[str], alias: str | None
     ) -> tuple[list[IndexHandle], list[Any]]:
-        """Return the declared indexes, and the label and alias of those that no longer are."""
+        """Return the declared indexes, and the label and alias of each undeclared one."""
         declared = {handle.schema.label: handle for handle in lifecycle.declared(alias)}
         takes_undeclared = self.options["action"] in ("status", "drop")
         undeclared = lifecycle.undeclared(alias) if takes_undeclared else []
@@ -190,7 +192,7 @@ class Command(BaseCommand):
         self.stdout.write(json.dumps(found, indent=2) if self.options["json"] else "\n".join(lines))
 
     def watch(self, handles: list[IndexHandle], interrupted: list[int]) -> None:
-        """Outlast every outage, and report each failure once."""
+        """Sync until interrupted, through any outage, and report each failure once."""
         failures: dict[IndexHandle, str] = {}
         while not interrupted:
             for handle in handles:
@@ -231,7 +233,7 @@ def _drop(label: str, alias: str) -> str:
 
 
 def _index_labels(labels: Sequence[str]) -> Iterator[str]:
-    """Yield the labels as indexes have them. A proxy or a child stands for the index it shares."""
+    """Yield the labels in their stored form. A proxy or a child gives its shared index's label."""
     sharing: dict[str, Any] = {}
     for model, declaration in declarations():
         if model._meta.proxy or (declaration.serves_children and model._meta.parents):
