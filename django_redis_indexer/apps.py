@@ -1,5 +1,4 @@
 from importlib import import_module
-from typing import Any
 
 from django.apps import AppConfig, apps
 from django.core import checks
@@ -10,6 +9,7 @@ from django.db.models.signals import post_migrate
 
 from .checks import check_declarations, check_settings
 from .db import tables
+from .db.connections import Connection
 from .maintenance import lifecycle
 from .schema.as_indexed import register_functions
 from .schema.registry import schemas
@@ -49,7 +49,7 @@ def _declare_search_indexes() -> None:
         import_module(SEARCH_BACKEND).declare(*ours)
 
 
-def _install_tracker(connection: Any, **kwargs: Any) -> None:
+def _install_tracker(connection: Connection, **kwargs: object) -> None:
     if connection.vendor in tables.VENDORS:
         register_functions(connection)
         capture.tracker_of(connection)
@@ -58,12 +58,12 @@ def _install_tracker(connection: Any, **kwargs: Any) -> None:
         sessions.with_session_state.discard(connection)
 
 
-def _follow_setting(setting: str, **kwargs: Any) -> None:
+def _follow_setting(setting: str, **kwargs: object) -> None:
     if setting == "INSTALLED_APPS":  # Also sent for a test's available_apps.
         schemas.cache_clear()
     if setting in ("REDIS_INDEXER", "INSTALLED_APPS"):
         handlers.connect()
 
 
-def _restore_triggers(using: str, **kwargs: Any) -> None:
+def _restore_triggers(using: str, **kwargs: object) -> None:
     lifecycle.restore_triggers(using)

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import Any, NoReturn
 
+from django.apps import AppConfig
 from django.core import checks
 from django.core.exceptions import FieldError, ImproperlyConfigured
 from django.db import DatabaseError, connections, router
+from django.db.models import Model
 
 from .db import column_types, tables
 from .exceptions import NotIndexed
@@ -26,12 +28,12 @@ _SQL_ANSWERS_HINT = (
 )
 
 
-def _message(check_id: str, text: str, hint: str | None, obj: Any = None) -> Message:
+def _message(check_id: str, text: str, hint: str | None, obj: type[Model] | None = None) -> Message:
     level = checks.ERROR if check_id.startswith("E") else checks.WARNING
     return Message(level, text, hint, obj, f"django_redis_indexer.{check_id}")
 
 
-def check_settings(**kwargs: Any) -> list[Message]:
+def check_settings(**kwargs: object) -> list[Message]:
     try:
         topology()
     except ImproperlyConfigured as error:
@@ -39,7 +41,9 @@ def check_settings(**kwargs: Any) -> list[Message]:
     return []
 
 
-def check_declarations(app_configs: Sequence[Any] | None = None, **kwargs: Any) -> list[Message]:
+def check_declarations(
+    app_configs: Sequence[AppConfig] | None = None, **kwargs: object
+) -> list[Message]:
     found: list[Message] = []
     for model, declaration in declarations():
         if app_configs is None or model._meta.app_config in app_configs:
@@ -58,9 +62,9 @@ def check_declarations(app_configs: Sequence[Any] | None = None, **kwargs: Any) 
     return found
 
 
-def _check_queries(manager: Any, model: Any) -> Iterator[Message]:
+def _check_queries(manager: Any, model: type[Model]) -> Iterator[Message]:
     try:
-        parse_ordering(manager._redis_schema, model._meta.ordering, {})
+        parse_ordering(manager._redis_schema, model._meta.ordering or (), {})
     except FieldError as error:
         text = "Meta.ordering has no index, so Redis answers no query that has no order_by()."
         yield _message("W001", text, str(error), model)
@@ -82,7 +86,7 @@ def _check_queries(manager: Any, model: Any) -> Iterator[Message]:
         return
 
 
-def _refuse_sql(*args: Any) -> None:
+def _refuse_sql(*args: object) -> NoReturn:
     raise DatabaseError("System checks do not use the database.")
 
 
@@ -96,7 +100,7 @@ def _compared_columns(schema: Schema, indexes: Sequence[Index]) -> list[Column]:
 
 
 def _check_declared_types(
-    schema: Schema, indexes: Sequence[Index], model: Any
+    schema: Schema, indexes: Sequence[Index], model: type[Model]
 ) -> Iterator[Message]:
     for column in _compared_columns(schema, indexes):
         if column.has_loose_equality:
@@ -106,7 +110,9 @@ def _check_declared_types(
 
 @checks.register(checks.Tags.database)
 def check_real_types(
-    app_configs: Sequence[Any] | None = None, databases: Sequence[str] | None = None, **kwargs: Any
+    app_configs: Sequence[AppConfig] | None = None,
+    databases: Sequence[str] | None = None,
+    **kwargs: object,
 ) -> list[Message]:
     found: list[Message] = []
     for model, declaration in declarations() if databases else ():
@@ -119,7 +125,7 @@ def check_real_types(
     return found
 
 
-def _check_catalog(columns: Sequence[Column], alias: str, model: Any) -> Iterator[Message]:
+def _check_catalog(columns: Sequence[Column], alias: str, model: type[Model]) -> Iterator[Message]:
     fields = (field for column in columns for field in column.behind)
     for field, difference in column_types.undeclared(connections[alias], fields).items():
         text = (
@@ -129,7 +135,7 @@ def _check_catalog(columns: Sequence[Column], alias: str, model: Any) -> Iterato
         yield _message("W005", text, _SQL_ANSWERS_HINT, model)
 
 
-def _check_placement(schema: Schema, model: Any) -> Iterator[Message]:
+def _check_placement(schema: Schema, model: type[Model]) -> Iterator[Message]:
     connection = connections[router.db_for_write(model)]
     if connection.vendor not in (*tables.VENDORS, "unknown"):
         text = f"The {connection.display_name} database is not supported."

@@ -67,6 +67,6 @@ def _require(holds: bool, complaint: str) -> None:
 
 
 @receiver(setting_changed)
-def _forget(*, setting: str, **kwargs: Any) -> None:
+def _forget(*, setting: str, **kwargs: object) -> None:
     if setting in ("REDIS_INDEXER", "DATABASE_ROUTERS", "TIME_ZONE", "USE_TZ"):
         config.cache_clear()

@@ -47,10 +47,14 @@ def search_across(
     parts = []
     for rows, own_fields in zip(given, _fields_of_each(schemas, fields), strict=True):
         # Keep a name that no model has, so that search() rejects it.
-        has_boost = _has_field(rows._redis_schema, boost) or not any(
-            _has_field(s, boost) for s in schemas
-        )
-        options = {"fuzzy": fuzzy, "prefix": prefix, "match": match, "fields": own_fields}
+        is_unknown = not any(_has_field(schema, boost) for schema in schemas)
+        has_boost = is_unknown or _has_field(rows._redis_schema, boost)
+        options: dict[str, object] = {
+            "fuzzy": fuzzy,
+            "prefix": prefix,
+            "match": match,
+            "fields": own_fields,
+        }
         options["boost"] = boost if has_boost else None
         options["near"] = _near_of(rows._redis_schema, schemas, near)
         weight = next((weights[cls] for cls in rows.model.__mro__ if cls in weights), 1)
@@ -78,7 +82,9 @@ def _has_field(schema: Schema, name: object) -> bool:
     )
 
 
-def _near_of(schema: Schema, schemas: Sequence[Schema], near: Mapping[str, Any] | None) -> Any:
+def _near_of(
+    schema: Schema, schemas: Sequence[Schema], near: Mapping[str, object] | None
+) -> Mapping[str, object] | None:
     """Return ``near`` without the fields that only other models have a vector index on."""
     if not isinstance(near, Mapping):
         return near
@@ -86,7 +92,9 @@ def _near_of(schema: Schema, schemas: Sequence[Schema], near: Mapping[str, Any] 
     return {name: vector for name, vector in near.items() if name not in elsewhere}
 
 
-def _fields_of_each(schemas: Sequence[Schema], fields: Iterable[str] | None) -> list[Any]:
+def _fields_of_each(
+    schemas: Sequence[Schema], fields: Iterable[str] | None
+) -> Sequence[Iterable[str] | None]:
     """Return each model's share of ``fields``: those that it has a word index on."""
 
     def has_words(schema: Schema, name: str) -> bool:

@@ -27,7 +27,11 @@ def share_scale(
 ) -> Steps[None]:
     """Put the scores on one scale. Each QuerySet has one score, and one factor to weight it."""
     searches = [each.words if isinstance(each, Hybrid) else each for each in scores]
-    hybrids = [pair for pair in zip(querysets, scores, strict=True) if isinstance(pair[1], Hybrid)]
+    hybrids = [
+        (rows, score)
+        for rows, score in zip(querysets, scores, strict=True)
+        if isinstance(score, Hybrid)
+    ]
     found = yield from gather(list(map(_statistics, querysets, searches)))
     # An index that is searched twice counts once, unless its managers show different rows.
     counted = {
@@ -52,7 +56,9 @@ def share_scale(
         yield from _share_distances(hybrids, worth)
 
 
-def _share_distances(hybrids: Sequence[tuple[Any, Any]], worth: float) -> Steps[None]:
+def _share_distances(
+    hybrids: Sequence[tuple[RedisQuerySet[Model], Hybrid]], worth: float
+) -> Steps[None]:
     """Scale the vector distances by the nearest rows across all the models."""
     wanted = [(rows, each) for rows, hybrid in hybrids for each in hybrid.distances]
     found = yield from gather([_least_distances(*pair) for pair in wanted])

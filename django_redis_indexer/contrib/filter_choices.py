@@ -6,19 +6,25 @@ A facet may ignore a visitor's choice, but never a limit that the view imposes.
 from collections.abc import Callable
 from copy import copy
 from functools import lru_cache, partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 from django.core.exceptions import ValidationError
+from django.db.models import Model, QuerySet
 from django.forms import BaseForm
 from django.http import QueryDict
 from rest_framework.filters import SearchFilter
+from rest_framework.request import Request
 
 from ..compat.choices import choose
 from ..query.clauses import is_own_filter
 
+if TYPE_CHECKING:
+    from django_filters import FilterSet  # type: ignore[import-untyped]
+    from rest_framework.views import APIView
+
 
 @lru_cache(maxsize=256)
-def with_choice_tracking(backend: Any) -> Any:
+def with_choice_tracking(backend: type) -> type:
     """Return a subclass of the backend that marks choices, or the backend if it is unknown."""
     if hasattr(backend, "get_filterset"):
         return type(backend.__name__, (_FilterSetChoices, backend), {})
@@ -28,15 +34,20 @@ def with_choice_tracking(backend: Any) -> Any:
 
 
 class _SearchChoice:
-    def filter_queryset(self, request: Any, queryset: Any, view: Any) -> Any:
+    def filter_queryset(
+        self, request: Request, queryset: QuerySet[Model], view: "APIView"
+    ) -> QuerySet[Model]:
         search = super().filter_queryset  # type: ignore[misc]
-        return choose(queryset, lambda rows: search(request, rows, view))
+        chosen: QuerySet[Model] = choose(queryset, lambda rows: search(request, rows, view))
+        return chosen
 
 
 class _FilterSetChoices:
     """Wraps each filter separately, since the FilterSet or its backend may add limits."""
 
-    def get_filterset(self, request: Any, queryset: Any, view: Any) -> Any:
+    def get_filterset(
+        self, request: Request, queryset: QuerySet[Model], view: "APIView"
+    ) -> "FilterSet | None":
         filterset = super().get_filterset(request, queryset, view)  # type: ignore[misc]
         for name, declared in filterset.filters.items() if filterset is not None else ():
             filterset.filters[name] = own = copy(declared)  # Other requests may share it.
@@ -45,8 +56,13 @@ class _FilterSetChoices:
 
 
 def _filter(
-    filterset: Any, sent: QueryDict, name: str, apply: Callable[..., Any], rows: Any, value: Any
-) -> Any:
+    filterset: "FilterSet",
+    sent: QueryDict,
+    name: str,
+    apply: Callable[[QuerySet[Model], object], QuerySet[Model]],
+    rows: QuerySet[Model],
+    value: object,
+) -> QuerySet[Model]:
     """A parameter is a choice if the visitor sent it, and could see more by leaving it out."""
     form = filterset.form
     if not _is_as_sent(form, sent, name, value):
@@ -63,10 +79,11 @@ def _filter(
     declared = filterset.filters[name]
     is_stock = not declared.method and apply.__module__.startswith("django_filters.")
     accepts = None if is_stock else partial(is_own_filter, rows.model, declared.field_name)
-    return choose(rows, lambda rows: apply(rows, value), accepts)
+    chosen: QuerySet[Model] = choose(rows, lambda rows: apply(rows, value), accepts)
+    return chosen
 
 
-def _is_as_sent(form: Any, sent: QueryDict, name: str, value: Any) -> bool:
+def _is_as_sent(form: BaseForm, sent: QueryDict, name: str, value: object) -> bool:
     """Tell whether the value is the visitor's own. Custom data or cleaning could force a value."""
     if form.data is not sent or name not in form.fields or form.fields[name].disabled:
         return False

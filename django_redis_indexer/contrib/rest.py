@@ -3,15 +3,16 @@
 import logging
 from collections.abc import Mapping, Sequence
 from math import isfinite
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from django.contrib.gis.measure import D
 from django.core.exceptions import ImproperlyConfigured
-from django.db.models import Q, QuerySet
+from django.db.models import Model, Q, QuerySet
 from django.template import loader
 from rest_framework import serializers, status, views
 from rest_framework.exceptions import APIException
 from rest_framework.filters import BaseFilterBackend, SearchFilter
+from rest_framework.request import Request
 from rest_framework.response import Response
 
 from ..compat.choices import choose, with_limits_fixed
@@ -25,6 +26,9 @@ from ..text.analysis import MAX_QUERY_LENGTH
 from .filter_choices import with_choice_tracking
 from .search_fields import within_search_fields, without_chosen_search
 
+if TYPE_CHECKING:
+    from rest_framework.pagination import BasePagination
+
 __all__ = [
     "DistanceFilter",
     "FacetsMixin",
@@ -34,6 +38,10 @@ __all__ = [
     "exception_handler",
     "visitor_filter",
 ]
+
+M = TypeVar("M", bound=Model)
+Row = TypeVar("Row")
+Rows = TypeVar("Rows", bound=QuerySet[Any, Any])
 
 logger = logging.getLogger("django_redis_indexer.query")
 
@@ -61,7 +69,7 @@ def _for_clients(error: Exception) -> Exception:
     return unavailable
 
 
-def _answer_outages_with_503(view: Any) -> None:
+def _answer_outages_with_503(view: object) -> None:
     """Make this view answer IndexUnavailable with a 503.
 
     A QuerySet is lazy, so it raises in the paginator or the serializer, after the filter returns.
@@ -72,7 +80,7 @@ def _answer_outages_with_503(view: Any) -> None:
         vars(view)["handle_exception"] = lambda exc: handle(_for_clients(exc))
 
 
-def _indexed(queryset: Any, view: Any) -> RedisQuerySet[Any]:
+def _indexed(queryset: QuerySet[Any, Any] | BoundManager, view: object) -> RedisQuerySet[Any]:
     if not isinstance(queryset, RedisQuerySet | BoundManager):
         raise ImproperlyConfigured(
             f"{type(view).__name__} needs a queryset from a RedisManager, such as "
@@ -81,9 +89,10 @@ def _indexed(queryset: Any, view: Any) -> RedisQuerySet[Any]:
     return queryset.get_queryset() if isinstance(queryset, BoundManager) else queryset.all()
 
 
-def visitor_filter(queryset: Any, /, *args: Q, **kwargs: Any) -> Any:
+def visitor_filter(queryset: Rows, /, *args: Q, **kwargs: object) -> Rows:
     """Return ``queryset.filter(...)`` as the visitor's choice, which a view's facets may ignore."""
-    return choose(queryset.all(), lambda rows: rows.filter(*args, **kwargs))
+    chosen: Rows = choose(queryset.all(), lambda rows: rows.filter(*args, **kwargs))
+    return chosen
 
 
 class RankedSearchFilter(SearchFilter):
@@ -98,7 +107,9 @@ class RankedSearchFilter(SearchFilter):
         "choice, -word leaves rows out, and word* matches any ending."
     )
 
-    def filter_queryset(self, request: Any, queryset: Any, view: Any) -> Any:
+    def filter_queryset(
+        self, request: Request, queryset: QuerySet[M, Row], view: views.APIView
+    ) -> QuerySet[M, Row]:
         _answer_outages_with_503(view)
         rows, text = _indexed(queryset, view), request.query_params.get(self.search_param, "")
         if not text.strip():
@@ -109,21 +120,22 @@ class RankedSearchFilter(SearchFilter):
                 return rows  # As SearchFilter does.
             options = within_search_fields(rows._redis_schema, options, search_fields, view)
         try:
-            return choose(rows, lambda rows: rows.search(text, **options))
+            matches: QuerySet[M, Row] = choose(rows, lambda rows: rows.search(text, **options))
         except QueryTooLarge as error:
             raise serializers.ValidationError({self.search_param: [str(error)]}) from None
+        return matches
 
-    def get_search_options(self, request: Any, view: Any) -> dict[str, Any]:
+    def get_search_options(self, request: Request, view: views.APIView) -> dict[str, Any]:
         return {
             "fuzzy": getattr(view, "search_fuzzy", False),
             **getattr(view, "search_options", {}),
         }
 
-    def get_schema_operation_parameters(self, view: Any) -> list[dict[str, Any]]:
+    def get_schema_operation_parameters(self, view: views.APIView) -> list[dict[str, Any]]:
         about = str(self.search_description)
         return [_parameter(self.search_param, about, type="string", maxLength=MAX_QUERY_LENGTH)]
 
-    def to_html(self, request: Any, queryset: Any, view: Any) -> str:
+    def to_html(self, request: Request, queryset: QuerySet[M, Row], view: views.APIView) -> str:
         term = request.query_params.get(self.search_param, "")
         return loader.render_to_string(self.template, {"param": self.search_param, "term": term})
 
@@ -134,47 +146,50 @@ class _ListedRows:
     Any earlier method may still filter the rows, even one of a class listed after the mixin.
     """
 
-    _paginated_rows: Any = None
-    _serialized_rows: Any = None
+    _paginated_rows: object = None
+    _serialized_rows: object = None
 
     @property
-    def paginator(self) -> Any:
+    def paginator(self) -> "BasePagination | None":
         return self._record_rows_of(super().paginator)  # type: ignore[misc]
 
-    def paginate_queryset(self, queryset: Any) -> Any:
+    def paginate_queryset(
+        self, queryset: QuerySet[Any, Any] | Sequence[Any]
+    ) -> Sequence[Any] | None:
         _answer_outages_with_503(self)
-        self._record_rows_of(
-            self.paginator
-        )  # The view may have a ``paginator`` property of its own.
-        return super().paginate_queryset(queryset)  # type: ignore[misc]
+        # The view may have a ``paginator`` property of its own.
+        self._record_rows_of(self.paginator)
+        return super().paginate_queryset(queryset)  # type: ignore[misc, no-any-return]
 
-    def _record_rows_of(self, paginator: Any) -> Any:
+    def _record_rows_of(self, paginator: "BasePagination | None") -> "BasePagination | None":
         if paginator is not None and "paginate_queryset" not in vars(paginator):
             paginate = paginator.paginate_queryset
 
-            def paginate_queryset(queryset: Any, *args: Any, **kwargs: Any) -> Any:
+            def paginate_queryset(
+                queryset: QuerySet[Any], *args: Any, **kwargs: Any
+            ) -> Sequence[object] | None:
                 page = paginate(queryset, *args, **kwargs)
                 self._paginated_rows = None if page is None else queryset
                 return page
 
-            paginator.paginate_queryset = paginate_queryset
+            vars(paginator)["paginate_queryset"] = paginate_queryset
         return paginator
 
-    def get_serializer(self, *args: Any, **kwargs: Any) -> Any:
+    def get_serializer(self, *args: object, **kwargs: object) -> "serializers.BaseSerializer[Any]":
         if kwargs.get("many"):
             self._serialized_rows = args[0] if args else kwargs.get("instance")
-        return super().get_serializer(*args, **kwargs)  # type: ignore[misc]
+        return super().get_serializer(*args, **kwargs)  # type: ignore[misc, no-any-return]
 
 
 class SuggestionMixin(_ListedRows):
     """Adds ``suggestion`` to each page of a list view that has a RankedSearchFilter."""
 
-    def get_paginated_response(self, data: Any) -> Response:
+    def get_paginated_response(self, data: object) -> Response:
         response: Response = super().get_paginated_response(data)  # type: ignore[misc]
         response.data["suggestion"] = self._suggestion(self._paginated_rows)
         return response
 
-    def _suggestion(self, listed: Any) -> str | None:
+    def _suggestion(self, listed: object) -> str | None:
         if not (isinstance(listed, QuerySet) and (found := without_chosen_search(listed))):
             return None
         rows, search = found
@@ -190,15 +205,15 @@ class FacetsMixin(_ListedRows):
     def get_facets(self) -> Sequence[str | Facet]:
         return self.facets
 
-    def filter_queryset(self: Any, queryset: Any) -> Any:
-        backends = self.filter_backends
+    def filter_queryset(self, queryset: QuerySet[M, Row]) -> QuerySet[M, Row]:
+        backends = self.filter_backends  # type: ignore[attr-defined]
         vars(self)["filter_backends"] = list(map(with_choice_tracking, backends))
         try:
-            return super().filter_queryset(queryset)  # type: ignore[misc]
+            return super().filter_queryset(queryset)  # type: ignore[misc, no-any-return]
         finally:
             vars(self)["filter_backends"] = backends
 
-    def list(self, request: Any, *args: Any, **kwargs: Any) -> Response:
+    def list(self, request: Request, *args: object, **kwargs: object) -> Response:
         response: Response = super().list(request, *args, **kwargs)  # type: ignore[misc]
         page = response.data if isinstance(response.data, Mapping) else {"results": response.data}
         facets = self.get_facets()
@@ -223,13 +238,13 @@ class FacetsMixin(_ListedRows):
         return _indexed(rows, self)
 
 
-def _bucket(key: Any, count: int, is_range: bool) -> dict[str, Any]:
+def _bucket(key: Any, count: int, is_range: bool) -> dict[str, object]:
     """Return one facet bucket. Buckets form a list, since JSON's keys can only be strings."""
     return ({"from": key[0], "to": key[1]} if is_range else {"value": key}) | {"count": count}
 
 
 class _FiniteField(serializers.FloatField):
-    def to_internal_value(self, data: Any) -> float:
+    def to_internal_value(self, data: float | str) -> float:
         number = super().to_internal_value(data)
         if not isfinite(number):
             self.fail("invalid")
@@ -248,7 +263,9 @@ class DistanceFilter(BaseFilterBackend):
     The view names its GeoIndex in ``distance_index``.
     """
 
-    def filter_queryset(self, request: Any, queryset: Any, view: Any) -> Any:
+    def filter_queryset(
+        self, request: Request, queryset: QuerySet[M, Row], view: views.APIView
+    ) -> QuerySet[M, Row]:
         _answer_outages_with_503(view)
         rows, name = _indexed(queryset, view), getattr(view, "distance_index", None)
         if not name:
@@ -263,7 +280,7 @@ class DistanceFilter(BaseFilterBackend):
             rows = visitor_filter(rows, **within)
         return rows.nearest(name, centre)
 
-    def get_circle(self, request: Any) -> Mapping[str, float]:
+    def get_circle(self, request: Request) -> Mapping[str, float]:
         """Return ``lat``, ``lon`` and perhaps ``radius``, or nothing if none of them is given."""
         asked = request.query_params
         given = {name: asked[name] for name in _Circle._declared_fields if asked.get(name)}
@@ -273,7 +290,7 @@ class DistanceFilter(BaseFilterBackend):
         circle.is_valid(raise_exception=True)
         return dict(circle.validated_data)
 
-    def get_schema_operation_parameters(self, view: Any) -> list[dict[str, Any]]:
+    def get_schema_operation_parameters(self, view: views.APIView) -> list[dict[str, Any]]:
         fields: Any = _Circle._declared_fields
         return [
             _parameter(name, f.help_text, type="number", minimum=f.min_value, maximum=f.max_value)
@@ -281,7 +298,7 @@ class DistanceFilter(BaseFilterBackend):
         ]
 
 
-def _parameter(name: str, description: str, **schema: Any) -> dict[str, Any]:
+def _parameter(name: str, description: str, **schema: object) -> dict[str, Any]:
     """Describe an optional query parameter for OpenAPI."""
     schema = {key: value for key, value in schema.items() if value is not None}
     shared = {"required": False, "in": "query"}

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
+from django.db.models import Model, QuerySet
 
 from ..compat import choices, queries
 from ..indexes.words.ranking import Search
@@ -38,7 +39,7 @@ def _among(schema: Schema, paths: Iterable[str], search_fields: Iterable[str]) -
     return [path for path in paths if any(is_lookup_on(schema.model, key, path) for key in keys)]
 
 
-def without_chosen_search(rows: Any) -> tuple[Any, Search] | None:
+def without_chosen_search(rows: QuerySet[Model]) -> tuple[QuerySet[Model], Search] | None:
     """Return the rows that a visitor's search looked through, and that search, if both are known.
 
     A slice from the start only shortens the matches. Any other slice hides the best matches, and so

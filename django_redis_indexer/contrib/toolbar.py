@@ -2,17 +2,24 @@
 
 from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from debug_toolbar.panels import Panel
 from django.core.exceptions import FieldError
+from django.db.models import Model
+from django.http import HttpRequest, HttpResponseBase
 from django.template.defaultfilters import pluralize
 
 from ..exceptions import IndexUnavailable
 from ..query.evaluation import Evaluation
+from ..query.queryset import RedisQuerySet
 from ..schema.proposals import merged
 from ..signals import fallback_used, query_executed
 from ..storage.steps import run
+
+if TYPE_CHECKING:
+    from debug_toolbar._stubs import GetResponse
+    from debug_toolbar.toolbar import DebugToolbar
 
 __all__ = ["RedisIndexPanel"]
 
@@ -28,10 +35,10 @@ class RedisIndexPanel(Panel):
     template = "django_redis_indexer/panel.html"
     is_async = True
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(self, toolbar: "DebugToolbar", get_response: "GetResponse") -> None:
+        super().__init__(toolbar, get_response)
         self._queries: list[dict[str, Any]] = []
-        self._reasons: dict[Any, tuple[str, Sequence[str]]] = {}
+        self._reasons: dict[type[Model] | None, tuple[str, Sequence[str]]] = {}
         self._wanted: dict[str, list[str]] = {}  # The declarations to add, by manager.
 
     @property
@@ -51,12 +58,20 @@ class RedisIndexPanel(Panel):
         fallback_used.disconnect(self._record_fallback)
         _recording.set(None)
 
-    def _record_fallback(self, sender: Any, reason: str, declarations: Any, **kwargs: Any) -> None:
+    def _record_fallback(
+        self, sender: type[Model], reason: str, declarations: Sequence[str], **kwargs: object
+    ) -> None:
         if _recording.get() is self:
             self._reasons[sender._meta.concrete_model] = reason, declarations
 
     def _record_query(
-        self, sender: Any, queryset: Any, operation: str, source: str, duration: float, **more: Any
+        self,
+        sender: type[Model],
+        queryset: RedisQuerySet[Model],
+        operation: str,
+        source: str,
+        duration: float,
+        **kwargs: object,
     ) -> None:
         if _recording.get() is self:
             reason, wanted = self._reasons.pop(sender._meta.concrete_model, (_NOT_A_FAILURE, ()))
@@ -73,18 +88,18 @@ class RedisIndexPanel(Panel):
                 }
             )
 
-    def generate_stats(self, request: Any, response: Any) -> None:
+    def generate_stats(self, request: HttpRequest, response: HttpResponseBase) -> None:
         time = sum(query["time"] for query in self._queries)
         from_sql = sum(query["source"] == "SQL" for query in self._queries)
         self.record_stats({"queries": self._queries, "time": time, "from_sql": from_sql})
         advice = {name: list(merged((d, 1) for d in own)) for name, own in self._wanted.items()}
         self.record_stats({"advice": [pair for pair in advice.items() if pair[1]]})
 
-    def generate_server_timing(self, request: Any, response: Any) -> None:
+    def generate_server_timing(self, request: HttpRequest, response: HttpResponseBase) -> None:
         self.record_server_timing("time", self.title, self.get_stats().get("time", 0))
 
 
-def _plan(queryset: Any, operation: str) -> str:
+def _plan(queryset: RedisQuerySet[Model], operation: str) -> str:
     """Only a fetch has an order to plan for."""
     try:
         return run(Evaluation(queryset, ordered=operation == "fetch").explain())

@@ -6,6 +6,8 @@ from itertools import pairwise
 from typing import Any
 from weakref import WeakSet
 
+from django.db.models import Field
+
 from ..engine.structures import Cell
 from ..schema.binding import Schema
 from ..schema.column_types import (
@@ -42,7 +44,7 @@ _SQLITE = """SELECT m.name, c.name, c.type, c.cid, m.type = 'view', m.sql
 
 
 # By alias and field: the stamp at the last read of the catalog, and the difference found then.
-_known: dict[tuple[str, Any], tuple[object, Difference | None]] = {}
+_known: dict[tuple[str, "Field[Any, Any]"], tuple[object, Difference | None]] = {}
 _redefining: WeakSet[Connection] = WeakSet()
 
 
@@ -53,7 +55,7 @@ def note_redefinition(connection: Connection) -> None:
 
 def is_retyped(
     connection: Connection,
-    fields: Sequence[Any],
+    fields: Sequence["Field[Any, Any]"],
     stamp: object = None,
     catalog: Catalog | None = None,
 ) -> bool:
@@ -92,14 +94,14 @@ def retyped_cells(
 
 
 def undeclared(
-    connection: Connection, fields: Iterable[Any], catalog: Catalog | None = None
-) -> dict[Any, Difference]:
+    connection: Connection, fields: Iterable["Field[Any, Any]"], catalog: Catalog | None = None
+) -> dict["Field[Any, Any]", Difference]:
     """Return the fields whose comparisons depend on an undeclared column type or collation."""
     tables = {f: f.model._meta.db_table for f in fields if _has_column(f)}
     definitions = _definitions(connection, sorted(set(tables.values())), catalog) if tables else {}
     found = {}
     for field, table in tables.items():
-        key = table.lower(), field.column.lower()
+        key = table.lower(), str(field.column).lower()
         sql_type, collation, deterministic = definitions.get(key, ("", "", None))
         real = type_difference(field, sql_type, connection.vendor)
         real = real or collation_difference(collation, deterministic)
@@ -109,7 +111,7 @@ def undeclared(
     return found
 
 
-def _has_column(field: Any) -> bool:
+def _has_column(field: "Field[Any, Any]") -> bool:
     """An expression's output field has no model, and an array's base field borrows its array's."""
     return hasattr(field, "model") and field in field.model._meta.concrete_fields
 

@@ -3,10 +3,11 @@
 import json
 import os
 import secrets
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict, Unpack
 
 from django.db import IntegrityError
 
@@ -35,6 +36,11 @@ class GenerationInfo(NamedTuple):
     partitions: int
     placement: tuple[str, ...]
     sources: tuple[str, ...]  # The names of the watches that have triggers.
+
+
+class _Generations(TypedDict, total=False):
+    live: GenerationInfo | None
+    building: GenerationInfo | None
 
 
 @dataclass(frozen=True)
@@ -87,7 +93,7 @@ def token_sql(connection: Connection, label: str) -> str:
     return f"(SELECT {TOKENS[connection.vendor]} FROM {STATE} s WHERE s.label = '{label}')"
 
 
-def _parse(connection: Connection, row: Any) -> State:
+def _parse(connection: Connection, row: Sequence[Any]) -> State:
     label, epoch, database, counter, live, building, metadata_json, name, server, token = row
     return State(
         label,
@@ -195,7 +201,7 @@ def update_metadata(connection: Connection, old: State, changes: dict[str, Any])
     return new if done else None
 
 
-def swap(connection: Connection, old: State, **changes: Any) -> State | None:
+def swap(connection: Connection, old: State, **changes: Unpack[_Generations]) -> State | None:
     """Compare and set the generations, and raise the counter. Return None on a conflict."""
     new = replace(old, counter=old.counter + 1, **changes)
     done = _update(

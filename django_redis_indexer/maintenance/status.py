@@ -149,5 +149,5 @@ def _memory(generation: Generation, name: str) -> list[int | None]:
     return [None] * len(generation.partitions)
 
 
-def _total(sizes: list[Any]) -> int | None:
-    return None if None in sizes else sum(sizes)
+def _total(sizes: list[int | None]) -> int | None:
+    return None if None in sizes else sum(filter(None, sizes))

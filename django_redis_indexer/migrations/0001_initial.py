@@ -1,8 +1,8 @@
 """Create the state table and the journal. Imports nothing from the package, which may change."""
 
-from typing import Any
-
+from django.apps.registry import Apps
 from django.db import migrations
+from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 
 STATE, JOURNAL, LASTVAL = "redis_indexer_state", "redis_indexer_journal", "redis_indexer_lastval"
 _CREATE_STATE = f"""CREATE TABLE IF NOT EXISTS {STATE} (
@@ -56,12 +56,12 @@ _TRIGGERS = {
 }
 
 
-def create(apps: Any, editor: Any) -> None:
+def create(apps: Apps, editor: BaseDatabaseSchemaEditor) -> None:
     for statement in CREATE.get(editor.connection.vendor, ()):
         editor.execute(statement, None)
 
 
-def remove(apps: Any, editor: Any) -> None:
+def remove(apps: Apps, editor: BaseDatabaseSchemaEditor) -> None:
     if editor.connection.vendor in CREATE:
         with editor.connection.cursor() as cursor:
             cursor.execute(_TRIGGERS[editor.connection.vendor])

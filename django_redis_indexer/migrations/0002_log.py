@@ -5,9 +5,9 @@ Writers keep using the journal, so this migration takes its lock with short wait
 
 import time
 from contextlib import suppress
-from typing import Any
 
 from django.db import DatabaseError, OperationalError, migrations
+from django.db.backends.base.base import BaseDatabaseWrapper
 
 JOURNAL = "redis_indexer_journal"
 PATIENCE_SECONDS = 600
@@ -51,13 +51,13 @@ _STATEMENTS = {
 _UNDO = {"postgresql": "ROLLBACK", "mysql": _STATEMENTS["mysql"][-1]}
 
 
-def is_applied(connection: Any) -> bool:
+def is_applied(connection: BaseDatabaseWrapper) -> bool:
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT * FROM {JOURNAL} WHERE 1 = 0")
         return COLUMN[connection.vendor] in [column[0] for column in cursor.description]
 
 
-def apply(connection: Any) -> None:
+def apply(connection: BaseDatabaseWrapper) -> None:
     deadline, inside = time.monotonic() + PATIENCE_SECONDS, connection.in_atomic_block
     while connection.vendor in COLUMN and not is_applied(connection):
         with connection.cursor() as cursor:

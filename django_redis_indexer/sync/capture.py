@@ -12,6 +12,8 @@ from typing import Any
 from weakref import WeakSet, ref
 
 from django.db import Error, connections
+from django.db.backends.utils import CursorWrapper
+from django.db.models import Model
 from django.db.models.signals import post_save
 from django.utils.asyncio import async_unsafe
 
@@ -122,9 +124,9 @@ class Deferral:
 
 # Trackers with unsynced writes. While this is empty, a read skips the check for its own writes.
 busy_trackers: WeakSet["Tracker"] = WeakSet()
-models_with_save_handler: set[Any] = set()
+models_with_save_handler: set[type[Model]] = set()
 # The model that is being saved.
-saving: ContextVar[Any] = ContextVar("redis_indexer_saving", default=None)
+saving: ContextVar[type[Model] | None] = ContextVar("redis_indexer_saving", default=None)
 _deferrals: ContextVar[tuple[Deferral, ...]] = ContextVar("deferred_sync", default=())
 
 
@@ -210,7 +212,7 @@ class Tracker:
             self.maybe_written.update(schemas())
             busy_trackers.add(self)
 
-    def _wait_for_close(self, cursor: Any, effect: Effect) -> None:
+    def _wait_for_close(self, cursor: CursorWrapper, effect: Effect) -> None:
         """Sync when the cursor is closed.
 
         SQLite counts and commits a statement that returns rows only after they are read. On MySQL,
@@ -229,7 +231,7 @@ class Tracker:
             finally:  # A later statement may have failed after an earlier one was committed.
                 self._count(effect, rows)
 
-        cursor.close = close
+        vars(cursor)["close"] = close
         # Also record the write now, in case the caller never closes the cursor.
         if self.connection.in_atomic_block or not self.connection.autocommit:
             self._count(effect, 1)

@@ -171,8 +171,7 @@ class CatchUp:
         return page
 
     def _require_nothing_to_apply(self, page: Page, ids: list[str] | None) -> None:
-        """Raise Unapplied unless Redis has these rows already. Usually their writers synced them.
-        """
+        """Raise Unapplied unless the rows' own writers have synced them, as is usual."""
         self.saw_all_commits = self.saw_all_commits and page.committed and not page.events
         if ids is None or page.more or len(ids) > BATCH or (ids and self.differing(ids)):
             raise Unapplied(

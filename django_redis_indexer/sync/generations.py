@@ -102,7 +102,7 @@ class Generation:
             found.setdefault(self.partitions[number], []).append(row_id)
         return found
 
-    def each(self, name: str, suffix: str, *args: Any) -> list[Any]:
+    def each(self, name: str, suffix: str, *args: str | int) -> list[Any]:
         """Run a command on one key of every partition."""
         return exchange([(server, (name, key + suffix, *args)) for server, key in self.partitions])
 

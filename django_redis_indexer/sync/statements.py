@@ -6,7 +6,7 @@ This module only decides when to sync. The journal and the catalog say what has 
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..db.connections import is_generated_sql
 from ..schema.binding import Schema
@@ -101,7 +101,7 @@ def is_control(sql: str) -> bool:
     return _CONTROL.fullmatch(sql) is not None
 
 
-def may_have_more_results(sql: str, description: Any) -> bool:
+def may_have_more_results(sql: str, description: Sequence[object] | None) -> bool:
     """Tell whether MySQL may have more to send after the first result of a statement."""
     if ";" in sql and ";" in _QUOTED.sub("", sql).rstrip("; \t\r\n"):
         return True
@@ -118,7 +118,7 @@ _LATER_CHANGES = re.compile(f"; {_CHANGE}", FLAGS)
 _SETTING = re.compile(r"search_path|\brole\b|session_authorization", FLAGS)
 
 
-def may_change_visible_tables(sql: str, params: Any) -> bool:
+def may_change_visible_tables(sql: str, params: object) -> bool:
     """Runs for every statement, so the cheap tests come first."""
     if _FIRST_CHANGES.match(sql) or (";" in sql and _LATER_CHANGES.search(sql)):
         return True

@@ -47,9 +47,8 @@ class Writer:
         # What to do when a row's ``compute=`` value is outdated. None recomputes every value.
         self.if_outdated: Literal["call", "raise"] | None = "call"
         self.receipts: Counter[Partition] = Counter()
-        self.unsent: dict[
-            str, str
-        ] = {}  # Records that did not fit in a batch, kept so that ``compute=`` need not run again.
+        # Records that did not fit in a batch, kept so that ``compute=`` need not run again.
+        self.unsent: dict[str, str] = {}
         self.found = 0  # Rows that the database had under the ids that were asked for.
         self.changed: list[str] = []  # The rows whose records differed, in the last call.
         self.ahead = 0  # The rows that all writers have synced since the last catch-up.

@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 from django.conf import settings
 from django.db import connections, router
@@ -21,7 +20,7 @@ from .server import RedisServer
 __all__ = ["RedisIndexTestCase", "assert_index_matches", "private_redis", "redis_indexes"]
 
 
-def _handles(models: Any, using: str | None) -> list[IndexHandle]:
+def _handles(models: Sequence[type[Model]], using: str | None) -> list[IndexHandle]:
     chosen = []
     for model in models:
         own = [found.schema(model) for owner, found in declarations() if owner is model]

@@ -1,9 +1,9 @@
 """Fixtures for pytest-django. pytest finds them by itself once the package is installed."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import pytest
+from django.db.models import Model
 
 from . import private_redis
 from . import redis_indexes as built_indexes
@@ -17,14 +17,14 @@ def redis_indexer_url() -> Iterator[str]:
 
 
 @pytest.fixture
-def indexed_models() -> Sequence[Any]:
+def indexed_models() -> Sequence[type[Model]]:
     """The models that `redis_indexes` builds: by default, all that have a RedisManager."""
     return ()
 
 
 @pytest.fixture
 def redis_indexes(
-    transactional_db: None, redis_indexer_url: str, indexed_models: Sequence[Any]
+    transactional_db: None, redis_indexer_url: str, indexed_models: Sequence[type[Model]]
 ) -> Iterator[None]:
     """Make Redis answer this test's queries, from indexes that no other test can see."""
     with built_indexes(*indexed_models, url=redis_indexer_url):

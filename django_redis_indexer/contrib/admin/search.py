@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from copy import copy
-from typing import Any
+from typing import Any, TypeVar
 
 from django.contrib.admin import ModelAdmin
 from django.contrib.admin.views.main import SEARCH_VAR, ChangeList
 from django.core import checks
 from django.core.exceptions import FieldError, ImproperlyConfigured, ValidationError
-from django.db.models import Q, QuerySet
-from django.http import HttpRequest
+from django.db.models import Model, Q, QuerySet
+from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html
 from django.utils.text import smart_split, unescape_string_literal
 
@@ -31,6 +31,8 @@ from ...schema.paths import canonical_path, split_path
 from ...text.analysis import analyze
 from ..search_fields import within_search_fields, word_fields
 
+M = TypeVar("M", bound=Model)
+
 _PREFIXES = {"^": ("istartswith",), "=": ("iexact", "exact"), "@": ("contains_word",)}
 _UNPREFIXED = ("icontains", "autocomplete", "contains_word", "istartswith", "exact")
 _PHRASES = {
@@ -44,15 +46,15 @@ _MATCHES_ALL = "_redis_matches_all"
 class RedisSearchMixin:
     """Answers a ModelAdmin's ``search_fields`` from Redis, within what get_queryset() allows."""
 
-    model: Any
+    model: type[Any]
     redis_manager = "redis_objects"
     # If set, the admin uses search() with these options.
     search_options: Mapping[str, Any] | None = None
     search_suggest = False  # Whether a search that finds nothing says "Did you mean".
 
     def get_redis_matches(
-        self, request: HttpRequest, rows: RedisQuerySet[Any], search_term: str
-    ) -> RedisQuerySet[Any]:
+        self, request: HttpRequest, rows: RedisQuerySet[M], search_term: str
+    ) -> RedisQuerySet[M]:
         """Keep the rows in which each term matches one of the search fields."""
         if hasattr(request, _MATCHES_ALL):
             return rows
@@ -71,8 +73,8 @@ class RedisSearchMixin:
         return rows.filter(*(_any_of(rows, lookups, term) for term in terms))
 
     def get_search_results(
-        self, request: HttpRequest, queryset: Any, search_term: str
-    ) -> tuple[Any, bool]:
+        self, request: HttpRequest, queryset: QuerySet[M], search_term: str
+    ) -> tuple[QuerySet[M], bool]:
         if not (search_term.strip() and self.get_search_fields(request)):  # type: ignore[attr-defined]
             return queryset, False
         if isinstance(queryset, RedisQuerySet) and queryset._redis_schema is self._schema():
@@ -97,20 +99,22 @@ class RedisSearchMixin:
             return queryset.filter(pk__in=keys), False
         return queryset.filter(key_in(schema, [schema.key.id_for(pk) for pk in keys])), False
 
-    def changelist_view(self: Any, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        response = super().changelist_view(request, *args, **kwargs)  # type: ignore[misc]
+    def changelist_view(
+        self, request: HttpRequest, *args: object, **kwargs: object
+    ) -> HttpResponse:
+        response: HttpResponse = super().changelist_view(request, *args, **kwargs)  # type: ignore[misc]
         listed = (getattr(response, "context_data", None) or {}).get("cl")
         if self.search_suggest and listed and listed.query and not listed.result_count:
             with suppress(NotIndexed):  # With STRICT, for a filter that no index answers.
                 if text := self._suggestion(request, listed):
                     link = listed.get_query_string({SEARCH_VAR: text})
                     message = format_html('Did you mean <a href="{}">{}</a>?', link, text)
-                    self.message_user(request, message)
+                    self.message_user(request, message)  # type: ignore[attr-defined]
         return response
 
-    def _suggestion(self: Any, request: HttpRequest, listed: ChangeList) -> str | None:
+    def _suggestion(self, request: HttpRequest, listed: ChangeList) -> str | None:
         """Offer only words of the fields that were searched, in the rows that were searched."""
-        schema, fields = self._schema(), self.get_search_fields(request)
+        schema, fields = self._schema(), self.get_search_fields(request)  # type: ignore[attr-defined]
         if not word_fields(schema, fields):
             return None
         options = self._options_for(fields)
@@ -126,7 +130,7 @@ class RedisSearchMixin:
     def _schema(self) -> Schema:
         return getattr(self.model, self.redis_manager)._redis_schema  # type: ignore[no-any-return]
 
-    def check(self, **kwargs: Any) -> list[checks.CheckMessage]:
+    def check(self, **kwargs: object) -> list[checks.CheckMessage]:
         found = list(super().check(**kwargs))  # type: ignore[misc]
         for problem in self._search_problems():
             found.append(checks.Error(problem, obj=type(self), id="django_redis_indexer.E200"))

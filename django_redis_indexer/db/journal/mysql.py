@@ -40,9 +40,8 @@ def read(connection: Connection, current: State, position: str, limit: int, toke
     unread = rows[seen:] + [row[1:] for row in found if row[2] and not row[1]]
     more, rows_read = len(unread) > limit, unread[:limit]
     passed = [row for row in rows_read if row[0]]
-    has_fixed_snapshot = in_transaction(
-        connection
-    )  # No variable tells the open transaction's isolation.
+    # No variable gives the open transaction's isolation level, so assume REPEATABLE READ.
+    has_fixed_snapshot = in_transaction(connection)
     return Page(
         [Event(*row[2:]) for row in rows_read],
         json.dumps(passed[-1][:2]) if passed else position,

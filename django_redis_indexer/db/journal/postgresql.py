@@ -5,7 +5,7 @@ open: ``[txid, id, [[open txid, last id read], ...]]``.
 """
 
 import json
-from typing import Any
+from collections.abc import Sequence
 
 from .. import state
 from ..connections import Connection, execute, in_transaction
@@ -87,7 +87,7 @@ def _running(snapshot: str, own: str | None) -> set[int]:
     return {int(txid) for txid in (*snapshot.rpartition(":")[2].split(","), own) if txid}
 
 
-def _position(last: Any, running: set[int], gaps: dict[int, int]) -> str:
+def _position(last: Sequence[int], running: set[int], gaps: dict[int, int]) -> str:
     gaps = {txid: 0 for txid in running if txid < last[0]} | gaps
     return json.dumps([*last, sorted(gaps.items())]) if last[0] else START
 

@@ -8,7 +8,7 @@ from argparse import ArgumentParser
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
-from typing import Any
+from typing import Any, NoReturn
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import BaseCommand, CommandError
@@ -21,6 +21,7 @@ from ...exceptions import IndexUnavailable
 from ...maintenance import advice, leftovers, lifecycle
 from ...maintenance.status import status, undeclared_status
 from ...maintenance.verify import verify
+from ...schema.binding import Schema
 from ...schema.registry import declarations
 from ...sync import health, ownership, usage
 from ...sync.handle import IndexHandle
@@ -63,7 +64,7 @@ class Command(BaseCommand):
         # Before Python 3.12, argparse rejects a label after an option: `rebuild --workers 2 shop`.
         parser.parse_args = parser.parse_intermixed_args  # type: ignore[method-assign]
 
-    def handle(self, *args: Any, **options: Any) -> None:
+    def handle(self, *args: str, **options: Any) -> None:
         self.options, action = options, options["action"]
         for flag, (owner, _) in FLAGS.items():
             if options[flag] and action != owner:
@@ -103,7 +104,7 @@ class Command(BaseCommand):
 
     def select(
         self, labels: Sequence[str], alias: str | None
-    ) -> tuple[list[IndexHandle], list[Any]]:
+    ) -> tuple[list[IndexHandle], list[tuple[str, str]]]:
         """Return the declared indexes, and the label and alias of each undeclared one."""
         declared = {handle.schema.label: handle for handle in lifecycle.declared(alias)}
         takes_undeclared = self.options["action"] in ("status", "drop")
@@ -133,7 +134,7 @@ class Command(BaseCommand):
         interval = 0.1 if stream.isatty() else 30  # Each update is a line in a log.
 
         @cache
-        def bar() -> Any:
+        def bar() -> "tqdm[NoReturn]":
             """Made at the first update, since counting a large table is slow."""
             total, label = handle.loader(connection).count(connection), handle.schema.label
             made = tqdm(desc=label, total=total, unit=" rows", file=stream, mininterval=interval)
@@ -186,7 +187,7 @@ class Command(BaseCommand):
             lines.append(f"\n  {leftover.namespace}:*  {leftover.keys:,} keys, {fate}")
         return f"{'keys' if lines else 'no keys'} of other epochs{''.join(lines)}"
 
-    def status(self, handles: list[IndexHandle], undeclared: list[Any]) -> None:
+    def status(self, handles: list[IndexHandle], undeclared: list[tuple[str, str]]) -> None:
         found = [*map(status, handles), *(undeclared_status(*pair) for pair in undeclared)]
         lines = [line for index in found for line in _describe(index)] or [NO_INDEXES]
         self.stdout.write(json.dumps(found, indent=2) if self.options["json"] else "\n".join(lines))
@@ -234,7 +235,7 @@ def _drop(label: str, alias: str) -> str:
 
 def _index_labels(labels: Sequence[str]) -> Iterator[str]:
     """Yield the labels in their stored form. A proxy or a child gives its shared index's label."""
-    sharing: dict[str, Any] = {}
+    sharing: dict[str, Callable[[], Schema]] = {}
     for model, declaration in declarations():
         if model._meta.proxy or (declaration.serves_children and model._meta.parents):
             sharing.setdefault(model._meta.label_lower, partial(declaration.schema, model))

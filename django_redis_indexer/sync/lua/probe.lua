@@ -1,6 +1,7 @@
--- Returns the fields of a Probe: see generations.py. ARGV: who asks for the catch-up lease if anyone
--- does, and for how long; the caller's run, and how many ms ago it last heard from that. Then, for each
--- structure to check, the command that measures it and its key's name.
+-- Returns the fields of a Probe: see generations.py.
+-- ARGV: the name that claims the catch-up lease, or ""; the lease's duration in ms; the caller's run;
+-- the ms since the caller last reached its database. Then, for each structure to check, the command
+-- that measures it and its key's name.
 local call, meta = redis.call, KEYS[1]
 local time = call("TIME")
 local now = time[1] * 1e6 + time[2]
@@ -12,9 +13,9 @@ local position, catalog, context, run, verified_at, synced_at, invalidated_at, h
 local heard = math.floor(now / 1000) - ARGV[4]
 if run == ARGV[3] and heard > (heard_at or 0) + 500 then redis.pcall("HSET", meta, "heard_at", heard) end
 
-local function lease(whole)
+local function lease(is_intact)
   local key = meta .. ":lease:catch-up"
-  if ARGV[1] == "" or not whole then return call("EXISTS", key) == 1 and "taken" or "free" end
+  if ARGV[1] == "" or not is_intact then return call("EXISTS", key) == 1 and "taken" or "free" end
   local reply = redis.pcall("SET", key, ARGV[1], "NX", "PX", ARGV[2])
   -- A call may be sent twice, if its connection was dropped.
   return not reply and call("GET", key) ~= ARGV[1] and "taken" or type(reply) == "table" and reply.err or "ours"
