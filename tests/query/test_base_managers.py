@@ -25,8 +25,7 @@ INDEXES = SetIndex("org"), ScoreIndex("price"), WordIndex("title"), SetIndex("li
 
 
 @pytest.fixture(autouse=True)
-def default_settings(settings):
-    settings.REDIS_INDEXER = {"URL": settings.REDIS_INDEXER["URL"]}
+def first_tenant(default_settings):
     tenant.set(1)
 
 

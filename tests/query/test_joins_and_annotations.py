@@ -21,10 +21,7 @@ from tests.support.scratch import (  # noqa: F401
 )
 from tests.support.writes import answered_by
 
-
-@pytest.fixture(autouse=True)
-def default_settings(settings):
-    settings.REDIS_INDEXER = {"URL": settings.REDIS_INDEXER["URL"]}
+pytestmark = pytest.mark.usefixtures("default_settings")
 
 
 @pytest.fixture

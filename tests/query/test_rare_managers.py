@@ -25,10 +25,7 @@ from django_redis_indexer import RedisManager, ScoreIndex, SetIndex, WordIndex
 from django_redis_indexer.query.queryset import RedisQuerySet
 from tests.support.scratch import Scratch, forget_models, keys, transactional_db  # noqa: F401
 
-
-@pytest.fixture(autouse=True)
-def default_settings(settings):
-    settings.REDIS_INDEXER = {"URL": settings.REDIS_INDEXER["URL"]}
+pytestmark = pytest.mark.usefixtures("default_settings")
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ from contextlib import contextmanager
 from io import StringIO
 from unittest.mock import patch
 
-import pytest
 import redis
 from asgiref.sync import async_to_sync
 from django.conf import settings
@@ -150,10 +149,3 @@ def paused_rebuild(partitions=1, lease_seconds=60, **options):
         return rebuild_in_steps(lambda: pauses and pauses.pop()(), **options)
     except IndexUnavailable as error:
         return str(error)
-
-
-@pytest.fixture
-def players(build):
-    add_players()
-    build(Player)
-    assert in_redis() == in_sql()

@@ -59,6 +59,22 @@ def cast(db):
 
 
 @pytest.fixture
+def players(build):
+    """Some rows of Player, with their index built."""
+    from tests.support.league import Player, add_players, in_redis, in_sql
+
+    add_players()
+    build(Player)
+    assert in_redis() == in_sql()
+
+
+@pytest.fixture
+def default_settings(settings):
+    """The library's defaults in place of the suite's settings, with the same Redis."""
+    settings.REDIS_INDEXER = {"URL": settings.REDIS_INDEXER["URL"]}
+
+
+@pytest.fixture
 def configure(settings):
     def configure(**changes):
         settings.REDIS_INDEXER = settings.REDIS_INDEXER | changes

@@ -8,7 +8,7 @@ from django.db import connection
 from django_redis_indexer.sync import lease
 from django_redis_indexer.sync.catchup import CatchUp
 from tests.apps.league.models import Player
-from tests.support.league import handle, live_generation, players  # noqa: F401
+from tests.support.league import handle, live_generation
 from tests.support.servers import wait_until
 from tests.support.work import committing
 

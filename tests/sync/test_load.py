@@ -28,7 +28,6 @@ from tests.support.league import (
     in_redis,
     in_sql,
     live_generation,
-    players,  # noqa: F401
 )
 from tests.support.marks import needs_program, needs_redis_server, vendor
 from tests.support.servers import PgBouncer

@@ -26,7 +26,6 @@ from tests.support.league import (
     in_redis,
     in_sql,
     live_generation,
-    players,  # noqa: F401
     wait_for_the_right_answer,
 )
 from tests.support.marks import needs_redis_server, once, slow, vendor

@@ -43,13 +43,6 @@ from tests.support.servers import RedisNode, full, hung, stopped
 
 
 @pytest.fixture
-def players(build):
-    add_players()
-    build(Player)
-    assert in_redis() == in_sql()
-
-
-@pytest.fixture
 def client(redis_server):
     with redis_server.client() as client:
         yield client

@@ -38,12 +38,6 @@ from tests.support.marks import needs_redis_server, once, slow
 from tests.support.servers import wait_until
 
 
-@pytest.fixture
-def players(build):
-    add_players()
-    build(Player)
-
-
 def assert_whole_and_tidy():
     assert in_redis() == in_sql()
     assert_index_matches(Player)

@@ -37,7 +37,6 @@ from tests.support.league import (
     handle,
     in_redis,
     in_sql,
-    players,  # noqa: F401
 )
 from tests.support.marks import needs_redis_server, once, slow, vendor
 from tests.support.servers import MariaDBServer, RedisServer

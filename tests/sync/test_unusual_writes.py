@@ -17,7 +17,6 @@ from tests.support.league import (
     expire_verification,
     in_redis,
     in_sql,
-    players,  # noqa: F401
 )
 from tests.support.marks import needs_redis_server, vendor
 from tests.support.servers import wait_until
