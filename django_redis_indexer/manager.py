@@ -1,21 +1,68 @@
 """RedisManager, which a model declares its indexes with."""
 
+from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
-from django.db.models import Manager, Model
+from django.db.models import Manager, Model, QuerySet
 from django.db.models.manager import BaseManager
 from django.utils.functional import SimpleLazyObject
 
 from .compat import querysets
 from .query.creation import adopt, as_manager_filters, overriding_methods, queryset_of_manager, wrap
+from .query.facets import Facet
 from .query.fallback import writing_methods
+from .query.fetching import Facets
 from .query.queryset import RedisQuerySet
 from .schema.binding import Schema
 from .schema.paths import InvalidDeclaration
 from .schema.registry import Declaration
 
 M = TypeVar("M", bound=Model)
+
+
+if TYPE_CHECKING:
+
+    class ManagerOf(Manager[M, RedisQuerySet[M]]):
+        """The type of ``Model.redis_objects``, whose real class _manager_class() makes."""
+
+        schema: Schema
+
+        def search(
+            self,
+            text: str,
+            *,
+            fuzzy: bool = False,
+            prefix: bool = False,
+            match: Literal["all", "most"] = "all",
+            fields: Iterable[str] | None = None,
+            boost: str | None = None,
+            near: Mapping[str, object] | None = None,
+        ) -> RedisQuerySet[M]: ...
+
+        def suggest(
+            self, text: str, *, prefix: bool = False, fields: Iterable[str] | None = None
+        ) -> str | None: ...
+
+        async def asuggest(
+            self, text: str, *, prefix: bool = False, fields: Iterable[str] | None = None
+        ) -> str | None: ...
+
+        def nearest(
+            self, name: str, centre: object, *, to_attr: str = "distance", exact: bool = False
+        ) -> RedisQuerySet[M]: ...
+
+        def distance(self, name: str, first: object, second: object) -> Any: ...
+
+        def collapse(self, field: str) -> RedisQuerySet[M]: ...
+
+        def facets(self, *fields: str | Facet) -> Facets: ...
+
+        async def afacets(self, *fields: str | Facet) -> Facets: ...
+
+        def to_queryset(self) -> QuerySet[M]: ...
+
+        def wrap(self, queryset: QuerySet[M] | Manager[M]) -> RedisQuerySet[M]: ...
 
 
 class RedisManager(Declaration):
@@ -33,7 +80,7 @@ class RedisManager(Declaration):
         super().unbind()
         self._managers.clear()
 
-    def __get__(self, instance: None, model: type[M]) -> RedisQuerySet[M]:
+    def __get__(self, instance: None, model: type[M]) -> "ManagerOf[M]":
         if instance is not None or model._meta.abstract:
             raise AttributeError(f"{self.name} is available only on the class of a concrete model.")
         bound = self._managers.get(model)

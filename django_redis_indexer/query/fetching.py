@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from functools import partial, wraps
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from asgiref.sync import sync_to_async
 from django.db.models import Model, QuerySet, prefetch_related_objects
@@ -136,8 +136,6 @@ class Fetching(BaseQuerySet[M]):
             yield from blocking(partial(QuerySet.in_bulk, self, id_list, field_name=field_name))
         )
 
-    in_bulk, ain_bulk = _sync_and_async("in_bulk", _redis_in_bulk, when_built=True)
-
     # One row.
 
     def _redis_get(self, /, *args: Any, **kwargs: Any) -> Steps[Any]:
@@ -168,16 +166,6 @@ class Fetching(BaseQuerySet[M]):
         if self._redis_lazy is None and not self._redis_is_collapsed:
             return super().get(*args, **kwargs)
         return run(self._redis_get(*args, **kwargs))  # type: ignore[no-any-return]
-
-    aget = _sync_and_async("get", _redis_get)[1]
-    first, afirst = _sync_and_async("first", lambda self: self._redis_first_or_last(False))
-    last, alast = _sync_and_async("last", lambda self: self._redis_first_or_last(True))
-    earliest, aearliest = _sync_and_async(
-        "earliest", lambda self, *by: self._redis_earliest_or_latest("earliest", by)
-    )
-    latest, alatest = _sync_and_async(
-        "latest", lambda self, *by: self._redis_earliest_or_latest("latest", by)
-    )
 
     # No rows, only facts about them.
 
@@ -223,11 +211,6 @@ class Fetching(BaseQuerySet[M]):
             return Evaluation(self).explain()
         return blocking(lambda: QuerySet.explain(Evaluation(self).in_sql(), **options))
 
-    count, acount = _sync_and_async("count", _redis_count, when_built=True)
-    exists, aexists = _sync_and_async("exists", _redis_exists, when_built=True)
-    aggregate, aaggregate = _sync_and_async("aggregate", _redis_aggregate, when_built=True)
-    explain, aexplain = _sync_and_async("explain", _redis_explain, when_built=True)
-
     async def acontains(self, obj: Any) -> bool:
         meta: Any = getattr(obj, "_meta", None)
         ours = meta and meta.concrete_model is self.model._meta.concrete_model
@@ -271,6 +254,22 @@ class Fetching(BaseQuerySet[M]):
 
     async def afacets(self, *fields: str | Facet) -> Facets:
         return await arun(self._redis_facets(fields))
+
+    if not TYPE_CHECKING:  # So that these keep the types of Django's own.
+        in_bulk, ain_bulk = _sync_and_async("in_bulk", _redis_in_bulk, when_built=True)
+        aget = _sync_and_async("get", _redis_get)[1]
+        first, afirst = _sync_and_async("first", lambda self: self._redis_first_or_last(False))
+        last, alast = _sync_and_async("last", lambda self: self._redis_first_or_last(True))
+        earliest, aearliest = _sync_and_async(
+            "earliest", lambda self, *by: self._redis_earliest_or_latest("earliest", by)
+        )
+        latest, alatest = _sync_and_async(
+            "latest", lambda self, *by: self._redis_earliest_or_latest("latest", by)
+        )
+        count, acount = _sync_and_async("count", _redis_count, when_built=True)
+        exists, aexists = _sync_and_async("exists", _redis_exists, when_built=True)
+        aggregate, aaggregate = _sync_and_async("aggregate", _redis_aggregate, when_built=True)
+        explain, aexplain = _sync_and_async("explain", _redis_explain, when_built=True)
 
 
 def _unchanged(rows: Any) -> Any:

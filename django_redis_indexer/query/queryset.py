@@ -8,11 +8,12 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from copy import copy
 from functools import wraps
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 from django.core.exceptions import FieldError
 from django.db import router
-from django.db.models import Manager, Model, Q, QuerySet
+from django.db.models import Model, Q, QuerySet
+from django.db.models.expressions import Combinable
 
 from ..compat import projections, querysets, subclasses
 from ..compat.expressions import expression_for
@@ -164,7 +165,7 @@ class RedisQuerySet(Fetching[M]):
         match: Literal["all", "most"] = "all",
         fields: Iterable[str] | None = None,
         boost: str | None = None,
-        near: Mapping[str, Any] | None = None,
+        near: Mapping[str, object] | None = None,
     ) -> Self:
         """Keep the rows that match a search box's text, best first, each with ``search_rank``.
 
@@ -202,14 +203,14 @@ class RedisQuerySet(Fetching[M]):
         return await arun(suggestion(self, text, fields, prefix))
 
     def nearest(
-        self, name: str, centre: Any, *, to_attr: str = "distance", exact: bool = False
+        self, name: str, centre: object, *, to_attr: str = "distance", exact: bool = False
     ) -> Self:
         """Keep the rows that have a place or a vector, nearest first, each with its distance."""
         self._redis_distances(name)
         score = self._redis_schema.nearest(name, centre, to_attr, exact)
         return self._redis_scored(score, descending=False)
 
-    def distance(self, name: str, first: Any, second: Any) -> Any:
+    def distance(self, name: str, first: object, second: object) -> Any:
         """Return a D between two points, or a float between two vectors. Instances will do."""
         return self._redis_distances(name).distance(first, second)
 
@@ -268,13 +269,9 @@ class RedisQuerySet(Fetching[M]):
         expression_for(rows.query.chain(), field)  # Refuses an unknown name.
         return apply_collapse(rows, field)._redis_checked()  # type: ignore[no-any-return]
 
-    if TYPE_CHECKING:  # Only the manager has it, but that is typed as this class.
-
-        def wrap(self, queryset: QuerySet[M] | Manager[M]) -> "RedisQuerySet[M]": ...
-
     # Ordering and slicing.
 
-    def order_by(self, *field_names: Any) -> Self:
+    def order_by(self, *field_names: str | Combinable) -> Self:
         lazy = self._redis_lazy
         if lazy and not (spec := lazy.spec).sliced:
             try:
@@ -304,6 +301,18 @@ class RedisQuerySet(Fetching[M]):
             spec.order or inherits or lookups_order(spec.filters) or NOTHING in spec.filters
         )
 
+    @overload
+    def __getitem__(self, key: int) -> M: ...
+
+    @overload
+    def __getitem__(self, key: "slice[Any, Any, None]") -> Self: ...
+
+    @overload
+    def __getitem__(self, key: "slice[Any, Any, int]") -> list[M]: ...
+
+    @overload
+    def __getitem__(self, key: slice) -> Self | list[M]: ...
+
     def __getitem__(self, key: Any) -> Any:
         lazy = self._redis_lazy
         if lazy is None or self._redis_rows is not None or type(key) not in (int, slice):
@@ -323,31 +332,31 @@ class RedisQuerySet(Fetching[M]):
 
     # What is yielded, and writes.
 
-    dates, datetimes = _after_collapse("dates"), _after_collapse("datetimes")
-
     def contains(self, obj: Model) -> bool:
         if self._redis_rows is not None or not self._redis_matches_are_interdependent:
             return super().contains(obj)
         every: QuerySet[M] = querysets.every_row_like(self)
         return every.filter(pk__in=self.values("pk")).contains(obj)
 
-    values, values_list = projecting_method("values"), projecting_method("values_list")
-    only, defer, distinct = (
-        projecting_method("only"),
-        projecting_method("defer"),
-        projecting_method("distinct"),
-    )
+    if not TYPE_CHECKING:  # So that these keep the types of Django's own.
+        dates, datetimes = _after_collapse("dates"), _after_collapse("datetimes")
+        values, values_list = projecting_method("values"), projecting_method("values_list")
+        only, defer, distinct = (
+            projecting_method("only"),
+            projecting_method("defer"),
+            projecting_method("distinct"),
+        )
 
-    update, delete, create = (
-        _locking_write_method("update"),
-        _locking_write_method("delete"),
-        _write_method("create"),
-    )
-    bulk_create, bulk_update = _write_method("bulk_create"), _write_method("bulk_update")
-    get_or_create, update_or_create = (
-        _write_method("get_or_create"),
-        _write_method("update_or_create"),
-    )
+        update, delete, create = (
+            _locking_write_method("update"),
+            _locking_write_method("delete"),
+            _write_method("create"),
+        )
+        bulk_create, bulk_update = _write_method("bulk_create"), _write_method("bulk_update")
+        get_or_create, update_or_create = (
+            _write_method("get_or_create"),
+            _write_method("update_or_create"),
+        )
 
 
 def _advise_vector(schema: Schema, name: str) -> str:
