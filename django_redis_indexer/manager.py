@@ -68,8 +68,8 @@ if TYPE_CHECKING:
 class RedisManager(Declaration):
     """Declares a model's indexes, and queries them.
 
-    It is not a Manager itself, since Django would then drop ``objects`` and make it the default.
-    What the model's class gives is one: see BoundManager.
+    This class is not a Manager, since Django would then drop ``objects`` and make this the default.
+    ``Model.redis_objects`` does give a real Manager: see BoundManager.
     """
 
     @cached_property
@@ -104,27 +104,27 @@ class RedisManager(Declaration):
 
 
 class BoundManager:
-    """The first base of a class that also has the RedisManager's methods, and the model's own.
+    """The first base class of ``Model.redis_objects``, before RedisManager and the model's manager.
 
-    The instance that the model gives shares its attributes with the model's own manager.
+    The instance shares its attributes with the model's own manager.
     """
 
     _redis_schema: Schema
     _redis_declaration: Any
     _redis_base: Any  # The class of the model's own manager.
-    _redis_start: Any = None  # Gives rows in place of that class's get_queryset().
+    _redis_start: Any = None  # If set, it is called instead of that class's get_queryset().
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         self.__dict__ = vars(self._redis_base(*args, **kwargs))
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
+    def __init_subclass__(cls, **kwargs: object) -> None:
         if BoundManager not in cls.__bases__:  # The project's hook has run, with its keywords.
             super().__init_subclass__(**kwargs)
         for name, method in writing_methods(cls, skip=(Manager,)).items():
             if not querysets.is_proxy_method(method):
                 setattr(cls, name, method)
 
-    def __get__(self, instance: Any, owner: Any) -> Self:
+    def __get__(self, instance: object, owner: object) -> Self:
         """Unlike the declaration, this may be an attribute of any class, such as a view."""
         return self
 
@@ -145,24 +145,24 @@ class BoundManager:
         return rows  # type: ignore[no-any-return]
 
 
-def _with_state(cls: Any, state: dict[str, Any]) -> Any:
+def _with_state(cls: type[Any], state: dict[str, Any]) -> Any:
     made = object.__new__(cls)
     made.__dict__ = state
     return made
 
 
-def _another(model: type[Model], name: str) -> Any:
+def _another(model: type[Model], name: str) -> object:
     return _with_state(type(getattr(model, name)), {})
 
 
-def _catching_super(ancestor: Any) -> type[Any]:
+def _catching_super(ancestor: type[Any]) -> type[Any]:
     """Return a class to stand just before ``ancestor``, for ``super().get_queryset()`` to reach.
 
     A method that calls this skips the manager's own filters, and must not skip the RedisManager's.
     """
 
     def get_queryset(self: Any, *args: Any, **kwargs: Any) -> Any:
-        def start(plain: Any) -> Any:
+        def start(plain: object) -> object:
             return ancestor.get_queryset(plain, *args, **kwargs)
 
         return BoundManager.get_queryset(
@@ -173,7 +173,7 @@ def _catching_super(ancestor: Any) -> type[Any]:
     return type(ancestor.__name__, (no_hook, ancestor), {"get_queryset": get_queryset})
 
 
-def _manager_class(declaration: RedisManager, model: type[Model], base: Any) -> Any:
+def _manager_class(declaration: RedisManager, model: type[Model], base: object) -> type[Any]:
     schema, declared = declaration.schema(model), type(declaration)
     if not isinstance(base, BaseManager):
         names = ", ".join(manager.name for manager in model._meta.managers)

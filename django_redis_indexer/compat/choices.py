@@ -6,24 +6,27 @@ by its identity, and one that Django has rebuilt counts as a limit.
 
 from collections.abc import Callable
 from copy import copy
-from typing import Any
+from typing import Any, TypeVar
 
+from django.db.models import QuerySet
+from django.db.models.sql import Query
 from django.db.models.sql.where import WhereNode
 
 from .querysets import BaseQuerySet
 from .where_tree import Clause, Marked, clause_of, lookups_in, mark_chosen, parts_of
 
+Rows = TypeVar("Rows", bound="QuerySet[Any]")
 Accepts = Callable[[Clause], bool]
 
 
 def choose(rows: Any, narrow: Callable[[Any], Any], accepts: Accepts | None = None) -> Any:
-    """Return ``narrow(rows)``, with the filters that it adds noted as choices, or some of them."""
+    """Return ``narrow(rows)``, and note as choices the added filters that ``accepts`` passes."""
     if not isinstance(rows, BaseQuerySet):
         return narrow(rows)
     return _then(narrow(_then(rows.filter(), _begin)), _end, accepts)
 
 
-def _then(rows: Any, call: Callable[..., Any], *args: Any) -> Any:
+def _then(rows: QuerySet[Any], call: Callable[..., Any], *args: object) -> Any:
     """Make a call on the Query now, or note it if the Query is not built yet."""
     if not isinstance(rows, BaseQuerySet):
         return rows
@@ -40,7 +43,7 @@ def _begin(rows: Any) -> Any:
 def _end(rows: Any, accepts: Accepts | None) -> Any:
     query = rows.query
     if (before := vars(query).pop("redis_before_choice", None)) is None:
-        return rows  # They do not come from the rows given, so they may have their own limits.
+        return rows  # narrow() made a new QuerySet, whose filters may be limits.
     earlier = set(map(id, before))
     for part in parts_of(query.where):
         lookups = lookups_in(part)
@@ -50,12 +53,12 @@ def _end(rows: Any, accepts: Accepts | None) -> Any:
     return rows
 
 
-def _choices(query: Any) -> tuple[Any, ...]:
+def _choices(query: Query) -> tuple[Any, ...]:
     return getattr(query, "redis_choices", ())
 
 
-def with_limits_fixed(rows: Any) -> Any:
-    """Return the same rows, of whose filters a facet may ignore only the choices."""
+def with_limits_fixed(rows: Rows) -> Rows:
+    """Return the same rows. A facet may then ignore only the filters that are choices."""
     rows = rows.all()
     choices = _choices(rows.query)
     chosen = set(map(id, choices))
@@ -65,15 +68,15 @@ def with_limits_fixed(rows: Any) -> Any:
     return rows
 
 
-def chosen_marks(rows: Any) -> list[Any]:
+def chosen_marks(rows: QuerySet[Any]) -> list[Any]:
     """Return the searches, and the lookups that only an index has, among the choices."""
     return [each.rhs for each in _choices(rows.query) if isinstance(each, Marked)]
 
 
-def without_mark(rows: Any, mark: Any) -> Any:
+def without_mark(rows: Rows, mark: object) -> Rows:
     """Return the rows with no order or slice, and as if every row passed one search or lookup."""
 
-    def unless_marked(lookup: Any) -> Any:
+    def unless_marked(lookup: object) -> object:
         return WhereNode() if isinstance(lookup, Marked) and lookup.rhs is mark else lookup
 
     rows = rows.all()
@@ -83,7 +86,7 @@ def without_mark(rows: Any, mark: Any) -> Any:
     return rows
 
 
-def _replace_lookups(where: Any, replace: Callable[[Any], Any]) -> None:
+def _replace_lookups(where: WhereNode, replace: Callable[[Any], Any]) -> None:
     for place, child in enumerate(where.children):
         if isinstance(child, WhereNode):
             _replace_lookups(child, replace)

@@ -17,14 +17,14 @@ from .where_tree import parts_of
 
 
 def wrap_execution(wrapper: Callable[[Any, Callable[[], Any]], Any]) -> None:
-    """Pass each ORM read, update and delete through a function of its compiler and its execution.
+    """Call ``wrapper(compiler, execute)`` in place of each ORM read, update and delete.
 
     An execute wrapper would come too late, once the keys are in the SQL or have emptied it.
     """
     usual: Any = SQLCompiler.execute_sql
 
     @wraps(usual)
-    def execute_sql(compiler: Any, *args: Any, **kwargs: Any) -> Any:
+    def execute_sql(compiler: SQLCompiler, *args: object, **kwargs: object) -> Any:
         if isinstance(compiler, SQLUpdateCompiler):
             _drop_idle_order(compiler.query)
         return wrapper(compiler, partial(usual, compiler, *args, **kwargs))
@@ -38,26 +38,26 @@ def _drop_idle_order(query: Any) -> None:
         query.clear_ordering(force=True)
 
 
-def writes(compiler: Any) -> bool:
+def writes(compiler: SQLCompiler) -> bool:
     return isinstance(compiler, SQLUpdateCompiler | SQLDeleteCompiler)
 
 
-def discard(result: Any) -> None:
+def discard(result: object) -> None:
     """Close the cursor behind the result of an iterator()."""
     if isinstance(result, Generator):
         next(result, None)
         result.close()
 
 
-def narrowed(query: Any, alias: str, keep: Callable[[QuerySet[Any]], Q]) -> Any:
-    """Return a copy with one more filter, which ``keep`` makes from the keys that pass the rest."""
+def narrowed(query: Query, alias: str, keep: Callable[[QuerySet[Any]], Q]) -> Any:
+    """Return a copy with one more filter. ``keep`` makes it from the keys that match now."""
     query = query.clone()
-    if hasattr(query, "inner_query"):  # That of count() or aggregate().
+    if hasattr(query, "inner_query"):  # The subquery of count() or aggregate().
         query.inner_query = narrowed(query.inner_query, alias, keep)
     elif query.combinator:
         query.combined_queries = tuple(narrowed(q, alias, keep) for q in query.combined_queries)
     else:
-        # An aggregate or a window must go on seeing the rows that it then leaves out.
+        # An aggregate or a window needs all its input rows, so leave out filters on those.
         parts = parts_of(query.where)
         plain = [p for p in parts if not (p.contains_aggregate or p.contains_over_clause)]
         keys = keys_only(query, plain)

@@ -10,7 +10,7 @@ from django.db.models.sql.datastructures import BaseTable, Join
 from django.utils.functional import cached_property
 from django.utils.tree import Node
 
-# What a subquery, an expression, a table and a field is told from another by.
+# The attributes that identify a subquery, an expression, a table and a field.
 _QUERY = (
     *("where", "select", "annotations", "annotation_select", "group_by", "low_mark", "high_mark"),
     *("distinct", "distinct_fields", "order_by", "default_ordering", "standard_ordering"),
@@ -20,7 +20,7 @@ _TABLE = "table_name", "table_alias", "parent_alias", "join_type", "join_cols"
 _FIELD = "name", "max_length", "max_digits", "decimal_places", "db_collation", "base_field", "srid"
 
 
-def described(value: Any) -> object:
+def described(value: object) -> object:
     """Like repr(), but with nothing left out, and nothing that differs between processes."""
     if isinstance(value, set | frozenset):
         return sorted(map(described, value), key=repr)

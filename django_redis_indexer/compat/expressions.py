@@ -7,6 +7,7 @@ from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import FieldError
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import (
     BigIntegerField,
     Case,
@@ -26,6 +27,7 @@ from django.db.models import (
 from django.db.models.expressions import RawSQL
 from django.db.models.lookups import Exact
 from django.db.models.sql import Query, UpdateQuery
+from django.db.models.sql.compiler import SQLCompiler
 from django.utils import timezone
 
 from ..storage.encoding import has_conversion, value_field
@@ -43,7 +45,7 @@ _AS_READ = {
 
 
 class ComputedField(Field):
-    """It is not among the model's fields, and only a NamingQuery knows of it."""
+    """The field of an ``expression=``. The model lacks it, and only a NamingQuery resolves it."""
 
     in_python = False
 
@@ -54,7 +56,7 @@ class ComputedField(Field):
         value = _as_value(self.model, expression) if isinstance(expression, Q) else expression
         rows = QuerySet[Any](self.model).values("pk").annotate(computed_value=value)
         self.query: Any = rows.values("computed_value").order_by().query
-        # No alias of an outer query is like these, so none is hidden.
+        # These aliases cannot clash with those of an outer query.
         self.query.change_aliases({a: f"computed{n}" for n, a in enumerate(self.query.alias_map)})
         self.query.subquery = True
         self.query = _with_total_orders(self.query)
@@ -75,7 +77,7 @@ def _field_of(schema: Any, name: str) -> Any:
     return schema.computed[name]
 
 
-def _as_value(model: Any, test: Q) -> Any:
+def _as_value(model: type[Model], test: Q) -> Case | Exists:
     """Return what is True for the rows that filter() gives, and False for all others."""
     plain, query = Case(When(test, then=True), default=False), Query(model)
     if not plain.resolve_expression(query).contains_aggregate and len(query.alias_map) > 1:
@@ -83,14 +85,14 @@ def _as_value(model: Any, test: Q) -> Any:
     return plain
 
 
-def _passes(model: Any, test: Any) -> Exists:
+def _passes(model: type[Model], test: Q) -> Exists:
     return Exists(QuerySet(model).filter(test).filter(pk=OuterRef("pk")))
 
 
-def without_exclusions(model: Any, test: Any, negated: bool = False) -> Any:
+def without_exclusions(model: type[Model], test: Any, negated: bool = False) -> Any:
     """Make the subquery for each negated lookup through a to-many relation.
 
-    For a generic one, Django's own would at once ask the database for a content type.
+    For a generic relation, Django's subquery would query the content type straight away.
     """
     if isinstance(test, Q):
         children = [without_exclusions(model, c, negated != test.negated) for c in test.children]
@@ -145,7 +147,7 @@ def _total_order(query: Any) -> tuple[Any, ...]:
     return (*(query.order_by or inherited), *map(F, ties))
 
 
-def widened(field: Any) -> Any:
+def widened(field: Field) -> Field:
     """A sum or an average has the type of its column, and need not fit in it."""
     if has_conversion(field):
         return field
@@ -162,7 +164,7 @@ class _AnyDecimal(DecimalField):
 
 
 class Computed(Func):
-    """The value for the row at one alias: in place if that row suffices, else by a subquery."""
+    """An expression's value for a row: inline if it reads only that row, else a subquery."""
 
     def __init__(self, target: ComputedField, alias: str) -> None:
         parts: list[Any] = [field.get_col(alias) for field in target.model._meta.pk_fields]
@@ -179,7 +181,13 @@ class Computed(Func):
     def convert_value(self) -> Any:
         return getattr(self.target.value, "convert_value", None) or super().convert_value
 
-    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> Any:
+    def as_sql(
+        self,
+        compiler: SQLCompiler,
+        connection: BaseDatabaseWrapper,
+        *args: object,
+        **kwargs: object,
+    ) -> Any:
         target, parts = self.target, self.source_expressions
         if target.in_python:
             raise FieldError(f"Python computes {target.name!r}, so this SQL cannot use it.")
@@ -196,7 +204,7 @@ class Computed(Func):
 
 
 class NamingQuery(Query):
-    """Takes the name of an index's expression wherever Django takes that of a field."""
+    """Accepts the name of an index's expression wherever Django accepts a field's name."""
 
     index_schema: Any = None
 
@@ -227,7 +235,7 @@ class _NamingUpdate(NamingQuery, UpdateQuery):
     pass
 
 
-def every_row(schema: Any, model: Any = None) -> QuerySet[Any]:
+def every_row(schema: Any, model: type[Model] | None = None) -> QuerySet[Any]:
     """Return a plain QuerySet that knows the names of a schema's expressions."""
     query = NamingQuery(model or schema.model)
     query.index_schema = schema

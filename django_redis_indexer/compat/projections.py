@@ -10,12 +10,13 @@ from django.db import models
 from django.db.models import F, Model, QuerySet, Value, signals
 from django.db.models import query as iterables
 from django.db.models.base import ModelState
+from django.db.models.sql import Query
 from django.db.models.utils import create_namedtuple_class
 
 from .expressions import Computed, every_row
 from .queries import is_own_column, is_score
 
-_FETCH_ONE = getattr(models, "FETCH_ONE", None)  # From Django 6.1, as is the next.
+_FETCH_ONE = getattr(models, "FETCH_ONE", None)  # This and _get_from_db are new in Django 6.1.
 _bind_from_db: Any = getattr(iterables, "_get_from_db", None)
 INSTANCES, DICTS, TUPLES, NAMED_TUPLES, VALUES = (
     iterables.ModelIterable,
@@ -29,7 +30,7 @@ INSTANCES, DICTS, TUPLES, NAMED_TUPLES, VALUES = (
 class Projection(NamedTuple):
     kind: Any
     names: tuple[str, ...] | None  # Fields, paths and annotations. None if only SQL can say.
-    computed: tuple[tuple[str, str], ...] = ()  # Each annotation that is an index's expression.
+    computed: tuple[tuple[str, str], ...] = ()  # (annotation, name of an index's expression)
 
     @property
     def has_instances(self) -> bool:
@@ -67,7 +68,7 @@ def projection(rows: Any) -> Projection:
     return Projection(kind, tuple(each.attname for each in fields), computed)
 
 
-def with_placeholders(schema: Any, model: Any, scores: Sequence[str]) -> QuerySet[Any]:
+def with_placeholders(schema: Any, model: type[Model], scores: Sequence[str]) -> QuerySet[Any]:
     """Return a QuerySet that has annotations where the scores would be."""
     placeholder = Value(0.0)
     placeholder.score = None  # type: ignore[attr-defined]
@@ -89,12 +90,12 @@ def field_names(model: Any) -> frozenset[str]:
     return frozenset(model._meta._forward_fields_map)
 
 
-def _value_names(query: Any) -> tuple[str, ...]:
+def _value_names(query: Query) -> tuple[str, ...]:
     return tuple(query.selected or (*query.values_select, *query.annotation_select))
 
 
 @lru_cache(maxsize=1024)
-def _is_ordinary(model: Any) -> bool:
+def _is_ordinary(model: type[Model]) -> bool:
     setters = (
         getattr(type(getattr(model, f.attname, None)), "__set__", None) for f in model._meta.fields
     )
@@ -107,7 +108,7 @@ def _is_ordinary(model: Any) -> bool:
     )
 
 
-def runs_user_code(model: Any) -> bool:
+def runs_user_code(model: type[Model]) -> bool:
     """Tell whether making an instance does more than set its attributes."""
     if not _is_ordinary(model):
         return True
@@ -141,7 +142,7 @@ def instances(
 
 
 def fetch(rows: Any) -> list[Any]:
-    """Run the SQL, with none of the overrides that have run already, and no prefetching."""
+    """Run the SQL, without the QuerySet class's overrides and without prefetching."""
     return list(rows._iterable_class(rows))
 
 
@@ -159,11 +160,11 @@ def fetch_with_keys(rows: Any) -> Iterator[tuple[Any, Any]]:
     return zip(keys, projected.items(columns[: -len(fields)]), strict=True)
 
 
-def stream(rows: Any, *options: Any) -> Iterator[Any]:
+def stream(rows: QuerySet[Any], *options: object) -> Iterator[Any]:
     return QuerySet._iterator(rows, *options)  # type: ignore[attr-defined,no-any-return]
 
 
-def statement(rows: Any) -> str:
+def statement(rows: QuerySet[Any]) -> str:
     try:
         return str(rows.query)
     except EmptyResultSet:

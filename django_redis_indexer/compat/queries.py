@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 from django.db import connections
-from django.db.models import Q, QuerySet
+from django.db.models import Lookup, Model, Q, QuerySet
 from django.db.models.sql import Query
 from django.db.models.sql.where import WhereNode
 
@@ -39,7 +39,7 @@ class Outline(NamedTuple):
     grouped: bool
 
 
-def outline(query: Any) -> Outline:
+def outline(query: Query) -> Outline:
     order_by = tuple(query.order_by) or (None if query.default_ordering else ())
     merges = (query.distinct or isinstance(query.group_by, tuple)) and not _selects_key(query)
     return Outline(
@@ -61,14 +61,14 @@ def _selects_key(query: Any) -> bool:
     return "pk" in chosen or all(chosen & {each.name, each.attname} for each in fields)
 
 
-def has_own_order(query: Any) -> bool:
+def has_own_order(query: Query) -> bool:
     """Tell whether SQL has rules for this query's ORDER BY, or no use for one."""
     bare = not (query.default_cols or query.select) and list(query.annotation_select) == ["a"]
     return bool(query.combinator or query.distinct_fields or query.extra_order_by or bare)
 
 
 def yields_one_item_per_row(query: Any) -> bool:
-    """Tell whether the query yields one item for each of some rows, whatever the others are."""
+    """Tell whether each matching row makes one item, which depends on no other row."""
     special = query.combinator or query.select_for_update or query.distinct_fields or query.extra
     if special or query.extra_tables or query.extra_order_by or query.is_empty():
         return False
@@ -93,7 +93,7 @@ def yields_one_item_per_row(query: Any) -> bool:
     return not (related or divided or filtered & gathered or many - filtered - gathered)
 
 
-def aggregates_all_matches(query: Any) -> bool:
+def aggregates_all_matches(query: Query) -> bool:
     """Tell whether an aggregate of a field would be over all the rows that the filters leave."""
     computed = [each for each in query.annotations.values() if not is_score(each)]
     is_part = query.is_sliced or getattr(query, "collapse", None)
@@ -101,7 +101,7 @@ def aggregates_all_matches(query: Any) -> bool:
 
 
 def as_compiled(query: Any, alias: str) -> Any:
-    """Return the query with what its class adds at the last moment, or None if that is unknown."""
+    """Return the query with any filters that its class adds when compiling, or None if unknown."""
     own = vars(type(query)).get(
         "class_without_mixin", type(query)
     )  # A class may be mixed in after ours.
@@ -118,29 +118,29 @@ def as_compiled(query: Any, alias: str) -> Any:
     return compiler.query if usual else None
 
 
-def is_plain(query: Any) -> bool:
+def is_plain(query: Query) -> bool:
     """Tell whether no class of the project's or of another package is mixed into it."""
     return getattr(query, "class_without_mixin", type(query)) is Query
 
 
-def filters_of(model: Any, wanted: Q) -> list[Clause]:
+def filters_of(model: type[Model], wanted: Q) -> list[Clause]:
     query = Query(model)
     query.add_q(wanted)
     return conjuncts(query)
 
 
-def is_own_column(query: Any, key: Any) -> bool:
+def is_own_column(query: Query, key: object) -> bool:
     """Tell whether a column is in the query's own table, and not in an outer query's."""
     return bool(getattr(key, "alias", None) == next(iter(query.alias_map), ""))
 
 
-def set_order(query: Any, terms: Sequence[Any], forwards: bool = False) -> None:
+def set_order(query: Query, terms: Sequence[Any], forwards: bool = False) -> None:
     """``forwards`` also undoes an earlier reverse()."""
     query.clear_ordering(force=True)
     query.order_by, query.standard_ordering = tuple(terms), forwards or query.standard_ordering
 
 
-def drop_filters(query: Any, doomed: Sequence[Any]) -> None:
+def drop_filters(query: Query, doomed: Sequence[Any]) -> None:
     """Take filters out of a query, with the to-many joins that nothing else uses."""
     kept = [part for part in parts_of(query.where) if not any(part is other for other in doomed)]
     query.where = WhereNode(kept)
@@ -156,7 +156,7 @@ def without_filters(rows: Any, doomed: Callable[[Clause], bool]) -> Any:
     query = rows.query
     parts = [part for part in parts_of(query.where) if doomed(clause_of(query, part))]
     drop_filters(query, parts)
-    # An inner join that only they needed would still leave rows out.
+    # An inner join that only the dropped filters needed would still leave rows out.
     joins = (
         step
         for alias in aliases_in(parts) & set(query.alias_map)
@@ -166,7 +166,7 @@ def without_filters(rows: Any, doomed: Callable[[Clause], bool]) -> Any:
     return rows
 
 
-def keys_only(query: Any, parts: Sequence[Any]) -> Any:
+def keys_only(query: Query, parts: Sequence[Any]) -> Any:
     """Return a plain Query for the keys of the rows that pass some of a query's filters."""
     keys = query.chain(Query)
     keys.where = WhereNode(list(parts))
@@ -179,7 +179,7 @@ def keys_only(query: Any, parts: Sequence[Any]) -> Any:
     return keys
 
 
-def narrowed(query: Any, keep: Callable[[Clause], bool]) -> QuerySet[Any]:
+def narrowed(query: Query, keep: Callable[[Clause], bool]) -> QuerySet[Any]:
     """Return the rows that pass those of a query's filters which ``keep`` accepts."""
     keys = keys_only(
         query, [part for part in parts_of(query.where) if keep(clause_of(query, part))]
@@ -189,35 +189,33 @@ def narrowed(query: Any, keep: Callable[[Clause], bool]) -> QuerySet[Any]:
 
 
 class BaseQuery(NamingQuery):
-    """A base behind the model's own Query class, so that class has the last word on filters."""
+    """A base class after the model's own Query class, whose overrides therefore run first."""
 
     index_schema: Any  # None in the subqueries that Django makes for itself.
     class_without_mixin: type[Query]
     finished = False
-    lenient: bool | None = None  # True if SQL answers without a word for want of an index.
+    lenient: bool | None = None  # True if a missing index gives no warning and no error.
     shared_joins: frozenset[str] = frozenset()
     taken_from: Query | None = None  # The query that has moved some of its filters to this one.
     awaits_relation = False  # The next filter is the one that a related manager adds.
-    is_case_sensitive = (
-        False  # Whether make_case_sensitive() has been through the filters that it came with.
-    )
+    is_case_sensitive = False  # Set once make_case_sensitive() has seen the manager's filters.
     collapse: Any = None  # The Collapse, until with_collapse_as_filter() has made a filter of it.
 
     def forget_collapse(self) -> None:
         raise NotImplementedError
 
-    def with_collapse_as_filter(self) -> Any:
+    def with_collapse_as_filter(self) -> "BaseQuery":
         raise NotImplementedError
 
     def clear_ordering(self, force: bool = False, clear_default: bool = True) -> None:
         if force or not self.collapse:  # The order decides which rows there are.
             super().clear_ordering(force, clear_default)
 
-    def refine(self, lookup: Any, kind: str) -> Any:
+    def refine(self, lookup: Lookup, kind: str) -> Lookup:
         """Return a lookup that compares as an index does."""
         raise NotImplementedError
 
-    def finish(self) -> Any:
+    def finish(self) -> "BaseQuery":
         """Return this query, or a copy, in the state to compile."""
         raise NotImplementedError
 
@@ -293,5 +291,5 @@ class BaseQuery(NamingQuery):
         self.set_annotation_mask([n for n in self.annotation_select if n in self.annotations])
 
 
-def is_score(annotation: Any) -> bool:
+def is_score(annotation: object) -> bool:
     return hasattr(annotation, "score")

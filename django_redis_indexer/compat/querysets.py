@@ -1,16 +1,17 @@
 """The private hooks of a QuerySet and of its manager."""
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
 from django.db.models import Model, Q, QuerySet
 from django.db.models import query as iterables
 from django.db.models.manager import BaseManager
+from django.db.models.sql import Query
 
 from ..storage.steps import Steps, run
 from .projections import _FETCH_ONE, Projection, projection
-from .queries import drop_filters
+from .queries import BaseQuery, drop_filters
 from .subclasses import overridden
 from .where_tree import Clause, clause_of, parts_of
 
@@ -18,13 +19,13 @@ M = TypeVar("M", bound=Model)
 MAX_GET_RESULTS: int = iterables.MAX_GET_RESULTS
 
 
-def may_hide_rows_on_fetch(cls: Any) -> bool:
+def may_hide_rows_on_fetch(cls: type[Any]) -> bool:
     """Tell whether a QuerySet class may leave out rows as it is evaluated."""
     return bool(overridden(cls, QuerySet) & {"_fetch_all", "__iter__"})
 
 
 def without_overrides(rows: Any) -> QuerySet[Any]:
-    """Return the same rows with none of the project's overrides, unless those may hide some."""
+    """Return the same rows in a plain QuerySet, unless the project's class may hide some."""
     return (
         rows
         if may_hide_rows_on_fetch(type(rows))
@@ -47,7 +48,7 @@ def with_added_methods(source: Any, plain: Any) -> Any:
 
 
 def rewritten_field_names(rows: Any, names: Sequence[str]) -> Sequence[str]:
-    """Return the fields that a QuerySet class takes these names for, as in another language."""
+    """Return the fields that a QuerySet class puts for these names, as modeltranslation does."""
     if "order_by" not in overridden(rows._redis_own_class, QuerySet):
         return names
     found = rows._redis_built()._redis_as_own_class().order_by(*names).query.order_by
@@ -58,12 +59,12 @@ def has_explicit_output_field(aggregate: Any) -> bool:
     return "output_field" in aggregate._constructor_args[1]
 
 
-def on_database(rows: Any, alias: str) -> Any:
-    rows._db = alias
+def on_database(rows: QuerySet[M], alias: str) -> QuerySet[M]:
+    rows._db = alias  # type: ignore[attr-defined]
     return rows
 
 
-def set_query(rows: Any, query: Any) -> Any:
+def set_query(rows: Any, query: Query) -> Any:
     """Django's own setter would also change what the QuerySet yields."""
     rows._query = query
     return query
@@ -75,7 +76,7 @@ def with_result_cache(rows: Any, items: list[Any]) -> Any:
 
 
 def without_order_and_slice(rows: Any, drop: Callable[[Clause], bool], hide: Iterable[str]) -> None:
-    """Take the order, the slice, collapse(), and some filters and annotations off a copy."""
+    """Remove the order, the slice, collapse(), and some filters and annotations, in place."""
     query = rows.query
     if query.collapse:
         query.forget_collapse()
@@ -91,9 +92,9 @@ NotedCall = tuple[Callable[..., Any], tuple[Any, ...], bool]
 
 
 class LazyQuery(NamedTuple):
-    """Calls that have not been made on a Query yet, and what Redis needs to know of them.
+    """The calls that a QuerySet has recorded, and the Spec that Redis answers in their place.
 
-    Building a Query takes as long as Redis takes to answer, so it waits until someone asks for it.
+    Building a Query takes as long as Redis takes to answer, so it is built only on demand.
     """
 
     spec: Any
@@ -101,7 +102,7 @@ class LazyQuery(NamedTuple):
     query: Any  # Shared, so never changed.
     calls: tuple[NotedCall, ...] = ()
     projecting: tuple[Any, ...] = ()  # The calls that decided the projection.
-    has_every_row: bool = False  # The manager hides none, but by its ``condition``.
+    has_every_row: bool = False  # The manager has no filter other than its ``condition``.
 
 
 _STATE = (*vars(QuerySet()), "_redis_lazy")
@@ -112,10 +113,11 @@ def _alias(name: str) -> property:
 
 
 class BaseQuerySet(QuerySet[M]):
-    """Beneath the model's own QuerySet class. Each private hook calls one that is ours."""
+    """A base class after the model's own. Django's private hooks call ``_redis_`` methods."""
 
     _redis_lazy: LazyQuery | None = None
-    _redis_own_class: Any  # The model's.
+    _redis_own_class: Any  # The model's own QuerySet class.
+    _redis_schema: Any  # A Schema, which this package cannot import.
     _redis_overrides_nothing = True  # That class overrides no method that builds or reads a query.
 
     _db: str | None
@@ -124,11 +126,17 @@ class BaseQuerySet(QuerySet[M]):
     _prefetch_done: bool
     _prefetch_related_lookups: tuple[Any, ...]
 
-    def _redis_filter_lazily(self, lazy: LazyQuery, negated: bool, args: Any, kwargs: Any) -> Any:
+    def _redis_filter_lazily(
+        self, lazy: LazyQuery, negated: bool, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> Self | None:
         """Return None if Django has to build this filter now."""
         raise NotImplementedError
 
-    def _redis_filter_now(self, query: Any, wanted: Q) -> None:
+    @property
+    def _redis_caller_lookups(self) -> dict[Any, str]:
+        raise NotImplementedError
+
+    def _redis_filter_now(self, query: BaseQuery, wanted: Q) -> None:
         raise NotImplementedError
 
     def _redis_checked(self, ordered: bool = False) -> Self:
@@ -137,7 +145,7 @@ class BaseQuerySet(QuerySet[M]):
     def _redis_fetch(self) -> Steps[Any]:
         raise NotImplementedError
 
-    def _redis_chunks(self, size: int, *options: Any) -> Iterator[Any]:
+    def _redis_chunks(self, size: int, *options: object) -> Iterator[Any]:
         raise NotImplementedError
 
     # Django's private attributes, under names of our own.
@@ -172,7 +180,7 @@ class BaseQuerySet(QuerySet[M]):
         return len(self.__dict__) == len(_STATE)
 
     @classmethod
-    def _redis_blank(cls, model: Any, lazy: LazyQuery) -> Self:
+    def _redis_blank(cls, model: type[Model], lazy: LazyQuery) -> Self:
         made = object.__new__(cls)
         vars(made).update(vars(QuerySet(model)), _redis_lazy=lazy)
         return made
@@ -212,7 +220,7 @@ class BaseQuerySet(QuerySet[M]):
         other._query = self._redis_replayed(lazy, choosing).query
         return other  # type: ignore[no-any-return]
 
-    def _redis_as_own_class(self) -> Any:
+    def _redis_as_own_class(self) -> QuerySet[M]:
         vars(self).pop("_redis_lazy", None)
         self.__class__ = self._redis_own_class
         return self
@@ -237,7 +245,7 @@ class BaseQuerySet(QuerySet[M]):
     def __copy__(self) -> Self:
         return self._clone()
 
-    def __deepcopy__(self, memo: Any) -> Self:
+    def __deepcopy__(self, memo: object) -> Self:
         return self._clone()
 
     def _filter_or_exclude(self, negate: bool, args: Any, kwargs: Any) -> Any:
@@ -248,7 +256,9 @@ class BaseQuerySet(QuerySet[M]):
         rows = super()._filter_or_exclude(negate, args, kwargs)  # type: ignore[misc]
         return rows if postponed or not (args or kwargs) else rows._redis_checked()
 
-    def _filter_or_exclude_inplace(self, negate: bool, args: Any, kwargs: Any) -> None:
+    def _filter_or_exclude_inplace(
+        self, negate: bool, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> None:
         if kwargs.keys() & {"_connector", "_negated"}:  # For Django to refuse.
             return super()._filter_or_exclude_inplace(negate, args, kwargs)  # type: ignore[misc,no-any-return]
         wanted = Q(*args, **kwargs)
@@ -262,7 +272,7 @@ class BaseQuerySet(QuerySet[M]):
         self._query = self.query  # Builds it, since later calls will change it in place.
         return super()._disable_cloning()  # type: ignore[misc,no-any-return]
 
-    def _add_hints(self, **hints: Any) -> None:
+    def _add_hints(self, **hints: object) -> None:
         """Django calls this as it begins to filter by a relation, to prefetch for one."""
         self._hints = self._hints | hints
         if getattr(self.query, "lenient", False) is None:
@@ -288,12 +298,12 @@ class BaseQuerySet(QuerySet[M]):
         return self._redis_chunks(chunk_size or 2000, use_chunked_fetch, chunk_size)
 
 
-def _is_whole(query: Any) -> bool:
+def _is_whole(query: Query) -> bool:
     is_part = query.is_sliced or query.distinct_fields or getattr(query, "collapse", None)
     return not (is_part or query.combinator)
 
 
-def take_over(rows: Any, cls: Any) -> Any:
+def take_over(rows: Any, cls: type[Any]) -> Any:
     """Return a manager's QuerySet as one of ``cls``, with a Query that nothing else has."""
     # A copy would lose the methods that django-money puts on this very instance.
     added = {name: vars(rows)[name] for name in vars(rows).keys() - _STATE}
@@ -305,7 +315,7 @@ def take_over(rows: Any, cls: Any) -> Any:
     return rows
 
 
-def manager_named(model: Any, name: str | None) -> Any:
+def manager_named(model: type[Model], name: str | None) -> Any:
     if name is None:
         return model._meta.default_manager
     return (
@@ -319,12 +329,12 @@ def blank_queryset_class(manager: Any) -> Any:
     return manager._queryset_class if usual and "get_queryset" not in manager.__dict__ else None
 
 
-def is_proxy_method(method: Any) -> bool:
+def is_proxy_method(method: object) -> bool:
     """Tell whether a manager's method only passes the call on to a QuerySet."""
     inner = getattr(method, "__wrapped__", None)
     return getattr(getattr(inner, "__code__", None), "co_name", "") == "manager_method"
 
 
-def manager_methods(manager_class: Any, queryset_class: Any) -> dict[str, Any]:
+def manager_methods(manager_class: type[Any], queryset_class: type[Any]) -> dict[str, Any]:
     """Return a method for each public one of the QuerySet class that the manager lacks."""
     return manager_class._get_queryset_methods(queryset_class)  # type: ignore[no-any-return]

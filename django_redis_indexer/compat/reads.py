@@ -31,7 +31,7 @@ FIXED_HINT = "Use only fields, relations and constants, and filter on the rest a
 
 
 class Refused(Exception):
-    """Its arguments are what the expression has, and a hint."""
+    """An index cannot follow the expression. The arguments are the reason and a hint."""
 
 
 class Reads:
@@ -99,7 +99,7 @@ class Reads:
         first = len(self.paths)
         for each in below:
             self._add_part(each, query, ways)
-        if isinstance(part, TimezoneMixin):  # The transform shows that it minds the time zone.
+        if isinstance(part, TimezoneMixin):  # The transform records that it needs the time zone.
             self.paths += [f"{path}__date" for path in self.paths[first:]]
 
     def _add_text(self, part: Part, sql: str, ways: Ways) -> None:
@@ -164,7 +164,7 @@ def require_one_value(query: Any, value: Any) -> None:
 
 
 def _walk(parts: Iterable[Part]) -> Iterator[Part]:
-    """Stop at subqueries."""
+    """Yield the parts and all their descendants, but do not enter a subquery."""
     for part in parts:
         yield part
         if not isinstance(part, Query):
@@ -172,7 +172,7 @@ def _walk(parts: Iterable[Part]) -> Iterator[Part]:
 
 
 def _path(way: list[str]) -> str:
-    """A link table that has no name is "+" and its onward key, after its many-to-many field."""
+    """Join the names. "+key" after a many-to-many field stands for its automatic link table."""
     names: list[str] = []
     for name in way:
         if not (names and names[-1].startswith("+")):
@@ -183,7 +183,7 @@ def _path(way: list[str]) -> str:
 
 
 def _ways(model: type[Model], where: WhereNode, tables: list[Any], known: Ways) -> Ways:
-    """Go out from the known tables, along joins and along equalities with an outer query."""
+    """Find each table's path, by following joins and equalities from the known tables."""
     links = list(_equalities(where, known))
     for join in tables:
         if join.parent_alias:

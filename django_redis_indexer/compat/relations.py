@@ -21,7 +21,7 @@ def can_join(join_field: Any) -> bool:
     return by_key or any(map(content_type_beside, join_field.get_joining_fields()[0]))
 
 
-def content_type_beside(field: Any) -> Any:
+def content_type_beside(field: Field) -> Any:
     """Return the other half of a GenericForeignKey, if this field holds the ids of one."""
     meta = field.model._meta
     keys = (key for key in meta.private_fields if getattr(key, "fk_field", None) == field.name)

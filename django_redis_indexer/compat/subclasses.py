@@ -9,7 +9,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _cached(function: Function) -> Function:
-    """Bounded, since some packages make a new class for each QuerySet."""
+    """The cache has a limit, since some packages make a new class for each QuerySet."""
     return cast(Function, lru_cache(maxsize=1024)(function))
 
 
@@ -41,7 +41,7 @@ def _blank(*recipe: Any) -> Any:
     return copyreg.__newobj__(with_mixin(*recipe))  # type: ignore[attr-defined]
 
 
-def is_djangos(thing: Any) -> bool:
+def is_djangos(thing: object) -> bool:
     return bool(getattr(thing, "class_without_mixin", thing).__module__.startswith("django."))
 
 

@@ -82,13 +82,13 @@ def compiled(part: Part, within: Query) -> Output:
 
 
 def writes_own_sql(part: Part) -> bool:
-    """Tell whether code other than Django's has a say in a part's SQL."""
+    """Tell whether any code other than Django's writes some of a part's SQL."""
     names = [name for name in dir(type(part)) if name.startswith(("as_", "process_", "get_rhs"))]
     return overrides(part, *(name for name in names if callable(getattr(part, name))))
 
 
 def parts_in(part: Part) -> list[Part]:
-    """Return the parts just below one. A few of Django's keep some apart from their sources."""
+    """Return a part's children, with any that get_source_expressions() leaves out."""
     kind = type(part)
     found = [*part.get_source_expressions()] if hasattr(part, "get_source_expressions") else []
     if kind.__module__.startswith("django."):

@@ -7,11 +7,13 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from django.core.exceptions import FieldDoesNotExist, FieldError
-from django.db.models import Exists, F, Lookup, Q, Transform, Value
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models import Exists, F, Field, Lookup, Model, Q, Transform, Value
 from django.db.models.expressions import Col, ColPairs, CombinedExpression, ExpressionList, RawSQL
 from django.db.models.fields.json import KeyTransform
 from django.db.models.functions import Now
 from django.db.models.sql import Query
+from django.db.models.sql.compiler import SQLCompiler
 from django.db.models.sql.constants import INNER
 from django.db.models.sql.datastructures import BaseTable, Join
 from django.db.models.sql.where import NothingNode, WhereNode
@@ -24,7 +26,7 @@ class Junction(NamedTuple):
     connector: str
     negated: bool
     children: tuple["Clause", ...]
-    written: "Comparison | None" = None  # An ``in`` with no values, which no row passes.
+    written: "Comparison | None" = None  # The empty ``__in`` that it stands for, if any.
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,8 @@ class Comparison:
     value: Any
     as_indexed: bool  # False if the database's own rules for text apply.
     transformed: bool
-    null_is_false: bool = False  # Otherwise it is unknown for NULL, as is its negation.
-    # The aliases of the joins that lead to the column, and of the first that is to many rows.
+    null_is_false: bool = False  # Otherwise NULL fails both the test and its negation.
+    # The aliases of the joins that lead to the column, and of the first to-many join among them.
     joins: tuple[str, ...] = field(default=(), compare=False)
     many: str | None = field(default=None, compare=False)
     chosen: bool = field(default=False, compare=False)  # See mark_chosen().
@@ -96,7 +98,7 @@ class Inner:
         return SameRow(query)
 
     def is_on(self, alias: str) -> bool:
-        """One that belongs to another database is for Django to refuse."""
+        """A subquery on another database is left to Django, which refuses it."""
         return getattr(self.query, "_db", None) in (None, alias)
 
     def values(self, alias: str, limit: int) -> list[Any]:
@@ -127,14 +129,16 @@ class SameRow:
 
 
 class Marked(Lookup):
-    """A filter, on the left, with a note of what it stands for, on the right.
+    """Wraps a filter (``lhs``) with a mark (``rhs``), such as the search that it stands for.
 
     It is a lookup because MySQL's compiler compares any other filter with TRUE, ruling out indexes.
     """
 
     prepare_rhs = False
 
-    def as_sql(self, compiler: Any, connection: Any) -> Any:
+    def as_sql(
+        self, compiler: SQLCompiler, connection: BaseDatabaseWrapper
+    ) -> tuple[str, tuple[Any, ...]]:
         sql, params = compiler.compile(self.lhs)
         return f"({sql})", params
 
@@ -167,7 +171,7 @@ Clause = Junction | Comparison | Note | SameRow | Scored | Unreadable
 ALL_ROWS, NO_ROWS = Junction(Q.AND, False, ()), Junction(Q.OR, False, ())
 
 
-def conjuncts(query: Any) -> list[Clause]:
+def conjuncts(query: Query) -> list[Clause]:
     """Return the filters that must all hold."""
     return [clause_of(query, part) for part in parts_of(query.where)]
 
@@ -180,12 +184,12 @@ def leaves(clause: Clause) -> Iterator[Clause]:
         yield clause
 
 
-def lookups_in(where: Any) -> list[Any]:
+def lookups_in(where: object) -> list[Any]:
     children = where.children if isinstance(where, WhereNode) else None
     return [where] if children is None else [x for child in children for x in lookups_in(child)]
 
 
-def mark_chosen(query: Any, chosen: bool, but_for: Sequence[Any] = ()) -> None:
+def mark_chosen(query: Query, chosen: bool, but_for: Sequence[Any] = ()) -> None:
     """A facet may ignore the filters that the caller chose, and never those of a manager."""
     earlier = set(map(id, but_for))
     for lookup in lookups_in(query.where):
@@ -193,14 +197,16 @@ def mark_chosen(query: Any, chosen: bool, but_for: Sequence[Any] = ()) -> None:
             vars(lookup)["redis_chosen"] = chosen
 
 
-def marks_of_manager_filters(query: Any) -> list[Any]:
-    """Return for each lookup that the caller has not chosen its mark, or else None."""
+def marks_of_manager_filters(query: Query) -> list[Any]:
+    """Return the mark of each lookup that the manager added, or None where it has no mark."""
     others = (each for each in lookups_in(query.where) if not _is_chosen(each))
     return [each.rhs if isinstance(each, Marked) else None for each in others]
 
 
-def replace_unnegated(where: Any, change: Callable[[Any], Any], negated: bool = False) -> None:
-    """Replace the lookups that a row can only gain by passing."""
+def replace_unnegated(
+    where: WhereNode, change: Callable[[Any], Any], negated: bool = False
+) -> None:
+    """Replace each lookup that is under no XOR and under an even number of NOTs."""
     negated ^= where.negated
     for at, child in enumerate(where.children if where.connector != Q.XOR else ()):
         if isinstance(child, WhereNode):
@@ -209,7 +215,7 @@ def replace_unnegated(where: Any, change: Callable[[Any], Any], negated: bool = 
             where.children[at] = change(child)
 
 
-def parts_of(where: Any) -> list[Any]:
+def parts_of(where: object) -> list[Any]:
     if not isinstance(where, WhereNode) or where.negated:
         return [where]
     if where.connector != Q.AND and len(where.children) > 1:
@@ -217,7 +223,7 @@ def parts_of(where: Any) -> list[Any]:
     return [part for child in where.children for part in parts_of(child)]
 
 
-def clause_of(query: Any, node: Any) -> Clause:
+def clause_of(query: Query, node: object) -> Clause:
     if isinstance(node, WhereNode):
         children = _children(query, node)
         if len(children) == 1 and not node.negated:
@@ -234,7 +240,7 @@ def clause_of(query: Any, node: Any) -> Clause:
     return _comparison(query, node)
 
 
-def _is_chosen(lookup: Any) -> bool:
+def _is_chosen(lookup: Lookup) -> bool:
     return bool(vars(lookup).get("redis_chosen"))
 
 
@@ -322,7 +328,7 @@ def _value(query: Any, rhs: Any) -> Any:
     return rhs
 
 
-def _moment(expression: Any) -> Moment | None:
+def _moment(expression: object) -> Moment | None:
     if type(expression) is Now:
         return Moment(timedelta())
     if not isinstance(expression, CombinedExpression) or expression.connector not in ("+", "-"):
@@ -333,18 +339,18 @@ def _moment(expression: Any) -> Moment | None:
     return Moment(start.offset + (change if expression.connector == "+" else -change))
 
 
-def _may_be_outer(part: Any) -> bool:
+def _may_be_outer(part: object) -> bool:
     if isinstance(part, Query):
         raw = part.extra or part.extra_tables or part.extra_order_by
         return bool(raw or part.combinator or not has_usual_tables(part))
     return _is_outer(part) or is_raw(part) or isinstance(part, RawSQL)
 
 
-def _is_outer(expression: Any) -> bool:
-    return isinstance(expression, F)  # Any other has been resolved.
+def _is_outer(expression: object) -> bool:
+    return isinstance(expression, F)  # Django has resolved every F() but an OuterRef.
 
 
-def _describe(query: Any, expression: Any) -> str:
+def _describe(query: Query, expression: object) -> str:
     for name, annotation in query.annotations.items():
         if annotation is expression or annotation == _untransformed(expression)[0]:
             return repr(name)
@@ -386,23 +392,23 @@ def aliases_in(expressions: Iterable[Any]) -> set[str]:
     return {each.alias for each in walk(expressions) if isinstance(each, Col | ColPairs)}
 
 
-def joins_to(query: Any, alias: str) -> tuple[str, ...]:
+def joins_to(query: Query, alias: str) -> tuple[str, ...]:
     parent = query.alias_map[alias].parent_alias
     return () if parent is None else (*joins_to(query, parent), alias)
 
 
-def _is_to_many(query: Any, alias: str) -> bool:
+def _is_to_many(query: Query, alias: str) -> bool:
     return bool(getattr(getattr(query.alias_map[alias], "join_field", None), "multiple", False))
 
 
-def to_many_joins(query: Any, aliases: Iterable[str]) -> set[str]:
+def to_many_joins(query: Query, aliases: Iterable[str]) -> set[str]:
     """Return the first to-many join on the way to each of these aliases."""
     ways = (joins_to(query, alias) for alias in aliases if alias in query.alias_map)
     firsts = (next((step for step in way if _is_to_many(query, step)), None) for way in ways)
     return {alias for alias in firsts if alias}
 
 
-def aliases_in_use(query: Any) -> list[str]:
+def aliases_in_use(query: Query) -> list[str]:
     return [alias for alias, count in query.alias_refcount.items() if count > 0]
 
 
@@ -413,7 +419,7 @@ def narrowing_joins(query: Any) -> list[str]:
 
 
 @lru_cache(maxsize=4096)
-def _paths(model: Any, steps: tuple[Any, ...], target: Any) -> tuple[str, ...]:
+def _paths(model: type[Model], steps: tuple[Any, ...], target: Field) -> tuple[str, ...]:
     """Return the names for which Django makes these joins, and ends at this column."""
     found: list[str] = []
     # Many-to-many fields first, so that advice names them and not their link tables.
@@ -463,5 +469,5 @@ def has_usual_tables(query: Any) -> bool:
     )
 
 
-def is_raw(part: Any) -> bool:
+def is_raw(part: object) -> bool:
     return hasattr(part, "sqls")  # What extra(where=...) adds.

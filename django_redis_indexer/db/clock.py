@@ -14,8 +14,8 @@ from .connections import Connection, execute
 from .rows import converters
 
 TRUSTED_SECONDS = 60
-# An answer is as old as its way back took. Counting so much keeps a row that the database has just
-# stamped out of the future. A slower answer is used only once.
+# Add the query's latency to the time, up to a limit, so that a row which the database has just
+# stamped is not in the future. An answer slower than SLOW_SECONDS is not cached.
 MAX_LATENCY_SECONDS, SLOW_SECONDS = 0.005, 0.1
 _samples: dict[str, tuple[float, datetime]] = {}  # By alias: a monotonic time, and the clock then.
 

@@ -30,7 +30,7 @@ _BAD_VALUES_IN_SQLITE = (
 )
 
 
-def execute(connection: Connection, sql: str, params: Any = None) -> list[Any]:
+def execute(connection: Connection, sql: str, params: Sequence[object] | None = None) -> list[Any]:
     """Run bookkeeping unseen by the query log, where it would make assertNumQueries() flaky."""
     connection.ensure_connection()
     with connection.wrap_database_errors, closing(connection.create_cursor()) as cursor:

@@ -41,7 +41,7 @@ from .rows import require_about_a_value
 
 Steps = tuple[Any, ...]  # The relations that lead to a column, and then its field.
 RowsOf = Callable[[type[Model], Sequence[str]], QuerySet[Any]]  # Those that have some ids.
-# The codes of a lock that was not had, or of a statement that was cancelled, in each database.
+# The codes of a lock timeout, a deadlock or a cancelled statement, in each database.
 _BUSY = {"55P03", "57014", "40001", "40P01", 1205, 1213, 5, 6}
 _AS_STORED = "redis_indexer_stored_"
 _PLAIN = {str, int, bool, float, type(None)}  # Their repr() describes them.
@@ -99,7 +99,7 @@ def outcomes(
 class _Row(NamedTuple):
     schema: Schema
     connection: Connection
-    instance: Model | Exception  # The second if it could not be loaded.
+    instance: Model | Exception  # The exception, if loading the row failed.
     held: Sequence[str] | None  # Its slots in Redis.
 
     def outcome(self, functions: Sequence[FunctionField], otherwise: str) -> Outcome:
@@ -217,12 +217,12 @@ def _reads(function: FunctionField, model: type[Model]) -> list[Steps]:
     return found
 
 
-def _accessor(relation: Any) -> str:
+def _accessor(relation: Field | ForeignObjectRel) -> str:
     return str(relation.accessor_name if isinstance(relation, ForeignObjectRel) else relation.name)
 
 
-def _takes_queryset(relation: Any) -> bool:
-    """That of django-taggit does not, and so is prefetched in no certain order."""
+def _takes_queryset(relation: Field | ForeignObjectRel) -> bool:
+    """django-taggit's relation takes no Prefetch queryset, so its order is unspecified."""
     return isinstance(relation, ForeignObject | ForeignObjectRel | ManyToManyField)
 
 

@@ -13,6 +13,7 @@ from django.db import Error
 from django.db.models import (
     F,
     IntegerField,
+    Model,
     QuerySet,
 )
 from django.db.models.expressions import Col
@@ -112,7 +113,7 @@ class Loader(ByKeys):
             deepest = max(children[row_id], key=lambda c: len(c.__mro__), default=schema.model)
             by_model[deepest].append(row_id)
 
-        def rows_of(model: Any, some: Sequence[str]) -> QuerySet[Any]:
+        def rows_of(model: "type[Model]", some: Sequence[str]) -> QuerySet[Any]:
             rows = every_row(schema, model).filter(condition_of(schema))
             test, keys = self._test(connection, some, model)
             return rows.extra(where=[test], params=keys)
@@ -169,8 +170,8 @@ class Loader(ByKeys):
         errors: dict[str, str] = {}
         records = self.records(connection, ids, run, errors, reuse)
         # Where the condition fails, the rows only seem to be gone.
-        unsure = condition and (self.groups[1:] or errors or len(records) < len(ids))
-        if unsure and not run(connection, "SELECT 1 WHERE true", ()):
+        may_be_hidden = condition and (self.groups[1:] or errors or len(records) < len(ids))
+        if may_be_hidden and not run(connection, "SELECT 1 WHERE true", ()):
             raise NotVisible(
                 f"This session no longer sees the tables of {self.schema.label} whole."
             )

@@ -10,20 +10,24 @@ from typing import Any
 
 from django.apps import apps
 from django.db import Error
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.base.operations import BaseDatabaseOperations
 from django.db.models import (
     DateTimeField,
     Exists,
     F,
+    Field,
     Func,
     Lookup,
+    Model,
     OuterRef,
     Q,
     QuerySet,
     TextField,
 )
-from django.db.models.expressions import Col
+from django.db.models.expressions import BaseExpression, Col
 from django.db.models.functions import Cast
+from django.db.models.sql.compiler import SQLCompiler
 from django.utils import timezone
 
 from ..compat.compilers import select_sql, with_outer_joins
@@ -43,7 +47,7 @@ from .connections import (
 )
 
 KEYS = "redis_indexer_keys"  # Marks the place of the test for the wanted keys.
-_SHORT_JSON = 1500  # Characters. They are too few for a number or a nesting that Python refuses.
+_SHORT_JSON = 1500  # Characters. Shorter JSON cannot exceed Python's limits on digits or depth.
 
 
 def indexed_rows(schema: Schema) -> QuerySet[Any]:
@@ -52,7 +56,7 @@ def indexed_rows(schema: Schema) -> QuerySet[Any]:
 
 
 def condition_of(schema: Schema) -> Q:
-    """Return the condition as a filter that repeats no row, and minds no active time zone."""
+    """Return the condition as a filter that repeats no row and ignores the active time zone."""
     if not schema.condition:
         return Q()
     paths = [split_path(schema.model, path) for path in condition_paths(schema)]
@@ -89,12 +93,12 @@ class _InDefaultZone(Exists):
             return super().as_sql(*args, **kwargs)
 
 
-def is_backend_converter(converter: Any) -> bool:
+def is_backend_converter(converter: object) -> bool:
     """Most fields list only their from_db_value(), but DurationField lists the backend's too."""
     return isinstance(getattr(converter, "__self__", None), BaseDatabaseOperations)
 
 
-def converters(expression: Any, connection: Connection) -> list[Any]:
+def converters(expression: BaseExpression, connection: Connection) -> list[Any]:
     own = expression.get_db_converters(connection)
     kept = filter(is_backend_converter, own) if isinstance(expression, Col) else own
     if isinstance(expression, Computed):
@@ -108,7 +112,9 @@ class _KeysMarker(Lookup):
 
     prepare_rhs = False
 
-    def as_sql(self, compiler: Any, connection: Any) -> Any:
+    def as_sql(
+        self, compiler: SQLCompiler, connection: BaseDatabaseWrapper
+    ) -> tuple[str, tuple[Any, ...]]:
         return f"({KEYS})", ()
 
 
@@ -117,7 +123,9 @@ class Among(Lookup):
 
     prepare_rhs = False
 
-    def as_sql(self, compiler: Any, connection: Any) -> Any:
+    def as_sql(
+        self, compiler: SQLCompiler, connection: BaseDatabaseWrapper
+    ) -> tuple[str, tuple[Any, ...]]:
         field = value_field(self.lhs.output_field)
         values = [database_value(field, value, connection) for value in self.rhs]
         column, params = compiler.compile(self.lhs)
@@ -132,7 +140,7 @@ class Select:
         rows: QuerySet[Any],
         paths: Sequence[str],
         connection: Connection,
-        limit: Any = None,
+        limit: int | None = None,
         expressions: Mapping[str, Any] | None = None,  # To select in place of some paths.
     ) -> None:
         self.paths = paths
@@ -168,7 +176,7 @@ class Select:
 
 
 def _raw_text(column: Column, vendor: str) -> Func | None:
-    """Return what selects a column's text where its value may stand for another, if it ever may."""
+    """Select a column's raw text too, if the driver can silently misread its value."""
     if vendor != "postgresql":  # MySQL's '0000-00-00' and SQLite's 'junk' are read as None.
         is_temporal = column.codec.kind in ("date", "datetime", "time")
         return Cast(column.path, TextField()) if is_temporal else None
@@ -237,7 +245,7 @@ def _among(column: str, keys: Iterable[int]) -> str:
     return f"{column} IN ({','.join(map(str, keys))})"
 
 
-def key_columns_of(model: Any, connection: Connection) -> list[str]:
+def key_columns_of(model: type[Model], connection: Connection) -> list[str]:
     quote, meta = connection.ops.quote_name, model._meta
     return [f"{quote(meta.db_table)}.{quote(field.column)}" for field in meta.pk_fields]
 
@@ -253,7 +261,7 @@ class ByKeys:
         self.gap = _KeysMarker(F(self.key_paths[0]), KEYS)
 
     def _test(
-        self, connection: Connection, ids: Sequence[str], model: Any = None
+        self, connection: Connection, ids: Sequence[str], model: type[Model] | None = None
     ) -> tuple[str, list[Any]]:
         """Return the SQL that picks some rows, and its parameters. ``model`` may be a child."""
         column, *others = key_columns_of(model, connection) if model else self.key_columns
@@ -297,12 +305,12 @@ class RowsByKey(ByKeys):
 
 
 def require_about_a_value(error: Exception) -> None:
-    """Raise it again if it is the database's, and no row's value has caused it."""
+    """Re-raise a database error, unless some row's value caused it."""
     if isinstance(error, Error | MemoryError) and not is_about_a_value(error):
         raise error
 
 
-def database_value(field: Any, value: Any, connection: Connection) -> Any:
+def database_value(field: Field, value: object, connection: Connection) -> object:
     """Adapt a value for the driver. get_prep_value() has already been applied to it."""
     if field.get_internal_type() == "DecimalField":
         return connection.ops.adapt_decimalfield_value(value, None, None)

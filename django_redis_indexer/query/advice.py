@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from django.core.exceptions import FieldError
+from django.db.models import Field
 
 from ..schema.binding import Schema
 from ..schema.paths import Column, InvalidDeclaration, resolve_column, split_path
@@ -49,7 +50,7 @@ def declarations_in(message: str) -> tuple[str, ...]:
 
 
 def joined(messages: Sequence[str], helps: bool = True) -> Advice:
-    """Unless adding them ``helps``, the text still has the declarations but `advise` will not."""
+    """Join messages. Unless ``helps``, the text names the declarations but `advise` omits them."""
     named = (each for message in messages for each in declarations_in(message))
     advice = _naming(" ".join(dict.fromkeys(messages)), named)
     obstacles = [obstacle_in(each) for each in messages if not declarations_in(each)]
@@ -132,8 +133,8 @@ def advise_distance(schema: Schema, name: str) -> str:
     return _advice(schema, f"a distance from {name!r}", declaration, "annotate")
 
 
-def advise_search(schema: Schema, named: Any, boost: str | None) -> str:
-    """With no fields named, propose long texts, and those called what a name or a title is."""
+def advise_search(schema: Schema, named: Iterable[str] | None, boost: str | None) -> str:
+    """If no fields are named, propose each TextField, and fields such as "name" or "title"."""
     texts = [f for f in schema.model._meta.concrete_fields if _is_text(f)]
     prose = [f.name for f in texts if f.get_internal_type() == "TextField" or f.name in _PROSE]
     paths = named or prose or [field.name for field in texts[:1]]
@@ -160,7 +161,7 @@ def _left_to_sql(column: Column, method: str) -> str:
     )
 
 
-def _is_text(field: Any) -> bool:
+def _is_text(field: Field) -> bool:
     codec = codec_for(field)
     return bool(codec and codec.kind == "text" and not (field.is_relation or field.choices))
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from django.db.models import Q
+from django.db.models import Model, Q
 
 from ..compat import where_tree
 from ..compat.where_tree import (
@@ -24,7 +24,7 @@ from .lookups import answer_for
 from .marks import needs_keys
 
 
-def is_own_filter(model: Any, path: str, clause: Clause) -> bool:
+def is_own_filter(model: type[Model], path: str, clause: Clause) -> bool:
     """Tell whether the caller chose a filter, and it is about one field alone."""
     if isinstance(clause, Junction):
         parts = [clause.written] if clause.written else clause.children
@@ -37,7 +37,7 @@ def is_own_filter(model: Any, path: str, clause: Clause) -> bool:
 
 @lru_cache(maxsize=4096)
 def is_lookup_on(model: Any, key: str, path: str) -> bool:
-    """The key may go on with transforms and a lookup, and not with other fields."""
+    """Tell whether a filter's key is the path, followed only by transforms and a lookup."""
     key, path = canonical_path(model, key), canonical_path(model, path)
     return (
         f"{key}__".startswith(f"{path}__")
@@ -95,7 +95,7 @@ def grouped_by_join(clauses: Sequence[Clause]) -> list[list[Clause]]:
 
 
 def implies(clause: Clause, test: Callable[[Clause, bool], bool], negated: bool) -> bool:
-    """Tell whether the clause can hold only if a leaf does that passes the test."""
+    """Tell whether the clause implies some leaf that passes ``test``."""
     if not isinstance(clause, Junction):
         return test(clause, negated)
     negated ^= clause.negated

@@ -1,11 +1,13 @@
 """Make a RedisQuerySet from one of the model's own managers or QuerySets."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from django.db import connections
-from django.db.models import Manager, QuerySet
+from django.db.models import Manager, Model, QuerySet
+from django.db.models.manager import BaseManager
 
 from ..compat import projections, querysets, subclasses, where_tree
 from ..compat.querysets import LazyQuery, M
@@ -24,7 +26,7 @@ from .translate import translate
 
 
 def overriding_methods(schema: Schema) -> list[str]:
-    """Return those of our methods that take the place of any that the model has of that name."""
+    """Return the RedisQuerySet methods that override the project's methods of the same name."""
     brought = [name for index in schema.indexes for name in index.methods]
     return ["facets", "afacets", "to_queryset", *["nearest"] * bool(schema.distances), *brought]
 
@@ -76,8 +78,13 @@ def _canonical_class(cls: Any) -> Any:
     return _empty_classes.setdefault((cls.__module__, cls.__qualname__, cls.__bases__), cls)
 
 
-def queryset_of_manager(manager: Any, schema: Schema, args: Any, kwargs: Any) -> RedisQuerySet[Any]:
-    """Return what one of the model's own managers gives just now."""
+def queryset_of_manager(
+    manager: BaseManager[Model],
+    schema: Schema,
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+) -> RedisQuerySet[Any]:
+    """Return the current get_queryset() of one of the model's managers, as a RedisQuerySet."""
     own: Any = querysets.blank_queryset_class(manager)
     is_child = manager.model._meta.concrete_model in schema.children
     if own and not is_child and (every := _every_row(own, manager.model, schema)) is not None:
@@ -85,7 +92,7 @@ def queryset_of_manager(manager: Any, schema: Schema, args: Any, kwargs: Any) ->
     return adopt(manager.get_queryset(*args, **kwargs), schema)
 
 
-def adopt(given: Any, schema: Schema) -> RedisQuerySet[Any]:
+def adopt(given: QuerySet[Any], schema: Schema) -> RedisQuerySet[Any]:
     """Return a manager's QuerySet as one that the indexes answer."""
     rows = _indexed(given, schema)
     query, scope = rows.query, None
@@ -112,13 +119,13 @@ def wrap(manager: Any, queryset: QuerySet[M] | Manager[M]) -> RedisQuerySet[M]:
             f"wrap() takes a QuerySet of {meta.label}, not of {given.model._meta.label}."
         )
     if isinstance(given, RedisQuerySet) and given._redis_schema is schema:
-        return as_manager_filters(given.all())  # type: ignore[no-any-return]
+        return as_manager_filters(given.all())
     rows, shown = _indexed(given, schema), manager.get_queryset()
     rows.query.scope = getattr((shown._redis_lazy or shown).query, "scope", None)
     return _made_lazy(rows)
 
 
-def _indexed(given: Any, schema: Schema) -> RedisQuerySet[Any]:
+def _indexed(given: QuerySet[Any], schema: Schema) -> RedisQuerySet[Any]:
     plain: Any = given.to_queryset() if isinstance(given, RedisQuerySet) else given
     rows = querysets.take_over(plain, _queryset_class(_canonical_class(plain.__class__), schema))
     query = IndexedQuery.adopt(rows.query, schema)
@@ -131,7 +138,7 @@ def _indexed(given: Any, schema: Schema) -> RedisQuerySet[Any]:
 
 
 def _made_lazy(rows: RedisQuerySet[M]) -> RedisQuerySet[M]:
-    """From here on calls can be put off, if a sample can say what later ones would yield."""
+    """Make the QuerySet lazy, if it yields plain instances and the indexes answer its filters."""
     schema, query = rows._redis_schema, rows.query
     if rows._redis_overrides_nothing and projections.yields_whole_instances(rows):
         with suppress(OnlySQL, NotIndexed):
@@ -141,8 +148,8 @@ def _made_lazy(rows: RedisQuerySet[M]) -> RedisQuerySet[M]:
     return rows
 
 
-def as_manager_filters(rows: Any) -> Any:
-    """Make the filters so far the manager's, which SQL tests again when it fetches a page."""
+def as_manager_filters(rows: RedisQuerySet[M]) -> RedisQuerySet[M]:
+    """Treat the filters so far as the manager's, which SQL retests when it fetches a page."""
     if (lazy := rows._redis_lazy) and lazy.calls:
         calls = tuple(
             (call, args, chooses and call is not apply_filter) for call, args, chooses in lazy.calls

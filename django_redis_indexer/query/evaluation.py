@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from django.core.exceptions import FieldError
 from django.db import DEFAULT_DB_ALIAS, InterfaceError, OperationalError, connections
+from django.db.models import Model, QuerySet
 
 from ..compat import projections, querysets
 from ..db.caches import uncached
@@ -45,16 +46,18 @@ FromSQL = Callable[[Any], T]  # Takes a plain QuerySet of the rows.
 class Evaluation:
     """One read of a QuerySet. Unless it is ``ordered``, the order of the rows does not matter."""
 
-    spec: Spec | None = None  # Once it is known that the indexes can answer.
+    spec: Spec | None = None  # Set once the indexes are known to cover the query.
     used: Sequence[Any] = ()  # The cells that it sorts or counts by.
     tested: Sequence[Filter] = ()  # The filters that Redis was given.
-    retyped: frozenset[Cell] = frozenset()  # Those that the catalog says only SQL can compare.
-    source = "redis"  # Or "sql", once that has answered.
+    retyped: frozenset[Cell] = frozenset()  # Cells whose column type only SQL can compare.
+    source = "redis"  # Becomes "sql" if SQL answers.
 
-    def __init__(self, queryset: Any, ordered: bool = True) -> None:
-        self.queryset, self.model, self.ordered = queryset, queryset.model, ordered
+    def __init__(self, queryset: querysets.BaseQuerySet[Any], ordered: bool = True) -> None:
+        self.queryset, self.ordered = queryset, ordered
+        self.model: type[Model] = queryset.model
         self.schema: Schema = queryset._redis_schema
         self.live_schema = self.schema  # Without what Redis lacks, during a deploy.
+        # A snapshot, since another thread may build a shared QuerySet's Query during this read.
         self.lazy: querysets.LazyQuery | None = queryset._redis_lazy
         self.named: str | None = queryset._redis_named_database
         alone = len(connections.settings) == 1 and self.named in (None, DEFAULT_DB_ALIAS)
@@ -87,7 +90,7 @@ class Evaluation:
             yield partial(query_executed.send_robust, self.model, source=self.source, **details)
         return result
 
-    def reconnecting(self, make_steps: Callable[..., Steps[T]], *args: Any) -> Steps[T]:
+    def reconnecting(self, make_steps: Callable[..., Steps[T]], *args: object) -> Steps[T]:
         """Read again if the database has restarted since the site's connection was last used."""
         try:
             return (yield from make_steps(*args))
@@ -102,7 +105,7 @@ class Evaluation:
         return any(type(cell) is Cell and not cell.in_sql for cell in cells)
 
     def may_check_in_sql(self) -> bool:
-        """Tell whether it can have SQL test a few of Redis's rows, for filters that need SQL."""
+        """Tell whether SQL may test Redis's candidates against the filters that Redis lacks."""
         return False
 
     def resolve(self, spec: Spec | None) -> Spec:
@@ -126,7 +129,7 @@ class Evaluation:
             return result
 
     def read_spec(self) -> Spec:
-        """Raise NotIndexed if an index is lacking, and OnlySQL if that is not the reason."""
+        """Raise NotIndexed if an index is missing, or OnlySQL if no index would help."""
         queryset = self.queryset
         if queryset._redis_is_for_write or writing.get():
             raise OnlySQL
@@ -198,7 +201,7 @@ class Evaluation:
         def from_redis(reader: LiveReader, spec: Spec) -> Steps[str]:
             return explain(reader, self.plan(spec), bool(spec.scores))
 
-        def from_sql(rows: Any) -> str:
+        def from_sql(rows: "QuerySet[Any]") -> str:
             return f"SQL answers for {self.schema.label}:\n{projections.statement(rows)}"
 
         return self.answer("", from_redis, from_sql)
@@ -223,7 +226,7 @@ class Evaluation:
             return None
         return LookupRules("read", use_redis)
 
-    def in_sql(self, rules: LookupRules | None = None) -> Any:
+    def in_sql(self, rules: LookupRules | None = None) -> QuerySet[Any]:
         """Return the model's own QuerySet of the same rows."""
         rows = self.queryset._redis_built()._redis_as_own_class()
         if self.spec and self.alias:  # The primary answers, since a replica may lag.
@@ -249,7 +252,7 @@ _reported: dict[Any, float] = {}  # When this process may next say that it uses 
 
 
 def _unreported(filters: Sequence[Filter], cells: Sequence[Any]) -> list[str]:
-    """Return the cells of some filters, and others, that `advise` has not lately been told of."""
+    """Return the names of the cells in use that were not recently recorded for `advise`."""
     now, news = time.monotonic(), []
     for cell in (*cells, *cells_in(*filters)):
         if type(cell) is Cell and _reported.get(cell, 0) <= now:

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
-from django.db.models import Value
+from django.db.models import QuerySet, Value
 
 from ..compat import queries, querysets, where_tree
 from ..compat.expressions import is_overridden
@@ -69,14 +69,14 @@ class Facet:
 
     @property
     def ranges(self) -> dict[tuple[Any, Any], dict[str, Any]]:
-        """Return the lookups for each range, which has its low end and not its high one."""
+        """Return the lookups for each range, from its low edge up to but not including its high."""
         spans = pairwise([None, *self.edges, None]) if self.edges else ()
         ends = f"{self.field}__gte", f"{self.field}__lt"
         return {s: {k: v for k, v in zip(ends, s, strict=True) if v is not None} for s in spans}
 
 
 class Faceting(Evaluation):
-    def __init__(self, queryset: Any, facets: Sequence[Facet]) -> None:
+    def __init__(self, queryset: querysets.BaseQuerySet[Any], facets: Sequence[Facet]) -> None:
         super().__init__(queryset, ordered=False)
         self.names = [facet.field for facet in facets]
         for name, count in Counter(facet.field for facet in set(facets)).items():
@@ -126,7 +126,7 @@ class Faceting(Evaluation):
             return spec
         paths = [facet.field if facet.ignore_own_filter else None for facet in self.facets]
         self.spec = spec._replace(filters=())  # For SQL, which leaves out filters by itself.
-        # All lookups that match nothing share one node, which cannot tell whose it is.
+        # Lookups that match nothing share one node, so only the Query can tell their fields.
         if self.lazy and NOTHING not in And(spec.filters).walk():
             chosen = self.queryset._redis_caller_lookups
             nodes = list(conjuncts(spec.filters, chosen))
@@ -141,7 +141,7 @@ class Faceting(Evaluation):
         else:
             nodes, self.kept = filters_without(self.schema, self.queryset, paths)
         deferred = has_deferred(*nodes)
-        # One that matches nothing may be a facet's own, and so must not pass for the whole query.
+        # Wrap NOTHING, since a facet may ignore that filter and then still have rows to count.
         filters = (And([node]) if node is NOTHING else node for node in nodes)
         return spec._replace(filters=tuple(filters), deferred=deferred)
 
@@ -174,7 +174,7 @@ class Faceting(Evaluation):
         ]
 
     def _by_value(self, spec: Spec, facet: Facet, cell: Cell, counts: Counter[str]) -> Counts:
-        # Finding the choices takes a Query, which is slow to build. Mostly they all have rows.
+        # Finding the chosen values needs a Query, which is slow. Skip it if each has a count.
         tests = (t for t in And(spec.filters).walk() if type(t) is Between and t.cell is cell)
         all_listed = (
             self.queryset._redis_lazy
@@ -185,12 +185,12 @@ class Faceting(Evaluation):
         limit = facet.limit
         return summaries.largest_first(self.schema, cell.column, self.alias, counts, limit, choices)
 
-    def _from_sql(self, rows: Any) -> list[Counts]:
+    def _from_sql(self, rows: QuerySet[Any]) -> list[Counts]:
         return [
             self._one_from_sql(querysets.without_overrides(rows), facet) for facet in self.facets
         ]
 
-    def _one_from_sql(self, rows: Any, facet: Facet) -> Counts:
+    def _one_from_sql(self, rows: QuerySet[Any], facet: Facet) -> Counts:
         if facet.ignore_own_filter:
             rows = queries.without_filters(rows, partial(is_own_filter, self.model, facet.field))
         if facet.edges:
@@ -238,5 +238,5 @@ def _values_in(schema: Schema, path: str, clause: Clause) -> list[Any]:
     return [_as_chosen(clause.value)] if clause.lookup == "exact" else []
 
 
-def _as_chosen(value: Any) -> Any:
+def _as_chosen(value: object) -> object:
     return value.value if type(value) is Value else Prepared(value)

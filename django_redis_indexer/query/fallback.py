@@ -20,9 +20,9 @@ from .advice import declarations_in, obstacle_in
 
 
 class OnlySQL(Exception):
-    """Nothing is wrong, but Redis does not have what this caller must see.
+    """SQL must answer this read. It is not an error, and never reaches the caller.
 
-    Its argument, if it has one, is for `advise`.
+    The argument, if any, is advice to record for `advise`.
     """
 
 
@@ -59,7 +59,7 @@ def _warn_once(settings: Config, label: str, reason: str) -> None:
 
 
 def writing_methods(cls: type[Any], skip: tuple[type[Any], ...]) -> dict[str, Any]:
-    """Wrap the methods that alter data, but for those which ``cls`` has from ``skip``."""
+    """Wrap the methods that alter data, except those which ``cls`` inherits from ``skip``."""
     marked = {
         name
         for step in cls.__mro__
@@ -75,14 +75,14 @@ def writing_methods(cls: type[Any], skip: tuple[type[Any], ...]) -> dict[str, An
 
 
 def _writing(method: Callable[..., Any]) -> Callable[..., Any]:
-    def blocking(*args: Any, **kwargs: Any) -> Any:
+    def blocking(*args: object, **kwargs: object) -> object:
         token = writing.set(True)
         try:
             return method(*args, **kwargs)
         finally:
             writing.reset(token)
 
-    async def awaiting(*args: Any, **kwargs: Any) -> Any:
+    async def awaiting(*args: object, **kwargs: object) -> object:
         token = writing.set(True)
         try:
             return await method(*args, **kwargs)

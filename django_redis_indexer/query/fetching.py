@@ -5,7 +5,7 @@ from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from asgiref.sync import sync_to_async
-from django.db.models import Model, QuerySet, prefetch_related_objects
+from django.db.models import Aggregate, Model, QuerySet, prefetch_related_objects
 
 from ..compat import projections, queries, querysets
 from ..compat.querysets import MAX_GET_RESULTS, BaseQuerySet, M
@@ -33,21 +33,23 @@ Facets = dict[str, dict[Any, int]]
 T = TypeVar("T")
 
 
-def _sync_and_async(name: str, steps: Callable[..., Steps[Any]], when_built: bool = False) -> Any:
-    """Return a method and its async async_method. Django's own serve once the Query has been built.
+def _sync_and_async(
+    name: str, steps: Callable[..., Steps[Any]], when_built: bool = False
+) -> tuple[Callable[..., object], Callable[..., object]]:
+    """Return a method and its async form, which run ``steps`` while the QuerySet is lazy.
 
-    They then call the methods that Redis does answer, the async one from a thread.
+    Once the Query is built, they call Django's own methods instead, unless ``when_built`` is set.
     """
     usual, awaited = getattr(QuerySet, name), getattr(QuerySet, f"a{name}")
 
     @wraps(usual)
-    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def method(self: "Fetching[Any]", /, *args: object, **kwargs: object) -> object:
         if self._redis_lazy is None and not when_built:
             return usual(self, *args, **kwargs)
         return run(steps(self, *args, **kwargs))
 
     @wraps(awaited)
-    async def async_method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    async def async_method(self: "Fetching[Any]", /, *args: object, **kwargs: object) -> object:
         if self._redis_lazy is None and not (when_built and self._redis_overrides_nothing):
             return await awaited(self, *args, **kwargs)
         return await arun(steps(self, *args, **kwargs))
@@ -93,10 +95,10 @@ class Fetching(BaseQuerySet[M]):
             yield partial(prefetch_related_objects, rows, *self._redis_prefetched)
         return rows
 
-    def _redis_chunks(self, size: int, *options: Any) -> Iterator[M]:
+    def _redis_chunks(self, size: int, *options: object) -> Iterator[M]:
         """Find all the rows at once, and make each chunk's instances when it is reached."""
         results = Results(self)
-        found = run(results.answer("fetch", results.hits, _unchanged))
+        found: Any = run(results.answer("fetch", results.hits, _unchanged))
         if results.source == "sql":
             yield from projections.stream(found, *options)
         else:
@@ -116,7 +118,9 @@ class Fetching(BaseQuerySet[M]):
                 for row in await arun(self._redis_finish(results, chunk)):
                     yield row
 
-    def _redis_in_bulk(self, id_list: Any = None, *, field_name: str = "pk") -> Steps[dict[Any, M]]:
+    def _redis_in_bulk(
+        self, id_list: Iterable[object] | None = None, *, field_name: str = "pk"
+    ) -> Steps[dict[Any, M]]:
         """Django's own would ask in batches, which only SQL needs."""
         if id_list is not None and self._redis_matches_are_interdependent:
             every = querysets.every_row_like(self).only(field_name)
@@ -138,7 +142,7 @@ class Fetching(BaseQuerySet[M]):
 
     # One row.
 
-    def _redis_get(self, /, *args: Any, **kwargs: Any) -> Steps[Any]:
+    def _redis_get(self, /, *args: object, **kwargs: object) -> Steps[Any]:
         matching = self.filter(*args, **kwargs)
         is_part = matching._redis_is_sliced or matching._redis_is_collapsed
         if matching._redis_lazy is None and not matching._redis_is_collapsed:
@@ -157,17 +161,17 @@ class Fetching(BaseQuerySet[M]):
     def _redis_earliest_or_latest(self, name: str, fields: Sequence[Any]) -> Steps[Any]:
         assert self._redis_lazy
         by = fields or self.model._meta.get_latest_by
-        if not by or self._redis_is_sliced or self._redis_is_collapsed:  # For Django to judge.
+        if not by or self._redis_is_sliced or self._redis_is_collapsed:  # Django may raise.
             return (yield from blocking(partial(getattr(QuerySet, name), self, *fields)))
         rows = self.order_by(*(by if isinstance(by, list | tuple) else [by]))
         return (yield from (rows.reverse() if name == "latest" else rows)[:1]._redis_get())
 
-    def get(self, /, *args: Any, **kwargs: Any) -> M:
+    def get(self, /, *args: object, **kwargs: object) -> M:
         if self._redis_lazy is None and not self._redis_is_collapsed:
             return super().get(*args, **kwargs)
         return run(self._redis_get(*args, **kwargs))  # type: ignore[no-any-return]
 
-    # No rows, only facts about them.
+    # Counts, aggregates and facets.
 
     def _redis_count(self) -> Steps[int]:
         if self._redis_rows is not None:
@@ -181,7 +185,7 @@ class Fetching(BaseQuerySet[M]):
             return bool(self._redis_rows)
         return (yield from Evaluation(self, False).answer("exists", _exists, QuerySet.exists))
 
-    def _redis_aggregate(self: Any, /, *args: Any, **named: Any) -> Steps[Any]:
+    def _redis_aggregate(self, /, *args: Aggregate, **named: Aggregate) -> Steps[Any]:
         schema, lazy = self._redis_schema, self._redis_lazy
         functions = summaries.simple_aggregates(schema, args, named)
         is_part = self._redis_is_sliced or self._redis_is_collapsed
@@ -198,7 +202,7 @@ class Fetching(BaseQuerySet[M]):
         def from_redis(reader: Reader, spec: Spec) -> "Steps[Any]":
             return summaries.aggregate(reader, spec, evaluation.alias, functions)
 
-        def from_sql(rows: Any) -> Any:
+        def from_sql(rows: "QuerySet[Any]") -> Any:
             return sql_summaries.aggregate(querysets.without_overrides(rows), schema, functions)
 
         evaluation = Evaluation(self, ordered=False)
@@ -211,7 +215,7 @@ class Fetching(BaseQuerySet[M]):
             return Evaluation(self).explain()
         return blocking(lambda: QuerySet.explain(Evaluation(self).in_sql(), **options))
 
-    async def acontains(self, obj: Any) -> bool:
+    async def acontains(self, obj: Model) -> bool:
         meta: Any = getattr(obj, "_meta", None)
         ours = meta and meta.concrete_model is self.model._meta.concrete_model
         saved = ours and all(getattr(obj, field.attname) is not None for field in meta.pk_fields)
@@ -226,7 +230,7 @@ class Fetching(BaseQuerySet[M]):
         return await super().acontains(obj)
 
     def _redis_collect(
-        self: Any, name: str, make: Callable[[Sequence[Score]], Collector[Any, T]]
+        self, name: str, make: Callable[[Sequence[Score]], Collector[Any, T]]
     ) -> Steps[T]:
         """Run a collector over the rows. ``make`` gets the query's scores, as Redis has them."""
 
@@ -298,7 +302,7 @@ def _is_unique(model: type[Model], name: str) -> bool:
     return by_constraint or getattr(model._meta.get_field(name), "unique", False)
 
 
-def _get_error(model: Any, found: int) -> Any:
+def _get_error(model: type[Model], found: int) -> Exception:
     name = model._meta.object_name
     if not found:
         return model.DoesNotExist(f"{name} matching query does not exist.")

@@ -70,5 +70,5 @@ def _passes(value: Any, lookup: str, bound: Any) -> bool:
     return lookup in _TESTS and not isinstance(value, str) and bool(_TESTS[lookup](value, bound))
 
 
-def _listed(lookup: str, value: Any) -> Any:
+def _listed(lookup: str, value: object) -> Any:
     return value if lookup == "in" else [value]

@@ -3,31 +3,38 @@
 Each call takes a QuerySet that does not share its Query, and so may change that Query in place.
 """
 
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, wraps
-from typing import Any
+from typing import Any, TypeVar
 
 from django.core.exceptions import FieldError
 from django.db import connections
-from django.db.models import Q, QuerySet
+from django.db.models import Model, Q, QuerySet
 
 from ..compat import projections, queries, where_tree
 from ..compat.where_tree import Marked
 from ..db.rows import condition_of
+from ..engine.filters import Filter
 from ..engine.scores import Score
 from ..schema.binding import Schema
+from .fetching import Fetching
 from .marks import Condition
 from .sql.lookups import marked
 from .sql.matching import ScoreValue
 from .sql.query import IndexedQuery
 
+Rows = TypeVar("Rows", bound=Fetching[Any])
 
-def apply_filter(rows: Any, children: list[Any], negated: bool, keys: Any) -> Any:
+
+def apply_filter(
+    rows: Rows, children: list[Any], negated: bool, keys: Mapping[Filter, str]
+) -> Rows:
     rows = rows.all()  # Lookups of separate calls must not share their joins.
     rows._redis_filter_now(rows.query, Q.create(children, negated=negated))
     return rows
 
 
-def apply_score(rows: Any, score: Score) -> Any:
+def apply_score(rows: Rows, score: Score) -> Rows:
     _require_indexed_query(query := rows.query)
     if score.name in query.annotations.keys() - query.scores().keys():
         raise ValueError(f"{score.name!r} would overwrite a field or an annotation.")
@@ -35,7 +42,7 @@ def apply_score(rows: Any, score: Score) -> Any:
     return rows
 
 
-def apply_score_order(rows: Any, score: Score, descending: bool) -> Any:
+def apply_score_order(rows: Rows, score: Score, descending: bool) -> Rows:
     rows.query.add_q(marked(score, connections[rows.db].vendor))
     term = ScoreValue(score)
     queries.set_order(rows.query, [term.desc() if descending else term.asc()], forwards=True)
@@ -43,19 +50,19 @@ def apply_score_order(rows: Any, score: Score, descending: bool) -> Any:
     return rows
 
 
-def apply_collapse(rows: Any, name: str) -> Any:
+def apply_collapse(rows: Rows, name: str) -> Rows:
     _require_indexed_query(rows.query)
     rows.query.add_collapse(name)
     return rows
 
 
-def apply_condition(rows: Any) -> Any:
+def apply_condition(rows: Rows) -> Rows:
     schema = rows._redis_schema
     rows.query.add_q(Q(Marked(condition_of(schema), Condition(schema))))
     return rows
 
 
-def mark_as_manager_filters(rows: Any) -> Any:
+def mark_as_manager_filters(rows: Rows) -> Rows:
     where_tree.mark_chosen(rows.query, False)
     return rows
 
@@ -65,15 +72,15 @@ def _require_indexed_query(query: object) -> None:
         raise TypeError("This QuerySet's query was replaced, so only SQL can answer it.")
 
 
-def projecting_method(name: str) -> Any:
+def projecting_method(name: str) -> Callable[..., object]:
     """Make a method that changes what is yielded, but not which rows are."""
     usual = getattr(QuerySet, name)
 
     @wraps(usual)
-    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def method(self: "Fetching[Model]", /, *args: object, **kwargs: object) -> object:
         lazy = self._redis_lazy
         simple = {str, bool}.issuperset(map(type, (*args, *kwargs.values())))
-        # With no field, flat=True warns, which a remembered call would not.
+        # With no field, flat=True warns, and a cached call would lose the warning.
         simple = simple and bool(args or not kwargs)
         if lazy and simple and not lazy.spec.sliced and self._redis_projection.names:
             projecting = (*lazy.projecting, (name, args, tuple(kwargs.items())))
@@ -88,7 +95,9 @@ def projecting_method(name: str) -> Any:
     return method
 
 
-def _apply_projection(rows: Any, name: str, args: Any, options: Any) -> Any:
+def _apply_projection(
+    rows: QuerySet[Any], name: str, args: Sequence[object], options: Iterable[tuple[str, object]]
+) -> Any:
     return getattr(QuerySet, name)(rows, *args, **dict(options))
 
 
@@ -96,7 +105,7 @@ def _apply_projection(rows: Any, name: str, args: Any, options: Any) -> Any:
 def _sample_projection(
     schema: Schema, model: Any, scores: tuple[str, ...], projecting: tuple[Any, ...]
 ) -> Any:
-    """Make the calls on a plain QuerySet once, since that takes as long as Redis does to answer."""
+    """Find what the calls yield by making them on a plain QuerySet. That is slow, so cache it."""
     rows = projections.with_placeholders(schema, model, scores)
     try:
         for call in projecting:

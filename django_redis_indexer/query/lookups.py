@@ -25,7 +25,7 @@ from ..storage.encoding import overrides
 
 MAX_DEPTH = 32
 MAX_LOOKUPS = 1000
-# How fields and indexes refuse a value. Django is then left to refuse it in its own words.
+# How fields and indexes refuse a value. Django then gets the value, and raises its own error.
 BAD_VALUE = (TypeError, ValueError, ArithmeticError, AttributeError, ValidationError)
 _SCALARS = frozenset({str, int, bool, float, type(None), Decimal, date, datetime})
 _ORDER = ("gt", "gte", "lt", "lte", "range")
@@ -42,7 +42,7 @@ class Resolved(NamedTuple):
     first: Any  # The first field that the key names, if any.
     joins: bool  # Whether it compares a column of another table.
     last: Any  # The last field that the key names, if any.
-    can_be_lazy: bool  # False if the field's own code prepares values, which must happen only once.
+    can_be_lazy: bool  # False if the field overrides get_prep_value(), which must run only once.
 
 
 def _compared(schema: Schema, path: str, column: Column | None) -> Iterable[Column]:
@@ -51,7 +51,7 @@ def _compared(schema: Schema, path: str, column: Column | None) -> Iterable[Colu
 
 
 def answer_for(schema: Schema, path: str, lookup: str) -> Answer | None:
-    """Leave to SQL the lookups that it has, if a column's type or collation changes their sense."""
+    """Return None if no index has the lookup, or if a type or a collation changes its meaning."""
     path = canonical_path(schema.model, path)
     answer = schema.lookups.get(path, {}).get(lookup)
     in_sql = lookup in Field.class_lookups or lookup in _OF_ARRAYS
@@ -87,7 +87,7 @@ def in_default_zone() -> bool:
     return not settings.USE_TZ or current() == default()
 
 
-def node_for(make: Callable[[Any], Filter], column: Column | None, value: Any) -> Filter:
+def node_for(make: Callable[[Any], Filter], column: Column | None, value: object) -> Filter:
     node = make(value)
     if not (column and column.zoned):
         return node
@@ -134,7 +134,7 @@ class SimpleFilter:
         return True
 
     def _branch(
-        self, child: Any, negated: bool, top: bool, depth: int
+        self, child: object, negated: bool, top: bool, depth: int
     ) -> tuple[Filter | None, Any]:
         """``negated`` if under any NOT, and ``top`` if under nothing but AND."""
         if type(child) is not Q or child.connector == Q.XOR or depth == MAX_DEPTH:
@@ -197,7 +197,7 @@ def _frozen(value: Any, field: Any) -> Any:
     return type(value)(value) if type(value) in (list, set) else value
 
 
-def _frozen_list(values: Any, field: Any) -> list[Any]:
+def _frozen_list(values: Iterable[object], field: object) -> list[Any]:
     """An iterator is left to Django, since this could fail after it has been used up."""
     if hasattr(values, "__next__") or hasattr(values, "resolve_expression"):
         raise _NotSimple

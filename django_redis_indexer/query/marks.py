@@ -1,4 +1,4 @@
-"""Notes on the filters in a Query that Django has no lookup for. A score is such a note too."""
+"""The marks on the filters of a Query that Django has no lookup for. A Score is a mark too."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,7 +28,7 @@ class Collapsed:
 
 @dataclass(eq=False)
 class OwnLookup:
-    """One that only an index has, such as ``contains_word``."""
+    """A lookup that only an index has, such as ``contains_word``."""
 
     schema: Schema
     key: str
@@ -64,6 +64,6 @@ def has_sql(node: Filter) -> bool:
     return type(node) is Predicate and node.sql is not None
 
 
-def needs_keys(mark: Any) -> bool:
+def needs_keys(mark: object) -> bool:
     """Tell whether SQL has to be given the keys of the rows that pass."""
     return isinstance(mark, OwnLookup | Score) and not has_sql(mark.filter)

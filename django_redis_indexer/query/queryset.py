@@ -1,14 +1,14 @@
 """The QuerySet that ``Model.redis_objects`` makes. These methods choose rows and their order.
 
-While its calls are simple, it only notes them beside a Spec. After any other call Django builds
+A QuerySet starts lazy: it records simple calls and updates a Spec. After any other, Django builds
 the Query, as it would for the model's own QuerySet, and the Spec is read from that.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from functools import wraps
-from typing import TYPE_CHECKING, Any, Literal, Self, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, SupportsIndex, overload
 
 from django.core.exceptions import FieldError
 from django.db import router
@@ -17,6 +17,7 @@ from django.db.models.expressions import Combinable
 
 from ..compat import projections, querysets, subclasses
 from ..compat.expressions import expression_for
+from ..compat.queries import BaseQuery
 from ..compat.querysets import LazyQuery, M
 from ..conf import config
 from ..engine.filters import NOTHING, Filter
@@ -49,11 +50,11 @@ from .translate import translate
 from .writes import locked_for_writing
 
 
-def _write_method(name: str) -> Any:
-    """Django's methods that write leave their QuerySet marked for writing, and so for SQL."""
+def _write_method(name: str) -> Callable[..., object]:
+    """Undo Django's marking of the QuerySet for writing, which would send later reads to SQL."""
 
     @wraps(getattr(QuerySet, name))
-    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def method(self: "RedisQuerySet[Any]", /, *args: object, **kwargs: object) -> object:
         before = self._redis_is_for_write
         try:
             return getattr(super(RedisQuerySet, self), name)(*args, **kwargs)
@@ -63,11 +64,11 @@ def _write_method(name: str) -> Any:
     return method
 
 
-def _locking_write_method(name: str) -> Any:
+def _locking_write_method(name: str) -> Callable[..., object]:
     write = _write_method(name)
 
     @wraps(write)
-    def method(self: Any, /, **values: Any) -> Any:
+    def method(self: "RedisQuerySet[Any]", /, **values: object) -> object:
         if self._redis_is_collapsed:
             raise TypeError(f"Cannot {name}() after collapse(). Filter by pk__in= that query.")
         with locked_for_writing(self) as rows:
@@ -76,11 +77,11 @@ def _locking_write_method(name: str) -> Any:
     return method
 
 
-def _after_collapse(name: str) -> Any:
-    """These add an order of their own, which must not change what collapse() keeps."""
+def _after_collapse(name: str) -> Callable[..., object]:
+    """dates() and datetimes() reorder the rows, which must not change what collapse() keeps."""
 
     @wraps(getattr(QuerySet, name))
-    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def method(self: "RedisQuerySet[Any]", /, *args: object, **kwargs: object) -> object:
         rows = self.to_queryset() if self._redis_is_collapsed else super(RedisQuerySet, self)
         return getattr(rows, name)(*args, **kwargs)
 
@@ -102,12 +103,12 @@ class RedisQuerySet(Fetching[M]):
             evaluation.read_spec()
         return querysets.with_added_methods(self, evaluation.in_sql())  # type: ignore[no-any-return]
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
         """Pickle the rows, as Django does, in the model's own QuerySet."""
         return _itself, (querysets.with_result_cache(copy(self).to_queryset(), list(self)),)
 
     def _redis_checked(self, ordered: bool = False) -> Self:
-        """Refuse a missing index at the call that needs it, if that is what the settings ask."""
+        """Under STRICT, raise for a missing index at the very call that needs the index."""
         if config().strict and not (self._redis_is_for_write or writing.get()):
             try:
                 with suppress(OnlySQL):
@@ -118,7 +119,9 @@ class RedisQuerySet(Fetching[M]):
 
     # Choosing rows.
 
-    def _redis_filter_lazily(self, lazy: LazyQuery, negated: bool, args: Any, kwargs: Any) -> Any:
+    def _redis_filter_lazily(
+        self, lazy: LazyQuery, negated: bool, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> Self | None:
         if not (args or kwargs):
             return self._redis_with(lazy)
         spec, simple = lazy.spec, SimpleFilter(self._redis_schema)
@@ -142,8 +145,8 @@ class RedisQuerySet(Fetching[M]):
         own = (args[-1] for call, args, chooses in calls if call is apply_filter and chooses)
         return {node: key for keys in own for node, key in keys.items()}
 
-    def _redis_filter_now(self, query: Any, wanted: Q) -> None:
-        if not isinstance(query, IndexedQuery):  # Someone has assigned it, and SQL will answer.
+    def _redis_filter_now(self, query: BaseQuery, wanted: Q) -> None:
+        if not isinstance(query, IndexedQuery):  # The caller assigned .query, so SQL will answer.
             subclasses.mix_in(query, IndexedQuery)
         add_filter(self._redis_schema, query, wanted, self.db, self._redis_is_for_write)
 
@@ -177,7 +180,7 @@ class RedisQuerySet(Fetching[M]):
         distances = [self._redis_vector_distance(*each) for each in (near or {}).items()]
         return self._redis_scored(Hybrid(search, distances) if near else search, descending=True)
 
-    def _redis_vector_distance(self, name: str, vector: Any) -> Score:
+    def _redis_vector_distance(self, name: str, vector: object) -> Score:
         schema = self._redis_schema
         if not isinstance(schema.distances.get(name), VectorIndex):
             raise refusal(schema, self.db, _advise_vector(schema, name))
@@ -211,7 +214,7 @@ class RedisQuerySet(Fetching[M]):
         return self._redis_scored(score, descending=False)
 
     def distance(self, name: str, first: object, second: object) -> Any:
-        """Return a D between two points, or a float between two vectors. Instances will do."""
+        """Return a D between two points, or a float between two vectors. Both may be instances."""
         return self._redis_distances(name).distance(first, second)
 
     def _redis_distances(self, name: str) -> Any:
@@ -234,8 +237,8 @@ class RedisQuerySet(Fetching[M]):
             raise ValueError(f"{score.name!r} would overwrite a field or an annotation.")
         lazy = self._redis_lazy
         if lazy is None or lazy.projecting or not self._redis_is_unpatched:
-            # Through filter(), so that what a project adds to its result is there.
-            return apply_score_order(apply_score(self.filter(), score), score, descending)  # type: ignore[no-any-return]
+            # Call filter(), since a package may add attributes to the QuerySet that it returns.
+            return apply_score_order(apply_score(self.filter(), score), score, descending)
         spec = lazy.spec
         scores = (*(other for other in spec.scores if other.name != score.name), score)
         filters, order = (*spec.filters, score.filter), (SortKey(score, descending),)
@@ -267,7 +270,7 @@ class RedisQuerySet(Fetching[M]):
             raise ValueError(f"collapse() needs {field!r} to have one value for each row.")
         rows = self.filter()
         expression_for(rows.query.chain(), field)  # Refuses an unknown name.
-        return apply_collapse(rows, field)._redis_checked()  # type: ignore[no-any-return]
+        return apply_collapse(rows, field)._redis_checked()
 
     # Ordering and slicing.
 
@@ -364,5 +367,5 @@ def _advise_vector(schema: Schema, name: str) -> str:
     return f"No index has the vectors of {name!r}. Add {declaration} to {schema.model._meta.label}."
 
 
-def _itself(rows: Any) -> Any:
+def _itself(rows: QuerySet[Any]) -> QuerySet[Any]:
     return rows

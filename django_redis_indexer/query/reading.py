@@ -31,7 +31,7 @@ ATTEMPTS = 4
 
 
 class LiveReader(Reader):
-    """One that ``is_behind`` reads an index which lacks a large write: see behind.py."""
+    """If ``is_behind``, the index has not yet applied a large write: see behind.py."""
 
     __slots__ = ("generation", "is_behind")
 
@@ -69,7 +69,7 @@ def read(
 ) -> Steps[T]:
     """Return what ``from_redis`` finds. health.for_reading() explains ``unsure`` and ``strict``.
 
-    A read ``needs_redis`` if SQL cannot take its place, as it does anyway with a word lookup.
+    ``needs_redis`` says that SQL cannot answer instead. A word lookup implies it.
     """
     if spec.schema.has_premises:
         from_redis = partial(with_premises_from_redis, from_redis)
@@ -145,7 +145,7 @@ def _caught_up(
             sessions.for_session(handle)
         allow_fallback(handle.schema, handle.alias, reason)
         return LiveReader(known, trusted=True, is_behind=True)
-    if generation.visible.has_policies:  # That may be news, from another thread's session.
+    if generation.visible.has_policies:  # Another thread may have just found row-level security.
         sessions.for_session(handle)
     tracker.maybe_written.discard(handle.schema)
     return LiveReader(generation, trusted=True)

@@ -1,4 +1,4 @@
-"""From hits to what a QuerySet yields: out of their records if those suffice, else by one query."""
+"""Turn hits into instances or values: from Redis's records if possible, else by one query."""
 
 import json
 import re
@@ -71,7 +71,7 @@ def _convert(column: Any, alias: str, value: Any) -> Any:
     return value
 
 
-def _unless_none(convert: Convert, value: Any) -> Any:
+def _unless_none(convert: Convert, value: object) -> object:
     return None if value is None else convert(value)
 
 
@@ -118,7 +118,7 @@ def decoder(column: Column, alias: str) -> Convert:
     """Return the function from a column's encoded value to the value that the ORM gives."""
     conversions, plain = _from_db(column.field, alias), column.codec.decode
 
-    def decode(key: str) -> Any:
+    def decode(key: str) -> object:
         value = None if key == NULL else plain(key)
         for convert in conversions:
             value = convert(value)
@@ -203,7 +203,7 @@ def _needs_full_sort_in_sql(schema: Schema, key: SortKey, alias: str) -> bool:
 class Results(Evaluation):
     """A read of the rows themselves."""
 
-    checks_in_sql = 0  # If set, SQL tests Redis's rows. After so many have failed, it takes over.
+    checks_in_sql = 0  # If not 0, SQL tests Redis's rows, and takes over after this many fail.
 
     def _while_behind(self, from_redis: FromRedis[T], reader: LiveReader, spec: Spec) -> Steps[T]:
         return from_redis(reader, spec)
@@ -249,7 +249,7 @@ class Results(Evaluation):
         ):
             raise OnlySQL
         spec = indexed_part(self.schema, query, self.alias)
-        if has_premises(spec):  # Their rows must pass every filter.
+        if has_premises(spec):  # A premise's rows must pass every filter, even SQL's.
             raise OnlySQL
         self.checks_in_sql = MAX_REJECTED if is_search else 1
         return spec
@@ -287,9 +287,11 @@ class Results(Evaluation):
         passing = set(map(self.schema.key.id_for, keys))
         return [hit for row_id, hit in by_id.items() if row_id in passing]
 
-    def _among(self, built: Any, by_id: dict[str, Hit], hide_scores: bool) -> Any:
+    def _among(
+        self, built: querysets.BaseQuerySet[Any], by_id: dict[str, Hit], hide_scores: bool
+    ) -> Any:
         """Return a plain QuerySet of some rows, without the filters that only an index has."""
-        rows = querysets.on_database(built._redis_as_own_class(), self.alias)
+        rows: Any = querysets.on_database(built._redis_as_own_class(), self.alias)
         querysets.without_order_and_slice(
             rows, needs_key_list, [each.name for each in self.scores if hide_scores]
         )
@@ -301,10 +303,10 @@ class Results(Evaluation):
         return rows
 
     def items(self, hits: Sequence[Hit]) -> Steps[list[Any]]:
-        if not hits and self.projection.names is not None:  # Or Django may have an error to raise.
+        if not hits and self.projection.names is not None:  # Otherwise let Django raise any error.
             return []
         self.runs_user_code = projections.runs_user_code(self.model)
-        if self.runs_user_code:  # Which may use SQL, and so block.
+        if self.runs_user_code:  # That code may run SQL, and so block.
             rows = yield partial(self._from_records, hits)
         else:
             rows = self._from_records(hits)
@@ -374,7 +376,7 @@ class Results(Evaluation):
         return [name for name in fields if canonical_path(model, name) in names]
 
     def _needs_no_filter_in_sql(self) -> bool:
-        """Tell whether the page's SQL has no filter to test again. The caller's own it need not."""
+        """Tell whether the page's SQL can do without filters. Only the manager's are retested."""
         rows = self.queryset
         if self.lazy and not self.checks_in_sql:
             return self.lazy.has_every_row

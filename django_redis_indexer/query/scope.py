@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from django.db.models.sql import Query
+
 from ..engine.filters import Filter
 from ..schema.binding import Schema
 from ..storage.steps import Steps
@@ -10,7 +12,7 @@ from .translate import indexed_filters
 
 
 class ManagerScope:
-    def __init__(self, schema: Schema, query: Any, alias: str) -> None:
+    def __init__(self, schema: Schema, query: Query, alias: str) -> None:
         self.schema, self.query, self.alias = schema, query, alias
         self.known: tuple[Sequence[Filter], bool] | None = None  # And whether those are all.
 

@@ -32,7 +32,7 @@ class Sieve(NamedTuple):
 def sift(
     reader: Reader, plan: Plan, scores: Sequence[Score], wanted: int | None, sieve: Sieve
 ) -> Steps[tuple[list[Hit], bool]]:
-    """Return at least the first ``wanted`` rows that are kept, or with False as many as it found.
+    """Return at least the first ``wanted`` rows that pass and True, or fewer rows and False.
 
     Each batch starts from the first row again, so that a write in between makes it skip none.
     """
@@ -62,7 +62,7 @@ def sift(
 
 
 def _without_groups(plan: Plan, group: Cell, values: Sequence[str]) -> Plan:
-    """Or the rest of a group of a million rows would have to be read."""
+    """Filter out groups that already have their row, since one may hold a million more."""
     if not values:
         return plan
     others = Not(Between(group, [equal_to(value) for value in sorted(values)]))

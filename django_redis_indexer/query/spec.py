@@ -21,7 +21,7 @@ class Collapse(NamedTuple):
     """Keep the first row for each value of a field."""
 
     name: str
-    reverse: bool  # As when it was asked for. A later reverse() keeps the same rows.
+    reverse: bool  # At the time of collapse(), so that a later reverse() keeps the same rows.
 
 
 class Spec(NamedTuple):
@@ -68,7 +68,7 @@ def parse_ordering(schema: Schema, items: Iterable[Any], named: Mapping[str, Any
     return tuple(keys)
 
 
-def _keys(schema: Schema, item: Any, named: Mapping[str, Any]) -> Iterable[SortKey]:
+def _keys(schema: Schema, item: object, named: Mapping[str, Any]) -> Iterable[SortKey]:
     if isinstance(item, str):
         name = item.removeprefix("-")
         return _annotated(name, name != item, named) or _named(schema, name, name != item)
@@ -105,7 +105,9 @@ def _named(schema: Schema, name: str, descending: bool) -> Order:
     return (_column_key(schema, name, descending),)
 
 
-def _through(schema: Schema, relation: str, items: Any, descending: bool) -> Iterator[SortKey]:
+def _through(
+    schema: Schema, relation: str, items: Iterable[object], descending: bool
+) -> Iterator[SortKey]:
     """As in the ORM, a relation sorts by its model's Meta.ordering."""
     for item in items:
         if not isinstance(item, str) or relation.count("__") > 8:

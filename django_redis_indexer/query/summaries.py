@@ -6,7 +6,7 @@ from contextlib import suppress
 from decimal import Context, localcontext
 from typing import Any
 
-from django.db.models import Avg, Count, DecimalField, F, Max, Min, Sum
+from django.db.models import Aggregate, Avg, Count, DecimalField, F, Max, Min, Sum
 from django.db.models.expressions import Star
 
 from ..compat.querysets import has_explicit_output_field
@@ -51,7 +51,7 @@ def _in_order(schema: Schema, path: str, counts: Counter[str]) -> Counter[str]:
 
 def largest_first(
     schema: Schema,
-    column: Any,
+    column: Column,
     alias: str,
     counts: Counter[str],
     limit: int | None,
@@ -180,7 +180,7 @@ def _prepared_default(function: Any, column: Column) -> Any:
     return column.prepare(Prepared(column.field.get_prep_value(default)))
 
 
-def default_of(function: Any, column: Column, alias: str) -> Any:
+def default_of(function: Aggregate, column: Column, alias: str) -> object:
     """Return what an aggregate gives for no values: its default, as read back from the database."""
     value = _prepared_default(function, column)
     # These need not fit the column.
@@ -190,7 +190,7 @@ def default_of(function: Any, column: Column, alias: str) -> Any:
     return decoder(column, alias)(column.encode(value))
 
 
-def _of_distinct(function: Any, cell: Any, alias: str, counts: Counter[str]) -> Any:
+def _of_distinct(function: Aggregate, cell: Cell, alias: str, counts: Counter[str]) -> object:
     if type(function) is Count:
         return len(counts)
     if counts and type(function) in (Min, Max):
@@ -198,7 +198,7 @@ def _of_distinct(function: Any, cell: Any, alias: str, counts: Counter[str]) -> 
     return _total(function, cell, Counter(counts.keys()), len(counts))
 
 
-def _total(function: Any, cell: Any, counts: Counter[str], rows: int) -> Any:
+def _total(function: Aggregate, cell: Cell, counts: Counter[str], rows: int) -> object:
     if not rows:
         return None
     decode, kind = cell.column.codec.decode, cell.column.codec.kind

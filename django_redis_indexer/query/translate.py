@@ -5,9 +5,11 @@ from typing import Any
 
 from django.core.exceptions import FieldError
 from django.db import connections
-from django.db.models import Q
+from django.db.models import Q, QuerySet
+from django.db.models.sql import Query
 
 from ..compat import queries, where_tree
+from ..compat.queries import BaseQuery
 from ..compat.where_tree import (
     Clause,
     Junction,
@@ -42,8 +44,8 @@ from .spec import Spec, group_cell, lookups_order, parse_ordering
 from .translator import Translator
 
 
-def translate(schema: Schema, given: Any, alias: str, ordered: bool) -> Spec:
-    """Raise NotIndexed if an index is lacking, and OnlySQL if that is not the reason."""
+def translate(schema: Schema, given: Query, alias: str, ordered: bool) -> Spec:
+    """Raise NotIndexed if an index is missing, or OnlySQL if no index would help."""
     query = _translatable(schema, given, alias)
     translator, outline = Translator(schema, alias, query), queries.outline(query)
     filters = translator.filters(query)
@@ -56,7 +58,7 @@ def translate(schema: Schema, given: Any, alias: str, ordered: bool) -> Spec:
         elif ordered and outline.grouped:  # The ORM drops Meta.ordering, so it needs no index.
             order = _meta_order_if_indexed(schema)
         elif ordered and translator.missing and not lookups_order(filters):
-            parse_ordering(schema, schema.model._meta.ordering or (), {})  # To name all at once.
+            parse_ordering(schema, schema.model._meta.ordering or (), {})  # Name its index too.
     except NotIndexed as error:
         translator.missing.append(error.args[0])
     except FieldError:
@@ -86,7 +88,7 @@ def _translatable(schema: Schema, given: Any, alias: str) -> Any:
     return query
 
 
-def _spec(schema: Schema, query: Any, filters: Sequence[Filter], order: Order | None) -> Spec:
+def _spec(schema: Schema, query: BaseQuery, filters: Sequence[Filter], order: Order | None) -> Spec:
     outline = queries.outline(query)
     scores = [each for each in annotations_of(schema, outline).values() if isinstance(each, Score)]
     scores += [by for by, *_ in order or () if isinstance(by, Score) and by not in scores]
@@ -94,7 +96,7 @@ def _spec(schema: Schema, query: Any, filters: Sequence[Filter], order: Order | 
     return Spec(schema, tuple(filters), order, *window, tuple(scores), deferred, query.collapse)
 
 
-def _is_within_index(schema: Schema, query: Any) -> bool:
+def _is_within_index(schema: Schema, query: BaseQuery) -> bool:
     """Tell whether every match meets the manager's condition, as every row in Redis does."""
     if not schema.condition:
         return True
@@ -107,8 +109,8 @@ def _is_within_index(schema: Schema, query: Any) -> bool:
     return implies(whole, is_only_of_indexed_rows, False) or implies_condition(schema, clauses)
 
 
-def indexed_part(schema: Schema, given: Any, alias: str) -> Spec:
-    """Return a query without the filters that only SQL can test, and with none deferred.
+def indexed_part(schema: Schema, given: Query, alias: str) -> Spec:
+    """Return the Spec of the filters that Redis can test, with deferred ones resolved.
 
     Raise OnlySQL if the rest cannot be answered, or if those filters need an index too.
     """
@@ -138,7 +140,7 @@ def indexed_part(schema: Schema, given: Any, alias: str) -> Spec:
     return _spec(schema, query, filters, () if outline.grouped and not order else order)
 
 
-def _meta_order_if_indexed(schema: Schema) -> Any:
+def _meta_order_if_indexed(schema: Schema) -> Order:
     try:
         return parse_ordering(schema, schema.model._meta.ordering or (), {})
     except FieldError:
@@ -155,8 +157,8 @@ def annotations_of(schema: Schema, outline: queries.Outline) -> dict[str, Any]:
     return found
 
 
-def indexed_filters(schema: Schema, query: Any, alias: str) -> tuple[list[Filter], bool]:
-    """Return those of a query's filters that an index can test now, and whether that is all.
+def indexed_filters(schema: Schema, query: Query, alias: str) -> tuple[list[Filter], bool]:
+    """Return the filters that an index can test now, and whether the query has no others.
 
     They narrow the list of keys that SQL is given for a lookup which it lacks.
     """
@@ -180,9 +182,9 @@ def indexed_filters(schema: Schema, query: Any, alias: str) -> tuple[list[Filter
 
 
 def filters_without(
-    schema: Schema, rows: Any, paths: Sequence[str | None]
+    schema: Schema, rows: QuerySet[Any], paths: Sequence[str | None]
 ) -> tuple[list[Filter], list[set[int]]]:
-    """Return some filters, and for each path those that stand if its own are left out."""
+    """Return a list of filters, and for each path the positions of those that its facet keeps."""
     if (query := queries.as_compiled(rows.query, rows.db)) is None:
         raise OnlySQL
     clauses = [each for each in where_tree.conjuncts(query) if not is_guaranteed(schema, each)]

@@ -8,7 +8,8 @@ from typing import Any
 
 from django.core.exceptions import FieldError
 from django.db import connections
-from django.db.models import Q, Value
+from django.db.models import Field, Q, Value
+from django.db.models.sql import Query
 from django.utils import timezone
 
 from ..compat import queries, where_tree
@@ -46,7 +47,7 @@ from .lookups import BAD_VALUE, answer_for, node_for, related, resolve
 from .marks import OwnLookup
 from .score_filters import COMPARISONS, score_filter
 
-# With more values than this, a subquery is quicker where it stands than by way of Python.
+# A subquery with more values than this is quicker to leave to SQL than to fetch.
 MAX_SUBQUERY = 1000
 _BRANCHES = {Q.AND: And, Q.OR: Or, Q.XOR: Xor}
 _EQUALITY, _ORDER = {"exact", "in"}, {"gt", "gte", "lt", "lte", "range"}
@@ -60,11 +61,11 @@ _SAME_AS_DATABASE = {
 
 
 class Translator:
-    """Goes on past what it cannot translate, so that ``missing`` names every index to add."""
+    """Continues after a clause that fails, so that ``missing`` names every index to add."""
 
     def __init__(self, schema: Schema, alias: str, query: Any) -> None:
         self.schema, self.alias, self.model = schema, alias, query.model
-        # Only a manager's own filters may be made to mind case, where the database does not.
+        # Only a manager's own filters may become case-sensitive where the database ignores case.
         self.may_be_case_sensitive = getattr(query, "is_case_sensitive", False)
         self.missing: list[str] = []
         self.missing_in_subqueries: list[str] = []  # Even under STRICT, SQL answers for these.
@@ -81,7 +82,7 @@ class Translator:
     def is_answered(self) -> bool:
         return not (self.missing or self.missing_in_subqueries or self.only_sql)
 
-    def filters(self, query: Any) -> list[Filter]:
+    def filters(self, query: Query) -> list[Filter]:
         clauses = where_tree.conjuncts(query)
         whole = Junction(Q.AND, False, tuple(clauses))
         # Redis knows of no join that drops rows by itself.
@@ -115,7 +116,7 @@ class Translator:
     def node(self, clause: Clause, odd: bool, sign: int) -> Filter:
         """``odd`` if SQL's unknown must count as true here, since an odd number of NOTs follow.
 
-        ``sign`` is 1 if rows that fail the clause can only fail the query, and otherwise not.
+        ``sign`` is -1 under an odd number of NOTs, 0 under an XOR, and otherwise 1.
         """
         if isinstance(clause, Junction):
             if clause.negated:
@@ -256,7 +257,7 @@ class Translator:
         return DeferredPredicate(partial(self._run, value, test.lookup, make, bool(column)))
 
     def _advice(self, test: Comparison, path: str, sign: int) -> str:
-        """Name no index that could not answer for what the column is compared with, or how."""
+        """Advise an index only if it could answer this lookup with this kind of value."""
         key, value = f"{path}__{test.lookup}", test.value
         if isinstance(value, Unreadable) and not value.outer:
             return _no_comparison(key, value.what)
@@ -278,7 +279,7 @@ class Translator:
         is_key = canonical_path(self.schema.model, path) == "pk"
         return is_key and is_same and is_whole and inner.selects_own_key
 
-    def _make(self, answer: Answer, unknown: Answer | None, value: Any) -> Filter:
+    def _make(self, answer: Answer, unknown: Answer | None, value: object) -> Filter:
         node = node_for(*answer, value)
         return Or([node, unknown.make(True)]) if unknown else node
 
@@ -299,13 +300,13 @@ class Translator:
         return resolve_deferred(node)
 
     def _matches_database(self, column: Column, lookup: str, sign: int) -> bool:
-        """Tell whether an index may answer a lookup that is meant by the database's own rules."""
+        """Tell whether an index gives the same answer as the database's own comparison."""
         kind, vendor = column.kind, connections[self.alias].vendor
         if kind == "key":
             return lookup == "isnull" or (vendor == "postgresql" and lookup in _EQUALITY)
         if kind != "text" or lookup == "isnull":
             return not (lookup in _ORDER and is_encoded(kind, vendor))
-        # MySQL's equality ignores case and ours does not, which shows no row that it hides.
+        # MySQL's equality ignores case. Ours is stricter, so it can only hide more rows.
         only_narrows = lookup in _EQUALITY and sign == 1 and self.may_be_case_sensitive
         return lookup in _SAME_AS_DATABASE.get(vendor, ()) or only_narrows
 
@@ -313,7 +314,7 @@ class Translator:
 def _at_moment(
     test: Comparison, column: Column, make: Callable[[Any], Filter], now: datetime
 ) -> Filter | None:
-    def fixed(value: Any) -> Any:
+    def fixed(value: object) -> object:
         return now + value.offset if type(value) is Moment else value
 
     several = isinstance(test.value, list | tuple)
@@ -332,7 +333,7 @@ def _values(column: Column | None, lookup: str, value: Any, transformed: bool) -
     return _value(column, value, transformed or lookup not in _EQUALITY | _ORDER)
 
 
-def _value(column: Column, value: Any, as_given: bool) -> Any:
+def _value(column: Column, value: object, as_given: bool) -> object:
     if type(value) is Value:  # SQL compares it as it is, so it must have the column's type.
         codec = None if value.value is None else codec_for(value.output_field)
         if codec is None or codec.kind != column.codec.kind:
@@ -343,12 +344,12 @@ def _value(column: Column, value: Any, as_given: bool) -> Any:
     return value if as_given else Prepared(value)
 
 
-def _kind(field: Any) -> str | None:
+def _kind(field: Field | None) -> str | None:
     codec = field and codec_for(field)
     return codec.kind if codec else None
 
 
-def _is_computed(value: Any) -> bool:
+def _is_computed(value: object) -> bool:
     return hasattr(value, "resolve_expression")
 
 

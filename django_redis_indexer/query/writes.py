@@ -7,12 +7,13 @@ from typing import Any
 from django.db import transaction
 
 from ..compat import where_tree
+from ..compat.querysets import BaseQuerySet
 from .clauses import needs_key_list
 from .sql.in_python import LookupRules
 
 
 @contextmanager
-def locked_for_writing(rows: Any) -> Iterator[Any]:
+def locked_for_writing(rows: BaseQuerySet[Any]) -> Iterator[Any]:
     """Yield the QuerySet to write through.
 
     Django may first select the rows, for a cascade or a parent's table. That too then locks them.

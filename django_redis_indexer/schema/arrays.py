@@ -28,19 +28,19 @@ class ArrayLookups:
     postings: Postings
     state: Cell
 
-    def contains(self, values: Any) -> Predicate:
+    def contains(self, values: Iterable[object]) -> Predicate:
         spans = self._spans(values)
         test = And([Between(self.state, [("", NULL)]), *(self._any([span]) for span in spans)])
         terms = [Terms(self.postings, (span,)) for span in spans]
         return self._lookup("contains", values, test, terms)
 
-    def overlap(self, values: Any) -> Predicate:
+    def overlap(self, values: Iterable[object]) -> Predicate:
         spans = self._spans(values)
         return self._lookup(
             "overlap", values, self._any(spans), [Terms(self.postings, tuple(spans))]
         )
 
-    def contained_by(self, values: Any) -> Predicate:
+    def contained_by(self, values: Iterable[object]) -> Predicate:
         others = complement([*self._spans(values), (NULL, NULL + PAST)])
         test = And([Between(self.state, [equal_to(_WHOLE)]), Not(self._any(others))])
         return self._lookup("contained_by", values, test, [])
@@ -58,7 +58,9 @@ class ArrayLookups:
                 raise ValueError(f"No element of {self.column.path} can be {item!r}.")
         return union(equal_to(self.column.encode(item)) for item in items)
 
-    def _lookup(self, name: str, values: Any, test: Filter, terms: list[Terms]) -> Predicate:
+    def _lookup(
+        self, name: str, values: Iterable[object], test: Filter, terms: list[Terms]
+    ) -> Predicate:
         path = self.column.path
         sql = Q((f"{path}__{name}", list(values)), (f"{path}__isnull", False))
         return Predicate(

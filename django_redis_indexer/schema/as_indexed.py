@@ -7,7 +7,10 @@ from functools import cache, partial
 from string import ascii_lowercase
 from typing import Any
 
-from django.db.models import BooleanField, F, Func, Q
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models import BooleanField, F, Field, Func, Q
+from django.db.models.expressions import Combinable
+from django.db.models.sql.compiler import SQLCompiler
 
 from ..compat.expressions import AsIndexed
 from ..storage.encoding import IP
@@ -36,13 +39,13 @@ _NOT_LOWERED = "ȠϘϴҊӅӉӍԀԂԄԆԈԊԌԎ"  # Capitals that are newer than 
 SQL = tuple[str, Any]
 
 
-def where(column: Column, lookup: str, value: Any) -> Q:
+def where(column: Column, lookup: str, value: object) -> Q:
     """Return a test that is false, and never unknown, for NULL."""
     test = f"{column.path}__{lookup}", AsIndexed(value, column.kind)
     return Q(test, (f"{column.path}__isnull", False))
 
 
-def register_functions(connection: Any) -> None:
+def register_functions(connection: BaseDatabaseWrapper) -> None:
     if connection.vendor == "sqlite":
         create = partial(connection.connection.create_function, deterministic=True)
         create(CASEFOLD, 1, partial(_unless_null, str.casefold))
@@ -135,7 +138,7 @@ def is_encoded(kind: str, vendor: str) -> bool:
 class Sortable(Func):
     """A column in a form that sorts as its index does: text, for one, by code point."""
 
-    def __init__(self, column: Any, kind: str, **options: Any) -> None:
+    def __init__(self, column: Combinable, kind: str, **options: Field) -> None:
         super().__init__(column, **options)
         self.kind = kind
 
@@ -154,12 +157,18 @@ class TextMatch(Func):
 
     output_field = BooleanField()
 
-    def __init__(self, column: Any, lookup: str, text: str) -> None:
+    def __init__(self, column: Combinable, lookup: str, text: str) -> None:
         super().__init__(Sortable(column, "text"))
         self.folded, self.lookup = lookup.startswith("i"), lookup.removeprefix("i")
         self.text = text.casefold() if self.folded else text
 
-    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
+    def as_sql(
+        self,
+        compiler: SQLCompiler,
+        connection: BaseDatabaseWrapper,
+        *args: object,
+        **kwargs: object,
+    ) -> SQL:
         sql, params = compiler.compile(self.get_source_expressions()[0])
         if self.folded and connection.vendor == "sqlite":
             sql = f"{CASEFOLD}({sql})"

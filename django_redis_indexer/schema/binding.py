@@ -30,8 +30,8 @@ _ONLY_FOR = {"array": "Use a SetIndex.", "point": "Use a GeoIndex, with no lat a
 class ValueSource(TypedDict, total=False):
     """The options of an index whose value is not a field's."""
 
-    expression: Any  # For the database to work out.
-    compute: str | Callable[[Any], object] | None  # For Python to. The rest go with this.
+    expression: Any  # The database computes this.
+    compute: str | Callable[[Any], object] | None  # Python computes this, by the options below.
     depends_on: Sequence[str] | None
     version: int | str | None
     output_field: Field | None
@@ -40,18 +40,18 @@ class ValueSource(TypedDict, total=False):
 class Index:
     """A declaration. Each model that has it binds a copy of its own."""
 
-    methods: tuple[str, ...] = ()  # Those of the QuerySet that it makes useful.
+    methods: tuple[str, ...] = ()  # The QuerySet methods that need this kind of index.
     codec: Codec | None = None  # Set if it reads its field's value in its own way.
 
-    def __init__(self, field: str, source: ValueSource | None = None, **options: Any) -> None:
+    def __init__(self, field: str, source: ValueSource | None = None, **options: object) -> None:
         if not isinstance(field, str):
             raise TypeError(f"{type(self).__name__} takes the name of a field, not {field!r}.")
         for name in (source or {}).keys() - ValueSource.__annotations__.keys():
             raise TypeError(f"{type(self).__name__} has no option {name!r}.")
         self.field = field
-        self.options = options = {**options, **(source or {})}
-        check_options(options)
-        self.expression = expression = options.get("expression")
+        self.options: dict[str, Any] = {**options, **(source or {})}
+        check_options(self.options)
+        self.expression = expression = self.options.get("expression")
         if not (
             expression is None or callable(expression) or hasattr(expression, "resolve_expression")
         ):
@@ -65,7 +65,7 @@ class Index:
         """Add this index's cells, sorted sets and lookups to the schema."""
         raise NotImplementedError
 
-    def nearest(self, value: Any) -> Score:
+    def nearest(self, value: object) -> Score:
         """Return how far each row is from a value, if bind() has called answer_nearest()."""
         raise NotImplementedError
 
@@ -127,9 +127,9 @@ class Stored(NamedTuple):
 class Schema(Layout):
     # The cells and structures that the live index lacks, while it is of another declaration.
     absent: frozenset[Cell | Structure] = frozenset()
-    # Those among them that it has, but with no value for some row that has one in the database.
+    # The absent cells that the live index does have, but with an unreadable value in some row.
     incomplete: frozenset[Cell] = frozenset()
-    has_premises = False  # Whether a score of its rows may have some: see Score.premises.
+    has_premises = False  # Whether any of its scores may have premises: see Score.premises.
 
     def __init__(
         self,
@@ -153,7 +153,7 @@ class Schema(Layout):
         self.named: dict[str, Index] = {}
         self.distances: dict[str, Index] = {}  # Those that answer nearest(), by its first argument.
         self.computed = computed or {}
-        self.children: dict[type[Model], str] = {}  # Those that share the index, and their paths.
+        self.children: dict[type[Model], str] = {}  # The path to each child that shares the index.
         problems: list[InvalidDeclaration] = []
         for index in () if computed else indexes:
             with _collecting(problems):
@@ -179,7 +179,7 @@ class Schema(Layout):
                 self._answer_equality(column)
         with _collecting(problems):
             self.stored = self._stored(store)
-        # Those in use, which during a deploy may not be all that it knows.
+        # The functions that a column uses. During a deploy, ``computed`` may have others.
         self.functions = [
             field
             for name, field in sorted(self.computed.items())
@@ -256,7 +256,7 @@ class Schema(Layout):
         """Let ``nearest(<the index's field>, value)`` sort rows by the index's own score."""
         self.distances[index.field] = index
 
-    def nearest(self, name: str, value: Any, attribute: str, exact: bool = False) -> Score:
+    def nearest(self, name: str, value: object, attribute: str, exact: bool = False) -> Score:
         score = self.distances[name].nearest(value)
         score.name, score.schema, score.recipe = attribute, self, (name, value, attribute, exact)
         score.is_approximate &= not exact
@@ -371,7 +371,7 @@ class Schema(Layout):
     ) -> dict[str, str]:
         """Return each row's record by its id: see engine/records.py.
 
-        ``held`` has earlier records, which spare a text that is unchanged its analysis.
+        ``held`` has earlier records, so that an unchanged text is not analysed again.
         """
         if not rows:
             return {}
@@ -460,5 +460,5 @@ def _digest(text: str) -> str:
     return f"{PAST}\x05{b85encode(blake2b(text.encode(), digest_size=16).digest()).decode()}"
 
 
-def _schema_of(model: type[Model], name: str) -> Any:
+def _schema_of(model: type[Model], name: str) -> object:
     return getattr(model, name)._redis_schema

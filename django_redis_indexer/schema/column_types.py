@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.db import connections, router
-from django.db.models import Field, Lookup, TextField
-from django.db.models.expressions import Col
+from django.db.models import Field, Lookup, Model, TextField
+from django.db.models.expressions import BaseExpression, Col
 from django.db.models.functions import Collate
 
 from ..compat.expressions import Computed, selected_by
@@ -67,7 +67,7 @@ class Difference(NamedTuple):
     in_values: bool = False  # The driver may give values that the field's codec cannot encode.
 
 
-def type_difference(field: Any, sql_type: str, vendor: str) -> Difference | None:
+def type_difference(field: Field, sql_type: str, vendor: str) -> Difference | None:
     """Compare the type of a field's column with those that the field's class stands for."""
     name, is_array = sql_type.lower().strip(), value_field(field) is not _element(field)
     kind, usual = _kind(field), _USUAL.get(vendor, {})
@@ -87,7 +87,7 @@ def _is_named(name: str, pattern: str) -> bool:
     return bool(re.match(rf"({pattern})(?![\w.])", name))
 
 
-def _keeps_values(field: Any, name: str, vendor: str) -> bool:
+def _keeps_values(field: Field, name: str, vendor: str) -> bool:
     """Tell whether a type of the right family has the field's decimal places and time zone."""
     if _kind(field) == "decimal" and vendor != "sqlite":
         sizes = re.search(r"\(\s*\d+\s*(?:,\s*(\d+)\s*)?\)", name)
@@ -106,7 +106,7 @@ def collation_difference(name: str, deterministic: bool | None = None) -> Differ
     return Difference(f"the collation {name}", in_equality=not deterministic)
 
 
-def declared_difference(field: Any, model: Any) -> Difference | None:
+def declared_difference(field: Field, model: type[Model]) -> Difference | None:
     """Go by what a field says of its column, in the database that ``model`` is routed to."""
     element = _element(field)
     collation = getattr(element, "db_collation", None) or ""
@@ -124,7 +124,7 @@ def declared_difference(field: Any, model: Any) -> Difference | None:
     return collation_difference(collation)
 
 
-def _as_part(difference: Difference, field: Any) -> Difference:
+def _as_part(difference: Difference, field: Field) -> Difference:
     """A driver parses no array of a type that it does not know."""
     is_array = value_field(field) is not _element(field)
     return difference._replace(in_values=difference.in_values or is_array)
@@ -135,13 +135,13 @@ def collation_in(definition: str) -> str:
     return found[1] if found else ""
 
 
-def fields_behind(expression: Any) -> list[Any]:
+def fields_behind(expression: BaseExpression) -> list[Any]:
     """Return the fields whose types and collations an expression's value may have."""
     own = expression.output_field
     return [field for field in (own, *_operands(expression)) if _kind(field) == _kind(own)]
 
 
-def _operands(expression: Any) -> Iterator[Any]:
+def _operands(expression: object) -> Iterator[Any]:
     if isinstance(expression, Col):
         yield expression.target
     elif isinstance(expression, Computed):

@@ -29,7 +29,7 @@ class Comparisons:
     def equality(self) -> dict[str, Callable[[Any], Predicate]]:
         return {"exact": self.exact, "in": self.among, "isnull": self.isnull}
 
-    def exact(self, value: Any) -> Predicate:
+    def exact(self, value: object) -> Predicate:
         prepared = None if value is None else self.column.prepare(value)
         if prepared is None:
             return self.isnull(True)
@@ -40,7 +40,7 @@ class Comparisons:
         keys = sorted({self.encode(value) for value in prepared if value is not None})
         return Predicate(Between(self.cell, [equal_to(key) for key in keys]))
 
-    def isnull(self, value: Any) -> Predicate:
+    def isnull(self, value: object) -> Predicate:
         if not isinstance(value, bool):
             raise ValueError("The QuerySet value for an isnull lookup must be True or False.")
         return Predicate(Between(self.cell, (equal_to(NULL) if value else NOT_NULL,)))
@@ -57,7 +57,7 @@ class Comparisons:
         start, end = self._key(low), self._key(high) + PAST
         return Predicate(Between(self.cell, ((start, end),) if start < end else ()))
 
-    def _key(self, value: Any) -> str:
+    def _key(self, value: object) -> str:
         if value is None:
             raise ValueError("Cannot use None as a query value")
         return self.encode(self.column.prepare(value))
@@ -70,10 +70,10 @@ class KeyComparisons(Comparisons):
         missing = Predicate(Between(self.cell, (equal_to(MISSING),)))
         return super().equality() | {LACKS_KEY: lambda _: missing}
 
-    def exact(self, value: Any) -> Predicate:
+    def exact(self, value: object) -> Predicate:
         return Predicate(Between(self.cell, (equal_to(self.column.prepare(value)),)))
 
-    def isnull(self, value: Any) -> Predicate:
+    def isnull(self, value: object) -> Predicate:
         super().isnull(value)
         absent = [equal_to(MISSING), equal_to(NULL)]
         return Predicate(Between(self.cell, absent if value else complement(absent)))

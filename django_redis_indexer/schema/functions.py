@@ -45,7 +45,8 @@ class FunctionField(ComputedField):
         self.schema, self.model, self.expression = schema, schema.model, None
         self.function: str | Callable[[Any], object] = options["compute"]
         self.depends_on, self.version, self.given_field = (options.get(each) for each in OPTIONS)
-        self.value_field = widened(copy(self.given_field) or TextField())
+        field = copy(self.given_field)
+        self.value_field = widened(field or TextField())
         self.value_field.name = name  # For its errors.
         self.value = Value(None, self.value_field)
         self.inputs = f"inputs:{name}"  # The cell that has a digest of what the function read.
@@ -103,7 +104,7 @@ class FunctionField(ComputedField):
 
 
 def _is_collection(value: object) -> bool:
-    """One that has a text of its own, as a StreamField's value has, is taken by that."""
+    """An iterable with its own __str__(), such as a StreamField's value, counts as one text."""
     return isinstance(value, Iterable) and type(value).__str__ is object.__str__
 
 

@@ -9,7 +9,9 @@ from math import isfinite
 from typing import Any
 
 from django.core.exceptions import EmptyResultSet
-from django.db.models import Func, TextField
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models import Expression, Func, TextField
+from django.db.models.sql.compiler import SQLCompiler
 
 from ..compat.compilers import from_and_where
 from ..storage.encoding import (
@@ -110,7 +112,7 @@ def _as_text(text: str | bytes) -> str:
     return text if isinstance(text, str) else text.decode()
 
 
-def cell_for_lookup(value: Any) -> str:
+def cell_for_lookup(value: object) -> str:
     """Databases disagree on the rest, which are left to them."""
     if not (isinstance(value, str | int) or (isinstance(value, float) and isfinite(value))):
         raise TypeError(f"An index of a JSON key takes a string, number or boolean, not {value!r}.")
@@ -280,7 +282,9 @@ class KeyCell(Func):
         super().__init__(document)
         self.document, self.keys = document, keys
 
-    def convert_value(self, text: Any, expression: Any, connection: Any) -> Any:
+    def convert_value(
+        self, text: str | None, expression: object, connection: BaseDatabaseWrapper
+    ) -> str | None:
         if text is None:
             return None
         value = loads(text)
@@ -296,11 +300,17 @@ class KeyPart(Func):
 
     output_field = TextField()
 
-    def __init__(self, document: Any, keys: Sequence[str], part: str) -> None:
+    def __init__(self, document: str | Expression, keys: Sequence[str], part: str) -> None:
         super().__init__(document)
         self.keys, self.part = keys, part
 
-    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
+    def as_sql(
+        self,
+        compiler: SQLCompiler,
+        connection: BaseDatabaseWrapper,
+        *args: object,
+        **kwargs: object,
+    ) -> SQL:
         parts, (document, own) = (
             _PARTS[connection.vendor],
             compiler.compile(*self.source_expressions),
@@ -335,12 +345,12 @@ class _Contents(KeyPart):
         return (f"CASE {contents}{cases} END" if ranks else contents), (*own, *ranks)
 
 
-def sort_terms(document: Any, keys: Sequence[str]) -> list[KeyPart]:
+def sort_terms(document: str, keys: Sequence[str]) -> list[KeyPart]:
     scalars = [KeyPart(document, keys, part) for part in ("type", STRING, NUMBER, BOOLEAN)]
     return [*scalars, _Contents(document, keys, "contents")]
 
 
-def comparison(compiler: Any, key: Any, lookup: str, values: Sequence[Any]) -> SQL:
+def comparison(compiler: SQLCompiler, key: Any, lookup: str, values: Sequence[Any]) -> SQL:
     """Return SQL that is unknown for a missing key, as the ORM's is. ``key`` is Django's."""
     if not values:
         raise EmptyResultSet
@@ -352,7 +362,7 @@ def comparison(compiler: Any, key: Any, lookup: str, values: Sequence[Any]) -> S
     return f"({' AND '.join(sql for sql, _ in found)})", sum((own for _, own in found), ())
 
 
-def _param(value: Any, vendor: str) -> Any:
+def _param(value: object, vendor: str) -> object:
     if isinstance(value, int):  # SQLite reads a larger one as a float, and its driver refuses it.
         return float(value) if vendor == "sqlite" and not -(2**63) <= value < 2**63 else int(value)
     return Decimal(repr(value)) if isinstance(value, float) and vendor != "sqlite" else value

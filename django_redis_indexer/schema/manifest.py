@@ -20,8 +20,8 @@ from .sources import Watch, expressions_of, sources_of, watches_of
 
 class Manifest(NamedTuple):
     whole: str  # The fingerprint of the declaration.
-    base: str  # That of its key and its condition.
-    indexes: list[str]  # That of each index.
+    base: str  # The fingerprint of its key and its condition.
+    indexes: list[str]  # The fingerprint of each index.
     declarations: list[Any]  # Each one's class, field and options, or None if those are not JSON.
     cells: list[str]
     structures: list[str]
@@ -59,7 +59,7 @@ def cells_of(schema: Schema, index: Index) -> list[str]:
     return list(_with_only(schema, index).cells)[2:]
 
 
-def _declaration(index: Index) -> Any:
+def _declaration(index: Index) -> object:
     with suppress(TypeError):
         return json.loads(json.dumps([type(index).__name__, index.field, index.options]))
     return None
@@ -76,7 +76,7 @@ def _with_only(schema: Schema, *indexes: Index, store: tuple[str, ...] = ()) -> 
 def _own_fingerprint(schema: Schema, index: Index) -> str:
     """A function's old values serve until the rebuild, so its version and its inputs do not count.
 
-    Or any new column of the model would take a computed text out of every search.
+    Otherwise any new column of the model would take a computed text out of every search.
     """
     alone = _copy_of(_with_only(schema, index))
     alone.functions = []
@@ -150,7 +150,7 @@ def _as_built(schema: Schema, declared: dict[str, Index], live: Manifest) -> Sch
     return bare if list(bare.cells) == live.cells else None
 
 
-def _remade(schema: Schema, wanted: str, declaration: Any) -> Index | None:
+def _remade(schema: Schema, wanted: str, declaration: Sequence[Any] | None) -> Index | None:
     """Return an index that only another release declares, if its kind and its fields are here."""
     kinds = [Index]
     for kind in kinds:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from django.core.exceptions import FieldDoesNotExist, FieldError, ImproperlyConfigured
 from django.db import connection
-from django.db.models import Model
+from django.db.models import Field, Model
 
 from ..compat.expressions import every_row, expression_for
 from ..compat.relations import RELATIONS_HINT, accepts_instance, can_follow
@@ -64,7 +64,7 @@ class Column:
         """Return how its values compare."""
         return self.order or self.codec.kind
 
-    def prepare(self, value: Any) -> Any:
+    def prepare(self, value: object) -> Any:
         """Coerce or refuse a lookup's value as the ORM does."""
         if self.key:
             return cell_for_lookup(value)
@@ -87,7 +87,7 @@ class Column:
 
     @property
     def ordered_by(self) -> str:
-        """Return what makes the database order it otherwise than an index does, if anything."""
+        """Return the type or collation that makes SQL's order differ from an index's, if any."""
         return self.declared.cause if self.declared and not self.order else ""
 
     @property
@@ -95,7 +95,7 @@ class Column:
         """Tell whether the database also has an equality of its own for it, as for citext."""
         return bool(self.ordered_by and self.declared and self.declared.in_equality)
 
-    def _key_of(self, instance: Model) -> Any:
+    def _key_of(self, instance: Model) -> object:
         wanted = self.relation.related_model._meta
         if not accepts_instance(self.relation, instance):
             raise ValueError(f'Cannot query "{instance}": Must be "{wanted.object_name}" instance.')
@@ -106,17 +106,17 @@ class Column:
             getattr(instance, target.attname) if isinstance(instance, target.model) else instance.pk
         )
 
-    def encode(self, value: Any) -> str:
+    def encode(self, value: object) -> str:
         return NULL if value is None else self.codec.encode(value)
 
 
-def converts_late(field: Any) -> bool:
+def converts_late(field: Field) -> bool:
     """Tell whether a custom field makes its column's value only in get_db_prep_value()."""
     codec = overrides(field, "get_db_prep_value") and codec_for(field)
     return bool(codec and codec.kind in ("text", "integer", "float", "binary"))
 
 
-def converted_late(field: Any, prepared: Any) -> Any:
+def converted_late(field: Field, prepared: object) -> object:
     value = field.get_db_prep_value(prepared, connection, prepared=True)
     # psycopg and psycopg2 each have a wrapper around bytes.
     return getattr(value, "obj", getattr(value, "adapted", value))
@@ -154,12 +154,12 @@ def canonical_path(model: type[Model], name: str) -> str:
     return "__".join([field.name for field in fields] + rest)
 
 
-def _is_primary_key(model: type[Model], field: Any) -> bool:
+def _is_primary_key(model: type[Model], field: Field) -> bool:
     key = model._meta.pk
     return getattr(field, "primary_key", False) and value_field(field) is value_field(key)
 
 
-def has_gaps(field: Any) -> bool:
+def has_gaps(field: Field) -> bool:
     """Tell whether a part of the field's value may be NULL when the whole is not."""
     kinds = "JSONField", "ArrayField", "HStoreField"
     return not field.is_relation and value_field(field).get_internal_type() in kinds
@@ -220,7 +220,7 @@ def resolve_column(schema: Any, path: str, whole: Codec | None = None) -> Column
     )
 
 
-def _key(path: str, field: Any, keys: list[str]) -> KeyCell | None:
+def _key(path: str, field: Field, keys: list[str]) -> KeyCell | None:
     """Databases disagree on a position in an array, and a lookup's name would be taken for it."""
     plain = not any(key.lstrip("-").isdigit() or key in field.get_lookups() for key in keys)
     if keys and plain and '"' not in path and field.get_internal_type() == "JSONField":

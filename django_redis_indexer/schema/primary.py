@@ -23,7 +23,7 @@ class PrimaryKey:
         self.fields, self.columns, self.composite = fields, columns, len(columns) > 1
 
     def lookups(self) -> dict[str, Callable[[Any], Predicate]]:
-        """Return those of ``pk``, but for the equality that any single column has."""
+        """Return the lookups of ``pk``. A single column gets its equality lookups elsewhere."""
         single = Comparisons(self.columns[0], self.cell, self.columns[0].codec.encode)
         if self.composite:
             compared = {name: partial(self._compare, name) for name in ("exact", *BOUNDS)}
@@ -41,7 +41,7 @@ class PrimaryKey:
         parts = decode_text(row_id).split(SEP) if self.composite else [row_id]
         return tuple(c.codec.decode(part) for c, part in zip(self.columns, parts, strict=True))
 
-    def id_for(self, pk: Any) -> str:
+    def id_for(self, pk: object) -> str:
         """``pk`` is as an instance or a caller has it."""
         if not self.composite:
             pk = (pk,)
@@ -52,7 +52,7 @@ class PrimaryKey:
     def id_in(self, values: Values) -> str:
         return self.id_of([values[column.path] for column in self.columns])
 
-    def _compare(self, lookup: str, pk: Any) -> Predicate:
+    def _compare(self, lookup: str, pk: Sequence[object]) -> Predicate:
         span = BOUNDS.get(lookup, equal_to)(self.id_for(pk))
         sql = partial(self._sql, lookup, pk) if self._is_collated else None
         return Predicate(Between(self.cell, [span]), sql)
@@ -61,7 +61,7 @@ class PrimaryKey:
     def _is_collated(self) -> bool:
         return any(column.codec.kind in ("text", "ip", "uuid") for column in self.columns)
 
-    def _sql(self, lookup: str, pk: Any, vendor: str) -> Q:
+    def _sql(self, lookup: str, pk: Sequence[object], vendor: str) -> Q:
         """Compare column by column, since SQL would compare a tuple's text by its collation."""
         found = Q()
         for column, value in reversed(list(zip(self.columns, pk, strict=True))):

@@ -11,12 +11,12 @@ from .paths import canonical_path
 _SORTED = "ScoreIndex", "LexIndex"  # Either answers all that a SetIndex does.
 
 
-def spelled(kind: str, field: str, **options: Any) -> str:
+def spelled(kind: str, field: str, **options: object) -> str:
     arguments = [_literal(field), *(f"{name}={_literal(each)}" for name, each in options.items())]
     return f"{kind}({', '.join(arguments)})"
 
 
-def _literal(value: Any) -> str:
+def _literal(value: object) -> str:
     if isinstance(value, str):
         return f'"{value}"' if value.isidentifier() else repr(value)
     return "..." if value is ... else repr(value)

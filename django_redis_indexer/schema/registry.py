@@ -110,7 +110,7 @@ class Declaration:
         return [field.name for field in model._meta.concrete_fields if codec_for(field)]
 
 
-def _has_own_content_type(proxy: Any) -> bool:
+def _has_own_content_type(proxy: type[Model]) -> bool:
     """Its generic relations then lead to other rows than its parent's do."""
     return not all(getattr(f, "for_concrete_model", True) for f in proxy._meta.private_fields)
 
@@ -150,7 +150,7 @@ def schemas() -> tuple[Schema, ...]:
     return tuple(found)
 
 
-def _forget(sender: type[Model], **kwargs: Any) -> None:
+def _forget(sender: type[Model], **kwargs: object) -> None:
     if sender._meta.apps is apps:  # Not the models that migrations make.
         schemas.cache_clear()
         for declaration in _declared_on(sender).values():
@@ -162,7 +162,7 @@ class_prepared.connect(_forget)
 
 
 @checks.register
-def check_installed(**kwargs: Any) -> list[checks.CheckMessage]:
+def check_installed(**kwargs: object) -> list[checks.CheckMessage]:
     """The other checks are registered by the app, and so cannot tell that it is missing."""
     if apps.is_installed("django_redis_indexer") or not any(declarations()):
         return []

@@ -24,7 +24,7 @@ class SortedIndex(Index):
     kinds: ClassVar[tuple[str, ...]] = ()
 
     def __init__(
-        self, field: str, source: ValueSource | None = None, *, per: Per = None, **options: Any
+        self, field: str, source: ValueSource | None = None, *, per: Per = None, **options: object
     ) -> None:
         super().__init__(field, source, per=per, **options)
         paths = () if per in (None, "") else per if isinstance(per, tuple | list) else (per,)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
-from django.db.models import ForeignKey, Model
+from django.db.models import Field, ForeignKey, Model
 
 from ..compat.expressions import ComputedField
 from ..compat.relations import content_type_beside, inputs_of, joins_along
@@ -26,7 +26,7 @@ _decode = json.JSONDecoder(parse_float=Decimal, strict=False).decode
 class Watch(NamedTuple):
     """What one set of triggers notes: a row's ``keys``, when one of its ``columns`` changes.
 
-    One with no keys notes that any row may have changed.
+    A Watch with no keys notes that any row may have changed.
     """
 
     table: str
@@ -82,14 +82,14 @@ class Source(NamedTuple):
         return [(key,) for key in found if type(key) is not int or -(2**63) <= key < 2**63]
 
 
-def _parse_all(field: Any, values: Sequence[Any]) -> Sequence[Any]:
+def _parse_all(field: Field, values: Sequence[Any]) -> Sequence[Any]:
     whole = field.get_internal_type().endswith(("AutoField", "IntegerField"))
     return (
         values if whole and set(map(type, values)) == {int} else [_parse(field, v) for v in values]
     )
 
 
-def _parse(field: Any, value: Any) -> Any:
+def _parse(field: Field, value: Any) -> Any:
     kind = field.get_internal_type()
     if isinstance(value, dict):
         raise TypeError("The key's column had been renamed.")
@@ -138,7 +138,7 @@ def paths_of(schema: Schema) -> list[str]:
 
 
 def expressions_of(schema: Schema) -> list[ComputedField]:
-    """Return those that its columns use, which during a deploy may not be all that it knows."""
+    """Return the expressions that a column uses. During a deploy, the schema may have others."""
     names = {path.partition("__")[0] for path in schema.columns}
     used = (field for name, field in sorted(schema.computed.items()) if name in names)
     return [field for field in used if not field.in_python]

@@ -35,7 +35,7 @@ def _tracked(cursor: Cursor, sql: object) -> Iterator[None]:
                 tracker_of(connection).may_have_written(text_of(sql, cursor), cursor.rowcount)
 
 
-def callproc(self: CursorWrapper, procname: str, *args: Any, **kwargs: Any) -> Any:
+def callproc(self: CursorWrapper, procname: str, *args: Any, **kwargs: Any) -> object:
     def run(*_: object) -> Any:
         return django_callproc(self, procname, *args, **kwargs)
 
@@ -60,18 +60,18 @@ def _with_tracked_copy(base: Any) -> Any:
         is_tracked = True
 
         @contextmanager
-        def copy(self, statement: object, *args: Any, **kwargs: Any) -> Iterator[object]:
+        def copy(self, statement: object, *args: object, **kwargs: object) -> Iterator[object]:
             with _tracked(self, statement), super().copy(statement, *args, **kwargs) as copy:
                 yield copy
 
     class Psycopg2(base):  # type: ignore[misc]
         is_tracked = True
 
-        def copy_expert(self, sql: object, *args: Any, **kwargs: Any) -> None:
+        def copy_expert(self, sql: object, *args: object, **kwargs: object) -> None:
             with _tracked(self, sql):
                 super().copy_expert(sql, *args, **kwargs)
 
-        def copy_from(self, file: object, table: str, *args: Any, **kwargs: Any) -> None:
+        def copy_from(self, file: object, table: str, *args: object, **kwargs: object) -> None:
             with _tracked(self, f"COPY {table} FROM STDIN"):
                 super().copy_from(file, table, *args, **kwargs)
 

@@ -5,14 +5,14 @@ related one. Where there are none, the handlers find those too.
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from django.apps import apps
 from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import connections, router
-from django.db.models import CASCADE, Q, QuerySet, signals
+from django.db.models import CASCADE, Model, Q, QuerySet, signals
 
 from ..compat.hooks import has_primary_key, set_during_saves
 from ..db.rows import Select
@@ -32,13 +32,13 @@ _untriggered: dict[Any, list[tuple[Schema, Source]]] = {}
 _pointed_at: dict[Any, list[tuple[Schema, Source, Any]]] = {}
 
 
-def _using_and_update_fields(instance: Any, given: dict[str, Any]) -> tuple[str, Any]:
-    """Packages such as django-oscar send model signals themselves, with less in them."""
+def _using_and_update_fields(instance: Model, given: dict[str, Any]) -> tuple[str, Any]:
+    """Packages such as django-oscar send model signals themselves, with fewer arguments."""
     using = given.get("using") or router.db_for_write(type(instance), instance=instance)
     return using, given.get("update_fields")
 
 
-def _after_save(sender: Any, instance: Any, **kwargs: Any) -> None:
+def _after_save(sender: type[Model], instance: Model, **kwargs: object) -> None:
     using, update_fields = _using_and_update_fields(instance, kwargs)
     if _connected is not schemas():  # A model or a manager has been added since the start.
         connect()
@@ -60,7 +60,7 @@ def _after_save(sender: Any, instance: Any, **kwargs: Any) -> None:
     tracker.schedule()
 
 
-def _add_own_row(change: Change, schema: Schema, source: Source, instance: Any) -> None:
+def _add_own_row(change: Change, schema: Schema, source: Source, instance: Model) -> None:
     try:
         change.ids.add(schema.key.id_for(_key_in(source, instance)))
     except (TypeError, ValueError, AttributeError, ValidationError):  # It is an expression.
@@ -72,7 +72,7 @@ def _is_own(source: Source) -> bool:
     return source.path == "pk" and _is_keyed(source)
 
 
-def _is_touched(source: Source, update_fields: Any) -> bool:
+def _is_touched(source: Source, update_fields: Collection[str] | None) -> bool:
     return update_fields is None or any(
         field.name in update_fields or field.attname in update_fields or field.generated
         for field in source.reads
@@ -83,7 +83,7 @@ def _is_touched(source: Source, update_fields: Any) -> bool:
 
 
 def _before_save(sender: Any, instance: Any, **kwargs: Any) -> None:
-    """Note what a related row holds, and the rows that it may leave."""
+    """Record a related row's old values, and the indexed rows that it belongs to now."""
     using, update_fields = _using_and_update_fields(instance, kwargs)
     instance._state.redis_indexer_before = before = {}
     for schema, source in _untriggered.get(sender, ()):
@@ -95,13 +95,13 @@ def _before_save(sender: Any, instance: Any, **kwargs: Any) -> None:
 
 
 def _values(source: Source, which: Q, using: str) -> str:
-    """As text, since 1.0 equals 1.00."""
+    """Return the rows' values as text, so that 1.0 and 1.00 differ."""
     paths = sorted(field.name for field in source.reads)
     connection = connections[using]
     return repr(Select(QuerySet(source.model).filter(which), paths, connection).rows(connection))
 
 
-def _before_delete(sender: Any, instance: Any, **kwargs: Any) -> None:
+def _before_delete(sender: type[Model], instance: Model, **kwargs: object) -> None:
     """A delete() is atomic, and its statement arranges for the sync."""
     using, _ = _using_and_update_fields(instance, kwargs)
     for schema, source in _untriggered.get(sender, ()):
@@ -111,7 +111,7 @@ def _before_delete(sender: Any, instance: Any, **kwargs: Any) -> None:
             _add_affected_rows(schema, source, Q(pk=_key_in(source, instance)), using)
 
 
-def _before_target_delete(sender: Any, instance: Any, **kwargs: Any) -> None:
+def _before_target_delete(sender: type[Model], instance: Model, **kwargs: object) -> None:
     """Rows that point to this one are cleared, and its links removed, with no signal."""
     using, _ = _using_and_update_fields(instance, kwargs)
     for schema, source, field in _pointed_at.get(sender, ()):
@@ -136,7 +136,7 @@ def _is_keyed(source: Source) -> bool:
     return source.fields == tuple(source.model._meta.pk_fields)
 
 
-def _key_in(source: Source, instance: Any) -> Any:
+def _key_in(source: Source, instance: Model) -> object:
     values = [getattr(instance, field.attname) for field in source.model._meta.pk_fields]
     return values[0] if len(values) == 1 else tuple(values)
 
@@ -195,7 +195,7 @@ def _keys_without_signal(schema: Schema, source: Source) -> Iterator[Any]:
             yield field
 
 
-def _register(registry: dict[Any, Any], table: Any, about: Any) -> None:
+def _register(registry: dict[Any, Any], table: type[Model], about: object) -> None:
     for model in _models_writing_to(table):
         registry.setdefault(model, []).append(about)
 

@@ -13,7 +13,9 @@ from contextvars import ContextVar
 from typing import Any
 
 from django.db import connections, transaction
-from django.db.models import Q, QuerySet
+from django.db.models import Model, Q, QuerySet
+from django.db.models.sql import Query
+from django.db.models.sql.compiler import SQLCompiler
 
 from ...compat import compilers
 from ...db.caches import uncached
@@ -36,18 +38,18 @@ class Statement:
 
     def __init__(self, compiler: Any, run: Callable[[], Any]) -> None:
         self.compiler, self.run = compiler, run
-        self.lists: list[KeyList] = []  # Those that a read rests on.
+        self.lists: list[KeyList] = []  # The key lists that a read depends on.
         self.pinned: dict[Any, list[Any]] = {}  # Primary keys, by concrete model.
 
     def rules_for_list(self, rules: LookupRules, schema: Schema, only_admits: bool) -> LookupRules:
-        """Return the rules for a list. An old one that ``only_admits`` rows is a stale read."""
+        """Return the rules for a key list. One that ``only_admits`` rows needs no second check."""
         if self.locks:
             return LookupRules("write", locked=self._pinned_ids(schema))
         if rules.purpose == "write" or compilers.writes(self.compiler):
             raise _MustLock
         return rules._replace(checked=not (only_admits and rules.purpose == "read"))
 
-    def execute(self) -> Any:
+    def execute(self) -> object:
         try:
             result = self.run()
         except _MustLock:
@@ -64,7 +66,7 @@ class Statement:
             self._pin(self.compiler.query)
             return self._run_again()
 
-    def _read(self, result: Any) -> Any:
+    def _read(self, result: object) -> object:
         self.guarded, query, runs = True, self.compiler.query, 1
         if in_test_case(self.compiler.connection):
             return result
@@ -79,8 +81,8 @@ class Statement:
             result, runs = self._run_again(), runs + 1
         return result
 
-    def _is_still_valid(self, result: Any) -> bool:
-        """Once pinned, it sees other tables as any subquery does: as they were when it began."""
+    def _is_still_valid(self, result: object) -> bool:
+        """Compare each list with a new one. After pinning, skip the lists of other tables."""
         pinned, is_valid = self.pinned, False
         lists = [e for e in self.lists if not pinned or self._pinned_ids(e.schema) is not None]
         try:
@@ -90,12 +92,12 @@ class Statement:
                 compilers.discard(result)
         return is_valid
 
-    def _run_again(self) -> Any:
+    def _run_again(self) -> object:
         self.lists = []
         vars(self.compiler).pop("redis_key_lists", None)
         return self.run()
 
-    def _pin(self, query: Any) -> None:
+    def _pin(self, query: Query) -> None:
         found: dict[Any, list[Any]] = {}
 
         def keep(rows: QuerySet[Any]) -> Q:
@@ -115,7 +117,7 @@ class Statement:
         return sorted({schema.key.id_for(key) for own in found for key in own}) if found else None
 
 
-def _table(model: Any) -> Any:
+def _table(model: type[Model]) -> Any:
     return model._meta.concrete_model
 
 
@@ -134,7 +136,7 @@ def _lock(rows: QuerySet[Any]) -> None:
 running: ContextVar[Statement | None] = ContextVar("redis_indexer_statement", default=None)
 
 
-def _execute(compiler: Any, run: Callable[[], Any]) -> Any:
+def _execute(compiler: SQLCompiler, run: Callable[[], Any]) -> object:
     if (outer := running.get()) and outer.guarded:
         return run()
     token, generated = (

@@ -50,7 +50,7 @@ MAX_EVALUATED = 10_000
 # waiting for this one's locks, or for its place in a pool. So Python then tests a larger table too.
 WAIT_SECONDS, MAX_EVALUATED_AFTER_WAITING = 1, 1_000_000
 MAX_LOADED = 10_000  # Rows in memory at once, of those that Python tests.
-MAX_OTHER_EVENTS = 10_000  # Journal events that are judged beside Redis, beyond the caller's own.
+MAX_OTHER_EVENTS = 10_000  # Other sessions' journal events whose rows Python will test.
 
 
 class LookupRules(NamedTuple):
@@ -207,7 +207,7 @@ class KeyList:
         return not differing and all(keys == {*self.related_keys(*of)} for of, keys in related)
 
     def _test_locked(self, ids: Sequence[str]) -> None:
-        """The rows that a write may change are judged as the database holds them."""
+        """Test the rows that a write may change by their current values in the database."""
         if self.connection.vendor == "mysql":
             self.run = _with_share_lock
         for some in batches(ids, MAX_LOADED):
@@ -218,13 +218,13 @@ class KeyList:
     def _find(self) -> Found:
         rules = self.rules
         # A TestCase can never use Redis. With no triggers, Redis may have missed any write.
-        unsure = not self.handle.triggers and rules.purpose != "read"
-        if in_test_case(self.connection) or (unsure and rules.purpose == "write"):
+        may_be_stale = not self.handle.triggers and rules.purpose != "read"
+        if in_test_case(self.connection) or (may_be_stale and rules.purpose == "write"):
             return self._evaluate(None)
-        asks_redis = rules.use_redis and not (unsure and self._keys(MAX_EVALUATED))
+        asks_redis = rules.use_redis and not (may_be_stale and self._keys(MAX_EVALUATED))
         if not asks_redis or (found := self._from_redis()) is None:
             return self._evaluate(self.limit)
-        return self._found_in(self._matching(self._load([*found]))) if unsure else found
+        return self._found_in(self._matching(self._load([*found]))) if may_be_stale else found
 
     def related_keys(self, path: str, test: Filter) -> list[tuple[Any, ...]]:
         """Return the keys of the matches' related rows whose value at a path passes a test."""
@@ -267,7 +267,7 @@ class KeyList:
             return None
 
     def _from_redis_and_journal(self, may_lag: bool) -> Found | None:
-        """Take Redis's word for every row but those in the journal past its position.
+        """Use Redis for all rows except those with journal events that it has not applied.
 
         Redis need not be fresh for this, and the caller's own events are among those.
         """
@@ -363,7 +363,7 @@ class KeyList:
     def _first(
         self, reader: LiveReader, schema: Schema, filters: Sequence[Filter], changed: Sequence[str]
     ) -> Steps[Found]:
-        """Spare a costly score most rows. SQL sorts these again, so a late one would be lost."""
+        """Score only the first rows, since scoring is costly. A row that is missed here is lost."""
         assert self.first
         score, count = self.ids.scores[0].careful(), self.first + MAX_CHECKED * reader.is_behind
         plan = Plan(schema, [*filters, *[Not(self._among(changed))] * bool(changed)])

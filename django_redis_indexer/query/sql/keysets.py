@@ -5,7 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from django.core.exceptions import EmptyResultSet
-from django.db.models import BooleanField, F, FloatField, Func, Q
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models import BooleanField, F, Field, FloatField, Func, Model, Q
+from django.db.models.expressions import Combinable
+from django.db.models.sql.compiler import SQLCompiler
 
 from ...compat.where_tree import Marked
 from ...db.connections import Connection, placeholders
@@ -45,26 +48,36 @@ def has_key(
 class Keyed(Func):
     """An expression over the primary key's columns, and perhaps others after them."""
 
-    def __init__(self, schema: Schema, *more: Any, **options: Any) -> None:
+    def __init__(self, schema: Schema, *more: Combinable, **options: Field) -> None:
         super().__init__(*(F(field.name) for field in schema.key.fields), *more, **options)
         self.schema = schema
 
-    def key_names(self, compiler: Any) -> str:
+    def key_names(self, compiler: SQLCompiler) -> str:
         columns = self.get_source_expressions()[: len(self.schema.key.fields)]
         return ", ".join(compiler.compile(column)[0] for column in columns)
 
-    def among(self, compiler: Any, connection: Any, ids: Sequence[str]) -> SQL:
+    def among(
+        self, compiler: SQLCompiler, connection: BaseDatabaseWrapper, ids: Sequence[str]
+    ) -> SQL:
         key = self.schema.key
         keys = [key.key_of(row_id) for row_id in ids]
         return has_key(connection, self.key_names(compiler), key.fields, keys)
 
-    def by_key(self, compiler: Any, connection: Any, numbers: Mapping[str, float]) -> SQL:
+    def by_key(
+        self, compiler: SQLCompiler, connection: BaseDatabaseWrapper, numbers: Mapping[str, float]
+    ) -> SQL:
         values = {row_id: (f"{number:.17e}", ()) for row_id, number in numbers.items()}
         sql, params = self.cases(compiler, connection, sorted(values), values)
         # PostgreSQL would take the numbers for decimals, which no float is equal to.
         return f"({sql})::float8" if connection.vendor == "postgresql" else sql, params
 
-    def cases(self, compiler: Any, connection: Any, ids: Sequence[str], values: Cases) -> SQL:
+    def cases(
+        self,
+        compiler: SQLCompiler,
+        connection: BaseDatabaseWrapper,
+        ids: Sequence[str],
+        values: Cases,
+    ) -> SQL:
         """``ids`` are in order."""
         key = self.schema.key
         if len(ids) > FLAT_CASES and [column.codec.kind for column in key.columns] == ["integer"]:
@@ -91,7 +104,13 @@ class _KeyIn(Func):
         super().__init__(*(F(field.attname) for field in fields))
         self.fields, self.keys = fields, keys
 
-    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
+    def as_sql(
+        self,
+        compiler: SQLCompiler,
+        connection: BaseDatabaseWrapper,
+        *args: object,
+        **kwargs: object,
+    ) -> SQL:
         names = ", ".join(compiler.compile(each)[0] for each in self.get_source_expressions())
         return has_key(connection, names, self.fields, self.keys)
 
@@ -101,7 +120,7 @@ def key_in(schema: Schema, ids: Sequence[str]) -> Q:
     return Q(Marked(_KeyIn(schema.key.fields, keys), "a list of keys"))
 
 
-def pk_in(model: Any, pks: Sequence[Any]) -> Q:
+def pk_in(model: type[Model], pks: Sequence[Any]) -> Q:
     """Like ``pk__in``, but for any number of keys. The model need not have an index."""
     fields = model._meta.pk_fields
     columns = []
@@ -122,5 +141,11 @@ class PlaceInList(Keyed):
         super().__init__(schema)
         self.ids = ids
 
-    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
+    def as_sql(
+        self,
+        compiler: SQLCompiler,
+        connection: BaseDatabaseWrapper,
+        *args: object,
+        **kwargs: object,
+    ) -> SQL:
         return self.by_key(compiler, connection, {each: n for n, each in enumerate(self.ids)})

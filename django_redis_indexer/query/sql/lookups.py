@@ -8,9 +8,13 @@ from typing import Any
 
 from django.core.exceptions import FieldError, FullResultSet
 from django.db import connections
-from django.db.models import Q
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models import Lookup, Q
+from django.db.models.sql import Query
+from django.db.models.sql.compiler import SQLCompiler
 
 from ...compat.expressions import AsIndexed, is_overridden
+from ...compat.queries import BaseQuery
 from ...compat.subclasses import copy_without_mixin, mix_in
 from ...compat.where_tree import (
     Comparison,
@@ -25,6 +29,7 @@ from ...compat.where_tree import (
     replace_unnegated,
 )
 from ...db.column_types import is_retyped
+from ...engine.scores import Score
 from ...exceptions import NotIndexed, QueryTooLarge
 from ...schema import jsonkeys
 from ...schema.as_indexed import SQL, Sortable, TextMatch, can_match, is_encoded
@@ -44,13 +49,13 @@ _OPERATORS["range"] = "BETWEEN %s AND %s"
 _REFINED = ("text", "ip", "uuid", "integer", *ORDERS, "key")
 
 
-def marked(mark: Any, vendor: str) -> Q:
+def marked(mark: OwnLookup | Score, vendor: str) -> Q:
     """Return the filter of a score, or of a lookup that only an index has."""
-    node = mark.filter
+    node: Any = mark.filter
     return Q(Marked(node.sql(vendor) if has_sql(node) else Matching(mark), mark))
 
 
-def add_filter(schema: Schema, query: Any, wanted: Q, alias: str, for_write: bool) -> None:
+def add_filter(schema: Schema, query: BaseQuery, wanted: Q, alias: str, for_write: bool) -> None:
     rewriter = _Rewriter(schema, query, connections[alias].vendor, for_write)
     rewritten = rewriter.child(wanted, -1)
     earlier = lookups_in(query.where)
@@ -64,10 +69,10 @@ def add_filter(schema: Schema, query: Any, wanted: Q, alias: str, for_write: boo
     query.awaits_relation = False
 
 
-def make_case_sensitive(schema: Schema, query: Any) -> None:
+def make_case_sensitive(schema: Schema, query: BaseQuery) -> None:
     """Have SQL mind case in those of a manager's filters that Redis answers, as Redis does."""
 
-    def change(lookup: Any) -> Any:
+    def change(lookup: Lookup) -> Lookup:
         test = clause_of(query, lookup)
         if type(test) is not Comparison or test.as_indexed or test.lookup not in ("exact", "in"):
             return lookup
@@ -85,7 +90,7 @@ def make_case_sensitive(schema: Schema, query: Any) -> None:
 
 
 class _Rewriter:
-    def __init__(self, schema: Schema, query: Any, vendor: str, for_write: bool) -> None:
+    def __init__(self, schema: Schema, query: Query, vendor: str, for_write: bool) -> None:
         self.schema, self.annotations, self.vendor = schema, query.annotations, vendor
         self.for_write, self.count = for_write, 0
         self.unknown: list[str] = []
@@ -100,7 +105,7 @@ class _Rewriter:
         children = [self.child(part, depth + 1) for part in child.children]
         return child.create(children, child.connector, child.negated)
 
-    def _lookup(self, key: str, value: Any) -> Any:
+    def _lookup(self, key: str, value: object) -> Q | tuple[str, object]:
         self.count += 1
         if self.count > MAX_LOOKUPS:
             raise QueryTooLarge(f"The filter has more than {MAX_LOOKUPS} lookups. Use __in.")
@@ -122,12 +127,12 @@ class _Rewriter:
             return key, value
         return self._as_indexed(found, key, value)
 
-    def _own(self, key: str, value: Any) -> Any:
+    def _own(self, key: str, value: object) -> Q | tuple[str, object]:
         lookup = OwnLookup(self.schema, key, value)
         alone = marked(lookup, self.vendor)
         return (key, Joined(MatchingRelated, lookup, alone)) if lookup.joined_column else alone
 
-    def _as_indexed(self, found: Resolved, key: str, value: Any) -> Any:
+    def _as_indexed(self, found: Resolved, key: str, value: object) -> Q | tuple[str, object]:
         column = found.column
         if column is None or column.relation or column.key:
             try:
@@ -156,17 +161,17 @@ def _is_plain(found: Resolved, value: Any) -> bool:
         return False
 
 
-def _within_64_bits(number: Any) -> Any:
+def _within_64_bits(number: object) -> object:
     """SQLite's driver refuses a larger integer. No row has one, so any larger number will do."""
     if type(number) is not int or -(2**63) <= number < 2**63:
         return number
     return 1e19 if number > 0 else -1e19
 
 
-def refined(lookup: Any, kind: str) -> Any:
+def refined(lookup: Lookup, kind: str) -> Lookup:
     if kind in _REFINED and lookup.lookup_name != "isnull":
         mix_in(lookup, _AsIndexed, first=True)
-        lookup.kind = kind
+        vars(lookup)["kind"] = kind
     return lookup
 
 
@@ -175,14 +180,14 @@ class _AsIndexed:
 
     kind: str
 
-    def as_sql(self: Any, compiler: Any, connection: Any) -> SQL:
+    def as_sql(self: Any, compiler: SQLCompiler, connection: BaseDatabaseWrapper) -> SQL:
         name, vendor = self.lookup_name, connection.vendor
         if self.kind == "integer":
             return self._integer(compiler, connection)  # type: ignore[no-any-return]
         if self.kind not in ORDERS and is_retyped(connection, fields_behind(self.lhs)):
             return self._usual(compiler, connection)  # type: ignore[no-any-return]
         if self.kind == "text" and name not in ("exact", "in", *_OPERATORS):
-            return compiler.compile(TextMatch(self.lhs, name, str(self.rhs)))  # type: ignore[no-any-return]
+            return compiler.compile(TextMatch(self.lhs, name, str(self.rhs)))
         if self.kind == "text":
             return self._text(compiler, connection)  # type: ignore[no-any-return]
         values = self.rhs if name in ("in", "range") else [self.rhs]
@@ -199,19 +204,21 @@ class _AsIndexed:
         )
         return f"{sql} {_OPERATORS[name]}", (*params, *keys)
 
-    def _usual(self: Any, compiler: Any, connection: Any, **changes: Any) -> SQL:
+    def _usual(
+        self: Any, compiler: SQLCompiler, connection: BaseDatabaseWrapper, **changes: object
+    ) -> SQL:
         usual = copy_without_mixin(self)
         vars(usual).update(changes)
-        return compiler.compile(usual)  # type: ignore[no-any-return]
+        return compiler.compile(usual)
 
-    def _text(self: Any, compiler: Any, connection: Any) -> SQL:
+    def _text(self: Any, compiler: SQLCompiler, connection: BaseDatabaseWrapper) -> SQL:
         sql, params = self._usual(compiler, connection, lhs=Sortable(self.lhs, "text"))
         if self.lookup_name in _OPERATORS or connection.vendor == "sqlite":
             return sql, params
         plain, more = self._usual(compiler, connection)  # Lets the database use its own indexes.
         return f"({plain} AND {sql})", (*more, *params)
 
-    def _integer(self: Any, compiler: Any, connection: Any) -> SQL:
+    def _integer(self: Any, compiler: SQLCompiler, connection: BaseDatabaseWrapper) -> SQL:
         changes, name = {}, self.lookup_name
         if connection.vendor == "sqlite" and name in ("in", "range"):
             changes["rhs"] = [_within_64_bits(n) for n in self.rhs]

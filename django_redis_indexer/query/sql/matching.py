@@ -5,7 +5,10 @@ from functools import partial
 from typing import Any
 
 from django.core.exceptions import EmptyResultSet
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import BooleanField, FloatField, Q, QuerySet
+from django.db.models.sql import Query
+from django.db.models.sql.compiler import SQLCompiler
 
 from ...compat import queries, where_tree
 from ...compat.expressions import Computed, ComputedField
@@ -28,7 +31,7 @@ from ...schema.binding import Schema
 from ...storage.encoding import NULL
 from ...sync.replicas import primary_of
 from ..clauses import needs_key_list
-from ..marks import needs_keys
+from ..marks import OwnLookup, needs_keys
 from ..spec import Spec
 from ..translate import indexed_filters
 from .guard import running
@@ -37,15 +40,21 @@ from .keysets import Keyed, has_key
 
 
 class _FromIndex(Keyed):
-    def listed(self, compiler: Any, test: Filter | None, by: Score | Cell | None = None) -> KeyList:
+    def listed(
+        self, compiler: SQLCompiler, test: Filter | None, by: Score | Cell | None = None
+    ) -> KeyList:
         own = queries.is_own_column(compiler.query, self.get_source_expressions()[0])
         return _listed(self.schema, compiler, own, test, by)
 
 
 def _listed(
-    schema: Schema, compiler: Any, own: bool, test: Filter | None, by: Score | Cell | None = None
+    schema: Schema,
+    compiler: SQLCompiler,
+    own: bool,
+    test: Filter | None,
+    by: Score | Cell | None = None,
 ) -> KeyList:
-    """Find the rows that pass the test. The query's filters narrow them if they are its ``own``."""
+    """Find the rows that pass the test. If ``own``, the query's filters narrow them too."""
     query = getattr(compiler.query, "taken_from", None) or compiler.query
     rules: LookupRules = getattr(query, "lookup_rules", None) or LookupRules()
     clauses = where_tree.conjuncts(query)
@@ -59,7 +68,7 @@ def _listed(
     filters, whole = known[schema] if own else ([], False)
     extra = () if test is None or test in filters else (test,)
     lists: dict[object, KeyList] = known.setdefault((schema, own, extra, rules.checked), {})
-    # The filter goes by the shortest, since a row that keep_best() has dropped has no score.
+    # A filter uses the shortest list, since a row that keep_best() has dropped has no score.
     shortest = min(lists.values(), key=lambda each: len(each.found), default=None)
     if found := lists.get(by) if by else shortest:
         return found
@@ -100,7 +109,7 @@ def _narrows(clause: Clause) -> bool:
     )
 
 
-def _passing(query: Any) -> QuerySet[Any]:
+def _passing(query: Query) -> QuerySet[Any]:
     """Return the rows that pass each filter which needs no index, no groups and no outer query."""
 
     def stands_alone(part: Any) -> bool:
@@ -121,7 +130,7 @@ def _passing(query: Any) -> QuerySet[Any]:
     return QuerySet(query.model, keys)
 
 
-def _best_wanted(query: Any, score: Score | Cell | None) -> tuple[int | None, bool]:
+def _best_wanted(query: Query, score: Score | Cell | None) -> tuple[int | None, bool]:
     """Return how many rows are wanted if they are the first by a score, and if it descends."""
     outline = queries.outline(query)
     first = outline.order_by[0] if outline.order_by and not outline.reverse else None
@@ -136,11 +145,17 @@ class Matching(_FromIndex):
 
     output_field = BooleanField()
 
-    def __init__(self, mark: Any) -> None:
+    def __init__(self, mark: OwnLookup | Score) -> None:
         super().__init__(mark.schema)
         self.mark = mark
 
-    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
+    def as_sql(
+        self,
+        compiler: SQLCompiler,
+        connection: BaseDatabaseWrapper,
+        *args: object,
+        **kwargs: object,
+    ) -> SQL:
         if self.mark.filter is NOTHING:
             raise EmptyResultSet
         return self.among(compiler, connection, [*self.listed(compiler, self.mark.filter).found])
@@ -152,7 +167,7 @@ class MatchingRelated(JoinedLookup):
     The index finds the rows that have such a related row, and Python then tests each of theirs.
     """
 
-    def as_sql(self, compiler: Any, connection: Any) -> SQL:
+    def as_sql(self, compiler: SQLCompiler, connection: BaseDatabaseWrapper) -> SQL:
         mark, column = self.rhs, self.lhs
         if mark.test is NOTHING:
             raise EmptyResultSet
@@ -173,12 +188,18 @@ class ScoreValue(_FromIndex):
         super().__init__(score.schema, *more, output_field=score.field() or FloatField())
         self.score = score
 
-    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
+    def as_sql(
+        self,
+        compiler: SQLCompiler,
+        connection: BaseDatabaseWrapper,
+        *args: object,
+        **kwargs: object,
+    ) -> SQL:
         score = self.score
         numbers = getattr(compiler.query, "numbers", {}).get(score.name)
         if numbers is None:
             if score.sql() is not None:
-                return compiler.compile(self.get_source_expressions()[-1])  # type: ignore[no-any-return]
+                return compiler.compile(self.get_source_expressions()[-1])
             empty = score.filter is NOTHING
             found = {} if empty else self.listed(compiler, score.filter, score).found
             numbers = {row_id: score.to_sql(number) for row_id, number in found.items()}
@@ -188,7 +209,13 @@ class ScoreValue(_FromIndex):
 class ListedValue(Computed):
     """The value of ``compute=``, from a list of the rows that have each."""
 
-    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
+    def as_sql(
+        self,
+        compiler: SQLCompiler,
+        connection: BaseDatabaseWrapper,
+        *args: object,
+        **kwargs: object,
+    ) -> SQL:
         schema, name = self.target.schema, self.target.name
         cell = schema.cells.get(name)
         if not (cell and cell.column) or cell.group:
@@ -207,7 +234,7 @@ class ListedValue(Computed):
         }
         values = {row_id: ("%s", (params[key],)) for row_id, key in found.items()}
         sql, more = keyed.cases(compiler, connection, sorted(values), values)
-        # Or the database would take the parameters for text.
+        # Without a cast, the database would take the parameters for text.
         kind, vendor = column.codec.kind, connection.vendor
         if vendor == "postgresql" or (vendor == "mysql" and kind in ("date", "datetime", "time")):
             unlimited = {"text": "text", "decimal": "numeric"}.get(kind)
@@ -223,7 +250,7 @@ def listed_field(field: ComputedField) -> ComputedField:
 
 
 class CellOrder(_FromIndex):
-    """A number that sorts rows as a cell does which no column holds."""
+    """A number that sorts rows in the order of a cell, where no column has that order."""
 
     output_field = FloatField()
 
@@ -231,7 +258,13 @@ class CellOrder(_FromIndex):
         super().__init__(schema)
         self.position = position
 
-    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
+    def as_sql(
+        self,
+        compiler: SQLCompiler,
+        connection: BaseDatabaseWrapper,
+        *args: object,
+        **kwargs: object,
+    ) -> SQL:
         values = self.listed(compiler, None, [*self.schema.cells.values()][self.position]).found
         ranks = {value: rank for rank, value in enumerate(sorted(set(values.values())))}
         return self.by_key(compiler, connection, {i: ranks[value] for i, value in values.items()})

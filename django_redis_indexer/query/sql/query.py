@@ -6,9 +6,12 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from django.core.exceptions import FieldError
-from django.db.models import F, OrderBy, Q
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models import F, Lookup, OrderBy, Q
+from django.db.models.sql.compiler import SQLCompiler
 
 from ...compat import queries, subclasses, where_tree
+from ...compat.expressions import ComputedField
 from ...compat.queries import BaseQuery
 from ...db.column_types import is_retyped
 from ...engine.scores import Order, Score, SortKey, total_order
@@ -31,10 +34,16 @@ from .matching import CellOrder, ScoreValue, listed_field
 class _UnlessRetyped(Sortable):
     """Leaves the order to the database if the column turns out to have rules of its own."""
 
-    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> SQL:
+    def as_sql(
+        self,
+        compiler: SQLCompiler,
+        connection: BaseDatabaseWrapper,
+        *args: object,
+        **kwargs: object,
+    ) -> SQL:
         (column,) = self.get_source_expressions()
         if self.kind not in ORDERS and is_retyped(connection, fields_behind(column)):
-            return compiler.compile(column)  # type: ignore[no-any-return]
+            return compiler.compile(column)
         return super().as_sql(compiler, connection, *args, **kwargs)
 
 
@@ -51,11 +60,11 @@ class IndexedQuery(BaseQuery):
         query.index_schema = schema
         return query  # type: ignore[no-any-return]
 
-    def computed_field(self, name: str) -> Any:
+    def computed_field(self, name: str) -> ComputedField | None:
         field = super().computed_field(name)
         return listed_field(field) if field and field.in_python else field
 
-    def refine(self, lookup: Any, kind: str) -> Any:
+    def refine(self, lookup: Lookup, kind: str) -> Lookup:
         return refined(lookup, kind)
 
     def finish(self) -> Any:
@@ -97,7 +106,7 @@ class IndexedQuery(BaseQuery):
         return query
 
     def fix_order(self, otherwise: Order | None = None) -> None:
-        """Spell out the order that Redis would give, if it is one that an index has."""
+        """Set an explicit ORDER BY that matches Redis's order, if an index has that order."""
         self.sorts_as_indexed, outline = False, queries.outline(self)
         if queries.has_own_order(self):
             return
@@ -186,7 +195,7 @@ class IndexedQuery(BaseQuery):
         self.order_by = kept[0] or kept[1]
 
 
-def _names_any(term: Any, names: set[str]) -> bool:
+def _names_any(term: object, names: set[str]) -> bool:
     if isinstance(term, str):
         return term.removeprefix("-") in names
     expression = getattr(term, "expression", term)

@@ -8,9 +8,11 @@ from typing import Any
 
 from django.db import connections
 from django.db.models import (
+    Aggregate,
     Avg,
     BinaryField,
     Count,
+    Expression,
     F,
     Func,
     JSONField,
@@ -97,7 +99,9 @@ def _with_fresh_joins(rows: QuerySet[Any], schema: Schema) -> QuerySet[Any]:
     return fresh
 
 
-def _groups(rows: QuerySet[Any], schema: Schema, path: str, joins: bool, **more: Any) -> list[Any]:
+def _groups(
+    rows: QuerySet[Any], schema: Schema, path: str, joins: bool, **more: Expression
+) -> list[Any]:
     may_repeat = joins or rows.query.distinct or not queries.aggregates_all_matches(rows.query)
     if may_repeat and path not in rows.query.annotations:
         rows = _with_fresh_joins(rows, schema)
@@ -124,7 +128,9 @@ def _value_counts(rows: QuerySet[Any], schema: Schema, column: Column) -> Counte
     return counts
 
 
-def aggregate(rows: QuerySet[Any], schema: Schema, aggregates: Mapping[str, Any]) -> Any:
+def aggregate(
+    rows: QuerySet[Any], schema: Schema, aggregates: Mapping[str, Any]
+) -> dict[str, object]:
     """Some kinds are sorted instead, since SQL would use a collation, or has no MIN for them."""
     found = {}
     for name, function in aggregates.items():
@@ -141,7 +147,7 @@ def aggregate(rows: QuerySet[Any], schema: Schema, aggregates: Mapping[str, Any]
     return {name: _rounded(found[name], schema, aggregates[name], rows.db) for name in aggregates}
 
 
-def _rounded(value: Any, schema: Schema, function: Any, alias: str) -> Any:
+def _rounded(value: object, schema: Schema, function: Aggregate, alias: str) -> object:
     """SQLite adds decimals up as floats, which leaves digits that no row has."""
     cell: Any = aggregated_cell(schema, function)
     is_total = isinstance(value, Decimal) and type(function) is Sum
@@ -156,7 +162,7 @@ def _exact_average(rows: QuerySet[Any], path: str, function: Any) -> Any:
     return total / count if count else rows.aggregate(default=function)["default"]
 
 
-def _by_index_order(rows: QuerySet[Any], column: Column, function: Any) -> Any:
+def _by_index_order(rows: QuerySet[Any], column: Column, function: Aggregate) -> object:
     path = column.path
     if type(function) is Count:
         values = Sortable(F(path), column.codec.kind)
