@@ -54,7 +54,7 @@ def _install_tracker(connection: Connection, **kwargs: object) -> None:
         register_functions(connection)
         capture.tracker_of(connection)
         cursors.track_copy(connection)
-        connection.redis_indexer_began = False
+        connection.redis_indexer_began = False  # type: ignore[attr-defined]
         sessions.with_session_state.discard(connection)
 
 

@@ -9,10 +9,11 @@ from typing import Any
 
 from django.core.signals import request_started
 from django.db import DatabaseError, DataError, connections
+from django.db.backends.base.base import BaseDatabaseWrapper
 
 from ..compat.hooks import in_test_case as in_test_case
 
-Connection = Any  # Django's DatabaseWrapper, whose subclasses differ by vendor.
+Connection = BaseDatabaseWrapper
 Run = Callable[[Connection, str, Sequence[Any]], list[Any]]  # execute() or execute_logged().
 LOCK_SECONDS = 1
 # True while a statement runs that the ORM or this library wrote, as opposed to a raw one.
@@ -41,7 +42,7 @@ def execute(connection: Connection, sql: str, params: Sequence[object] | None = 
 
 def _unprepared(connection: Connection) -> dict[str, bool]:
     """Several statements cannot be prepared as one, and most of ours are never the same twice."""
-    return {"prepare": False} if connection.Database.__name__ == "psycopg" else {}
+    return {"prepare": False} if connection.Database.__name__ == "psycopg" else {}  # type: ignore[attr-defined]
 
 
 def execute_logged(connection: Connection, sql: str, params: Sequence[Any]) -> list[Any]:
@@ -100,7 +101,7 @@ def in_transaction(connection: Connection, ask: bool = True) -> bool:
         return bool(driver.in_transaction)
     # MySQL's driver does not tell, so the server is asked after a raw statement: see capture.py.
     if ask and getattr(connection, "redis_indexer_began", False):
-        connection.redis_indexer_began = _keeps_savepoints(connection)
+        connection.redis_indexer_began = _keeps_savepoints(connection)  # type: ignore[attr-defined]
     return not driver.get_autocommit() or getattr(connection, "redis_indexer_began", False)
 
 
@@ -121,7 +122,7 @@ def is_serializable(connection: Connection) -> bool:
 
 
 def is_in_memory(connection: Connection) -> bool:
-    return bool(connection.vendor == "sqlite" and connection.is_in_memory_db())
+    return bool(connection.vendor == "sqlite" and connection.is_in_memory_db())  # type: ignore[attr-defined]
 
 
 @contextmanager
@@ -144,7 +145,7 @@ def private(alias: str, lock_seconds: float = LOCK_SECONDS) -> Iterator[Connecti
         connection.ensure_connection()
         if connection.vendor == "mysql":
             # Only MariaDB can be told not to wait at all.
-            least = 0 if lock_seconds == 0 and connection.mysql_is_mariadb else 1
+            least = 0 if lock_seconds == 0 and connection.mysql_is_mariadb else 1  # type: ignore[attr-defined]
             execute(
                 connection, "SET SESSION lock_wait_timeout = %s", [max(least, int(lock_seconds))]
             )
@@ -186,7 +187,7 @@ def left_as_found(connection: Connection) -> Iterator[None]:
         return
     usual = connection.settings_dict
     # Closing a pool afterwards would fail the threads that had begun to wait for it.
-    if connection.vendor == "postgresql" and connection.pool and connection.pool.closed:
+    if connection.vendor == "postgresql" and connection.pool and connection.pool.closed:  # type: ignore[attr-defined]
         connection.settings_dict = _without_pool(connection)
     try:
         with closing(connection):
@@ -221,7 +222,7 @@ def savepoint(connection: Connection, first: str = "") -> Iterator[None]:
 def select_aside(connection: Connection, sql: str) -> Any:
     """Return one value from PostgreSQL as within borrowed(), but in one round trip."""
     # psycopg2 gives only the result of the last statement.
-    if not in_transaction(connection) or connection.Database.__name__ == "psycopg2":
+    if not in_transaction(connection) or connection.Database.__name__ == "psycopg2":  # type: ignore[attr-defined]
         with borrowed(connection):
             return execute(connection, sql)[0][0]
     run_hooks(connection)

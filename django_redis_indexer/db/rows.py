@@ -15,6 +15,7 @@ from django.db.backends.base.operations import BaseDatabaseOperations
 from django.db.models import (
     DateTimeField,
     Exists,
+    Expression,
     F,
     Field,
     Func,
@@ -25,7 +26,7 @@ from django.db.models import (
     QuerySet,
     TextField,
 )
-from django.db.models.expressions import BaseExpression, Col
+from django.db.models.expressions import Col
 from django.db.models.functions import Cast
 from django.db.models.sql.compiler import SQLCompiler
 from django.utils import timezone
@@ -98,7 +99,7 @@ def is_backend_converter(converter: object) -> bool:
     return isinstance(getattr(converter, "__self__", None), BaseDatabaseOperations)
 
 
-def converters(expression: BaseExpression, connection: Connection) -> list[Any]:
+def converters(expression: Expression, connection: Connection) -> list[Any]:
     own = expression.get_db_converters(connection)
     kept = filter(is_backend_converter, own) if isinstance(expression, Col) else own
     if isinstance(expression, Computed):
@@ -247,7 +248,7 @@ def _among(column: str, keys: Iterable[int]) -> str:
 
 def key_columns_of(model: type[Model], connection: Connection) -> list[str]:
     quote, meta = connection.ops.quote_name, model._meta
-    return [f"{quote(meta.db_table)}.{quote(field.column)}" for field in meta.pk_fields]
+    return [f"{quote(meta.db_table)}.{quote(field.column)}" for field in meta.pk_fields]  # type: ignore[arg-type]
 
 
 class ByKeys:
@@ -313,7 +314,7 @@ def require_about_a_value(error: Exception) -> None:
 def database_value(field: Field, value: object, connection: Connection) -> object:
     """Adapt a value for the driver. get_prep_value() has already been applied to it."""
     if field.get_internal_type() == "DecimalField":
-        return connection.ops.adapt_decimalfield_value(value, None, None)
+        return connection.ops.adapt_decimalfield_value(value, None, None)  # type: ignore[arg-type]
     # A subclass that converts here would convert a plain value for the second time.
     adapter = built_in(field) if isinstance(value, str | bytes | int | float) else type(field)
     return adapter.get_db_prep_value(field, value, connection, prepared=True)

@@ -117,12 +117,12 @@ class Evaluation:
         self, spec: Spec | None, from_redis: FromRedis[T], from_sql: FromSQL[T]
     ) -> Steps[T]:
         try:
-            unsure = may_have_own_writes() and (yield self._is_unsure)
+            uncommitted = may_have_own_writes() and (yield self._check_own_writes)
             now = spec if spec and not spec.deferred else (yield partial(self.resolve, spec))
             handle, self.tested = handle_of(self.schema, self.alias), now.filters
             checked = partial(self._checked, from_redis)
             needs_redis = bool(self.schema.functions) and self.uses_functions(now)
-            return (yield from read(handle, now, checked, unsure, needs_redis))
+            return (yield from read(handle, now, checked, uncommitted, needs_redis))
         except (OnlySQL, IndexUnavailable) as reason:
             self.source = "sql"
             result: T = yield partial(self._fall_back, from_sql, reason)
@@ -151,7 +151,7 @@ class Evaluation:
             return NOTHING in self.spec.filters
         return not self.lazy and bool(self.queryset.query.is_empty())
 
-    def _is_unsure(self) -> bool:
+    def _check_own_writes(self) -> bool:
         if has_own_writes(self.schema, self.alias):
             raise OnlySQL
         return may_have_uncommitted_writes(handle_of(self.schema, self.alias))

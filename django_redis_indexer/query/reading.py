@@ -63,11 +63,11 @@ def read(
     handle: IndexHandle,
     spec: Spec,
     from_redis: FromRedis[T],
-    unsure: bool = False,
+    may_have_uncommitted_writes: bool = False,
     needs_redis: bool = False,
     strict: bool = False,
 ) -> Steps[T]:
-    """Return what ``from_redis`` finds. health.for_reading() explains ``unsure`` and ``strict``.
+    """Return what ``from_redis`` finds. health.for_reading() explains ``strict``.
 
     ``needs_redis`` says that SQL cannot answer instead. A word lookup implies it.
     """
@@ -78,12 +78,14 @@ def read(
     own = (
         (yield partial(_for_session, handle)) if sessions.may_differ_by_session(handle) else handle
     )
-    generation = None if unsure or strict else own.current
+    generation = None if may_have_uncommitted_writes or strict else own.current
     for attempt in range(ATTEMPTS):
         if generation:
             reader = LiveReader(generation, trusted=False)
         else:
-            reader = yield partial(_caught_up, own, spec, unsure, needs_redis, strict)
+            reader = yield partial(
+                _caught_up, own, spec, may_have_uncommitted_writes, needs_redis, strict
+            )
         if own is not handle:
             handle.known = handle.current = reader.generation
         elif reader.generation.visible.shadowed:  # The catch-up has found a table of the same name.
@@ -127,20 +129,26 @@ def _for_session(handle: IndexHandle) -> IndexHandle:
 
 
 def _caught_up(
-    handle: IndexHandle, spec: Spec, unsure: bool, needs_redis: bool, strict: bool
+    handle: IndexHandle,
+    spec: Spec,
+    may_have_uncommitted_writes: bool,
+    needs_redis: bool,
+    strict: bool,
 ) -> LiveReader:
     connection = connections[handle.alias]
     if in_test_case(connection):
         raise OnlySQL
     tracker = tracker_of(connection)
     try:
-        generation = health.for_reading(handle, unsure, tracker.holds_old_snapshot, strict)
+        generation = health.for_reading(
+            handle, may_have_uncommitted_writes, tracker.holds_old_snapshot, strict
+        )
     except Behind as reason:
         known, needs_redis = reason.generation, needs_redis or any(map(needs_index, spec.filters))
         if strict or not (known and needs_redis):
             raise
         if known.may_hold_rows_of_copy:  # Those rows cannot serve as candidates, so wait.
-            return _caught_up(handle, spec, unsure, needs_redis, strict=True)
+            return _caught_up(handle, spec, may_have_uncommitted_writes, needs_redis, strict=True)
         if known.visible.has_policies:
             sessions.for_session(handle)
         allow_fallback(handle.schema, handle.alias, reason)

@@ -150,7 +150,7 @@ class Tracker:
 
     @property
     def connection(self) -> Connection:
-        return self._connection()
+        return self._connection()  # type: ignore[return-value]
 
     def __call__(
         self, run: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any
@@ -179,7 +179,7 @@ class Tracker:
             raise
         if not effect.counted:
             # The statement may have begun a transaction: see in_transaction().
-            connection.redis_indexer_began = True
+            connection.redis_indexer_began = True  # type: ignore[attr-defined]
         # A raw statement may also have ended a transaction that had pending changes.
         if effect.tables or (self.pending.changes and not effect.counted):
             if saved := saving.get():
@@ -200,7 +200,7 @@ class Tracker:
 
     def may_have_written(self, sql: str, rows: int = 0) -> None:
         """Record a statement that failed or bypassed Django. Never hides the statement's error."""
-        self.connection.redis_indexer_began = True
+        self.connection.redis_indexer_began = True  # type: ignore[attr-defined]
         with suppress(Error):
             effect = statements.effect_of(sql)
             if effect.tables or self.pending.changes:

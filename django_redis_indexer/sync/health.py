@@ -218,7 +218,7 @@ def after_commit(
         if not synced or not (may_lag or time.monotonic() < handle.writers_turn_at):
             budget = Budget(own + MAX_REQUEST_ROWS, inf if wide else own + MAX_REQUEST_ROWS)
             wait = 0 if synced else BRIEF_SECONDS * (1 + own / BATCH)
-            turn = Turn(handle, partial(nullcontext, connection), QUICK if synced else budget, wait)
+            turn = Turn(handle, lambda: nullcontext(connection), QUICK if synced else budget, wait)
             handle.writers_turn_at, needs_thread = time.monotonic() + 1, True
             with suppress(Behind) if synced else nullcontext():
                 turn.take()

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import partial
 
 from ..db import identity, state, triggers
 from ..db.connections import Connection, in_transaction
@@ -38,7 +37,7 @@ class Turn:
 
     @classmethod
     def in_background(cls, handle: IndexHandle, connection: Connection, wait: float) -> "Turn":
-        return cls(handle, partial(nullcontext, connection), Budget(), wait, is_background=True)
+        return cls(handle, lambda: nullcontext(connection), Budget(), wait, is_background=True)
 
     def __post_init__(self) -> None:
         self.generation = None if self.is_background else self.handle.known

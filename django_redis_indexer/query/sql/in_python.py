@@ -252,9 +252,16 @@ class KeyList:
         strict = not self._is_plain_read
         try:
             if not own:
-                unsure = may_have_uncommitted_writes(self.handle)
+                uncommitted = may_have_uncommitted_writes(self.handle)
                 try:
-                    found = read(self.handle, Spec(self.schema), self._merge, unsure, True, strict)
+                    found = read(
+                        self.handle,
+                        Spec(self.schema),
+                        self._merge,
+                        uncommitted,
+                        True,
+                        strict,
+                    )
                     return run(found)
                 except IndexUnavailable as failure:
                     if not (isinstance(failure, Unapplied) or refuses_writes(failure)):
