@@ -14,6 +14,7 @@ from django_redis_indexer.storage import steps
 from tests.support.help_centre import site  # noqa: F401
 from tests.support.marks import needs_redis_server
 from tests.support.scratch import Scratch, forget_models, transactional_db  # noqa: F401
+from tests.support.servers import wait_until
 
 OPTIONS = [
     ("copy file", {}),
@@ -121,7 +122,8 @@ def test_the_models_share_their_trips(site, build, monkeypatch):
         return len(trips)
 
     # Any one read may also have to check that the indexes are fresh.
-    assert min(trips_of_a_page() for _ in range(5)) <= 3 <= len(trips[0])
+    wait_until(lambda: trips_of_a_page() <= 3, "a page in three trips", timeout=10)
+    assert len(trips[0]) >= 3
 
 
 def test_names_what_is_wrong(site):

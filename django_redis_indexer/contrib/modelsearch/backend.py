@@ -1,18 +1,22 @@
 """The classes that modelsearch calls."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from django.db import connections, router, transaction
+from django.db import Error, connections, router, transaction
 from django.db.models import Count, F, Model, Value
 from modelsearch.backends import base
 
-from ...db.connections import in_test_case
+from ...db.connections import in_test_case, in_transaction
+from ...exceptions import IndexUnavailable
 from ...query.queryset import RedisQuerySet
-from ...sync.handle import handle_of
+from ...sync import live
+from ...sync.catchup import CatchUp
+from ...sync.handle import IndexHandle, handle_of
 from ...sync.rebuild import rebuild
 from .families import AUTOCOMPLETE, IS_INDEXED, MANAGER, Family, declare, family_of
-from .queries import matching
+from .queries import has_negation, matching
 
 
 class SearchCompiler(base.BaseSearchQueryCompiler):
@@ -39,7 +43,8 @@ class SearchCompiler(base.BaseSearchQueryCompiler):
         every = getattr(given.model, MANAGER).wrap(given)
         rows = matching(every, self.query, self._word_indexes(), self.is_autocomplete)
         self.is_ranked = "search_rank" in rows.query.annotations
-        if self.is_ranked and self.family.partly_indexed:
+        # A row that is not to be indexed has no words, so only a negation could match it.
+        if self.is_ranked and self.family.partly_indexed and has_negation(self.query):
             rows = rows.filter(**{IS_INDEXED: True})
         if self.is_ranked and not self.order_by_relevance:
             rows = rows.order_by(*self.queryset.query.order_by or ["-pk"])
@@ -86,7 +91,7 @@ class SearchResults(base.BaseSearchResults):
 
 
 class FamilyIndex(base.BaseIndex):
-    """Adding and deleting items do nothing, since triggers follow every write."""
+    """Triggers follow every write, so there is little to do when an item is added or deleted."""
 
     def __init__(self, backend: "SearchBackend", family: Family | None) -> None:
         super().__init__(backend)
@@ -96,6 +101,25 @@ class FamilyIndex(base.BaseIndex):
         return self.family.root._meta.label if self.family else ""
 
     __str__ = get_key
+
+    def add_item(self, item: Model) -> None:
+        """A method may read rows that no trigger watches, so a save calls it again."""
+        if self.family and type(item) in self.family.with_methods:
+            alias = router.db_for_write(type(item), instance=item)
+            handle = handle_of(getattr(self.family.root, MANAGER)._redis_schema, alias)
+            transaction.on_commit(partial(_compute_again, handle, item.pk), alias)
+
+
+def _compute_again(handle: IndexHandle, pk: object) -> None:
+    connection = connections[handle.alias]
+    if in_transaction(connection):  # A test has run the callback.
+        return
+    with suppress(IndexUnavailable, Error):  # The save's own sync has reported that.
+        generation = handle.known or live.find(handle, connection)
+        if generation.schema:
+            work = CatchUp(handle, connection, generation)
+            work.writer.name, work.writer.if_outdated = "", None
+            work.sync([handle.schema.key.id_for(pk)])
 
 
 class Rebuilder:

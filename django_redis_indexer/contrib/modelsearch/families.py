@@ -1,8 +1,8 @@
 """A RedisManager for each indexed model and its children, made from their ``search_fields``."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import count
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -55,6 +55,9 @@ class Family:
                 self._add_text(AUTOCOMPLETE, model, entry)
         paths = (entry.path for entry in _entries(root, modelsearch.FilterField))
         self.filters = {path: own for path in paths if (own := _filter_index(root, path))}
+        self.with_methods = {
+            m for own in self.texts.values() for m in own if _has_methods(m, own[m])
+        }
         self.partly_indexed = [model for model in self.models if _leaves_rows_out(model)]
 
     def _add_text(self, name: str, model: Any, entry: Entry) -> None:
@@ -68,7 +71,11 @@ class Family:
 
     def manager(self) -> RedisManager:
         """It hides no row, since each search brings a QuerySet with its own filters."""
-        made = RedisManager(*self._indexes(), base="_base_manager", children=bool(self.children))
+        # An unmanaged model may be a view, which takes no triggers.
+        triggers, children = None if self.root._meta.managed else False, bool(self.children)
+        made = RedisManager(
+            *self._indexes(), base="_base_manager", triggers=triggers, children=children
+        )
         made.is_generated = True
         return made
 
@@ -81,25 +88,25 @@ class Family:
         yield from self.filters.values()
         if self.partly_indexed:
             version = " ".join(model._meta.label for model in self.partly_indexed)
-            reads = {
-                self._from_root(model, field.attname)
-                for model in self.partly_indexed
-                for field in model._meta.concrete_fields
-            }
             yield SetIndex(
                 IS_INDEXED,
                 compute=self._is_indexed,
-                depends_on=sorted(reads),
+                depends_on=sorted(self._all_columns(self.partly_indexed)),
                 version=version,
                 output_field=BooleanField(),
             )
 
+    def _all_columns(self, models: Iterable[type[Model]]) -> set[str]:
+        return {self._from_root(m, f.attname) for m in models for f in m._meta.concrete_fields}
+
     def _text_source(self, by_model: Mapping[Any, list[Entry]]) -> dict[str, Any]:
         def text(instance: Model) -> list[str]:
-            return [text for e in by_model.get(type(instance), ()) for text in e.texts(instance)]
+            own = by_model.get(type(instance), ()) if self._is_indexed(instance) else ()
+            return [text for entry in own for text in entry.texts(instance)]
 
         pairs = [(model, entry) for model, own in by_model.items() for entry in own]
         reads = {self._from_root(m, path) for m, entry in pairs for path in entry.reads(m)}
+        reads |= self._all_columns(model for model in self.partly_indexed if model in by_model)
         # A new page type thus leaves in use the indexes of what it only inherits, such as titles.
         paths = {m: [entry.path for entry in by_model.get(m, ())] for m in self.models}
         changes = [(m._meta.label, own) for m, own in paths.items() if own != paths.get(_parent(m))]
@@ -115,10 +122,12 @@ class Family:
     def _is_indexed(self, instance: Any) -> bool:
         if (model := type(instance)) not in self.partly_indexed:
             return True
-        if not model.search_fields:
-            return False
-        rows = model.get_indexed_objects().using(instance._state.db)
-        return bool(rows.filter(pk=instance.pk).exists())
+        known = vars(instance._state)  # Each word index asks.
+        if IS_INDEXED not in known:
+            rows = model.get_indexed_objects().using(instance._state.db).filter(pk=instance.pk)
+            is_wanted = model.search_fields and instance.get_indexed_instance() is not None
+            known[IS_INDEXED] = bool(is_wanted and rows.exists())
+        return bool(known[IS_INDEXED])
 
 
 def _parent(model: Any) -> Any:
@@ -127,6 +136,11 @@ def _parent(model: Any) -> Any:
 
 def _entries(model: Any, kind: type) -> Iterator[Entry]:
     return entries(model.get_search_fields(), kind)
+
+
+def _has_methods(model: type[Model], own: Sequence[Entry]) -> bool:
+    """Tell whether some text may come from rows that nothing names."""
+    return any(split_path(model, e.path)[1] and "depends_on" not in e.field.kwargs for e in own)
 
 
 def _label(entry: Entry) -> Label:
@@ -148,10 +162,12 @@ def _share_indexes(labels: Mapping[Any, list[Label]]) -> dict[Label, str]:
             for other in below:
                 rivals[other].add(label)
     names: dict[Label, str] = {}
-    for label in dict.fromkeys(label for own in labels.values() for label in own):
+    for label in dict.fromkeys(label for own in labels.values() for label in sorted(own)):
         taken = {names.get(other) for other in rivals[label]}
-        possible = (f"search_boost_{label.boost}_{n}".replace(".", "_") for n in count(1))
-        names[label] = next(name for name in possible if name not in taken)
+        free = (n for other, n in names.items() if other.boost == label.boost and n not in taken)
+        # By a field and not by a number, which a deploy could give to another field's text.
+        own_name = f"search_{label.name or 'related'}_{label.boost}".replace(".", "_")
+        names[label] = next(free, re.sub("_+", "_", own_name))
     return names
 
 
@@ -173,8 +189,13 @@ def _filter_index(model: Any, path: str) -> Index | None:
 
 def _leaves_rows_out(model: Any) -> bool:
     """Wagtail's own get_indexed_objects() only leaves each page to its most specific model."""
-    package = model.get_indexed_objects.__module__
-    return not model.search_fields or not package.startswith(("modelsearch.index", "wagtail."))
+    packages = (method.__module__ for method in _choosing_methods(model))
+    is_usual = all(name.startswith(("modelsearch.index", "wagtail.")) for name in packages)
+    return not (model.search_fields and is_usual)
+
+
+def _choosing_methods(model: Any) -> tuple[object, object]:
+    return model.get_indexed_objects.__func__, model.get_indexed_instance
 
 
 def _language(params: Mapping[str, Any]) -> str | None:
@@ -200,7 +221,8 @@ def declare(*backends: Mapping[str, Any]) -> None:
             )
         for model in sorted(modelsearch.get_indexed_models(), key=lambda m: len(m.__mro__)):
             parent = model._meta.proxy_for_model
-            if parent in _families and parent.search_fields == model.search_fields:
+            is_alike = parent in _families and parent.search_fields == model.search_fields
+            if is_alike and _choosing_methods(parent) == _choosing_methods(model):
                 _families[model] = _families[parent]
             elif model not in _families:
                 family = Family(model, language)

@@ -118,6 +118,11 @@ class Combination(Score):
         return total
 
 
+def has_negation(query: object) -> bool:
+    parts = getattr(query, "subqueries", None) or filter(None, [getattr(query, "subquery", None)])
+    return isinstance(query, classes.Not) or any(map(has_negation, parts))
+
+
 def _joined(nodes: Iterable[Filter], wants_all: bool) -> Filter:
     neutral, decisive = (EVERYTHING, NOTHING) if wants_all else (NOTHING, EVERYTHING)
     kept = [node for node in nodes if node is not neutral]
