@@ -1,1 +1,1 @@
-"""The QuerySet. Follow queryset.py, then fetching.py, evaluation.py and redis/ranges.py."""
+"""The QuerySet. Follow queryset.py, then fetching.py, evaluation.py and results.py."""
