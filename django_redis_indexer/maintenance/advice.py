@@ -1,5 +1,6 @@
 """What `redis_index advise` prints: the declarations to add, and those that nothing used."""
 
+import re
 from collections.abc import Iterator
 from textwrap import shorten
 
@@ -52,5 +53,5 @@ def _queries(count: int) -> str:
 def _is_unused(schema: Schema, index: Index, used: set[str]) -> bool:
     """Tell whether no query used the index. Its ``per`` and ``rank_by`` cells do not count."""
     path, named = canonical_path(schema.model, index.field), index.field in schema.named
-    own = [name for name in cells_of(schema, index) if named or path in name.split(":")]
+    own = [name for name in cells_of(schema, index) if named or path in re.split("[:/]", name)]
     return bool(own) and type(index) is not ChildrenIndex and used.isdisjoint(own)

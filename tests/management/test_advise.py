@@ -10,7 +10,15 @@ from django.db.models import F, Q, Sum
 from django.db.models.functions import Now
 
 import django_redis_indexer
-from django_redis_indexer import Facet, LexIndex, NotIndexed, RedisManager, ScoreIndex, SetIndex
+from django_redis_indexer import (
+    Facet,
+    LexIndex,
+    NotIndexed,
+    RedisManager,
+    ScoreIndex,
+    SetIndex,
+    WordIndex,
+)
 from django_redis_indexer.sync import usage
 from tests.support.scratch import Scratch, forget_models, transactional_db  # noqa: F401
 
@@ -135,3 +143,11 @@ def test_a_key_may_hold_a_quote(model):
 def test_a_query_does_not_need_the_record(model, settings):
     settings.REDIS_INDEXER = settings.REDIS_INDEXER | {"URL": "unix:///not-started/redis"}
     assert model.redis_objects.filter(colour="red").count() == 0
+
+
+def test_an_index_of_words_that_is_searched_is_not_unused(model, build):
+    words = WordIndex("name"), WordIndex("colour", language="english"), WordIndex("code")
+    model.add_to_class("redis_objects", RedisManager(*words, ScoreIndex("size")))
+    build(model)
+    list(model.redis_objects.search("hats", fields=["name", "colour"]))
+    assert re.findall(r"WordIndex\('(\w+)", advise()) == ["code"]
