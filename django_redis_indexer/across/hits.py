@@ -210,7 +210,7 @@ class Hits:
         def count(rows: RedisQuerySet[Model]) -> Steps[int]:
             return rows._redis_count() if rows._redis_overrides_nothing else blocking(rows.count)
 
-        return gather([count(part.matches()) for part in self._parts])
+        return gather([count(part.matches()) for part in self._parts], whole_reads=True)
 
     def _count(self) -> Steps[int]:
         if self._instances is not None:
@@ -231,7 +231,7 @@ class Hits:
         unsearched = [part.rows for part in self._parts]
         yield from share_scale(unsearched, scores, [part.weight for part in self._parts])
         best = [_TopHits(rows[: self._stop]) for rows in matches]
-        ranks = yield from gather([each.ranks() for each in best])
+        ranks = yield from gather([each.ranks() for each in best], whole_reads=True)
         # The sort is stable, so ties keep the order of the models, and then each model's own order.
         merged = sorted(
             ((rank, n, at) for n, own in enumerate(ranks) for at, rank in enumerate(own)),

@@ -32,7 +32,7 @@ def share_scale(
         for rows, score in zip(querysets, scores, strict=True)
         if isinstance(score, Hybrid)
     ]
-    found = yield from gather(list(map(_statistics, querysets, searches)))
+    found = yield from gather(list(map(_statistics, querysets, searches)), whole_reads=True)
     # An index that is searched twice counts once, unless its managers show different rows.
     counted = {
         (each.schema, each.scope): (each, own) for each, own in zip(searches, found, strict=True)
@@ -61,7 +61,7 @@ def _share_distances(
 ) -> Steps[None]:
     """Scale the vector distances by the nearest rows across all the models."""
     wanted = [(rows, each) for rows, hybrid in hybrids for each in hybrid.distances]
-    found = yield from gather([_least_distances(*pair) for pair in wanted])
+    found = yield from gather([_least_distances(*pair) for pair in wanted], whole_reads=True)
     distances, metrics = defaultdict[str, list[float]](list), dict[str, str]()
     for (_, each), own in zip(wanted, found, strict=True):
         name, metric = each.index.field, each.index.options["metric"]

@@ -22,10 +22,11 @@ def blocking(function: Callable[[], T]) -> Steps[T]:
     return cast(T, (yield function))
 
 
-def gather(each: Sequence[Steps[T]]) -> Steps[list[T]]:
+def gather(each: Sequence[Steps[T]], whole_reads: bool = False) -> Steps[list[T]]:
     """Run several generators of steps concurrently, so that their calls share round trips.
 
     If a round trip fails, the error is thrown into every generator that had a call in it.
+    ``whole_reads`` may each begin with functions that block, and make their first calls together.
     """
     if len(each) == 1:
         return [(yield from each[0])]
@@ -43,15 +44,18 @@ def gather(each: Sequence[Steps[T]]) -> Steps[list[T]]:
         if not waiting:
             return results
         # A function that blocks goes last, since it may be waiting for what a call brings.
-        calls = {n: waiting.pop(n) for n, step in [*waiting.items()] if type(step) is list}
+        # Before its first call, though, a read holds nothing that another could wait for.
+        whole_reads = whole_reads and any(map(callable, waiting.values()))
+        ready = () if whole_reads else [*waiting.items()]
+        calls = {n: waiting.pop(n) for n, step in ready if type(step) is list}
         failed = False
         try:
             if calls:
                 found = iter((yield [call for own in calls.values() for call in own]))
                 replies = {position: [next(found) for _ in own] for position, own in calls.items()}
             else:
-                position, function = waiting.popitem()
-                replies = {position: (yield function)}
+                position = next(n for n, step in waiting.items() if callable(step))
+                replies = {position: (yield waiting.pop(position))}
         except Exception as error:
             replies, failed = dict.fromkeys(calls or [position], error), True
 

@@ -10,6 +10,7 @@ from rest_framework.pagination import LimitOffsetPagination, PageNumberPaginatio
 from rest_framework.request import Request
 
 from django_redis_indexer import NotIndexed, RedisManager, WordIndex, search_across
+from django_redis_indexer.query import evaluation
 from django_redis_indexer.storage import steps
 from tests.support.help_centre import site  # noqa: F401
 from tests.support.marks import needs_redis_server
@@ -109,7 +110,10 @@ def test_ranks_do_not_depend_on_who_answers(site, build, configure, stopped_redi
 
 
 @needs_redis_server
-def test_the_models_share_their_trips(site, build, monkeypatch):
+@pytest.mark.parametrize("others_write", [False, True])
+def test_the_models_share_their_trips(site, build, monkeypatch, others_write):
+    """While any thread has an open write, each read first asks whether it is its own."""
+    monkeypatch.setattr(evaluation, "may_have_own_writes", lambda: others_write)
     every = site.Article, site.Faq, site.Post
     build(*every)
     hits, trips = search_across([model.redis_objects for model in every], "copy file"), []

@@ -20,9 +20,9 @@ def rows_read():
     """Collect the id of each row that a sync reads from the database."""
     ids, records = [], Loader.records
 
-    def noting(loader, connection, wanted, *args):
+    def noting(loader, connection, wanted, *args, **kwargs):
         ids.extend(wanted)
-        return records(loader, connection, wanted, *args)
+        return records(loader, connection, wanted, *args, **kwargs)
 
     with patch.object(Loader, "records", noting):
         yield ids

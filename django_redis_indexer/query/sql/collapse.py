@@ -2,7 +2,17 @@
 
 from typing import NoReturn
 
-from django.db.models import BooleanField, Expression, F, OrderBy, QuerySet, Window
+from django.db.models import (
+    BooleanField,
+    Expression,
+    F,
+    Func,
+    OrderBy,
+    Q,
+    QuerySet,
+    Subquery,
+    Window,
+)
 from django.db.models.functions import Random, RowNumber
 
 from ...compat import queries
@@ -22,8 +32,8 @@ class NotApplied(Expression):
         raise TypeError("Cannot use a query in this way after collapse(). Filter by pk__in= it.")
 
 
-def first_of_each(query: queries.BaseQuery, group: F | Expression, reverse: bool) -> QuerySet:  # type: ignore[type-arg]
-    """Return the key of each group's first row. The query is changed."""
+def first_of_each(query: queries.BaseQuery, group: F | Expression, reverse: bool) -> Q:
+    """Return the filter for each group's first row. The query is changed."""
     stated = queries.outline(query).order_by
     meta = query.get_meta()
     assert meta
@@ -36,7 +46,17 @@ def first_of_each(query: queries.BaseQuery, group: F | Expression, reverse: bool
     query.clear_ordering(force=True)
     place = Window(RowNumber(), partition_by=group, order_by=order)
     rows = QuerySet(query.model, query).annotate(**{_PLACE: place})  # type: ignore[var-annotated]
-    return rows.filter((_PLACE, 1)).values(*(field.name for field in meta.pk_fields))
+    names = [field.name for field in meta.pk_fields]
+    keys = rows.filter((_PLACE, 1)).values(*names)
+    if len(names) == 1:
+        return Q(pk__in=keys)
+    # For a composite key, Django may turn IN into an EXISTS that filters before the window.
+    key = Func(*map(F, names), template="(%(expressions)s)", output_field=BooleanField())
+    among = Subquery(keys, output_field=BooleanField())
+    test = Func(
+        key, among, template="%(expressions)s", arg_joiner=" IN ", output_field=BooleanField()
+    )
+    return Q(test)
 
 
 def _as_order(item: object) -> OrderBy:

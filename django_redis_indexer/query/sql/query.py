@@ -102,7 +102,7 @@ class IndexedQuery(BaseQuery):
         is_text = answer and answer.column and answer.column.kind == "text"
         # A collation may take texts as equal that an index tells apart.
         group = _UnlessRetyped(F(name), "text") if is_text else F(name)
-        query.add_filter("pk__in", first_of_each(inner, group, reverse))
+        query.add_q(first_of_each(inner, group, reverse))
         return query
 
     def fix_order(self, otherwise: Order | None = None) -> None:

@@ -156,8 +156,8 @@ def _stall_syncs(chance):
     """Widen the gap between reading a row and writing it to Redis, where the races are."""
     records = Loader.records
 
-    def stalling(*args):
-        found = records(*args)
+    def stalling(*args, **kwargs):
+        found = records(*args, **kwargs)
         if chance.random() < 0.1:
             time.sleep(chance.uniform(0, 0.03))
         return found
