@@ -198,7 +198,9 @@ class BaseQuery(NamingQuery):
     shared_joins: frozenset[str] = frozenset()
     taken_from: Query | None = None  # The query that has moved some of its filters to this one.
     awaits_relation = False  # The next filter is the one that a related manager adds.
-    is_case_sensitive = False  # Set once make_case_sensitive() has seen the manager's filters.
+    is_wrapped = (
+        False  # Its first filters came from wrap(), and keep the database's rules for case.
+    )
     collapse: Any = None  # The Collapse, until with_collapse_as_filter() has made a filter of it.
 
     def forget_collapse(self) -> None:

@@ -121,6 +121,7 @@ def wrap(manager: Any, queryset: QuerySet[M] | Manager[M]) -> RedisQuerySet[M]:
     if isinstance(given, RedisQuerySet) and given._redis_schema is schema:
         return as_manager_filters(given.all())
     rows, shown = _indexed(given, schema), manager.get_queryset()
+    rows.query.is_wrapped = True
     rows.query.scope = getattr((shown._redis_lazy or shown).query, "scope", None)
     return _made_lazy(rows)
 

@@ -66,7 +66,7 @@ class Translator:
     def __init__(self, schema: Schema, alias: str, query: Any) -> None:
         self.schema, self.alias, self.model = schema, alias, query.model
         # Only a manager's own filters may become case-sensitive where the database ignores case.
-        self.may_be_case_sensitive = getattr(query, "is_case_sensitive", False)
+        self.may_be_case_sensitive = not getattr(query, "is_wrapped", False)
         self.missing: list[str] = []
         self.missing_in_subqueries: list[str] = []  # Even under STRICT, SQL answers for these.
         self.only_sql = False

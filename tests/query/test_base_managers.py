@@ -239,7 +239,9 @@ def test_a_check_names_the_index_that_the_manager_needs(listings, caplog):
     model = listings(objects=Live())
     (message,) = reported()
     assert (message.id, message.level) == ("django_redis_indexer.W003", checks.WARNING)
-    assert 'Add SetIndex("note")' in message.hint and "live" not in message.hint
+    # MySQL also excludes "N3", which an index would not, so there only a condition would help.
+    advice = "condition" if connection.vendor == "mysql" else 'Add SetIndex("note")'
+    assert advice in message.hint and "live" not in message.hint
     with answered_by("sql"):
         assert keys(model.redis_objects.all()) == [1, 2, 4, 6]
         assert keys(model.redis_objects.search("boat")) == [1, 2, 4, 6]

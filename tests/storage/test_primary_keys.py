@@ -133,7 +133,7 @@ def test_a_composite_key_minds_case_and_its_parts_are_fields(create, serve):
     assert rows.get(row="a", number="2").pk == rows.get(pk=["a", "2"]).pk == ("a", 2)
     assert column(rows.order_by("number"), "row") == ["b", "a"]
     assert rows.aggregate(seats=models.Count("pk")) == {"seats": 2}
-    assert rows.filter(pk__in=Seat.objects.filter(row="b")).get().pk == ("b", 1)
+    assert rows.filter(pk__in=Seat.objects.filter(number=1)).get().pk == ("b", 1)
     assert rows.in_bulk([("b", 1)]) == Seat.objects.in_bulk([("b", 1)])
     with pytest.raises(ValueError, match=r"tuple|2 elements"):
         rows.filter(pk=1)

@@ -82,7 +82,6 @@ def make_case_sensitive(schema: Schema, query: BaseQuery) -> None:
             return lookup
         return refined(lookup.copy(), "text")
 
-    query.is_case_sensitive = True
     if any(each.vendor == "mysql" for each in connections.all()):  # using() may yet choose any.
         parts = (p for p in parts_of(query.where) if is_guaranteed(schema, clause_of(query, p)))
         guaranteed = {id(lookup) for part in parts for lookup in lookups_in(part)}
