@@ -39,7 +39,7 @@ from .caches import uncached
 from .connections import Connection, error_code, savepoint
 from .rows import require_about_a_value
 
-Steps = tuple[Any, ...]  # The relations that lead to a column, and then its field.
+FieldPath = tuple[Any, ...]  # The relations that lead to a column, and then its field.
 RowsOf = Callable[[type[Model], Sequence[str]], QuerySet[Any]]  # Those that have some ids.
 # The codes of a lock timeout, a deadlock or a cancelled statement, in each database.
 _BUSY = {"55P03", "57014", "40001", "40P01", 1205, 1213, 5, 6}
@@ -87,8 +87,10 @@ def outcomes(
     """``ids`` are by the model whose instance a row is: the schema's, or one of its children."""
     found: defaultdict[str, Outcome] = defaultdict(Outcome)
     functions = schema.functions if reuse is None or reuse.only is None else reuse.only
+    if not functions:
+        return found
     with _outside_any_request(connection):
-        for model, own in ids.items() if functions else ():
+        for model, own in ids.items():
             for row_id, loaded in _instances(functions, connection, model, own, rows_of):
                 held = reuse and reuse.records.get(row_id)
                 row = _Row(schema, connection, loaded, held.split(END) if held else None)
@@ -114,7 +116,7 @@ class _Row(NamedTuple):
                 continue
             if otherwise == "raise":
                 raise NotComputed(f"{self.schema.label} is computing {function.name!r}.")
-            if otherwise == "skip" and not self._is_new(function):
+            if otherwise == "skip":
                 return Outcome(is_skipped=True)
             try:
                 with savepoint(self.connection):
@@ -123,11 +125,6 @@ class _Row(NamedTuple):
                 _require_about_the_row(self.connection, error)
                 found.errors[function.name] = repr(error)
         return found
-
-    def _is_new(self, function: FunctionField) -> bool:
-        """During a deploy Redis has no row's value for it, and skipping would leave no rows."""
-        at = self.schema.cells[function.inputs].position
-        return self.held is not None and not self.held[at]
 
     def _reuse(self, function: FunctionField, found: Outcome) -> bool:
         schema, held = self.schema, self.held
@@ -200,7 +197,7 @@ def _instances(
 
 
 @cache
-def _reads(function: FunctionField, model: type[Model]) -> list[Steps]:
+def _reads(function: FunctionField, model: type[Model]) -> list[FieldPath]:
     """Return the ways to the columns that a function reads, from the instances of one model."""
     found = []
     for path in function.paths:
@@ -226,7 +223,7 @@ def _takes_queryset(relation: Field | ForeignObjectRel) -> bool:
     return isinstance(relation, ForeignObject | ForeignObjectRel | ManyToManyField)
 
 
-def _prefetch(way: Steps, alias: str) -> Prefetch:  # type: ignore[type-arg]
+def _prefetch(way: FieldPath, alias: str) -> Prefetch:  # type: ignore[type-arg]
     lookup, relation = "__".join(map(_accessor, way)), way[-1]
     if not _takes_queryset(relation):
         return Prefetch(lookup)
@@ -237,12 +234,12 @@ def _prefetch(way: Steps, alias: str) -> Prefetch:  # type: ignore[type-arg]
     return Prefetch(lookup, rows.order_by(*(rows.query.order_by or meta.ordering or ()), "pk"))
 
 
-def _digest(function: FunctionField, instance: Model, read: Callable[[Steps], object]) -> str:
+def _digest(function: FunctionField, instance: Model, read: Callable[[FieldPath], object]) -> str:
     values = list(map(read, _reads(function, instance._meta.concrete_model)))
     return blake2b(repr([instance._meta.label, values]).encode(), digest_size=12).hexdigest()
 
 
-def _values_at(instance: Model, steps: Steps) -> object:
+def _values_at(instance: Model, steps: FieldPath) -> object:
     first, *further = steps
     if not further:
         if (name := f"{_AS_STORED}{first.name}") in vars(instance):

@@ -100,9 +100,9 @@ class Family:
         return {self._from_root(m, f.attname) for m in models for f in m._meta.concrete_fields}
 
     def _text_source(self, by_model: Mapping[Any, list[Entry]]) -> dict[str, Any]:
-        def text(instance: Model) -> list[str]:
+        def text(instance: Model) -> list[object]:
             own = by_model.get(type(instance), ()) if self._is_indexed(instance) else ()
-            return [text for entry in own for text in entry.texts(instance)]
+            return [value for entry in own for value in entry.values(instance)]
 
         pairs = [(model, entry) for model, own in by_model.items() for entry in own]
         reads = {self._from_root(m, path) for m, entry in pairs for path in entry.reads(m)}

@@ -18,13 +18,14 @@ class Entry(NamedTuple):
     def path(self) -> str:
         return "__".join(each.field_name for each in (*self.relations, self.field))
 
-    def texts(self, instance: Model) -> Iterator[str]:
+    def values(self, instance: Model) -> Iterator[object]:
+        """``compute=`` makes text of these, whatever collections they are in."""
         if not self.relations:
-            yield from _texts_in(self.field.get_value(instance))
+            yield self.field.get_value(instance)
             return
         value = self.relations[0].get_value(instance)
         for related in value.all() if isinstance(value, Manager) else filter(None, [value]):
-            yield from Entry(self.relations[1:], self.field).texts(related)
+            yield from Entry(self.relations[1:], self.field).values(related)
 
     def reads(self, model: type[Model]) -> list[str]:
         """Return paths for ``depends_on``. A method may read any column of its own row."""
@@ -46,11 +47,3 @@ def entries(fields: Iterable[Any], kind: type, relations: tuple[Any, ...] = ()) 
             yield from entries(field.fields, kind, (*relations, field))
         elif isinstance(field, kind):
             yield Entry(relations, field)
-
-
-def _texts_in(value: object) -> Iterator[str]:
-    if isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts_in(item)
-    elif value is not None:
-        yield str(value)
