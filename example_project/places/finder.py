@@ -1,13 +1,11 @@
 """The queries behind the page of places."""
 
-import re
-
 from django.contrib.gis.measure import D
 from django.core.paginator import Paginator
 
 from django_redis_indexer import Facet
 from django_redis_indexer.text.analysis import analyze
-from example_project.places.abbreviations import plain_words, spelled_out
+from example_project.places.abbreviations import plain_words, split_region
 from example_project.places.models import Place
 from example_project.places.timing import Timed
 
@@ -39,8 +37,12 @@ def fields_for(q):
 
 
 def search(places, q):
-    query = spelled_out(q)
-    return places.search(query, fields=fields_for(q), fuzzy=True, prefix=True, boost="population")
+    text, prefix = plain_words(q), True
+    while parts := split_region(text):
+        text, within = parts
+        places, prefix = places.filter(within), False
+    fields = fields_for(text)
+    return places.search(text, fields=fields, fuzzy=True, prefix=prefix, boost="population")
 
 
 def matching(places, form):
@@ -87,9 +89,10 @@ def wider_search(form):
     """
     q = form.asked["q"] or ""
     offers = [(form.without_filters(), "Search without the filters" if q else "See all places")]
-    if parts := re.fullmatch(r"([^,]+),.*", q) or re.fullmatch(r"(.+)\s\S+", q):
-        shorter = form.changed(q=parts[1])
-        label = f"Search for “{parts[1].strip()}” alone"
+    words = plain_words(q).partition(",")[0].split()
+    for length in range(len(words), 0, -1):
+        text = " ".join(words[:length])
+        shorter, label = form.changed(q=text), f"Search for “{text}” alone"
         offers += [(shorter, label), (shorter.without_filters(), f"{label}, without the filters")]
     for offer, label in offers:
         if count := matching(Place.redis_objects, offer).count():

@@ -29,6 +29,7 @@ class Place(models.Model):
     redis_objects = RedisManager(
         SetIndex("continent"),
         SetIndex("country"),
+        SetIndex("region"),
         LexIndex("name", order="human"),
         ScoreIndex("population"),
         ScoreIndex("population", per="country"),

@@ -420,7 +420,9 @@ def test_a_filter_never_costs_a_search_a_word(site, filters):
     assert found.counts["/?q=la+paz"] == everywhere.total > 0
 
 
-@pytest.mark.parametrize("typed", ["Toronto, ON", "Toronto, Ontario, Canada", "Toronto ontario"])
+@pytest.mark.parametrize(
+    "typed", ["Toronto, ON", "Toronto, Ontario, Canada", "Toronto ontario", "Toronto ON Canada"]
+)
 def test_dropping_a_word_is_only_offered(site, typed):
     found = listing(site, q=typed)
     assert found.total == 0
@@ -478,6 +480,8 @@ def test_an_unfinished_name_is_not_taken_for_a_mistake(site):
         ("london uk", "London", "United Kingdom"),
         ("London, CA", "London", "Canada"),
         ("berlin ge", "Berlin", "Germany"),
+        ("amsterdam ne", "Amsterdam", "Netherlands"),
+        ("austin, texas us", "Austin", "Texas"),
         ("ft worth", "Fort Worth", "Texas"),
         ("la pa", "La Paz", "Bolivia"),
     ],
@@ -487,6 +491,52 @@ def test_a_place_with_an_abbreviation(site, typed, name, region):
     assert first[0] == name and region in first[1]
     suggested = json.loads(get(site.port, f"/suggest/?q={quote(typed)}")[1])["places"][0]
     assert (suggested["name"], suggested["region"]) == first
+
+
+@pytest.mark.parametrize(
+    ("typed", "region"),
+    [
+        ("Kansas City, KS", "Kansas, United States"),
+        ("kansas city ks", "Kansas, United States"),
+        ("Kansas City, Kansas, USA", "Kansas, United States"),
+        ("Mexico, MX", "Mexico"),
+        ("Las Cruces, Mexico", None),
+        ("Washington, WA", None),
+    ],
+)
+def test_a_state_or_country_is_not_matched_by_another_name(site, typed, region):
+    assert {found for _, found in listing(site, q=typed).places} == {region} - {None}
+
+
+@pytest.mark.parametrize(
+    ("typed", "plain"),
+    [
+        ("Paris/France", "Paris, France"),
+        ("Paris -France", "Paris France"),
+        ("Springfield (IL)", "Springfield, IL"),
+        ("Austin，TX", "Austin, TX"),
+        ("St-Etienne", "St Etienne"),
+        ("Ft.Worth", "Ft Worth"),
+    ],
+)
+def test_punctuation_only_separates_words(site, typed, plain):
+    found = listing(site, q=typed)
+    assert found.places == listing(site, q=plain).places != []
+    assert found.meant == []
+
+
+@in_chromium
+def test_the_keyboard_can_skip_the_filters_and_see_its_suggestion(page, expect, site):
+    page.set_viewport_size({"width": 1280, "height": 240})
+    page.goto(site.url)
+    page.get_by_role("link", name="IP lookup").focus()
+    for key in "Tab", "Enter", "Tab":
+        page.keyboard.press(key)
+    expect(page.get_by_role("link", name="Largest")).to_be_focused()
+    page.get_by_role("combobox").fill("san")
+    expect(suggestions(page)).to_have_count(8)
+    page.keyboard.press("ArrowUp")
+    expect(page.get_by_role("option", selected=True)).to_be_in_viewport()
 
 
 @pytest.mark.parametrize("typed", ["st petersburg", "Saint Petersburg", "St. Petersburg"])

@@ -29,6 +29,7 @@ function activate(index) {
   active = index;
   [...list.children].forEach((item, at) => item.setAttribute("aria-selected", at === index));
   input.setAttribute("aria-activedescendant", list.children[index]?.id ?? "");
+  list.children[index]?.scrollIntoView({ block: "nearest" });
 }
 
 function show(places, message) {
