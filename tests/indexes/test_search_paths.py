@@ -12,6 +12,7 @@ from django.db import models, transaction
 
 from django_redis_indexer import AutocompleteIndex, ScoreIndex, SetIndex, WordIndex
 from django_redis_indexer.engine import segments, snapshot
+from django_redis_indexer.engine.candidates import Candidates
 from django_redis_indexer.engine.snapshot import Snapshot
 from django_redis_indexer.indexes.words import fuzzy
 from django_redis_indexer.sync.handle import handle_of
@@ -181,6 +182,27 @@ def test_the_best_rows_of_rare_words_take_one_small_call(rows_of, monkeypatch):
     monkeypatch.setattr(Snapshot, "call", None)
     assert column(rows.search("old")[1:3], "pk") == [1, 3]
     assert column(rows.search("Town old")[:2], "pk") == [1, 10]
+
+
+@once
+def test_a_rare_word_beside_a_common_one_takes_one_call(rows_of, monkeypatch):
+    """The common word's postings fill many blocks, and some rare rows fall between or past them."""
+    rare = {0, 1, 82, 83, 84, 700, 701, 5998, 5999, *range(3, 6000, 251)}
+    common = {n for n in range(2, 5999) if n % 83 > 1}
+    values = [f"x {'old ' * (n in common)}{'town' * (n in rare)}" for n in range(6000)]
+    rows = rows_of(models.TextField(), values, WordIndex("value"))
+    monkeypatch.setattr(Snapshot, "call", None)
+    assert sorted(keys(rows.search("old town")[:50])) == sorted(n + 1 for n in rare & common)
+
+
+@once
+def test_a_small_table_is_searched_by_postings_from_the_start(create, build, monkeypatch):
+    fields = {"title": models.TextField(), "body": models.TextField()}
+    model = create(model_of(WordIndex("title"), WordIndex("body"), **fields))
+    model.objects.bulk_create(model(title="x", body="of " + "x " * n) for n in range(200))
+    build(model)
+    monkeypatch.setattr(Candidates, "segment", None)
+    assert column(model.redis_objects.search("of")[:3], "pk") == [1, 2, 3]
 
 
 @once

@@ -316,6 +316,12 @@ def test_suggest(sized):
     assert rows.search("project").suggest("secert") == "secret"
 
 
+def test_suggest_drops_no_part_of_a_word(sized):
+    rows = sized([("Etienne", 1), ("Saint Malo", 1)], WordIndex("value"), SetIndex("size"))
+    assert rows.suggest("St-Etienne") is None
+    assert rows.suggest("Saint-Mallo") == "Saint-malo"
+
+
 def test_suggest_judges_a_word_by_all_the_rows_that_have_it(sized):
     pairs = [("red hat", 1), ("warm coat", 1), ("leather boots", 1), ("blue goat", 1)] * 3
     pairs += [("red boat", 1), ("heath walk", 1), ("red coat", 0), ("red moat", 0)]

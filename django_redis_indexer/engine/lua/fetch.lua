@@ -152,7 +152,7 @@ end
 -- that source as of the version `known`, only those that have changed since are read.
 function operations.few(few, small, records, positions, label, known)
   if not shortest then return false end
-  local is_behind = lacks_posting_list or since == "" or 4 * lag > shortest.count or lag < 0
+  local is_behind = lacks_posting_list or 4 * lag > shortest.count or lag < 0
   if shortest.count > (is_behind and small or few) + 0 then return false end
   local numbers = shortest.is_simple and shortest.list() or each_once({shortest})
   local changed = label == shortest.label and #numbers > records + 0 and changes.among(numbers, known, version)

@@ -18,9 +18,7 @@ from ...engine.structures import Cell
 from ...storage.batching import batches
 from ...storage.encoding import Range, equal_to, union
 from ...storage.steps import Steps
-from ...text.patterns import matching_words
-from ...text.typos import FuzzyTerm
-from .cells import BEGINS, GAP, MAX_LENGTH, PLACES, ROUGH, WHOLE, length_of, places_by_word, text_of
+from .cells import BEGINS, GAP, PLACES, ROUGH, WHOLE, text_of
 from .patterns import LONG_ROWS, Has, terms_of
 from .positions import LONG, ROW_SHIFT, Spans, phrase_starts, read, spans_in
 
@@ -87,13 +85,8 @@ class Arrangement:
 
     def find(self, segment: Segment, rows: Array, exactly: bool) -> Steps[WordOrder]:
         places: Places = {}
-        in_cells: dict[Cell, _Texts] = {}
         for test in self.tests:
-            if (own := (yield from test.places(segment, rows))) is None:
-                if test.cell not in in_cells:
-                    in_cells[test.cell] = _Texts((yield from segment.values(test.cell, rows)))
-                own = list(map(in_cells[test.cell].places, test.pattern))
-            places[test] = own
+            places[test] = yield from test.places(segment, rows)
         found = self.by_places(places)
         for some in batches(found.in_doubt.nonzero()[0].tolist() if exactly else [], LONG_ROWS):
             at = np.array(some)
@@ -170,19 +163,3 @@ class Arrangement:
                 for word, own in spans.items():
                     found[cell][word] += own
         return found
-
-
-class _Texts:
-    """Computes from cells the same position bits that Has.places() reads from postings."""
-
-    def __init__(self, cells: Sequence[str]) -> None:
-        self.texts = list(map(places_by_word, cells))
-        self.words = set[str]().union(*self.texts)
-        self.lengths = np.minimum(np.fromiter(map(length_of, cells), np.int64), MAX_LENGTH) << 32
-
-    def places(self, item: Range | FuzzyTerm) -> Array:
-        words, own = set(matching_words(item, self.words)), np.zeros(len(self.texts), np.int64)
-        for at, text in enumerate(self.texts):
-            if not words.isdisjoint(text):
-                own[at] = reduce(or_, map(text.__getitem__, words.intersection(text)))
-        return np.where(own, own | self.lengths, 0)

@@ -1,8 +1,7 @@
 """The filter for a word, a prefix or a phrase, which also tells how often each row has it."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial, reduce
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +25,7 @@ from ...engine.segments import LargeSegment, Segment
 from ...engine.snapshot import Snapshot
 from ...engine.structures import Postings, Terms
 from ...storage.batching import batches
-from ...storage.encoding import END, PAST, TOP, Range, equal_to, union
+from ...storage.encoding import PAST, TOP, Range, equal_to, union
 from ...storage.steps import Steps
 from ...text import patterns
 from ...text.patterns import Pattern
@@ -40,13 +39,13 @@ from .cells import (
     MAX_LENGTH,
     ONLY_ACCENTED,
     header_words,
-    length_of,
     text_of,
     words_in,
     written_counts,
 )
 from .fuzzy import FuzzyExpander
 from .positions import LONG, ROW_SHIFT, Phrase, Spans, phrase_starts, read, spans_in
+from .texts import Texts, Words, texts_of
 
 MANY = 2000  # With more postings, it is quicker to score each distinct (count, length) once.
 LONG_ROWS = 200  # How many long texts' positions are in memory at once.
@@ -121,8 +120,8 @@ class Has(Test):
 
     def mask(self, segment: Segment, rows: Rows) -> Steps[Array]:
         if not (posting_lists := (yield from self.posting_lists(segment, rows))):
-            texts = yield from segment.values(self.cell, rows)
-            return (yield from self._counts_in(segment, texts)) > 0
+            texts, offsets = yield from texts_of(segment, self.cell, rows)
+            return (yield from self._counts_in(segment, texts, offsets)) > 0
         if not all(posting_list.count for posting_list in posting_lists):
             return np.zeros(length(rows), bool)
         found: Array = reduce(
@@ -133,11 +132,11 @@ class Has(Test):
 
     def points(self, segment: Segment, rows: Array, earn: Earn) -> Steps[Points]:
         if not (posting_lists := (yield from self.posting_lists(segment, rows))):
-            texts = yield from segment.values(self.cell, rows)
-            at = (counts := (yield from self._counts_in(segment, texts))).nonzero()[0]
+            texts, offsets = yield from texts_of(segment, self.cell, rows)
+            at = (counts := (yield from self._counts_in(segment, texts, offsets))).nonzero()[0]
             if not len(at):
                 return NO_POINTS
-            return Points(at, *self._earned([texts[n] for n in at.tolist()], counts.take(at), earn))
+            return Points(at, *self._earned(texts, offsets.take(at), counts.take(at), earn))
         if not all(posting_list.count for posting_list in posting_lists):
             return NO_POINTS
         own = _by_row(posting_lists[0])
@@ -167,36 +166,41 @@ class Has(Test):
         return Points(at, earned, reduce(np.logical_or, flags) if flags else None)
 
     def _earned(
-        self, texts: list[str], counts: Array, earn: Earn
+        self, texts: Texts, offsets: Array, counts: Array, earn: Earn
     ) -> tuple[Array, Array | None, Array | None]:
         """Compute from the matching rows' cells what their postings would give."""
-        marked = [at for at, text in enumerate(texts) if DERIVED in text]
-        derived = np.zeros(len(texts), bool)
-        for at in marked if type(self.pattern[0]) is not SplitWord else ():
-            written = written_counts(texts[at])
-            each = [
-                sum(written[w] for w in patterns.matching_words(one, written))
-                for one in self.pattern
-            ]
-            derived[at] = not all(each)
-            if len(each) == 1:
-                counts[at] = each[0] or 1
-        lengths = np.minimum(np.array([length_of(text) for text in texts], float), MAX_LENGTH)
-        accented = None
-        if len(self.pattern) == 1 and ACCENTED in "".join(texts):
-            accented = np.array([ACCENTED in text and self._lacks_plain(text) for text in texts])
-        return earn(np.minimum(counts, MAX_COUNT), lengths), derived if marked else None, accented
+        marked = texts.marked_cells(offsets)
+        derived, accented = np.zeros((2, len(offsets)), bool)
+        for at, cell in marked:
+            if DERIVED in cell and type(self.pattern[0]) is not SplitWord:
+                written = written_counts(cell)
+                each = [
+                    sum(written[word] for word in patterns.matching_words(one, written))
+                    for one in self.pattern
+                ]
+                derived[at] = not all(each)
+                if len(each) == 1:
+                    counts[at] = each[0] or 1
+            if ACCENTED in cell and len(self.pattern) == 1:
+                accented[at] = self._lacks_plain(cell)
+        earned = earn(np.minimum(counts, MAX_COUNT), texts.lengths.take(offsets).astype(float))
+        return earned, _if_any(derived), _if_any(accented)
 
     def _lacks_plain(self, text: str) -> bool:
         return {*patterns.matching_words(self.pattern[0], words_in(text))} <= {
             *header_words(text, ACCENTED)
         }
 
-    def places(self, segment: Segment, rows: Array) -> Steps[list[Array] | None]:
-        """Return the rows' postings for each word, without the counts, if those are at hand."""
-        if not (posting_lists := (yield from self.posting_lists(segment, rows))):
-            return None
+    def places(self, segment: Segment, rows: Array) -> Steps[list[Array]]:
+        """Return the rows' postings for each word, without the counts."""
         found = []
+        if not (posting_lists := (yield from self.posting_lists(segment, rows))):
+            texts, offsets = yield from texts_of(segment, self.cell, rows)
+            for wanted in self.pattern:
+                found.append(
+                    texts.places((yield from self._words(segment, texts, wanted)), offsets)
+                )
+            return found
         for posting_list in posting_lists:
             if posting_list.count and rows is posting_list.rows:
                 found.append(_by_row(posting_list).places)
@@ -215,7 +219,7 @@ class Has(Test):
         once_is_enough: bool,
     ) -> Steps[Array]:
         texts = yield from segment.values(self.cell, rows := numbers_of(rows), LONG)
-        counts = yield from self._counts_in(segment, texts)
+        counts = yield from self._counts_in(segment, Texts(texts), np.arange(len(texts)))
         long = [at for at, text in enumerate(texts) if text.startswith(MARK)]
         ranges = union(
             span for posting_list in posting_lists for span in posting_list.source.ranges
@@ -236,23 +240,17 @@ class Has(Test):
             return [[[a], [b]] for a, b in halves(first.typed) if a in words and b in words]
         return [[patterns.matching_words(wanted, words) for wanted in self.pattern]]
 
-    def _counts_in(self, segment: Segment, texts: Sequence[str]) -> Steps[Array]:
-        """Return how often the pattern occurs in each cell."""
-        substrings, counts, whole = self.substrings, np.zeros(len(texts)), END.join(texts)
+    def _counts_in(self, segment: Segment, texts: Texts, offsets: Array) -> Steps[Array]:
+        """Return how often the pattern occurs in the texts at some offsets."""
+        substrings = self.substrings
         if len(self.pattern) == 1 and not substrings:
-            ranges = yield from self._ranges_in(segment, texts)
-            substrings = [each for span in ranges for each in _substrings((span,))]
-        # A search is quickest if its last character is rare, which a space is not.
-        found = (_offsets(whole, each) for each in substrings if each.rstrip(" ") in whole)
-        if offsets := list(chain.from_iterable(found)):
-            ends = (np.fromiter(map(len, texts), np.intp, len(texts)) + 1).cumsum()
-            counts += np.bincount(ends.searchsorted(offsets, "right"), minlength=len(texts))
-        if len(self.pattern) > 1 and (ALIAS in whole or not substrings):
-            needs_positions = [
-                at for at, text in enumerate(texts) if not self.are_substrings_enough(text)
-            ]
-            counts[needs_positions] = 0
-            words = ((at, text_of(texts[at])) for at in needs_positions)
+            substrings = [*(yield from self._words(segment, texts, self.pattern[0]))]
+        counts = texts.counts(substrings, offsets)
+        if len(self.pattern) > 1 and (ALIAS in texts.whole or not substrings):
+            cells = enumerate(map(texts.cells.__getitem__, offsets.tolist()))
+            unsure = {at: cell for at, cell in cells if not self.are_substrings_enough(cell)}
+            counts[[*unsure]] = 0
+            words = ((at, text_of(cell)) for at, cell in unsure.items())
             self._add_phrases(counts, spans_in(words, self.pattern))
         return counts
 
@@ -260,18 +258,28 @@ class Has(Test):
         for phrase in self.phrases(spans):
             np.add.at(counts, phrase_starts(phrase, spans) >> ROW_SHIFT, 1)
 
-    def _ranges_in(self, segment: Segment, texts: Sequence[str]) -> Steps[Sequence[Range]]:
-        """Return the words that a one-item pattern matches, by the vocabulary if it is current."""
-        (wanted,), snapshot = self.pattern, segment.snapshot
-        if snapshot and isinstance(wanted, FuzzyTerm):
-            expander = FuzzyExpander.of(snapshot, self.postings)
-            ranges = (
-                (yield from expander.terms(snapshot, wanted)).ranges if expander.is_early else ()
-            )
-            is_current = not snapshot.follows or expander.time == snapshot.pinned.time
-            if expander.is_early and is_current and len(ranges) <= MAX_SUBSTRINGS:
-                return ranges
-        return [*map(equal_to, patterns.matching_words(wanted, set().union(*map(words_in, texts))))]
+    def _words(self, segment: Segment, texts: Texts, wanted: Range | FuzzyTerm) -> Steps[Words]:
+        """Return the words that one item of the pattern matches in some texts."""
+        if wanted not in texts.expanded:
+            ranges = yield from self._ranges(segment.snapshot, wanted)
+            if ranges is None:
+                ranges = [*map(equal_to, patterns.matching_words(wanted, texts.words))]
+            texts.expanded[wanted] = {_substrings((span,))[0]: span for span in ranges}
+        return texts.expanded[wanted]
+
+    def _ranges(
+        self, snapshot: Snapshot | None, wanted: Range | FuzzyTerm
+    ) -> Steps[Sequence[Range] | None]:
+        """Return a few words or prefixes, if they are known without a look at the texts."""
+        if not isinstance(wanted, FuzzyTerm):
+            return [wanted] if _substrings((wanted,)) else None
+        if not (snapshot and (expander := FuzzyExpander.of(snapshot, self.postings)).is_early):
+            return None
+        ranges = (yield from expander.terms(snapshot, wanted)).ranges
+        is_current = not snapshot.follows or expander.time == snapshot.pinned.time
+        return (
+            ranges if expander.is_early and is_current and len(ranges) <= MAX_SUBSTRINGS else None
+        )
 
     def are_substrings_enough(self, cell: str) -> bool:
         """Tell whether a substring search finds every match in a cell.
@@ -284,11 +292,8 @@ class Has(Test):
         return not any(patterns.matching_words(wanted, aliases) for wanted in set(self.pattern))
 
 
-def _offsets(text: str, substring: str) -> Iterator[int]:
-    """Yield the offset of each occurrence. They may overlap, since two words share a space."""
-    at = -1
-    while (at := text.find(substring, at + 1)) >= 0:
-        yield at
+def _if_any(flags: Array) -> Array | None:
+    return flags if flags.any() else None
 
 
 def _substrings(pattern: Pattern) -> list[str]:

@@ -309,7 +309,7 @@ class Search(Score):
         most = MAX_LOOKED_UP if spans[1:] else MAX_RANKED
         # Cached posting lists show in advance when Lua would give up.
         kept = [kept_count(reader, Terms(field.postings, (span,))) for span in spans]
-        if count > MAX_TOP_K or min(kept) > most or max(kept) > 5 * MAX_RANKED:
+        if count > MAX_TOP_K or min(kept) > most:
             return None
         words = [word for word, _ in spans]
         args: tuple[Argument, ...]
@@ -317,9 +317,9 @@ class Search(Score):
         if not (reply := (yield from reader.ask(TOP_K, reader.partitions, *args))[0]):
             return None
         statistics, records, *postings = reply
-        records, (weights, idfs) = reader.checked(records), self.weights(statistics)
-        if not records:
+        if not (records := reader.checked(records)):
             return []
+        weights, idfs = self.weights(statistics)
         arrangement, shares, hits = self.arrangements[0][1], _pair_shares(idfs), list[Hit]()
         for row, record in enumerate(records):
             points, places = 0.0, {}

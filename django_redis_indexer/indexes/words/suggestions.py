@@ -160,7 +160,8 @@ def corrections(search: Search, counts: WordCounts) -> list[Correction]:
     parts = {text: analyze(text) for text in texts if len(word_groups(text, analyze)) == 1}
     found = []
     for (number, typed, words, weak), rows in sorted(misspelled.items()):
-        if all(text in parts for text in typed):
+        # Dropping a part, as from St-Etienne, may take few edits but corrects nothing.
+        if all(text in parts and words not in parts[text][1:] + parts[text][:-1] for text in typed):
             between = " " * (" " in words)  # Punctuation is no typo, whichever form a row has.
             odds = log(rows) - typo_cost(" ".join(between.join(parts[t]) for t in typed), words)
             # Any word may be misspelled in a row or two, but hardly in many.

@@ -9,35 +9,45 @@ local call, meta, budget = redis.call, KEYS[1], partition.budget
 local byte, find, sub = string.byte, string.find, string.sub
 local max, min = math.max, math.min
 
-local key, want, most, WIDTH, MAX_BLOCKS = meta .. ":" .. ARGV[2], ARGV[4] + 0, ARGV[5] + 0, 12, 60
+local key, want, most, WIDTH, MAX_SEEKS = meta .. ":" .. ARGV[2], ARGV[4] + 0, ARGV[5] + 0, 12, 60
+local PAST_POSTING = string.rep("\255", WIDTH)
 local statistics, lists = {partition.rows, (call("HGET", meta, ARGV[3]) or 0) + 0}, {}
-for i = 9, #ARGV do
-  local term = ARGV[i] .. "\1"
-  local list = call("ZRANGEBYLEX", key, "[" .. term, "(" .. ARGV[i] .. "\2", "LIMIT", "0", MAX_BLOCKS)
-  if #list == MAX_BLOCKS then return 0 end
-  list.first, list.count, list.block, list.next, list.found = #term + 1, 0, 0, 0, {}
-  for _, block in ipairs(list) do list.count = list.count + (#block - #term) / WIDTH end
-  lists[i - 8], statistics[i - 6] = list, list.count
+
+local function blocks_of(word)
+  return call("ZRANGEBYLEX", key, "[" .. word .. "\1", "(" .. word .. "\2")
+end
+
+-- A word has a stored count if it has several blocks. Those are read only where they are needed.
+for n, count in ipairs(call("HMGET", key .. ":counts", unpack(ARGV, 9))) do
+  local word = ARGV[n + 8]
+  local list = {word = word, first = #word + 2, count = (count or 0) + 0, last = -1, found = {}}
+  list.blocks = not count and blocks_of(word)
+  for _, block in ipairs(list.blocks or {}) do list.count = list.count + (#block - #word - 1) / WIDTH end
+  lists[n], statistics[n + 2] = list, list.count
 end
 local words = {unpack(lists)}
 table.sort(lists, function(a, b) return a.count < b.count end)
 local rarest, numbers = lists[1], {}
-if rarest.count > most then return 0 end
+if rarest.count > most or min(rarest.count, lists[#lists].count * WIDTH / 1000) > MAX_SEEKS then return 0 end
+rarest.blocks = rarest.blocks or blocks_of(rarest.word)
 
 local function number_at(block, at)
   local a, b, c, d = byte(block, at, at + 3)
   return ((a * 256 + b) * 256 + c) * 256 + d
 end
 
--- Tells whether a list has a row. Callers ask for rising numbers, so it never goes back a block.
+-- Tells whether a list has a row. Callers ask for rising numbers, so a block serves up to its last.
 -- Searching for the number's last two bytes, which are seldom zeros, is several times quicker than
 -- a binary search in Lua.
-local function has(list, number, ending)
-  while number >= list.next do
-    list.block = list.block + 1
-    list.next = list[list.block + 1] and number_at(list[list.block + 1], list.first) or math.huge
+local function has(list, number, bytes)
+  if number > list.last then
+    local term = list.word .. "\1"
+    list.block = list.blocks and not list.blocks[2] and list.blocks[1]
+      or call("ZREVRANGEBYLEX", key, "[" .. term .. bytes .. PAST_POSTING, "[" .. term, "LIMIT", "0", "1")[1]
+    if not list.block then return false end
+    list.last = number_at(list.block, #list.block - WIDTH + 1)
   end
-  local block, at = list[list.block], list.first + 1
+  local block, at, ending = list.block, list.first + 1, sub(bytes, 3)
   repeat
     at = find(block, ending, at + 1, true)
     if not at then return false end
@@ -47,12 +57,12 @@ local function has(list, number, ending)
 end
 
 if #lists > 1 then
-  for _, block in ipairs(rarest) do
+  for _, block in ipairs(rarest.blocks) do
     for at = rarest.first, #block, WIDTH do
-      local number, ending, n = number_at(block, at), sub(block, at + 2, at + 3), 2
-      while lists[n] and has(lists[n], number, ending) do n = n + 1 end
+      local number, bytes, n = number_at(block, at), sub(block, at, at + 3), 2
+      while lists[n] and has(lists[n], number, bytes) do n = n + 1 end
       if not lists[n] then
-        numbers[#numbers + 1], rarest.found[number] = sub(block, at, at + 3), sub(block, at + 4, at + 11)
+        numbers[#numbers + 1], rarest.found[number] = bytes, sub(block, at + 4, at + 11)
       end
     end
   end
@@ -60,7 +70,7 @@ else
   -- A row's rank falls as this cost rises, whatever the word's idf. The least costs are kept in order.
   local costs, limit, slope = {}, math.huge, 0.9 * max(statistics[1], 1) / max(statistics[2], 1)
   local at_start, whole_field, accented = ARGV[6] + 0, ARGV[7] + 0, ARGV[8] + 0
-  for _, block in ipairs(rarest) do
+  for _, block in ipairs(rarest.blocks) do
     for at = rarest.first, #block, WIDTH do
       local a, b, c, d, flags = byte(block, at + 4, at + 8)
       local low = b % 16
