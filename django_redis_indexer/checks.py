@@ -10,6 +10,7 @@ from django.core.exceptions import FieldError, ImproperlyConfigured
 from django.db import DatabaseError, connections, router
 from django.db.models import Model
 
+from .compat.queries import outline
 from .db import column_types, tables
 from .exceptions import NotIndexed
 from .indexes.set import SetIndex
@@ -75,7 +76,12 @@ def _check_queries(manager: Any, model: type[Model]) -> Iterator[Message]:
             for connection in connections.all():
                 stack.enter_context(connection.execute_wrapper(_refuse_sql))
             rows = manager.get_queryset()
-            translate(manager._redis_schema, rows.query, rows.db, ordered=bool(rows.query.order_by))
+            translate(
+                manager._redis_schema,
+                rows.query,
+                rows.db,
+                ordered=bool(outline(rows.query).order_by),
+            )
     except NotIndexed as error:
         text = (
             f"The manager that {manager.name} starts from needs an index, so Redis answers nothing."

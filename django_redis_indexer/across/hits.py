@@ -14,6 +14,7 @@ from ..indexes.words.ranking import Search
 from ..indexes.words.wording import Searchable
 from ..query.queryset import RedisQuerySet
 from ..query.results import Results
+from ..query.spec import count_in_slice
 from ..schema.binding import Schema
 from ..schema.paths import canonical_path, split_path
 from ..storage.steps import Steps, arun, blocking, gather, run
@@ -216,7 +217,7 @@ class Hits:
         if self._instances is not None:
             return len(self._instances)
         total = sum((yield from self._count_each()))
-        return max(0, (total if self._stop is None else min(total, self._stop)) - self._start)
+        return count_in_slice(total, self._start, self._stop)
 
     def _fetch(self) -> Steps[list[Model]]:
         if self._instances is None:

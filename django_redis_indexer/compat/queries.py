@@ -8,7 +8,7 @@ from django.db.models import Lookup, Model, Q, QuerySet
 from django.db.models.sql import Query
 from django.db.models.sql.where import WhereNode
 
-from .expressions import AsIndexed, NamingQuery
+from .expressions import AsIndexed, NamingQuery, expression_for
 from .subclasses import overridden
 from .where_tree import (
     Clause,
@@ -52,6 +52,48 @@ def outline(query: Query) -> Outline:
         bool(merges),
         query.group_by is not None,
     )
+
+
+def annotations(query: Query) -> Mapping[str, Any]:
+    return query.annotations
+
+
+def is_sliced(query: Query) -> bool:
+    return query.is_sliced
+
+
+def is_combined(query: Query) -> bool:
+    """Tell whether it is a union(), an intersection() or a difference()."""
+    return bool(query.combinator)
+
+
+def is_distinct(query: Query) -> bool:
+    return query.distinct
+
+
+def is_empty(query: Query) -> bool:
+    return query.is_empty()
+
+
+def locks_rows(query: Query) -> bool:
+    return query.select_for_update
+
+
+def where(query: Query) -> WhereNode:
+    return query.where
+
+
+def add_filter(query: Query, wanted: Q) -> None:
+    query.add_q(wanted)
+
+
+def set_empty(query: Query) -> None:
+    query.set_empty()
+
+
+def field_of(query: Query, name: str) -> Any:
+    """Return the output field of what a name stands for, or raise FieldError."""
+    return expression_for(query.chain(), name).output_field
 
 
 def _selects_key(query: Any) -> bool:
@@ -181,11 +223,29 @@ def keys_only(query: Query, parts: Sequence[Any]) -> Any:
 
 def narrowed(query: Query, keep: Callable[[Clause], bool]) -> QuerySet[Any]:
     """Return the rows that pass those of a query's filters which ``keep`` accepts."""
-    keys = keys_only(
-        query, [part for part in parts_of(query.where) if keep(clause_of(query, part))]
-    )
-    keys.subquery, keys.distinct = False, True
+    parts = [part for part in parts_of(query.where) if keep(clause_of(query, part))]
+    return keys_passing(query, parts).distinct()
+
+
+def keys_passing(query: Query, parts: Sequence[Any]) -> QuerySet[Any]:
+    """Like keys_only(), for a statement of its own."""
+    keys = keys_only(query, parts)
+    keys.subquery = False
     return QuerySet(query.model, keys)
+
+
+def select_only(query: Query, names: Sequence[str]) -> None:
+    """Have the query give just these fields, for each of its rows."""
+    query.distinct = False
+    query.set_values(names)
+
+
+def every_match(query: Query) -> QuerySet[Any]:
+    """Return the rows of a query with no slice, order or lock. The query is changed."""
+    query.select_for_update = False
+    query.clear_limits()
+    query.clear_ordering(force=True)
+    return QuerySet(query.model, query)
 
 
 class BaseQuery(NamingQuery):
@@ -212,6 +272,13 @@ class BaseQuery(NamingQuery):
     def clear_ordering(self, force: bool = False, clear_default: bool = True) -> None:
         if force or not self.collapse:  # The order decides which rows there are.
             super().clear_ordering(force, clear_default)
+
+    def check_can_combine(self, rhs: Query, connector: str) -> None:
+        raise NotImplementedError
+
+    def combine_scores(self, rhs: Query, connector: str) -> set[str]:
+        """Take on the scores of the other side of & or |, and return the names of those to drop."""
+        raise NotImplementedError
 
     def refine(self, lookup: Lookup, kind: str) -> Lookup:
         """Return a lookup that compares as an index does."""
@@ -287,10 +354,33 @@ class BaseQuery(NamingQuery):
         raw += str([getattr(each, "sql", "") for each in walk(self.annotations.values())])
         return to_many_joins(self, used | {alias for alias in self.alias_map if alias in raw})
 
+    def combine(self, rhs: Any, connector: str) -> None:
+        self.check_can_combine(rhs, connector)
+        orders = rhs.order_by, self.order_by
+        super().combine(rhs, connector)
+        if dropped := self.combine_scores(rhs, connector):
+            if dropped & set(self.annotation_select) and not self.default_cols:
+                raise TypeError("Combine searches or distances before values().")
+            self.without_annotations([n for n in dropped if is_score(self.annotations.get(n))])
+            kept = [tuple(t for t in order if not _sorts_by_score(t, dropped)) for order in orders]
+            self.order_by = kept[0] or kept[1]
+
+    def annotate_score(self, name: str, value: Any) -> None:
+        """After values() has named its fields, a new score can only sort."""
+        selected = self.default_cols or not self.selected or name in self.annotation_select
+        self.add_annotation(value, name, select=selected)
+
     def without_annotations(self, names: Iterable[str]) -> None:
         for name in names:
             del self.annotations[name]
         self.set_annotation_mask([n for n in self.annotation_select if n in self.annotations])
+
+
+def _sorts_by_score(term: object, names: set[str]) -> bool:
+    if isinstance(term, str):
+        return term.removeprefix("-") in names
+    expression = getattr(term, "expression", term)
+    return is_score(expression) or getattr(expression, "name", None) in names
 
 
 def is_score(annotation: object) -> bool:

@@ -1,7 +1,7 @@
 """The joins that Django makes for a relation, and the columns that a field depends on."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import Field, ForeignKey, Model
 from django.db.models.query_utils import check_rel_lookup_compatibility
@@ -17,8 +17,9 @@ def can_follow(field: Any) -> bool:
 
 def can_join(join_field: Any) -> bool:
     """A ForeignObject has no one column that says which rows it joins."""
-    by_key = isinstance(getattr(join_field, "field", join_field), ForeignKey)
-    return by_key or any(map(content_type_beside, join_field.get_joining_fields()[0]))
+    return _is_by_key(join_field) or any(
+        map(content_type_beside, join_field.get_joining_fields()[0])
+    )
 
 
 def content_type_beside(field: Field) -> Any:
@@ -28,11 +29,28 @@ def content_type_beside(field: Field) -> Any:
     return next((meta.get_field(key.ct_field) for key in keys), None)
 
 
-def joins_along(model: type[Model], names: list[str]) -> tuple[list[Any], Sequence[Any]]:
-    """Return a PathInfo for each join on a path, and the fields that the path ends in."""
+class Join(NamedTuple):
+    name: str
+    near: Any  # The field that it compares in the table that it leaves.
+    far: Any  # The one in the table that it reaches.
+    is_direct: bool  # The table that it leaves has the key.
+    is_generic: bool
+
+
+def joins_along(model: type[Model], names: list[str]) -> tuple[list[Join], Sequence[Any]]:
+    """Return the joins on a path, and the fields that the path ends in."""
     query: Any = Query(model)
     steps, _, last, _ = query.names_to_path(names, model._meta)
-    return steps, last
+    return [_join(step.join_field, step.direct) for step in steps], last
+
+
+def _join(field: Any, is_direct: bool) -> Join:
+    near, far = field.get_joining_fields()[0]
+    return Join(field.name, near, far, is_direct, not _is_by_key(field))
+
+
+def _is_by_key(join_field: Any) -> bool:
+    return isinstance(getattr(join_field, "field", join_field), ForeignKey)
 
 
 def accepts_instance(relation: Any, instance: Model) -> bool:

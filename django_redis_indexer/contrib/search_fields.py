@@ -47,6 +47,6 @@ def without_chosen_search(rows: QuerySet[Model]) -> tuple[QuerySet[Model], Searc
     """
     rows = rows.all()
     searches = [mark for mark in choices.chosen_marks(rows) if isinstance(mark, Search)]
-    if not searches or rows.query.combinator or queries.outline(rows.query).start:
+    if not searches or queries.is_combined(rows.query) or queries.outline(rows.query).start:
         return None
     return choices.without_mark(rows, searches[-1]), searches[-1]

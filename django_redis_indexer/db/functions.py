@@ -29,6 +29,7 @@ from django.db.models import (
 from django.utils import timezone, translation
 
 from ..compat.descriptions import described
+from ..compat.queries import outline
 from ..engine.structures import Values
 from ..exceptions import IndexUnavailable
 from ..schema.binding import Schema
@@ -231,7 +232,8 @@ def _prefetch(way: FieldPath, alias: str) -> Prefetch:  # type: ignore[type-arg]
     manager: Any = meta.default_manager if is_to_many else meta.base_manager
     rows = manager.using(alias)
     # The value must not depend on the order in which the database happens to find them.
-    return Prefetch(lookup, rows.order_by(*(rows.query.order_by or meta.ordering or ()), "pk"))
+    order = outline(rows.query).order_by or meta.ordering or ()
+    return Prefetch(lookup, rows.order_by(*order, "pk"))
 
 
 def _digest(function: FunctionField, instance: Model, read: Callable[[FieldPath], object]) -> str:

@@ -19,9 +19,9 @@ from .layout import Layout
 from .reader import Partition, Reader
 from .related import Related
 from .scores import Order, SortKey, total_order
+from .snapshot import MAX_RANGES
 from .structures import AccessPath, Cell, SortedSet, Terms
 
-MAX_RANGES = 1000  # In one access path, so that counting it is quick.
 MAX_BRANCHES = 8  # Of an OR whose rows are listed.
 UNSORTED, SORTED_BUT_FOR_TIES, SORTED = 0, 1, 2
 Bounds = dict[Cell, Sequence[Range]]

@@ -25,10 +25,10 @@ from .records import MARK, large_field
 from .structures import COUNTED_PREFIXES, AccessPath, Cell, Cells, Terms
 
 FETCH = Script(__package__, "fetch", raw=True)
-# The limit for one call, which keeps it to a few milliseconds of Redis's time.
-MAX_ARGUMENTS = 3500
+# In arguments. It keeps one call to a few milliseconds of Redis's time.
+MAX_CALL_WORK = 3500
 CALL_BYTES = 1_000_000  # Of large slots.
-MAX_RANGES = 1000  # Of one operation.
+MAX_RANGES = 1000  # Of one operation, and so of one access path.
 # A "spell" operation counts as this many arguments, since it probes each letter.
 SPELLING_COST = 200
 FIRST_CHANGES = 200  # Up to this many changed rows come with a first call. One thread fetches more.
@@ -100,7 +100,7 @@ class Snapshot:
         receivers, work, is_first = [], 0, not self.version
         for operation, receive in self.queue:
             work += SPELLING_COST if operation[0] == "spell" else len(operation) + 1
-            if args and work > MAX_ARGUMENTS:
+            if args and work > MAX_CALL_WORK:
                 break
             args += operation[0], len(operation) - 1, *operation[1:]
             receivers.append(receive)

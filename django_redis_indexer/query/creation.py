@@ -9,7 +9,7 @@ from django.db import connections
 from django.db.models import Manager, Model, QuerySet
 from django.db.models.manager import BaseManager
 
-from ..compat import projections, querysets, subclasses, where_tree
+from ..compat import projections, queries, querysets, subclasses, where_tree
 from ..compat.querysets import LazyQuery, M
 from ..exceptions import NotIndexed
 from ..schema.binding import Schema
@@ -133,7 +133,7 @@ def _indexed(given: QuerySet[Any], schema: Schema) -> RedisQuerySet[Any]:
     vars(query).pop("sorts_as_indexed", None)
     if (model := rows.model._meta.concrete_model) in schema.children:
         lookup = OwnLookup(schema, CHILD_LOOKUP, model._meta.label_lower)
-        query.add_q(marked(lookup, connections[rows.db].vendor))
+        queries.add_filter(query, marked(lookup, connections[rows.db].vendor))
     where_tree.mark_chosen(query, False)
     return rows  # type: ignore[no-any-return]
 

@@ -12,7 +12,7 @@ from django.core.exceptions import FieldError
 from django.db import DEFAULT_DB_ALIAS, InterfaceError, OperationalError, connections
 from django.db.models import Model, QuerySet
 
-from ..compat import projections, querysets
+from ..compat import projections, queries, querysets
 from ..db.caches import uncached
 from ..engine.explain import explain
 from ..engine.filters import NOTHING, Filter, cells_in
@@ -149,7 +149,7 @@ class Evaluation:
     def _is_empty(self) -> bool:
         if self.spec:
             return NOTHING in self.spec.filters
-        return not self.lazy and bool(self.queryset.query.is_empty())
+        return not self.lazy and queries.is_empty(self.queryset.query)
 
     def _check_own_writes(self) -> bool:
         if has_own_writes(self.schema, self.alias):
@@ -221,7 +221,7 @@ class Evaluation:
     def _rules(self, use_redis: bool = True) -> LookupRules | None:
         """Return None for a read that is part of a write, which keeps the rules of its Query."""
         queryset = self.queryset
-        locks = not self.lazy and queryset.query.select_for_update
+        locks = not self.lazy and queries.locks_rows(queryset.query)
         if queryset._redis_is_for_write or writing.get() or locks:
             return None
         return LookupRules("read", use_redis)
@@ -236,7 +236,7 @@ class Evaluation:
         if isinstance(query := rows.query, IndexedQuery):
             query.lookup_rules = rules or query.lookup_rules
             if self.spec and NOTHING in self.spec.filters:
-                query.set_empty()
+                queries.set_empty(query)
             if query.collapse:
                 query = querysets.set_query(rows, query.with_collapse_as_filter())
             if self.ordered:

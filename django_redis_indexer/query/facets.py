@@ -90,7 +90,7 @@ class Faceting(Evaluation):
 
     def _wanted(self, facet: Facet) -> Wanted | None:
         """Return None if no index answers it."""
-        if not self.lazy and is_overridden(self.queryset.query.annotations, facet.field):
+        if not self.lazy and is_overridden(queries.annotations(self.queryset.query), facet.field):
             return None
         if not facet.edges:
             cell = summaries.facet_cell(self.schema, facet.field)

@@ -24,7 +24,7 @@ from .evaluation import Evaluation
 from .facets import Facet, Faceting
 from .fallback import note_lacking
 from .results import Results
-from .spec import Spec, group_cell
+from .spec import Spec, count_in_slice, group_cell
 from .sql import summaries as sql_summaries
 from .sql.in_python import collected
 
@@ -287,7 +287,7 @@ def _count(reader: Reader, spec: Spec) -> Steps[int]:
         total = len(+(yield from count_values(reader, plan, [wanted]))[0])
     else:
         total = yield from count(reader, plan)
-    return max(0, (total if spec.stop is None else min(total, spec.stop)) - spec.start)
+    return count_in_slice(total, spec.start, spec.stop)
 
 
 def _exists(reader: Reader, spec: Spec) -> Steps[bool]:

@@ -36,14 +36,14 @@ def apply_filter(
 
 def apply_score(rows: Rows, score: Score) -> Rows:
     _require_indexed_query(query := rows.query)
-    if score.name in query.annotations.keys() - query.scores().keys():
+    if score.name in queries.annotations(query).keys() - query.scores().keys():
         raise ValueError(f"{score.name!r} would overwrite a field or an annotation.")
     query.add_score(score)
     return rows
 
 
 def apply_score_order(rows: Rows, score: Score, descending: bool) -> Rows:
-    rows.query.add_q(marked(score, connections[rows.db].vendor))
+    queries.add_filter(rows.query, marked(score, connections[rows.db].vendor))
     term = ScoreValue(score)
     queries.set_order(rows.query, [term.desc() if descending else term.asc()], forwards=True)
     rows.query.collapse = rows.query.collapse and rows.query.collapse._replace(reverse=False)
@@ -58,7 +58,7 @@ def apply_collapse(rows: Rows, name: str) -> Rows:
 
 def apply_condition(rows: Rows) -> Rows:
     schema = rows._redis_schema
-    rows.query.add_q(Q(Marked(condition_of(schema), Condition(schema))))
+    queries.add_filter(rows.query, Q(Marked(condition_of(schema), Condition(schema))))
     return rows
 
 

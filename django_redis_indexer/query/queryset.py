@@ -15,8 +15,7 @@ from django.db import router
 from django.db.models import Model, Q, QuerySet
 from django.db.models.expressions import Combinable
 
-from ..compat import projections, querysets, subclasses
-from ..compat.expressions import expression_for
+from ..compat import projections, queries, querysets, subclasses
 from ..compat.queries import BaseQuery
 from ..compat.querysets import LazyQuery, M
 from ..conf import config
@@ -269,7 +268,7 @@ class RedisQuerySet(Fetching[M]):
         if any(step.one_to_many or step.many_to_many for step in split_path(self.model, field)[0]):
             raise ValueError(f"collapse() needs {field!r} to have one value for each row.")
         rows = self.filter()
-        expression_for(rows.query.chain(), field)  # Refuses an unknown name.
+        queries.field_of(rows.query, field)  # Refuses an unknown name.
         return apply_collapse(rows, field)._redis_checked()
 
     # Ordering and slicing.

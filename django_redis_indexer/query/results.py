@@ -203,7 +203,8 @@ def _needs_full_sort_in_sql(schema: Schema, key: SortKey, alias: str) -> bool:
 class Results(Evaluation):
     """A read of the rows themselves."""
 
-    checks_in_sql = 0  # If not 0, SQL tests Redis's rows, and takes over after this many fail.
+    checks_in_sql = False  # Whether SQL tests Redis's rows against the filters that Redis lacks.
+    most_rejected = 0  # After so many rows have failed that test, SQL takes over.
 
     def _while_behind(self, from_redis: FromRedis[T], reader: LiveReader, spec: Spec) -> Steps[T]:
         return from_redis(reader, spec)
@@ -251,7 +252,7 @@ class Results(Evaluation):
         spec = indexed_part(self.schema, query, self.alias)
         if has_premises(spec):  # A premise's rows must pass every filter, even SQL's.
             raise OnlySQL
-        self.checks_in_sql = MAX_REJECTED if is_search else 1
+        self.checks_in_sql, self.most_rejected = True, MAX_REJECTED if is_search else 1
         return spec
 
     def _sifted(self, reader: LiveReader, plan: Plan, spec: Spec) -> Steps[list[Hit]]:
@@ -265,7 +266,7 @@ class Results(Evaluation):
             sieve = Sieve((wanted or 0) + 10, [check], sieve.group, MAX_CHECKED)
         if self.checks_in_sql:
             first = CANDIDATES_PER_ROW * min(wanted or 0, MAX_PAGE) + 10
-            sieve = Sieve(first, [*sieve.checks, self._passing], sieve.group, self.checks_in_sql)
+            sieve = Sieve(first, [*sieve.checks, self._passing], sieve.group, self.most_rejected)
         hits, is_whole = yield from sift(
             reader, plan, spec.scores, None if is_reversed else wanted, sieve
         )
@@ -295,7 +296,7 @@ class Results(Evaluation):
         querysets.without_order_and_slice(
             rows, needs_key_list, [each.name for each in self.scores if hide_scores]
         )
-        rows.query.add_q(key_in(self.schema, list(by_id)))
+        queries.add_filter(rows.query, key_in(self.schema, list(by_id)))
         rows.query.numbers = {
             score.name: {row_id: score.to_sql(hit[n]) for row_id, hit in by_id.items()}
             for n, score in enumerate(self.scores, 1)
@@ -385,7 +386,7 @@ class Results(Evaluation):
         if not is_usual or self.model._meta.concrete_model in self.schema.children:
             return False
         marks = where_tree.marks_of_manager_filters(query)
-        return bool(self.checks_in_sql) or all(
+        return self.checks_in_sql or all(
             isinstance(m, Score | Condition | Collapsed) for m in marks
         )
 

@@ -51,6 +51,10 @@ class Spec(NamedTuple):
         return Spec(*self[:4], start, stop, *self[6:])
 
 
+def count_in_slice(total: int, start: int, stop: int | None) -> int:
+    return max(0, (total if stop is None else min(total, stop)) - start)
+
+
 _BY_SQL = "Use to_queryset().order_by() for it."
 
 

@@ -134,7 +134,7 @@ def indexed_part(schema: Schema, given: Query, alias: str) -> Spec:
         elif any(map(needs_key_list, part)):
             raise OnlySQL
         elif to_many_aliases(part) and not (
-            query.distinct or all(is_indexed(schema, c) for c in part)
+            queries.is_distinct(query) or all(is_indexed(schema, c) for c in part)
         ):
             raise OnlySQL  # The join repeats rows, as in the ORM, and a count would have them all.
     return _spec(schema, query, filters, () if outline.grouped and not order else order)

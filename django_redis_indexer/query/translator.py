@@ -275,7 +275,7 @@ class Translator:
         """Tell whether this is ``pk__in=Model.objects.filter(...)``, as in permission systems."""
         query, models = inner.query, (self.model, self.schema.model)
         is_same = any(query.model._meta.concrete_model is m._meta.concrete_model for m in models)
-        is_whole = not (query.is_sliced or getattr(query, "collapse", None))
+        is_whole = not (queries.is_sliced(query) or getattr(query, "collapse", None))
         is_key = canonical_path(self.schema.model, path) == "pk"
         return is_key and is_same and is_whole and inner.selects_own_key
 

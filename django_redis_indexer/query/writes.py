@@ -6,7 +6,7 @@ from typing import Any
 
 from django.db import transaction
 
-from ..compat import where_tree
+from ..compat import queries, where_tree
 from ..compat.querysets import BaseQuerySet
 from .clauses import needs_key_list
 from .sql.in_python import LookupRules
@@ -20,8 +20,8 @@ def locked_for_writing(rows: BaseQuerySet[Any]) -> Iterator[Any]:
     """
     query = rows.query
     if (
-        query.is_sliced
-        or query.combinator
+        queries.is_sliced(query)
+        or queries.is_combined(query)
         or not any(map(needs_key_list, where_tree.conjuncts(query)))
     ):
         yield rows

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
-from django.db.models import Field, ForeignKey, Model
+from django.db.models import Field, Model
 
 from ..compat.expressions import ComputedField
 from ..compat.relations import content_type_beside, inputs_of, joins_along
@@ -156,19 +156,18 @@ def _route(own: Source, path: str) -> Iterator[tuple[Source, Sequence[Any]]]:
         return
     steps, last = joins_along(model, names)
     lengths = [len(joins_along(model, names[: n + 1])[0]) for n in range(len(names))]
-    if fields[-1].is_relation and steps[-1].direct:
+    if fields[-1].is_relation and steps[-1].is_direct:
         # The key is in the table that points, so nothing is joined for it.
-        last = steps.pop().join_field.get_joining_fields()[0][:1]
+        last = [steps.pop().near]
     for number, step in enumerate(steps):
         at = next(n for n, length in enumerate(lengths) if length > number)
-        near, far = step.join_field.get_joining_fields()[0]
+        near, far, generic = step.near, step.far, step.is_generic
         near_type, far_type = content_type_beside(near), content_type_beside(far)
-        generic = not isinstance(getattr(step.join_field, "field", step.join_field), ForeignKey)
         yield source, [near, near_type] if generic and near_type else [near]
-        forward = step.direct and number == lengths[at] - 1 and fields[at].is_relation
+        forward = step.is_direct and number == lengths[at] - 1 and fields[at].is_relation
         # A through model may inherit from another, and then takes more than one join to cross.
         crossed = steps[[0, *lengths][at] : number] if fields[at].many_to_many else ()
-        within = [each.join_field.name for each in crossed]
+        within = [each.name for each in crossed]
         near_path = names[: at + 1] if forward else [*names[:at], *within, near.name]
         source = Source(far.model._meta.concrete_model, (far,), "__".join(near_path))
         if generic:

@@ -17,7 +17,7 @@ from ..db.journal.events import POSITION
 from ..db.state import GenerationInfo, State
 from ..db.triggers.base import CatalogFacts
 from ..engine.reader import Lost, Partition
-from ..engine.records import RECORDS
+from ..engine.records import RECORDS, by_id
 from ..engine.structures import Cell
 from ..exceptions import IndexUnavailable
 from ..schema import manifest
@@ -182,8 +182,7 @@ class Generation:
     def records(self, ids: Sequence[str]) -> dict[str, str]:
         homes = self.by_partition(ids)
         replies = exchange([(server, RECORDS(key, *own)) for (server, key), own in homes.items()])
-        pairs = zip(chain(*homes.values()), chain(*(reply[1::2] for reply in replies)), strict=True)
-        return {row_id: record.decode(errors="replace") for row_id, record in pairs if record}
+        return by_id(chain(*homes.values()), [*chain(*replies)])
 
     def every_id(self, batch: int) -> Iterator[list[str]]:
         """Yield the id of each row, some more than once."""

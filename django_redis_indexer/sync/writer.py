@@ -16,7 +16,7 @@ from ..db.functions import Reuse
 from ..db.loader import Loader
 from ..engine.difference import QUEUED, REFUSED, WRITE, Difference, finish
 from ..engine.reader import Lost, Partition
-from ..engine.records import RECORDS
+from ..engine.records import RECORDS, by_id
 from ..exceptions import IndexUnavailable
 from ..storage.batching import batches
 from ..storage.server import Command, Session, shows_damage, with_source
@@ -104,7 +104,7 @@ class Writer:
             *_, held = session.call(
                 [*_touch(_sync_keys(key, ids)), *self.receipt(partition), RECORDS(key, *ids)]
             )
-        old = _by_id(ids, held)
+        old = by_id(ids, held)
         new, _ = self.read(ids, old)
         return [row_id for row_id in ids if old.get(row_id) != new.get(row_id)]
 
@@ -152,7 +152,7 @@ class _Batch:
         writer.is_invalidated |= bool(invalidated_at) and (
             (int(invalidated_at) + 1) * 1000 > int(synced_at or 0)
         )
-        new, unreadable = writer.read(ids, records := _by_id(ids, held))
+        new, unreadable = writer.read(ids, records := by_id(ids, held))
         difference, done = Difference(writer.loader.schema), 0
         self.changed = []
         for row_id, number in zip(ids, held[::2], strict=True):
@@ -202,14 +202,6 @@ class _Batch:
         self.writer.changed += self.changed
         self.writer.ahead = max(self.writer.ahead, replies[0])
         return True
-
-
-def _by_id(ids: Sequence[str], reply: Sequence[bytes | None]) -> dict[str, str]:
-    """Return the records in a reply of records.lua."""
-    pairs = zip(ids, reply[1::2], strict=True)
-    return {
-        row_id: record.decode(errors="replace") for row_id, record in pairs if record is not None
-    }
 
 
 def _sync_keys(key: str, ids: Sequence[str]) -> list[str]:

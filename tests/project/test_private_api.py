@@ -23,6 +23,9 @@ JOINS_AND_COMPILING = {
     *("alias_map", "alias_refcount", "change_aliases", "names_to_path", "resolve_ref"),
     *("get_compiler", "get_from_clause", "split_having_qualify", "execute_sql"),
 }
+JOINS_AND_COMPILING |= {"join_field", "path_infos", "get_joining_fields"}
+# A Query has no public part. Its names are common ones, so they count only on a Query.
+OF_QUERY = {name for name in dir(Query(None)) if name[0] != "_"} - {"model", "clone"}
 PRIVATE = (UNDERSCORED - DOCUMENTED) | JOINS_AND_COMPILING
 INTERNAL = ("django.db.models.sql", "django.db.models.query", "django.db.models.utils")
 FOR_ANNOTATIONS = {"Query", "SQLCompiler"}
@@ -41,8 +44,18 @@ def contacts(source):
     # A class with no base is not Django's, whatever it calls its attributes.
     baseless = (node for node in nodes if isinstance(node, ast.ClassDef) and not node.bases)
     in_baseless = {node for each in baseless for node in ast.walk(each)}
+    subclasses = (n for n in nodes if isinstance(n, ast.ClassDef) and n.name.endswith("Query"))
+    in_subclass = {node for each in subclasses if each.bases for node in ast.walk(each)}
     for node in nodes:
         match node:
+            case ast.Attribute(
+                value=ast.Name(id="query") | ast.Attribute(attr="query"), attr=name
+            ) if name in OF_QUERY:
+                touches = True
+            case (
+                ast.Attribute(value=ast.Name(id="self"), attr=name) | ast.FunctionDef(name=name)
+            ) if node in in_subclass and name in OF_QUERY:
+                touches = True
             case ast.ImportFrom(module=str(module), level=0) if module.startswith(INTERNAL):
                 touches = not FOR_ANNOTATIONS.issuperset(alias.name for alias in node.names)
             case ast.Import(names=names):
@@ -88,6 +101,10 @@ def test_only_compat_touches_it():
         "rows._result_cache",
         "self._db",
         "rows.query.alias_map",
+        "rows.query.add_q(wanted)",
+        "query.distinct = False",
+        "class OwnQuery(BaseQuery): whole = self.clear_limits()",
+        "step.join_field",
         "getattr(Model, '_save_table')",
         "query.__class__ = Other",
     ],

@@ -27,7 +27,7 @@ TUNINGS = {
     "default": {},
     "columns": _ARRAYS
     | dict.fromkeys([*_SHARES, (matching, "MAX_WALKED")], 0)
-    | {(snapshot, "MAX_ARGUMENTS"): 20, (changes, "LEAST_RECENT"): 4},
+    | {(snapshot, "MAX_CALL_WORK"): 20, (changes, "LEAST_RECENT"): 4},
     "lists": _ARRAYS
     | dict.fromkeys(_SHARES, 1)
     | {(columns, "MAX_COMPARED"): 1, (matching, "PIECE"): 16},

@@ -8,6 +8,7 @@ from django.db import Error, connections, router, transaction
 from django.db.models import Count, F, Model, Value
 from modelsearch.backends import base
 
+from ...compat import queries
 from ...db.connections import in_test_case, in_transaction
 from ...exceptions import IndexUnavailable
 from ...query.queryset import RedisQuerySet
@@ -42,13 +43,14 @@ class SearchCompiler(base.BaseSearchQueryCompiler):
         given.query.lenient = True
         every = getattr(given.model, MANAGER).wrap(given)
         rows = matching(every, self.query, self._word_indexes(), self.is_autocomplete)
-        self.is_ranked = "search_rank" in rows.query.annotations
+        self.is_ranked = "search_rank" in queries.annotations(rows.query)
         # A row that is not to be indexed has no words, so only a negation could match it.
         if self.is_ranked and self.family.partly_indexed and has_negation(self.query):
             rows = rows.filter(**{IS_INDEXED: True})
         if self.is_ranked and not self.order_by_relevance:
-            rows = rows.order_by(*self.queryset.query.order_by or ["-pk"])
-            return rows if self.queryset.query.standard_ordering else rows.reverse()
+            asked = queries.outline(self.queryset.query)
+            rows = rows.order_by(*asked.order_by or ["-pk"])
+            return rows.reverse() if asked.reverse else rows
         return rows
 
     def _word_indexes(self) -> list[str]:

@@ -61,22 +61,22 @@ class Combination(Score):
     def __reduce__(self) -> tuple[Any, ...]:
         return Combination, (self.schema, self.query, self.fields, self.prefix)
 
-    def _filter(self, query: Any, boost: float, negated: bool) -> Filter:
-        if isinstance(query, classes.MatchAll):
+    def _filter(self, wanted: Any, boost: float, negated: bool) -> Filter:
+        if isinstance(wanted, classes.MatchAll):
             return EVERYTHING
-        if isinstance(query, classes.Boost):
-            return self._filter(query.subquery, boost * query.boost, negated)
-        if isinstance(query, classes.Not):
-            node = self._filter(query.subquery, boost, not negated)
+        if isinstance(wanted, classes.Boost):
+            return self._filter(wanted.subquery, boost * wanted.boost, negated)
+        if isinstance(wanted, classes.Not):
+            node = self._filter(wanted.subquery, boost, not negated)
             return NOTHING if node is EVERYTHING else EVERYTHING if node is NOTHING else Not(node)
-        if isinstance(query, classes.And | classes.Or):
-            nodes = [self._filter(each, boost, negated) for each in query.subqueries]
-            return _joined(nodes, isinstance(query, classes.And))
+        if isinstance(wanted, classes.And | classes.Or):
+            nodes = [self._filter(each, boost, negated) for each in wanted.subqueries]
+            return _joined(nodes, isinstance(wanted, classes.And))
         if not self.fields:
             return NOTHING
-        search = self._search(query)
+        search = self._search(wanted)
         if not (negated or search.filter is NOTHING):
-            self.parts.append(Part(search, boost * getattr(query, "boost", 1)))
+            self.parts.append(Part(search, boost * getattr(wanted, "boost", 1)))
         return search.filter
 
     def _search(self, query: Any) -> Search:

@@ -9,7 +9,6 @@ from django.db.models import (
     Func,
     OrderBy,
     Q,
-    QuerySet,
     Subquery,
     Window,
 )
@@ -35,17 +34,14 @@ class NotApplied(Expression):
 def first_of_each(query: queries.BaseQuery, group: F | Expression, reverse: bool) -> Q:
     """Return the filter for each group's first row. The query is changed."""
     stated = queries.outline(query).order_by
-    meta = query.get_meta()
-    assert meta
+    assert query.model
+    meta = query.model._meta
     items = meta.ordering or () if stated is None else stated
     order = [_as_order(item) for item in (*items, *(field.name for field in meta.pk_fields))]
     for term in order if reverse else ():
         term.reverse_ordering()
-    query.select_for_update = False
-    query.clear_limits()
-    query.clear_ordering(force=True)
     place = Window(RowNumber(), partition_by=group, order_by=order)
-    rows = QuerySet(query.model, query).annotate(**{_PLACE: place})  # type: ignore[var-annotated]
+    rows = queries.every_match(query).annotate(**{_PLACE: place})
     names = [field.name for field in meta.pk_fields]
     keys = rows.filter((_PLACE, 1)).values(*names)
     if len(names) == 1:

@@ -13,6 +13,7 @@ from django.db.models import Lookup, Q
 from django.db.models.sql import Query
 from django.db.models.sql.compiler import SQLCompiler
 
+from ...compat import queries
 from ...compat.expressions import AsIndexed, is_overridden
 from ...compat.queries import BaseQuery
 from ...compat.subclasses import copy_without_mixin, mix_in
@@ -58,9 +59,9 @@ def marked(mark: OwnLookup | Score, vendor: str) -> Q:
 def add_filter(schema: Schema, query: BaseQuery, wanted: Q, alias: str, for_write: bool) -> None:
     rewriter = _Rewriter(schema, query, connections[alias].vendor, for_write)
     rewritten = rewriter.child(wanted, -1)
-    earlier = lookups_in(query.where)
+    earlier = lookups_in(queries.where(query))
     try:
-        query.add_q(rewritten)
+        queries.add_filter(query, rewritten)
     except FieldError:
         if advice := list(filter(None, (advise_own_lookup(schema, k) for k in rewriter.unknown))):
             raise refusal(schema, alias, joined(advice)) from None
@@ -83,14 +84,16 @@ def make_case_sensitive(schema: Schema, query: BaseQuery) -> None:
         return refined(lookup.copy(), "text")
 
     if any(each.vendor == "mysql" for each in connections.all()):  # using() may yet choose any.
-        parts = (p for p in parts_of(query.where) if is_guaranteed(schema, clause_of(query, p)))
+        parts = (
+            p for p in parts_of(queries.where(query)) if is_guaranteed(schema, clause_of(query, p))
+        )
         guaranteed = {id(lookup) for part in parts for lookup in lookups_in(part)}
-        replace_unnegated(query.where, change)
+        replace_unnegated(queries.where(query), change)
 
 
 class _Rewriter:
     def __init__(self, schema: Schema, query: Query, vendor: str, for_write: bool) -> None:
-        self.schema, self.annotations, self.vendor = schema, query.annotations, vendor
+        self.schema, self.annotations, self.vendor = schema, queries.annotations(query), vendor
         self.for_write, self.count = for_write, 0
         self.unknown: list[str] = []
 

@@ -125,9 +125,8 @@ def _passing(query: Query) -> QuerySet[Any]:
             or any(isinstance(each, _FromIndex) for each in inner)
         )
 
-    keys = queries.keys_only(query, list(filter(stands_alone, where_tree.parts_of(query.where))))
-    keys.subquery = False
-    return QuerySet(query.model, keys)
+    parts = where_tree.parts_of(queries.where(query))
+    return queries.keys_passing(query, list(filter(stands_alone, parts)))
 
 
 def _best_wanted(query: Query, score: Score | Cell | None) -> tuple[int | None, bool]:

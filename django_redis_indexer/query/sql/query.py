@@ -8,6 +8,7 @@ from typing import Any, Self
 from django.core.exceptions import FieldError
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import F, Lookup, OrderBy, Q
+from django.db.models.sql import Query
 from django.db.models.sql.compiler import SQLCompiler
 
 from ...compat import queries, subclasses, where_tree
@@ -82,10 +83,10 @@ class IndexedQuery(BaseQuery):
 
     def add_collapse(self, name: str) -> None:
         self.collapse = Collapse(name, queries.outline(self).reverse)
-        self.add_q(Q(where_tree.Marked(NotApplied(), Collapsed(self.index_schema))))
+        queries.add_filter(self, Q(where_tree.Marked(NotApplied(), Collapsed(self.index_schema))))
 
     def forget_collapse(self) -> None:
-        parts = where_tree.parts_of(self.where)
+        parts = where_tree.parts_of(queries.where(self))
         queries.drop_filters(self, [p for p in parts if type(getattr(p, "rhs", None)) is Collapsed])
         self.collapse = None
 
@@ -94,15 +95,14 @@ class IndexedQuery(BaseQuery):
         name, reverse = self.collapse
         query.forget_collapse()
         inner = query.clone()
-        inner.distinct = False
-        inner.set_values([field.name for field in self.index_schema.key.fields])
+        queries.select_only(inner, [field.name for field in self.index_schema.key.fields])
         if inner.sorts_as_indexed:
             inner.fix_order(())
         answer = answer_for(self.index_schema, name, "exact")
         is_text = answer and answer.column and answer.column.kind == "text"
         # A collation may take texts as equal that an index tells apart.
         group = _UnlessRetyped(F(name), "text") if is_text else F(name)
-        query.add_q(first_of_each(inner, group, reverse))
+        queries.add_filter(query, first_of_each(inner, group, reverse))
         return query
 
     def fix_order(self, otherwise: Order | None = None) -> None:
@@ -148,7 +148,7 @@ class IndexedQuery(BaseQuery):
     def _terms(self, key: SortKey) -> Iterator[OrderBy]:
         by, descending, nulls_least = key
         if isinstance(by, Score):
-            named = getattr(self.annotations.get(by.name), "score", None) is by
+            named = getattr(queries.annotations(self).get(by.name), "score", None) is by
             yield OrderBy(F(by.name) if named else ScoreValue(by), descending)
             return
         if not (columns := self.index_schema.columns_of(by)):
@@ -165,38 +165,27 @@ class IndexedQuery(BaseQuery):
         return {name: each for name, each in named.items() if isinstance(each, Score)}
 
     def add_score(self, score: Score) -> None:
-        """After values() has named its fields, a new score can only sort."""
-        selected = self.default_cols or not self.selected or score.name in self.annotation_select
-        self.add_annotation(ScoreValue(score), score.name, select=selected)
+        self.annotate_score(score.name, ScoreValue(score))
 
-    def combine(self, rhs: Any, connector: str) -> None:
+    def _scores_of(self, other: Query) -> dict[str, Score] | None:
+        """Return None for a query of another index, or of none."""
+        ours = isinstance(other, IndexedQuery) and other.index_schema is self.index_schema
+        return other.scores() if ours else None  # type: ignore[attr-defined]
+
+    def check_can_combine(self, rhs: Query, connector: str) -> None:
         if self.collapse or getattr(rhs, "collapse", None):
             raise TypeError("Combine queries before collapse().")
-        ours = isinstance(rhs, IndexedQuery) and rhs.index_schema is self.index_schema
-        theirs, orders = rhs.scores() if ours else {}, (rhs.order_by, self.order_by)
-        if connector != Q.AND and any(
-            s.premises for s in (*self.scores().values(), *theirs.values())
-        ):
+        scores = [*self.scores().values(), *(self._scores_of(rhs) or {}).values()]
+        if connector != Q.AND and any(score.premises for score in scores):
             raise TypeError(
                 "Combine queries before search(near=), whose rows depend on the filters."
             )
-        super().combine(rhs, connector)
-        self.lenient = self.lenient or not ours or rhs.lenient or None
-        if connector == Q.AND:
-            for score in theirs.values():
-                self.add_score(score)
-            return
-        # A row from one side has no rank or distance by the other.
-        names = {*self.scores(), *theirs}
-        if names & set(self.annotation_select) and not self.default_cols:
-            raise TypeError("Combine searches or distances before values().")
-        self.without_annotations(self.scores())
-        kept = [tuple(term for term in order if not _names_any(term, names)) for order in orders]
-        self.order_by = kept[0] or kept[1]
 
-
-def _names_any(term: object, names: set[str]) -> bool:
-    if isinstance(term, str):
-        return term.removeprefix("-") in names
-    expression = getattr(term, "expression", term)
-    return isinstance(expression, ScoreValue) or getattr(expression, "name", None) in names
+    def combine_scores(self, rhs: Query, connector: str) -> set[str]:
+        theirs = self._scores_of(rhs)
+        self.lenient = self.lenient or theirs is None or getattr(rhs, "lenient", None) or None
+        if connector != Q.AND:  # A row from one side has no rank or distance by the other.
+            return {*self.scores(), *(theirs or ())}
+        for score in (theirs or {}).values():
+            self.add_score(score)
+        return set()

@@ -25,7 +25,7 @@ from django.db.models import (
 )
 
 from ...compat import queries
-from ...compat.expressions import AsIndexed, expression_for, is_overridden
+from ...compat.expressions import AsIndexed, is_overridden
 from ...db.column_types import is_retyped
 from ...schema import jsonkeys
 from ...schema.as_indexed import Sortable
@@ -42,7 +42,9 @@ def facet(
     column = None
     with suppress(InvalidDeclaration):  # An annotation, or a type that no index holds.
         column = (
-            None if is_overridden(rows.query.annotations, name) else resolve_column(schema, name)
+            None
+            if is_overridden(queries.annotations(rows.query), name)
+            else resolve_column(schema, name)
         )
     if column and _has_database_equality(
         column, rows.db
@@ -54,7 +56,7 @@ def facet(
         return largest_first(schema, column, rows.db, counts, limit, choices)
     joins = any(field.is_relation for field in split_path(schema.model, name)[0])
     groups = _groups(rows, schema, name, joins)
-    field = expression_for(rows.query.clone(), name).output_field
+    field = queries.field_of(rows.query, name)
     if type(field) is JSONField and not field.decoder:
         cells: Counter[str] = Counter()
         for value, count in groups:
@@ -88,7 +90,11 @@ def ranges(
         # Django drops a bound that is past the column's range, and would so count NULL.
         tests.append((f"{path}__isnull", False))
         counts[f"range_{number}"] = Count(key, filter=Q(*tests), distinct=many)
-    rows = rows if is_overridden(rows.query.annotations, path) else _with_fresh_joins(rows, schema)
+    rows = (
+        rows
+        if is_overridden(queries.annotations(rows.query), path)
+        else _with_fresh_joins(rows, schema)
+    )
     return dict(zip(lookups, rows.aggregate(**counts).values(), strict=True))
 
 
@@ -102,8 +108,10 @@ def _with_fresh_joins(rows: QuerySet[Any], schema: Schema) -> QuerySet[Any]:
 def _groups(
     rows: QuerySet[Any], schema: Schema, path: str, joins: bool, **more: Expression
 ) -> list[Any]:
-    may_repeat = joins or rows.query.distinct or not queries.aggregates_all_matches(rows.query)
-    if may_repeat and path not in rows.query.annotations:
+    may_repeat = (
+        joins or queries.is_distinct(rows.query) or not queries.aggregates_all_matches(rows.query)
+    )
+    if may_repeat and path not in queries.annotations(rows.query):
         rows = _with_fresh_joins(rows, schema)
     groups = rows.annotate(**more).order_by().values_list(*dict.fromkeys([path, *more]))
     return list(groups.annotate(facet_rows=Count("pk", distinct=True) if joins else Count("*")))
