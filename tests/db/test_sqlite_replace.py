@@ -9,7 +9,7 @@ from django.db.models.functions import Lower
 from django_redis_indexer import RedisManager, ScoreIndex
 from django_redis_indexer.db import triggers
 from tests.support.league import expire_verification
-from tests.support.marks import needs_redis_server, vendor
+from tests.support.marks import needs_redis_server, slow, vendor
 from tests.support.writes import (
     answered_by,
     assert_same_rows,
@@ -65,6 +65,7 @@ DEFINITIONS = [
 ]
 
 
+@slow
 @pytest.mark.parametrize("write", [REPLACE, UPDATE], ids=["insert", "update"])
 @pytest.mark.parametrize("definition", DEFINITIONS)
 def test_the_row_in_the_way_leaves_the_index(seat, definition, write):
@@ -130,6 +131,7 @@ def test_an_index_that_is_added_later(seat, configure):
     assert_synced(seat)
 
 
+@slow
 @pytest.mark.parametrize("definition", DEFINITIONS)
 def test_a_write_scans_nothing_with_the_index_or_after_it(seat, definition):
     seat.objects.bulk_create(seat(hall=n, number=n, price=1) for n in range(10, 2000))
@@ -141,6 +143,7 @@ def test_a_write_scans_nothing_with_the_index_or_after_it(seat, definition):
     assert steps_of(insert.format("newer")) < 2000
 
 
+@slow
 @pytest.mark.parametrize("definition", DEFINITIONS)
 def test_the_index_and_its_columns_can_be_dropped(seat, definition):
     run_sql(INDEX + definition)

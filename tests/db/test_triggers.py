@@ -127,6 +127,7 @@ BREAKING_THE_DECLARATION = {
 }
 
 
+@slow
 @pytest.mark.parametrize("name", KEEPING_THE_DECLARATION)
 def test_the_index_is_right_after_a_migration(shop, name):
     after = migrate(shop, *KEEPING_THE_DECLARATION[name])
@@ -152,6 +153,7 @@ def test_writes_work_after_a_migration_and_the_index_after_its_reverse(shop, nam
     assert_synced(shop.Disc)
 
 
+@slow
 @vendor("sqlite")
 @pytest.mark.parametrize(
     "operations",

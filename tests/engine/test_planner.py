@@ -69,6 +69,7 @@ def work_of(server, monkeypatch, evaluate):
     return answer, len(trips), sum(line.count(b'" "') - 1 for line in reads)
 
 
+@slow
 def test_ordinary_queries_take_few_trips_and_read_little(items, redis_server, monkeypatch):
     monkeypatch.setattr(segments, "RECORD_COST", ROWS)
 

@@ -31,7 +31,7 @@ from django_redis_indexer.schema.manifest import fingerprint
 from django_redis_indexer.testing import assert_index_matches
 from tests.support.fixtures import join_recovery
 from tests.support.league import expire_verification
-from tests.support.marks import needs_redis_server, once
+from tests.support.marks import needs_redis_server, once, slow
 from tests.support.scratch import (  # noqa: F401
     Scratch,
     fill,
@@ -166,6 +166,7 @@ def test_a_rebuild_has_no_query_for_each_row(blog, build, monkeypatch):
     assert 1 <= sum("scratch_tag" in sql for sql in statements) <= 2
 
 
+@slow
 @needs_redis_server
 def test_a_slow_function_holds_up_no_reader(blog, build, configure, another_program):
     configure(FALLBACK=True)

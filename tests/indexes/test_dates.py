@@ -8,6 +8,7 @@ from django.db.models import Count, Q
 from django.utils import timezone
 
 from django_redis_indexer import ScoreIndex, SetIndex
+from tests.support.marks import slow
 from tests.support.scratch import column, forget_models, keys, transactional_db  # noqa: F401
 
 # Around a new year, and two midnights at which São Paulo changed its clocks.
@@ -29,6 +30,7 @@ def assert_as_orm(rows, lookups):
         assert keys(rows.exclude(q)) == keys(rows.model.objects.exclude(q)), q
 
 
+@slow
 def test_year_and_date_in_any_zone(rows_of):
     rows = rows_of(models.DateTimeField(null=True), [*MOMENTS, None], ScoreIndex("value"))
     lookups = [

@@ -35,7 +35,7 @@ from django_redis_indexer.schema.manifest import fingerprint
 from django_redis_indexer.schema.sources import sources_of
 from django_redis_indexer.testing import assert_index_matches
 from tests.support.fixtures import no_sql_on
-from tests.support.marks import once
+from tests.support.marks import once, slow
 from tests.support.scratch import Scratch, forget_models, keys, transactional_db  # noqa: F401
 
 OWN_ROW = {"product": OuterRef("pk")}
@@ -216,6 +216,7 @@ def stock(shop):
             yield
 
 
+@slow
 @pytest.mark.parametrize("name", FOLLOWED | ON_POSTGRESQL)
 def test_a_write_to_any_column_shows(shop, build, name):
     if name in ON_POSTGRESQL and connection.vendor != "postgresql":
@@ -241,6 +242,7 @@ TIED = {
 }
 
 
+@slow
 @pytest.mark.parametrize("name", TIED)
 def test_a_slice_always_breaks_ties_in_the_same_way(shop, serve, name):
     rows, whole_order, value = TIED[name](shop)
@@ -260,6 +262,7 @@ CONDITIONS = {
 }
 
 
+@slow
 @pytest.mark.parametrize("name", CONDITIONS)
 def test_a_condition_follows_them_too(shop, build, name):
     model, seen = shop(condition=CONDITIONS[name]), set()

@@ -58,6 +58,7 @@ FORMS = {
 }
 
 
+@slow
 @pytest.mark.parametrize("language", [None, "french"])
 def test_forms(texts, language):
     rows = texts(*FORMS, language=language)

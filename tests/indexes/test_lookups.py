@@ -70,6 +70,7 @@ def outcome(rows, method, q):
         return type(error)
 
 
+@slow
 @pytest.mark.filterwarnings("ignore:DateTimeField .* received a naive datetime")
 @pytest.mark.parametrize("name", COERCIONS)
 def test_values_are_coerced_and_refused_as_by_the_orm(rows_of, name):

@@ -10,7 +10,7 @@ from django.db import models
 
 from django_redis_indexer import Box, GeoIndex, IntervalIndex, Point, RedisManager, SetIndex
 from django_redis_indexer.testing import assert_index_matches
-from tests.support.marks import once, vendor
+from tests.support.marks import once, slow, vendor
 from tests.support.scratch import Scratch, column, forget_models, model_of, transactional_db  # noqa: F401
 from tests.support.tunings import each_tuning, tune
 
@@ -184,6 +184,7 @@ def test_ipv6_as_numbers(create, serve, source):
     assert source == "sql" or entries_read(found) < 40
 
 
+@slow
 @pytest.mark.parametrize("name", KINDS)
 def test_random_ranges(create, serve, name):
     kind, options, value = KINDS[name]

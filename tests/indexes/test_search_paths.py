@@ -66,6 +66,7 @@ def ranks(rows):
     return [(row.pk, row.search_rank) for row in rows]
 
 
+@slow
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(("tuning", "partitions"), [("columns", 1), ("lists", 3), ("default", 1)])
 def test_matches_and_pages(create, serve, monkeypatch, seed, tuning, partitions):
@@ -224,6 +225,7 @@ def test_async(rows_of):
     assert async_to_sync(ask)() == (["castle"], "castle")
 
 
+@slow
 @once
 @pytest.mark.parametrize("tuning", ["columns", "default"])
 def test_ranks_are_those_of_fts5_times_the_arrangement(rows_of, monkeypatch, tuning):

@@ -207,6 +207,7 @@ def assert_upgraded(client):
     assert trigger_definitions() == upgraded
 
 
+@slow
 @from_every_release
 def test_old_code_is_stopped_first(old, client):
     old.write()

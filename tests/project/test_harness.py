@@ -37,6 +37,7 @@ def test_children_share_both_databases(spawn):
     assert spawn(f"{__name__}:group_names", using="other").result() == ["there"]
 
 
+@slow
 @once
 def test_children_follow_the_private_redis(spawn, redis_server, redis_url):
     assert spawn(f"{__name__}:redis_url_in_use").result() == redis_server.url != redis_url

@@ -248,6 +248,7 @@ async def test_a_cancelled_call_leaves_no_reply_for_the_next(node):
     assert await ask("ECHO", "new") == "new"
 
 
+@slow
 @on_its_own_server
 async def test_a_hung_server_costs_one_timeout_and_does_not_block_the_loop(node):
     await ask("PING")

@@ -54,6 +54,7 @@ STEMMED = [
 ]
 
 
+@slow
 @pytest.mark.parametrize(("cases", "language"), [(PLAIN, None), (STEMMED, "english")])
 @each_tuning
 def test_the_first_hit(rows_of, monkeypatch, tuning, cases, language):

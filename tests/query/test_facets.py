@@ -13,7 +13,7 @@ from django.db.models import Q, Value
 from django_redis_indexer import Facet, RedisManager, ScoreIndex, SetIndex, WordIndex
 from django_redis_indexer.engine.filters import Between
 from tests.support.fields import Code
-from tests.support.marks import once, vendor
+from tests.support.marks import once, slow, vendor
 from tests.support.scratch import Scratch, forget_models, model_of, transactional_db  # noqa: F401
 from tests.support.tunings import tune
 
@@ -94,6 +94,7 @@ def test_a_managers_own_filter_is_never_ignored(model, serve):
     assert tagged.filter(tags=2).facets(OWN["tags"]) == {"tags": {1: 2, 2: 1}}
 
 
+@slow
 @pytest.mark.parametrize(
     ("q", "counts"),
     [
@@ -111,6 +112,7 @@ def test_which_filters_are_its_own(model, serve, q, counts):
     assert put_off.facets(OWN["colour"]) == built.facets(OWN["colour"]) == {"colour": counts}
 
 
+@slow
 @pytest.mark.parametrize(
     ("q", "facet", "counts"),
     [

@@ -67,6 +67,7 @@ def test_from_redis(create, answered, build, configure, seed):
     assert_index_matches(forum.Post)
 
 
+@slow
 @each_seed
 def test_from_sql(create, answered, configure, stopped_redis, seed):
     configure(FALLBACK=True, URL=stopped_redis)

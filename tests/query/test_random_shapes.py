@@ -131,6 +131,7 @@ def assert_alike(found, expected):
             assert repr(with_bytes(ours[name])) == repr(with_bytes(theirs[name])), name
 
 
+@slow
 @each_seed
 @pytest.mark.parametrize("role", ROLES)
 def test_every_shape_with_each_of_its_values(create, build, role, seed):

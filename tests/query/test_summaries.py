@@ -23,6 +23,7 @@ from django_redis_indexer import (
     WordIndex,
 )
 from tests.support.fields import CentsField, Code, CodeField, Colour, Size, with_bytes
+from tests.support.marks import slow
 from tests.support.scratch import Scratch, forget_models, transactional_db  # noqa: F401
 
 
@@ -153,6 +154,7 @@ DEFAULTS = {
 }
 
 
+@slow
 @pytest.mark.parametrize("name", DEFAULTS)
 def test_a_default_is_converted_as_in_the_orm(rows_of, answered, name):
     if connection.vendor == "mysql" and name in ("date", "datetime", "time"):

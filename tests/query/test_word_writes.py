@@ -20,7 +20,7 @@ from django_redis_indexer import (
 from django_redis_indexer.contrib.admin import RedisSearchMixin
 from django_redis_indexer.db.connections import execute, private
 from django_redis_indexer.query.sql import in_python
-from tests.support.marks import vendor
+from tests.support.marks import slow, vendor
 from tests.support.writes import committing, rebuild
 
 pytestmark = committing
@@ -77,6 +77,7 @@ WRITES = {
 }
 
 
+@slow
 @pytest.mark.parametrize("atomic", [False, True])
 def test_a_change_that_redis_has_not_heard_of(note, atomic):
     for choose in DRAFTS:
@@ -125,6 +126,7 @@ def committing_late(sql):
 FIRST_IS_FINAL = "UPDATE music_note SET body = 'final' WHERE id = 1"
 
 
+@slow
 @pytest.mark.parametrize("triggers", [True])
 @pytest.mark.parametrize("choose", DRAFTS[:2])
 def test_a_row_that_changes_while_the_write_waits_for_its_lock(note, choose):
@@ -133,6 +135,7 @@ def test_a_row_that_changes_while_the_write_waits_for_its_lock(note, choose):
     assert keys(note.objects) == [1, 2, 4]
 
 
+@slow
 @pytest.mark.parametrize("triggers", [True])
 @pytest.mark.parametrize("how", WRITES)
 def test_any_update_that_waits_for_a_lock(note, how):

@@ -45,6 +45,7 @@ def at_once(request, nat):
         yield blocking if request.param == "blocking" else lambda *args: loop.run(in_tasks(*args))
 
 
+@slow
 def test_a_forgotten_connection_costs_one_retry(nat, at_once):
     server = topology().servers[0]
     at_once(3, PING)
@@ -71,6 +72,7 @@ def test_a_hung_server_still_opens_the_breaker(redis_server, at_once):
     wait_until(lambda: not server.is_breaker_open)
 
 
+@slow
 def test_a_multi_that_timed_out_is_not_sent_again(redis_server, at_once):
     server = topology().servers[0]
     at_once(1, PING)
@@ -80,6 +82,7 @@ def test_a_multi_that_timed_out_is_not_sent_again(redis_server, at_once):
     assert server.call("GET", "applied") == "1"
 
 
+@slow
 def test_reads_and_saves_outlast_a_nat(nat, build):
     add_players()
     build(Player)

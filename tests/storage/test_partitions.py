@@ -117,6 +117,7 @@ def test_every_master_of_an_even_cluster_has_as_many_partitions(masters, each):
     assert homes == dict.fromkeys(range(masters), each)
 
 
+@slow
 @on("three-servers", "cluster")
 def test_a_query_is_sent_to_every_server_before_any_is_waited_for(layout, build):
     add_players()

@@ -10,6 +10,7 @@ from django.db import models
 from django_redis_indexer import LexIndex, RedisManager, ScoreIndex, SetIndex, WordIndex
 from django_redis_indexer.testing import assert_index_matches
 from tests.support.fields import CentsField, Code, CodeField, PackedUUIDField, with_bytes
+from tests.support.marks import slow
 from tests.support.scratch import Scratch, column, forget_models, model_of, transactional_db  # noqa: F401
 
 NOON = datetime(2021, 6, 1, 12, tzinfo=UTC)
@@ -89,6 +90,7 @@ def check_keys(model, serve, source, pks):
         assert_index_matches(model)
 
 
+@slow
 @pytest.mark.parametrize("name", CASES)
 def test_key(create, serve, source, name):
     kind, options, pks = CASES[name]
@@ -109,6 +111,7 @@ def test_one_to_one_key(create, serve, source):
     check_keys(create(model_of(*indexes, store=(), owner=key, **fields)), serve, source, pks)
 
 
+@slow
 @pytest.mark.parametrize("second", ["integer", "text", "datetime", "uuid"])
 def test_composite_key(create, serve, source, second):
     kind, options, values = CASES[second]

@@ -405,6 +405,7 @@ def test_another_program_drops_a_column_that_the_index_reads(reading, scratch, a
     assert_follows(reading, lambda: None)
 
 
+@slow
 @pytest.mark.parametrize(
     "drift",
     [

@@ -48,6 +48,7 @@ def client(redis_server):
         yield client
 
 
+@slow
 @pytest.mark.parametrize("outage", [stopped, hung, full])
 def test_50_saves_commit_during_an_outage_and_reach_redis_after_it(
     redis_server, players, settings, caplog, outage

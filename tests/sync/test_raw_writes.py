@@ -42,6 +42,7 @@ def assert_seen_in_time():
         assert_same_rows(Band)
 
 
+@slow
 @pytest.mark.parametrize(
     "sql",
     [

@@ -158,6 +158,7 @@ def test_entries_taken_from_the_journal_reach_rows_that_were_copied_before(playe
     assert_whole_and_tidy()
 
 
+@slow
 @pytest.mark.parametrize("workers", [1, 2])
 def test_postings_that_outgrow_the_builder_s_memory_are_merged(build, monkeypatch, workers):
     monkeypatch.setattr(filling, "MEMORY_BYTES", 0)

@@ -186,6 +186,7 @@ RELEASES = {
 }
 
 
+@slow
 @needs_redis_server
 @pytest.mark.parametrize("name", RELEASES)
 def test_both_releases_of_a_deploy_search(build, configure, name):

@@ -190,6 +190,7 @@ def test_atomic_requests(lasting_indexes, cast, client, monkeypatch, settings):
     assert guitarists() == ["George", "John", "Pete"]
 
 
+@slow
 @pytest.mark.parametrize("in_atomic", [False, True])
 def test_autocommit_off(either_way, built, in_atomic):
     transaction.set_autocommit(False)
@@ -282,6 +283,7 @@ def add_ringo_in_a_task():
     async_to_sync(write)()
 
 
+@slow
 @pytest.mark.parametrize("write", [add_ringo, add_ringo_in_a_block, add_ringo_in_a_task])
 def test_a_copied_context_writes_after_a_deferred_block(either_way, built, write):
     with deferred_sync():

@@ -17,7 +17,7 @@ from django_redis_indexer import (
     WordIndex,
 )
 from django_redis_indexer.testing import assert_index_matches
-from tests.support.marks import vendor
+from tests.support.marks import slow, vendor
 from tests.support.writes import answered_by, committing, rebuild, run_sql
 
 pytestmark = committing
@@ -200,6 +200,7 @@ DISGUISED = {
 }[connection.vendor]
 
 
+@slow
 @pytest.mark.parametrize("path", ["value", "parts__value", "copy"])
 @pytest.mark.parametrize(("field", "literal", "usual"), DISGUISED)
 def test_a_value_that_the_driver_takes_for_another(scratch, field, literal, usual, path):

@@ -80,6 +80,7 @@ def world(request, transactional_db, monkeypatch):
     return random_queries.World(request.node.name, rows=60)
 
 
+@slow
 @pytest.mark.django_db(transaction=True, available_apps=[*APPS, "tests.apps.catalog"])
 def test_random_queries_with_no_index(world, configure, stopped_redis):
     configure(FALLBACK=True, URL=stopped_redis)
