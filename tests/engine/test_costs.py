@@ -11,6 +11,7 @@ from django.db.models import Q
 
 from django_redis_indexer import LexIndex, ScoreIndex, SetIndex, WordIndex
 from django_redis_indexer.engine.cache import cache
+from django_redis_indexer.indexes.words.fuzzy import FuzzyExpander
 from tests.support.marks import needs_redis_server, once, slow
 from tests.support.scratch import forget_models, keys, model_of, transactional_db  # noqa: F401
 from tests.support.work import at_once
@@ -88,6 +89,25 @@ def test_a_tenant_costs_its_own_rows(tickets, fetched):
             assert rows.facets("state")["state"] == Counter(row.state for row in expected)
             assert len(rows.search("the harbuor", fuzzy=True)[:10]) == 10
         assert first[0] < 200 * TENANT_ROWS  # One column alone has 8 * ROWS.
+
+
+@slow
+def test_a_phrase_in_short_texts_reads_none_of_them(tickets, fetched):
+    model = tickets(4000)
+    for phrase in ("of the", "the the", "the of the"):
+        found = model.redis_objects.search(f'"{phrase}"')
+        found.count()
+        model.objects.create(org=0, state="a", views=0, title="of the the")
+        with fetched() as size:
+            assert found.all().count() == model.objects.filter(title__contains=phrase).count()
+        assert size[0] < 2000
+
+
+@slow
+def test_a_new_process_suggests_for_a_tenant_without_the_vocabulary(tickets, monkeypatch):
+    model = tickets(4000)
+    monkeypatch.setattr(FuzzyExpander, "_load", None)
+    assert model.redis_objects.filter(org=1).suggest("harbuor") == "harbour"
 
 
 @slow

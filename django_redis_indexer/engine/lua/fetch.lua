@@ -152,7 +152,9 @@ end
 -- that source as of the version `known`, only those that have changed since are read.
 function operations.few(few, small, records, positions, label, known)
   if not shortest then return false end
-  local is_behind = lacks_posting_list or 4 * lag > shortest.count or lag < 0
+  -- A new process has no arrays, but those of a table that is not much larger than the source are cheap.
+  local is_new = since == "" and 8 * shortest.count < size
+  local is_behind = lacks_posting_list or is_new or 4 * lag > shortest.count or lag < 0
   if shortest.count > (is_behind and small or few) + 0 then return false end
   local numbers = shortest.is_simple and shortest.list() or each_once({shortest})
   local changed = label == shortest.label and #numbers > records + 0 and changes.among(numbers, known, version)

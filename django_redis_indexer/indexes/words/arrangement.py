@@ -18,8 +18,9 @@ from ...engine.structures import Cell
 from ...storage.batching import batches
 from ...storage.encoding import Range, equal_to, union
 from ...storage.steps import Steps
-from .cells import BEGINS, GAP, PLACES, ROUGH, WHOLE, text_of
+from .cells import BEGINS, GAP, ROUGH, WHOLE, text_of
 from .patterns import LONG_ROWS, Has, terms_of
+from .places import EVERY_PLACE, may_follow
 from .positions import LONG, ROW_SHIFT, Spans, phrase_starts, read, spans_in
 
 # Factors on a field's BM25: the words are adjacent, start the text, or are the whole text.
@@ -28,7 +29,6 @@ TOGETHER, AT_START, WHOLE_FIELD = 2.0, 1.5, 2.0
 # begins with the query and for one that is the query.
 ONLY_WHOLE, ANY_LIFT = 1, 2  # 0 allows neither factor.
 _LIFTS = np.array([[1, 1], [1, WHOLE_FIELD / AT_START], [AT_START, WHOLE_FIELD]])
-_EVERY_PLACE = 2**PLACES - 1
 Places = dict[Has, list[Any]]  # For each word of a pattern: see Has.places().
 
 
@@ -109,10 +109,10 @@ class Arrangement:
         for tests in self.words:
             # Most variants are a single word, and those can be handled together.
             single = [own[0] for own in map(places.__getitem__, tests) if len(own) == 1]
-            starts = last = reduce(or_, single) & _EVERY_PLACE if single else 0
+            starts = last = reduce(or_, single) & EVERY_PLACE if single else 0
             reached = (starts & reach) << 1
             for words in (own for own in map(places.__getitem__, tests) if len(own) > 1):
-                words = [each & _EVERY_PLACE for each in words]
+                words = [each & EVERY_PLACE for each in words]
                 first = reduce(and_, [each >> n for n, each in enumerate(words)])
                 has_all = reduce(and_, [each != 0 for each in words])
                 last = last | np.where(is_rough, words[-1] * has_all, first << len(words) - 1)
@@ -121,7 +121,7 @@ class Arrangement:
             if ends is None:
                 leads &= starts != 0
             else:
-                pairs.append((ends << 1 | ends >> PLACES - 1) & starts != 0)
+                pairs.append(may_follow(ends, starts))
             ends, reach = last, reached
         begins = is_rough & reduce(and_, pairs, leads) | (every & ROUGH == 0) & (reach != 0)
         joined = reduce(or_, alone, every & 0)

@@ -44,6 +44,7 @@ from .cells import (
     written_counts,
 )
 from .fuzzy import FuzzyExpander
+from .places import phrases_by_places
 from .positions import LONG, ROW_SHIFT, Phrase, Spans, phrase_starts, read, spans_in
 from .texts import Texts, Words, texts_of
 
@@ -81,7 +82,8 @@ def likely_terms(snapshot: Snapshot, postings: Postings, wanted: Range | FuzzyTe
 class Has(Test):
     """Matches the rows that have a pattern.
 
-    Postings are enough for a single word. For a phrase, they tell which texts to look in.
+    Postings are enough for a word, or for a phrase in a short text. Otherwise they tell which texts
+    to look in.
     """
 
     __slots__ = ("pattern", "postings", "substrings")
@@ -218,7 +220,25 @@ class Has(Test):
         rows: Rows,
         once_is_enough: bool,
     ) -> Steps[Array]:
-        texts = yield from segment.values(self.cell, rows := numbers_of(rows), LONG)
+        """Count the phrase in some rows that have all its words."""
+        rows = numbers_of(rows)
+        places = [_by_row(each).places.take(each.rows.searchsorted(rows)) for each in posting_lists]
+        counts, in_doubt = phrases_by_places(places)
+        if type(self.pattern[0]) is SplitWord:  # The two halves must also belong together.
+            in_doubt |= counts > 0
+        if len(at := in_doubt.nonzero()[0]):
+            some = rows.take(at)
+            counts[at] = yield from self._read_phrases(segment, posting_lists, some, once_is_enough)
+        return counts > 0 if once_is_enough else counts
+
+    def _read_phrases(
+        self,
+        segment: Segment,
+        posting_lists: Sequence[PostingList],
+        rows: Array,
+        once_is_enough: bool,
+    ) -> Steps[Array]:
+        texts = yield from segment.values(self.cell, rows, LONG)
         counts = yield from self._counts_in(segment, Texts(texts), np.arange(len(texts)))
         long = [at for at, text in enumerate(texts) if text.startswith(MARK)]
         ranges = union(
@@ -232,7 +252,7 @@ class Has(Test):
                 self._add_phrases(counts, spans)
                 cut_short |= more
             long = [at for at in long if at in cut_short and not counts[at]]
-        return counts > 0 if once_is_enough else counts
+        return counts
 
     def phrases(self, words: Collection[str]) -> list[Phrase]:
         """Return each way to form the pattern from these words."""
