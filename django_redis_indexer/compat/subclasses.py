@@ -49,4 +49,6 @@ def is_djangos(thing: object) -> bool:
 def overridden(cls: type[Any], base: type[Any]) -> set[str]:
     """Return the attributes of one of Django's classes that a subclass replaces."""
     own = {name for step in cls.__mro__ if step not in base.__mro__ for name in vars(step)}
-    return (own & set(dir(base))) - {"__module__", "__doc__", "__dict__", "__weakref__"}
+    # Python gives every class some data of its own, such as __doc__, and more with each release.
+    data = {name for name in own if name.endswith("__") and not callable(getattr(base, name, None))}
+    return (own & set(dir(base))) - data

@@ -11,6 +11,7 @@ from django.db import connection, models
 from django.db.models import Count, Exists, F, Prefetch, Q, Sum
 from django.db.models.functions import Now
 from django.db.models.query import ModelIterable
+from django.db.models.sql import Query
 
 from django_redis_indexer import LexIndex, NotIndexed, RedisManager, ScoreIndex, SetIndex, WordIndex
 from django_redis_indexer.checks import check_declarations
@@ -405,3 +406,17 @@ def test_a_model_of_another_package(create, build):
     model.objects.create(n=3)
     with no_sql_on(model):
         assert [row.n for row in model.redis_objects.order_by("-n")] == [3, 2, 1]
+
+
+def test_a_class_that_only_adds_methods_builds_no_query(listings, monkeypatch):
+    class Listings(models.QuerySet):
+        """Python 3.13 gives this class attributes that QuerySet has too."""
+
+        def cheap(self):
+            return self.filter(price__lt=25)
+
+    model = listings(objects=Listings.as_manager())
+    expected = keys(model.objects.cheap())
+    assert expected and keys(model.redis_objects.cheap()) == expected
+    monkeypatch.setattr(Query, "add_q", None)
+    assert keys(model.redis_objects.cheap()) == expected

@@ -119,6 +119,9 @@ class Statements(Side):
         }
         chosen = {name: values for name, values in chosen.items() if values}
         rows, count, (brands, colours, bands) = self.ask(products, chosen, ORDERS[choices["sort"]])
+        # As in the library, a chosen value is listed even if no product has it.
+        brands = dict.fromkeys(chosen.get("brand", ()), 0) | brands
+        colours = dict.fromkeys(chosen.get("colour", ()), 0) | colours
         facets = {
             "brand": {self.names.get(pk): n for pk, n in brands.items()},
             "colour": {self.names.get(pk): n for pk, n in colours.items()},
