@@ -83,7 +83,7 @@ def where(query: Query) -> WhereNode:
     return query.where
 
 
-def add_filter(query: Query, wanted: Q) -> None:
+def add_q(query: Query, wanted: Q) -> None:
     query.add_q(wanted)
 
 
@@ -91,9 +91,9 @@ def set_empty(query: Query) -> None:
     query.set_empty()
 
 
-def field_of(query: Query, name: str) -> Any:
-    """Return the output field of what a name stands for, or raise FieldError."""
-    return expression_for(query.chain(), name).output_field
+def expression_named(query: Query, name: str) -> Any:
+    """Return what a name stands for, or raise FieldError. The query gets no joins."""
+    return expression_for(query.chain(), name)
 
 
 def _selects_key(query: Any) -> bool:

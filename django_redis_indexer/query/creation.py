@@ -133,7 +133,7 @@ def _indexed(given: QuerySet[Any], schema: Schema) -> RedisQuerySet[Any]:
     vars(query).pop("sorts_as_indexed", None)
     if (model := rows.model._meta.concrete_model) in schema.children:
         lookup = OwnLookup(schema, CHILD_LOOKUP, model._meta.label_lower)
-        queries.add_filter(query, marked(lookup, connections[rows.db].vendor))
+        queries.add_q(query, marked(lookup, connections[rows.db].vendor))
     where_tree.mark_chosen(query, False)
     return rows  # type: ignore[no-any-return]
 

@@ -43,7 +43,7 @@ def apply_score(rows: Rows, score: Score) -> Rows:
 
 
 def apply_score_order(rows: Rows, score: Score, descending: bool) -> Rows:
-    queries.add_filter(rows.query, marked(score, connections[rows.db].vendor))
+    queries.add_q(rows.query, marked(score, connections[rows.db].vendor))
     term = ScoreValue(score)
     queries.set_order(rows.query, [term.desc() if descending else term.asc()], forwards=True)
     rows.query.collapse = rows.query.collapse and rows.query.collapse._replace(reverse=False)
@@ -58,7 +58,7 @@ def apply_collapse(rows: Rows, name: str) -> Rows:
 
 def apply_condition(rows: Rows) -> Rows:
     schema = rows._redis_schema
-    queries.add_filter(rows.query, Q(Marked(condition_of(schema), Condition(schema))))
+    queries.add_q(rows.query, Q(Marked(condition_of(schema), Condition(schema))))
     return rows
 
 

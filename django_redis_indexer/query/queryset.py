@@ -268,7 +268,7 @@ class RedisQuerySet(Fetching[M]):
         if any(step.one_to_many or step.many_to_many for step in split_path(self.model, field)[0]):
             raise ValueError(f"collapse() needs {field!r} to have one value for each row.")
         rows = self.filter()
-        queries.field_of(rows.query, field)  # Refuses an unknown name.
+        queries.expression_named(rows.query, field)  # Refuses an unknown name.
         return apply_collapse(rows, field)._redis_checked()
 
     # Ordering and slicing.

@@ -203,8 +203,12 @@ def _needs_full_sort_in_sql(schema: Schema, key: SortKey, alias: str) -> bool:
 class Results(Evaluation):
     """A read of the rows themselves."""
 
-    checks_in_sql = False  # Whether SQL tests Redis's rows against the filters that Redis lacks.
-    most_rejected = 0  # After so many rows have failed that test, SQL takes over.
+    most_rejected = 0  # After so many of Redis's rows have failed SQL's test, SQL takes over.
+
+    @property
+    def checks_in_sql(self) -> bool:
+        """Whether SQL tests Redis's rows against the filters that Redis lacks."""
+        return self.most_rejected > 0
 
     def _while_behind(self, from_redis: FromRedis[T], reader: LiveReader, spec: Spec) -> Steps[T]:
         return from_redis(reader, spec)
@@ -252,7 +256,7 @@ class Results(Evaluation):
         spec = indexed_part(self.schema, query, self.alias)
         if has_premises(spec):  # A premise's rows must pass every filter, even SQL's.
             raise OnlySQL
-        self.checks_in_sql, self.most_rejected = True, MAX_REJECTED if is_search else 1
+        self.most_rejected = MAX_REJECTED if is_search else 1
         return spec
 
     def _sifted(self, reader: LiveReader, plan: Plan, spec: Spec) -> Steps[list[Hit]]:
@@ -296,7 +300,7 @@ class Results(Evaluation):
         querysets.without_order_and_slice(
             rows, needs_key_list, [each.name for each in self.scores if hide_scores]
         )
-        queries.add_filter(rows.query, key_in(self.schema, list(by_id)))
+        queries.add_q(rows.query, key_in(self.schema, list(by_id)))
         rows.query.numbers = {
             score.name: {row_id: score.to_sql(hit[n]) for row_id, hit in by_id.items()}
             for n, score in enumerate(self.scores, 1)

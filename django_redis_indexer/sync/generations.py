@@ -182,7 +182,8 @@ class Generation:
     def records(self, ids: Sequence[str]) -> dict[str, str]:
         homes = self.by_partition(ids)
         replies = exchange([(server, RECORDS(key, *own)) for (server, key), own in homes.items()])
-        return by_id(chain(*homes.values()), [*chain(*replies)])
+        # An empty record is damaged, and counts as missing.
+        return by_id(chain(*homes.values()), [each or None for each in chain(*replies)])
 
     def every_id(self, batch: int) -> Iterator[list[str]]:
         """Yield the id of each row, some more than once."""

@@ -20,7 +20,7 @@ from ...storage.encoding import Range, equal_to, union
 from ...storage.steps import Steps
 from .cells import BEGINS, GAP, ROUGH, WHOLE, text_of
 from .patterns import LONG_ROWS, Has, terms_of
-from .places import EVERY_PLACE, may_follow
+from .places import EVERY_PLACE, may_follow, phrase_places
 from .positions import LONG, ROW_SHIFT, Spans, phrase_starts, read, spans_in
 
 # Factors on a field's BM25: the words are adjacent, start the text, or are the whole text.
@@ -113,7 +113,7 @@ class Arrangement:
             reached = (starts & reach) << 1
             for words in (own for own in map(places.__getitem__, tests) if len(own) > 1):
                 words = [each & EVERY_PLACE for each in words]
-                first = reduce(and_, [each >> n for n, each in enumerate(words)])
+                first = phrase_places(words)
                 has_all = reduce(and_, [each != 0 for each in words])
                 last = last | np.where(is_rough, words[-1] * has_all, first << len(words) - 1)
                 starts = starts | np.where(is_rough, words[0] * has_all, first)

@@ -46,7 +46,7 @@ from .cells import (
 from .fuzzy import FuzzyExpander
 from .places import phrases_by_places
 from .positions import LONG, ROW_SHIFT, Phrase, Spans, phrase_starts, read, spans_in
-from .texts import Texts, Words, texts_of
+from .texts import Texts, WantedWords, texts_of
 
 MANY = 2000  # With more postings, it is quicker to score each distinct (count, length) once.
 LONG_ROWS = 200  # How many long texts' positions are in memory at once.
@@ -278,7 +278,9 @@ class Has(Test):
         for phrase in self.phrases(spans):
             np.add.at(counts, phrase_starts(phrase, spans) >> ROW_SHIFT, 1)
 
-    def _words(self, segment: Segment, texts: Texts, wanted: Range | FuzzyTerm) -> Steps[Words]:
+    def _words(
+        self, segment: Segment, texts: Texts, wanted: Range | FuzzyTerm
+    ) -> Steps[WantedWords]:
         """Return the words that one item of the pattern matches in some texts."""
         if wanted not in texts.expanded:
             ranges = yield from self._ranges(segment.snapshot, wanted)

@@ -18,9 +18,13 @@ def may_follow(first: Array, second: Array | int) -> Array:
     return follows
 
 
+def phrase_places(words: Sequence[Array]) -> Array:
+    """Return the positions from which the words follow each other, in a text that is not ROUGH."""
+    return reduce(and_, [each >> n for n, each in enumerate(words)])
+
+
 def phrases_by_places(places: Sequence[Array]) -> tuple[Array, Array]:
     """Return how often each row has some words in turn, and a mask of the rows to read instead."""
     is_rough, bits = reduce(or_, places) & ROUGH != 0, [each & EVERY_PLACE for each in places]
-    starts = reduce(and_, [each >> n for n, each in enumerate(bits)])
-    counts = np.where(is_rough, 0.0, np.bitwise_count(starts)).astype(float)
+    counts = np.where(is_rough, 0.0, np.bitwise_count(phrase_places(bits))).astype(float)
     return counts, reduce(and_, map(may_follow, bits, bits[1:]), is_rough)

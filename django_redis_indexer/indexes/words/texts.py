@@ -9,7 +9,7 @@ from operator import or_
 
 import numpy as np
 
-from ...engine.arrays import NO_ROWS, Array, Rows, joined, length, narrowed, numbers_of
+from ...engine.arrays import NO_ROWS, Array, Rows, joined, length, marked, narrowed, numbers_of
 from ...engine.segments import Segment, SmallSegment
 from ...engine.structures import Cell
 from ...storage.encoding import END, PAST, Range
@@ -19,7 +19,8 @@ from ...text.typos import FuzzyTerm
 from .cells import BEGINS, MAX_LENGTH, PLACES, ROUGH, WHOLE, length_of, places_by_word, words_in
 
 CHUNK = 8  # So many bytes are compared at once, as one integer.
-Words = dict[str, Range]  # Some words or prefixes, each by the substring that finds it in a cell.
+# Some words or prefixes, each by the substring that finds it in a cell.
+WantedWords = dict[str, Range]
 
 
 def texts_of(segment: Segment, cell: Cell, rows: Rows) -> Steps[tuple["Texts", Array]]:
@@ -34,7 +35,9 @@ def texts_of(segment: Segment, cell: Cell, rows: Rows) -> Steps[tuple["Texts", A
 class Texts:
     def __init__(self, cells: Sequence[str]) -> None:
         self.cells, self.whole = cells, END.join(cells)
-        self.expanded: dict[Range | FuzzyTerm, Words] = {}  # What each item of a pattern matches.
+        self.expanded: dict[
+            Range | FuzzyTerm, WantedWords
+        ] = {}  # What each item of a pattern matches.
         self._found: dict[str, Array] = {}  # By substring.
         self._places: dict[str, dict[str, int]] = {}  # By cell, for those that have marks.
 
@@ -77,8 +80,7 @@ class Texts:
     @cached_property
     def _has_marks(self) -> Array:
         """Whether each cell has more than its plain words, such as aliases."""
-        marks = self._offsets_of(PAST)
-        return np.bincount(self._ends.searchsorted(marks), minlength=len(self.cells)) > 0
+        return marked(self._ends.searchsorted(self._offsets_of(PAST)), len(self.cells))
 
     @cached_property
     def lengths(self) -> Array:
@@ -125,7 +127,7 @@ class Texts:
         counts = np.bincount(self._rows_of(found), minlength=len(self.cells))
         return counts.take(offsets).astype(float)
 
-    def places(self, words: Words, offsets: Array) -> Array:
+    def places(self, words: WantedWords, offsets: Array) -> Array:
         """Return for each offset what Has.places() would read from the words' postings."""
         if not len(found := self._find(words)):
             return np.zeros(len(offsets), np.int64)
@@ -136,7 +138,7 @@ class Texts:
             if places[at]:
                 own = self._places.get(cell) or self._places.setdefault(cell, places_by_word(cell))
                 bits = (own[word] for span in words.values() for word in matching_words(span, own))
-                places[at] = reduce(or_, bits, min(length_of(cell), MAX_LENGTH) << 32)
+                places[at] = reduce(or_, bits, int(self.lengths[offsets[at]]) << 32)
         return places
 
     def _place_bits(self, found: Array, rows: Array) -> Array:

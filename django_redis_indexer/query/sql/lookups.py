@@ -61,7 +61,7 @@ def add_filter(schema: Schema, query: BaseQuery, wanted: Q, alias: str, for_writ
     rewritten = rewriter.child(wanted, -1)
     earlier = lookups_in(queries.where(query))
     try:
-        queries.add_filter(query, rewritten)
+        queries.add_q(query, rewritten)
     except FieldError:
         if advice := list(filter(None, (advise_own_lookup(schema, k) for k in rewriter.unknown))):
             raise refusal(schema, alias, joined(advice)) from None

@@ -83,7 +83,7 @@ class IndexedQuery(BaseQuery):
 
     def add_collapse(self, name: str) -> None:
         self.collapse = Collapse(name, queries.outline(self).reverse)
-        queries.add_filter(self, Q(where_tree.Marked(NotApplied(), Collapsed(self.index_schema))))
+        queries.add_q(self, Q(where_tree.Marked(NotApplied(), Collapsed(self.index_schema))))
 
     def forget_collapse(self) -> None:
         parts = where_tree.parts_of(queries.where(self))
@@ -102,7 +102,7 @@ class IndexedQuery(BaseQuery):
         is_text = answer and answer.column and answer.column.kind == "text"
         # A collation may take texts as equal that an index tells apart.
         group = _UnlessRetyped(F(name), "text") if is_text else F(name)
-        queries.add_filter(query, first_of_each(inner, group, reverse))
+        queries.add_q(query, first_of_each(inner, group, reverse))
         return query
 
     def fix_order(self, otherwise: Order | None = None) -> None:

@@ -56,7 +56,7 @@ def facet(
         return largest_first(schema, column, rows.db, counts, limit, choices)
     joins = any(field.is_relation for field in split_path(schema.model, name)[0])
     groups = _groups(rows, schema, name, joins)
-    field = queries.field_of(rows.query, name)
+    field = queries.expression_named(rows.query, name).output_field
     if type(field) is JSONField and not field.decoder:
         cells: Counter[str] = Counter()
         for value, count in groups:
